@@ -1,0 +1,3 @@
+from nelcraft.cli.main import main
+
+main()

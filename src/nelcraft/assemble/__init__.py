@@ -1,0 +1,1 @@
+"""From a site profile, a checkpoint and flags to a filled template."""

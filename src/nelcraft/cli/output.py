@@ -1,0 +1,28 @@
+"""How every command prints its result and ends."""
+
+import sys
+from collections.abc import Callable
+from typing import NoReturn, TypeVar
+
+import click
+
+from nelcraft.documents import Document
+from nelcraft.errors import ExitCode
+from nelcraft.report.json_document import as_json
+from nelcraft.report.plain import printable
+
+Result = TypeVar("Result", bound=Document)
+
+format_option = click.option(
+    "--format", "output_format", type=click.Choice(["text", "json"]), default="text", help="Form of the result."
+)
+
+
+def note(message: str) -> None:
+    """Progress and diagnostics stay out of the result."""
+    click.echo(printable(message), err=True)
+
+
+def finish(result: Result, output_format: str, as_text: Callable[[Result], str], status: ExitCode) -> NoReturn:
+    click.echo(as_json(result) if output_format == "json" else printable(as_text(result)))
+    sys.exit(status)

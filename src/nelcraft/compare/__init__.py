@@ -1,0 +1,1 @@
+"""Joining two runs, their comparability and the verdict."""

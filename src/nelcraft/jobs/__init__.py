@@ -1,0 +1,1 @@
+"""Everything that starts a process or reaches a host: launcher, ssh, probes, rehearsal."""

@@ -1,0 +1,10 @@
+"""The versions that nelcraft is tested against. Tests hold the templates and the docs to these."""
+
+LAUNCHER = "0.2.6"
+EVALUATOR = "0.2.8"
+GYM = "0.7.0"
+APPTAINER = "1.4.5"
+
+LAUNCHER_PYTHON = ">=3.10,<3.14"
+# Gym sets the lower bound, and the evaluator that runs beside it the upper one.
+JOB_PYTHON = ">=3.13.14,<3.14"

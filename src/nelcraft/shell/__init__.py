@@ -1,0 +1,1 @@
+"""Shell scripts: parsing, tracing, secrets and word splitting."""

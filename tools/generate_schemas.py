@@ -1,0 +1,28 @@
+"""Write the JSON Schema of each command's result from its dataclass. A test holds the files to this."""
+
+import importlib
+import json
+import re
+
+import msgspec
+
+from nelcraft.cli.main import COMMANDS
+from nelcraft.locations import PACKAGE, SCHEMAS
+
+
+def output_schemas() -> dict[str, str]:
+    """File name and text of every schema."""
+    schemas = {}
+    for command in COMMANDS:
+        if not (PACKAGE / "cli" / f"{command}.py").exists():
+            continue
+        for document in importlib.import_module(f"nelcraft.cli.{command}").DOCUMENTS:
+            name = re.sub(r"(?<!^)(?=[A-Z])", "-", document.__name__).lower()
+            schema = {"$schema": "https://json-schema.org/draft/2020-12/schema", **msgspec.json.schema(document)}
+            schemas[f"{name}.schema.json"] = json.dumps(schema, indent=2) + "\n"
+    return schemas
+
+
+if __name__ == "__main__":
+    for name, text in output_schemas().items():
+        (SCHEMAS / "output" / name).write_text(text)
