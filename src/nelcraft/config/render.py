@@ -1,0 +1,225 @@
+"""Rendering a task command as the evaluator does, again and again until it is stable, but in a sandbox."""
+
+import re
+from collections.abc import Iterator, Mapping, Sized
+from dataclasses import dataclass, field
+from typing import Any
+
+from jinja2 import TemplateSyntaxError, Undefined, nodes, pass_context
+from jinja2.exceptions import SecurityError
+from jinja2.runtime import Context
+from jinja2.sandbox import ImmutableSandboxedEnvironment
+from jinja2.visitor import NodeTransformer
+
+from nelcraft.config.spelling import did_you_mean
+from nelcraft.config.text import UNKNOWN, Fault, LimitError, Text
+
+MAX_PASSES = 20
+MAX_WORK = 2_000_000
+
+_TAG_OPENING = re.compile(r"\{[{%#]")
+# Marks travel through a rendering and say which text each part of the output came from.
+_MARK = re.compile("\ue000(\\d+)\ue001")
+
+
+@dataclass
+class Rendering:
+    text: Text
+    faults: list[Fault] = field(default_factory=list)
+    # Each `{{ }}` that printed `None`, placed where that `None` is placed.
+    nones: list[Text] = field(default_factory=list)
+    # Every version of the text, before each pass.
+    templates: list[Text] = field(default_factory=list)
+
+
+def render(template: Text, values: Mapping[str, Any]) -> Rendering:
+    """What cannot be rendered is noted, and becomes UNKNOWN."""
+    result = Rendering(template)
+    sandbox = _Sandbox(template.at().file)
+    for _ in range(MAX_PASSES):
+        if not _TAG_OPENING.search(result.text):
+            return result
+        result.templates.append(result.text)
+        result.text = _Pass(sandbox, result).run(values)
+    if len(result.faults) >= MAX_PASSES // 2:
+        return result
+    raise LimitError(f"{sandbox.file}: Jinja is still changing after {MAX_PASSES} passes; a block may paste itself")
+
+
+class _Metered(NodeTransformer):
+    """Passes every loop and every computed value through the `spend` filter."""
+
+    def generic_visit(self, node: nodes.Node, *args: Any, **kwargs: Any) -> nodes.Node:
+        node = super().generic_visit(node)
+        if isinstance(node, nodes.For):
+            node.iter = nodes.Filter(node.iter, "spend", [nodes.Const(20)], [], None, None)
+        elif isinstance(node, nodes.Concat | nodes.Add | nodes.Getattr) or (
+            isinstance(node, nodes.Filter) and node.node
+        ):
+            return nodes.Filter(node, "spend", [], [], None, None)
+        return node
+
+
+class _Sandbox(ImmutableSandboxedEnvironment):
+    intercepted_binops = frozenset(("*", "**"))
+
+    def __init__(self, file: str) -> None:
+        super().__init__(optimized=False)
+        self.file = file
+        self._work = 0
+        self.filters["spend"] = pass_context(lambda _context, value, each=1: self.spend(value, each))
+
+    def spend(self, value: Any, each: int = 1) -> Any:
+        sized = isinstance(value, Sized) and not isinstance(value, Undefined)
+        self._charge(each * (len(value) + 1 if sized else 1))
+        return value
+
+    def _charge(self, work: int) -> None:
+        self._work += work
+        if self._work > MAX_WORK:
+            raise LimitError(f"{self.file}: Jinja loops or grows beyond {MAX_WORK:,} steps; look for a runaway block")
+
+    def call_binop(self, context: Context, operator: str, left: Any, right: Any) -> Any:
+        for one, other in ((left, right), (right, left)):
+            if isinstance(other, int) and isinstance(one, Sized):
+                self._charge(len(one) * max(other, 0))
+        if isinstance(left, int) and isinstance(right, int):
+            self._charge(left.bit_length() * (abs(right) if operator == "**" else 1))
+        return super().call_binop(context, operator, left, right)
+
+
+def _strings(value: object) -> Iterator[Text]:
+    if isinstance(value, Text):
+        yield value
+    elif isinstance(value, dict | list):
+        for item in value.values() if isinstance(value, dict) else value:
+            yield from _strings(item)
+
+
+class _Pass:
+    def __init__(self, sandbox: _Sandbox, result: Rendering) -> None:
+        self._sandbox = sandbox
+        self._result = result
+        self._template = result.text
+        self._marked: list[object] = []
+
+    def run(self, values: Mapping[str, Any]) -> Text:
+        self._sandbox.undefined = self._undefined_class()
+        self._sandbox.finalize = pass_context(lambda _context, value: self._printed(value))
+        try:
+            tree = _Metered().visit(self._sandbox.parse(self._with_marks()))
+            output = self._sandbox.from_string(tree.set_environment(self._sandbox)).render(values)
+        except TemplateSyntaxError as error:
+            return self._without_bad_tag(error)
+        except LimitError:
+            raise
+        except (RecursionError, MemoryError, OverflowError):
+            raise LimitError(f"{self._sandbox.file}: Jinja nests or grows without end; simplify it") from None
+        except Exception as error:  # an expression can raise anything
+            kind = "unchecked" if isinstance(error, SecurityError) else "jinja"
+            self._note(kind, self._template.find("{{"), f"Jinja cannot render this text: {error}")
+            return self._blanked(r"\{\{.*?\}\}|\{%.*?%\}|\{[{%#]", 0, len(self._template))
+        return self._with_origins(output, values)
+
+    def _note(self, kind: str, index: int, message: str) -> None:
+        self._result.faults.append(Fault(kind, self._template.at(max(index, 0)), message))
+
+    def _mark(self, value: object) -> str:
+        self._marked.append(value)
+        return f"\ue000{len(self._marked) - 1}\ue001"
+
+    def _with_marks(self) -> str:
+        parts, done = [], 0
+        for _line, kind, token in self._sandbox.lex(self._template):
+            start = max(self._template.find(token, done), done)
+            done = start + len(token)
+            if kind == "data":
+                parts.append(self._mark(self._template.cut(start, done)))
+            elif kind == "variable_begin":
+                parts.append(self._mark(start))
+            parts.append(token)
+        return "".join(parts)
+
+    def _printed(self, value: object) -> str:
+        return self._mark([value]) + str(self._sandbox.spend(str(value)))
+
+    def _with_origins(self, output: str, values: Mapping[str, Any]) -> Text:
+        parts, tag = [self._template.cut(0, 0)], 0
+        pieces = _MARK.split(output)
+        for number, printed in zip(pieces[1::2], pieces[2::2], strict=True):
+            marked = self._marked[int(number)] if int(number) < len(self._marked) else None
+            if isinstance(marked, int):
+                tag = marked
+            elif isinstance(marked, Text) and marked == printed:
+                parts.append(marked)
+            else:
+                parts.append(self._pasted(marked[0] if isinstance(marked, list) else printed, printed, tag, values))
+        return Text.glue(parts)
+
+    def _pasted(self, value: object, printed: str, tag: int, values: Mapping[str, Any]) -> Text:
+        if value is None:
+            self._result.nones.append(self._template.cut(tag, self._template.find("}}", tag) + 2))
+        if isinstance(value, str) and not isinstance(value, Text) and " " in printed:
+            # A filter such as `trim` gives a plain string; look for the block that it was cut from.
+            value = next((block for block in _strings(dict(values)) if printed in block), value)
+        if isinstance(value, Text) and (start := value.find(printed)) >= 0:
+            site = self._template.origin(tag).pasted_at or self._template.at(tag)
+            return value.cut(start, start + len(printed)).pasted(site)
+        return self._template.stand_in(printed, tag)
+
+    def _undefined_class(self) -> type[Undefined]:
+        def report(undefined: Undefined) -> None:
+            name, parent = str(undefined._undefined_name), undefined._undefined_obj
+            use = re.search(rf"\{{[{{%][^}}]*?\b({re.escape(name)})\b", self._template)
+            hint = did_you_mean(name, parent if isinstance(parent, dict) else ("config", "target"))
+            self._note("jinja", use.start(1) if use else 0, f"Jinja knows no `{name}` here, so the job fails{hint}")
+
+        def reporting(result: Any) -> Any:
+            def method(self: Undefined, *_arguments: object) -> Any:
+                report(self)
+                return self if result is None else result
+
+            return method
+
+        class Reported(Undefined):
+            __str__ = reporting(UNKNOWN)
+            __bool__ = __eq__ = __ne__ = __lt__ = __gt__ = __contains__ = reporting(False)
+            __iter__ = reporting(iter(()))
+            __getitem__ = __call__ = __add__ = __mul__ = reporting(None)
+            __hash__ = Undefined.__hash__
+
+        return Reported
+
+    def _without_bad_tag(self, error: TemplateSyntaxError) -> Text:
+        """Report the tag, and take it out, so that the next pass can render the rest."""
+        lines = self._template.split("\n")
+        start = sum(len(line) + 1 for line in lines[: error.lineno - 1])
+        end = start + len(lines[min(error.lineno, len(lines)) - 1])
+        message = f"Jinja cannot parse this: {error.message}"
+        if "end of comment" in message:
+            message = "`{#` opens a Jinja comment that never ends; put it between {% raw %} and {% endraw %}"
+        tags = list(re.finditer(r"\{\{(?:(?!\{\{).)*?\}\}|\{%.*?%\}|\{#.*?#\}|\{[{%#]", self._template))
+        on_line = [tag for tag in tags if start <= tag.start() <= end]
+        bad = next((tag for tag in [*on_line, *tags] if not self._parses(tag[0])), None)
+        if bad is None:
+            blocks = [tag for tag in tags if tag[0].startswith("{%") and tag.start() <= end]
+            self._note("jinja", next(reversed(blocks or on_line), tags[0]).start(), message)
+            return self._blanked(r"\{%.*?%\}" if blocks else r"\{[{%#]", 0, len(self._template))
+        self._note("jinja", bad.start(), message)
+        return self._blanked(r"\{\{[^{}\n]*\}\}?|\{[{%#]", bad.start(), len(self._template), only_first=True)
+
+    def _parses(self, tag: str) -> bool:
+        try:
+            if not (tag.startswith("{%") and tag.endswith("%}")):
+                self._sandbox.compile(tag + " ")
+        except TemplateSyntaxError:
+            return False
+        return True
+
+    def _blanked(self, pattern: str, start: int, end: int, *, only_first: bool = False) -> Text:
+        parts, done = [], 0
+        for tag in list(re.compile(pattern).finditer(self._template, start, end))[: 1 if only_first else None]:
+            replacement = "" if tag[0].startswith("{%") else "{" if tag[0] == "{#" else UNKNOWN
+            parts += [self._template.cut(done, tag.start()), self._template.stand_in(replacement, tag.start())]
+            done = tag.end()
+        return Text.glue([*parts, self._template.cut(done)])

@@ -1,0 +1,43 @@
+"""Lint findings for a terminal and for GitHub Actions."""
+
+from collections import Counter
+
+from nelcraft.lint.findings import Finding, LintReport
+
+_GITHUB_LEVELS = {"error": "error", "warning": "warning", "note": "notice"}
+
+
+def finding_as_text(finding: Finding) -> str:
+    place = f"{finding.file}:{finding.line}:{finding.column}"
+    return "\n  ".join([f"{place}: {finding.severity}: {finding.message} [{finding.rule}]", *_details(finding)])
+
+
+def as_text(report: LintReport) -> str:
+    counts = Counter(finding.severity for finding in report.findings)
+    tally = ", ".join(_counted(counts[severity], severity) for severity in _GITHUB_LEVELS if counts[severity])
+    summary = f"{_counted(len(report.files), 'file')} checked: {tally or 'no findings'}"
+    return "\n".join([*map(finding_as_text, report.findings), summary])
+
+
+def as_github(report: LintReport) -> str:
+    """Workflow commands, which GitHub shows beside the lines of a pull request."""
+    return "\n".join(map(_annotation, report.findings))
+
+
+def _details(finding: Finding) -> list[str]:
+    return list(filter(None, [finding.related, finding.fix and f"fix: {finding.fix}"]))
+
+
+def _counted(count: int, noun: str) -> str:
+    return f"{count} {noun}{'' if count == 1 else 's'}"
+
+
+def _annotation(finding: Finding) -> str:
+    file = _escaped(finding.file, "%\r\n:,")
+    message = _escaped("\n".join([finding.message, *_details(finding)]), "%\r\n")
+    place = f"file={file},line={finding.line},col={finding.column}"
+    return f"::{_GITHUB_LEVELS[finding.severity]} {place},title={finding.rule}::{message}"
+
+
+def _escaped(text: str, special: str) -> str:
+    return text.translate({ord(character): f"%{ord(character):02X}" for character in special})
