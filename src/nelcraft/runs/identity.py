@@ -1,0 +1,66 @@
+"""Telling which task a row belongs to, and whether two rows had the same inputs."""
+
+import hashlib
+import json
+
+import msgspec
+
+from nelcraft.runs.jsonl import Fields, field_at
+
+# In the order of trust: a name is often that of a whole family of tasks.
+ID_FIELDS = (
+    "_ng_task_id",
+    "task_id",
+    "instance_id",
+    "problem_id",
+    "verifier_metadata.task_id",
+    "verifier_metadata.instance_id",
+    "id",
+    "uuid",
+    "verifier_metadata.id",
+    "task_name",
+    "verifier_metadata.task_name",
+)
+# What a scored row keeps of its task, beside the messages.
+_TASK_FIELDS = ("prompt", "question", "problem", "expected_answer", "rubric_json", "verifier_metadata")
+
+
+def digest(value: object) -> str:
+    return hashlib.blake2b(msgspec.json.encode(value, order="sorted"), digest_size=8).hexdigest()
+
+
+def id_at(row: Fields, field: str) -> str | None:
+    """An id as text, so that 7 and "7" are one task."""
+    value = field_at(row, field)
+    if isinstance(value, dict | list):
+        return json.dumps(value, sort_keys=True)
+    return None if value in (None, "") else str(value)
+
+
+def first_id(row: Fields) -> str | None:
+    return next(filter(None, (id_at(row, field) for field in ID_FIELDS)), None)
+
+
+def messages(row: Fields) -> list[tuple[object, object]]:
+    """The prompt's roles and contents, without the defaults that Gym fills in on the way to a scored row."""
+    prompt = field_at(row, "responses_create_params.input") or []
+    if not isinstance(prompt, list):
+        return [("user", prompt)]
+    return [(field_at(message, "role"), _content(field_at(message, "content"))) for message in prompt]
+
+
+def _content(content: object) -> object:
+    if not isinstance(content, list):
+        return content
+    parts = [field_at(part, "text") or field_at(part, "image_url") for part in content]
+    return parts[0] if len(parts) == 1 else parts
+
+
+def inputs_digest(row: Fields) -> str:
+    return digest([messages(row), *(row.get(field) for field in _TASK_FIELDS)])
+
+
+def planned_digest(row: Fields) -> str:
+    """All that a row of the plan says of its task, without Gym's bookkeeping and the sampling settings."""
+    bookkeeping = ("_ng_", "agent_ref", "task_source", "responses_create_params")
+    return digest([messages(row), {name: value for name, value in row.items() if not name.startswith(bookkeeping)}])

@@ -1,0 +1,108 @@
+"""Reading JSON Lines one row at a time, however large or damaged the file."""
+
+import gzip
+import json
+import zlib
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Any, TypeVar
+
+import msgspec
+
+from nelcraft.errors import NelcraftError
+from nelcraft.runs.problems import excerpt
+
+MAX_LINE_BYTES = 256_000_000
+_MOST_BROKEN_LINES = 100
+
+Shape = TypeVar("Shape")
+Fields = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class BrokenLine:
+    path: Path
+    number: int
+    reason: str
+    # The file ends in the middle of this row, as it does when its writer is killed or still at work.
+    torn: bool = False
+
+
+def decode(text: bytes, shape: type[Shape]) -> Shape:
+    """Also takes what msgspec refuses and Python writes: a BOM, lone surrogates, and NaN, which becomes null."""
+    try:
+        return msgspec.json.decode(text, type=shape)
+    except (ValueError, msgspec.DecodeError):
+        value = json.loads(text.decode("utf-8-sig"), parse_constant=lambda _name: None)
+        return msgspec.json.decode(json.dumps(value, ensure_ascii=False).encode(errors="replace"), type=shape)
+
+
+def read_rows(
+    path: Path, shape: type[Shape], broken: list[BrokenLine] | None = None
+) -> Iterator[tuple[int, Shape, bytes]]:
+    """Each row's line number, fields and text. Lines that hold no row are added to `broken`."""
+    decode_quickly = msgspec.json.Decoder(shape).decode
+    faults: list[BrokenLine] = []
+    last_row = 0
+    cut_short = False
+    for number, line in enumerate(_lines(path), 1):
+        try:
+            row = decode_quickly(line)
+        except (ValueError, msgspec.DecodeError, RecursionError):
+            if not line.strip(b"\xef\xbb\xbf \t\r\n"):
+                continue
+            try:
+                row = decode(line, shape)
+            except (ValueError, msgspec.DecodeError, RecursionError) as error:
+                faults.append(BrokenLine(path, number, _reason(error)))
+                cut_short = line.startswith(b"{") and not isinstance(error, msgspec.ValidationError)
+                if len(faults) > _MOST_BROKEN_LINES:
+                    raise _not_json_lines(faults[0]) from None
+                continue
+        last_row = number
+        yield number, row, line
+    if cut_short and faults[-1].number > last_row:
+        faults[-1] = BrokenLine(path, faults[-1].number, faults[-1].reason, torn=True)
+    if faults and not last_row and not faults[0].torn:
+        raise _not_json_lines(faults[0])
+    if broken is not None:
+        broken += faults
+
+
+def _lines(path: Path) -> Iterator[bytes]:
+    try:
+        with gzip.open(path) if path.suffix == ".gz" else path.open("rb", buffering=1 << 20) as file:
+            for line in iter(partial(file.readline, MAX_LINE_BYTES + 1), b""):
+                if len(line) > MAX_LINE_BYTES:
+                    raise NelcraftError(f"{path} has a line over 256 MB; check that it holds one JSON object a line")
+                yield line
+    except (EOFError, zlib.error, gzip.BadGzipFile) as error:
+        raise NelcraftError(f"{path} is not a whole gzip file ({excerpt(error)}); copy it again") from None
+    except OSError as error:
+        raise NelcraftError(f"cannot read {path}: {error.strerror}") from None
+
+
+def _reason(error: Exception) -> str:
+    if isinstance(error, UnicodeDecodeError):
+        return "not UTF-8 text"
+    if isinstance(error, json.JSONDecodeError):
+        return f"not JSON at column {error.pos + 1}"
+    return excerpt(error)
+
+
+def _not_json_lines(first: BrokenLine) -> NelcraftError:
+    return NelcraftError(
+        f"{first.path}:{first.number}: {first.reason}; the file must be UTF-8 with one JSON object a line, "
+        "as Gym writes it (or that, gzipped and named .gz)"
+    )
+
+
+def field_at(fields: object, path: str) -> Any:
+    """The value at a dotted path, or None."""
+    for name in path.split("."):
+        if not isinstance(fields, dict):
+            return None
+        fields = fields.get(name)
+    return fields
