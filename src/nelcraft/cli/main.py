@@ -11,7 +11,19 @@ from nelcraft.redaction import redact
 from nelcraft.report.plain import printable
 
 # In the order of the workflow. Each is a module here, with a `command` and the `DOCUMENTS` that it prints.
-COMMANDS = ("new", "lint", "rehearse", "preflight", "launch", "check", "stop", "score", "compare", "install")
+COMMANDS = (
+    "new",
+    "lint",
+    "rehearse",
+    "sif-script",
+    "preflight",
+    "launch",
+    "check",
+    "stop",
+    "score",
+    "compare",
+    "install",
+)
 
 
 class LazyCommands(click.Group):
@@ -21,7 +33,7 @@ class LazyCommands(click.Group):
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name not in COMMANDS:
             return None
-        command: click.Command = importlib.import_module(f"nelcraft.cli.{cmd_name}").command
+        command: click.Command = importlib.import_module(f"nelcraft.cli.{cmd_name.replace('-', '_')}").command
         return command
 
     def invoke(self, ctx: click.Context) -> object:
