@@ -13,6 +13,8 @@ from nelcraft.errors import NelcraftError
 from nelcraft.jobs.launched import LaunchedJob, jobs_by_id, jobs_in_folder
 from nelcraft.jobs.ssh import last_words, run_script
 
+Role = Literal["attempt", "successor", "export"]
+
 RESUMED_AFTER = frozenset({"TIMEOUT", "PREEMPTED", "NODE_FAIL"})
 _ENDED = RESUMED_AFTER | {"BOOT_FAIL", "CANCELLED", "COMPLETED", "DEADLINE", "FAILED", "OUT_OF_MEMORY", "UNKNOWN"}
 _NOT_ON_ITS_CLUSTER = 3
@@ -49,7 +51,7 @@ exit 0
 @dataclass(frozen=True)
 class SlurmJob:
     id: str
-    role: Literal["attempt", "successor", "export"]
+    role: Role
     state: str  # Slurm's own word, or UNKNOWN when it has forgotten the job
     reason: str | None = None  # why it is pending
     seconds_left: int | None = None  # of a running job's walltime
@@ -66,7 +68,7 @@ class Chain:
     job: LaunchedJob
     slurm_jobs: tuple[SlurmJob, ...]
 
-    def _last(self, role: str) -> SlurmJob | None:
+    def _last(self, role: Role) -> SlurmJob | None:
         return next((job for job in reversed(self.slurm_jobs) if job.role == role), None)
 
     @property
@@ -92,10 +94,8 @@ class Chain:
 
 def chains(run: str | Path) -> list[Chain]:
     """One chain for each Slurm job of the run. Empty if Slurm did not run it, or the path is a copy."""
-    if os.path.exists(run):  # noqa: PTH110 - to pathlib, an empty argument is the working folder
-        jobs = jobs_in_folder(Path(run))
-    else:
-        jobs = [job for job in jobs_by_id(str(run)) if job.login]
+    is_path = os.path.exists(run)  # noqa: PTH110 - to pathlib, an empty argument is the working folder
+    jobs = jobs_in_folder(Path(run)) if is_path else [job for job in jobs_by_id(str(run)) if job.login]
     return [chain for job in jobs if (chain := read_chain(job))]
 
 
@@ -109,7 +109,7 @@ def read_chain(job: LaunchedJob) -> Chain | None:
 
 
 def _slurm_jobs(answer: str) -> tuple[SlurmJob, ...]:
-    roles: dict[str, Literal["attempt", "export"]] = {}
+    roles: dict[str, Role] = {}
     history: dict[str, str] = {}
     queue: dict[str, list[str]] = {}
     for line in answer.splitlines():

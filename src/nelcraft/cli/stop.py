@@ -1,0 +1,25 @@
+"""`nelcraft stop`"""
+
+import click
+
+from nelcraft.cli.output import finish, format_option, note
+from nelcraft.errors import ExitCode
+from nelcraft.jobs.stop import StopResult, stop
+from nelcraft.report.stop import as_text
+
+DOCUMENTS = (StopResult,)
+
+
+@click.command("stop")
+@click.argument("run")
+@format_option
+def command(run: str, output_format: str) -> None:
+    """Cancel every Slurm job of a run, and confirm it.
+
+    RUN is a launcher invocation id, a job id (ID.0) or, on the cluster, the run's folder. The running
+    attempt, its queued successor and the export are all cancelled. The run's files are kept.
+
+    Exit status: 0 every job has ended, 1 one has not.
+    """
+    result = stop(run, progress=note)
+    finish(result, output_format, as_text, ExitCode.FINE if result.stopped else ExitCode.PROBLEM)
