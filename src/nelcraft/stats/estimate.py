@@ -1,5 +1,6 @@
 """A value with its 95% interval, and the intervals of means."""
 
+import functools
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -28,9 +29,7 @@ def from_influences(value: float, influences: Sequence[float]) -> Estimate:
     tasks = len(influences)
     if tasks < 2:
         return Estimate(value)
-    from scipy.special import stdtrit
-
-    half_width = float(stdtrit(tasks - 1, 1 - TAIL)) * math.sqrt(tasks / (tasks - 1)) * math.hypot(*influences)
+    half_width = t_quantile(tasks - 1) * math.sqrt(tasks / (tasks - 1)) * math.hypot(*influences)
     return Estimate(value, (value - half_width, value + half_width))
 
 
@@ -43,6 +42,30 @@ def mean_of(values: Sequence[float]) -> Estimate:
 
 
 def root(decreasing: Callable[[float], float], low: float, high: float) -> float:
-    from scipy.optimize import brentq
+    """Where a decreasing function crosses zero, by bisection."""
+    for _ in range(60):
+        middle = (low + high) / 2
+        low, high = (middle, high) if decreasing(middle) > 0 else (low, middle)
+    return (low + high) / 2
 
-    return float(brentq(decreasing, low, high, xtol=1e-12))
+
+@functools.cache
+def t_quantile(freedom: int) -> float:
+    """The 97.5th percentile of Student's t.
+
+    Importing SciPy for this takes longer than scoring 220 long transcripts. The tests hold it to SciPy's.
+    """
+    if freedom > 1000:
+        return Z + (Z**3 + Z) / (4 * freedom) + (5 * Z**5 + 16 * Z**3 + 3 * Z) / (96 * freedom**2)
+    return root(lambda t: 1 - 2 * TAIL - _t_mass_within(t, freedom), Z, 13)
+
+
+def _t_mass_within(t: float, freedom: int) -> float:
+    """P(|T| < t), which for whole degrees of freedom is a finite series."""
+    angle = math.atan(t / math.sqrt(freedom))
+    odd = freedom % 2
+    series, term = 0.0, math.sin(angle) * math.cos(angle) ** odd
+    for power in range(odd, freedom - 1, 2):
+        series += term
+        term *= math.cos(angle) ** 2 * (power + 1) / (power + 2)
+    return (angle + series) * 2 / math.pi if odd else series
