@@ -1,0 +1,30 @@
+"""`nelcraft check`"""
+
+import click
+
+from nelcraft.cli.output import finish, format_option, note
+from nelcraft.errors import ExitCode
+from nelcraft.jobs.check import check
+from nelcraft.report.check import as_text
+from nelcraft.runs.health.examine import CheckReport
+
+DOCUMENTS = (CheckReport,)
+
+_STATUS = {"HEALTHY": ExitCode.FINE, "UNHEALTHY": ExitCode.PROBLEM, "TOO_EARLY": ExitCode.UNDECIDED}
+
+
+@click.command("check")
+@click.argument("run")
+@click.option("--agent", metavar="NAME", help="The agent to look at, in a run that has several.")
+@format_option
+def command(run: str, agent: str | None, output_format: str) -> None:
+    """Say whether a running or finished run is healthy, and if not, why.
+
+    RUN is a launcher invocation id or job id (read over ssh), a job's folder, or a rollouts file.
+    HEALTHY needs evidence that the sandbox ran, the policy reasoned and called tools, the judges
+    answered, and rows arrive. A resumed run is judged by its latest attempt.
+
+    Exit status: 0 HEALTHY, 1 UNHEALTHY, 3 TOO_EARLY.
+    """
+    report = check(run, agent=agent, progress=note)
+    finish(report, output_format, as_text, _STATUS[report.verdict])

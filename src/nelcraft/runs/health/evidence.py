@@ -1,0 +1,82 @@
+"""What has to be seen before a run is called healthy."""
+
+import re
+from dataclasses import dataclass
+
+from nelcraft.runs.accounting import Run
+from nelcraft.runs.health.logs import Event, Logs
+from nelcraft.runs.health.signatures.kinds import Mark
+from nelcraft.runs.problems import counted, some_of
+from nelcraft.runs.rollouts import Rollout, read_rollouts
+
+# gdpval_gemini31_judge_model serves the panel member gemini-3.1-pro.
+_SEAT = re.compile(r"gdpval_([a-z]+)\d*_judge_model")
+
+
+@dataclass(frozen=True)
+class Evidence:
+    name: str
+    seen: bool
+    detail: str
+
+
+def scored_rows(run: Run) -> list[Rollout]:
+    return [row for row in run.earlier_stages if row.status == "scored"] + run.scored
+
+
+def generates(run: Run, logs: Logs) -> bool:
+    """Whether this is GDPVal with a policy at work, and no second judging of old deliverables."""
+    return run.mode != "reward" and not (run.job.judge_only or logs.ever_marked(Mark.JUDGE_ONLY))
+
+
+def gather_evidence(run: Run, logs: Logs) -> list[Evidence]:
+    rows = scored_rows(run)
+    if run.mode == "reward" and not run.files.has_rows and run.files.results:
+        return [Evidence("rows", True, "the evaluator wrote results.yml")]
+    evidence = []
+    if generates(run, logs):
+        evidence += [_logged("sandbox", logs, Mark.SANDBOX, "no task has started one"), *_policy(run, logs)]
+    if run.mode != "reward":
+        evidence.append(_judges(rows, logs))
+    waiting = "none yet" if run.stage is None else "none yet; a multistage run saves them at the end of a stage"
+    return [*evidence, Evidence("rows", bool(rows), f"{len(rows):,} scored" if rows else waiting)]
+
+
+def _logged(name: str, logs: Logs, mark: Mark, otherwise: str) -> Evidence:
+    if events := logs.ever_marked(mark):
+        return Evidence(name, True, f"{events[0].path.name}:{events[0].line}")
+    return Evidence(name, False, otherwise if logs.paths else "the run has no logs, or they were not copied")
+
+
+def _policy(run: Run, logs: Logs) -> list[Evidence]:
+    transcripts = [row.transcript for row in scored_rows(run) if row.transcript]
+    if not transcripts and run.files.failures:
+        # A row whose deliverable was judged again has no transcript, but the failure before it has.
+        transcripts = [row.transcript for row in read_rollouts(run.files.failures, []) if row.transcript]
+
+    def evidence(name: str, count: int, mark: Mark) -> Evidence:
+        if transcripts:
+            return Evidence(name, bool(count), f"in {count:,} of {counted(len(transcripts), 'transcript')}")
+        return _logged(name, logs, mark, "no transcript shows it yet")
+
+    return [
+        evidence("reasoning", sum(transcript.reasons for transcript in transcripts), Mark.REASONED),
+        evidence("tool calls", sum(bool(transcript.last_tool) for transcript in transcripts), Mark.TOOL_CALLED),
+    ]
+
+
+def _judges(rows: list[Rollout], logs: Logs) -> Evidence:
+    judgements = [row.judgement for row in rows if row.judgement]
+    answered = sorted({name for judgement in judgements for name in judgement.judges})
+    seats = {_SEAT.fullmatch(event.server or "") for event in logs.events if _is_a_call(event)}
+    waiting = {seat[1] for seat in seats if seat and not any(name.startswith(seat[1]) for name in answered)}
+    if waiting and not logs.marked(Mark.GYM_FINISHED):
+        return Evidence("judges", False, f"called, and no answer yet: {some_of(sorted(waiting))}")
+    if not judgements:
+        return Evidence("judges", False, "no verdict yet")
+    return Evidence("judges", True, f"answered: {some_of(answered, 5) or 'the judge'}")
+
+
+def _is_a_call(event: Event) -> bool:
+    """A judge's proxy logs only the calls that go wrong."""
+    return event.source == "judge" and event.meaning is not Mark.SERVER_START

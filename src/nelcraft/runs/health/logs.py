@@ -1,0 +1,177 @@
+"""A job's logs as events, with those of its latest attempt set apart."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import get_args
+
+from nelcraft.documents import Problem
+from nelcraft.errors import NelcraftError
+from nelcraft.runs.health.signatures import SIGNATURES
+from nelcraft.runs.health.signatures.kinds import Fault, Mark, Signature, Source
+from nelcraft.runs.locate import RunFiles
+
+PANEL_EDGE = "│".encode()
+
+_LONGEST_LINE = 4000
+_LINES_OF_CONTEXT = 2
+_COLOUR = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
+# A progress bar does not end its line, so another's words follow on it.
+_BAR = re.compile(r"[\w ]+: +(?:\d+%\|[^|]*\| \d+/\d+|\d+it) \[[^\]]*\] *")
+_PREFIX = re.compile(r"\((?P<name>[\w.:-]+)(?P<process> pid=[^)]*)?\) ")
+_SIGNATURES_OF = {source: [one for one in SIGNATURES if source in one.sources] for source in get_args(Source)}
+# What comes after these is the noise of a shutdown, or the whole log once more.
+_LAST_OF_A_LOG = (Mark.STEP_STOPPED, Mark.EVALUATOR_FAILED)
+
+
+@dataclass(frozen=True)
+class Event:
+    signature: Signature
+    match: re.Match[str]
+    path: Path
+    line: int
+    source: Source
+    server: str | None
+    following: list[str] = field(default_factory=list)
+
+    @property
+    def meaning(self) -> Mark | Fault:
+        return self.signature.meaning
+
+    def problem(self, code: str, message: str) -> Problem:
+        return Problem(code, message, str(self.path), self.line)
+
+
+@dataclass(frozen=True)
+class Logs:
+    attempt: str | None
+    resumed: bool
+    # The files of the latest attempt that exist, the most telling first.
+    paths: list[Path]
+    events: list[Event]
+    earlier_events: list[Event]
+    export_log: Path | None
+    export_events: list[Event]
+
+    def marked(self, mark: Mark) -> list[Event]:
+        return [event for event in self.events if event.meaning is mark]
+
+    def ever_marked(self, mark: Mark) -> list[Event]:
+        return [event for event in self.earlier_events + self.events if event.meaning is mark]
+
+
+def read_logs(files: RunFiles, attempt: str | None = None) -> Logs:
+    """`attempt` is the id of the latest attempt where Slurm has said it. Otherwise the logs' names do."""
+    folder = files.root / "logs"
+    slurm = {name: read_events(path, "slurm") for name, path in _by_attempt(folder, "slurm").items()}
+    clients = _by_attempt(folder, "client")
+    successors = {name for name, events in slurm.items() if any(e.meaning is Mark.NOT_AN_ATTEMPT for e in events)}
+    attempts = sorted({*clients, *slurm, *filter(None, [attempt])} - successors, key=_in_order)
+    latest = attempts[-1] if attempts else None
+
+    client = [clients[latest]] if latest in clients else []
+    models = sorted(
+        path for path in folder.glob("*server-*.log") if latest in path.stem.split("server-")[-1].split("-")[-2:]
+    )
+    client_events = [event for path in client for event in read_events(path, "client")]
+    earlier = [event for name, path in clients.items() if name != latest for event in read_events(path, "client")]
+
+    # Gym's servers append to their logs, so until a resumed Gym is at work they hold only the past.
+    gym_is_back = len(attempts) < 2 or any(event.meaning is Mark.COLLECTING for event in client_events)
+    servers = sorted((files.artifacts / "nemo_gym_logs").glob("*.log"))
+    events = []
+    for path in servers:
+        found = read_events(path, _source_of(path.stem), server=path.stem)
+        starts = [index for index, event in enumerate(found) if event.meaning is Mark.SERVER_START]
+        boundary = max(starts, default=0) if gym_is_back else len(found)
+        earlier += found[:boundary]
+        events += found[boundary:]
+    events += client_events + slurm.get(latest or "", [])
+    events += [event for path in models for event in read_events(path, "model")]
+
+    export_log = next(reversed(_by_attempt(folder, "export").values()), None)
+    batch = [folder / f"slurm-{latest}.log"] if latest in slurm else []
+    return Logs(
+        attempt=latest,
+        resumed=len(attempts) > 1 or any(event.meaning is Mark.RESUMED for event in client_events),
+        paths=client + batch + models + servers,
+        events=events,
+        earlier_events=earlier,
+        export_log=export_log,
+        export_events=read_events(export_log, "export") if export_log else [],
+    )
+
+
+def _by_attempt(folder: Path, kind: str) -> dict[str, Path]:
+    paths = {path.stem.removeprefix(kind).lstrip("-_"): path for path in folder.glob(f"{kind}*.log") if path.is_file()}
+    return {name: paths[name] for name in sorted(paths, key=_in_order)}
+
+
+def _in_order(attempt: str) -> tuple[int, str]:
+    return len(attempt), attempt
+
+
+def _source_of(server: str) -> Source:
+    return "judge" if "judge" in server else "policy" if "policy" in server else "gym"
+
+
+def read_events(path: Path, source: Source, server: str | None = None) -> list[Event]:
+    events: list[Event] = []
+    for number, raw in numbered_lines(path):
+        # Most of a log is transcript, in panels. Little of that is worth decoding.
+        if PANEL_EDGE in raw and not (b"<think>" in raw or b"ToolResult" in raw or b"Tavily" in raw):
+            continue
+        for piece in _pieces(raw):
+            writer, name, text = _without_prefixes(piece, source, server)
+            if events and text.strip() and events[-1].server == name and number - events[-1].line <= _LINES_OF_CONTEXT:
+                events[-1].following.append(text)
+            if event := _event(text, path, number, writer, name):
+                events.append(event)
+                if event.meaning in _LAST_OF_A_LOG:
+                    return events
+    return events
+
+
+def _event(text: str, path: Path, number: int, source: Source, server: str | None) -> Event | None:
+    for signature in _SIGNATURES_OF[source]:
+        if match := signature.pattern.match(text):
+            return Event(signature, match, path, number, source, server)
+    return None
+
+
+def numbered_lines(path: Path) -> Iterator[tuple[int, bytes]]:
+    try:
+        with path.open("rb") as file:
+            yield from enumerate(file, 1)
+    except OSError as error:
+        raise NelcraftError(f"cannot read {path}: {error.strerror}") from None
+
+
+def _pieces(raw: bytes) -> Iterator[str]:
+    """What was written to one line of a terminal, one write after the other."""
+    for piece in raw.splitlines():
+        text = _COLOUR.sub("", piece[:_LONGEST_LINE].decode("utf-8-sig", errors="replace")).rstrip()
+        if bar := _BAR.match(text):
+            yield bar[0]
+            text = text[bar.end() :]
+        yield text
+
+
+def _without_prefixes(text: str, source: Source, server: str | None) -> tuple[Source, str | None, str]:
+    """Gym names the server before each line, Ray the worker, and vLLM its process."""
+    while source != "worker" and (prefix := _PREFIX.match(text)):
+        text = text[prefix.end() :]
+        if source in ("model", "slurm", "export"):
+            continue
+        source, server = ("worker", server) if prefix["process"] else (_source_of(prefix["name"]), prefix["name"])
+    return source, server, text
+
+
+def last_lines(path: Path) -> tuple[int, list[str]]:
+    """The number of a log's last line, and how the log ends."""
+    number, tail = 0, list[str]()
+    for at, raw in numbered_lines(path):
+        if raw.strip() and not raw.startswith(b"+"):
+            number, tail = at, [*tail[-_LINES_OF_CONTEXT:], *_pieces(raw)]
+    return number, tail[-1 - _LINES_OF_CONTEXT :]
