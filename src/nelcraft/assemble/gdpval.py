@@ -1,0 +1,128 @@
+"""Filling the GDPVal template."""
+
+import math
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Literal
+
+from nelcraft.assemble import sections
+from nelcraft.assemble.grading import TASKS, Grading, fill_grading, plan_grading
+from nelcraft.assemble.inputs import Inputs
+from nelcraft.assemble.model import LONGEST_CONTEXT, Model, complete
+from nelcraft.assemble.site import Site, load_site
+from nelcraft.assemble.sizing import size_concurrency, size_serving
+from nelcraft.assemble.template import Template
+from nelcraft.assemble.writing import Draft, NewReport, write_drafts
+from nelcraft.locations import cache_dir
+
+_HEADING = "GDPVal on NeMo Gym, written by `nelcraft new`. Run it with: nelcraft launch FILE"
+_SHORT_CONTEXT = 131_072
+# The launcher insists on an endpoint. Nothing listens here, and a job that only judges never calls it.
+_NO_POLICY = "http://127.0.0.1:9/v1/chat/completions"
+_JUDGING_CPUS = 4
+
+
+def new_gdpval(
+    output: str | Path = "gdpval.yaml",
+    *,
+    model: Model = Model(),  # noqa: B008 - frozen
+    site: str | Path | None = None,
+    settings: Mapping[str, object] | None = None,
+    mode: Literal["rubric", "comparison"] | None = None,
+    references: str | Path | None = None,
+    against: str | Path | None = None,
+    rejudge: str | Path | None = None,
+    concurrency: int | None = None,
+    here: bool = False,
+    force: bool = False,
+) -> NewReport:
+    """Write a GDPVal config and lint it. `settings` holds site profile values by dotted key, and wins over `site`."""
+    profile = load_site(site, settings or {})
+    inputs = Inputs()
+    if here:
+        profile = _this_machine(profile)
+        if not model.endpoint and not rejudge:
+            inputs.miss("--endpoint (a job on this machine serves no model)")
+    grading = plan_grading(profile, inputs, mode=mode, manifest=references, against=against, rejudge=rejudge)
+    draft = draft_gdpval(model, grading, profile, inputs, concurrency)
+    inputs.settle()
+    return write_drafts({Path(output): draft}, force=force)
+
+
+def draft_gdpval(model: Model, grading: Grading, site: Site, inputs: Inputs, concurrency: int | None = None) -> Draft:
+    """The draft is of use only if `inputs` then settles."""
+    template = Template("gdpval")
+    template.get(sections.MOUNTS).clear()
+    template.add_entry(sections.MOUNTS, inputs.path("paths.cache", site.get("paths.cache")), "/cache")
+    sections.fill_execution(template, site, inputs, needs_gpus=not model.endpoint and grading.graded is None)
+    if image := site.get("images.job"):
+        template.set("evaluation.tasks.0.container", inputs.name("images.job", image))
+    if not site.get("web_search", True) or grading.graded is not None:
+        template.delete("evaluation.env_vars.TAVILY_API_KEY")
+
+    if grading.graded is None:
+        summary, tags, notes = _fill_policy(template, model, site, inputs, concurrency)
+    else:
+        summary, tags, notes = _fill_no_policy(template, model, grading.graded, inputs, concurrency)
+    fill_grading(template, grading, inputs)
+    sections.fill_export(template, site, inputs, "gdpval", tags | {"mode": grading.kind})
+    return Draft(template.text(_HEADING), summary | grading.summary(), notes, grading.judge_calls)
+
+
+def _fill_policy(
+    template: Template, given: Model, site: Site, inputs: Inputs, asked_concurrency: int | None
+) -> tuple[dict[str, str], dict[str, str], list[str]]:
+    """Returns the summary, the MLflow tags and the notes."""
+    model = complete(given, inputs)
+    concurrency = size_concurrency(asked_concurrency, given.instances, TASKS, site.get("cluster.cpus_per_node"), inputs)
+    template.set("gdpval.context_tokens", model.context)
+    template.set("gdpval.concurrency", concurrency)
+    sandbox = inputs.path("paths.sandbox", site.get("paths.sandbox", os.environ.get("GDPVAL_SIF_DIR")))
+    if sandbox and sandbox in template.get(sections.MOUNTS):
+        inputs.refuse("paths.sandbox", "must differ from paths.cache, since a folder can be mounted only once")
+    template.add_entry(sections.MOUNTS, sandbox, "/sandbox:ro")
+    sections.fill_requests(template, model)
+    if given.endpoint:
+        sections.use_endpoint(template, model.endpoint, model.name)
+        served = model.endpoint
+    else:
+        serving = size_serving(model, site, inputs)
+        sequences = "${gdpval.concurrency}" if serving.instances == 1 else math.ceil(concurrency / serving.instances)
+        limits = f"--max-model-len ${{gdpval.context_tokens}} --max-num-seqs {sequences}"
+        sections.fill_deployment(template, model, serving, limits, site, inputs)
+        served = serving.describe()
+    notes = list(model.notes)
+    if model.context < _SHORT_CONTEXT:
+        notes.append(
+            f"published runs have {LONGEST_CONTEXT} tokens of context; with {model.context} the score will suffer"
+        )
+    summary = {
+        "model": f"{model.name}, {model.context} tokens of context",
+        "serving": served,
+        "concurrency": f"{concurrency} tasks at once, on as many CPUs",
+    }
+    if not given.endpoint:
+        summary["vllm"] = model.vllm_args
+    return summary, sections.model_tags(model), notes
+
+
+def _fill_no_policy(
+    template: Template, model: Model, graded: str, inputs: Inputs, concurrency: int | None
+) -> tuple[dict[str, str], dict[str, str], list[str]]:
+    if model != Model(name=model.name):
+        inputs.refuse("--rejudge", "no model runs, so of the model's options only --name applies")
+    name = inputs.name("--name", model.name or "judged-again")
+    sections.use_endpoint(template, _NO_POLICY, name)
+    template.set("gdpval.context_tokens", LONGEST_CONTEXT)
+    template.set("gdpval.concurrency", size_concurrency(concurrency, 1, TASKS, None, inputs))
+    template.set("execution.sbatch_extra_flags.mincpus", _JUDGING_CPUS)
+    template.delete("evaluation.env_vars.GDPVAL_CONTAINER_PATH")
+    return {"model": f"none: grades {graded}"}, {"model": name, "judge_only": "true"}, []
+
+
+def _this_machine(site: Site) -> Site:
+    """`launch --here` reads no Slurm setting, but the launcher wants each of them filled."""
+    cluster = {"hostname": "localhost", "account": "unused", "partition": "unused", "cpus_per_node": os.cpu_count()}
+    paths = {"output": str(Path.cwd() / "runs"), "cache": str(cache_dir() / "jobs")} | site.get("paths", {})
+    return Site({**site.data, "cluster": cluster, "paths": paths, "mlflow": {}})

@@ -1,0 +1,88 @@
+"""Admitting users' values to a config, and collecting all that is missing or unfit into one message.
+
+The launcher pastes names and paths unquoted into a batch script, a comma-separated mount list and double-quoted
+assignments, and Jinja renders them again. No escaping survives all of these, so other characters are refused.
+"""
+
+import re
+import unicodedata
+from urllib.parse import urlsplit
+
+from nelcraft.errors import NelcraftError
+from nelcraft.redaction import SECRET_SHAPE
+
+_PLACEHOLDER = re.compile(r"\?\?\?|<[\w -]+>")
+_UNQUOTED = "the launcher pastes it unquoted into a shell script"
+
+
+class Inputs:
+    """Each method returns the value as the config takes it, or a stand-in after noting what is wrong."""
+
+    def __init__(self) -> None:
+        self._missing: list[str] = []
+        self._refused: list[str] = []
+
+    def miss(self, label: str) -> None:
+        self._missing.append(label)
+
+    def refuse(self, label: str, reason: str) -> None:
+        self._refused.append(f"{label}: {reason}")
+
+    def settle(self) -> None:
+        """Raise one error for everything noted so far."""
+        sections = [("missing values", self._missing), ("refused values", self._refused)]
+        parts = ["\n  ".join([f"{title}:", *dict.fromkeys(lines)]) for title, lines in sections if lines]
+        if parts:
+            raise NelcraftError("\n".join(["nothing was written", *parts]))
+
+    def word(self, label: str, value: object) -> str:
+        """An account, a partition, a host or a parser."""
+        return self._admit(label, value, "._@+-", _UNQUOTED)
+
+    def name(self, label: str, value: object) -> str:
+        """A model or an image."""
+        return self._admit(label, value, "._@+-/:#=", f"{_UNQUOTED}; choose a plainer name")
+
+    def path(self, label: str, value: object) -> str:
+        """A folder on the machine that runs the job."""
+        path = self._admit(label, value, "._@+-/=~", f"{_UNQUOTED}; rename it, or make a link with a plainer path")
+        if path and not path.startswith("/"):
+            self.refuse(label, "must be an absolute path, as the job's machine sees it")
+        return path.rstrip("/") or path
+
+    def url(self, label: str, value: object) -> str:
+        url = self._admit(label, value, "._-/:%@+~", "a URL here has no query, and keys go in .env")
+        parts = urlsplit(url)
+        if url and (parts.scheme not in ("http", "https") or not parts.hostname):
+            self.refuse(label, "must start with http:// or https:// and name a host")
+        elif parts.username is not None:
+            self.refuse(label, "holds a login, which would be saved with the run; keys go in .env")
+        return url.rstrip("/")
+
+    def text(self, label: str, value: str) -> str:
+        """Free text that no shell reads."""
+        if "${" in value or not value.isprintable():
+            self.refuse(label, "holds `${`, which the launcher would resolve, or a line break or control character")
+        return value if self._is_given(label, value) else ""
+
+    def _is_given(self, label: str, value: object) -> bool:
+        if value in (None, "") or _PLACEHOLDER.search(str(value)):
+            self.miss(label)
+        elif SECRET_SHAPE.search(str(value)):
+            self.refuse(label, "looks like a key; keys go in .env")
+        else:
+            return True
+        return False
+
+    def _admit(self, label: str, value: object, punctuation: str, reason: str) -> str:
+        if not self._is_given(label, value):
+            return ""
+        text = str(value)
+        # Letters, digits, and the accents that macOS stores apart from their letter.
+        unfit = [char for char in text if char not in punctuation and unicodedata.category(char)[0] not in "LMN"]
+        if text[0] in "#-":
+            unfit.insert(0, text[0])
+        if unfit:
+            self.refuse(label, f"holds {', '.join(map(repr, dict.fromkeys(unfit)))}, but {reason}")
+            return ""
+        return text

@@ -1,0 +1,95 @@
+"""Filling the sections that all templates have in common: execution, the model, and export."""
+
+from collections.abc import Mapping
+
+from nelcraft.assemble.inputs import Inputs
+from nelcraft.assemble.model import KnownModel
+from nelcraft.assemble.site import Site
+from nelcraft.assemble.sizing import Serving
+from nelcraft.assemble.template import Template
+
+PARAMS = "evaluation.nemo_evaluator_config.config.params"
+MOUNTS = "execution.mounts.evaluation"
+_REQUEST_FIELDS = "evaluation.nemo_evaluator_config.target.api_endpoint.adapter_config.params_to_add"
+
+
+def fill_execution(template: Template, site: Site, inputs: Inputs, *, needs_gpus: bool) -> None:
+    for key in ("hostname", "account"):
+        template.set(f"execution.{key}", inputs.word(f"cluster.{key}", site.get(f"cluster.{key}")))
+    partition = "cluster.partition" if needs_gpus else _cpu_partition(site)
+    template.set("execution.partition", inputs.word(partition, site.get(partition)))
+    template.set("execution.output_dir", inputs.path("paths.output", site.get("paths.output")))
+    if username := site.get("cluster.username"):
+        template.set("execution.username", inputs.word("cluster.username", username))
+    if walltime := site.get("cluster.walltime"):
+        template.set("execution.walltime", walltime)
+    flags = site.get("cluster.sbatch_flags", {})
+    if not needs_gpus:
+        template.set("execution.gres", None)
+        flags = {"exclusive": False} | flags
+    for flag, value in flags.items():
+        label = f"cluster.sbatch_flags.{flag}"
+        admitted = inputs.text(label, value) if isinstance(value, str) else value
+        template.add_entry("execution.sbatch_extra_flags", inputs.word(label, flag.removeprefix("--")), admitted)
+
+
+def _cpu_partition(site: Site) -> str:
+    return "cluster.cpu_partition" if site.get("cluster.cpu_partition") else "cluster.partition"
+
+
+def fill_deployment(
+    template: Template, model: KnownModel, serving: Serving, limits: str, site: Site, inputs: Inputs
+) -> None:
+    """`limits` holds vLLM's options for the context and the number of sequences."""
+    template.set("deployment.checkpoint_path", model.checkpoint)
+    template.set("deployment.served_model_name", model.name)
+    template.set("deployment.tensor_parallel_size", serving.tensor_parallel)
+    if image := site.get("images.vllm"):
+        template.set("deployment.image", inputs.name("images.vllm", image))
+    experts = ["--enable-expert-parallel"] * serving.expert_parallel
+    template.set_words("deployment.extra_args", " ".join([limits, *experts]), model.vllm_args)
+    if serving.nodes_per_instance > 1:
+        template.set("defaults.1.deployment", "vllm_ray")
+        template.set("deployment.pipeline_parallel_size", serving.nodes_per_instance, after="tensor_parallel_size")
+    if serving.instances > 1:
+        template.set("execution.num_instances", serving.instances, after="gres")
+    if serving.nodes > 1:
+        template.set("execution.num_nodes", serving.nodes, after="gres")
+
+
+def use_endpoint(template: Template, url: str, name: str) -> None:
+    template.set("defaults.1.deployment", "none")
+    template.set("target", {"api_endpoint": {"url": url, "model_id": name}}, after="deployment")
+    template.delete("deployment")
+
+
+def fill_requests(template: Template, model: KnownModel) -> None:
+    """Sampling, thinking and the key: all that goes with each request to the model."""
+    template.set(f"{PARAMS}.temperature", model.given.temperature)
+    template.set(f"{PARAMS}.top_p", model.given.top_p)
+    if model.thinking:
+        template.set(_REQUEST_FIELDS, model.thinking)
+    else:
+        template.delete(_REQUEST_FIELDS)
+    if model.endpoint:
+        template.set("evaluation.env_vars.POLICY_API_KEY", "host:POLICY_API_KEY")
+
+
+def model_tags(model: KnownModel) -> dict[str, str]:
+    tags = {"model": model.name, "temperature": str(model.given.temperature), "top_p": str(model.given.top_p)}
+    return tags | ({"quantization": model.facts.quantization} if model.facts.quantization else {})
+
+
+def fill_export(template: Template, site: Site, inputs: Inputs, recipe: str, tags: Mapping[str, str]) -> None:
+    if not site.get("mlflow"):
+        template.delete("execution.cpu_partition", "execution.auto_export", "export")
+        return
+    partition = _cpu_partition(site)
+    template.set("execution.cpu_partition", inputs.word(partition, site.get(partition)))
+    uri = site.get("mlflow.tracking_uri")
+    admit = inputs.name if str(uri).startswith(("file:", "sqlite:")) else inputs.url
+    template.set("export.mlflow.tracking_uri", admit("mlflow.tracking_uri", uri))
+    experiment = inputs.text("mlflow.experiment", site.get("mlflow.experiment", recipe))
+    template.set("export.mlflow.experiment_name", experiment)
+    admitted = {tag: value and inputs.text(f"the MLflow tag {tag}", value) for tag, value in tags.items()}
+    template.set("export.mlflow.tags", admitted)

@@ -1,0 +1,46 @@
+"""The site profile: what all runs at one site share."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from nelcraft.assemble.stored import validate, without_blanks
+from nelcraft.config.yaml_file import load_yaml
+from nelcraft.errors import NelcraftError
+
+DEFAULT_PROFILE = Path("site.yaml")
+
+
+@dataclass(frozen=True)
+class Site:
+    data: Mapping[str, Any]
+
+    def get(self, key: str, default: Any = None) -> Any:
+        """The value of a dotted key, such as `cluster.account`."""
+        value: Any = self.data
+        for part in key.split("."):
+            if part not in value:
+                return default
+            value = value[part]
+        return value
+
+
+def load_site(path: str | Path | None, settings: Mapping[str, object]) -> Site:
+    """The profile, or ./site.yaml if there is one, with `settings` (by dotted key) put over it."""
+    if path is None and DEFAULT_PROFILE.exists():
+        path = DEFAULT_PROFILE
+    data = without_blanks(load_yaml(Path(path)) or {}) if path else {}
+    if not isinstance(data, dict):
+        raise NelcraftError(f"{path} is not a site profile: it must be a map with keys such as `cluster` and `paths`")
+    for key, value in settings.items():
+        *sections, name = key.split(".")
+        section = data
+        for part in sections:
+            section = section.setdefault(part, {})
+            if not isinstance(section, dict):
+                raise NelcraftError(f"--set {key}: `{part}` is a value, not a section")
+        section[name] = value
+    data = without_blanks(data)
+    validate(data, "site-profile", " with ".join(filter(None, [path and str(path), settings and "--set"])))
+    return Site(data)

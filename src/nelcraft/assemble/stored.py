@@ -1,0 +1,46 @@
+"""Reading the YAML files that users keep: each is held against its JSON Schema, and every fault is named at once."""
+
+import json
+from collections.abc import Iterator
+from typing import Any
+
+from jsonschema import Draft202012Validator, ValidationError
+
+from nelcraft.config.spelling import did_you_mean
+from nelcraft.errors import NelcraftError
+from nelcraft.locations import SCHEMAS
+
+
+def without_blanks(data: Any) -> Any:
+    """A key with nothing after it counts as left out, and blanks around a quoted value as not typed."""
+    if isinstance(data, dict):
+        return {key: without_blanks(value) for key, value in data.items() if value not in (None, "")}
+    return data.strip() if isinstance(data, str) else data
+
+
+def validate(data: object, schema_name: str, origin: str) -> None:
+    validator = Draft202012Validator(json.loads((SCHEMAS / f"{schema_name}.schema.json").read_text()))
+    faults = [fault for error in validator.iter_errors(data) for fault in _faults(error)]
+    if faults:
+        raise NelcraftError("\n  ".join([f"{origin} is not a valid {schema_name.replace('-', ' ')}:", *faults]))
+
+
+def _faults(error: ValidationError) -> Iterator[str]:
+    """In words of our own, since the library's repeat the value, which may be a key."""
+    path = [str(part) for part in error.absolute_path]
+    place = ".".join(path) or "the file"
+    schema: Any = error.schema
+    expected: Any = error.validator_value
+    hint = f" ({schema['description'].rstrip('.')})" if path and "description" in schema else ""
+    if error.validator == "additionalProperties":
+        for key in sorted(set(error.instance) - set(schema["properties"])):
+            advice = did_you_mean(key, schema["properties"]) or f"; known: {', '.join(schema['properties'])}"
+            yield f"{'.'.join([*path, key])}: unknown key{advice}"
+    elif error.validator == "const":
+        yield f"{place}: this nelcraft reads format {expected}; a later format needs a later nelcraft"
+    elif error.validator == "type":
+        yield f"{place}: must be of type {expected if isinstance(expected, str) else ' or '.join(expected)}{hint}"
+    elif "propertyNames" in error.absolute_schema_path or error.validator == "required":
+        yield f"{place}: {error.message}"
+    else:
+        yield f"{place}: does not meet {error.validator} {expected}{hint}"

@@ -1,0 +1,55 @@
+"""Writing filled templates without losing a file, and linting them."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from nelcraft.documents import Document
+from nelcraft.errors import NelcraftError
+from nelcraft.files import write_atomically
+from nelcraft.lint.engine import lint
+from nelcraft.lint.findings import Finding
+
+
+@dataclass(frozen=True)
+class WrittenConfig:
+    file: str
+    # What was derived or chosen, by topic, in words.
+    summary: dict[str, str]
+    # The requests that a full GDPVal run sends to the paid judge, retries apart.
+    judge_calls: int | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class NewReport(Document):
+    passed: bool
+    configs: tuple[WrittenConfig, ...]
+    notes: tuple[str, ...]
+    findings: tuple[Finding, ...]
+
+
+@dataclass(frozen=True)
+class Draft:
+    """A filled template that is not yet on disk."""
+
+    text: str
+    summary: dict[str, str]
+    notes: Sequence[str] = ()
+    judge_calls: int | None = None
+
+
+def write_drafts(drafts: Mapping[Path, Draft], *, force: bool) -> NewReport:
+    for path in drafts:
+        if path.suffix != ".yaml":
+            raise NelcraftError(f"{path}: the launcher finds a config only if its name ends in .yaml")
+    if not force and (taken := [str(path) for path in drafts if path.exists() or path.is_symlink()]):
+        raise NelcraftError(f"{', '.join(taken)} exists; choose another --output, or replace it with --force")
+    for path, draft in drafts.items():
+        write_atomically(path, draft.text)
+    linted = lint(list(drafts))
+    return NewReport(
+        passed=linted.passed,
+        configs=tuple(WrittenConfig(str(path), draft.summary, draft.judge_calls) for path, draft in drafts.items()),
+        notes=tuple(dict.fromkeys(note for draft in drafts.values() for note in draft.notes)),
+        findings=linted.findings,
+    )

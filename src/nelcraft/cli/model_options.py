@@ -1,0 +1,68 @@
+"""The options that every recipe of `nelcraft new` takes: the site, and the model under test."""
+
+import json
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
+
+import click
+
+from nelcraft.config.yaml_file import compose_yaml
+
+Command = TypeVar("Command", bound=Callable[..., Any])
+
+
+def _json_object(_context: click.Context, _option: click.Parameter, text: str | None) -> dict[str, object] | None:
+    try:
+        value = None if text is None else json.loads(text)
+    except ValueError as error:
+        raise click.BadParameter(f"not JSON: {error}") from None
+    if text is not None and not isinstance(value, dict):
+        raise click.BadParameter("must be a JSON object")
+    return value
+
+
+def _settings(_context: click.Context, _option: click.Parameter, assignments: Sequence[str]) -> dict[str, object]:
+    settings = {}
+    for assignment in assignments:
+        key, equals, text = assignment.partition("=")
+        if not equals:
+            raise click.BadParameter("takes KEY=VALUE, such as cluster.account=research")
+        # Only numbers, switches and lists are read as YAML, so that a path or a walltime stays as typed.
+        typed = text in ("true", "false") or text.startswith("[") or text.replace(".", "", 1).isdecimal()
+        settings[key] = compose_yaml(text, f"--set {key}").plain() if typed and not text.startswith("0") else text
+    return settings
+
+
+# Each of these is named as the field of Model that it sets.
+_MODEL = (
+    click.option("--checkpoint", metavar="DIR", help="The model to serve, as the cluster sees it."),
+    click.option("--endpoint", metavar="URL", help="Instead: a server that runs already, up to and including /v1."),
+    click.option("--name", help="The model's name in requests. [default: the checkpoint's folder]"),
+    click.option("--model-config", "config_json", metavar="FILE", help="A copy of the checkpoint's config.json."),
+    click.option("--context", type=int, help="Tokens of context. [default: the checkpoint's, at most 262144]"),
+    click.option("--gpus", type=int, help="GPUs for one instance; more than a node's means several nodes."),
+    click.option("--instances", type=int, default=1, help="Copies of the model behind one address."),
+    click.option("--tool-parser", help="vLLM's --tool-call-parser, for a family that nelcraft does not know."),
+    click.option("--reasoning-parser", help="vLLM's --reasoning-parser, likewise."),
+    click.option("--thinking", metavar="JSON", callback=_json_object, help="Request fields that turn thinking on."),
+    click.option("--temperature", type=float, default=1.0, show_default=True, help="For sampling."),
+    click.option("--top-p", type=float, default=0.95, show_default=True, help="For sampling."),
+    click.option("--vllm-args", default="", metavar="WORDS", help="More options for `vllm serve`."),
+)
+_SITE = (
+    click.option("--site", metavar="FILE", help="The site profile. [default: ./site.yaml]"),
+    click.option(
+        "--set",
+        "settings",
+        metavar="KEY=VALUE",
+        multiple=True,
+        callback=_settings,
+        help="A value of the site profile, such as judge.models=gpt-5.5. Repeatable.",
+    ),
+)
+
+
+def site_and_model_options(command: Command) -> Command:
+    for option in reversed([*_SITE, *_MODEL]):
+        command = option(command)
+    return command

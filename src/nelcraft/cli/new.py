@@ -1,0 +1,64 @@
+"""`nelcraft new`."""
+
+from typing import Any, Literal
+
+import click
+
+from nelcraft.assemble.gdpval import new_gdpval
+from nelcraft.assemble.model import Model
+from nelcraft.assemble.writing import NewReport
+from nelcraft.cli.model_options import site_and_model_options
+from nelcraft.cli.output import finish, format_option
+from nelcraft.errors import ExitCode
+from nelcraft.report.new import as_text
+
+DOCUMENTS = (NewReport,)
+
+
+@click.group(short_help="Write a config from a site profile and a checkpoint.")
+def command() -> None:
+    """Fill a recipe's template from the site profile, the checkpoint's config.json and options, and lint it."""
+
+
+@command.command(short_help="GDPVal: 220 office tasks, graded by a judge.")
+@site_and_model_options
+@click.option(
+    "--mode", type=click.Choice(["rubric", "comparison"]), help="[default: rubric, unless there are references]"
+)
+@click.option("--references", metavar="FILE", help="A manifest of reference models, for an Elo.")
+@click.option("--against", metavar="RUN", help="Judge head to head with this finished baseline run.")
+@click.option("--rejudge", metavar="RUN", help="Grade this run's deliverables again; no model runs.")
+@click.option("--concurrency", type=int, help="Tasks at once. [default: 32 for each instance]")
+@click.option("--here", is_flag=True, help="For `launch --here`: no cluster settings are needed.")
+@click.option("-o", "--output", default="gdpval.yaml", show_default=True, metavar="FILE", help="The config to write.")
+@click.option("--force", is_flag=True, help="Replace the file if it exists.")
+@format_option
+def gdpval(
+    site: str | None,
+    settings: dict[str, object],
+    mode: Literal["rubric", "comparison"] | None,
+    references: str | None,
+    against: str | None,
+    rejudge: str | None,
+    concurrency: int | None,
+    here: bool,
+    output: str,
+    force: bool,
+    output_format: str,
+    **model: Any,
+) -> None:
+    """Write a GDPVal config. Whatever is missing is listed in one message, so start with what you know."""
+    report = new_gdpval(
+        output,
+        model=Model(**model),
+        site=site,
+        settings=settings,
+        mode=mode,
+        references=references,
+        against=against,
+        rejudge=rejudge,
+        concurrency=concurrency,
+        here=here,
+        force=force,
+    )
+    finish(report, output_format, as_text, ExitCode.FINE if report.passed else ExitCode.PROBLEM)

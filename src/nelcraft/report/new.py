@@ -1,0 +1,20 @@
+"""What `new` wrote, as text."""
+
+import shlex
+
+from nelcraft.assemble.writing import NewReport
+from nelcraft.report.lint import finding_as_text
+
+
+def as_text(report: NewReport) -> str:
+    lines = []
+    for config in report.configs:
+        lines.append(f"wrote {config.file}")
+        lines += [f"  {topic + ':':<13}{text}" for topic, text in config.summary.items()]
+    lines += [f"note: {note}" for note in report.notes]
+    lines += map(finding_as_text, report.findings)
+    if report.passed:
+        lines.append(f"next: nelcraft launch --dry-run {shlex.quote(report.configs[0].file)}")
+    else:
+        lines.append("next: mend the errors above, in the inputs or in the file")
+    return "\n".join(lines)
