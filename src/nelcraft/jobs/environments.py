@@ -1,6 +1,7 @@
 """Pinned outside packages, each installed once into a folder of its own in the cache."""
 
 import hashlib
+import os
 import shutil
 import subprocess
 import sys
@@ -33,7 +34,11 @@ def cached(name: str, recipe: Sequence[str], build: Callable[[Path], None], prog
 
 
 def run_installer(*command: str | Path) -> None:
-    done = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, text=True, errors="replace")
+    # A program from conda-forge finds its helpers beside itself.
+    path = os.pathsep.join([os.environ.get("PATH", os.defpath), str(Path(command[0]).parent)])
+    done = subprocess.run(
+        command, env=os.environ | {"PATH": path}, stdin=subprocess.DEVNULL, capture_output=True, errors="replace"
+    )
     if done.returncode:
         tail = "\n".join(done.stderr.strip().splitlines()[-12:])
         raise NelcraftError(f"{Path(command[0]).name} could not set up what nelcraft needs:\n{redact(tail)}")

@@ -25,7 +25,7 @@ def job_python(progress: Progress = silent) -> Path:
 
 def apptainer(progress: Progress = silent) -> Path:
     if found := shutil.which("apptainer"):
-        return Path(found)
+        return Path(found).resolve()
     remedy = f"Apptainer is missing: install your system's apptainer package, {_GET_MICROMAMBA}"
     return _from_conda_forge("apptainer", f"={pins.APPTAINER}", remedy, progress)
 

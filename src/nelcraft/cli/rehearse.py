@@ -1,0 +1,36 @@
+"""`nelcraft rehearse`."""
+
+from pathlib import Path
+
+import click
+
+from nelcraft.cli.output import finish, format_option
+from nelcraft.cli.progress_display import progress_display
+from nelcraft.errors import ExitCode
+from nelcraft.jobs.rehearsal.run import DEFAULT_LEVEL, RehearsalReport, rehearse
+from nelcraft.jobs.rehearsal.tasks import HIGHEST_LEVEL, LOWEST_LEVEL
+from nelcraft.report.rehearse import as_text
+
+DOCUMENTS = (RehearsalReport,)
+
+
+@click.command(short_help="Run a config's job here, with a scripted model and judge.")
+@click.argument("config", type=click.Path(path_type=Path))
+@click.option("--output-dir", default="rehearsals", show_default=True, metavar="DIR", help="Where the job folder goes.")
+@click.option(
+    "--level",
+    type=click.FloatRange(LOWEST_LEVEL, HIGHEST_LEVEL),
+    default=DEFAULT_LEVEL,
+    show_default=True,
+    help="The rubric mean that the scripted judge gives the scripted model.",
+)
+@format_option
+def command(config: Path, output_dir: str, level: float, output_format: str) -> None:
+    """Run CONFIG's own commands on this machine, through the real evaluator, Gym and Apptainer.
+
+    It needs no GPU and no key: the model and the judge are scripted, the tasks and keys made up, and the job has no
+    network. It takes a minute or two; the first use also installs about 2 GB into the cache.
+    """
+    with progress_display() as progress:
+        report = rehearse(config, output_dir=output_dir, level=level, progress=progress)
+    finish(report, output_format, as_text, ExitCode.FINE if report.passed else ExitCode.PROBLEM)
