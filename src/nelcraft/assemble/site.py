@@ -42,5 +42,6 @@ def load_site(path: str | Path | None, settings: Mapping[str, object]) -> Site:
                 raise NelcraftError(f"--set {key}: `{part}` is a value, not a section")
         section[name] = value
     data = without_blanks(data)
-    validate(data, "site-profile", " with ".join(filter(None, [path and str(path), settings and "--set"])))
+    origins = [str(path)] * bool(path) + ["what --set gives"] * bool(settings)
+    validate(data, "site-profile", " with ".join(origins))
     return Site(data)

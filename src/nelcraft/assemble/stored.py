@@ -31,9 +31,10 @@ def _faults(error: ValidationError) -> Iterator[str]:
     place = ".".join(path) or "the file"
     schema: Any = error.schema
     expected: Any = error.validator_value
+    found: Any = error.instance
     hint = f" ({schema['description'].rstrip('.')})" if path and "description" in schema else ""
     if error.validator == "additionalProperties":
-        for key in sorted(set(error.instance) - set(schema["properties"])):
+        for key in sorted(set(found) - set(schema["properties"])):
             advice = did_you_mean(key, schema["properties"]) or f"; known: {', '.join(schema['properties'])}"
             yield f"{'.'.join([*path, key])}: unknown key{advice}"
     elif error.validator == "const":

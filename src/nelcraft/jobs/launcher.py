@@ -81,7 +81,7 @@ def _run(
     changes = [word for override in overrides for word in ("-o", override)]
     # Left to read a .env itself, the launcher logs the last characters of each key.
     with tempfile.NamedTemporaryFile(suffix=".env") as no_variables:
-        run = [nel, "run", "--config", config.absolute(), "--env-file", no_variables.name]
+        run: list[str | Path] = [nel, "run", "--config", config.absolute(), "--env-file", no_variables.name]
         return _call([*prefix, *run, *changes, *flags], environment)
 
 

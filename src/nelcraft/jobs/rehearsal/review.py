@@ -21,7 +21,7 @@ REQUESTS_LOG = "scripted_requests.jsonl"
 def review(folder: Path, job: JobDescription, status: int, level: float) -> tuple[float | None, list[Problem]]:
     """The score, and the problems."""
     files = find_run(folder)
-    if problems := list(examine(files).problems):
+    if problems := list(examine(files, agent=None, standing=None, environment={}).problems):
         return None, problems
     run = read_run(files)
     if status or not run.scored:

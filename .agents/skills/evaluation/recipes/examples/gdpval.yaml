@@ -6,7 +6,7 @@ defaults:
 
 gdpval:
   format: 1
-  mode: rubric  # or comparison, which needs references
+  mode: rubric  # rubric, or comparison with references
   judge_url: ???  # OpenAI-compatible, up to and including /v1
   judge_models: ???  # [GPT, Gemini, Claude] in this order, or [one] for a single judge
   context_tokens: ???
