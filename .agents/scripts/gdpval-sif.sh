@@ -9,7 +9,7 @@ GYM_DEFINITION_SHA256=f6a34714a72332ac998404fb9343a112b6c6366d7b9ac3b186ddc7c947
 this_file=${BASH_SOURCE[0]:-}
 check_only='' force='' definition='' image='' runtime=''
 fault='' replaceable=''
-lock='' partial='' scratch='' builder=''
+lock='' partial='' scratch='' group=''
 
 usage() {
     cat <<END
@@ -96,6 +96,7 @@ definition_digest() (
 need_runtime() {
     runtime=$(command -v apptainer || command -v singularity) ||
         die 3 "neither apptainer nor singularity is on PATH; load its module, or run this on a node that has it"
+    runtime=$(absolute "$runtime")
 }
 
 # Succeeds if bash runs in the image. Otherwise sets $fault.
@@ -183,6 +184,31 @@ finish_unless_build_is_due() {
     [[ -z $check_only && -n $replaceable ]] || explain_and_fail
 }
 
+# Runs a command in the background and in a process group of its own, so that a signal is handled at once, and
+# nothing that the command started outlives it.
+interruptibly() {
+    local status=0
+    set -m
+    "$@" &
+    group=$!
+    set +m
+    wait "$group" || status=$?
+    end_group
+    return "$status"
+}
+
+end_group() {
+    local signal
+    for signal in TERM KILL; do
+        kill "-$signal" -- "-$group" || break
+        for _ in {1..50}; do
+            kill -0 -- "-$group" || break
+            sleep 0.1
+        done
+    done
+    group=''
+} 2>/dev/null
+
 # The kernel drops the lock when its holder dies. The holder removes the file, so a waiter checks that
 # the file it has locked is still the one in the folder.
 take_lock() {
@@ -197,10 +223,7 @@ take_lock() {
         umask "$usual_umask"
         flock --nonblock 9 && continue
         say "waiting for another build in ${image%/*}"
-        flock 9 &
-        builder=$!
-        wait "$builder" || die 1 "cannot lock $path; build in a folder that supports flock, and copy the image"
-        builder=''
+        interruptibly flock 9 || die 1 "cannot lock $path; build in a folder that supports flock, and copy the image"
     done
     lock=$path
 }
@@ -227,23 +250,13 @@ write_labelled_definition() {
     printf '    nelcraft.%s %s\n' definition_sha256 "$digest" definition "$origin" gym "$GYM_VERSION"
 }
 
-# In the background and in a process group of its own, so that a signal is handled at once and ends all of it.
 run_builder() {
-    local status=0
-    set -m
-    (
-        cd "${definition%/*}/"
-        # A site's default binds have no mount points yet in an image that is being built.
-        unset {APPTAINER,SINGULARITY}_BIND{,PATH}
-        # Without --force, the labels of a base image would win over ours.
-        exec env "$(basename "${runtime^^}")_TMPDIR=$scratch" TMPDIR="$scratch" \
-            "$runtime" build --force "$@" "$partial" "$scratch/labelled.def"
-    ) >&2 9>&- &
-    builder=$!
-    set +m
-    wait "$builder" || status=$?
-    builder=''
-    return "$status"
+    cd "${definition%/*}/" || return
+    # A site's default binds have no mount points yet in an image that is being built.
+    unset {APPTAINER,SINGULARITY}_BIND{,PATH}
+    # Without --force, the labels of a base image would win over ours.
+    exec env "$(basename "${runtime^^}")_TMPDIR=$scratch" TMPDIR="$scratch" \
+        "$runtime" build --force "$@" "$partial" "$scratch/labelled.def" >&2 9>&-
 }
 
 build() {
@@ -251,30 +264,21 @@ build() {
     scratch=$(mktemp -d "$(absolute "${APPTAINER_TMPDIR:-${SINGULARITY_TMPDIR:-${TMPDIR:-/tmp}}}")/gdpval-sif.XXXXXX")
     [[ -n $definition ]] || fetch_gym_definition
     write_labelled_definition >"$scratch/labelled.def"
-    say "building $image"
-    if ! run_builder --fakeroot; then
+    say "building $image${fault:+, which $fault}"
+    if ! interruptibly run_builder --fakeroot; then
         say "the build failed with --fakeroot; trying without"
-        run_builder || die 1 "the build failed; see above. If this host forbids builds, build on another and copy the image"
+        interruptibly run_builder ||
+            die 1 "the build failed; see above. If this host forbids builds, build on another and copy the image"
     fi
     runs "$partial" || die 1 "the new image $fault"
     chmod a+r "$partial"
     mv -fT "$partial" "$image" || die 1 "cannot replace $image; ask its owner to remove it, or name another image"
 }
 
-end_builder() {
-    kill -TERM -- "-$builder" || kill -TERM "$builder"
-    for _ in {1..50}; do
-        kill -0 -- "-$builder" || return
-        sleep 0.1
-    done
-    kill -KILL -- "-$builder"
-    wait "$builder"
-}
-
 clean_up() {
     set +e
     trap '' HUP INT PIPE TERM
-    [[ -z $builder ]] || end_builder 2>/dev/null
+    [[ -z $group ]] || end_group
     if [[ -n $scratch ]]; then
         chmod -R u+rwX "$scratch" 2>/dev/null
         rm -rf "$scratch"

@@ -2,6 +2,7 @@
 
 import json
 import re
+import shutil
 import sys
 
 import pytest
@@ -12,7 +13,7 @@ from tests.support.cluster import wait_until
 pytestmark = pytest.mark.live
 
 # Takes the evaluator's place, and does what the file `order` in the job's artifacts says.
-EVALUATOR = """#!/bin/bash
+EVALUATOR = """
 [[ $1 == run_eval ]] || exit 0
 touch /results/started
 until [[ -e /results/order ]]; do sleep 0.2; done
@@ -28,7 +29,7 @@ print(json.dumps([
 ]))
 """
 PRINT_COPY = "import sys; from nelcraft.jobs.remote import local_copy; print(local_copy(sys.argv[1]))"
-TASKS = ("finishes", "fails", "resumes", "waits_to_resume", "untouched")
+TASKS = ("finishes", "fails", "resumes", "waits_to_resume", "untouched", "deleted")
 
 
 class Invocation:
@@ -65,12 +66,8 @@ def local_copy(cluster, run):
 @pytest.fixture(scope="module")
 def run(cluster):
     """One invocation with all its jobs running side by side. Each test takes a job of its own."""
-    evaluator = cluster.root / "evaluator"
-    evaluator.write_text(EVALUATOR)
-    evaluator.chmod(0o755)
-    image = cluster.image(
-        "sleeper", "--ro-bind", evaluator, "/opt/bin/nemo-evaluator", "--setenv", "PATH", "/opt/bin:/bin"
-    )
+    evaluator = cluster.program("nemo-evaluator", EVALUATOR)
+    image = cluster.image("sleeper.sqsh", "--ro-bind", evaluator, evaluator)
     config = {
         "defaults": [{"execution": "slurm/default"}, {"deployment": "none"}, "_self_"],
         "execution": {
@@ -130,7 +127,8 @@ def test_the_copy_is_private_and_leaves_out_keys_caches_and_deliverables(cluster
     assert (copy / "artifacts/rows.jsonl").read_text() == "text"
     assert [name for name in left_out if (folder / name).exists() and not (copy / name).exists()] == left_out
     assert cluster.run("cat", copy / "artifacts/rows.jsonl", user="neighbour").returncode
-    assert cluster.output("cat", folder / "artifacts/rows.jsonl", user="neighbour") == "text"
+    # Plain `nel run` leaves even the keys open.
+    assert "not-for-the-copy" in cluster.output("cat", folder / ".secrets.env", user="neighbour")
 
 
 def test_the_copy_follows_the_run_and_fetches_only_what_changed(cluster, run):
@@ -231,15 +229,21 @@ def test_stop_ends_a_resumed_run_that_the_launchers_kill_leaves_running(cluster,
 
 
 def test_stop_does_not_claim_success_when_slurm_refuses(cluster, run):
-    refusing = cluster.root / "bin" / "scancel"
-    refusing.write_text('#!/bin/sh\nexec setpriv --reuid=neighbour /usr/bin/scancel "$@"\n')
-    refusing.chmod(0o755)
+    refusing = cluster.program("scancel", 'exec setpriv --reuid=neighbour /usr/bin/scancel "$@"')
     try:
         status, result = cluster.nelcraft_json("stop", run.job_id("untouched"))
     finally:
         refusing.unlink()
     assert (status, result["stopped"]) == (1, False)
     assert [problem["code"] for problem in result["problems"]] == ["cancel-refused"]
+
+
+def test_a_run_whose_folder_was_deleted_can_still_be_stopped(cluster, run):
+    (attempt,) = run.attempts("deleted")
+    shutil.rmtree(run.job_folder("deleted"))
+    status, result = cluster.nelcraft_json("stop", run.job_id("deleted"))
+    assert (status, [job["cancelled"] for job in result["jobs"]]) == (0, [True, True])
+    assert attempt not in cluster.queue()
 
 
 def test_stop_of_the_invocation_empties_the_queue(cluster, run):

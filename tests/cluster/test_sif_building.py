@@ -230,6 +230,16 @@ def test_an_interrupt_leaves_no_file_and_no_process(site, interrupt):
     assert (site.files(), sleepers(seconds)) == ([], [])
 
 
+def test_a_dropped_ssh_connection_leaves_no_file_and_no_process(site):
+    """Without a terminal the script gets no signal; its output just closes."""
+    seconds = f"600.{os.getpid()}"
+    talkative = small_definition(site.root / "slow", post=f"sleep {seconds} & while echo busy; do sleep 0.1; done")
+    with site.start("--definition", talkative) as builder:
+        wait_until(lambda: sleepers(seconds), seconds=60)
+    assert builder.returncode
+    assert (site.files(), sleepers(seconds)) == ([], [])
+
+
 def test_what_a_killed_builder_left_does_not_block_the_next(site, definition):
     for name in (".gdpval-sif.lock", ".gdpval-sif.partial-0"):
         (site.images / name).write_text("left over")

@@ -50,6 +50,13 @@ def test_a_failed_check_lists_what_is_there_and_the_command_to_build(tmp_path, c
     assert set(tmp_path.iterdir()) == before
 
 
+def test_the_command_to_build_carries_an_odd_name_through_ssh(tmp_path):
+    image = tmp_path / "it's $HOME; *.sif"
+    command = piped("--check", image).stderr.splitlines()[-1]
+    stand_ins = """nelcraft() { echo 'echo "$1"'; }; ssh() { shift; sh -c "$*"; }"""
+    assert subprocess.check_output(["bash", "-c", f"{stand_ins}; {command}"], text=True) == f"{image}\n"
+
+
 def test_a_home_folder_that_the_shell_left_unexpanded_is_understood(tmp_path):
     done = piped("--check", GDPVAL_SIF_DIR="~/images", HOME=str(tmp_path))
     assert f"{tmp_path}/images/{NAME} is missing" in done.stderr

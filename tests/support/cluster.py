@@ -4,6 +4,7 @@ import contextlib
 import json
 import os
 import shutil
+import signal
 import subprocess
 import tempfile
 import time
@@ -50,6 +51,24 @@ class Cluster:
             timeout=timeout,
         )
 
+    @contextlib.contextmanager
+    def started(self, *command, env=None, user=None):
+        """A program that runs on the cluster for as long as the block."""
+        environment = self.environment | (env or {})
+        process = subprocess.Popen(self.inside(*command, user=user), env=environment, process_group=0)
+        try:
+            yield
+        finally:
+            os.killpg(process.pid, signal.SIGKILL)
+            process.wait()
+
+    def program(self, name, code):
+        """Put a bash script first on the cluster's PATH."""
+        path = self.root / "bin" / name
+        path.write_text(f"#!/bin/bash\n{code}\n")
+        path.chmod(0o755)
+        return path
+
     def output(self, *command, **options):
         done = self.run(*command, **options)
         assert done.returncode == 0, done.stdout + done.stderr
@@ -78,17 +97,17 @@ class Cluster:
 
     def image(self, name, *arguments):
         """A container image for the pyxis stand-in, from bubblewrap arguments."""
-        path = self.root / f"{name}.sqsh"
+        path = self.root / "images" / name
         path.write_text("".join(f"{argument}\n" for argument in arguments))
         return path
 
 
-def wait_until(condition, seconds=300):
+def wait_until(condition, seconds=300, pause=0.5):
     """The condition's first true value."""
     deadline = time.monotonic() + seconds
     while not (value := condition()):
         assert time.monotonic() < deadline, f"still waiting after {seconds} s"
-        time.sleep(0.5)
+        time.sleep(pause)
     return value
 
 
@@ -99,7 +118,7 @@ def running_cluster():
     # Not pytest's temporary folder: that is closed to other users, which would hide any leak.
     root = Path(tempfile.mkdtemp(prefix="nelcraft-cluster-", dir="/tmp"))
     root.chmod(0o755)
-    for folder in ("bin", "home", "logs"):
+    for folder in ("bin", "home", "images", "logs", "tmp"):
         (root / folder).mkdir()
     shutil.copy(FILES / "srun", root / "bin")
     environment = QUIET_ENVIRONMENT | {
@@ -107,6 +126,7 @@ def running_cluster():
         "LANG": "C.UTF-8",
         "NELCRAFT_CACHE": str(_own_cache(root)),
         "PATH": f"{root / 'bin'}:{SYSTEM_PATH}",
+        "TMPDIR": str(root / "tmp"),
         "USER": "root",
     }
     unshare = ["unshare", *(f"--{kind}" for kind in NAMESPACES), "--mount-proc", "--fork", "--kill-child"]

@@ -20,21 +20,22 @@ _ENDED = RESUMED_AFTER | {"BOOT_FAIL", "CANCELLED", "COMPLETED", "DEADLINE", "FA
 _NOT_ON_ITS_CLUSTER = 3
 
 # A queued job belongs to the run if it logs into the run's folder: a successor is written down nowhere until
-# it starts, and Slurm reuses ids.
+# it starts, and Slurm reuses ids. The folder may have been deleted, and accounting may be off or down.
 _QUERY = rf"""
 set -o pipefail
-cd "$1" || exit
-[[ $(sed -n 's/^TASK_DIR="\(.*\)"$/\1/p' run.sub) -ef . ]] || exit {_NOT_ON_ITS_CLUSTER}
-attempts=$(echo "$2"; cat .slurm_job_id.list 2>/dev/null)
-exports=$(sed -n 's/^Export job submitted: //p' logs/slurm-*.log 2>/dev/null | grep -x '[0-9]*')
+if [[ -r $1/run.sub && ! $(sed -n 's/^TASK_DIR="\(.*\)"$/\1/p' "$1/run.sub") -ef $1 ]]; then
+    exit {_NOT_ON_ITS_CLUSTER}
+fi
+attempts=$(echo "$2"; cat "$1/.slurm_job_id.list" 2>/dev/null)
+exports=$(sed -n 's/^Export job submitted: //p' "$1"/logs/slurm-*.log 2>/dev/null | grep -x '[0-9]*')
 for id in $attempts; do echo "attempt|$id"; done
 for id in $exports; do echo "export|$id"; done
 
 unset "${{!SQUEUE_@}}" "${{!SACCT_@}}"
-squeue --noheader --all --states=all --user="$(stat -c %u .)" \
+squeue --noheader --all --states=all --user="$(stat -c %u "$1" 2>/dev/null || id -u)" \
     --Format='JobID:|,State:|,TimeLeft:|,Reason:|,Command:|,StdOut:|' |
     while IFS='|' read -r id state left reason command log _; do
-        [[ ${{log%/*}} -ef logs ]] || continue
+        [[ ${{log%/*}} == "$1/logs" || ${{log%/*}} -ef $1/logs ]] || continue
         case ${{log##*/}}:$command in
             export-*) echo "export|$id" ;;
             *run.sub) echo "attempt|$id" ;;
@@ -43,7 +44,8 @@ squeue --noheader --all --states=all --user="$(stat -c %u .)" \
     done || exit
 
 ids=$(echo $attempts $exports | tr ' ' ,)
-[[ -z $ids ]] || sacct --noheader --parsable2 --allocations --jobs="$ids" --format=JobID,State | sed 's/^/history|/'
+[[ -z $ids ]] || timeout 20 sacct --noheader --parsable2 --allocations --jobs="$ids" --format=JobID,State |
+    sed 's/^/history|/'
 exit 0
 """
 
