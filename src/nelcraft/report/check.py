@@ -14,8 +14,8 @@ def as_text(report: CheckReport) -> str:
         lines += [
             f"  {'seen' if item.seen else 'not seen':<8}  {item.name:<10}  {item.detail}" for item in report.evidence
         ]
-    lines += [_problem(report, "error", problem) for problem in report.problems]
-    lines += [_problem(report, "warning", problem) for problem in report.warnings]
+    lines += [problem_line(report.folder, "error", problem) for problem in report.problems]
+    lines += [problem_line(report.folder, "warning", problem) for problem in report.warnings]
     if any(problem.file for problem in report.problems + report.warnings):
         lines.append(f"files are in {report.folder}")
     if report.verdict == "TOO_EARLY" and report.state != "finished":
@@ -46,10 +46,10 @@ def _duration(seconds: int) -> str:
     return f"{hours} h {minutes} min" if hours else f"{minutes} min" if seconds >= 60 else f"{seconds} s"
 
 
-def _problem(report: CheckReport, severity: str, problem: Problem) -> str:
+def problem_line(folder: str, severity: str, problem: Problem) -> str:
     place = ""
     if problem.file:
         path = Path(problem.file)
-        name = path.relative_to(report.folder) if path.is_relative_to(report.folder) else path
+        name = path.relative_to(folder) if path.is_relative_to(folder) else path
         place = f"{name}:{problem.line}: " if problem.line else f"{name}: "
     return f"{place}{severity}: {' '.join(problem.message.split())} [{problem.code}]"

@@ -19,6 +19,7 @@ _LINES_OF_CONTEXT = 2
 _COLOUR = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
 # A progress bar does not end its line, so another's words follow on it.
 _BAR = re.compile(r"[\w ]+: +(?:\d+%\|[^|]*\| \d+/\d+|\d+it) \[[^\]]*\] *")
+_QUOTATION = re.compile(rb"\[I [^\]]*\] (?:Running command|User-invoked config): ")
 _PREFIX = re.compile(r"\((?P<name>[\w.:-]+)(?P<process> pid=[^)]*)?\) ")
 _SIGNATURES_OF = {source: [one for one in SIGNATURES if source in one.sources] for source in get_args(Source)}
 # What comes after these is the noise of a shutdown, or the whole log once more.
@@ -38,6 +39,11 @@ class Event:
     @property
     def meaning(self) -> Mark | Fault:
         return self.signature.meaning
+
+    def add_context(self, line: int, text: str) -> None:
+        """Keep the lines that follow without a gap, since an error's message may run over several."""
+        if line - self.line == len(self.following) + 1 <= _LINES_OF_CONTEXT:
+            self.following.append(text)
 
     def problem(self, code: str, message: str) -> Problem:
         return Problem(code, message, str(self.path), self.line)
@@ -118,14 +124,14 @@ def _source_of(server: str) -> Source:
 
 def read_events(path: Path, source: Source, server: str | None = None) -> list[Event]:
     events: list[Event] = []
-    for number, raw in numbered_lines(path):
+    for number, raw in _without_quotations(numbered_lines(path)):
         # Most of a log is transcript, in panels. Little of that is worth decoding.
         if PANEL_EDGE in raw and not (b"<think>" in raw or b"ToolResult" in raw or b"Tavily" in raw):
             continue
         for piece in _pieces(raw):
             writer, name, text = _without_prefixes(piece, source, server)
-            if events and text.strip() and events[-1].server == name and number - events[-1].line <= _LINES_OF_CONTEXT:
-                events[-1].following.append(text)
+            if events and text and events[-1].server == name:
+                events[-1].add_context(number, text)
             if event := _event(text, path, number, writer, name):
                 events.append(event)
                 if event.meaning in _LAST_OF_A_LOG:
@@ -146,6 +152,17 @@ def numbered_lines(path: Path) -> Iterator[tuple[int, bytes]]:
             yield from enumerate(file, 1)
     except OSError as error:
         raise NelcraftError(f"cannot read {path}: {error.strerror}") from None
+
+
+def _without_quotations(lines: Iterator[tuple[int, bytes]]) -> Iterator[tuple[int, bytes]]:
+    """The evaluator logs the config and the script before it runs them, each as one record of many lines."""
+    quoting = False
+    for number, raw in lines:
+        quoting = quoting or bool(_QUOTATION.match(raw))
+        if not quoting:
+            yield number, raw
+        elif b" logger=" in raw:
+            quoting = False
 
 
 def _pieces(raw: bytes) -> Iterator[str]:

@@ -1,0 +1,1 @@
+"""Probes of what a job will need, made before it is submitted."""
