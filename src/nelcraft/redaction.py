@@ -8,15 +8,27 @@ MASK = "[redacted]"
 MIN_SECRET_LENGTH = 8
 
 SECRET_SHAPE = re.compile(
-    r"(?<![A-Za-z0-9])(?:(?:hf_|gh[pousr]_)[A-Za-z0-9]{20,}|(?:sk-|nvapi-|tvly-|glpat-)[\w-]{20,}|AKIA[A-Z0-9]{16})"
+    r"(?<![A-Za-z0-9])(?:(?:hf_|gh[pousr]_)[A-Za-z0-9]{20,}|AKIA[A-Z0-9]{16}|eyJ[\w-]{10,}\.eyJ[\w.-]{20,}"
+    r"|(?:sk-|nvapi-|tvly-|glpat-|github_pat_|wandb_v1_|xox[bp]-|AIza)[\w-]{20,})"
 )
-_SECRET_NAME = re.compile(r"(?:^|[_.-])(?:key|apikey|token|secret|password|passwd|credentials?)$", re.IGNORECASE)
-_URL_PASSWORD = re.compile(r"(://[^/\s:@]*:)[^/\s@]+(?=@)")
+URL_PASSWORD = re.compile(r"(://[^/\s:@]*:)([^/\s@]+)(?=@)")
+_SECRET_NAME = re.compile(
+    r"(?:^|[_.-])(?:key|apikey|api_keys|token|secret|password|passwd|pass|pat|credentials?|authorization)"
+    r"(?:_?\d+|_for_\w+|_read|_write)?$",
+    re.IGNORECASE,
+)
+# A tokenizer's token, a table's key.
+_NOT_A_SECRET = re.compile(
+    r"(?:reasoning|think|eos|bos|pad|stop|start|end|per|max|first|use)[_-]token$"
+    r"|(?:cache|sort|metric|score|input|output|answer|question|prompt|generation|label|public|task|id|data)[_-]key$"
+    r"|(?:first|second|single|one|two|multi)[_-]pass$|^pass(?:_?\d+)?$|application_credentials$",
+    re.IGNORECASE,
+)
 
 
 def is_secret_name(name: str) -> bool:
     """Whether a variable or setting of this name holds a secret."""
-    return bool(_SECRET_NAME.search(name))
+    return bool(_SECRET_NAME.search(name)) and not _NOT_A_SECRET.search(name)
 
 
 def redact(text: str, secrets: Iterable[str] = ()) -> str:
@@ -24,4 +36,4 @@ def redact(text: str, secrets: Iterable[str] = ()) -> str:
     for secret in sorted(secrets, key=len, reverse=True):
         if len(secret) >= MIN_SECRET_LENGTH:
             text = text.replace(secret, MASK)
-    return _URL_PASSWORD.sub(rf"\1{MASK}", SECRET_SHAPE.sub(MASK, text))
+    return URL_PASSWORD.sub(rf"\1{MASK}", SECRET_SHAPE.sub(MASK, text))

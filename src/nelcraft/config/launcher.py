@@ -119,9 +119,16 @@ class LauncherConfig:
 
     @classmethod
     def of(
-        cls, file: YamlFile, environment: Mapping[str, str] | None = None, *, partial: bool = False
+        cls,
+        file: YamlFile,
+        environment: Mapping[str, str] | None = None,
+        *,
+        overrides: Mapping[str, object] | None = None,
+        partial: bool = False,
     ) -> "LauncherConfig":
         composition = compose(file)
+        for key, value in (overrides or {}).items():
+            composition.root = composition.root.changed(tuple(key.split(".")), value)
         return cls(composition, resolve(composition.root, environment, partial=partial or not composition.complete))
 
     @property
@@ -140,7 +147,7 @@ class LauncherConfig:
         for name, node in self.root.get("auxiliary_deployments").entries.items():
             found.append((name, node, mounts.get("auxiliary", name)))
         return [
-            Server(name, node, _env_vars(self.root, node), _mounts(extra) + _model_mounts(node))
+            Server(name, node, self.env_vars(node), _mounts(extra) + _model_mounts(node))
             for name, node, extra in found
             if node.entries and node.get("type").value != "none"
         ]
@@ -149,13 +156,18 @@ class LauncherConfig:
     def tasks(self) -> list[Task]:
         return [self._task(node) for node in self.root.get("evaluation", "tasks").items if node.entries]
 
+    def env_vars(self, *sections: Node) -> dict[str, EnvVar]:
+        """The top-level variables, then those of each section."""
+        tables = (section.get("env_vars") for section in (self.root, *sections))
+        return {name: EnvVar.of(node) for table in tables for name, node in table.entries.items()}
+
     def _task(self, node: Node) -> Task:
         evaluation = self.root.get("evaluation")
         merged = Node.of(self._launcher_additions(node), node.written)
         for level in (evaluation, node):
             if level.get("nemo_evaluator_config").entries:
                 merged = merged.merged(level.get("nemo_evaluator_config"))
-        env_vars = _env_vars(self.root, evaluation, node)
+        env_vars = self.env_vars(evaluation, node)
         if key_name := self.root.get("target", "api_endpoint", "api_key_name").text:
             env_vars.setdefault(str(key_name), EnvVar("host", key_name, Node.of(key_name, key_name)))
         mounts = _mounts(self.root.get("execution", "mounts", "evaluation"))
@@ -182,20 +194,19 @@ class LauncherConfig:
         return {"config": config, "target": {"api_endpoint": endpoint}}
 
 
-def load_config(path: Path, environment: Mapping[str, str] | None = None) -> LauncherConfig:
+def load_config(
+    path: Path, environment: Mapping[str, str] | None = None, *, overrides: Mapping[str, object] | None = None
+) -> LauncherConfig:
     """Raises a NelcraftError for what would keep the launcher from loading the file.
 
     `${oc.env:...}` reads `environment`; with None it gives its default, or UNKNOWN.
+    `overrides` maps dotted keys to values.
     """
-    config = LauncherConfig.of(parse_yaml(Source(str(path), read_text(path))), environment)
+    config = LauncherConfig.of(parse_yaml(Source(str(path), read_text(path))), environment, overrides=overrides)
     for fault in config.faults:
         if fault.kind != "unchecked":
             raise YamlError(fault)
     return config
-
-
-def _env_vars(*levels: Node) -> dict[str, EnvVar]:
-    return {name: EnvVar.of(node) for level in levels for name, node in level.get("env_vars").entries.items()}
 
 
 def _mounts(table: Node) -> list[Mount]:

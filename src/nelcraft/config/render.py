@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator, Mapping, Sized
 from dataclasses import dataclass, field
+from itertools import islice
 from typing import Any
 
 from jinja2 import TemplateSyntaxError, Undefined, nodes, pass_context
@@ -12,7 +13,7 @@ from jinja2.sandbox import ImmutableSandboxedEnvironment
 from jinja2.visitor import NodeTransformer
 
 from nelcraft.config.spelling import did_you_mean
-from nelcraft.config.text import UNKNOWN, Fault, LimitError, Text
+from nelcraft.config.text import UNKNOWN, Fault, LimitError, Text, is_known
 
 MAX_PASSES = 20
 MAX_WORK = 2_000_000
@@ -42,7 +43,7 @@ def render(template: Text, values: Mapping[str, Any]) -> Rendering:
         result.templates.append(result.text)
         result.text = _Pass(sandbox, result).run(values)
     if len(result.faults) >= MAX_PASSES // 2:
-        return result
+        return result  # the passes went into taking out bad tags
     raise LimitError(f"{sandbox.file}: Jinja is still changing after {MAX_PASSES} passes; a block may paste itself")
 
 
@@ -118,7 +119,7 @@ class _Pass:
         except Exception as error:  # an expression can raise anything
             kind = "unchecked" if isinstance(error, SecurityError) else "jinja"
             self._note(kind, self._template.find("{{"), f"Jinja cannot render this text: {error}")
-            return self._blanked(r"\{\{.*?\}\}|\{%.*?%\}|\{[{%#]", 0, len(self._template))
+            return self._without_any_tag()
         return self._with_origins(output, values)
 
     def _note(self, kind: str, index: int, message: str) -> None:
@@ -170,6 +171,8 @@ class _Pass:
     def _undefined_class(self) -> type[Undefined]:
         def report(undefined: Undefined) -> None:
             name, parent = str(undefined._undefined_name), undefined._undefined_obj
+            if not is_known(parent):
+                return
             use = re.search(rf"\{{[{{%][^}}]*?\b({re.escape(name)})\b", self._template)
             hint = did_you_mean(name, parent if isinstance(parent, dict) else ("config", "target"))
             self._note("jinja", use.start(1) if use else 0, f"Jinja knows no `{name}` here, so the job fails{hint}")
@@ -204,9 +207,10 @@ class _Pass:
         if bad is None:
             blocks = [tag for tag in tags if tag[0].startswith("{%") and tag.start() <= end]
             self._note("jinja", next(reversed(blocks or on_line), tags[0]).start(), message)
-            return self._blanked(r"\{%.*?%\}" if blocks else r"\{[{%#]", 0, len(self._template))
+            return self._without_blocks() if blocks else self._without_any_tag()
         self._note("jinja", bad.start(), message)
-        return self._blanked(r"\{\{[^{}\n]*\}\}?|\{[{%#]", bad.start(), len(self._template), only_first=True)
+        whole = re.compile(r"\{\{[^{}\n]*\}\}?|\{[{%#]").finditer(self._template, bad.start())
+        return self._template.replaced(islice(whole, 1), "{" if bad[0] == "{#" else UNKNOWN)
 
     def _parses(self, tag: str) -> bool:
         try:
@@ -216,10 +220,10 @@ class _Pass:
             return False
         return True
 
-    def _blanked(self, pattern: str, start: int, end: int, *, only_first: bool = False) -> Text:
-        parts, done = [], 0
-        for tag in list(re.compile(pattern).finditer(self._template, start, end))[: 1 if only_first else None]:
-            replacement = "" if tag[0].startswith("{%") else "{" if tag[0] == "{#" else UNKNOWN
-            parts += [self._template.cut(done, tag.start()), self._template.stand_in(replacement, tag.start())]
-            done = tag.end()
-        return Text.glue([*parts, self._template.cut(done)])
+    def _without_blocks(self) -> Text:
+        block = r"\{%-?\s*(if|for)\b.*?\{%-?\s*end\1\s*-?%\}|\{%.*"
+        return self._template.replaced(re.finditer(block, self._template), UNKNOWN)
+
+    def _without_any_tag(self) -> Text:
+        text = self._without_blocks()
+        return text.replaced(re.finditer(r"\{\{.*?\}\}|\{[{%#]", text), UNKNOWN)

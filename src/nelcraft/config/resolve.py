@@ -1,15 +1,15 @@
 """Resolving `${...}` as OmegaConf does on the submitting host. A failure is noted, and the rest still resolves."""
 
-import os
 import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from typing import Any, NamedTuple
 
+from nelcraft.config.holes import holes
 from nelcraft.config.spelling import did_you_mean
 from nelcraft.config.text import UNKNOWN, Fault, LimitError, Position, Text, is_known
-from nelcraft.config.tree import MISSING, KeyPath, Node
+from nelcraft.config.tree import KeyPath, Node
 from nelcraft.config.yaml_file import MAX_DEPTH, YamlError, compose_yaml
 
 MAX_RESOLVED_SIZE = 5_000_000
@@ -72,6 +72,11 @@ def _closing(text: str, start: int) -> int:
     return len(text)
 
 
+def _without_default(interpolation: str) -> str:
+    """For messages: a default may be a secret."""
+    return re.sub(r"(?s)(\$\{[#!]?[\w.]*+(?::[\w.]++|:?[-=+?])?+)[^}].*", r"\1...}", interpolation[:80], count=1)
+
+
 @lru_cache(maxsize=1024)
 def _syntax_tree(interpolation: str) -> Any:
     from omegaconf.grammar_parser import parse
@@ -101,8 +106,8 @@ class _Resolver:
         if raw.children:
             children = {step: self._child((*path, step), child) for step, child in raw.children.items()}
             return replace(raw, value=children if raw.entries else list(children.values()))
-        if raw.value == MISSING:
-            return replace(raw, value=raw.text.stand_in(UNKNOWN))
+        if unfilled := list(holes(path, raw.text)):
+            raw = replace(raw, value=raw.text.replaced(unfilled, UNKNOWN))
         if "${" not in raw.text:
             return raw
         pieces = [(piece, special) for piece, special in _pieces(raw.text) if piece]
@@ -127,7 +132,7 @@ class _Resolver:
             found = self._lookup(path, reference[1], written) if reference else self._evaluate(path, written)
         except _UnresolvedError as error:
             meant_for_shell = bool(_SHELL_FORM.match(written))
-            shown = written if len(written) <= 60 else f"{written[:57]}..."
+            shown = _without_default(written)
             if meant_for_shell:
                 message = f"`{shown}` is read by OmegaConf, not by the shell; write `\\{shown}`"
             else:
@@ -145,7 +150,7 @@ class _Resolver:
         self.result.references.append((path, target, written.at()))
         node, resolved = self.result.root, False
         for depth, step in enumerate(target):
-            if "${" in node.text and not resolved:
+            if node.text and not resolved:
                 node, resolved = self.node(target[:depth], node), True
             if step not in node.children:
                 if not is_known(node.value) or not is_known(step) or (self._partial and "." in key):
@@ -182,7 +187,7 @@ class _Resolver:
             return self._variable(str(first), default)
         if name in ("oc.decode", "oc.create"):
             try:
-                return compose_yaml(first, os.devnull).plain() if isinstance(first, str) else first
+                return compose_yaml(first, name).plain() if isinstance(first, str) else first
             except YamlError:
                 return first
         try:

@@ -150,6 +150,14 @@ class Text(str):
         """Other text, all of it placed at one character of this one."""
         return self._of(value, [0], [self.origin(index)._replace(verbatim=False)])
 
+    def replaced(self, matches: Iterable[re.Match[str]], value: str) -> "Text":
+        """With `value` standing in for each match."""
+        parts, done = [], 0
+        for match in matches:
+            parts += [self.cut(done, match.start()), self.stand_in(value, match.start())]
+            done = match.end()
+        return Text.glue([*parts, self.cut(done)])
+
     def pasted(self, at: Position) -> "Text":
         return self._of(self, self._starts, [origin._replace(pasted_at=at) for origin in self._origins])
 

@@ -97,6 +97,13 @@ class Node:
         both = {name: self.get(name).merged(child) for name, child in later.value.items()}
         return replace(later, value=self.value | both)
 
+    def changed(self, path: KeyPath, data: object) -> "Node":
+        """With `data` at `path`, as the launcher's `-o ++key=value` would set it."""
+        if not path:
+            return Node.of(data, self.written, self.key)
+        children = self.children | {path[0]: self.get(path[0]).changed(path[1:], data)}
+        return Node(list(children.values()) if self.items else children, self.written, self.key)
+
     def nested(self, *path: str) -> "Node":
         """This node, wrapped so that it stands at `path`."""
         node = self

@@ -46,6 +46,10 @@ class YamlFile:
     # Where the values stand that an alias repeats.
     aliased: set[Position] = field(default_factory=set)
 
+    @classmethod
+    def empty(cls, source: Source) -> "YamlFile":
+        return cls(source, Node(None, Text.written(Scalar(source, 0, 0))))
+
 
 def load_yaml(path: Path) -> Any:
     """A user's file as plain data with string keys; None when it is empty."""
@@ -60,9 +64,9 @@ def compose_yaml(text: str, file: str) -> Node:
     return parsed.root
 
 
-def dump_yaml(data: object) -> str:
-    """Block style, in the order given, with no line folded."""
-    return yaml.dump(data, Dumper=_Dumper, sort_keys=False, allow_unicode=True, width=2**30)
+def dump_yaml(data: object, *, width: int = 2**30) -> str:
+    """Block style, in the order given, by default with no line folded."""
+    return yaml.dump(data, Dumper=_Dumper, sort_keys=False, allow_unicode=True, width=width)
 
 
 def dump_inline(data: object) -> str:
@@ -100,7 +104,7 @@ def _refuse_deep_nesting(source: Source) -> None:
 
 class _Builder:
     def __init__(self, source: Source) -> None:
-        self.file = YamlFile(source, Node(None, Text.written(Scalar(source, 0, 0))))
+        self.file = YamlFile.empty(source)
         self._texts: dict[yaml.Node, Text] = {}
         self._constructor = yaml.constructor.SafeConstructor()
         self._count = 0

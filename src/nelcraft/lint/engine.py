@@ -1,15 +1,124 @@
 """Running every rule over every config."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass
 from pathlib import Path
 
-from nelcraft.config.launcher import load_config
-from nelcraft.lint.findings import LintReport
+from nelcraft.config.launcher import LauncherConfig
+from nelcraft.config.text import Source
+from nelcraft.config.yaml_file import YamlError, YamlFile, parse_yaml
+from nelcraft.errors import NelcraftError
+from nelcraft.files import read_text
+from nelcraft.lint import discovery
+from nelcraft.lint.findings import Finding, LintReport
+from nelcraft.lint.literals import literal_secrets
+from nelcraft.lint.rule import Hit, Rule
+from nelcraft.lint.rules import RULES
+from nelcraft.lint.subject import Subject
+from nelcraft.lint.suppression import suppressions
+from nelcraft.redaction import redact
+from nelcraft.shell.state import readable
 
 
-def lint(paths: str | Path | Iterable[str | Path], *, template: bool = False, strict: bool = False) -> LintReport:
-    """Find mistakes in launcher configs without running anything."""
-    files = [Path(path) for path in ([paths] if isinstance(paths, str | Path) else paths)]
-    for file in files:
-        load_config(file)
-    return LintReport(passed=True, files=tuple(map(str, files)), findings=())
+@dataclass(frozen=True)
+class _Outcome:
+    """Of one config, or one block of a page."""
+
+    file: Path
+    findings: list[Finding]
+    includes: list[Path]
+    refusal: NelcraftError | None = None
+
+
+def lint(
+    paths: str | Path | Iterable[str | Path],
+    *,
+    template: bool = False,
+    strict: bool = False,
+    only_configs: bool = False,
+    overrides: Mapping[str, object] | None = None,
+) -> LintReport:
+    """Find mistakes in launcher configs, and in the YAML blocks of Markdown pages, without running anything.
+
+    `template` allows unfilled holes, and `strict` makes warnings fail. `only_configs` passes over named files that
+    are not for the launcher, as happens in a folder. `overrides` maps dotted keys to values that replace the file's.
+    """
+    named = [Path(path) for path in ([paths] if isinstance(paths, str | Path) else paths)]
+    if not named:
+        raise NelcraftError("there is nothing to lint; name a config or a folder")
+    files = dict.fromkeys(file for path in named for file in discovery.files_in(path))
+    outcomes = [
+        outcome
+        for file in files
+        for outcome in _lint_file(file, template, overrides, is_certain=file in named and not only_configs)
+    ]
+    if not outcomes and not only_configs:
+        raise NelcraftError(f"there is no launcher config in {', '.join(map(str, named))}; check the path")
+    if outcomes and all(outcome.refusal for outcome in outcomes):
+        raise NelcraftError("\n".join(str(outcome.refusal) for outcome in outcomes))
+    # A file that another one includes has been checked there, with its surroundings.
+    included = {path.resolve() for outcome in outcomes for path in outcome.includes}
+    findings = {each for outcome in outcomes if outcome.file.resolve() not in included for each in outcome.findings}
+    failing = ("error", "warning") if strict else ("error",)
+    return LintReport(
+        passed=not any(finding.severity in failing for finding in findings),
+        files=tuple(dict.fromkeys(str(outcome.file) for outcome in outcomes)),
+        findings=tuple(sorted(findings, key=lambda it: (it.file, it.line, it.column, it.rule, it.message))),
+    )
+
+
+def _lint_file(
+    file: Path, template: bool, overrides: Mapping[str, object] | None, *, is_certain: bool
+) -> Iterator[_Outcome]:
+    is_page = file.suffix == ".md"
+    try:
+        whole = Source(str(file), read_text(file))
+    except NelcraftError as error:
+        if is_certain or discovery.starts_like_a_config(file):
+            yield _refused(file, error)
+        return
+    for source in discovery.yaml_blocks(whole) if is_page else [whole]:
+        is_recognised = discovery.is_for_the_launcher(source.text)
+        if is_recognised or (is_certain and not is_page):
+            try:
+                subject = _subject(source, template, overrides, is_block=is_page)
+                if is_recognised or subject.syntax_fault or discovery.has_launcher_section(subject.written):
+                    yield _Outcome(file, _findings(subject), [Path(each.file) for each in subject.sources[1:]])
+            except NelcraftError as error:
+                yield _refused(file, error)
+
+
+def _refused(file: Path, error: NelcraftError) -> _Outcome:
+    finding = Finding(file=str(file), line=1, column=1, rule="unchecked", severity="error", message=redact(str(error)))
+    return _Outcome(file, [finding], [], error)
+
+
+def _subject(source: Source, template: bool, overrides: Mapping[str, object] | None, *, is_block: bool) -> Subject:
+    fault = None
+    try:
+        file = parse_yaml(source)
+    except YamlError as error:
+        file, fault = YamlFile.empty(source), error.fault
+    is_fragment = is_block or discovery.is_fragment(file)
+    config = LauncherConfig.of(
+        discovery.as_config(file) if is_fragment else file, overrides=overrides, partial=is_fragment
+    )
+    return Subject(config, template=template or is_block, fragment=is_fragment, syntax_fault=fault)
+
+
+def _findings(subject: Subject) -> list[Finding]:
+    ignored = [each for file in subject.config.composition.files for each in suppressions(file)]
+    secrets = {value for source in subject.sources for _, value in literal_secrets(source.text)}
+    found: dict[object, Finding] = {}
+    for rule in RULES.values():
+        for hit in rule.check(subject):
+            if not any(suppression.covers(rule.id, hit.at) for suppression in ignored):
+                # A block that is pasted twice, or shared by two tasks, is still one mistake.
+                found.setdefault((rule.id, hit.at, hit.message), _finding(rule, hit, secrets))
+    return list(found.values())
+
+
+def _finding(rule: Rule, hit: Hit, secrets: set[str]) -> Finding:
+    message, related, fix = (text and redact(readable(text), secrets) for text in (hit.message, hit.related, hit.fix))
+    severity = hit.severity or rule.severity
+    return Finding(**hit.at._asdict(), rule=rule.id, severity=severity, message=message or "", related=related, fix=fix)

@@ -8,7 +8,7 @@ from nelcraft.documents import Document
 Severity = Literal["error", "warning", "note"]
 
 
-@dataclass(frozen=True, order=True, kw_only=True)
+@dataclass(frozen=True, kw_only=True)
 class Finding:
     file: str
     line: int

@@ -1,8 +1,13 @@
 """Lint findings for a terminal and for GitHub Actions."""
 
+import textwrap
 from collections import Counter
+from typing import TYPE_CHECKING
 
 from nelcraft.lint.findings import Finding, LintReport
+
+if TYPE_CHECKING:
+    from nelcraft.lint.rule import Rule
 
 _GITHUB_LEVELS = {"error": "error", "warning": "warning", "note": "notice"}
 
@@ -22,6 +27,13 @@ def as_text(report: LintReport) -> str:
 def as_github(report: LintReport) -> str:
     """Workflow commands, which GitHub shows beside the lines of a pull request."""
     return "\n".join(map(_annotation, report.findings))
+
+
+def explanation_as_text(rule: "Rule") -> str:
+    reason, before, after = rule.explanation
+    under = f", under {rule.example_under}" if rule.example_under else ""
+    examples = (f"Before{under}:\n{textwrap.indent(before, '    ')}", f"After:\n{textwrap.indent(after, '    ')}")
+    return "\n\n".join([f"{rule.id} ({rule.severity})", textwrap.fill(reason, 100), *examples])
 
 
 def _details(finding: Finding) -> list[str]:

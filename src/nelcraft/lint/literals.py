@@ -1,0 +1,41 @@
+"""Secrets that are written out in a file. This works on the text, so it also covers comments and broken YAML."""
+
+import re
+from collections.abc import Iterator
+
+from nelcraft.redaction import MIN_SECRET_LENGTH, SECRET_SHAPE, URL_PASSWORD, is_secret_name
+
+_NAMED_VALUE = re.compile(
+    r"""(?<![\w.-])([\w.-]++)(?=(?:["']?[ \t]*(?::-|[:=])[ \t]*|([ \t]+)|(?<=\w),)["']?(lit:)?([\w+/=.!@#%^&*~-]++)(?![(:\[]))"""
+)
+_PLACEHOLDER = re.compile(
+    r"(?i)dummy|empty|unused|placeholder|example|fake|redacted|change.?me|your|not.?(?:needed|used|required|set|a.)"
+    r"|no.?key|any(?:thing|.?value)|ignored|abc123$|x{4}|\*{3}|\.{3}|^(?:none|null|true|false|sk-local|local.*)$"
+)
+VARIABLE_NAME = re.compile(r"[A-Z][A-Z0-9]*(?:_[A-Z0-9]+)+")
+
+
+def is_placeholder(value: str) -> bool:
+    return bool(_PLACEHOLDER.search(value))
+
+
+def could_be_secret(value: str) -> bool:
+    is_something_else = VARIABLE_NAME.fullmatch(value) or re.search(r"^[/~-]|^\./|[\s$<{]|__unknown", value)
+    return len(value) >= MIN_SECRET_LENGTH and not is_something_else and not is_placeholder(value)
+
+
+def literal_secrets(text: str) -> Iterator[tuple[int, str]]:
+    """Offset and value of each."""
+    for shaped in SECRET_SHAPE.finditer(text):
+        if not re.search(r"(?i)x{8}|your|\.{3}", shaped[0]):
+            yield shaped.start(), shaped[0]
+    for url in URL_PASSWORD.finditer(text):
+        if not re.search(r"(?i)[$<{]|^pass(?:word)?$", url[2]) and not is_placeholder(url[2]):
+            yield url.start(2), url[2]
+    for named in _NAMED_VALUE.finditer(text):
+        name, after_space, is_literal, value = named.groups()
+        is_named = name == "Bearer" or (is_secret_name(name) and (name.startswith("--") or not after_space))
+        looks_made = len(value) >= 10 and re.search(r"\d", value) and re.search(r"[A-Za-z]", value)
+        is_certain = is_literal or re.search(r"(?i)password$", name)
+        if is_named and name.lower() != "key" and could_be_secret(value) and (is_certain or looks_made):
+            yield named.start(4), value

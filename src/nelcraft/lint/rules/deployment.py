@@ -1,0 +1,146 @@
+"""The model server, against what the rest of the config expects of it."""
+
+import math
+import re
+from collections.abc import Iterator
+
+from nelcraft.config.text import is_known
+from nelcraft.lint.mounts import inside_name, is_unmounted, mount_advice
+from nelcraft.lint.rule import Hit, line_of, rule
+from nelcraft.lint.serving import Serving
+from nelcraft.lint.subject import Subject
+
+_PARALLEL_FLAGS = ("tensor-parallel-size", "pipeline-parallel-size", "data-parallel-size")
+_SERVER_SETTINGS = ("tensor_parallel_size", "pipeline_parallel_size", "data_parallel_size", "gpu_memory_utilization")
+
+
+@rule("served-name", "error", "deployment")
+def served_name(subject: Subject) -> Iterator[Hit]:
+    """Requests name the model by `served_model_name`, and go to `port`. A server that was given another name answers
+    each with 404, and one on another port is never found.
+
+    Before:
+        command: vllm serve /checkpoint --port 8000
+    After:
+        command: vllm serve /checkpoint --port 8000 --served-model-name ${deployment.served_model_name}
+    """
+    for serving in subject.servings:
+        wanted = serving.server.node.get("served_model_name")
+        names = serving.flags.get("served-model-name")
+        fix = "write `--served-model-name ${deployment.served_model_name}`"
+        if names and wanted.known and all(map(is_known, names)) and str(wanted.value) not in " ".join(names).split():
+            yield Hit(names[0].at(), f"the server calls the model `{names[0]}`, but requests say `{wanted.value}`", fix)
+        if names is None and serving.engine == "vllm" and serving.sees_all and wanted.present:
+            if serving.text("model") not in (None, wanted.value):
+                yield Hit(serving.at, "the server is not told the model's name, so every request is a 404", fix)
+        port, given = serving.server.node.get("port"), serving.text("port")
+        if given and port.known and given != str(port.value):
+            message = f"the server listens on port {given}, but the launcher waits on {port.value}"
+            yield Hit(given.at(), message, "write `--port ${deployment.port}`")
+    for run in subject.gym_calls:
+        asked = run.get("policy_model_name")
+        for names in filter(None, (serving.flags.get("served-model-name") for serving in subject.policy_servings)):
+            is_its_own = asked and asked.value != run.task.endpoint.get("model_id").value
+            if asked and is_its_own and asked.known and all(map(is_known, names)) and str(asked.value) not in names:
+                message = f"Gym asks for the model `{asked.value}`, but the server calls it `{names[0]}`"
+                yield Hit(asked.value_at, message, "write `{{target.api_endpoint.model_id}}`")
+
+
+@rule("gpu-count", "error")
+def gpu_count(subject: Subject) -> Iterator[Hit]:
+    """The server needs tensor × pipeline × data parallel size GPUs. With fewer it fails after the queue wait. With
+    more, the rest are idle but charged, which is a warning. `gres` is `gpu:8` unless you set it.
+
+    Before:
+        execution: {gres: "gpu:4"}
+        deployment: {tensor_parallel_size: 8}
+    After:
+        execution: {gres: "gpu:8"}
+        deployment: {tensor_parallel_size: 8}
+    """  # noqa: RUF002
+    execution = subject.root.get("execution")
+    nodes, instances = execution.get("num_nodes"), execution.get("num_instances")
+    if subject.executor != "slurm" or not (isinstance(nodes.value, int) and isinstance(instances.value, int)):
+        return
+    if instances.value < 1 or nodes.value % instances.value:
+        yield Hit(instances.at, "`num_nodes` must be a multiple of `num_instances`", "change one of the two")
+        return
+    request = execution.get("gpus_per_node") if execution.get("gpus_per_node").known else execution.get("gres")
+    per_node = re.fullmatch(r"(?:.*gpu:(?:[\w.-]+:)?)?(\d+)(?:,.*)?", str(request.value))
+    for serving in subject.policy_servings if per_node and subject.is_whole else ():
+        assert per_node
+        needed, requested = _gpus_needed(serving), int(per_node[1]) * nodes.value // instances.value
+        if needed is not None and needed != requested:
+            sizes = [size for flag in _PARALLEL_FLAGS if (size := serving.text(flag)) and size != "1"]
+            at = sizes[-1].at() if sizes else request.at
+            message = f"the server uses {needed} GPUs, but the job requests {requested} for it"
+            fix, severity = "make `gres` and the parallel sizes agree", "error" if needed > requested else "warning"
+            yield Hit(at, message, fix, f"the request is at {line_of(request.at, at)}", severity)
+
+
+def _gpus_needed(serving: Serving) -> int | None:
+    flags = [flag for flag in _PARALLEL_FLAGS if flag in serving.flags]
+    if "enable-dp-attention" in serving.flags:  # SGLang then divides the tensor-parallel GPUs
+        flags = [flag for flag in flags if flag != "data-parallel-size"]
+    sizes = [serving.number(flag) for flag in flags]
+    return math.prod(filter(None, sizes)) if serving.sees_all and None not in sizes else None
+
+
+@rule("ignored-setting", "warning", "deployment")
+def ignored_setting(subject: Subject) -> Iterator[Hit]:
+    """`tensor_parallel_size`, `extra_args` and their kin work only through the launcher's own command. A custom
+    `command` must pass them on. Likewise, the local executor ignores `execution.mounts.evaluation`.
+
+    Before:
+        extra_args: --kv-cache-dtype fp8
+        command: vllm serve /checkpoint
+    After:
+        extra_args: --kv-cache-dtype fp8
+        command: vllm serve /checkpoint ${deployment.extra_args}
+    """
+    used = {target for path, target, _ in subject.config.resolution.references if path[-1:] != ("base_command",)}
+    deployment = subject.root.get("deployment")
+    for serving in subject.policy_servings if ("deployment", "base_command") not in used else ():
+        for key in (*_SERVER_SETTINGS, "extra_args"):
+            node = deployment.get(key)
+            is_set_here = node.known and node.value != "" and node.written.origin().verbatim
+            agrees = serving.text(key.replace("_", "-")) == str(node.value) or node.value == 1
+            if is_set_here and ("deployment", key) not in used and not agrees:
+                fix = f"pass `${{deployment.{key}}}` in `command`, or delete it"
+                yield Hit(node.key_at, f"the custom `command` does not use `{key}`", fix)
+    mounts = subject.root.get("execution", "mounts", "evaluation")
+    if subject.executor == "local" and mounts.entries:
+        yield Hit(mounts.key_at, "the local executor ignores these mounts", "use `extra_docker_args: -v HOST:PATH`")
+
+
+@rule("host-path", "error", "evaluation.env_vars")
+def host_path(subject: Subject) -> Iterator[Hit]:
+    """Inside a container, a mounted folder has the path on the right of its mount, and the checkpoint is /checkpoint.
+    The host's path does not exist there. For a variable this is a warning, since a cache is then only lost.
+
+    Before:
+        HF_HOME: lit:/shared/cache/hf
+    After:
+        HF_HOME: lit:/cache/hf
+    """
+    for owner in (*subject.config.tasks, *subject.config.servers):
+        for name, variable in owner.env_vars.items():
+            path = variable.value
+            if (
+                variable.prefix == "lit"
+                and inside_name(path, owner.mounts)
+                and is_unmounted(subject, path, owner.mounts)
+            ):
+                if not any(path.at() == setting.at for run in subject.gdpval_runs for setting in run.paths.values()):
+                    yield Hit(
+                        path.at(), f"{name} is a path of the host", mount_advice(path, owner.mounts), None, "warning"
+                    )
+    for serving in subject.servings if subject.executor == "slurm" else ():
+        mounts = serving.server.mounts
+        for flag, path in ((flag, words[0]) for flag, words in serving.flags.items() if words):
+            is_surely_outside = inside_name(path, mounts) or (
+                flag == "model" and not path.startswith(("/opt", "/model"))
+            )
+            if is_surely_outside and is_unmounted(subject, path, mounts):
+                fix = "set `checkpoint_path`" if path == "/checkpoint" else mount_advice(path, mounts)
+                yield Hit(path.at(), f"{path} is under no mount of the server's container", fix)

@@ -1,0 +1,133 @@
+"""The file as a whole, and its includes."""
+
+from collections.abc import Iterator
+
+from nelcraft.config.spelling import did_you_mean
+from nelcraft.config.yaml_file import dump_yaml
+from nelcraft.lint.rule import GYM_BLOCK, Hit, faults_of_kind, rule
+from nelcraft.lint.subject import Subject
+from nelcraft.lint.suppression import suppressions
+
+# Linux's limit on one argument, less the launcher's own words around the config.
+MAX_ARGUMENT_BYTES = 128 * 1024 - 1024
+
+
+@rule("yaml-syntax", "error", "execution")
+def yaml_syntax(subject: Subject) -> Iterator[Hit]:
+    """The launcher cannot read the file. Until it parses, only secrets that are written out in it can be found.
+
+    Before:
+        sbatch_comment: nightly: fp8
+    After:
+        sbatch_comment: "nightly: fp8"
+    """
+    return faults_of_kind(subject, "yaml-syntax")
+
+
+@rule("duplicate-key", "error", "execution")
+def duplicate_key(subject: Subject) -> Iterator[Hit]:
+    """The launcher refuses a map that has one key twice.
+
+    Before:
+        partition: batch
+        partition: interactive
+    After:
+        partition: interactive
+    """
+    return faults_of_kind(subject, "duplicate-key")
+
+
+@rule("missing-include", "error")
+def missing_include(subject: Subject) -> Iterator[Hit]:
+    """An entry of `defaults` must be one of the launcher's groups, or a `.yaml` file under the config's folder.
+
+    Before:
+        defaults:
+          - execution: slurm
+    After:
+        defaults:
+          - execution: slurm/default
+    """
+    return iter(()) if subject.fragment else faults_of_kind(subject, "missing-include")
+
+
+@rule("self-order", "error")
+def self_order(subject: Subject) -> Iterator[Hit]:
+    """Later entries of `defaults` win, so a group after `_self_` silently replaces the file's own values.
+
+    Before:
+        defaults: [_self_, execution: slurm/default]
+        execution: {partition: gpu}
+    After:
+        defaults: [execution: slurm/default, _self_]
+        execution: {partition: gpu}
+    """
+    return faults_of_kind(subject, "self-order", "move `_self_` to the end of `defaults`")
+
+
+@rule("config-size", "error", GYM_BLOCK)
+def config_size(subject: Subject) -> Iterator[Hit]:
+    """The config travels to the container in one argument of at most 128 KiB, as base64: once as written, comments
+    included, and twice resolved. Past that, the job ends with "Argument list too long".
+
+    Before:
+        page: &page [&a a sentence that stands for a long prompt, *a, *a, *a, *a, *a, *a, *a, *a, *a]
+        chapter: &chapter [*page, *page, *page, *page, *page, *page, *page, *page, *page, *page]
+        book: [*chapter, *chapter, *chapter, *chapter, *chapter, *chapter, *chapter, *chapter]
+    After:
+        book_file: /cache/book.txt
+    """
+    written = len(subject.sources[0].text.encode())
+    # Writing the YAML out is slow, so it is done only for a config that might come near the limit.
+    if written + len(str(subject.root.plain())) < MAX_ARGUMENT_BYTES / 8:
+        return
+    for task in subject.config.tasks:
+        scripts = str(task.pre_cmd + task.post_cmd)
+        sent = task.evaluator_config.plain() | {"metadata": {"config": subject.root.plain(), "scripts": scripts}}
+        size = (written + len(scripts.encode()) + len(dump_yaml(sent, width=80).encode())) * 4 // 3
+        if size > MAX_ARGUMENT_BYTES:
+            message = f"the config takes about {size // 1024} KiB in the job's command line, where 128 KiB fit"
+            yield Hit(subject.sources[0].at(0), message, "drop comments, and move long texts to a file on a mount")
+            return
+
+
+@rule("unknown-suppression", "warning", "execution")
+def unknown_suppression(subject: Subject) -> Iterator[Hit]:
+    """A suppression that names no rule suppresses nothing.
+
+    Before:
+        gres: gpu:8  # nelcraft: ignore[gpu-cuont]
+    After:
+        gres: gpu:8  # nelcraft: ignore[gpu-count]
+    """
+    from nelcraft.lint.rules import RULES
+
+    for file in subject.config.composition.files:
+        for name, at, _ in suppressions(file):
+            if name not in RULES:
+                yield Hit(at, f"there is no rule `{name}`{did_you_mean(name, RULES)}")
+
+
+@rule("unchecked", "note", "evaluation")
+def unchecked(subject: Subject) -> Iterator[Hit]:
+    """Something could not be checked, so no finding there does not mean no mistake. This is an error when a whole
+    file was refused: it is over 1 MB, nests over 100 levels, or its aliases, interpolations or Jinja run away.
+
+    Before:
+        pre_cmd: eval "$(cat /cache/setup.txt)"
+    After:
+        pre_cmd: export OMP_NUM_THREADS=1
+    """
+    yield from faults_of_kind(subject, "unchecked")
+    if subject.syntax_fault:
+        yield Hit(subject.syntax_fault.at, "the file does not parse, so it was searched for written-out secrets only")
+    for job in subject.jobs:
+        yield from (Hit(at, f"{why}, so a mistake or leak here may be missed") for at, why in job.effects.unchecked)
+    for run in subject.gdpval_runs:
+        if run.hidden:
+            message = "Gym gets settings here that are not in the config, so missing ones are not reported"
+            yield Hit(run.hidden.at(), message)
+    if subject.gdpval_runs and subject.config.servers and subject.is_whole:
+        deployment = subject.root.get("deployment")
+        if deployment.get("command").text and not any(serving.sees_all for serving in subject.policy_servings):
+            yield Hit(deployment.key_at, "the server's flags cannot all be seen, so tool calling was not checked")

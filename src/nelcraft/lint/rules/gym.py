@@ -1,0 +1,248 @@
+"""The arguments of any NeMo Gym command."""
+
+import re
+from collections.abc import Iterator, Mapping
+
+from nelcraft.config.spelling import did_you_mean, nearest
+from nelcraft.config.text import is_known
+from nelcraft.lint import gym_keys
+from nelcraft.lint.gym import GymCall, Setting
+from nelcraft.lint.gym_keys import RESOURCES, Kind
+from nelcraft.lint.rule import GYM_BLOCK, PARAMS_BLOCK, Hit, line_of, rule
+from nelcraft.lint.subject import Subject
+from nelcraft.shell.state import MAYBE
+
+_SERVER_NAMES = {path.partition(".")[0]: path for path in gym_keys.SERVERS}
+_BOOLEANS = ("true", "false", "yes", "no", "on", "off", "1", "0", "t", "f", "y", "n")
+_PIN_KEY = re.compile(r"(?:\w+_)?(?:commit|rev|revision|ref|sha|branch|tag|version)")
+_CUTS_LINES = ("head", "sed", "shuf", "awk", "split")
+
+
+@rule("bad-override", "error", GYM_BLOCK)
+def bad_override(subject: Subject) -> Iterator[Hit]:
+    """The shell splits Gym's arguments at spaces and removes their quotes; Hydra then parses each one. What it cannot
+    parse ends the job, and its error prints the whole argument.
+
+    Before:
+        overrides: ++count_failure_classes_as_zero=[skipped, timeout_exceeded]
+    After:
+        overrides: ++count_failure_classes_as_zero='[skipped, timeout_exceeded]'
+    """
+    for gym in subject.gym_calls:
+        for word, why in gym.refused:
+            key = re.match(r"[-+~]+[\w.-]+|[\w.]+(?==)", word)
+            if not re.search(r"(?<!\$)\{\s*(?:config|target)\.", word):  # the `jinja` rule says this better
+                fix = "write `++key=value`, in single quotes if the value holds a space, comma or brace"
+                yield Hit(word.at(), f"{f'`{key[0]}`' if key else 'this argument'} {why}", fix)
+
+
+@rule("duplicate-override", "warning", GYM_BLOCK)
+def duplicate_override(subject: Subject) -> Iterator[Hit]:
+    """When a command gets one key twice, the last value wins, so editing the other has no effect. With a single `+`
+    on the later one, Hydra fails, which is an error.
+
+    Before:
+        overrides: ++num_repeats=2 ++num_repeats=1
+    After:
+        overrides: ++num_repeats=1
+    """
+    for gym in subject.gym_calls:
+        seen: dict[str, Setting] = {}
+        for setting in gym.overrides:
+            merges = isinstance(setting.value, dict) or (setting.key == "config_paths" and gym.call.program == "gym")
+            if merges or setting.written.endswith(MAYBE) or not is_known(setting.key):
+                continue
+            if earlier := seen.get(setting.key):
+                message = f"`{setting.key}` is already set at {line_of(earlier.at, setting.at)}"
+                fails = re.match(r"\+\w", setting.written)
+                yield Hit(setting.at, message, "keep one of the two", severity="error" if fails else None)
+            seen[setting.key] = setting
+
+
+@rule("unknown-gym-key", "warning", GYM_BLOCK)
+def unknown_gym_key(subject: Subject) -> Iterator[Hit]:
+    """`++` adds any key, and Gym ignores those it does not know, so the default applies. A wrong server name loses
+    every setting under it, which is an error. The keys are those of the Gym version that nelcraft pins.
+
+    Before:
+        overrides: ++gdpval_stirrup_agent.responses_api_agents.stirrup_agent.max_turns=100
+    After:
+        overrides: ++gdpval_stirrup_agent.responses_api_agents.stirrup_agent.agent_max_turns=100
+    """
+    for gym in subject.gym_calls:
+        for setting in gym.settings.values():
+            if is_known(setting.key) and (hit := _wrong_server(gym, setting) or _wrong_key(gym, setting)):
+                yield hit
+
+
+def _wrong_server(gym: GymCall, setting: Setting) -> Hit | None:
+    name, *rest = setting.key.split(".")
+    defining = (".entrypoint", "._inherit_from", "._copy", "._delete_key")
+    if not rest or any(key.startswith(f"{name}.") and key.endswith(defining) for key in gym.settings):
+        return None
+    if name in _SERVER_NAMES:
+        path = _SERVER_NAMES[name]
+        given = ".".join([name, *rest[:2]])
+        is_other_model = (
+            name == "policy_model" and rest[0] == "responses_api_models" and not nearest(given, [path], 0.96)
+        )
+        if f"{path}.".startswith(f"{given}.") or is_other_model:
+            return None
+        return Hit(
+            setting.at, f"Gym reads nothing at `{given}`", f"the keys of this server are under `{path}`", None, "error"
+        )
+    is_server = rest[0].startswith(("responses_api_", "resources_server"))
+    if (
+        is_server
+        and gym.is_gdpval
+        and not gym.hidden
+        and all("gdpval" in path or "_model" in path for path in gym.config_paths)
+    ):
+        message = f"GDPVal has no server `{name}`{did_you_mean(name, _SERVER_NAMES)}"
+        return Hit(setting.at, message, severity="error" if nearest(name, _SERVER_NAMES, 0.85) else None)
+    return None
+
+
+def _table(setting: Setting) -> tuple[str, Mapping[str, Kind], bool]:
+    """The last part of the key that we have a table for, that table, and whether it lists every key."""
+    reference = re.fullmatch(rf"{RESOURCES}\.reference_models\..+\.(\w+)", setting.key)
+    if reference:
+        return reference[1], gym_keys.REFERENCE, True
+    tables = {path: keys | gym_keys.EVERY_SERVER for path, keys in gym_keys.SERVERS.items()}
+    tables |= {"multistage": gym_keys.MULTISTAGE, "responses_create_params": gym_keys.SAMPLING}
+    for path, keys in tables.items():
+        if setting.key.startswith(f"{path}."):
+            return setting.key[len(path) + 1 :].partition(".")[0], keys, path != "responses_create_params"
+    return setting.key.partition(".")[0], gym_keys.TOP_LEVEL, False
+
+
+def _wrong_key(gym: GymCall, setting: Setting) -> Hit | None:
+    key, known, is_complete = _table(setting)
+    is_referred_to = any(f"${{{key}" in word for word in gym.call.words)
+    if key in known or key in _SERVER_NAMES or key.startswith("_") or is_referred_to:
+        return None
+    homes = [path for path, keys in gym_keys.SERVERS.items() if key in keys and not path.startswith("policy")]
+    if homes and gym.is_gdpval and known is not gym_keys.SAMPLING:
+        return Hit(setting.at, f"Gym does not read `{key}` here", f"write `++{homes[0]}.{key}`")
+    if is_complete or nearest(key, known, 0.82) or key in ("limit_samples", "max_tokens", "max_new_tokens"):
+        return Hit(setting.at, f"Gym has no key `{key}` here{did_you_mean(key, known)}")
+    return None
+
+
+@rule("gym-value", "error", GYM_BLOCK)
+def gym_value(subject: Subject) -> Iterator[Hit]:
+    """Gym checks its values only when its servers start, after the queue wait and the model's loading.
+
+    Before:
+        overrides: ++gdpval_resources_server.resources_servers.gdpval.reward_mode=rubrics
+    After:
+        overrides: ++gdpval_resources_server.resources_servers.gdpval.reward_mode=rubric
+    """
+    for gym in subject.gym_calls:
+        for setting in filter(None, map(gym.get, [*gym.settings, *gym_keys.VARIABLES])):
+            # A `None` from Jinja, and single braces, have rules of their own.
+            is_from_jinja = setting.value == "None" and not setting.written.origin(len(setting.written) - 1).verbatim
+            if setting.known and setting.value is not None and not is_from_jinja and (wanted := _wanted(setting)):
+                yield Hit(setting.value_at, f"`{setting.key.rpartition('.')[2]}` must be {wanted}")
+        for path in gym.config_paths:
+            name = re.sub(r"^(?:.*/)?benchmarks/(\w+)/.*", r"\1", path)
+            if name != "gdpval" and nearest(name, ["gdpval"], 0.8):
+                at = next(word.at() for word in (*gym.call.words, gym.call.words[0].stand_in(name)) if name in word)
+                yield Hit(at, f"Gym has no benchmark `{name}`; did you mean `gdpval`?")
+
+
+def _wanted(setting: Setting) -> str | None:
+    key, known, _ = _table(setting)
+    kind, value = known.get(key) if setting.key.endswith(key) else None, str(setting.value)
+    if (choices := gym_keys.CHOICES.get(setting.key)) and value not in choices:
+        return f"one of {', '.join(choices)}{did_you_mean(value, choices)}"
+    if kind == "number" and not re.fullmatch(r"-?[\d_.]+(?:e[-+]?\d+)?|inf|null", value):
+        return "a number"
+    if kind == "switch" and value.lower() not in _BOOLEANS:
+        return "true or false"
+    if key == "judge_panel" and setting.key.endswith(key) and not isinstance(setting.value, list):
+        return "a list, or `null` for a single judge"
+    return None
+
+
+@rule("lost-parameter", "error", PARAMS_BLOCK)
+def lost_parameter(subject: Subject) -> Iterator[Hit]:
+    """The evaluator hands nothing to Gym by itself. Unless the command forwards `limit_samples`, a run meant as a
+    trial does all the tasks, and pays the judge for them. A lost `temperature` or `top_p` is a warning.
+
+    Before:
+        limit_samples: 2
+    After:
+        limit_samples: 2
+        extra:
+          nemo_gym:
+            overrides: >-
+              {% if config.params.limit_samples is not none %}++limit={{config.params.limit_samples}}{% endif %}
+    """
+    for run in subject.gym_calls:
+        if not run.collects or run.hidden or run.job.command != "own":
+            continue
+        limit = run.task.params.get("limit_samples")
+        if limit.known and not _is_limited_to(run, limit.value):
+            fix = "add `{% if config.params.limit_samples is not none %}++limit={{config.params.limit_samples}}{% endif %}`"
+            yield Hit(limit.key_at, "`limit_samples` never reaches Gym, so it limits nothing", fix)
+        for name in gym_keys.DEFAULT_SAMPLING if run.is_gdpval else ():
+            stated, used = run.task.params.get(name), run.sampling(name)
+            if isinstance(stated.value, int | float) and used is not None and used != stated.value != 0:
+                fix = f"pass `++responses_create_params.{name}={{{{config.params.{name}}}}}`"
+                yield Hit(
+                    stated.key_at, f"`{name}` does not reach Gym, which samples with {used}", fix, None, "warning"
+                )
+
+
+def _is_limited_to(run: GymCall, limit: object) -> bool:
+    given = run.get("limit")
+    if given is not None:
+        return not given.known or str(given.value) == str(limit)
+    cutting = (call.words for call in run.job.effects.calls if call.program in _CUTS_LINES)
+    texts = [str(run.value("multistage.stages")), *(" ".join(words) for words in cutting)]
+    is_named = run.job.rendering and any("limit_samples" in template for template in run.job.rendering.templates)
+    return bool(is_named) and any(re.search(rf"(?<![\d.]){re.escape(str(limit))}(?!\d)", text) for text in texts)
+
+
+@rule("idle-pin", "warning", GYM_BLOCK)
+def idle_pin(subject: Subject) -> Iterator[Hit]:
+    """A pinned commit matters only if the job installs it. NVIDIA's `nemo-gym` image holds no git checkout, so a
+    checkout that is skipped without one, or may fail quietly, leaves the image's own Gym to produce the score.
+
+    Before:
+        commit: 4f2a9c1
+    After:
+        commit: 4f2a9c1
+        command: |
+          set -e
+          git -C /opt/Gym checkout {{config.params.extra.nemo_gym.commit}}
+          gym eval run --benchmark gdpval
+    """
+    fix = "install that version in the job, and fail when that does not work"
+    for run in (run for run in subject.gym_calls if run.collects):
+        scripts = run.job.effects.scripts
+        words = [word for call in run.job.effects.calls if not call.is_builtin for word in call.words]
+        is_baked = "eval-factory/nemo-gym" in run.task.node.get("container").text
+        for path, pin in run.task.params.get("extra", "nemo_gym").walk():
+            if path and _PIN_KEY.fullmatch(path[-1]) and pin.known and not pin.children:
+                is_used = any(str(pin.value) in word for word in words) if run.job.command == "own" else not is_baked
+                if not is_used:
+                    yield Hit(pin.key_at, f"nothing installs this `{path[-1]}`, so the image's own Gym runs", fix)
+        for script in scripts:
+            for checkout in re.finditer(r"\bgit\b[^\n;&|]*\b(?:checkout|switch|reset --hard)\b[^\n;]*", script):
+                if _may_be_skipped(script, checkout):
+                    yield Hit(script.at(checkout.start()), "the job goes on when this checkout does not happen", fix)
+
+
+def _may_be_skipped(script: str, checkout: re.Match[str]) -> bool:
+    before, after = script[: checkout.start()], script[checkout.end() :]
+    if re.search(r"\|\|\s*(?:true|:|echo\b)", checkout[0]) or re.search(r"-[de] \S*\.git\S* \]+ &&[^\n]*$", before):
+        return True
+    guard = re.search(r"(?s).*\bif\s+(?:(?:\[+|test)\s+-[de]\s+\S*\.git|git\b[^\n;]*rev-parse)(.*)", before)
+    otherwise = re.split(r"\bfi\b", after)[0].partition("else")[2]
+    return (
+        bool(guard)
+        and not re.search(r"\bfi\b", guard[1] if guard else "")
+        and not re.search(r"exit|clone|fail|die", otherwise)
+    )

@@ -1,0 +1,77 @@
+"""`${...}`, and the holes of a template."""
+
+import re
+from collections.abc import Iterator
+
+from nelcraft.config.holes import holes
+from nelcraft.config.text import Text
+from nelcraft.config.tree import MISSING, Node
+from nelcraft.lint.rule import Hit, faults_of_kind, rule
+from nelcraft.lint.subject import Subject
+
+_SAMPLE_VALUE = re.compile(r"/path/to/|\b(?:CHANGE_?ME|REPLACE_?ME|FILL_?ME\w*|YOUR_[A-Z_]+)\b|^(?:lit:)?(?:TODO|TBD)$")
+
+
+@rule("interpolation", "error", "evaluation")
+def interpolation(subject: Subject) -> Iterator[Hit]:
+    r"""OmegaConf reads every `${` in every value on the submitting host, even in a shell comment, and the launcher
+    stops when one does not resolve. `\${` reaches the shell as `${`.
+
+    Before:
+        pre_cmd: mkdir -p "${HF_HOME:-/cache}"
+    After:
+        pre_cmd: mkdir -p "\${HF_HOME:-/cache}"
+    """
+    return faults_of_kind(subject, "interpolation")
+
+
+@rule("interpolated-key", "error", "execution.mounts.evaluation")
+def interpolated_key(subject: Subject) -> Iterator[Hit]:
+    """OmegaConf resolves values only. In a key, such as the host side of a mount, `${...}` stays as it is.
+
+    Before:
+        /home/${oc.env:USER}/data: /data
+    After:
+        /home/ada/data: /data
+    """
+    for _, node in subject.written.walk():
+        # A plain `${NAME}` in a mount is expanded by the job's shell.
+        if node.key and (found := re.search(r"\$\{(?![A-Z_]+\})", node.key)):
+            yield Hit(node.key.at(found.start()), "`${...}` is not resolved in a key", "write the text out")
+
+
+@rule("unfilled-hole", "error", "execution")
+def unfilled_hole(subject: Subject) -> Iterator[Hit]:
+    """`???`, `<NAME>` and `$<NAME>` mark what a template leaves to you. The launcher notices only a value that is
+    `???` and nothing else; the others reach the job. Sample values such as `/path/to/` are warnings. `--template`
+    turns this rule off.
+
+    Before:
+        account: <ACCOUNT>
+    After:
+        account: research
+    """
+    if subject.template:
+        return
+    for path, node in subject.written.walk():
+        if node.value == MISSING:
+            if subject.is_whole or node.text.origin().verbatim:
+                yield Hit(node.at, f"`{'.'.join(path)}` has no value yet", _how_to_fill(path[-1]))
+            continue
+        yield from _holes_in(node, path)
+
+
+def _holes_in(node: Node, path: tuple[str, ...]) -> Iterator[Hit]:
+    texts: list[Text] = [node.text, *filter(None, [node.key])]
+    for text in texts:
+        for hole in holes(path, text):
+            fix = f"write `${hole[1]}` for the variable, or the value itself" if hole[0][0] == "$" else "fill it in"
+            yield Hit(text.at(hole.start()), f"`{hole[0]}` is a hole that was never filled", fix)
+        if "\n" not in text and (sample := _SAMPLE_VALUE.search(text)):
+            yield Hit(
+                text.at(sample.start()), f"`{sample[0]}` looks like a sample value", "fill it in", None, "warning"
+            )
+
+
+def _how_to_fill(key: str) -> str:
+    return "set it, or set it to null beside `hf_model_handle`" if key == "checkpoint_path" else "set it"

@@ -1,0 +1,97 @@
+"""Jinja in the task command, and where it is not rendered."""
+
+import re
+from collections.abc import Iterator
+
+from nelcraft.config.launcher import Task
+from nelcraft.lint.rule import GYM_BLOCK, Hit, faults_of_kind, rule
+from nelcraft.lint.scripts import Job, argument_blocks
+from nelcraft.lint.subject import Subject
+from nelcraft.shell.syntax import parse
+
+_SINGLE_BRACES = re.compile(r"(?<![{$])\{\s*(?:config\.(?:params|output_dir)|target\.api_endpoint)[\w.]*\s*\}")
+_EVALUATOR_TAG = re.compile(r"\{[{%]-?\s*(?:if\s+)?(?:config|target|params)\.")
+_NEVER_RENDERED = ("execution", "deployment", "auxiliary_deployments", "evaluation", "env_vars", "export")
+
+
+@rule("jinja", "error", GYM_BLOCK)
+def jinja(subject: Subject) -> Iterator[Hit]:
+    """The evaluator renders the task command, and whatever that pastes, inside the job. An unknown name or a broken
+    tag fails it there, after the queue wait and the server's start. `{#`, as in bash's length of an array, opens a
+    Jinja comment, and single braces are not a tag at all.
+
+    Before:
+        overrides: ++num_samples_in_parallel={{config.params.paralelism}}
+    After:
+        overrides: ++num_samples_in_parallel={{config.params.parallelism}}
+    """
+    if subject.is_whole:
+        yield from faults_of_kind(subject, "jinja")
+    for text in (job.rendering.text for job in subject.jobs if job.rendering):
+        for match in _SINGLE_BRACES.finditer(text):
+            yield Hit(text.at(match.start()), "single braces are not rendered", f"write `{{{match[0]}}}`")
+
+
+@rule("rendered-none", "error", GYM_BLOCK)
+def rendered_none(subject: Subject) -> Iterator[Hit]:
+    """A parameter that is not set is printed as the word `None`, which the program then takes for its value.
+
+    Before:
+        overrides: ++limit={{config.params.limit_samples}}
+    After:
+        overrides: >-
+          {% if config.params.limit_samples is not none %}++limit={{config.params.limit_samples}}{% endif %}
+    """
+    for job in subject.jobs if subject.is_whole else ():
+        for tag in job.rendering.nones if job.rendering else ():
+            if tag.at() in _places_of_none(job):
+                fix = "set the parameter, or guard this with `{% if ... is not none %}`"
+                yield Hit(tag.at(), f"`{tag}` is not set, so it is passed on as `None`", fix)
+
+
+def _places_of_none(job: Job) -> set[object]:
+    """Only where a program gets it: a script may well print the word, or test for it."""
+    calls = [call for call in job.effects.calls if not call.is_builtin]
+    texts = [text for call in calls for text in (*call.words, *call.environment.values())]
+    texts += [part for sink in job.effects.files.values() for part in sink.parts if "\n" in part.strip()]
+    return {text.at(match.start()) for text in texts for match in re.finditer("None", text)}
+
+
+@rule("unrendered-jinja", "error", "deployment")
+def unrendered_jinja(subject: Subject) -> Iterator[Hit]:
+    """Only the task command is rendered with Jinja. In `pre_cmd`, `post_cmd`, `env_vars` and the deployment, a tag
+    stays as it is; `${...}` works everywhere.
+
+    Before:
+        extra_args: --max-num-seqs {{config.params.parallelism}}
+    After:
+        extra_args: --max-num-seqs ${evaluation.nemo_evaluator_config.config.params.parallelism}
+    """
+    for path, node in subject.root.walk():
+        if "{" not in node.text or path[0] not in _NEVER_RENDERED or "nemo_evaluator_config" in path:
+            continue
+        for tag in _EVALUATOR_TAG.finditer(node.text):
+            # A script may write a template for the evaluator.
+            heredocs = (part for part in parse(node.text).find("heredoc_redirect") if "'" in part.parts[0].text)
+            if not any(heredoc.start <= tag.start() < heredoc.end for heredoc in heredocs):
+                yield Hit(node.text.at(tag.start()), "Jinja is not rendered here", "use `${...}`, or write the value")
+
+
+@rule("unused-block", "warning", GYM_BLOCK)
+def unused_block(subject: Subject) -> Iterator[Hit]:
+    """A block of arguments has an effect only if the task's command pastes it.
+
+    Before:
+        more_overrides: ++num_repeats=1
+    After:
+        overrides: ++num_repeats=1
+    """
+    for job in subject.jobs:
+        if isinstance(job.owner, Task) and job.rendering and job.command == "own" and not job.rendering.faults:
+            templates = " ".join(job.rendering.templates)
+            pasted = job.rendering.text.scalars()
+            for path, node in argument_blocks(job.owner):
+                is_named = any(re.search(rf"\b{re.escape(step)}\b", templates) for step in path[1:] or path)
+                if not is_named and not node.text.scalars() & pasted:
+                    fix = f"paste it with `{{{{config.params.extra.{'.'.join(path)}}}}}`, or delete it"
+                    yield Hit(node.key_at, f"the command never uses `{path[-1]}`", fix)

@@ -1,0 +1,184 @@
+"""Keys that nothing reads, and values of the wrong type."""
+
+import os
+import re
+from collections.abc import Iterator
+
+from nelcraft.config.spelling import did_you_mean, nearest
+from nelcraft.config.tree import KeyPath
+from nelcraft.lint.rule import PARAMS_BLOCK, Hit, rule
+from nelcraft.lint.schema import UnknownKey, WrongValue, homes, launcher_schema
+from nelcraft.lint.subject import Subject
+
+# What other tools call the same thing.
+_SYNONYMS = {
+    "args": "extra_args",
+    "cmd": "command",
+    "container": "image",
+    "env": "env_vars",
+    "environment": "env_vars",
+    "gpus": "gres",
+    "host": "hostname",
+    "image": "container",
+    "limit": "limit_samples",
+    "max_tokens": "max_new_tokens",
+    "model": "model_id",
+    "nodes": "num_nodes",
+    "num_gpus": "gres",
+    "queue": "partition",
+    "time": "walltime",
+    "time_limit": "walltime",
+    "user": "username",
+    "api_key": "api_key_name",
+}
+_REMOVED = {
+    ("execution", "env_vars"): "move them to `env_vars` at the top, in `deployment` or in `evaluation`",
+    ("deployment", "multiple_instances"): "use `execution.num_instances`",
+}
+_WALLTIME = re.compile(r"(?:\d+-)?\d+:\d+:\d+")
+_SLURM_TIME = re.compile(r"(?:\d+-)?\d+(?::\d+){0,2}")
+
+
+@rule("unknown-key", "error", "execution")
+def unknown_key(subject: Subject) -> Iterator[Hit]:
+    """The launcher ignores most keys that it does not know, so the default applies. In `params` and `adapter_config`
+    they fail the job after the queue wait, and under `export` they lose the export. A key that is ignored and
+    resembles no real one is a warning; a key of your own that `${...}` reads is fine.
+
+    Before:
+        wall_time: "04:00:00"
+    After:
+        walltime: "04:00:00"
+    """
+    for unknown in subject.violations:
+        if isinstance(unknown, UnknownKey) and (unknown.is_refused or not _is_in_use(subject, unknown.path)):
+            yield _describe(subject, unknown)
+
+
+def _is_in_use(subject: Subject, path: KeyPath) -> bool:
+    template = subject.root.get(*path[:-1], "command_template").text
+    return subject.is_read(path) or f"{{{path[-1]}}}" in template
+
+
+def _describe(subject: Subject, unknown: UnknownKey) -> Hit:
+    *parent, key = unknown.path
+    at = subject.root.get(*unknown.path).key_at
+    if unknown.path in _REMOVED:
+        return Hit(at, f"the launcher refuses `{'.'.join(unknown.path)}`", _REMOVED[unknown.path])
+    effect = "is refused" if unknown.is_refused else "is ignored"
+    message = f"`{key}` is no key of `{'.'.join(parent)}`, and {effect}"
+    meant = _SYNONYMS[key] if _SYNONYMS.get(key) in unknown.known else nearest(key, unknown.known)
+    # A longer name, such as `data_parallel_size_local`, is more likely another setting than a slip.
+    is_slip = meant is not None and not (key.startswith(f"{meant}_") and len(meant) > 10)
+    place = re.sub(r"\.tasks\.\d+", "", ".".join(parent))
+    home = max(
+        map(".".join, homes().get(key, [])), key=lambda each: len(os.path.commonprefix([each, place])), default=None
+    )
+    if home is not None:
+        fix = f"move it to `{home}`" if home else "move it to the top level"
+        if key == "env_vars" and place.startswith("evaluation"):
+            fix = "move it up, beside `nemo_evaluator_config`"
+        return Hit(at, message, fix, severity="error" if unknown.is_refused or key != "env_vars" else "warning")
+    if is_slip:
+        return Hit(at, f"{message}; did you mean `{meant}`?")
+    fix = "move it under `extra`, if the harness reads it" if parent[-1] == "params" else "delete it"
+    return Hit(at, message, fix, severity="error" if unknown.is_refused else "warning")
+
+
+@rule("unread-section", "warning")
+def unread_section(subject: Subject) -> Iterator[Hit]:
+    """A top-level section that the launcher does not know has an effect only through `${...}` or an alias. One that
+    is a misspelling of a real section, or belongs inside one, is an error.
+
+    Before:
+        cluster:
+          sbatch_comment: nightly
+    After:
+        execution:
+          sbatch_comment: nightly
+    """
+    known = launcher_schema()["properties"]
+    for name, node in subject.written.entries.items():
+        if name in known or subject.is_read((name,)) or not subject.is_whole:
+            continue
+        message = f"nothing reads `{name}`"
+        if meant := nearest(name, known, 0.8):
+            yield Hit(node.key_at, f"{message}; did you mean `{meant}`?", severity="error")
+        elif name in ("tasks", "mounts", "auto_export", "nemo_evaluator_config", "pre_cmd", "post_cmd", "mlflow"):
+            yield Hit(node.key_at, message, f"move it to `{'.'.join(homes()[name][-1])}`", severity="error")
+        else:
+            yield Hit(node.key_at, message, "move its settings to where the launcher reads them, or delete it")
+
+
+@rule("missing-section", "error")
+def missing_section(subject: Subject) -> Iterator[Hit]:
+    """The launcher needs an executor, a deployment and a task; without a deployment, it needs the endpoint's address.
+
+    Before:
+        deployment: {type: none}
+    After:
+        deployment: {type: none}
+        target:
+          api_endpoint: {url: "https://llm.example.com/v1/chat/completions", model_id: acme}
+    """
+    needed = ["execution.type", "deployment.type", "evaluation.tasks"]
+    if subject.root.get("deployment", "type").value == "none":
+        needed += ["target.api_endpoint.url", "target.api_endpoint.model_id"]
+    for key in needed if subject.is_whole else ():
+        node = subject.root.get(*key.split("."))
+        if not node.value:
+            fix = (
+                f"choose a group for `{key.partition('.')[0]}` under `defaults`" if key.endswith(".type") else "add it"
+            )
+            yield Hit(node.key_at, f"the config has no `{key}`", fix, severity="note" if subject.template else None)
+
+
+@rule("wrong-value", "error", PARAMS_BLOCK)
+def wrong_value(subject: Subject) -> Iterator[Hit]:
+    """A value of the wrong type, or outside a fixed set, mostly fails only inside the job.
+
+    Before:
+        request_timeout: 10h
+    After:
+        request_timeout: 36000
+    """
+    for wrong in subject.violations:
+        # Walltimes and MLflow tags have rules of their own.
+        if isinstance(wrong, WrongValue) and wrong.path[-1:] not in (("walltime",), ("max_walltime",)):
+            node = subject.root.get(*wrong.path)
+            if wrong.path[:3] != ("export", "mlflow", "tags") or len(wrong.path) == 3:
+                at = node.key_at if node.children else node.at
+                yield Hit(
+                    at, f"`{'.'.join(wrong.path)}` must be {wrong.wanted}{did_you_mean(node.text, wrong.choices)}"
+                )
+    for task in subject.config.tasks:
+        adapter = task.endpoint.get("adapter_config")
+        modern = ("interceptors", "post_eval_hooks", "discovery", "mode", "endpoint_type", "log_failed_requests")
+        for key, node in adapter.entries.items() if adapter.get("interceptors").items else ():
+            if key not in modern and key in homes():
+                yield Hit(
+                    node.key_at, f"the evaluator refuses `{key}` beside `interceptors`", "use one of the two forms"
+                )
+
+
+@rule("walltime", "error", "execution")
+def walltime(subject: Subject) -> Iterator[Hit]:
+    """YAML reads an unquoted `4:00:00` as the base-60 number 14400, which Slurm takes for minutes: ten days.
+
+    Before:
+        walltime: 4:00:00
+    After:
+        walltime: "4:00:00"
+    """
+    execution = subject.root.get("execution")
+    # The launcher itself parses the walltime only to derive this timeout.
+    is_parsed = subject.config.servers and execution.get("endpoint_readiness_timeout").value is None
+    for key in (("walltime",), ("max_walltime",), ("sbatch_extra_flags", "time"), ("sbatch_extra_flags", "time-min")):
+        node = execution.get(*key)
+        form = _WALLTIME if key == ("max_walltime",) or (is_parsed and key == ("walltime",)) else _SLURM_TIME
+        if isinstance(node.value, int) and ":" in node.written:
+            yield Hit(node.at, f"YAML reads {node.written} as the number {node.value}", f'write "{node.written}"')
+        elif node.known and not form.fullmatch(str(node.value)):
+            yield Hit(
+                node.at, f"`{key[-1]}` is not a time that the launcher can read", 'write "HH:MM:SS" or "D-HH:MM:SS"'
+            )

@@ -1,0 +1,130 @@
+"""The ways by which a key reaches a log, a saved config or the process list."""
+
+from collections.abc import Iterator
+
+from nelcraft.config.text import Position
+from nelcraft.lint.literals import could_be_secret, literal_secrets
+from nelcraft.lint.rule import GYM_BLOCK, Hit, line_of, rule
+from nelcraft.lint.subject import Subject
+from nelcraft.redaction import is_secret_name
+from nelcraft.shell.effects import Leak
+from nelcraft.shell.state import SECRET_MARK
+
+_SAVED = "run.sub, the saved configs and any export"
+
+
+@rule("traced-secret", "error", "evaluation")
+def traced_secret(subject: Subject) -> Iterator[Hit]:
+    r"""Under `set -x`, bash prints each command with its variables expanded, in tests and assignments too. The job log
+    is kept on a shared disk, and exported. `(set +x)` ends with its parentheses, and tracing that `pre_cmd` leaves on
+    is still on in `post_cmd`.
+
+    Before:
+        pre_cmd: |
+          set -x
+          test -n "$HF_TOKEN"
+    After:
+        pre_cmd: |
+          set -x
+          test -n "\${HF_TOKEN:+set}"
+    """
+    for leak in _leaks(subject):
+        if leak.tracing_from:
+            at, source = _place(leak)
+            yield Hit(
+                at,
+                f"${leak.name} is printed to the job log by the shell's trace",
+                "let the program read it from the environment, or put `set +x` before this command",
+                "; ".join(filter(None, [f"tracing starts at {line_of(leak.tracing_from, at)}", source])),
+            )
+
+
+@rule("printed-secret", "error", "evaluation")
+def printed_secret(subject: Subject) -> Iterator[Hit]:
+    """What a script prints goes to the job log, and what it writes under /results goes with the artifacts. Both are
+    kept on a shared disk, and exported.
+
+    Before:
+        pre_cmd: env | sort
+    After:
+        pre_cmd: env | cut -d= -f1 | sort
+    """
+    names: dict[tuple[Position, str], dict[str, None]] = {}
+    for leak in _leaks(subject):
+        if leak.way != "trace":
+            names.setdefault((_place(leak)[0], leak.way), {})[f"${leak.name}"] = None
+    for (at, way), leaked in names.items():
+        where = "the job log" if way == "log" else "a file under /results"
+        yield Hit(at, f"this writes {', '.join(leaked)} to {where}", "leave the value out")
+
+
+@rule("secret-in-argument", "warning", GYM_BLOCK)
+def secret_in_argument(subject: Subject) -> Iterator[Hit]:
+    r"""Every user of the node can read a program's arguments. Gym also saves its own in a world-readable folder, and
+    serves them without a password. It reads `HF_TOKEN`, `JUDGE_API_KEY` and `TAVILY_API_KEY` from the environment,
+    and can resolve any other variable itself.
+
+    Before:
+        overrides: ++policy_api_key=$HF_TOKEN
+    After:
+        overrides: ++policy_api_key='\${oc.env:HF_TOKEN}'
+    """
+    gym_calls = [gym.call for gym in subject.gym_calls]
+    traced = {leak.use.at() for leak in _leaks(subject) if leak.tracing_from}
+    for call in (call for job in subject.jobs for call in job.effects.calls if not call.is_builtin):
+        for word in call.words:
+            for mark in SECRET_MARK.finditer(word):
+                fix = "let the program read it from the environment or from standard input"
+                if any(call is gym_call for gym_call in gym_calls):
+                    fix = f"let Gym read it from the environment, as with `='\\${{oc.env:{mark[1]}}}'`"
+                if word.at(mark.start()) not in traced:
+                    message = f"${mark[1]} is an argument of `{call.program}`, so `ps` shows it to everyone on the node"
+                    yield Hit(word.at(mark.start()), message, fix)
+
+
+@rule("resolved-secret", "error", "evaluation.env_vars")
+def resolved_secret(subject: Subject) -> Iterator[Hit]:
+    """`${oc.env:...}` puts the value itself into the config, which is saved in `run.sub`, in the artifacts and in
+    MLflow. `host:` passes it through a separate file.
+
+    Before:
+        HF_TOKEN: lit:${oc.env:HF_TOKEN}
+    After:
+        HF_TOKEN: host:HF_TOKEN
+    """
+    for read in subject.config.resolution.host_reads:
+        is_for_a_key = "env_vars" in read.path and is_secret_name(read.path[-1])
+        is_a_name = subject.written.get(*read.path).text.startswith(("host:", "runtime:"))
+        if is_secret_name(read.name) or (is_for_a_key and not is_a_name):
+            fix = f"declare `{read.name}: host:{read.name}` under `env_vars`, and let the job read it there"
+            yield Hit(read.at, f"the value of {read.name} is written into {_SAVED}", fix)
+
+
+@rule("literal-secret", "error", "evaluation.env_vars")
+def literal_secret(subject: Subject) -> Iterator[Hit]:
+    """The file is copied, comments included, into `run.sub`, the artifacts and MLflow, and usually into git.
+
+    Before:
+        JUDGE_API_KEY: lit:7c1e55d09b2a4f63
+    After:
+        JUDGE_API_KEY: host:JUDGE_API_KEY
+    """
+    places = [source.at(offset) for source in subject.sources for offset, _ in literal_secrets(source.text)]
+    for name, variable in subject.declared_variables():
+        if variable.prefix == "lit" and is_secret_name(name) and could_be_secret(variable.value):
+            places.append(variable.value.at())
+    for at in places:
+        fix = "keep it in .env, pass it with `host:NAME`, and replace the key if this file was ever shared or run"
+        yield Hit(at, f"a secret is written out here, and would be copied into {_SAVED}", fix)
+
+
+def _leaks(subject: Subject) -> Iterator[Leak]:
+    return (leak for job in subject.jobs for leak in job.effects.leaks)
+
+
+def _place(leak: Leak) -> tuple[Position, str | None]:
+    """The command that leaks and, when Jinja pastes the secret into it, where from."""
+    pasted_at = leak.use.origin().pasted_at
+    if pasted_at is None or leak.use.origin().scalar.style == "|":
+        return leak.use.at(), None
+    return pasted_at, f"the secret is pasted from {line_of(leak.use.at(), pasted_at)}"

@@ -1,0 +1,139 @@
+"""Faults in the scripts themselves."""
+
+import json
+import re
+from collections.abc import Iterator
+
+from nelcraft.config.text import Text, is_known
+from nelcraft.lint.rule import GYM_BLOCK, Hit, rule
+from nelcraft.lint.subject import Subject
+from nelcraft.shell.effects import Call, Effects
+from nelcraft.shell.shellcheck import Complaint, shellcheck
+
+_LEFT_OUT = {
+    *(2050, 2078, 2157, 2194, 2043, 2041, 2193, 2170),  # constants, which is what rendered parameters look like
+    *(1090, 1091, 2034, 2154, 2153, 2120),  # the scripts of a job share variables and files
+    *(1083, 2102, 2140, 2054, 2191, 2027, 2125, 2089, 2090, 2215),  # overrides, which Hydra's parser checks
+    *(2046, 2048, 2068, 2145, 2206, 2207, 2155, 2164, 2064, 2010, 2011, 2044, 2166, 2124),  # style, in a job script
+}
+_OWN_PROCESSES = re.compile(r"-\w*[PsgF]\d*|--(?:parent|session|pgroup|pidfile)\b.*")
+_ARCHITECTURE = re.compile(r"(?<![a-z])(?:x86[_-]64|amd64|aarch64|arm64|linux[_-]x?64)(?![a-z0-9])", re.IGNORECASE)
+_ASKS_ARCHITECTURE = re.compile(r"uname -[mpi]|--print-architecture|\$\(arch\)|\$\{?(?:HOSTTYPE|MACHTYPE)")
+_INSTALLERS = re.compile(r"wget|curl|apt(?:-get)?|dpkg|rpm|yum|dnf|pip3?|uv|python[\d.]*|conda|(?:micro)?mamba")
+
+
+@rule("shellcheck", "error", "evaluation")
+def shellcheck_complaint(subject: Subject) -> Iterator[Hit]:
+    """Every script goes through shellcheck as the job will see it, and so does each script that it writes and starts.
+    shellcheck's warnings are warnings here. Matters of style are left out, and `# shellcheck disable=` works.
+
+    Before:
+        pre_cmd: if [ -d /cache ]; then echo warm
+    After:
+        pre_cmd: if [ -d /cache ]; then echo warm; fi
+    """
+    scripts = [
+        script for job in subject.jobs for script in job.effects.scripts if script.origin().verbatim or "\n" in script
+    ]
+    for script, complaints in zip(scripts, shellcheck(scripts), strict=True):
+        if complaints is None:
+            yield Hit(script.at(), "shellcheck did not run on this script", "put shellcheck on PATH", severity="note")
+        for code, level, offset, message in _worth_reporting(complaints or []):
+            yield Hit(script.at(offset), f"{message} (SC{code})", severity="error" if level == "error" else "warning")
+
+
+def _worth_reporting(complaints: list[Complaint]) -> list[Complaint]:
+    kept = [complaint for complaint in complaints if complaint.code not in _LEFT_OUT]
+    # When it cannot parse a script, shellcheck describes the one fault several times.
+    if any(complaint.code in (1072, 1073) for complaint in kept):
+        errors = [complaint for complaint in kept if complaint.level == "error"]
+        return [min(errors, key=lambda complaint: (complaint.code in (1072, 1073), complaint.code == 1072))]
+    return kept
+
+
+@rule("unquoted-data", "error", GYM_BLOCK)
+def unquoted_data(subject: Subject) -> Iterator[Hit]:
+    """bash expands `{a,b}` into two words, and removes the quotes inside JSON, unless the whole value is quoted.
+
+    Before:
+        overrides: ++labels={team:evals,tier:1}
+    After:
+        overrides: ++labels='{team:evals,tier:1}'
+    """
+    fix = "put the value in single quotes"
+    expanded = [word for job in subject.jobs for word in job.effects.expanded_braces]
+    for word in expanded:
+        yield Hit(word.at(), "the shell expands these braces into several arguments", fix)
+    lines = {word.at()[:2] for word in expanded}
+    for serving in subject.servings:
+        for flag, values in serving.flags.items():
+            value = values[0] if values else ""
+            if re.match(r"\{\s*[\w\"']", value) and is_known(value) and not _is_json(value):
+                if values[0].at()[:2] not in lines and not value.startswith("{config"):
+                    yield Hit(values[0].at(), f"the value of `--{flag}` is not JSON once the shell has read it", fix)
+
+
+def _is_json(text: str) -> bool:
+    try:
+        json.loads(text)
+    except ValueError:
+        return False
+    return True
+
+
+@rule("kill-by-name", "warning", "evaluation")
+def kill_by_name(subject: Subject) -> Iterator[Hit]:
+    """A container on Slurm sees all of your processes on the node. Killing by name, or by an id kept under a fixed
+    name in /tmp, also hits your other jobs there.
+
+    Before:
+        post_cmd: pkill -f raylet
+    After:
+        post_cmd: pkill -P $$
+    """
+    fix = "start the program with `setsid`, keep `$!` in a variable, and end that session"
+    for job in subject.jobs:
+        for call in job.effects.calls:
+            if _kills_by_name(call, job.effects):
+                yield Hit(call.words[0].at(), f"`{call.program}` also hits your other jobs on this node", fix)
+        for path, sink in job.effects.files.items():
+            if (
+                sink.parts
+                and is_known(path)
+                and re.fullmatch(r"/(?:tmp|var/tmp|dev/shm)/.*(?<![a-z])(?:pid|pgid).*", path)
+            ):
+                yield Hit(sink.parts[0].at(), f"your other jobs on this node keep their id in {path} too", fix)
+
+
+def _kills_by_name(call: Call, effects: Effects) -> bool:
+    if any(map(_OWN_PROCESSES.fullmatch, call.words[1:])) and call.program != "killall":
+        return False
+    if call.program in ("pgrep", "pidof") or (
+        call.program == "ps" and re.search(r"\baux|-e|-A|-C|-u", " ".join(call.words))
+    ):
+        line = call.words[0].at().line
+        killers = (other for other in effects.calls if "kill" in other.words[:4] and "-0" not in other.words)
+        return any(abs(killer.words[0].at().line - line) <= 2 for killer in killers)
+    is_subcommand = (call.program, *call.words[1:2]) in (("ray", "stop"), ("fuser", "-k"))
+    return is_subcommand or (call.program in ("pkill", "killall") and "-0" not in call.words)
+
+
+@rule("one-architecture", "warning", "evaluation")
+def one_architecture(subject: Subject) -> Iterator[Hit]:
+    """GPU nodes come as x86_64 and as aarch64. A package that is named for one of them fails on the other.
+
+    Before:
+        pre_cmd: curl -fsSLO https://files.example.com/tool_amd64.deb
+    After:
+        pre_cmd: curl -fsSLO "https://files.example.com/tool_$(dpkg --print-architecture).deb"
+    """
+    for job in subject.jobs:
+        if any(map(_ASKS_ARCHITECTURE.search, job.effects.scripts)):
+            continue
+        named: dict[str, Text] = {}
+        for call in job.effects.calls:
+            for word in call.words if _INSTALLERS.fullmatch(call.program) else ():
+                if found := _ARCHITECTURE.search(word):
+                    named.setdefault(word.rpartition("/")[2], word.cut(*found.span()))
+        for name in named.values():
+            yield Hit(name.at(), f"this package is for {name} only", "choose it by `uname -m`")

@@ -1,0 +1,90 @@
+"""One config, with everything that the rules ask about it worked out once."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+
+from nelcraft.config.launcher import EnvVar, LauncherConfig
+from nelcraft.config.text import Fault, Source
+from nelcraft.config.tree import KeyPath, Node
+from nelcraft.lint.gym import GymCall, gym_calls
+from nelcraft.lint.schema import UnknownKey, WrongValue, violations
+from nelcraft.lint.scripts import Job, jobs_of
+from nelcraft.lint.serving import Serving, servings
+
+
+@dataclass(frozen=True)
+class Subject:
+    config: LauncherConfig
+    # Unfilled holes are allowed.
+    template: bool
+    # A part of a config, such as a block in a recipe.
+    fragment: bool
+    # Why the file is not YAML. The config is then empty, and only its text can be checked.
+    syntax_fault: Fault | None = None
+
+    @property
+    def root(self) -> Node:
+        """Composed and resolved."""
+        return self.config.root
+
+    @property
+    def written(self) -> Node:
+        """Composed, not resolved."""
+        return self.config.composition.root
+
+    @property
+    def sources(self) -> list[Source]:
+        return [file.source for file in self.config.composition.files]
+
+    @property
+    def is_whole(self) -> bool:
+        """Whether what is absent here is absent from the job."""
+        return not self.fragment and self.config.composition.complete and not self.syntax_fault
+
+    @property
+    def executor(self) -> str:
+        return self.root.get("execution", "type").text
+
+    @cached_property
+    def faults(self) -> list[Fault]:
+        of_jinja = [fault for job in self.jobs if job.rendering for fault in job.rendering.faults]
+        return [*filter(None, [self.syntax_fault]), *self.config.faults, *of_jinja]
+
+    @cached_property
+    def violations(self) -> list[UnknownKey | WrongValue]:
+        return list(violations(self.root))
+
+    @cached_property
+    def jobs(self) -> list[Job]:
+        return jobs_of(self.config)
+
+    @cached_property
+    def gym_calls(self) -> list[GymCall]:
+        return [call for job in self.jobs for call in gym_calls(job)]
+
+    @property
+    def gdpval_runs(self) -> list[GymCall]:
+        return [call for call in self.gym_calls if call.collects and call.is_gdpval]
+
+    @cached_property
+    def servings(self) -> list[Serving]:
+        return [serving for job in self.jobs for serving in servings(job)]
+
+    @property
+    def policy_servings(self) -> list[Serving]:
+        return [serving for serving in self.servings if serving.server.name == "deployment"]
+
+    def declared_variables(self) -> Iterator[tuple[str, EnvVar]]:
+        """Every entry of every `env_vars` that the launcher reads, even one that a later entry replaces."""
+        sections = [self.root, self.root.get("evaluation"), self.root.get("export")]
+        sections += [owner.node for owner in (*self.config.tasks, *self.config.servers)]
+        for section in sections:
+            yield from ((name, EnvVar.of(node)) for name, node in section.get("env_vars").entries.items())
+
+    def is_read(self, path: KeyPath) -> bool:
+        """Whether an interpolation or an alias uses this value, or a part of it."""
+        if any(target[: len(path)] == path for _, target, _ in self.config.resolution.references):
+            return True
+        aliased = {at for file in self.config.composition.files for at in file.aliased}
+        return len(path) == 1 and any(node.at in aliased for _, node in self.written.get(*path).walk())
