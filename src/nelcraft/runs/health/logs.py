@@ -1,6 +1,7 @@
 """A job's logs as events, with those of its latest attempt set apart."""
 
 import re
+from collections import deque
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -20,6 +21,7 @@ _COLOUR = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
 # A progress bar does not end its line, so another's words follow on it.
 _BAR = re.compile(r"[\w ]+: +(?:\d+%\|[^|]*\| \d+/\d+|\d+it) \[[^\]]*\] *")
 _QUOTATION = re.compile(rb"\[I [^\]]*\] (?:Running command|User-invoked config): ")
+_COMMAND_ENDED = b"] Output reading completed."
 _PREFIX = re.compile(r"\((?P<name>[\w.:-]+)(?P<process> pid=[^)]*)?\) ")
 _SIGNATURES_OF = {source: [one for one in SIGNATURES if source in one.sources] for source in get_args(Source)}
 # What comes after these is the noise of a shutdown, or the whole log once more.
@@ -186,9 +188,13 @@ def _without_prefixes(text: str, source: Source, server: str | None) -> tuple[So
 
 
 def last_lines(path: Path) -> tuple[int, list[str]]:
-    """The number of a log's last line, and how the log ends."""
-    number, tail = 0, list[str]()
-    for at, raw in numbered_lines(path):
-        if raw.strip() and not raw.startswith(b"+"):
-            number, tail = at, [*tail[-_LINES_OF_CONTEXT:], *_pieces(raw)]
-    return number, tail[-1 - _LINES_OF_CONTEXT :]
+    """How a log ends, and the number of that line. In the client log, the end is that of the task's command."""
+    number, tail = 0, deque[str](maxlen=1 + _LINES_OF_CONTEXT)
+    for at, raw in _without_quotations(numbered_lines(path)):
+        if _COMMAND_ENDED in raw:
+            break
+        # Neither traced commands nor the evaluator's own remarks say what went wrong.
+        if raw.strip() and not raw.startswith((b"+", b"[I ")) and PANEL_EDGE not in raw:
+            number = at
+            tail.extend(filter(None, _pieces(raw)))
+    return number, list(tail)
