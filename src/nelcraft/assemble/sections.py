@@ -1,6 +1,8 @@
 """Filling the sections that all templates have in common: execution, the model, and export."""
 
+import re
 from collections.abc import Mapping
+from pathlib import PurePosixPath
 
 from nelcraft.assemble.inputs import Inputs
 from nelcraft.assemble.model import KnownModel
@@ -11,6 +13,7 @@ from nelcraft.assemble.template import Template
 PARAMS = "evaluation.nemo_evaluator_config.config.params"
 MOUNTS = "execution.mounts.evaluation"
 _REQUEST_FIELDS = "evaluation.nemo_evaluator_config.target.api_endpoint.adapter_config.params_to_add"
+_STORE_ON_DISK = re.compile(r"(?:(?P<files>file:(?://)?)|sqlite:///)(?P<path>.+)")
 
 
 def fill_execution(template: Template, site: Site, inputs: Inputs, *, needs_gpus: bool) -> None:
@@ -86,10 +89,25 @@ def fill_export(template: Template, site: Site, inputs: Inputs, recipe: str, tag
         return
     partition = _cpu_partition(site)
     template.set("execution.cpu_partition", inputs.word(partition, site.get(partition)))
-    uri = site.get("mlflow.tracking_uri")
-    admit = inputs.name if str(uri).startswith(("file:", "sqlite:")) else inputs.url
-    template.set("export.mlflow.tracking_uri", admit("mlflow.tracking_uri", uri))
+    if image := site.get("images.export"):
+        template.set("execution.auto_export.export_image", inputs.name("images.export", image), after="destinations")
+    _fill_store(template, site.get("mlflow.tracking_uri"), inputs)
     experiment = inputs.text("mlflow.experiment", site.get("mlflow.experiment", recipe))
     template.set("export.mlflow.experiment_name", experiment)
     admitted = {tag: value and inputs.text(f"the MLflow tag {tag}", value) for tag, value in tags.items()}
     template.set("export.mlflow.tags", admitted)
+
+
+def _fill_store(template: Template, uri: str | None, inputs: Inputs) -> None:
+    """A store on disk must be mounted into the export job, or the export goes into its container and is lost."""
+    label = "mlflow.tracking_uri"
+    on_disk = _STORE_ON_DISK.fullmatch(uri or "")
+    if not on_disk:
+        template.set("export.mlflow.tracking_uri", inputs.url(label, uri))
+        return
+    path = PurePosixPath(inputs.path(label, on_disk["path"]))
+    template.set("export.mlflow.tracking_uri", uri)
+    if not path.is_relative_to(template.get("execution.output_dir")):
+        template.set("execution.auto_export.export_mounts", {str(path.parent): str(path.parent)}, after="destinations")
+    if on_disk["files"]:
+        template.set("export.env_vars", {"MLFLOW_ALLOW_FILE_STORE": "lit:true"})
