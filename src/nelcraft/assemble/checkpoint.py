@@ -1,6 +1,7 @@
 """What a checkpoint's own files say about serving it."""
 
 import json
+import re
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -9,6 +10,7 @@ from nelcraft.errors import NelcraftError
 from nelcraft.files import read_text
 
 _CONTEXT_KEYS = ("max_position_embeddings", "max_sequence_length", "seq_length")
+_VISION_KEY = re.compile("(^|_)(vision|visual|image|img)(_|$)")
 _EXPERT_KEYS = ("num_experts", "num_local_experts", "n_routed_experts", "moe_num_experts")
 
 
@@ -22,6 +24,7 @@ class CheckpointFacts:
     experts: int | None = None
     quantization: str | None = None
     weight_bytes: int | None = None
+    vision: bool | None = None
 
 
 def read_checkpoint(folder: Path | None, config_json: Path | None) -> CheckpointFacts:
@@ -39,6 +42,7 @@ def read_checkpoint(folder: Path | None, config_json: Path | None) -> Checkpoint
         experts=_count(language, *_EXPERT_KEYS),
         quantization=_quantization(language, config_json.with_name("hf_quant_config.json")),
         weight_bytes=sum(file.stat().st_size for file in folder.glob("*.safetensors")) or None if folder else None,
+        vision=any(_VISION_KEY.search(key) for key in config),
     )
 
 

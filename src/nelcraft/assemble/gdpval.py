@@ -9,7 +9,7 @@ from typing import Literal
 from nelcraft.assemble import sections
 from nelcraft.assemble.grading import TASKS, Grading, fill_grading, plan_grading
 from nelcraft.assemble.inputs import Inputs
-from nelcraft.assemble.model import LONGEST_CONTEXT, Model, complete
+from nelcraft.assemble.model import LONGEST_CONTEXT, KnownModel, Model, complete
 from nelcraft.assemble.site import Site, load_site
 from nelcraft.assemble.sizing import size_concurrency, size_serving
 from nelcraft.assemble.template import Template
@@ -45,36 +45,37 @@ def new_gdpval(
         if not model.endpoint and not rejudge:
             inputs.miss("--endpoint (a job on this machine serves no model)")
     grading = plan_grading(profile, inputs, mode=mode, manifest=references, against=against, rejudge=rejudge)
-    draft = draft_gdpval(model, grading, profile, inputs, concurrency)
+    draft = draft_gdpval(model if rejudge else complete(model, inputs), grading, profile, inputs, concurrency)
     inputs.settle()
     return write_drafts({Path(output): draft}, force=force)
 
 
-def draft_gdpval(model: Model, grading: Grading, site: Site, inputs: Inputs, concurrency: int | None = None) -> Draft:
-    """The draft is of use only if `inputs` then settles."""
+def draft_gdpval(
+    model: KnownModel | Model, grading: Grading, site: Site, inputs: Inputs, concurrency: int | None = None
+) -> Draft:
+    """The draft is of use only if `inputs` then settles. A job that only judges has no model to know."""
     template = Template("gdpval")
-    template.get(sections.MOUNTS).clear()
-    template.add_entry(sections.MOUNTS, inputs.path("paths.cache", site.get("paths.cache")), "/cache")
+    sections.fill_cache(template, site, inputs)
     sections.fill_execution(template, site, inputs, needs_gpus=not model.endpoint and grading.graded is None)
     if image := site.get("images.job"):
         template.set("evaluation.tasks.0.container", inputs.name("images.job", image))
     if not site.get("web_search", True) or grading.graded is not None:
         template.delete("evaluation.env_vars.TAVILY_API_KEY")
 
-    if grading.graded is None:
+    if isinstance(model, KnownModel):
         summary, tags, notes = _fill_policy(template, model, site, inputs, concurrency)
     else:
-        summary, tags, notes = _fill_no_policy(template, model, grading.graded, inputs, concurrency)
+        summary, tags, notes = _fill_no_policy(template, model, grading, inputs, concurrency)
     fill_grading(template, grading, inputs)
     sections.fill_export(template, site, inputs, "gdpval", tags | {"mode": grading.kind})
     return Draft(template.text(_HEADING), summary | grading.summary(), notes, grading.judge_calls)
 
 
 def _fill_policy(
-    template: Template, given: Model, site: Site, inputs: Inputs, asked_concurrency: int | None
+    template: Template, model: KnownModel, site: Site, inputs: Inputs, asked_concurrency: int | None
 ) -> tuple[dict[str, str], dict[str, str], list[str]]:
     """Returns the summary, the MLflow tags and the notes."""
-    model = complete(given, inputs)
+    given = model.given
     concurrency = size_concurrency(asked_concurrency, given.instances, TASKS, site.get("cluster.cpus_per_node"), inputs)
     template.set("gdpval.context_tokens", model.context)
     template.set("gdpval.concurrency", concurrency)
@@ -108,7 +109,7 @@ def _fill_policy(
 
 
 def _fill_no_policy(
-    template: Template, model: Model, graded: str, inputs: Inputs, concurrency: int | None
+    template: Template, model: Model, grading: Grading, inputs: Inputs, concurrency: int | None
 ) -> tuple[dict[str, str], dict[str, str], list[str]]:
     if model != Model(name=model.name):
         inputs.refuse("--rejudge", "no model runs, so of the model's options only --name applies")
@@ -118,7 +119,7 @@ def _fill_no_policy(
     template.set("gdpval.concurrency", size_concurrency(concurrency, 1, TASKS, None, inputs))
     template.set("execution.sbatch_extra_flags.mincpus", _JUDGING_CPUS)
     template.delete("evaluation.env_vars.GDPVAL_CONTAINER_PATH")
-    return {"model": f"none: grades {graded}"}, {"model": name, "judge_only": "true"}, []
+    return {"model": f"none: grades {grading.graded}"}, {"model": name, "judge_only": "true"}, []
 
 
 def _this_machine(site: Site) -> Site:

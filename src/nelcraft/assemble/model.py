@@ -2,16 +2,17 @@
 
 import shlex
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from nelcraft.assemble.checkpoint import CheckpointFacts, read_checkpoint
-from nelcraft.assemble.families import ENABLE_THINKING, family_of
+from nelcraft.assemble.families import ENABLE_THINKING, Family, family_of
 from nelcraft.assemble.inputs import Inputs
 
 # The GDPVal agent's own default; more would only cost cache memory.
 LONGEST_CONTEXT = 262_144
 _CHAT_ROUTE = "/chat/completions"
+_NO_REASONING = "none"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -48,13 +49,11 @@ class KnownModel:
     notes: tuple[str, ...]
 
 
-def complete(model: Model, inputs: Inputs) -> KnownModel:
+def complete(model: Model, inputs: Inputs, *, calls_tools: bool = True) -> KnownModel:
     if model.checkpoint and model.endpoint:
         inputs.refuse("--endpoint", "give either a checkpoint to serve or an endpoint, not both")
-    endpoint = inputs.url("--endpoint", model.endpoint).removesuffix(_CHAT_ROUTE) if model.endpoint else ""
-    checkpoint = "" if model.endpoint else inputs.path("--checkpoint (or --endpoint)", _absolute(model.checkpoint))
-    facts = read_checkpoint(
-        Path(checkpoint) if checkpoint else None, Path(model.config_json) if model.config_json else None
+    checkpoint, endpoint, facts = locate(
+        model, "--endpoint" if model.endpoint else "--checkpoint (or --endpoint)", inputs
     )
     name = inputs.name("--name", model.name) if model.name or model.endpoint else Path(checkpoint).name
     family = family_of(facts.model_type, f"{checkpoint} {name}")
@@ -67,12 +66,9 @@ def complete(model: Model, inputs: Inputs) -> KnownModel:
                 "--endpoint", "it is served already, so GPUs, instances, parsers and vLLM options do not apply"
             )
     else:
-        why = f"for model_type {facts.model_type}" if facts.model_type else "or --model-config"
-        tools = inputs.word(f"--tool-parser ({why})", model.tool_parser or (family and family.tool_parser))
-        reasoning = inputs.word(
-            f"--reasoning-parser ({why})", model.reasoning_parser or (family and family.reasoning_parser)
-        )
-        arguments.insert(0, f"--enable-auto-tool-choice --tool-call-parser {tools} --reasoning-parser {reasoning}")
+        arguments[:0] = _parser_options(model, facts, family, inputs, calls_tools=calls_tools)
+    if model.thinking is None and model.reasoning_parser == _NO_REASONING:
+        model = replace(model, thinking={})
     if model.thinking is None and family is None:
         notes.append("thinking is turned on with enable_thinking; if this model has another switch, give --thinking")
     thinking = model.thinking if model.thinking is not None else family.thinking if family else ENABLE_THINKING
@@ -81,13 +77,37 @@ def complete(model: Model, inputs: Inputs) -> KnownModel:
         given=model,
         facts=facts,
         checkpoint=checkpoint,
-        endpoint=endpoint and endpoint + _CHAT_ROUTE,
+        endpoint=endpoint,
         name=name,
         context=_context(model, facts, inputs),
         thinking=thinking,
         vllm_args=" ".join(filter(None, arguments)),
         notes=tuple(notes),
     )
+
+
+def locate(model: Model, label: str, inputs: Inputs) -> tuple[str, str, CheckpointFacts]:
+    """The checkpoint and the endpoint as a config takes them, and what the model's files say."""
+    url = inputs.url(label, model.endpoint).removesuffix(_CHAT_ROUTE) if model.endpoint else ""
+    checkpoint = "" if model.endpoint else inputs.path(label, _absolute(model.checkpoint))
+    facts = read_checkpoint(
+        Path(checkpoint) if checkpoint else None, Path(model.config_json) if model.config_json else None
+    )
+    return checkpoint, url and url + _CHAT_ROUTE, facts
+
+
+def _parser_options(
+    model: Model, facts: CheckpointFacts, family: Family | None, inputs: Inputs, *, calls_tools: bool
+) -> list[str]:
+    why = f"for model_type {facts.model_type}" if facts.model_type else "or --model-config"
+    tools = model.tool_parser or (family and family.tool_parser)
+    reasoning = model.reasoning_parser or (family and family.reasoning_parser)
+    options = []
+    if tools or calls_tools:
+        options.append(f"--enable-auto-tool-choice --tool-call-parser {inputs.word(f'--tool-parser ({why})', tools)}")
+    if reasoning != _NO_REASONING:
+        options.append(f"--reasoning-parser {inputs.word(f'--reasoning-parser ({why})', reasoning)}")
+    return options
 
 
 def _absolute(checkpoint: str | Path | None) -> str | Path | None:

@@ -16,6 +16,12 @@ _REQUEST_FIELDS = "evaluation.nemo_evaluator_config.target.api_endpoint.adapter_
 _STORE_ON_DISK = re.compile(r"(?:(?P<files>file:(?://)?)|sqlite:///)(?P<path>.+)")
 
 
+def fill_cache(template: Template, site: Site, inputs: Inputs) -> None:
+    """In place of all the template's mounts."""
+    template.get(MOUNTS).clear()
+    template.add_entry(MOUNTS, inputs.path("paths.cache", site.get("paths.cache")), "/cache")
+
+
 def fill_execution(template: Template, site: Site, inputs: Inputs, *, needs_gpus: bool) -> None:
     for key in ("hostname", "account"):
         template.set(f"execution.{key}", inputs.word(f"cluster.{key}", site.get(f"cluster.{key}")))

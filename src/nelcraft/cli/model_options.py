@@ -43,7 +43,9 @@ _MODEL = (
     click.option("--gpus", type=int, help="GPUs for one instance; more than a node's means several nodes."),
     click.option("--instances", type=int, default=1, help="Copies of the model behind one address."),
     click.option("--tool-parser", help="vLLM's --tool-call-parser, for a family that nelcraft does not know."),
-    click.option("--reasoning-parser", help="vLLM's --reasoning-parser, likewise."),
+    click.option(
+        "--reasoning-parser", help="vLLM's --reasoning-parser, likewise; `none` if the model does not reason."
+    ),
     click.option("--thinking", metavar="JSON", callback=_json_object, help="Request fields that turn thinking on."),
     click.option("--temperature", type=float, default=1.0, show_default=True, help="For sampling."),
     click.option("--top-p", type=float, default=0.95, show_default=True, help="For sampling."),

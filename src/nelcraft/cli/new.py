@@ -8,6 +8,7 @@ from nelcraft.assemble.gdpval import new_gdpval
 from nelcraft.assemble.model import Model
 from nelcraft.assemble.writing import NewReport
 from nelcraft.cli.model_options import site_and_model_options
+from nelcraft.cli.new_suite import suite
 from nelcraft.cli.output import finish, format_option
 from nelcraft.errors import ExitCode
 from nelcraft.report.new import as_text
@@ -18,6 +19,9 @@ DOCUMENTS = (NewReport,)
 @click.group(short_help="Write a config from a site profile and a checkpoint.")
 def command() -> None:
     """Fill a recipe's template from the site profile, the checkpoint's config.json and options, and lint it."""
+
+
+command.add_command(suite)
 
 
 @command.command(short_help="GDPVal: 220 office tasks, graded by a judge.")

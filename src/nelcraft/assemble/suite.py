@@ -1,0 +1,156 @@
+"""Filling the suite template, with GDPVal's beside it and a baseline's twin of each."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from nelcraft.assemble import sections
+from nelcraft.assemble.gdpval import draft_gdpval
+from nelcraft.assemble.grading import plan_grading
+from nelcraft.assemble.inputs import Inputs
+from nelcraft.assemble.model import KnownModel, Model, complete
+from nelcraft.assemble.site import Site, load_site
+from nelcraft.assemble.sizing import size_serving
+from nelcraft.assemble.suite_choice import choose, fitting
+from nelcraft.assemble.suite_pair import pair
+from nelcraft.assemble.template import Template
+from nelcraft.assemble.writing import Draft, NewReport, write_drafts
+from nelcraft.benchmarks import DEFAULT_SET, GDPVAL, KEY_VARIABLES, ROLES, Benchmark, SecondModel
+
+_HEADING = "Benchmarks for a quantized model, written by `nelcraft new`. Run it with: nelcraft launch FILE"
+
+
+def new_suite(
+    output: str | Path = "suite.yaml",
+    *,
+    benchmarks: str | Sequence[str] = DEFAULT_SET,
+    without: str | Sequence[str] = (),
+    model: Model = Model(),  # noqa: B008 - frozen
+    baseline: str | Path | None = None,
+    baseline_name: str | None = None,
+    site: str | Path | None = None,
+    settings: Mapping[str, object] | None = None,
+    max_new_tokens: int | None = None,
+    force: bool = False,
+) -> NewReport:
+    """Write the configs of a suite and lint them. `benchmarks` and `without` name sets or benchmarks.
+
+    GDPVal goes into NAME-gdpval.yaml. `baseline` is a checkpoint, or an endpoint if `model` is one, and adds
+    NAME-baseline.yaml and NAME-baseline-gdpval.yaml.
+    """
+    choice = choose(benchmarks, without)
+    profile = load_site(site, settings or {})
+    inputs = Inputs()
+    candidate = complete(model, inputs, calls_tools=choice.calls_tools)
+    sides = pair(candidate, baseline, baseline_name, inputs) if baseline else [candidate]
+    if baseline_name and not baseline:
+        inputs.miss("--baseline (for --baseline-name)")
+    chosen, notes = fitting(choice, sides[0], inputs)
+
+    drafts = {}
+    if chosen:
+        drafts |= _twins("", [_draft(chosen, side, profile, inputs, max_new_tokens) for side in sides])
+    if choice.gdpval:
+        grading = plan_grading(profile, inputs)
+        drafts |= _twins(f"-{GDPVAL}", [draft_gdpval(side, grading, profile, inputs) for side in sides])
+        notes.append(
+            f"GDPVal holds its GPUs for hours and makes {grading.judge_calls * len(sides)} paid judge calls in all; "
+            f"--without {GDPVAL} leaves it out"
+        )
+    inputs.settle()
+    path = Path(output)
+    report = write_drafts({path.parent / f"{path.stem}{end}{path.suffix}": drafts[end] for end in drafts}, force=force)
+    return replace(report, notes=(*notes, *report.notes))
+
+
+def _twins(ending: str, drafts: list[Draft]) -> dict[str, Draft]:
+    """The candidate's draft and the baseline's, by the end of their file's name. The second says only what differs."""
+    candidate, *baselines = drafts
+    return {ending: candidate} | {
+        f"-baseline{ending}": replace(
+            twin,
+            summary={topic: text for topic, text in twin.summary.items() if text != candidate.summary[topic]}
+            | {"otherwise": "the same"},
+        )
+        for twin in baselines
+    }
+
+
+def _draft(
+    benchmarks: list[Benchmark], model: KnownModel, site: Site, inputs: Inputs, max_new_tokens: int | None
+) -> Draft:
+    template = Template("suite")
+    sections.fill_cache(template, site, inputs)
+    sections.fill_execution(template, site, inputs, needs_gpus=not model.given.endpoint)
+    sections.fill_requests(template, model)
+    longest = _longest_response(max_new_tokens, template.get(f"{sections.PARAMS}.max_new_tokens"), model, inputs)
+    template.set(f"{sections.PARAMS}.max_new_tokens", longest)
+    template.set("suite.context_tokens", model.context)
+    entries = [_entry(benchmark, longest, site, inputs) for benchmark in benchmarks for _ in range(benchmark.runs)]
+    template.set("evaluation.tasks", entries)
+    names = (benchmark.name + f" ({benchmark.runs} runs)" * (benchmark.runs > 1) for benchmark in benchmarks)
+    summary = {
+        "model": f"{model.name}, {model.context} tokens of context, {longest} for a response",
+        "benchmarks": ", ".join(names),
+        "serving": f"{len(entries)} job(s), each: {_fill_server(template, model, site, inputs)}",
+    }
+    for role in ROLES:
+        if any(benchmark.second_model == role for benchmark in benchmarks):
+            url, name = _second_model(role, site, inputs)
+            template.set(f"suite.{role}_url", url)
+            template.set(f"suite.{role}_model", name)
+            summary[role] = f"{name} at {url}"
+        else:
+            template.delete(f"suite.{role}_url", f"suite.{role}_model")
+    sections.fill_export(template, site, inputs, "suite", sections.model_tags(model))
+    return Draft(template.text(_HEADING), summary, model.notes)
+
+
+def _longest_response(asked: int | None, usual: int, model: KnownModel, inputs: Inputs) -> int:
+    """The server refuses a request whose prompt and longest response exceed its context."""
+    if asked is None:
+        return min(usual, model.context // 2)
+    if asked < 1 or 0 < model.context <= asked:
+        inputs.refuse("--max-new-tokens", "must be 1 or more, and leave room in the context for the prompt")
+    return asked
+
+
+def _fill_server(template: Template, model: KnownModel, site: Site, inputs: Inputs) -> str:
+    """Returns what serves the model, in words."""
+    if model.given.endpoint:
+        sections.use_endpoint(template, model.endpoint, model.name)
+        return f"no GPU, calling {model.endpoint}"
+    serving = size_serving(model, site, inputs)
+    per_instance = template.get("suite.concurrency")
+    template.set("suite.concurrency", per_instance * serving.instances)
+    sequences = "${suite.concurrency}" if serving.instances == 1 else per_instance
+    limits = f"--max-model-len ${{suite.context_tokens}} --max-num-seqs {sequences}"
+    sections.fill_deployment(template, model, serving, limits, site, inputs)
+    return serving.describe()
+
+
+def _entry(benchmark: Benchmark, longest_response: int, site: Site, inputs: Inputs) -> dict[str, Any]:
+    entry = benchmark.entry()
+    params = entry["nemo_evaluator_config"]["config"]["params"]
+    if "max_new_tokens" in params:
+        params["max_new_tokens"] = min(params["max_new_tokens"], longest_response)
+    # A simulator at the judge's address takes the judge's key.
+    if benchmark.second_model == "user" and not site.get("user_simulator.url"):
+        entry["env_vars"] = {KEY_VARIABLES["user"]: f"host:{KEY_VARIABLES['judge']}"}
+    if image := site.get(label := f"images.{benchmark.harness}"):
+        return {"name": benchmark.task, "container": inputs.name(label, image)} | entry
+    return entry
+
+
+def _second_model(role: SecondModel, site: Site, inputs: Inputs) -> tuple[str, str]:
+    """Its address and name. What the profile does not say of the simulator is the judge's."""
+    own_address = role == "user" and site.get("user_simulator.url")
+    url_key = "user_simulator.url" if own_address else "judge.url"
+    url = inputs.url(url_key, site.get(url_key)).removesuffix("/chat/completions")
+    if own_address or (role == "user" and site.get("user_simulator.model")):
+        return url, inputs.name("user_simulator.model", site.get("user_simulator.model"))
+    if name := site.get("judge.suite_model"):
+        return url, inputs.name("judge.suite_model", name)
+    panel = site.get("judge.models")
+    return url, inputs.name("judge.models", next(iter(panel), None) if isinstance(panel, list) else panel)

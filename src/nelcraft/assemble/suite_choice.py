@@ -1,0 +1,85 @@
+"""Which benchmarks a suite holds: those asked for, less those that the model cannot take."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+from nelcraft.assemble.inputs import Inputs
+from nelcraft.assemble.model import KnownModel
+from nelcraft.benchmarks import BENCHMARKS, GDPVAL, SETS, Benchmark, benchmark_of
+from nelcraft.config.spelling import did_you_mean
+from nelcraft.errors import NelcraftError
+from nelcraft.redaction import redact
+
+
+@dataclass(frozen=True)
+class Choice:
+    benchmarks: list[Benchmark]
+    gdpval: bool
+    # Those that the user named, rather than took as part of a set.
+    named: list[str]
+
+    @property
+    def calls_tools(self) -> bool:
+        return self.gdpval or any(benchmark.tools for benchmark in self.benchmarks)
+
+
+def choose(wanted: str | Sequence[str], without: str | Sequence[str]) -> Choice:
+    named, dropped = _names(wanted), _members(_names(without))
+    kept = [name for name in _members(named) if name not in dropped]
+    if not kept:
+        raise NelcraftError("no benchmark is left to run; name a set or a benchmark, or leave out less")
+    return Choice([BENCHMARKS[name] for name in kept if name != GDPVAL], GDPVAL in kept, named)
+
+
+def _names(given: str | Sequence[str]) -> list[str]:
+    words = (word.strip() for word in (given if isinstance(given, str) else ",".join(given)).split(","))
+    return [_name(word) for word in words if word]
+
+
+def _name(word: str) -> str:
+    """A benchmark may also go by its title or by the launcher's name."""
+    if benchmark := benchmark_of(word):
+        return benchmark.name
+    known = [*SETS, *BENCHMARKS, GDPVAL]
+    spellings = {_letters(name): name for name in known} | {_letters(b.title): b.name for b in BENCHMARKS.values()}
+    if _letters(word) not in spellings:
+        raise NelcraftError(
+            f"there is no benchmark or set `{redact(word)}`{did_you_mean(word.lower(), known)}\n"
+            f"  sets: {', '.join(SETS)}\n  benchmarks: {', '.join([*BENCHMARKS, GDPVAL])}"
+        )
+    return spellings[_letters(word)]
+
+
+def _letters(word: str) -> str:
+    return "".join(filter(str.isalnum, word.lower()))
+
+
+def _members(names: Iterable[str]) -> list[str]:
+    return list(dict.fromkeys(member for name in names for member in SETS.get(name, [name])))
+
+
+def fitting(choice: Choice, model: KnownModel, inputs: Inputs) -> tuple[list[Benchmark], list[str]]:
+    """The benchmarks to run, and a note on each that was left out. One that was named is refused instead."""
+    kept, notes = [], []
+    for benchmark in choice.benchmarks:
+        named = benchmark.name in choice.named
+        obstacle = _obstacle(benchmark, model, named=named)
+        if obstacle is None:
+            kept.append(benchmark)
+        elif named:
+            inputs.refuse(benchmark.name, obstacle)
+        else:
+            notes.append(f"{benchmark.name} is left out: {obstacle}")
+    if not kept and not choice.gdpval and notes:
+        inputs.refuse("the benchmarks", "; ".join(notes))
+    return kept, notes
+
+
+def _obstacle(benchmark: Benchmark, model: KnownModel, *, named: bool) -> str | None:
+    if benchmark.vision and model.facts.vision is False:
+        return "it shows images, and by its config.json this model reads only text"
+    if benchmark.vision and model.facts.vision is None and not named:
+        return f"it shows images; if this model reads them, name {benchmark.name} too"
+    if benchmark.context and 0 < model.context < benchmark.context:
+        return f"it needs {benchmark.context} tokens of context, and the model has {model.context}"
+    return None

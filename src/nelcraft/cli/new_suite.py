@@ -1,0 +1,59 @@
+"""`nelcraft new suite`."""
+
+from typing import Any
+
+import click
+
+from nelcraft.assemble.model import Model
+from nelcraft.assemble.suite import new_suite
+from nelcraft.benchmarks import BENCHMARKS, DEFAULT_SET, GDPVAL, SETS
+from nelcraft.cli.model_options import site_and_model_options
+from nelcraft.cli.output import finish, format_option
+from nelcraft.errors import ExitCode
+from nelcraft.report.new import as_text
+
+_SETS = "\n".join(f"  {name:<10} {' '.join(members)}" for name, members in SETS.items() if name != "all")
+_EPILOG = f"Benchmarks: {', '.join([*BENCHMARKS, GDPVAL])}.\n\n\b\nSets, besides `all`:\n{_SETS}"
+
+
+@click.command(short_help="Several benchmarks, to validate a quantized model.", epilog=_EPILOG)
+@click.argument("benchmarks", nargs=-1, metavar="[SET|BENCHMARK]...")
+@site_and_model_options
+@click.option("--baseline", metavar="DIR|URL", help="The unquantized model; it gets a twin of each config.")
+@click.option("--baseline-name", metavar="NAME", help="Its name in requests. [default: its folder]")
+@click.option("--without", multiple=True, metavar="BENCHMARK", help="Leave out this one, such as gdpval. Repeatable.")
+@click.option("--max-new-tokens", type=int, help="The longest response. [default: 65536, at most half the context]")
+@click.option("-o", "--output", default="suite.yaml", show_default=True, metavar="FILE", help="The candidate's config.")
+@click.option("--force", is_flag=True, help="Replace the files that exist.")
+@format_option
+def suite(
+    benchmarks: tuple[str, ...],
+    site: str | None,
+    settings: dict[str, object],
+    baseline: str | None,
+    baseline_name: str | None,
+    without: tuple[str, ...],
+    max_new_tokens: int | None,
+    output: str,
+    force: bool,
+    output_format: str,
+    **model: Any,
+) -> None:
+    """Write a config for the sets and benchmarks named, by default the set `aa`.
+
+    GDPVal gets a config of its own, suite-gdpval.yaml. With --baseline there are also suite-baseline.yaml and
+    suite-baseline-gdpval.yaml, which differ from the candidate's only in the model.
+    """
+    report = new_suite(
+        output,
+        benchmarks=benchmarks or DEFAULT_SET,
+        without=without,
+        model=Model(**model),
+        baseline=baseline,
+        baseline_name=baseline_name,
+        site=site,
+        settings=settings,
+        max_new_tokens=max_new_tokens,
+        force=force,
+    )
+    finish(report, output_format, as_text, ExitCode.FINE if report.passed else ExitCode.PROBLEM)
