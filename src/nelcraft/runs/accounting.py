@@ -53,6 +53,7 @@ class Run:
     job: Job
     mode: Mode
     agent: str | None
+    other_agents: list[str]
     # The final stage of a multistage run.
     stage: int | None
     # One for each rollout of that stage, or of the single pass, that the plan or a row names.
@@ -129,7 +130,8 @@ def read_run(files: RunFiles, agent: str | None = None) -> Run:
     staged = any(row.stage is not None for row in rows or failures) or bool(files.stages and not (rows or files.plan))
     plan = read_plan(files.plan, broken) if files.plan and not staged else []
     tasks_in_plan = len({rollout.task for rollout in plan})
-    agent, (rows, failures, plan) = _of_one_agent(files, agent, rows, failures, plan)
+    agent, other_agents = _choose_agent(files, agent, rows, failures, plan)
+    rows, failures, plan = ([row for row in part if row.agent not in other_agents] for part in (rows, failures, plan))
 
     stage, earlier, declared_size = None, [], 0
     if staged:
@@ -153,6 +155,7 @@ def read_run(files: RunFiles, agent: str | None = None) -> Run:
         job=job,
         mode="comparison" if staged else _mode(job, rollouts, plan),
         agent=agent,
+        other_agents=other_agents,
         stage=stage,
         rollouts=rollouts,
         earlier_stages=earlier,
@@ -164,17 +167,19 @@ def read_run(files: RunFiles, agent: str | None = None) -> Run:
     )
 
 
-def _of_one_agent(files: RunFiles, agent: str | None, *parts: list[Rollout]) -> tuple[str | None, list[list[Rollout]]]:
-    named = [{rollout.agent for rollout in part} - {None} for part in parts]
+def _choose_agent(files: RunFiles, wanted: str | None, *parts: list[Rollout]) -> tuple[str | None, list[str]]:
+    """The agent to read, and those to leave out."""
+    named = [{rollout.agent for rollout in part if rollout.agent} for part in parts]
     # The plan may know a sole agent by another name than the rows do.
     several = any(len(names) > 1 for names in named)
-    agents = sorted(filter(None, set().union(*named) if several else next(filter(None, named), ())))
-    if agent is None and not several:
-        return next(iter(agents), None), list(parts)
-    if agent not in agents:
-        fault = f"has no agent {agent}" if agent else "holds several agents, whose scores do not mix"
-        raise NelcraftError(f"{files.rollouts or files.root} {fault}; give --agent one of: {some_of(agents, 12)}")
-    return agent, [[row for row in part if not several or row.agent in (agent, None)] for part in parts]
+    agents = sorted(set().union(*named) if several else next(filter(None, named), ()))
+    if wanted is None and not several:
+        return next(iter(agents), None), []
+    if wanted not in agents:
+        fault = f"has no agent {wanted}" if wanted else "holds several agents, whose scores do not mix"
+        remedy = f"give --agent one of: {some_of(agents, 12)}" if agents else "its rows name none, so leave --agent out"
+        raise NelcraftError(f"{files.rollouts or files.root} {fault}; {remedy}")
+    return wanted, [agent for agent in agents if agent != wanted]
 
 
 def _latest(rows: list[Rollout]) -> tuple[dict[Key, Rollout], list[Rollout]]:

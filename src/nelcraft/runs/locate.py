@@ -37,6 +37,12 @@ class RunFiles:
         return self.artifacts.parent if self.artifacts.name == "artifacts" else self.artifacts
 
     @property
+    def folders(self) -> list[Path]:
+        """Where paths that the job recorded may be found. A link among them does not widen what may be read."""
+        folders = (self.root, self.artifacts, self.artifacts / "gdpval" / "deliverables_cache")
+        return [folder for folder in folders if folder.resolve().is_relative_to(self.root.resolve())]
+
+    @property
     def has_rows(self) -> bool:
         """Whether there is more to go by than summaries. A plan alone counts only without them."""
         return bool(self.rollouts or ((self.plan or self.stages) and not (self.aggregate or self.results)))
@@ -134,10 +140,4 @@ def find_within(recorded: str, roots: Iterable[Path]) -> Path | None:
 
 def find_deliverables(files: RunFiles, recorded: str | None) -> Path | None:
     """The folder of one rollout's deliverables, if this copy of the run has it."""
-    usual = files.artifacts / "gdpval" / "deliverables_cache"
-    # A link in the run's folder must not widen what may be read.
-    roots = [
-        files.root,
-        *(root for root in (files.artifacts, usual) if root.resolve().is_relative_to(files.root.resolve())),
-    ]
-    return find_within(recorded, roots) if recorded else None
+    return find_within(recorded, files.folders) if recorded else None

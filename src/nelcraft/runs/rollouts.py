@@ -18,8 +18,9 @@ Key = tuple[int | None, Task, int]
 
 # Whether a model reasons is plain long before this many transcripts. GDPVal's are all read.
 _TRANSCRIPTS_READ = 1000
-# Sums and squares of larger rewards would overflow.
-_Reward = Annotated[float, msgspec.Meta(ge=-1e100, le=1e100)]
+# Sums and squares of larger numbers would overflow.
+LARGEST = 1e100
+_Reward = Annotated[float, msgspec.Meta(ge=-LARGEST, le=LARGEST)]
 
 
 class Rollout(msgspec.Struct, gc=False):

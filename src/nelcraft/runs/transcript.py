@@ -9,7 +9,7 @@ import msgspec
 from nelcraft.runs.jsonl import decode, field_at
 
 # All that GDPVal writes in a row that judges an earlier deliverable again.
-_REUSE_NOTICE = "Judge-only mode:"
+REUSE_NOTICE = "Judge-only mode:"
 
 
 class _Item(msgspec.Struct):
@@ -42,7 +42,7 @@ class Transcript:
 def read_transcript(output: list[msgspec.Raw]) -> Transcript | None:
     """None when the row has no transcript of its own."""
     first = next(_items(output), None)
-    if first is None or first.assistant_text.startswith(_REUSE_NOTICE):
+    if first is None or first.assistant_text.startswith(REUSE_NOTICE):
         return None
     # The last few items are enough to see how the episode ended.
     calls = (str(item.name) for item in _items(output[:-20:-1]) if item.type == "function_call")

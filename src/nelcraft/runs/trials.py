@@ -93,7 +93,7 @@ def _read_trials(
     trials: dict[tuple[Task, object], _Trial] = {}
     duplicates = []
     for number, row, _ in read_rows(path, Fields) if path else ():
-        if field_at(row, "agent_ref.name") not in (run.agent, None):
+        if field_at(row, "agent_ref.name") in run.other_agents:
             continue
         key = row.get("_ng_task_index", ""), row.get("_ng_rollout_index", -number)
         if key in trials:

@@ -9,7 +9,7 @@ from nelcraft.stats.estimate import Estimate, Z, mean_of, root
 Repeats = Sequence[Sequence[float]]
 
 
-def tango(gained: int, lost: int, tasks: int) -> Estimate:
+def tango(gained: float, lost: float, tasks: int) -> Estimate:
     """Tango's score interval for the difference of two paired proportions."""
     observed = (gained - lost) / tasks
 
@@ -27,16 +27,32 @@ def tango(gained: int, lost: int, tasks: int) -> Estimate:
     return Estimate(observed, (low, high))
 
 
-def is_binary(*sides: Sequence[float]) -> bool:
-    return all(value in (0, 1) for side in sides for value in side)
+def few_differ(differing: int, tasks: int) -> bool:
+    """Whether too few tasks differ for a t interval, which learns its width from them."""
+    return differing < min(10, tasks / 2)
 
 
-def paired_difference(baseline: Sequence[float], candidate: Sequence[float]) -> Estimate:
-    """Candidate minus baseline, from each task's mean on either side."""
-    differences = [new - old for old, new in zip(baseline, candidate, strict=True)]
-    if differences and is_binary(baseline, candidate):
-        return tango(differences.count(1), differences.count(-1), len(differences))
-    return mean_of(differences)
+def needs_tango(baseline: Repeats, candidate: Repeats) -> bool:
+    """For 0/1 rewards, when each task is wholly won or lost, or when few differ: t would pass real losses there."""
+    tasks = [*baseline, *candidate]
+    if not tasks or not all(reward in (0, 1) for task in tasks for reward in task):
+        return False
+    differing = sum(difference != 0 for difference in _differences(baseline, candidate))
+    return all(len(set(task)) == 1 for task in tasks) or few_differ(differing, len(baseline))
+
+
+def paired_difference(baseline: Repeats, candidate: Repeats) -> Estimate:
+    """Candidate minus baseline, from each task's rewards on either side."""
+    differences = _differences(baseline, candidate)
+    if not needs_tango(baseline, candidate):
+        return mean_of(differences)
+    gained = sum(difference for difference in differences if difference > 0)
+    lost = sum(-difference for difference in differences if difference < 0)
+    return tango(gained, lost, len(differences))
+
+
+def _differences(baseline: Repeats, candidate: Repeats) -> list[float]:
+    return [fmean(new) - fmean(old) for old, new in zip(baseline, candidate, strict=True)]
 
 
 def noise_share(baseline: Repeats, candidate: Repeats) -> float | None:
@@ -49,7 +65,7 @@ def noise_share(baseline: Repeats, candidate: Repeats) -> float | None:
         (known[0] if variance is None else variance) * fmean(1 / len(task) for task in side)
         for variance, side in zip(within, (baseline, candidate), strict=True)
     )
-    total = _variance([fmean(new) - fmean(old) for old, new in zip(baseline, candidate, strict=True)])
+    total = _variance(_differences(baseline, candidate))
     return min(noise / total, 1) if total else 0
 
 

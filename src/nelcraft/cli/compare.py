@@ -1,0 +1,75 @@
+"""`nelcraft compare`"""
+
+from pathlib import Path
+from typing import Any
+
+import click
+
+from nelcraft.cli.output import finish, format_option, note
+from nelcraft.cli.score import VERDICT_STATUS
+from nelcraft.compare.compare import DEFAULT_TAIL, compare
+from nelcraft.compare.results import REASONS, CompareResult
+from nelcraft.errors import ExitCode, NelcraftError
+from nelcraft.jobs.remote import local_copy
+from nelcraft.report.compare import as_text
+from nelcraft.report.compare_files import write_reports
+
+DOCUMENTS = (CompareResult,)
+
+
+@click.command()
+@click.argument("baseline")
+@click.argument("candidates", nargs=-1, required=True, metavar="CANDIDATE...")
+@click.option(
+    "--margin", type=float, metavar="LOSS", help="The largest loss that passes, in reward units or Elo points."
+)
+@click.option("--key", metavar="FIELD", help="Join tasks by this field of the rows, by `inputs` or by `position`.")
+@click.option(
+    "--allow",
+    multiple=True,
+    type=click.Choice(REASONS),
+    metavar="REASON",
+    help=f"Compare in spite of this, and record it. May be repeated. One of: {', '.join(REASONS)}.",
+)
+@click.option("--pool", is_flag=True, help="Take the candidates for repeats of one candidate.")
+@click.option("--pool-baseline", multiple=True, metavar="RUN", help="One more run of the baseline. May be repeated.")
+@click.option("--agent", metavar="NAME", help="The agent on both sides, when the runs have several.")
+@click.option("--baseline-agent", metavar="NAME", help="The baseline's agent.")
+@click.option("--candidate-agent", metavar="NAME", help="The candidates' agent.")
+@click.option("--tail", default=DEFAULT_TAIL, show_default=True, metavar="LINES", help="Evidence to keep for a flip.")
+@click.option("--logs-root", multiple=True, metavar="FOLDER", help="Also look for verifier logs here. May be repeated.")
+@click.option(
+    "--output-dir",
+    type=click.Path(file_okay=False, path_type=Path),
+    help="Where to write compare_report.md, .json and .html.  [default: beside the candidate]",
+)
+@format_option
+def command(
+    baseline: str,
+    candidates: tuple[str, ...],
+    pool_baseline: tuple[str, ...],
+    output_dir: Path | None,
+    output_format: str,
+    **options: Any,
+) -> None:
+    """Say whether a candidate is worse than its baseline, and in which tasks.
+
+    Each run is a rollouts file, a job or invocation folder, or a launcher invocation id. Tasks are paired by
+    identity. Without --margin there is a difference and its interval, but no PASS or FAIL.
+
+    Exit status: 0 PASS or no margin; 1 FAIL or INVALID; 3 INCONCLUSIVE. The worst candidate decides.
+    """
+    result = compare(
+        *(local_copy(run, note) for run in (baseline, *candidates)),
+        pool_baseline=[local_copy(run, note) for run in pool_baseline],
+        **options,
+    )
+    try:
+        result = write_reports(result, output_dir=output_dir)
+    except NelcraftError as error:
+        if output_dir:
+            raise
+        # A run that the user may only read still gets its verdict.
+        note(f"warning: {error}; give --output-dir for the reports")
+    statuses = {VERDICT_STATUS[comparison.verdict] for comparison in result.candidates}
+    finish(result, output_format, as_text, ExitCode.PROBLEM if ExitCode.PROBLEM in statuses else max(statuses))
