@@ -152,6 +152,7 @@ def finished(job):
             ["[E 00:00] Error exporting job a.0: refused", "Export completed: {}", "Some jobs failed to export."],
             "refused",
         ),
+        (["Export completed: {'error': 'no such store'}", "Some jobs failed to export."], "failed: no such store;"),
         (["bash: nemo-evaluator-launcher: not found", "Export to mlflow failed"], "Export to mlflow failed"),
     ],
 )

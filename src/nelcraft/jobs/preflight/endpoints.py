@@ -7,10 +7,11 @@ from typing import Any
 from nelcraft.config.launcher import Task
 from nelcraft.config.tree import Node
 from nelcraft.errors import NelcraftError
-from nelcraft.jobs.preflight.gdpval import Gdpval
 from nelcraft.jobs.preflight.http import Request, post
+from nelcraft.jobs.preflight.judges import judge_requests
 from nelcraft.jobs.preflight.probe import Probe, Setting, Subject
 from nelcraft.jobs.preflight.variables import is_sendable
+from nelcraft.lint.gym import GymCall
 from nelcraft.runs.jsonl import field_at
 
 SEARCH_URL_VARIABLE = "NELCRAFT_SEARCH_URL"
@@ -40,27 +41,27 @@ class Call:
     subject: Subject
     request: Request
     # Says what is good about a reply, or raises a NelcraftError.
-    judge_reply: Callable[[dict[str, Any]], str]
+    assess: Callable[[dict[str, Any]], str]
 
     def probe(self, timeout: float) -> list[Probe]:
-        return [self.subject.passed(self.judge_reply(post(self.request, timeout)))]
+        return [self.subject.passed(self.assess(post(self.request, timeout)))]
 
 
-def plan_endpoints(setting: Setting, task: Task, gdpval: Gdpval | None) -> list[Probe | Call]:
+def plan_endpoints(setting: Setting, task: Task, gdpval: GymCall | None) -> list[Probe | Call]:
     planned = [_policy(setting, task, gdpval), *_second_models(setting, task)]
     if gdpval:
-        planned += [*_judges(gdpval), *_search(setting, task, gdpval)]
+        planned += [*_judges(setting, gdpval), *_search(setting, task, gdpval)]
     return planned
 
 
-def _call(subject: Subject, request: Request, judge_reply: Callable[[dict[str, Any]], str]) -> Probe | Call:
+def _call(subject: Subject, request: Request, assess: Callable[[dict[str, Any]], str]) -> Probe | Call:
     if "$" in request.url or request.url.startswith("auxiliary_deployments."):
         return subject.skipped("its address is known only once the job runs")
     if request.host is None:
         return subject.failed("its URL is no http:// or https:// address; correct it")
     if request.key is not None and not is_sendable(request.key):
         return subject.skipped("its key has no usable value on this machine")
-    return Call(subject, request, judge_reply)
+    return Call(subject, request, assess)
 
 
 def _key(setting: Setting, task: Task, name: str) -> str | None:
@@ -68,11 +69,11 @@ def _key(setting: Setting, task: Task, name: str) -> str | None:
     return (setting.variable(task, name) or "") if name else None
 
 
-def _policy(setting: Setting, task: Task, gdpval: Gdpval | None) -> Probe | Call:
+def _policy(setting: Setting, task: Task, gdpval: GymCall | None) -> Probe | Call:
     endpoint = task.endpoint
     model, url = str(endpoint.get("model_id").text), str(endpoint.get("url").text)
     subject = Subject("policy", model)
-    if gdpval and gdpval.judge_only:
+    if gdpval and not gdpval.generates:
         return subject.skipped("a run that only judges does not call it")
     if any(server.name == "deployment" for server in setting.config.servers):
         return subject.skipped("the job starts its server; a canary tests that")
@@ -100,18 +101,18 @@ def _as_the_adapter_sends(body: dict[str, Any], adapter: Node) -> dict[str, Any]
     return body
 
 
-def _judges(gdpval: Gdpval) -> Iterator[Probe | Call]:
-    for judge in gdpval.judges:
+def _judges(setting: Setting, gdpval: GymCall) -> Iterator[Probe | Call]:
+    for judge in judge_requests(setting, gdpval):
         subject = Subject("judge", judge.model)
-        if judge.url is None:
+        if judge.base_url is None:
             yield subject.skipped("the config leaves it at Gym's default host, or sets it as the job runs")
         else:
-            body = {"messages": _GREETING, **judge.body, "model": judge.model}
-            yield _call(subject, Request(f"{judge.url}/chat/completions", body, judge.key), _answers_with_text)
+            body = {"messages": _GREETING, **judge.fields, "model": judge.model}
+            yield _call(subject, Request(f"{judge.base_url}/chat/completions", body, judge.key), _answers_with_text)
 
 
-def _search(setting: Setting, task: Task, gdpval: Gdpval) -> Iterator[Probe | Call]:
-    if _SEARCH_KEY not in task.env_vars or gdpval.judge_only:
+def _search(setting: Setting, task: Task, gdpval: GymCall) -> Iterator[Probe | Call]:
+    if _SEARCH_KEY not in task.env_vars or not gdpval.generates:
         yield Subject("search", "Tavily").skipped("the run does not use it")
         return
     url = setting.environment.get(SEARCH_URL_VARIABLE) or _SEARCH_URL

@@ -9,7 +9,6 @@ from nelcraft.config.launcher import LauncherConfig, load_config
 from nelcraft.documents import Document
 from nelcraft.errors import NelcraftError
 from nelcraft.jobs.preflight.endpoints import Call, plan_endpoints
-from nelcraft.jobs.preflight.gdpval import gdpval_of
 from nelcraft.jobs.preflight.paths import plan_paths
 from nelcraft.jobs.preflight.probe import Probe, Setting, Step, Subject
 from nelcraft.jobs.preflight.references import plan_references
@@ -19,6 +18,7 @@ from nelcraft.jobs.preflight.variables import probe_variables
 from nelcraft.jobs.ssh import Login, Unreachable, run_script
 from nelcraft.jobs.task_file import read_task_file
 from nelcraft.jobs.variables import submit_environment
+from nelcraft.lint.gym import gym_run
 from nelcraft.progress import Progress, silent
 from nelcraft.redaction import is_secret_name, redact
 
@@ -100,9 +100,10 @@ def _plan(setting: Setting, own_tasks: list[str] | None) -> tuple[list[Probe | S
     on_host = plan_paths(setting) + plan_scheduler(setting)
     calls: list[Probe | Call] = []
     for task in setting.config.tasks:
-        gdpval = gdpval_of(setting, task)
+        gym = gym_run(task, setting.environment)
+        gdpval = gym if gym and gym.is_gdpval else None
         if gdpval:
-            on_host += [plan_sandbox(setting, task, gdpval), *plan_references(setting, task, gdpval, own_tasks)]
+            on_host += [plan_sandbox(setting, gdpval), *plan_references(setting, gdpval, own_tasks)]
         calls += [call for call in plan_endpoints(setting, task, gdpval) if call not in calls]
     return on_host, calls
 

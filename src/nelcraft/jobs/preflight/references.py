@@ -1,14 +1,17 @@
 """Whether each set of deliverables that a run judges, or judges against, covers its tasks and can be read."""
 
 from dataclasses import dataclass, field
+from functools import partial
 
 from nelcraft.assemble.grading import TASKS
-from nelcraft.config.launcher import Task
+from nelcraft.config.text import is_known
 from nelcraft.errors import NelcraftError
-from nelcraft.jobs.preflight.gdpval import Gdpval
+from nelcraft.jobs.local_job import TASKS_VARIABLE
 from nelcraft.jobs.preflight.paths import LINK_FAULT
 from nelcraft.jobs.preflight.probe import Probe, Setting, Step, Subject, host_path
 from nelcraft.jobs.ssh import last_words, run_script
+from nelcraft.lint.gym import GymCall
+from nelcraft.lint.gym_keys import AGENT
 from nelcraft.runs.problems import counted, some_of
 
 # Arguments: the task file or nothing, then the folders. Gym counts a task only if it has a finish_params.json.
@@ -41,31 +44,48 @@ class _Listing:
     fault: str | None = None
 
 
-def plan_references(setting: Setting, task: Task, gdpval: Gdpval, own_tasks: list[str] | None) -> list[Probe | Step]:
+def plan_references(setting: Setting, gdpval: GymCall, own_tasks: list[str] | None) -> list[Probe | Step]:
     """`own_tasks` are the ids in a task file that takes the place of the config's tasks."""
-    inside = {Subject("reference", name): path for name, path in gdpval.references.items()}
-    if gdpval.graded:
-        inside[Subject("deliverables", gdpval.graded)] = gdpval.graded
-    folders = {subject: folder for subject, path in inside.items() if (folder := host_path(task, path))}
-    planned: list[Probe | Step] = [
-        subject.failed(f"no mount holds {path}; add one under execution.mounts.evaluation")
-        for subject, path in inside.items()
-        if subject not in folders
-    ]
-    task_file = host_path(task, gdpval.task_file) if gdpval.task_file and own_tasks is None else None
+    folders: dict[Subject, str] = {}
+    settled: list[Probe | Step] = []
+    for subject, path in _judged_folders(gdpval).items():
+        if not is_known(path):
+            settled.append(subject.skipped("its path is known only once the job runs"))
+        elif folder := host_path(gdpval.task, path):
+            folders[subject] = folder
+        else:
+            settled.append(subject.failed(f"no mount holds {path}; add one under execution.mounts.evaluation"))
+    return [Step(list(folders), partial(_probe, folders, setting, gdpval, own_tasks)), *settled] if folders else settled
 
-    def run() -> list[Probe]:
-        in_file, listings = _list(setting, task_file, list(folders.values()))
-        wanted = (own_tasks or in_file)[: gdpval.limit]
-        if gdpval.task_file and not wanted:
-            return [subject.skipped(f"no task ids could be read from {gdpval.task_file}") for subject in folders]
-        # The published ids come with the data set, which only the job downloads. Their number is known.
-        count = len(wanted) or min(gdpval.limit or TASKS, TASKS)
-        if not wanted and count == TASKS:
-            wanted = sorted(max(listings, key=lambda listing: len(listing.tasks)).tasks)
-        return [_verdict(*pair, wanted, count) for pair in zip(folders, listings, strict=True)]
 
-    return [Step(list(folders), run), *planned] if folders else planned
+def _judged_folders(gdpval: GymCall) -> dict[Subject, str]:
+    """Paths in the container. nelcraft's template hands Gym links and copies, so there the originals count."""
+    is_template = gdpval.task.params.get("extra", "gdpval").present
+    references = gdpval.references if gdpval.mode == "comparison" else {}
+    folders = {
+        Subject("reference", name): f"/references/{name}" if is_template else str(folder.value)
+        for name, folder in references.items()
+    }
+    if not gdpval.generates:
+        graded = "/graded" if is_template else str(gdpval.value(f"{AGENT}.persist_deliverables_dir", "/results"))
+        folders[Subject("deliverables", "to be graded")] = graded
+    return folders
+
+
+def _probe(folders: dict[Subject, str], setting: Setting, gdpval: GymCall, own_tasks: list[str] | None) -> list[Probe]:
+    named_file = None if own_tasks else setting.variable(gdpval.task, TASKS_VARIABLE)
+    in_file, listings = _list(setting, host_path(gdpval.task, named_file) if named_file else None, [*folders.values()])
+    if named_file and not in_file:
+        return [subject.skipped(f"no task ids could be read from {named_file}") for subject in folders]
+    limit = gdpval.value("limit")
+    limit = limit if isinstance(limit, int) and limit > 0 else None
+    wanted = (own_tasks or in_file)[:limit]
+    # The published ids come with the data set, which only the job downloads. Their number is known.
+    count = len(wanted) or min(limit or TASKS, TASKS)
+    fullest = max(listings, key=lambda listing: len(listing.tasks)).tasks
+    if not wanted and len(fullest) == count == TASKS:
+        wanted = sorted(fullest)
+    return [_verdict(subject, listing, wanted, count) for subject, listing in zip(folders, listings, strict=True)]
 
 
 def _list(setting: Setting, task_file: str | None, folders: list[str]) -> tuple[list[str], list[_Listing]]:

@@ -3,11 +3,11 @@
 import shlex
 import shutil
 
-from nelcraft.config.launcher import Task
 from nelcraft.jobs import toolchain
-from nelcraft.jobs.preflight.gdpval import Gdpval
 from nelcraft.jobs.preflight.probe import Probe, Setting, Step, Subject, host_path
 from nelcraft.jobs.ssh import run_script
+from nelcraft.lint.gym import GymCall
+from nelcraft.lint.gym_keys import AGENT
 from nelcraft.locations import AGENTS
 
 _NO_APPTAINER = 3
@@ -15,17 +15,20 @@ _NO_APPTAINER = 3
 _SLOWER_THAN_OTHERS = 4
 
 
-def plan_sandbox(setting: Setting, task: Task, gdpval: Gdpval) -> Probe | Step:
-    subject = Subject("sandbox", gdpval.sandbox_image or "GDPVAL_CONTAINER_PATH")
-    if gdpval.judge_only:
+def plan_sandbox(setting: Setting, gdpval: GymCall) -> Probe | Step:
+    named = gdpval.get(f"{AGENT}.gdpval_container_path")
+    subject = Subject("sandbox", "GDPVAL_CONTAINER_PATH")
+    if not gdpval.generates:
         return subject.skipped("a run that only judges needs none")
-    if not gdpval.sandbox_image:
+    if (named and not named.known) or (named is None and gdpval.hidden):
+        return subject.skipped("its path is known only once the job runs")
+    if not (named and named.value):
         return subject.failed(
             "no image is set; mount the folder of gdpval-sif.sh's image, and name it in this variable"
         )
-    image = host_path(task, gdpval.sandbox_image)
+    image = host_path(gdpval.task, str(named.value))
     if image is None:
-        return subject.skipped("no mount holds it, so it has to be inside the task's container image")
+        return subject.skipped(f"no mount holds {named.value}, so it has to be inside the task's container image")
     subject = Subject("sandbox", image)
     return Step([subject], lambda: [_probe(subject, setting)])
 
@@ -44,5 +47,5 @@ def _probe(subject: Subject, setting: Setting) -> Probe:
             "it is a SIF file, but this host has no Apptainer to run it; the job tests it as it starts"
         )
     if done.returncode:
-        return subject.failed(words.replace("LOGIN_HOST", str(setting.login)).replace("ssh None ", ""))
+        return subject.failed(words.replace("ssh LOGIN_HOST ", f"ssh {setting.login} " if setting.login else ""))
     return subject.passed(f"runs; {words}" if words else "runs, and fits this Gym")

@@ -19,6 +19,13 @@ JOB_SIGNATURES = (
         Mark.STEP_FAILED,
     ),
     mark(("slurm",), r"previous SLURM_JOB_ID \d+ finished with .* EXIT!", Mark.NOT_AN_ATTEMPT),
+    fault(
+        ("export",),
+        r"Export completed: \{'error': .(?:Export failed: )?(?P<cause>.*).\}",
+        "export-lost",
+        Weight.CRASH,
+        "{cause}",
+    ),
     mark(("export",), r"Export completed: ", Mark.EXPORTED),
     fault(
         ("model",),
