@@ -1,0 +1,60 @@
+"""`nelcraft launch`."""
+
+from typing import Any
+
+import click
+
+from nelcraft.cli.output import finish, format_option
+from nelcraft.cli.progress_display import progress_display
+from nelcraft.errors import ExitCode
+from nelcraft.jobs.canary import DEFAULT_TASKS
+from nelcraft.jobs.launch import LaunchReport, launch
+from nelcraft.report.launch import as_text
+
+DOCUMENTS = (LaunchReport,)
+
+
+class LaunchCommand(click.Command):
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        """In `--canary CONFIG`, the config is not the number of tasks."""
+        following = [*args[1:], ""]
+        bare = f"--canary={DEFAULT_TASKS}"
+        words = [
+            bare if word == "--canary" and not after.lstrip("-").isdigit() else word
+            for word, after in zip(args, following, strict=False)
+        ]
+        return super().parse_args(ctx, words)
+
+
+@click.command(cls=LaunchCommand, short_help="Lint, probe and submit a config; or dry-run it, or run it here.")
+@click.argument("config")
+@click.option(
+    "--dry-run", is_flag=True, help="Lint, and let the launcher prepare the job. Needs no key and no cluster."
+)
+@click.option(
+    "--canary",
+    type=click.IntRange(min=1),
+    metavar="[N]",
+    help=f"Run only N tasks ({DEFAULT_TASKS} if left out), in a folder of their own and without export.",
+)
+@click.option("--wait", is_flag=True, help="Follow the run, and end with its health.")
+@click.option("--here", is_flag=True, help="Run on this machine, against an endpoint. Run it again to resume.")
+@click.option("--tasks", metavar="FILE", help="With --here: your own tasks, one JSON object a line.")
+@click.option("--env-file", metavar="FILE", help="Where the keys are. [default: ./.env]")
+@click.option("--skip-preflight", is_flag=True, help="When a probe cannot pass from this machine.")
+@format_option
+def command(config: str, output_format: str, **options: Any) -> None:
+    """Lint CONFIG, run preflight, and submit it through the pinned launcher, which is set up on first use.
+
+    Unless it is a dry run, this spends GPU hours and judge calls.
+    """
+    with progress_display() as progress:
+        report = launch(config, progress=progress, **options)
+    finish(report, output_format, as_text, _status(report))
+
+
+def _status(report: LaunchReport) -> ExitCode:
+    if report.passed:
+        return ExitCode.FINE
+    undecided = report.health and all(job.verdict != "UNHEALTHY" for job in report.health)
+    return ExitCode.UNDECIDED if undecided else ExitCode.PROBLEM

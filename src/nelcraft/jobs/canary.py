@@ -1,0 +1,45 @@
+"""Turning a config into a canary: a few tasks, in a job folder of their own, never exported."""
+
+import json
+from pathlib import PurePosixPath
+
+from nelcraft.config.launcher import LauncherConfig, Task
+from nelcraft.errors import NelcraftError
+from nelcraft.lint.gym import gym_run
+
+DEFAULT_TASKS = 2
+
+
+def canary_overrides(config: LauncherConfig, count: int) -> list[str]:
+    """The launcher's overrides. Every invocation gets a new job folder, so nothing can resume from a canary."""
+    if count < 1:
+        raise NelcraftError("--canary takes a number of tasks, 1 or more")
+    for task in config.tasks:
+        _require_contained(task)
+    overrides = [
+        f"++evaluation.tasks.{index}.nemo_evaluator_config.config.params.limit_samples={count}"
+        for index in range(len(config.tasks))
+    ]
+    return overrides + ["~execution.auto_export"] * config.root.get("execution", "auto_export").present
+
+
+def _require_contained(task: Task) -> None:
+    run = gym_run(task)
+    if run is None:
+        return
+    if "limit_samples" not in json.dumps(task.params.get("extra").plain()):
+        raise NelcraftError(
+            f"the command of {task.name} does not hand limit_samples to Gym, so a canary would run every task; add "
+            "{% if config.params.limit_samples is not none %}++limit={{config.params.limit_samples}}{% endif %}"
+        )
+    if run.value("multistage.enabled") and "gdpval" not in task.params.get("extra").entries:
+        raise NelcraftError(
+            f"{task.name} runs in stages, which Gym's `limit` does not bound; lower each stage's num_tasks in a copy, "
+            "or make the config with `nelcraft new gdpval --references`"
+        )
+    for what in ("the deliverables folder", "the rollouts file"):
+        path = run.paths.get(what)
+        if path and not PurePosixPath(path.value).is_relative_to("/results"):
+            raise NelcraftError(
+                f"a later run would resume from what a canary leaves in {path.value}; move {what} under /results"
+            )

@@ -1,0 +1,40 @@
+"""What a launch will ask for, in a few lines and with no secret."""
+
+from collections.abc import Mapping
+
+from nelcraft.config.launcher import LauncherConfig
+from nelcraft.redaction import redact
+
+
+def host_variables(config: LauncherConfig) -> list[str]:
+    """The variables that the launcher takes from the submitting shell."""
+    groups = [task.env_vars for task in config.tasks] + [server.env_vars for server in config.servers]
+    names = {str(setting.value) for group in groups for setting in group.values() if setting.prefix == "host"}
+    exported = config.root.get("export", "env_vars").plain() or {}
+    names |= {value.removeprefix("host:") for value in map(str, exported.values()) if value.startswith("host:")}
+    return sorted(names)
+
+
+def summarize(config: LauncherConfig, environment: Mapping[str, str], canary: int | None, here: bool) -> dict[str, str]:
+    root = config.root.plain()
+    execution, deployment = root["execution"], root["deployment"]
+    if deployment["type"] == "none":
+        endpoint = config.tasks[0].endpoint.plain()
+        model = f"{endpoint.get('model_id')} at {endpoint.get('url')}"
+    else:
+        model = f"{deployment.get('served_model_name')}, served from {deployment.get('image')}"
+    limit = f" (canary: the first {canary})" if canary else ""
+    summary = {"tasks": ", ".join(task.name for task in config.tasks) + limit, "model": model}
+    if execution["type"] == "slurm" and not here:
+        summary["cluster"] = "{username}@{hostname}, account {account}, partition {partition}".format_map(execution)
+        gpus = f"with {execution['gres']} each" if execution.get("gres") else "without GPUs"
+        summary["allocation"] = (
+            f"{len(config.tasks)} job(s) of {execution['num_nodes']} node(s) {gpus}, "
+            f"{execution['walltime']} at a time, resumed until done"
+        )
+    summary["output"] = str(execution.get("output_dir"))
+    exports = config.root.get("execution", "auto_export", "destinations").plain()
+    summary["export"] = ", ".join(exports) if exports and not canary and not here else "none"
+    keys = [name if environment.get(name) else f"{name} (NOT SET)" for name in host_variables(config)]
+    summary["variables"] = ", ".join(keys) or "none"
+    return {topic: redact(text) for topic, text in summary.items()}

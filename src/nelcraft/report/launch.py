@@ -1,0 +1,37 @@
+"""A launch's outcome as text."""
+
+import shlex
+
+from nelcraft.jobs.launch import LaunchReport
+from nelcraft.report import check, preflight
+from nelcraft.report.lint import finding_as_text
+
+
+def as_text(report: LaunchReport) -> str:
+    lines = [finding_as_text(finding) for finding in report.findings if finding.severity != "note"]
+    if report.preflight and not report.preflight.passed:
+        lines.append(preflight.as_text(report.preflight))
+    lines += [f"error: {problem.message} [{problem.code}]" for problem in report.problems]
+    if not report.passed and report.run is None:
+        return "\n".join([*lines, f"stopped at {report.step}; nothing was started"])
+    lines.append(_heading(report))
+    lines += [f"  {topic + ':':<12}{text}" for topic, text in report.summary.items()]
+    lines += map(check.as_text, report.health)
+    if report.passed or not report.health:
+        lines.append(f"next: {_next(report)}")
+    return "\n".join(lines)
+
+
+def _heading(report: LaunchReport) -> str:
+    if report.run is None:
+        return "dry run passed; nothing was submitted"
+    return f"{'canary' if report.canary else 'run'} {report.run} {'ended' if report.health else 'submitted'}"
+
+
+def _next(report: LaunchReport) -> str:
+    config = shlex.quote(report.config)
+    if report.run is None:
+        return f"nelcraft rehearse {config} (GDPVal only), then nelcraft preflight {config}"
+    if not report.health:
+        return f"nelcraft check {shlex.quote(report.run)}"
+    return "the same command without --canary" if report.canary else f"nelcraft score {shlex.quote(report.run)}"

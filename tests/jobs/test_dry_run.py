@@ -1,0 +1,120 @@
+"""`launch --dry-run` with the real launcher."""
+
+import re
+
+import pytest
+
+from nelcraft.locations import SKILL, cache_dir
+from tests.support.command import REPOSITORY, nelcraft, nelcraft_json
+from tests.support.configs import ENDPOINT, SERVED, edit, manifest, new
+
+RECORDED = REPOSITORY / "examples" / "rehearsals" / "baseline"
+MODELS = {
+    "one node": SERVED,
+    "ray": (*SERVED, "--gpus", 8),
+    "instances": (*SERVED, "--instances", 2),
+    "ray instances": (*SERVED, "--gpus", 8, "--instances", 2),
+    "endpoint": ENDPOINT,
+    "here": (*ENDPOINT, "--here"),
+    "judge only": ("--rejudge", "/runs/earlier"),
+}
+GRADINGS = {
+    "rubric": lambda folder: (),
+    "single judge": lambda folder: ("--set=judge.models=one", "--set=web_search=false", "--set=mlflow="),
+    "one pass": lambda folder: ("--references", manifest(folder, 2)),
+    "two stages": lambda folder: ("--references", manifest(folder, 6)),
+    "head to head": lambda folder: ("--against", RECORDED),
+}
+KEYS = {name: f"{name}-value-Zq9X" for name in ("HF_TOKEN", "JUDGE_API_KEY", "TAVILY_API_KEY")}
+
+
+@pytest.fixture(autouse=True)
+def scratch_home(tmp_path, monkeypatch):
+    monkeypatch.setenv("NELCRAFT_CACHE", str(cache_dir()))
+    monkeypatch.setenv("HOME", str(tmp_path))
+    monkeypatch.chdir(tmp_path)
+    for name in KEYS:
+        monkeypatch.delenv(name, raising=False)
+
+
+@pytest.mark.parametrize("grading", GRADINGS)
+@pytest.mark.parametrize("model", MODELS)
+def test_every_combination_is_clean_and_passes(tmp_path, model, grading):
+    config = new(tmp_path, *MODELS[model], *GRADINGS[grading](tmp_path))
+    status, report = nelcraft_json("launch", "--dry-run", config)
+    assert (status, report["step"], report["findings"], report["problems"]) == (0, "dry-run", [], [])
+
+
+def test_the_template_filled_by_hand_passes(tmp_path):
+    text = (SKILL / "recipes/examples/gdpval.yaml").read_text()
+    values = {
+        "judge_url": "https://judge.example.com/v1",
+        "judge_models": "[one]",
+        "context_tokens": "262144",
+        "tensor_parallel_size": "2",
+        "tracking_uri": "https://mlflow.example.com",
+        "output_dir": "/runs",
+        "checkpoint_path": "/model",
+    }
+    text = re.sub(r"(\w+): \?\?\?", lambda hole: f"{hole[1]}: {values.get(hole[1], 'filled')}", text)
+    (tmp_path / "by-hand.yaml").write_text(text.replace("???/", "/shared/").replace("???", "qwen3"))
+    status, report = nelcraft_json("launch", "--dry-run", "by-hand.yaml")
+    assert (status, report["findings"]) == (0, [])
+
+
+def test_no_part_of_a_key_is_printed_or_stored(tmp_path):
+    (tmp_path / ".env").write_text("".join(f"{name}={value}\n" for name, value in list(KEYS.items())[:2]))
+    result = nelcraft("launch", "--dry-run", new(tmp_path, *SERVED))
+    assert result.exit_code == 0
+    assert "HF_TOKEN, JUDGE_API_KEY, TAVILY_API_KEY (NOT SET)" in result.stdout
+    assert len(result.stdout.splitlines()) < 15
+    stored = [file for file in tmp_path.rglob("*") if file.is_file() and file.name != ".env"]
+    assert len(stored) > 1, "the launcher's own log should be among them"
+    assert "Zq9X" not in result.output + "".join(file.read_text() for file in stored)
+
+
+def test_a_lint_error_stops_it_before_the_launcher(tmp_path):
+    config = edit(new(tmp_path, *SERVED), "account: research", "account: ???")
+    status, report = nelcraft_json("launch", "--dry-run", config)
+    assert (status, report["step"]) == (1, "lint")
+    assert not (tmp_path / ".nemo-evaluator").exists()
+
+
+def test_the_launchers_refusal_is_passed_on_without_its_traceback(tmp_path):
+    config = edit(new(tmp_path, *SERVED), "name: nemo_gym\n      container", "name: a.b.c\n      container")
+    result = nelcraft("launch", "--dry-run", config)
+    assert result.exit_code == 1
+    assert "invalid query='a.b.c'" in result.stdout
+    assert "Traceback" not in result.output
+
+
+@pytest.mark.parametrize(("words", "count"), [(("--canary", "gdpval.yaml"), 2), (("gdpval.yaml", "--canary", 5), 5)])
+def test_a_canary_is_limited_and_not_exported(tmp_path, words, count):
+    new(tmp_path, *SERVED)
+    status, report = nelcraft_json("launch", "--dry-run", *words)
+    assert (status, report["canary"], report["summary"]["export"]) == (0, count, "none")
+
+
+def test_a_canary_that_a_full_run_would_resume_is_refused(tmp_path):
+    config = edit(new(tmp_path, *SERVED), "lit:/results/gdpval/deliverables_cache", "lit:/cache/deliverables_cache")
+    result = nelcraft("launch", "--dry-run", "--canary", config)
+    assert result.exit_code == 2
+    assert "/cache/deliverables_cache" in result.stderr
+
+
+def test_a_canary_that_would_run_every_task_is_refused(tmp_path):
+    config = new(tmp_path, *SERVED)
+    config.write_text(config.read_text().replace("limit = config.params.limit_samples", "limit = none"))
+    result = nelcraft("launch", "--dry-run", "--canary", config)
+    assert result.exit_code == 2
+    assert "would run every task" in result.stderr
+
+
+@pytest.mark.parametrize(
+    ("words", "reason"),
+    [(("--dry-run", "--wait"), "nothing to wait for"), (("--tasks", "t"), "--here"), (("--here",), "serves no model")],
+)
+def test_options_that_do_not_go_together_are_refused(tmp_path, words, reason):
+    result = nelcraft("launch", new(tmp_path, *SERVED), *words)
+    assert result.exit_code == 2
+    assert reason in result.stderr
