@@ -1,5 +1,6 @@
 """The deliverables that a config compares with or grades: from a manifest, or from a finished run."""
 
+import math
 import re
 from dataclasses import dataclass
 from pathlib import Path
@@ -32,6 +33,8 @@ def read_manifest(path: Path, inputs: Inputs) -> list[Reference]:
         label = f"references.{name}"
         if name == BASELINE_ID:
             inputs.refuse(label, "this id marks a head-to-head run; use --against for that, or choose another id")
+        if math.isnan(entry["elo"]):
+            inputs.refuse(f"{label}.elo", "must be a number")
         beside = path.parent / entry["deliverables"]
         deliverables = deliverables_of(
             f"{label}.deliverables", beside if beside.exists() else entry["deliverables"], inputs

@@ -43,7 +43,7 @@ def size_serving(model: KnownModel, site: Site, inputs: Inputs) -> Serving:
         return Serving(1, 1, 1, False)
     per_node = per_node or asked or 1
     # vLLM splits the attention heads evenly among a node's GPUs.
-    widest = max(count for count in range(1, per_node + 1) if not heads or heads % count == 0)
+    widest = math.gcd(heads or per_node, per_node)
     gpus = asked or widest * _nodes_for_weights(model, widest, site)
     tensor_parallel = gpus if gpus <= per_node else widest
     if gpus % tensor_parallel:
