@@ -1,0 +1,157 @@
+"""The skill and the manual say only what is so."""
+
+import json
+import re
+import shlex
+import tomllib
+
+import click
+import pytest
+import skills_ref
+
+from nelcraft import pins
+from nelcraft.assemble.stored import validate
+from nelcraft.cli.main import cli
+from nelcraft.config.yaml_file import compose_yaml
+from nelcraft.locations import SKILL
+from tests.support.command import REPOSITORY, nelcraft_json
+
+SKILL_PAGES = sorted(SKILL.rglob("*.md"))
+PAGES = [*SKILL_PAGES, REPOSITORY / "README.md", *sorted((REPOSITORY / "docs").glob("*.md"))]
+TEMPLATES = sorted((SKILL / "recipes/examples").glob("*.yaml"))
+CODE = re.compile(r"^```(\w*)\n(.*?)^```|`([^`]+)`", re.MULTILINE | re.DOTALL)
+# Options of other programs, which the skill's pages name.
+FOREIGN_OPTIONS = {"--config", "--max-num-seqs", "--mincpus", "--served-model-name"}
+
+
+def by_name(path):
+    return str(path.relative_to(REPOSITORY))
+
+
+def blocks(page, language):
+    return [found[2] for found in CODE.finditer(page.read_text()) if found[1] == language]
+
+
+def snippets(page):
+    """Inline code, and the lines of shell blocks."""
+    inline = [" ".join(found[3].split()) for found in CODE.finditer(page.read_text()) if found[3]]
+    shell = "".join(blocks(page, "bash") + blocks(page, "sh")).replace("\\\n", " ")
+    return inline + shell.splitlines()
+
+
+def subcommand(group, name):
+    return group.get_command(click.Context(group), name) if isinstance(group, click.Group) else None
+
+
+def options_of(command):
+    names = {name for option in command.params for name in (*option.opts, *option.secondary_opts)} | {"--help"}
+    if isinstance(command, click.Group):
+        names.update(*(options_of(subcommand(command, name)) for name in command.list_commands(click.Context(command))))
+    return names
+
+
+def faults_of(snippet):
+    """What a snippet that calls nelcraft gets wrong."""
+    call = re.search(r"(?:^|[\s/])nelcraft ([^|>&]+)", snippet)
+    if not call:
+        return []
+    words, command = shlex.split(call[1], comments=True), cli
+    while words and isinstance(command, click.Group) and re.fullmatch(r"[a-z][a-z-]*", words[0]):
+        command = subcommand(command, name := words.pop(0))
+        if command is None:
+            return [f"no command {name}"]
+    given = {word.partition("=")[0] for word in words if re.match(r"--?[a-z]", word)}
+    return [f"{command.name} has no {option}" for option in given - options_of(command)]
+
+
+def test_a_wrong_command_or_option_would_be_noticed():
+    assert faults_of("nelcraft new gdpval --checkpoint x") == []
+    assert faults_of("nelcraft new gdpval --margin 1") == ["gdpval has no --margin"]
+    assert faults_of(".venv/bin/nelcraft new nothing") == ["no command nothing"]
+
+
+@pytest.mark.parametrize("page", PAGES, ids=by_name)
+def test_every_command_exists_with_its_options(page):
+    assert [fault for snippet in snippets(page) for fault in faults_of(snippet)] == []
+
+
+@pytest.mark.parametrize("page", SKILL_PAGES, ids=by_name)
+def test_every_option_named_apart_from_its_command_exists(page):
+    named = {option for snippet in snippets(page) for option in re.findall(r"(?<!\S)--[a-z][a-z-]*", snippet)}
+    assert named - options_of(cli) - FOREIGN_OPTIONS == set()
+
+
+@pytest.mark.parametrize("page", PAGES, ids=by_name)
+def test_every_link_resolves(page):
+    for target, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", CODE.sub("", page.read_text())):
+        linked = (page.parent / target).resolve() if target else page
+        assert linked.exists(), target
+        assert page not in SKILL_PAGES or linked.is_relative_to(SKILL), f"{target} is not installed with the skill"
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", linked.read_text(), re.MULTILINE)
+            assert anchor in [re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings]
+
+
+def test_every_template_and_example_config_lints():
+    status, report = nelcraft_json("lint", "--template", "--strict", SKILL)
+    assert (status, [finding for finding in report["findings"] if finding["severity"] != "note"]) == (0, [])
+    assert {str(template) for template in TEMPLATES} <= set(report["files"])
+
+
+def test_every_example_profile_and_manifest_is_valid():
+    examples = [block for page in PAGES for block in blocks(page, "yaml") if block.startswith("format:")]
+    assert len(examples) >= 2
+    for text in examples:
+        data = compose_yaml(text, "example").plain()
+        validate(data, "reference-manifest" if "references" in data else "site-profile", text)
+
+
+def test_env_example_has_every_variable_that_a_template_or_recipe_takes_from_the_host():
+    listed = set(re.findall(r"^(\w+)=", (SKILL / "recipes/env.example").read_text(), re.MULTILINE))
+    texts = [path.read_text() for path in (*TEMPLATES, *(SKILL / "recipes/tasks").glob("*.md"))]
+    taken = set(re.findall(r"host:(\w+)", "".join(texts)))
+    assert "JUDGE_API_KEY" in taken
+    assert taken - listed == set()
+
+
+@pytest.mark.parametrize(
+    ("pattern", "pin"),
+    [
+        (r"(?:launcher(?:\[\w+\])?==|[Ll]auncher )(\d+\.\d+\.\d+)", pins.LAUNCHER),
+        (r"(?:evaluator==|[Ee]valuator )(\d+\.\d+\.\d+)", pins.EVALUATOR),
+        (r"(?:nemo-gym==|Gym |gdpval-|(?i:gym_version)=)(\d+\.\d+\.\d+)", pins.GYM),
+        (r"[Aa]pptainer[ =-](\d+\.\d+\.\d+)", pins.APPTAINER),
+        (r"mlflow==(\d+\.\d+\.\d+)", pins.MLFLOW),
+        (r"python_range='([^']+)'", pins.JOB_PYTHON),
+    ],
+)
+def test_every_pin_agrees_with_its_source(pattern, pin):
+    files = [*PAGES, *TEMPLATES, REPOSITORY / ".agents/scripts/gdpval-sif.sh"]
+    assert {version for file in files for version in re.findall(pattern, file.read_text())} == {pin}
+
+
+def test_the_plugin_is_this_version_and_finds_the_skill():
+    plugin = json.loads((REPOSITORY / ".claude-plugin/plugin.json").read_text())
+    assert plugin["version"] == tomllib.loads((REPOSITORY / "pyproject.toml").read_text())["project"]["version"]
+    assert (REPOSITORY / plugin["skills"] / SKILL.name).resolve() == SKILL
+    assert (REPOSITORY / ".claude/skills" / SKILL.name).resolve() == SKILL
+
+
+def test_the_skill_is_valid_under_the_specification():
+    assert skills_ref.validate(SKILL) == []
+
+
+def test_an_agent_reads_little_for_one_gdpval_run():
+    needed = [
+        "SKILL.md",
+        "recipes/tasks/gdpval.md",
+        "recipes/env.example",
+        "references/gdpval.md",
+        "references/sizing.md",
+    ]
+    assert (SKILL / "SKILL.md").stat().st_size <= 8000
+    assert sum((SKILL / name).stat().st_size for name in needed) <= 20_000
+
+
+def test_the_gdpval_template_is_short():
+    assert len((SKILL / "recipes/examples/gdpval.yaml").read_text().splitlines()) <= 250
