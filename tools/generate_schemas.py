@@ -7,16 +7,14 @@ import re
 import msgspec
 
 from nelcraft.cli.main import COMMANDS
-from nelcraft.locations import PACKAGE, SCHEMAS
+from nelcraft.locations import SCHEMAS
 
 
 def output_schemas() -> dict[str, str]:
     """File name and text of every schema."""
     schemas = {}
     for command in COMMANDS:
-        if not (PACKAGE / "cli" / f"{command}.py").exists():
-            continue
-        for document in importlib.import_module(f"nelcraft.cli.{command}").DOCUMENTS:
+        for document in importlib.import_module(f"nelcraft.cli.{command.replace('-', '_')}").DOCUMENTS:
             name = re.sub(r"(?<!^)(?=[A-Z])", "-", document.__name__).lower()
             schema = {"$schema": "https://json-schema.org/draft/2020-12/schema", **msgspec.json.schema(document)}
             schemas[f"{name}.schema.json"] = json.dumps(schema, indent=2) + "\n"

@@ -1,0 +1,48 @@
+PYTHON ?= python3
+BIN := .venv/bin
+DEMO := build/demo
+
+.PHONY: demo test test-live rehearse check generate
+
+demo: $(DEMO)/gdpval.yaml
+	$(BIN)/nelcraft lint $<
+	$(BIN)/nelcraft launch --dry-run $<
+	$(BIN)/nelcraft score examples/rehearsals/baseline
+	$(BIN)/nelcraft compare examples/rehearsals/baseline examples/rehearsals/candidate --output-dir $(DEMO)
+
+rehearse: $(DEMO)/gdpval.yaml
+	$(BIN)/nelcraft rehearse $< --output-dir $(DEMO)/rehearsals
+
+test: .venv/.dev
+	$(BIN)/pytest -n auto
+
+# These start Gym, Slurm and a browser; .ci/install-system-packages installs what they need.
+test-live: .venv/.dev
+	$(BIN)/pytest -m live --durations=15
+
+check: .venv/.dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+	git grep -lzE '^#!.*(bash|/sh)' -- ':!*.py' ':!*.md' ':!*.yaml' | PATH="$(BIN):$$PATH" xargs -0 shellcheck
+
+generate: .venv/.dev
+	for generator in tools/generate_*.py; do $(BIN)/python $$generator || exit 1; done
+
+.PHONY: $(DEMO)/gdpval.yaml
+$(DEMO)/gdpval.yaml: .venv/.installed
+	$(BIN)/nelcraft new gdpval --site examples/site.yaml --checkpoint /shared/models/acme-30b-fp8 \
+		--model-config examples/checkpoint/config.json --output $@ --force
+
+$(BIN)/uv:
+	$(PYTHON) -m venv .venv
+	$(BIN)/python -m pip install --quiet uv
+
+.venv/.installed: pyproject.toml | $(BIN)/uv
+	$(BIN)/uv pip install --quiet --python .venv --editable .
+	touch $@
+
+.venv/.dev: .venv/.installed
+	$(BIN)/uv pip install --quiet --python .venv --editable '.[dev]'
+	touch $@
