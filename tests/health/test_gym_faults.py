@@ -65,6 +65,14 @@ def test_tasks_that_cannot_start(running, why, code):
     assert (report.state, codes(report.problems)) == ("failed", [code])
 
 
+def test_a_failure_in_a_worker_is_named_by_the_end_of_rays_traceback(running):
+    cause = "RuntimeError: Failed to start Apptainer shell for /a.sif: bad magic"
+    running.fail([0], "legitimate", "RayTaskError(RuntimeError): ray::run()").server(AGENT, '  File "a.py"', cause)
+    (problem,) = running.check().problems
+    assert problem.code == "sandbox-broken"
+    assert cause in running.line_of(problem)
+
+
 def test_two_causes_are_both_named(running):
     running.server(GPT, *stopped(401)).server(RESOURCES, "Rubric JSON was truncated").fail([0, 1]).finish()
     assert codes(running.check().problems) == ["judge-refused", "judge-unparseable"]

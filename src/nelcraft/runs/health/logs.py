@@ -10,7 +10,7 @@ from typing import get_args
 from nelcraft.documents import Problem
 from nelcraft.errors import NelcraftError
 from nelcraft.runs.health.signatures import SIGNATURES
-from nelcraft.runs.health.signatures.kinds import Fault, Mark, Signature, Source
+from nelcraft.runs.health.signatures.kinds import EXCEPTION, Fault, Mark, Signature, Source
 from nelcraft.runs.locate import RunFiles
 
 PANEL_EDGE = "│".encode()
@@ -22,6 +22,7 @@ _COLOUR = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
 _BAR = re.compile(r"[\w ]+: +(?:\d+%\|[^|]*\| \d+/\d+|\d+it) \[[^\]]*\] *")
 _QUOTATION = re.compile(rb"\[I [^\]]*\] (?:Running command|User-invoked config): ")
 _COMMAND_ENDED = b"] Output reading completed."
+_OWN_EXCEPTION = re.compile(rf"(?!ray\.exceptions\.RayTaskError){EXCEPTION}")
 _PREFIX = re.compile(r"\((?P<name>[\w.:-]+)(?P<process> pid=[^)]*)?\) ")
 _SIGNATURES_OF = {source: [one for one in SIGNATURES if source in one.sources] for source in get_args(Source)}
 # What comes after these is the noise of a shutdown, or the whole log once more.
@@ -126,6 +127,8 @@ def _source_of(server: str) -> Source:
 
 def read_events(path: Path, source: Source, server: str | None = None) -> list[Event]:
     events: list[Event] = []
+    # A task that fails in a worker is announced with Ray's traceback, whose last line has the cause.
+    announced: dict[str | None, str] = {}
     for number, raw in _without_quotations(numbered_lines(path)):
         # Most of a log is transcript, in panels. Little of that is worth decoding.
         if PANEL_EDGE in raw and not (b"<think>" in raw or b"ToolResult" in raw or b"Tavily" in raw):
@@ -134,9 +137,13 @@ def read_events(path: Path, source: Source, server: str | None = None) -> list[E
             writer, name, text = _without_prefixes(piece, source, server)
             if events and text and events[-1].server == name:
                 events[-1].add_context(number, text)
+            if name in announced and writer != "worker" and _OWN_EXCEPTION.match(text):
+                text = announced.pop(name) + text
             if event := _event(text, path, number, writer, name):
                 events.append(event)
-                if event.meaning in _LAST_OF_A_LOG:
+                if event.meaning is Mark.RAY_TRACEBACK:
+                    announced[name] = event.match["head"]
+                elif event.meaning in _LAST_OF_A_LOG:
                     return events
     return events
 

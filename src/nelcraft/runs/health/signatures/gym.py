@@ -29,6 +29,7 @@ GYM_SIGNATURES = (
     mark(("gym", "judge", "policy"), r"INFO: +Started server process", Mark.SERVER_START),
     mark(_GYM, r"\[gdpval\] Using Apptainer container ", Mark.SANDBOX),
     mark(("worker",), r"(?:\[[\d/ :]+\])? *Started Apptainer shell", Mark.SANDBOX),
+    mark(_GYM, rf"(?P<head>{_ROW_FAILED})(?:RayTaskError|UnserializableException)", Mark.RAY_TRACEBACK),
     mark(("worker",), r"│ <think>(?! *</think>)", Mark.REASONED),
     mark(("worker",), r"╭─ . ToolResult │", Mark.TOOL_CALLED),
     mark(_GYM, r"Stirrup agent running in (?:rerun_incomplete \+ )?judge_only mode", Mark.JUDGE_ONLY),
@@ -131,7 +132,7 @@ GYM_SIGNATURES = (
         _ROW_FAILED + r".*(?:Failed to start Apptainer shell|Apptainer shell (?:died|is not))",
         "sandbox-broken",
         Weight.CAUSE,
-        "the Apptainer sandbox does not run: {context}; test the image with `gdpval-sif.sh --check`",
+        "the Apptainer sandbox does not run: {quote}; test the image with `gdpval-sif.sh --check`",
     ),
     fault(
         ("worker", *_GYM),
@@ -217,7 +218,7 @@ GYM_SIGNATURES = (
         Weight.SYMPTOM,
         "the judge gave no usable result: {quote}; try the judge with `nelcraft preflight`, then resume the run",
     ),
-    fault(_GYM, _ROW_FAILED, "task-failed", Weight.SYMPTOM, "a task failed: {context}; mend that, then resume the run"),
+    fault(_GYM, _ROW_FAILED, "task-failed", Weight.SYMPTOM, "a task failed: {quote}; mend that, then resume the run"),
     fault(
         ("gym", "judge", "policy"),
         EXCEPTION,

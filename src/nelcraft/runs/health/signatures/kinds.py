@@ -28,6 +28,7 @@ class Mark(Enum):
     TOOL_CALLED = auto()
     JUDGE_ONLY = auto()
     JUDGE_RETRY = auto()
+    RAY_TRACEBACK = auto()
     RESUMED = auto()
     NOTHING_TO_RUN = auto()
     GYM_FINISHED = auto()

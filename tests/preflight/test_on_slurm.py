@@ -1,0 +1,86 @@
+"""Preflight over real ssh, against real Slurm and Apptainer."""
+
+import shutil
+
+import pytest
+import yaml
+
+from nelcraft.jobs import toolchain
+from nelcraft.jobs.preflight.engine import preflight
+from nelcraft.jobs.preflight.paths import _SCRIPT
+from nelcraft.jobs.rehearsal.sandbox_image import small_sandbox_image
+from tests.support.cluster import running_cluster
+
+pytestmark = pytest.mark.live
+
+
+@pytest.fixture(scope="module")
+def cluster():
+    with running_cluster() as running:
+        yield running
+
+
+def probed(cluster, **changes):
+    execution = {"hostname": "login", "account": "research", "output_dir": str(cluster.root / "runs"), "gres": "gpu:2"}
+    config = {
+        "defaults": [{"execution": "slurm/default"}, {"deployment": "none"}, "_self_"],
+        "execution": execution | {"cpu_partition": "cpu", "auto_export": {"destinations": ["local"]}} | changes,
+        "target": {"api_endpoint": {"url": "http://127.0.0.1:1/v1/embeddings", "model_id": "m"}},
+        "evaluation": {"tasks": [{"name": "mmlu"}]},
+    }
+    (cluster.root / "config.yaml").write_text(yaml.safe_dump(config))
+    status, report = cluster.nelcraft_json("preflight", "config.yaml")
+    return status, report["probes"]
+
+
+def test_a_job_that_slurm_would_take_is_not_submitted(cluster):
+    status, probes = probed(cluster)
+    assert status == 0
+    assert [probe["name"] for probe in probes if probe["status"] == "passed"] == ["ssh", "output", "slurm", "slurm"]
+    assert cluster.queue() == {}
+
+
+@pytest.mark.parametrize(
+    ("changes", "target", "words"),
+    [
+        ({"partition": "gpuu"}, "job", "correct the partition. Partitions: batch"),
+        ({"gres": "gpu:9"}, "job", "execution.gres"),
+        ({"num_nodes": 2}, "job", "num_nodes"),
+        ({"sbatch_extra_flags": {"mincpus": 64}}, "job", "sbatch_extra_flags"),
+        ({"walltime": 14400}, "job", "execution.walltime"),
+        ({"account": "nobody"}, "job", "use an account"),
+        ({"cpu_partition": "cpuu"}, "export", "correct the partition"),
+        ({"output_dir": "~/runs"}, "~/runs", "absolute"),
+        ({"mounts": {"evaluation": {"/absent": "/data"}}}, "/absent", "does not exist"),
+    ],
+)
+def test_a_refusal_names_the_setting(cluster, changes, target, words):
+    status, probes = probed(cluster, **changes)
+    (probe,) = [probe for probe in probes if probe["target"] == target]
+    assert (status, probe["status"]) == (1, "failed")
+    assert words in probe["message"]
+
+
+def test_without_ssh_the_cluster_is_not_taken_for_fine(cluster):
+    status, probes = probed(cluster, username="absent")
+    assert (status, probes[0]["name"], {probe["status"] for probe in probes[1:]}) == (1, "ssh", {"skipped"})
+
+
+def test_folders_that_are_closed_to_an_ordinary_user(cluster):
+    closed = cluster.root / "closed"
+    closed.mkdir(mode=0o700)
+    tests = ["readable", closed, "creatable", cluster.root / "new", "readable", cluster.root]
+    faults = cluster.run("bash", "-c", _SCRIPT, "-", *tests, user="neighbour").stdout.splitlines()
+    assert [fault.partition(" ")[2][:7] for fault in faults] == ["be read", "be writ", ""]
+
+
+def test_a_sandbox_image_that_runs(desk, monkeypatch):
+    # So that Apptainer also runs where there is no FUSE, and for a root without every capability.
+    monkeypatch.setenv("APPTAINER_UNSQUASH", "1")
+    monkeypatch.setenv("APPTAINER_NO_PRIVS", "1")
+    image = desk.root / "sandbox" / yaml.safe_load(desk.new().config.read_text())["gdpval"]["sandbox_image"]
+    shutil.copy(small_sandbox_image(toolchain.apptainer()), image)
+    report = preflight(desk.config, here=True)
+    assert [probe for probe in report.probes if probe.status == "failed"] == []
+    image.write_bytes(image.read_bytes()[:50_000])
+    assert "does not run" in desk.probe("sandbox").message
