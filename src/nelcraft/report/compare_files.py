@@ -1,9 +1,11 @@
 """A comparison's reports on disk: Markdown, JSON and a self-contained page."""
 
+import functools
 import os
 import re
 from dataclasses import replace
 from pathlib import Path
+from typing import TYPE_CHECKING
 from urllib.parse import quote
 
 from nelcraft.compare.results import CompareResult, Comparison
@@ -11,6 +13,9 @@ from nelcraft.files import write_atomically
 from nelcraft.report import compare, compare_plots, figures
 from nelcraft.report.json_document import as_json
 from nelcraft.report.plain import printable
+
+if TYPE_CHECKING:
+    from jinja2 import Template
 
 _NAME = "compare_report"
 _KINDS = ("md", "json", "html")
@@ -37,6 +42,15 @@ def write_reports(result: CompareResult, *, output_dir: str | Path | None = None
 
 
 def _render(result: CompareResult, kind: str, folder: Path) -> str:
+    def href(path: str) -> str:
+        return f"./{quote(os.fsencode(os.path.relpath(path, folder.resolve())))}/"
+
+    page = _template(kind).render(result=result, href=href, words=compare, figures=figures, plots=compare_plots)
+    return printable(page)
+
+
+@functools.cache
+def _template(kind: str) -> "Template":
     # Imported late: `nelcraft --help` imports this module.
     from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
@@ -48,13 +62,8 @@ def _render(result: CompareResult, kind: str, folder: Path) -> str:
         lstrip_blocks=True,
         keep_trailing_newline=True,
     )
-    environment.filters |= {
-        "text": _markdown_text,
-        "fenced": _fenced,
-        "href": lambda path: "./" + quote(os.fsencode(os.path.relpath(path, folder.resolve()))) + "/",
-    }
-    template = environment.get_template(f"{_NAME}.{kind}.j2")
-    return printable(template.render(result=result, words=compare, figures=figures, plots=compare_plots))
+    environment.filters |= {"text": _markdown_text, "fenced": _fenced}
+    return environment.get_template(f"{_NAME}.{kind}.j2")
 
 
 def _markdown_text(text: object) -> str:

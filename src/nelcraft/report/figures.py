@@ -17,7 +17,7 @@ METRIC_NAMES = {
 def number(value: float | None, metric: str = "", *, signed: bool = False) -> str:
     if value is None:
         return "none"
-    digits = 1 if metric == "elo" or abs(value) >= 100 else 4
+    digits = 1 if metric == "elo" or abs(value) >= 10 else 4
     return f"{value:{'+' if signed else ''}z.{digits}f}"
 
 

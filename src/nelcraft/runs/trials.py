@@ -1,48 +1,44 @@
 """Whether a run is N independent, binary trials of each question, as Bayes@N assumes."""
 
 import contextlib
+from collections import defaultdict
 from collections.abc import Iterator
-from dataclasses import dataclass
 from pathlib import Path
 
 import msgspec
 
 from nelcraft.runs.accounting import Run, by_task
-from nelcraft.runs.identity import digest, inputs_digest, messages
+from nelcraft.runs.identity import digest, messages
 from nelcraft.runs.jsonl import Fields, decode, field_at, read_rows
 from nelcraft.runs.problems import RunProblem, counted, some_of
-from nelcraft.runs.rollouts import Task
 from nelcraft.stats.bayes import Posterior, bayes_at_n
 
-# Bookkeeping that differs among the repeats of one question.
-_PER_TRIAL = ("_ng_rollout_index", "_ng_rollout_id", "_ng_attempt_index", "seed")
+_KEYS = ("_ng_task_index", "_ng_rollout_index")
+# No inputs of a question: these may differ among its trials, or between its plan and its rows.
+_PER_TRIAL = (*_KEYS, "_ng_rollout_id", "_ng_attempt_index", "seed", "agent_ref")
 _RUN_AGAIN = "run again into a new folder"
-
-
-@dataclass(frozen=True)
-class _Trial:
-    task: Task
-    seeds: str | None
-    inputs: str
-    prompt: str
+_UNKEYED = "a row lacks _ng_task_index or _ng_rollout_index, so it cannot be held against the plan; use Gym's own files"
+_DUPLICATE = "the plan has duplicate keys ({}); " + _RUN_AGAIN
+_CHANGED = "inputs changed between the trials of a question, or since the plan ({}); " + _RUN_AGAIN
+_SAME_SEED = "a seed is repeated within a question ({}), so its trials are not independent; use num_repeats_add_seed"
 
 
 def posterior(run: Run) -> tuple[Posterior | None, list[RunProblem]]:
     """Bayes@N, or the reasons to refuse it."""
-    reasons = list(_faults_of_accounting(run)) or list(_faults_of_inputs(run))
+    reasons = list(_faults_of_outcomes(run)) or _faults_of_inputs(run)
     if reasons:
         return None, [RunProblem("bayes-refused", f"no Bayes@N: {reason}") for reason in reasons]
     successes = [sum(rollout.reward for rollout in task) for task in run.scored_tasks]
     return bayes_at_n(successes, len(run.scored_tasks[0])), []
 
 
-def _faults_of_accounting(run: Run) -> Iterator[str]:
+def _faults_of_outcomes(run: Run) -> Iterator[str]:
     if run.mode != "reward":
         yield f"GDPVal's {run.mode} grader is continuous, whatever values it gave here; use the score and its interval"
         return
     counts = run.counts
-    if not run.planned or any(isinstance(rollout.task, str) for rollout in run.rollouts):
-        yield "it needs the run's plan (*_materialized_inputs.jsonl) and each row's _ng_task_index, to check both"
+    if not run.planned:
+        yield "only the run's plan shows that no trial is missing; put *_materialized_inputs.jsonl beside the rows"
     for count, what in ((counts.missing, "missing"), (counts.failed, "failed"), (counts.masked, "masked")):
         if count:
             yield f"{counted(count, f'{what} trial')}, and dropping trials would bias it; finish the run"
@@ -57,52 +53,31 @@ def _faults_of_accounting(run: Run) -> Iterator[str]:
         yield "a line is broken; restore it"
 
 
-def _faults_of_inputs(run: Run) -> Iterator[str]:
-    planned, duplicates = _read_trials(run.files.plan, run, whole_row=True)
-    scored, _ = _read_trials(run.files.rollouts, run, whole_row=False)
+def _faults_of_inputs(run: Run) -> list[str]:
+    questions: dict[int, Fields] = {}
+    tasks_with: dict[str, list[int]] = defaultdict(list)
+    for path in (run.files.plan, run.files.rollouts):
+        seen: set[tuple[str, int, object]] = set()
+        for row in _rows_of_agent(path, run):
+            task, repeat = (row.get(key) for key in _KEYS)
+            if not isinstance(task, int) or not isinstance(repeat, int):
+                return [_UNKEYED]
+            seeds = _take_seeds(row)
+            for fault, mark in ((_DUPLICATE, repeat), (_SAME_SEED, digest(seeds) if seeds else None)):
+                if mark is not None and (fault, task, mark) in seen:
+                    tasks_with[fault].append(task)
+                seen.add((fault, task, mark))
+            inputs = _inputs(row)
+            planned = questions.setdefault(task, inputs)
+            if not (planned == inputs if path == run.files.plan else _still_holds(planned, inputs)):
+                tasks_with[_CHANGED].append(task)
     names = {rollout.task: rollout.name for rollout in run.rollouts}
-    changed = [key[0] for key, trial in scored.items() if key in planned and trial.prompt != planned[key].prompt]
-    reused = []
-    for trials in (planned, scored):
-        questions: dict[Task, list[_Trial]] = {}
-        for trial in trials.values():
-            questions.setdefault(trial.task, []).append(trial)
-        for task, repeats in questions.items():
-            seeds = [trial.seeds for trial in repeats if trial.seeds]
-            changed += [task] * (len({trial.inputs for trial in repeats}) > 1)
-            reused += [task] * (len(set(seeds)) < len(seeds))
-    for tasks, fault in (
-        (duplicates, "the plan has duplicate keys ({}); " + _RUN_AGAIN),
-        (
-            changed,
-            "inputs changed between the trials of a question, or since the plan ({}); " + _RUN_AGAIN,
-        ),
-        (
-            reused,
-            "a seed is repeated within a question ({}), so its trials are not independent; use num_repeats_add_seed",
-        ),
-    ):
-        if tasks:
-            yield fault.format(some_of(names.get(task, task) for task in tasks))
+    return [fault.format(some_of(names.get(task, task) for task in tasks)) for fault, tasks in tasks_with.items()]
 
 
-def _read_trials(
-    path: Path | None, run: Run, *, whole_row: bool
-) -> tuple[dict[tuple[Task, object], _Trial], list[Task]]:
-    """The chosen agent's trials by key, and the tasks of keys that came twice."""
-    trials: dict[tuple[Task, object], _Trial] = {}
-    duplicates = []
-    for number, row, _ in read_rows(path, Fields) if path else ():
-        if field_at(row, "agent_ref.name") in run.other_agents:
-            continue
-        key = row.get("_ng_task_index", ""), row.get("_ng_rollout_index", -number)
-        if key in trials:
-            duplicates.append(key[0])
-        seeds = _take_seeds(row)
-        # A scored row also holds the outcome, so only its known inputs can be held against another's.
-        inputs = digest({name: row[name] for name in row.keys() - _PER_TRIAL}) if whole_row else inputs_digest(row)
-        trials[key] = _Trial(key[0], digest(seeds) if seeds else None, inputs, digest(messages(row)))
-    return trials, duplicates
+def _rows_of_agent(path: Path | None, run: Run) -> Iterator[Fields]:
+    rows = read_rows(path, Fields) if path else ()
+    return (row for _, row, _ in rows if field_at(row, "agent_ref.name") not in run.other_agents)
 
 
 def _take_seeds(row: Fields) -> list[object]:
@@ -116,3 +91,19 @@ def _take_seeds(row: Fields) -> list[object]:
     holders = (request, field_at(request, "extra_body"), metadata, field_at(metadata, "extra_body"))
     seeds = [holder.pop("seed", None) for holder in holders if isinstance(holder, dict)]
     return [seed for seed in seeds if seed is not None]
+
+
+def _inputs(row: Fields) -> Fields:
+    inputs = {name: value for name, value in row.items() if name not in _PER_TRIAL}
+    if isinstance(request := row.get("responses_create_params"), dict):
+        inputs["responses_create_params"] = request | {"input": digest(messages(row))}
+    return inputs
+
+
+def _still_holds(planned: object, scored: object) -> bool:
+    """A scored row drops some of the plan's fields and adds many. Those that it keeps must be the same."""
+    if isinstance(planned, dict) and isinstance(scored, dict):
+        return all(_still_holds(value, scored.get(name)) for name, value in planned.items())
+    if isinstance(planned, list) and isinstance(scored, list):
+        return len(planned) == len(scored) and all(map(_still_holds, planned, scored))
+    return planned is None or scored is None or planned == scored

@@ -1,0 +1,130 @@
+"""Time `nelcraft score` beside `gym eval profile` and a bare json.loads loop, on the same files.
+
+    .venv/bin/python benchmarks/score_speed.py [--gym PATH] [--rounds N]
+
+Without --gym, the pinned Gym is installed into nelcraft's cache. The files take 2.5 GB of temporary space.
+Exits 1 if a target is missed.
+"""
+
+import argparse
+import json
+import os
+import random
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+from statistics import median
+from typing import NamedTuple
+
+from nelcraft import pins
+from nelcraft.jobs.environments import python_environment
+from nelcraft.jobs.isolation import QUIET_ENVIRONMENT, without_network
+from nelcraft.jobs.toolchain import job_python
+
+NELCRAFT = Path(sys.executable).with_name("nelcraft")
+BARE_LOOP = "import json, sys; print(sum(json.loads(line)['reward'] for line in open(sys.argv[1])))"
+# The peak at ten times the transcript size may exceed the other by a few rows' worth, not by the file's.
+MOST_GROWTH_MIB = 64
+
+
+class Shape(NamedTuple):
+    name: str
+    tasks: int
+    repeats: int
+    turns: int
+
+
+class Cost(NamedTuple):
+    seconds: float
+    mib: float
+
+
+LONG = Shape("220 transcripts of 1 MB", 220, 1, 500)
+SHORT = Shape("100,000 short rows", 12_500, 8, 0)
+LONGER = Shape("220 transcripts of 10 MB", 220, 1, 5000)
+LEAST_SPEEDUP = {LONG: 5, SHORT: 30}
+
+
+def write_run(folder: Path, shape: Shape) -> tuple[Path, Path]:
+    """Rollouts and their plan."""
+    rng = random.Random(0)
+    text = {"type": "output_text", "text": "<think>The totals need checking.</think>Done."}
+    answer = {"type": "message", "role": "assistant", "content": [text]}
+    call = {"type": "function_call", "name": "code_exec", "call_id": "1", "arguments": '{"cmd": "cat totals.csv"}'}
+    result = {"type": "function_call_output", "call_id": "1", "output": '"Zürich",2031,17.25\n' * 60}
+    response = {"output": [answer, call, result] * shape.turns + [answer]}
+    rollouts, plan = folder / "rollouts.jsonl", folder / "rollouts_materialized_inputs.jsonl"
+    with rollouts.open("w") as rows, plan.open("w") as planned:
+        for task in range(shape.tasks):
+            for repeat in range(shape.repeats):
+                row = {
+                    "task_id": f"task-{task}",
+                    "responses_create_params": {"input": [{"role": "user", "content": f"Check ledger {task}."}]},
+                    "agent_ref": {"name": "clerk"},
+                    "_ng_task_index": task,
+                    "_ng_rollout_index": repeat,
+                }
+                print(json.dumps(row), file=planned)
+                print(json.dumps(row | {"response": response, "reward": rng.random()}), file=rows)
+    return rollouts, plan
+
+
+def cost_of(folder: Path, *command: str | Path) -> Cost:
+    """Wall time and peak memory of a whole process, start-up included."""
+    environment = os.environ | QUIET_ENVIRONMENT | {"HOME": str(folder), "HF_HUB_OFFLINE": "1"}
+    with tempfile.TemporaryFile("w+") as log:
+        start = time.perf_counter()
+        process = subprocess.Popen([*without_network(), *command], cwd=folder, env=environment, stdout=log, stderr=log)
+        _, status, usage = os.wait4(process.pid, 0)
+        seconds = time.perf_counter() - start
+        if status:
+            log.seek(0)
+            sys.exit(f"{command[0]} failed:\n{log.read()[-2000:]}")
+    return Cost(seconds, usage.ru_maxrss / 1024)
+
+
+def measure(shape: Shape, gym: Path | None, rounds: int) -> dict[str, Cost]:
+    """The programs take turns, so that a busy spell slows them alike."""
+    with tempfile.TemporaryDirectory() as scratch:
+        folder = Path(scratch)
+        rollouts, plan = write_run(folder, shape)
+        commands = {
+            "nelcraft score": [NELCRAFT, "score", rollouts],
+            "json.loads loop": [sys.executable, "-c", BARE_LOOP, rollouts],
+        }
+        if gym:
+            commands["gym eval profile"] = [gym, "eval", "profile", "--inputs", plan, "--rollouts", rollouts]
+        costs = [{name: cost_of(folder, *command) for name, command in commands.items()} for _ in range(rounds)]
+        print(f"{shape.name} ({rollouts.stat().st_size / 1e6:,.0f} MB)")
+    medians = {name: Cost(*map(median, zip(*(one[name] for one in costs), strict=True))) for name in commands}
+    for name, cost in medians.items():
+        ratio = cost.seconds / medians["nelcraft score"].seconds
+        print(f"  {name:<17} {cost.seconds:7.2f} s {ratio:7.1f}x {cost.mib:7.0f} MiB", flush=True)
+    return medians
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("--gym", type=lambda text: Path(text).absolute(), help="an installed `gym` command")
+    parser.add_argument("--rounds", type=int, default=3)
+    options = parser.parse_args()
+    gym = options.gym or python_environment("gym", str(job_python(print)), [f"nemo-gym=={pins.GYM}"], print) / "bin/gym"
+
+    costs = {
+        shape: measure(shape, gym if shape in LEAST_SPEEDUP else None, options.rounds)
+        for shape in (LONG, SHORT, LONGER)
+    }
+    missed = [
+        f"{shape.name}: less than {least} times as fast as Gym"
+        for shape, least in LEAST_SPEEDUP.items()
+        if costs[shape]["gym eval profile"].seconds < least * costs[shape]["nelcraft score"].seconds
+    ]
+    if costs[LONGER]["nelcraft score"].mib > costs[LONG]["nelcraft score"].mib + MOST_GROWTH_MIB:
+        missed.append("memory grows with the transcripts")
+    sys.exit("\n".join(missed) or 0)
+
+
+if __name__ == "__main__":
+    main()
