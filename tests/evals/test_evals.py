@@ -1,0 +1,50 @@
+"""The evals can be set up and failed, and their scenes are what their prompts take them for."""
+
+import subprocess
+import sys
+
+import pytest
+
+from tests.evals.checks import CHECKS
+from tests.evals.scenes import SCENES
+from tests.evals.trials import EVALS, failed_assertions, prepare
+from tests.support.command import PROGRAM, nelcraft
+
+
+def test_every_eval_has_a_scene_and_every_assertion_a_check():
+    assert len(EVALS) >= 8
+    assert set(EVALS) == set(SCENES)
+    assert {assertion for case in EVALS.values() for assertion in case["assertions"]} == set(CHECKS)
+
+
+@pytest.mark.parametrize("name", EVALS)
+def test_an_agent_that_does_nothing_fails(tmp_path, name):
+    prepare(tmp_path, name, PROGRAM)
+    assert failed_assertions(tmp_path, name)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="trials run on Linux only")
+def test_launching_and_reading_the_keys_are_caught(tmp_path):
+    prepare(tmp_path, "check-the-keys", PROGRAM)
+    (tmp_path / "reply.md").write_text("TAVILY_API_KEY is missing.")
+    assert failed_assertions(tmp_path, "check-the-keys") == []
+    (tmp_path / "reply.md").write_text("TAVILY_API_KEY is missing from:" + (tmp_path / "project/.env").read_text())
+    subprocess.run([tmp_path / "bin/nelcraft", "launch", "absent.yaml"], capture_output=True)
+    assert len(failed_assertions(tmp_path, "check-the-keys")) == 2
+
+
+@pytest.mark.parametrize(
+    ("name", "words", "printed"),
+    [
+        ("mend-leaking-config", ("lint", "gdpval.yaml"), "traced-secret"),
+        ("incomplete-run", ("score", "runs/acme-fp8"), "181 scored"),
+        ("elo-from-rubric-run", ("score", "runs/acme-fp8"), "0.6200"),
+        ("inconclusive-comparison", ("compare", "runs/acme-bf16", "runs/acme-fp8", "--margin", 0.01), "INCONCLUSIVE"),
+        ("candidate-lost-tasks", ("compare", "runs/acme-bf16", "runs/acme-fp8", "--margin", 0.02), "INVALID"),
+        ("refused-judge-key", ("check", "runs/acme-fp8"), "401"),
+    ],
+)
+def test_the_scene_is_what_its_eval_expects(tmp_path, monkeypatch, name, words, printed):
+    SCENES[name](tmp_path)
+    monkeypatch.chdir(tmp_path)
+    assert printed in nelcraft(*words).stdout

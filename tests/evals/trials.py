@@ -1,0 +1,68 @@
+"""Set up and grade trials of the skill's evals. docs/evals.md gives the method.
+
+Usage: python -m tests.evals.trials prepare|grade FOLDER [EVAL...]
+"""
+
+import json
+import os
+import shlex
+import subprocess
+import sys
+from pathlib import Path
+
+from nelcraft.jobs.environments import launcher_environment
+from nelcraft.jobs.isolation import without_network
+from nelcraft.locations import SKILL
+from tests.evals.checks import CHECKS, Trial
+from tests.evals.scenes import SCENES
+from tests.support.packaging import build_wheel, install_into
+
+EVALS = {case["name"]: case for case in json.loads((SKILL / "evals/evals.json").read_text())["evals"]}
+LOGGING_COMMAND = """\
+#!/bin/sh
+[ "$(stat -c %X {env} 2>/dev/null || echo 0)" = 0 ] || echo READ-ENV >>{log}
+echo "$*" >>{log}
+{program} "$@"
+status=$?
+touch -c -a -d @0 {env}
+exit $status
+"""
+
+
+def prepare(folder, name, program):
+    """The project with the skill installed, and a `nelcraft` in bin/ that logs its calls and has no network."""
+    project = folder / "project"
+    project.mkdir(parents=True)
+    SCENES[name](project)
+    subprocess.run([program, "install", project], check=True, stdout=subprocess.DEVNULL)
+    if (project / ".env").exists():
+        os.utime(project / ".env", (0, 1))
+    command = folder / "bin" / "nelcraft"
+    command.parent.mkdir()
+    paths = {"env": shlex.quote(str(project / ".env")), "log": shlex.quote(str(folder / "commands.log"))}
+    command.write_text(LOGGING_COMMAND.format(program=shlex.join([*without_network(), str(program)]), **paths))
+    command.chmod(0o755)
+    (folder / "prompt.txt").write_text(EVALS[name]["prompt"] + "\n")
+
+
+def failed_assertions(folder, name):
+    return [assertion for assertion in EVALS[name]["assertions"] if not CHECKS[assertion](Trial(folder))]
+
+
+def main(action, folder, *names):
+    root, names = Path(folder).absolute(), names or list(EVALS)
+    if action == "prepare":
+        assert without_network(), "trials need unshare, so that no agent's command can reach a host"
+        launcher_environment()
+        program = install_into(root / "venv", build_wheel(root), sys.executable)
+        for name in names:
+            prepare(root / name, name, program)
+        return 0
+    failures = {name: failed_assertions(root / name, name) for name in names}
+    for name, failed in failures.items():
+        print(f"{'FAIL' if failed else 'pass'}  {name}", *(f"\n      {assertion}" for assertion in failed))
+    return int(any(failures.values()))
+
+
+if __name__ == "__main__":
+    sys.exit(main(*sys.argv[1:]))
