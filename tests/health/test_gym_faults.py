@@ -93,6 +93,11 @@ def test_a_fault_that_was_made_good_is_not_mentioned(running):
     assert (report.verdict, report.warnings) == ("HEALTHY", ())
 
 
+def test_a_member_that_is_shut_out_is_named_though_others_scored_every_row(running):
+    running.server(CLAUDE, *stopped(401)).score(range(10), judge="gpt-5.5").finish()
+    assert codes(running.check().problems) == ["judge-refused"]
+
+
 def test_one_lost_row_among_many_is_a_warning_until_the_end(job):
     job.plan(40, 40).start_gym().server(GPT, *upstream(503)).fail([0]).score(range(1, 30))
     report = job.check()

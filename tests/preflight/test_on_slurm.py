@@ -74,10 +74,7 @@ def test_folders_that_are_closed_to_an_ordinary_user(cluster):
     assert [fault.partition(" ")[2][:7] for fault in faults] == ["be read", "be writ", ""]
 
 
-def test_a_sandbox_image_that_runs(desk, monkeypatch):
-    # So that Apptainer also runs where there is no FUSE, and for a root without every capability.
-    monkeypatch.setenv("APPTAINER_UNSQUASH", "1")
-    monkeypatch.setenv("APPTAINER_NO_PRIVS", "1")
+def test_a_sandbox_image_that_runs(desk):
     image = desk.root / "sandbox" / yaml.safe_load(desk.new().config.read_text())["gdpval"]["sandbox_image"]
     shutil.copy(small_sandbox_image(toolchain.apptainer()), image)
     report = preflight(desk.config, here=True)

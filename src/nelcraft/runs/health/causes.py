@@ -4,6 +4,7 @@ from dataclasses import replace
 
 from nelcraft.documents import Problem
 from nelcraft.runs.health.case import HOW_TO_RESUME, Case, once_each
+from nelcraft.runs.health.evidence import unanswered_calls
 from nelcraft.runs.health.losses import current_waits, is_harmed, is_whole, losses_in_rows, lost_rollouts
 from nelcraft.runs.health.signatures.kinds import Mark, Weight
 from nelcraft.runs.health.state import seconds_of_silence
@@ -21,7 +22,8 @@ _OF_ONE_ROW = ("judge-failed", "task-failed")
 def root_causes(case: Case) -> list[Problem]:
     state = case.standing.state
     if is_whole(case) and state not in ("failed", "cancelled"):
-        return _hung(case)
+        # Another member may have judged in the place of one that is shut out.
+        return case.logged(Weight.FATAL, unanswered_calls(case.run, case.logs)) + _hung(case)
     harmed = state == "failed" or is_harmed(case)
     causes = case.logged(Weight.FATAL) + (case.logged(Weight.CAUSE) if harmed else []) + _server_exit(case)
     causes = _with_the_servers_own_words(case, once_each(causes))

@@ -37,7 +37,7 @@ def gather_evidence(run: Run, logs: Logs) -> list[Evidence]:
     if generates(run, logs):
         evidence += [_logged("sandbox", logs, Mark.SANDBOX, "no task has started one"), *_policy(run, logs)]
     if run.mode != "reward":
-        evidence.append(_judges(rows, logs))
+        evidence.append(_judges(run, logs))
     waiting = "none yet" if run.stage is None else "none yet; a multistage run saves them at the end of a stage"
     return [*evidence, Evidence("rows", bool(rows), f"{len(rows):,} scored" if rows else waiting)]
 
@@ -65,18 +65,26 @@ def _policy(run: Run, logs: Logs) -> list[Evidence]:
     ]
 
 
-def _judges(rows: list[Rollout], logs: Logs) -> Evidence:
-    judgements = [row.judgement for row in rows if row.judgement]
-    answered = sorted({name for judgement in judgements for name in judgement.judges})
-    seats = {_SEAT.fullmatch(event.server or "") for event in logs.events if _is_a_call(event)}
-    waiting = {seat[1] for seat in seats if seat and not any(name.startswith(seat[1]) for name in answered)}
+def _judges(run: Run, logs: Logs) -> Evidence:
+    waiting = sorted({str(event.server) for event in unanswered_calls(run, logs)})
     if waiting and not logs.marked(Mark.GYM_FINISHED):
-        return Evidence("judges", False, f"called, and no answer yet: {some_of(sorted(waiting))}")
-    if not judgements:
+        return Evidence("judges", False, f"called, and no answer yet: {some_of(waiting)}")
+    if not any(row.judgement for row in scored_rows(run)):
         return Evidence("judges", False, "no verdict yet")
-    return Evidence("judges", True, f"answered: {some_of(answered, 5) or 'the judge'}")
+    return Evidence("judges", True, f"answered: {some_of(_answered(run), 5) or 'the judge'}")
 
 
-def _is_a_call(event: Event) -> bool:
-    """A judge's proxy logs only the calls that go wrong."""
-    return event.source == "judge" and event.meaning is not Mark.SERVER_START
+def _answered(run: Run) -> list[str]:
+    return sorted({name for row in scored_rows(run) if row.judgement for name in row.judgement.judges})
+
+
+def unanswered_calls(run: Run, logs: Logs) -> list[Event]:
+    """Of panel members that have given no verdict. A proxy logs only the calls that go wrong."""
+    answered = _answered(run)
+    return [
+        event
+        for event in logs.events
+        if event.meaning is not Mark.SERVER_START
+        and (seat := _SEAT.fullmatch(event.server or ""))
+        and not any(name.startswith(seat[1]) for name in answered)
+    ]

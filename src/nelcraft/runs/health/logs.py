@@ -13,8 +13,9 @@ from nelcraft.runs.health.signatures import SIGNATURES
 from nelcraft.runs.health.signatures.kinds import EXCEPTION, Fault, Mark, Signature, Source
 from nelcraft.runs.locate import RunFiles
 
-PANEL_EDGE = "│".encode()
-
+_PANEL_EDGE = "│".encode()
+# Most of a log is transcript, and only these few lines of it are worth decoding.
+_TELLING = re.compile(rb"<think>|ToolResult|Tavily|Warning: failed|Started Apptainer|Collecting rollouts")
 _LONGEST_LINE = 4000
 _LINES_OF_CONTEXT = 2
 _COLOUR = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
@@ -130,8 +131,7 @@ def read_events(path: Path, source: Source, server: str | None = None) -> list[E
     # A task that fails in a worker is announced with Ray's traceback, whose last line has the cause.
     announced: dict[str | None, str] = {}
     for number, raw in _without_quotations(numbered_lines(path)):
-        # Most of a log is transcript, in panels. Little of that is worth decoding.
-        if PANEL_EDGE in raw and not (b"<think>" in raw or b"ToolResult" in raw or b"Tavily" in raw):
+        if is_transcript(raw) and not _TELLING.search(raw):
             continue
         for piece in _pieces(raw):
             writer, name, text = _without_prefixes(piece, source, server)
@@ -153,6 +153,11 @@ def _event(text: str, path: Path, number: int, source: Source, server: str | Non
         if match := signature.pattern.match(text):
             return Event(signature, match, path, number, source, server)
     return None
+
+
+def is_transcript(line: bytes) -> bool:
+    """Whether the agent's worker printed it: tasks, the policy's words and its commands' output."""
+    return b"_remote pid=" in line or _PANEL_EDGE in line
 
 
 def numbered_lines(path: Path) -> Iterator[tuple[int, bytes]]:
@@ -201,7 +206,7 @@ def last_lines(path: Path) -> tuple[int, list[str]]:
         if _COMMAND_ENDED in raw:
             break
         # Neither traced commands nor the evaluator's own remarks say what went wrong.
-        if raw.strip() and not raw.startswith((b"+", b"[I ")) and PANEL_EDGE not in raw:
+        if raw.strip() and not raw.startswith((b"+", b"[I ")) and not is_transcript(raw):
             number = at
             tail.extend(filter(None, _pieces(raw)))
     return number, list(tail)

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from nelcraft.documents import Problem
 from nelcraft.redaction import MASK, SECRET_SHAPE, is_secret_name, redact
-from nelcraft.runs.health.logs import PANEL_EDGE, numbered_lines
+from nelcraft.runs.health.logs import is_transcript, numbered_lines
 from nelcraft.runs.locate import RunFiles
 from nelcraft.runs.problems import some_of
 
@@ -77,12 +77,12 @@ def _is_uploaded(name: str) -> bool:
 def _first_leak(path: Path, secrets: Mapping[str, str]) -> tuple[int, str] | None:
     values = {os.fsencode(value): name for value, name in secrets.items()}
     # The policy reads the web and writes code, so in a transcript only a known value counts.
-    is_transcript = path.suffix == ".jsonl" or any(part.startswith("task_") for part in path.parts[-4:-1])
+    holds_transcripts = path.suffix == ".jsonl" or any(part.startswith("task_") for part in path.parts[-4:-1])
     for number, line in numbered_lines(path):
         for value, name in values.items():
             if value in line:
                 return number, f"the value of {name}"
-        if not is_transcript and PANEL_EDGE not in line:
+        if not (holds_transcripts or is_transcript(line)):
             text = line.decode(errors="replace")
             if SECRET_SHAPE.search(text) or _LABELLED.search(text):
                 return number, "a key"

@@ -65,11 +65,10 @@ def _ends_in_a_crash(logs: Logs) -> bool:
     for event in logs.events:
         if not isinstance(fault := event.meaning, Fault):
             continue
-        if event.source == "slurm" and fault.weight is Weight.FATAL:
-            return True
         is_crash = fault.weight is Weight.CRASH or fault.code in ("setup-failed", "job-crashed")
         # Python draws the bar once more as it exits.
-        if is_crash and event.source in ("client", "slurm") and (event.source == "slurm" or event.line + 3 > last_bar):
+        is_last = event.line + 3 > last_bar
+        if event.source == "slurm" or (event.source == "client" and is_crash and is_last):
             return True
     return False
 
