@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator
 
-from nelcraft.config.tree import KeyPath
+from nelcraft.config.tree import MISSING, KeyPath
 
 _HOLE = re.compile(r"(?<![?*])(?<!\w\.)\?\?\?(?![?*])|(?<![<?])\$?<([A-Za-z][\w./:-]*(?: [\w-]+){0,5})>")
 # Angle brackets are ordinary in what a model reads or writes.
@@ -13,16 +13,19 @@ _COMMENT_OR_MESSAGE = re.compile(r"""(?:^|\s)#|\b(?:echo|printf|print|fail|die|s
 
 
 def holes(path: KeyPath, text: str) -> Iterator[re.Match[str]]:
-    if ("<" not in text and "???" not in text) or (text != "???" and any(map(_PROSE_KEY.search, path))):
+    if text != MISSING and any(map(_PROSE_KEY.search, path)):
         return
     for match in _HOLE.finditer(text):
-        name = match[1]
         line_so_far = text[max(match.start() - 200, 0) : match.start()].rpartition("\n")[2]
-        if (match[0].startswith("$") and not line_so_far.lstrip().startswith("#")) or (not _COMMENT_OR_MESSAGE.search(line_so_far) and not (name and _is_markup(name, text, match))):
+        is_for_a_variable = match[0].startswith("$") and not line_so_far.lstrip().startswith("#")
+        if is_for_a_variable or not (_COMMENT_OR_MESSAGE.search(line_so_far) or _is_markup(match)):
             yield match
 
 
-def _is_markup(name: str, text: str, match: re.Match[str]) -> bool:
-    """A tag, an address, or a pair of redirections such as `sort <in >out`."""
+def _is_markup(match: re.Match[str]) -> bool:
+    """A tag, an address, or a pair of redirections such as `sort <in>out`."""
+    name, text = match[1], match.string
+    if name is None:
+        return False
     is_redirection = not name.isupper() and text[match.end() : match.end() + 1].isalnum()
     return bool(is_redirection or _MODEL_TAG.fullmatch(name) or f"</{name}>" in text or "://" in name)

@@ -123,12 +123,9 @@ class LauncherConfig:
         file: YamlFile,
         environment: Mapping[str, str] | None = None,
         *,
-        overrides: Mapping[str, object] | None = None,
-        partial: bool = False,
+        partial: bool = False
     ) -> "LauncherConfig":
         composition = compose(file)
-        for key, value in (overrides or {}).items():
-            composition.root = composition.root.changed(tuple(key.split(".")), value)
         return cls(composition, resolve(composition.root, environment, partial=partial or not composition.complete))
 
     @property
@@ -155,6 +152,10 @@ class LauncherConfig:
     @cached_property
     def tasks(self) -> list[Task]:
         return [self._task(node) for node in self.root.get("evaluation", "tasks").items if node.entries]
+
+    @property
+    def containers(self) -> list[Task | Server]:
+        return [*self.tasks, *self.servers]
 
     def env_vars(self, *sections: Node) -> dict[str, EnvVar]:
         """The top-level variables, then those of each section."""
@@ -195,14 +196,13 @@ class LauncherConfig:
 
 
 def load_config(
-    path: Path, environment: Mapping[str, str] | None = None, *, overrides: Mapping[str, object] | None = None
+    path: Path, environment: Mapping[str, str] | None = None
 ) -> LauncherConfig:
     """Raises a NelcraftError for what would keep the launcher from loading the file.
 
     `${oc.env:...}` reads `environment`; with None it gives its default, or UNKNOWN.
-    `overrides` maps dotted keys to values.
     """
-    config = LauncherConfig.of(parse_yaml(Source(str(path), read_text(path))), environment, overrides=overrides)
+    config = LauncherConfig.of(parse_yaml(Source(str(path), read_text(path))), environment)
     for fault in config.faults:
         if fault.kind != "unchecked":
             raise YamlError(fault)

@@ -18,6 +18,7 @@ from nelcraft.config.text import UNKNOWN, Fault, LimitError, Text, is_known
 MAX_PASSES = 20
 MAX_WORK = 2_000_000
 
+_PADDING = ("center", "ljust", "rjust", "zfill", "expandtabs", "indent", "batch", "slice")
 _TAG_OPENING = re.compile(r"\{[{%#]")
 # Marks travel through a rendering and say which text each part of the output came from.
 _MARK = re.compile("\ue000(\\d+)\ue001")
@@ -48,17 +49,22 @@ def render(template: Text, values: Mapping[str, Any]) -> Rendering:
 
 
 class _Metered(NodeTransformer):
-    """Passes every loop and every computed value through the `spend` filter."""
+    """Passes every loop and computed value through the `spend` filter, and each width through `spend_number`."""
 
     def generic_visit(self, node: nodes.Node, *args: Any, **kwargs: Any) -> nodes.Node:
         node = super().generic_visit(node)
         if isinstance(node, nodes.For):
-            node.iter = nodes.Filter(node.iter, "spend", [nodes.Const(20)], [], None, None)
-        elif isinstance(node, nodes.Concat | nodes.Add | nodes.Getattr) or (
-            isinstance(node, nodes.Filter) and node.node
-        ):
-            return nodes.Filter(node, "spend", [], [], None, None)
-        return node
+            node.iter = _through("spend", node.iter, nodes.Const(20))
+        elif isinstance(node, nodes.Filter | nodes.Call):
+            name = node.name if isinstance(node, nodes.Filter) else getattr(node.node, "attr", "")
+            if name in _PADDING:
+                node.args = [_through("spend_number", argument) for argument in node.args]
+        is_computed = isinstance(node, nodes.Concat | nodes.Add) or (isinstance(node, nodes.Filter) and node.node)
+        return _through("spend", node) if is_computed else node
+
+
+def _through(name: str, node: nodes.Node, *arguments: nodes.Const) -> nodes.Filter:
+    return nodes.Filter(node, name, list(arguments), [], None, None)
 
 
 class _Sandbox(ImmutableSandboxedEnvironment):
@@ -69,6 +75,16 @@ class _Sandbox(ImmutableSandboxedEnvironment):
         self.file = file
         self._work = 0
         self.filters["spend"] = pass_context(lambda _context, value, each=1: self.spend(value, each))
+        self.filters["spend_number"] = pass_context(lambda _context, value: self._spend_number(value))
+        del self.globals["lipsum"]
+
+    def call(self, context: Context, function: Any, /, *args: Any, **kwargs: Any) -> Any:  # type: ignore[override]
+        self._charge(100)
+        return self.spend(super().call(context, function, *args, **kwargs))
+
+    def _spend_number(self, value: Any) -> Any:
+        self._charge(abs(value) if isinstance(value, int) else 0)
+        return value
 
     def spend(self, value: Any, each: int = 1) -> Any:
         sized = isinstance(value, Sized) and not isinstance(value, Undefined)
@@ -190,6 +206,11 @@ class _Pass:
             __iter__ = reporting(iter(()))
             __getitem__ = __call__ = __add__ = __mul__ = reporting(None)
             __hash__ = Undefined.__hash__
+
+            def __getattr__(self, name: str) -> Any:
+                if name.startswith("__"):
+                    raise AttributeError(name)
+                return self[name]
 
         return Reported
 

@@ -105,7 +105,7 @@ class Origin(NamedTuple):
 
 
 class Text(str):
-    """A string in pieces, each with its origin. The methods of `str` give plain strings; `cut` and `glue` keep origins."""
+    """A string in pieces, each with its origin. `cut` and `glue` keep the origins; the methods of `str` do not."""
 
     _starts: list[int]
     _origins: list[Origin]

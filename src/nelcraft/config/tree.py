@@ -28,7 +28,7 @@ class Node:
             data = [cls.of(item, place) for item in data]
         elif isinstance(data, str) and not isinstance(data, Text):
             data = place.stand_in(data)
-        return cls(data, place.stand_in(""), key)
+        return cls(data, data if isinstance(data, Text) else place.stand_in(""), key)
 
     @property
     def at(self) -> Position:
@@ -89,20 +89,17 @@ class Node:
         return str(self.value) if isinstance(self.value, str) and string is str else self.value
 
     def merged(self, later: "Node") -> "Node":
-        """As OmegaConf merges: maps by key, and anything else is replaced, though never by `???`."""
-        if not later.present or (later.value == MISSING and self.present and self.value != MISSING):
+        """As OmegaConf merges: maps by key, and anything else is replaced, though a written value never by `???`.
+
+        OmegaConf also lets one of the launcher's defaults fill a `???`. Here the hole stays, so that it is seen.
+        """
+        is_written = self.present and self.written.origin().verbatim and self.value != MISSING
+        if not later.present or (later.value == MISSING and is_written):
             return self
         if not (isinstance(self.value, dict) and isinstance(later.value, dict)):
             return later
         both = {name: self.get(name).merged(child) for name, child in later.value.items()}
         return replace(later, value=self.value | both)
-
-    def changed(self, path: KeyPath, data: object) -> "Node":
-        """With `data` at `path`, as the launcher's `-o ++key=value` would set it."""
-        if not path:
-            return Node.of(data, self.written, self.key)
-        children = self.children | {path[0]: self.get(path[0]).changed(path[1:], data)}
-        return Node(list(children.values()) if self.items else children, self.written, self.key)
 
     def nested(self, *path: str) -> "Node":
         """This node, wrapped so that it stands at `path`."""

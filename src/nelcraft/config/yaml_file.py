@@ -28,7 +28,7 @@ class _Dumper(yaml.SafeDumper):
 
 
 for _side in (_Loader, _Dumper):
-    _side.add_implicit_resolver(f"{_TAG}float", _EXPONENT, list("-+0123456789"))  # type: ignore[no-untyped-call]
+    _side.add_implicit_resolver(f"{_TAG}float", _EXPONENT, list("-+0123456789"))
 
 
 class YamlError(NelcraftError):

@@ -1,6 +1,6 @@
 """Running every rule over every config."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -36,12 +36,11 @@ def lint(
     template: bool = False,
     strict: bool = False,
     only_configs: bool = False,
-    overrides: Mapping[str, object] | None = None,
 ) -> LintReport:
     """Find mistakes in launcher configs, and in the YAML blocks of Markdown pages, without running anything.
 
     `template` allows unfilled holes, and `strict` makes warnings fail. `only_configs` passes over named files that
-    are not for the launcher, as happens in a folder. `overrides` maps dotted keys to values that replace the file's.
+    are not for the launcher, as happens in a folder.
     """
     named = [Path(path) for path in ([paths] if isinstance(paths, str | Path) else paths)]
     if not named:
@@ -50,7 +49,7 @@ def lint(
     outcomes = [
         outcome
         for file in files
-        for outcome in _lint_file(file, template, overrides, is_certain=file in named and not only_configs)
+        for outcome in _lint_file(file, template, is_certain=file in named and not only_configs)
     ]
     if not outcomes and not only_configs:
         raise NelcraftError(f"there is no launcher config in {', '.join(map(str, named))}; check the path")
@@ -68,7 +67,7 @@ def lint(
 
 
 def _lint_file(
-    file: Path, template: bool, overrides: Mapping[str, object] | None, *, is_certain: bool
+    file: Path, template: bool, *, is_certain: bool
 ) -> Iterator[_Outcome]:
     is_page = file.suffix == ".md"
     try:
@@ -81,7 +80,7 @@ def _lint_file(
         is_recognised = discovery.is_for_the_launcher(source.text)
         if is_recognised or (is_certain and not is_page):
             try:
-                subject = _subject(source, template, overrides, is_block=is_page)
+                subject = _subject(source, template, is_block=is_page)
                 if is_recognised or subject.syntax_fault or discovery.has_launcher_section(subject.written):
                     yield _Outcome(file, _findings(subject), [Path(each.file) for each in subject.sources[1:]])
             except NelcraftError as error:
@@ -93,7 +92,7 @@ def _refused(file: Path, error: NelcraftError) -> _Outcome:
     return _Outcome(file, [finding], [], error)
 
 
-def _subject(source: Source, template: bool, overrides: Mapping[str, object] | None, *, is_block: bool) -> Subject:
+def _subject(source: Source, template: bool, *, is_block: bool) -> Subject:
     fault = None
     try:
         file = parse_yaml(source)
@@ -101,7 +100,7 @@ def _subject(source: Source, template: bool, overrides: Mapping[str, object] | N
         file, fault = YamlFile.empty(source), error.fault
     is_fragment = is_block or discovery.is_fragment(file)
     config = LauncherConfig.of(
-        discovery.as_config(file) if is_fragment else file, overrides=overrides, partial=is_fragment
+        discovery.as_config(file) if is_fragment else file, partial=is_fragment
     )
     return Subject(config, template=template or is_block, fragment=is_fragment, syntax_fault=fault)
 

@@ -6,7 +6,8 @@ from collections.abc import Iterator
 from nelcraft.redaction import MIN_SECRET_LENGTH, SECRET_SHAPE, URL_PASSWORD, is_secret_name
 
 _NAMED_VALUE = re.compile(
-    r"""(?<![\w.-])([\w.-]++)(?=(?:["']?[ \t]*(?::-|[:=])[ \t]*|([ \t]+)|(?<=\w),)["']?(lit:)?([\w+/=.!@#%^&*~-]++)(?![(:\[]))"""
+    r"""(?<![\w.-])([\w.-]++)(?=(?:["']?[ \t]*(?::-|[:=])[ \t]*|([ \t]+)|(?<=\w),)"""
+    r"""["']?(lit:)?([\w+/=.!@#%^&*~-]++)(?![(:\[]))"""
 )
 _PLACEHOLDER = re.compile(
     r"(?i)dummy|empty|unused|placeholder|example|fake|redacted|change.?me|your|not.?(?:needed|used|required|set|a.)"
@@ -24,6 +25,10 @@ def could_be_secret(value: str) -> bool:
     return len(value) >= MIN_SECRET_LENGTH and not is_something_else and not is_placeholder(value)
 
 
+def looks_generated(value: str) -> bool:
+    return len(value) >= 10 and bool(re.search(r"\d", value) and re.search(r"[A-Za-z]", value)) and could_be_secret(value)
+
+
 def literal_secrets(text: str) -> Iterator[tuple[int, str]]:
     """Offset and value of each."""
     for shaped in SECRET_SHAPE.finditer(text):
@@ -35,7 +40,6 @@ def literal_secrets(text: str) -> Iterator[tuple[int, str]]:
     for named in _NAMED_VALUE.finditer(text):
         name, after_space, is_literal, value = named.groups()
         is_named = name == "Bearer" or (is_secret_name(name) and (name.startswith("--") or not after_space))
-        looks_made = len(value) >= 10 and re.search(r"\d", value) and re.search(r"[A-Za-z]", value)
-        is_certain = is_literal or re.search(r"(?i)password$", name)
-        if is_named and name.lower() != "key" and could_be_secret(value) and (is_certain or looks_made):
+        is_certain = could_be_secret(value) and (is_literal or name.lower().endswith("password"))
+        if is_named and name.lower() != "key" and (is_certain or looks_generated(value)):
             yield named.start(4), value

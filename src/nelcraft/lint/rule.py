@@ -24,6 +24,9 @@ class Hit(NamedTuple):
     # Where it differs from the rule's.
     severity: Severity | None = None
 
+    def as_warning_if(self, is_mild: object) -> "Hit":
+        return self._replace(severity="warning") if is_mild else self
+
 
 class Explanation(NamedTuple):
     reason: str

@@ -22,6 +22,7 @@ _SPELLINGS = {
     "model": ("model-path", "serve"),
 }
 _CANONICAL = {spelling: name for name, spellings in _SPELLINGS.items() for spelling in spellings}
+_TOOL_FLAGS = {"vllm": ("enable-auto-tool-choice", "tool-call-parser"), "sglang": ("tool-call-parser",)}
 _MULTIPLIERS = {"": 1, "k": 1000, "K": 1024, "m": 1000**2, "M": 1024**2}
 
 
@@ -35,6 +36,11 @@ class Serving:
     at: Position
     # False when flags may also come from a file or a variable.
     sees_all: bool
+
+    @property
+    def missing_tool_flags(self) -> list[str]:
+        """Those that the server surely lacks, of the flags that make it parse tool calls."""
+        return [f"--{flag}" for flag in _TOOL_FLAGS.get(self.engine, ()) if self.sees_all and flag not in self.flags]
 
     def text(self, flag: str) -> Text | None:
         """The flag's value, if it is given and known."""

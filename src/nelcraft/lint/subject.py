@@ -78,7 +78,7 @@ class Subject:
     def declared_variables(self) -> Iterator[tuple[str, EnvVar]]:
         """Every entry of every `env_vars` that the launcher reads, even one that a later entry replaces."""
         sections = [self.root, self.root.get("evaluation"), self.root.get("export")]
-        sections += [owner.node for owner in (*self.config.tasks, *self.config.servers)]
+        sections += [owner.node for owner in self.config.containers]
         for section in sections:
             yield from ((name, EnvVar.of(node)) for name, node in section.get("env_vars").entries.items())
 

@@ -4,12 +4,12 @@ import textwrap
 from collections import Counter
 from typing import TYPE_CHECKING
 
-from nelcraft.lint.findings import Finding, LintReport
+from nelcraft.lint.findings import Finding, LintReport, Severity
 
 if TYPE_CHECKING:
     from nelcraft.lint.rule import Rule
 
-_GITHUB_LEVELS = {"error": "error", "warning": "warning", "note": "notice"}
+_GITHUB_LEVELS: dict[Severity, str] = {"error": "error", "warning": "warning", "note": "notice"}
 
 
 def finding_as_text(finding: Finding) -> str:

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 from nelcraft.config.text import UNKNOWN, Text, is_known
+from nelcraft.redaction import is_secret_name
 from nelcraft.shell import programs
 from nelcraft.shell.effects import Call
 from nelcraft.shell.state import SECRET_MARK, check_size, derived_from, joined, secret_mark
@@ -16,7 +17,7 @@ if TYPE_CHECKING:
 _ASSIGNMENT = re.compile(r"([A-Za-z_]\w*)(\[[^]]*\])?(\+?)=")
 _ARGUMENT = re.compile(r"--?[A-Za-z]|\+\+?\w|~\w+\.\w|\w+\.[\w.]+=|\d+(?:\.\d+)?$")
 # A variable of such a name holds a secret even when the script itself fetches the value.
-_CREDENTIAL = re.compile(r"(?i)(?:api_?key|(?:^|hf_|access_|auth_|api_)token|secret|password)$")
+_CREDENTIAL = re.compile(r"(?i)(?:api_?key|token|secret|password)$")
 _OTHER_BUILTINS = (":", "[", "[[", "test", "echo", "printf", "true", "false", "cd", "wait", "kill")
 
 
@@ -110,8 +111,9 @@ def _assign(shell: "Shell", node: Syntax, *, traces_arrays: bool = False) -> str
         values = [*old, *values] if appends else values
     else:
         value = shell.expander.whole(written.cut(match.end()))
-        if _CREDENTIAL.search(name) and re.search(r"\$\(|`", written) and not SECRET_MARK.search(value):
-            value = value if is_known(value) else written.stand_in(secret_mark(name))
+        is_fetched = re.search(r"\$\(|`", written) and not is_known(value) and not SECRET_MARK.search(value)
+        if is_fetched and _CREDENTIAL.search(name) and is_secret_name(name):
+            value = written.stand_in(secret_mark(name))
         shell.trace([value])
         values = [*old, value] if subscript else [Text.glue([*old[:1], value]) if appends else value]
     _set(shell, name, values)

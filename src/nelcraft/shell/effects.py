@@ -7,7 +7,7 @@ from nelcraft.config.text import Position, Text
 from nelcraft.shell.state import SECRET_MARK
 
 
-@dataclass
+@dataclass(eq=False)
 class Call:
     """A command after expansion and word splitting, without wrappers such as `env` and `setsid`."""
 
@@ -64,6 +64,8 @@ class Effects:
     stray_arguments: list[tuple[Text, Text]] = field(default_factory=list)
     # Words that hold data in braces, which bash expands.
     expanded_braces: list[Text] = field(default_factory=list)
+    # `${a.b}`, which bash refuses.
+    bad_substitutions: list[Text] = field(default_factory=list)
     unchecked: list[tuple[Position, str]] = field(default_factory=list)
 
     def file(self, path: str) -> Text | None:

@@ -6,7 +6,7 @@ import subprocess
 import sysconfig
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
-from functools import cache
+from functools import cache, lru_cache
 from typing import NamedTuple
 
 TIMEOUT_SECONDS = 20
@@ -26,12 +26,13 @@ def _program() -> str | None:
 
 def shellcheck(scripts: Sequence[str]) -> list[list[Complaint] | None]:
     """The errors and warnings of each script; None where shellcheck is missing, or fails."""
-    distinct = list(dict.fromkeys(scripts))
+    distinct = list(dict.fromkeys(map(str, scripts)))
     with ThreadPoolExecutor(4) as pool:
         complaints = dict(zip(distinct, pool.map(_complaints, distinct), strict=True))
     return [complaints[script] for script in scripts]
 
 
+@lru_cache(maxsize=256)
 def _complaints(script: str) -> list[Complaint] | None:
     if (program := _program()) is None:
         return None

@@ -33,7 +33,7 @@ def joined(words: list[Text], place: Text, separator: str = " ") -> Text:
 
 
 def check_size(values: list[Text]) -> None:
-    if sum(len(value) + 20 for value in values) > MAX_VALUE_SIZE:
+    if sum(len(value) + 5 for value in values) > MAX_VALUE_SIZE:
         raise LimitError(f"{values[0].at().file}: a shell value grows past {MAX_VALUE_SIZE:,} characters; shorten it")
 
 

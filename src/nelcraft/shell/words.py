@@ -8,8 +8,8 @@ from typing import Literal, NamedTuple
 
 from nelcraft.config.text import UNKNOWN, Text, is_known
 from nelcraft.redaction import is_secret_name
-from nelcraft.shell.effects import Effects
-from nelcraft.shell.state import MAYBE, SECRET_MARK, State, derived_from, secret_mark
+from nelcraft.shell.effects import Effects, Sink
+from nelcraft.shell.state import MAYBE, SECRET_MARK, State, check_size, derived_from, secret_mark
 from nelcraft.shell.syntax import parse
 
 Quoting = Literal["none", "double", "heredoc"]
@@ -47,7 +47,9 @@ class Expander:
 
     def whole(self, word: Text, quoting: Quoting = "none") -> Text:
         """Without splitting, as in an assignment."""
-        return Text.glue([word.cut(0, 0), *(piece.text for piece in self._pieces(word, quoting))])
+        parts = [piece.text for piece in self._pieces(word, quoting)]
+        check_size(parts)
+        return Text.glue([word.cut(0, 0), *parts])
 
     def _pieces(self, word: Text, outer: Quoting) -> Iterator[Piece]:
         done, quoting, opened_at = 0, outer, 0
@@ -75,7 +77,7 @@ class Expander:
             values = [written.stand_in(UNKNOWN)]
         elif written[0] == "`" or written[1] == "(":
             output = self.substitute(written.cut(1 if written[0] == "`" else 2, len(written) - 1))
-            values = [written.stand_in(UNKNOWN) if written[0] in "<>" else output]
+            values = [self._as_file(output, written) if written[0] in "<>" else output]
         else:
             inside = written.cut(2, len(written) - 1) if written[1] == "{" else written.cut(1)
             chosen = self._parameter(inside, written)
@@ -89,6 +91,11 @@ class Expander:
                 yield Piece(written.stand_in(" "), "gap")
             yield Piece(value, "fixed" if quoted else "loose")
 
+    def _as_file(self, output: Text, place: Text) -> Text:
+        path = f"/dev/fd/{len(self.effects.files)}"
+        self.effects.files[path] = Sink(parts=[output])
+        return place.stand_in(path)
+
     def _parameter(self, inside: Text, place: Text) -> list[Text] | Text:
         """The values, or the word after `:-` or `:+` when that is what gets expanded."""
         match = _PARAMETER.match(inside)
@@ -96,6 +103,9 @@ class Expander:
             return [place.stand_in(UNKNOWN)]
         prefix, name, subscript, operator = match.groups()
         rest = inside.cut(match.end())
+        if rest.startswith("."):
+            self.effects.bad_substitutions.append(place)
+            return [place.stand_in(UNKNOWN)]
         if prefix == "!":
             name = "".join(self.state.variables.get(name, [UNKNOWN]))
             if subscript or not is_known(name):
@@ -177,7 +187,7 @@ def _end_of_expansion(word: Text, start: int) -> int:
     """The parser knows where `$(` and `${` close, whatever they hold."""
     kinds = ("command_substitution", "process_substitution", "arithmetic_expansion", "expansion")
     first = next(parse(Text.glue([word.stand_in(": "), word.cut(start)])).find(*kinds), None)
-    if first and first.start == 2:
+    if first and first.start == 2 and not first.node.has_error:
         return start + first.end - 2
     return word.find(")" if word[start + 1] == "(" else "}", start) + 1 or len(word)
 

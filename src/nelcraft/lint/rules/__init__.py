@@ -4,6 +4,8 @@ from nelcraft.config.spelling import did_you_mean
 from nelcraft.errors import NelcraftError
 from nelcraft.lint.rule import Rule
 from nelcraft.lint.rules import (
+    benchmark_serving,
+    benchmarks,
     deployment,
     environment,
     export,
@@ -32,6 +34,8 @@ FAMILIES = {
         "Deployment": deployment,
         "Gym": gym,
         "GDPVal": gdpval,
+        "Benchmarks": benchmarks,
+        "Serving the benchmarks": benchmark_serving,
         "Export": export,
     }.items()
 }

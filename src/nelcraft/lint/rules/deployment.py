@@ -30,9 +30,9 @@ def served_name(subject: Subject) -> Iterator[Hit]:
         fix = "write `--served-model-name ${deployment.served_model_name}`"
         if names and wanted.known and all(map(is_known, names)) and str(wanted.value) not in " ".join(names).split():
             yield Hit(names[0].at(), f"the server calls the model `{names[0]}`, but requests say `{wanted.value}`", fix)
-        if names is None and serving.engine == "vllm" and serving.sees_all and wanted.present:
-            if serving.text("model") not in (None, wanted.value):
-                yield Hit(serving.at, "the server is not told the model's name, so every request is a 404", fix)
+        is_named_by_path = names is None and serving.engine == "vllm" and serving.sees_all
+        if is_named_by_path and wanted.present and serving.text("model") not in (None, wanted.value):
+            yield Hit(serving.at, "the server is not told the model's name, so every request is a 404", fix)
         port, given = serving.server.node.get("port"), serving.text("port")
         if given and port.known and given != str(port.value):
             message = f"the server listens on port {given}, but the launcher waits on {port.value}"
@@ -48,8 +48,8 @@ def served_name(subject: Subject) -> Iterator[Hit]:
 
 @rule("gpu-count", "error")
 def gpu_count(subject: Subject) -> Iterator[Hit]:
-    """The server needs tensor × pipeline × data parallel size GPUs. With fewer it fails after the queue wait. With
-    more, the rest are idle but charged, which is a warning. `gres` is `gpu:8` unless you set it.
+    """The server needs as many GPUs as the product of its parallel sizes. With fewer it fails after the queue wait.
+    With more, the rest are idle but charged, which is a warning. `gres` is `gpu:8` unless you set it.
 
     Before:
         execution: {gres: "gpu:4"}
@@ -57,7 +57,7 @@ def gpu_count(subject: Subject) -> Iterator[Hit]:
     After:
         execution: {gres: "gpu:8"}
         deployment: {tensor_parallel_size: 8}
-    """  # noqa: RUF002
+    """
     execution = subject.root.get("execution")
     nodes, instances = execution.get("num_nodes"), execution.get("num_instances")
     if subject.executor != "slurm" or not (isinstance(nodes.value, int) and isinstance(instances.value, int)):
@@ -67,15 +67,16 @@ def gpu_count(subject: Subject) -> Iterator[Hit]:
         return
     request = execution.get("gpus_per_node") if execution.get("gpus_per_node").known else execution.get("gres")
     per_node = re.fullmatch(r"(?:.*gpu:(?:[\w.-]+:)?)?(\d+)(?:,.*)?", str(request.value))
-    for serving in subject.policy_servings if per_node and subject.is_whole else ():
-        assert per_node
+    if not (per_node and subject.is_whole):
+        return
+    for serving in subject.policy_servings:
         needed, requested = _gpus_needed(serving), int(per_node[1]) * nodes.value // instances.value
         if needed is not None and needed != requested:
             sizes = [size for flag in _PARALLEL_FLAGS if (size := serving.text(flag)) and size != "1"]
             at = sizes[-1].at() if sizes else request.at
-            message = f"the server uses {needed} GPUs, but the job requests {requested} for it"
-            fix, severity = "make `gres` and the parallel sizes agree", "error" if needed > requested else "warning"
-            yield Hit(at, message, fix, f"the request is at {line_of(request.at, at)}", severity)
+            message = f"the job requests {requested} GPUs for a server that uses {needed}"
+            hit = Hit(at, message, "make `gres` and the parallel sizes agree", f"the request is at {line_of(request.at, at)}")
+            yield hit.as_warning_if(needed < requested)
 
 
 def _gpus_needed(serving: Serving) -> int | None:
@@ -123,18 +124,13 @@ def host_path(subject: Subject) -> Iterator[Hit]:
     After:
         HF_HOME: lit:/cache/hf
     """
-    for owner in (*subject.config.tasks, *subject.config.servers):
+    checked_for_gdpval = {setting.at for run in subject.gdpval_runs for setting in run.paths.values()}
+    for owner in subject.config.containers:
         for name, variable in owner.env_vars.items():
-            path = variable.value
-            if (
-                variable.prefix == "lit"
-                and inside_name(path, owner.mounts)
-                and is_unmounted(subject, path, owner.mounts)
-            ):
-                if not any(path.at() == setting.at for run in subject.gdpval_runs for setting in run.paths.values()):
-                    yield Hit(
-                        path.at(), f"{name} is a path of the host", mount_advice(path, owner.mounts), None, "warning"
-                    )
+            path, mounts = variable.value, owner.mounts
+            is_the_hosts = inside_name(path, mounts) and is_unmounted(subject, path, mounts)
+            if variable.prefix == "lit" and is_the_hosts and path.at() not in checked_for_gdpval:
+                yield Hit(path.at(), f"{name} is a path of the host", mount_advice(path, mounts), severity="warning")
     for serving in subject.servings if subject.executor == "slurm" else ():
         mounts = serving.server.mounts
         for flag, path in ((flag, words[0]) for flag, words in serving.flags.items() if words):

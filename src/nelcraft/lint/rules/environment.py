@@ -8,11 +8,11 @@ from nelcraft.config.spelling import did_you_mean, nearest
 from nelcraft.config.text import is_known
 from nelcraft.config.tree import Node
 from nelcraft.lint.gym import LEFT_TO_GYM
-from nelcraft.lint.literals import VARIABLE_NAME, is_placeholder
+from nelcraft.lint.literals import VARIABLE_NAME, is_placeholder, looks_generated
 from nelcraft.lint.rule import GYM_BLOCK, Hit, line_of, rule
 from nelcraft.lint.scripts import Job
 from nelcraft.lint.subject import Subject
-from nelcraft.redaction import is_secret_name
+from nelcraft.redaction import SECRET_SHAPE, is_secret_name
 
 # Set by bash, the image, Slurm or the launcher.
 _ALWAYS_THERE = re.compile(
@@ -52,13 +52,13 @@ def _prefix_fault(name: str, variable: EnvVar) -> Hit | None:
         return Hit(at, f"the value of {name} lacks its prefix", "write `host:NAME`") if was_resolved else None
     if variable.prefix != "lit":
         message = f"`{variable.prefix}:` takes the bare name of a variable, with no `$`, space or value"
-        return None if value.isidentifier() else Hit(at, message, f"write `{variable.prefix}:{name}`")
+        return None if _is_a_name(value) or not is_known(value) else Hit(at, message, f"write `{variable.prefix}:{name}`")
     if value[:1].isspace():
         return Hit(at, f"{name} starts with the space after `lit:`", "remove the space", severity="warning")
     if re.search(r'(?<!\\)(?:["`]|\$[A-Za-z_({])', value) and not re.search(r"\$\{?(?:HOME|USER|SLURM_\w+)\b", value):
         message = f"the job's batch script, not the container, interprets the `$`, quote or backtick in {name}"
         fix = "escape it with `\\`, or pass a variable with `host:NAME`"
-        return Hit(at, message, fix, severity="error" if is_secret_name(name) else "warning")
+        return Hit(at, message, fix, ).as_warning_if(not is_secret_name(name))
     return None
 
 
@@ -89,7 +89,7 @@ def _unset_in(subject: Subject, job: Job) -> Iterator[Hit]:
             wanted += [word.cut(*match.span(1)) for match in left if match[1] not in gym.call.environment]
     if isinstance(job.owner, Task):
         names = (node.text for node in _key_names(job.owner))
-        wanted += [name for name in names if name.isidentifier() and name not in job.env_vars | job.effects.exports]
+        wanted += [name for name in names if _is_a_name(name) and name not in job.env_vars | job.effects.exports]
     for name in {str(name): name for name in reversed(wanted)}.values():
         is_there = _SEARCH_PATH.fullmatch(name) if name.endswith("PATH") else _ALWAYS_THERE.fullmatch(name)
         if is_known(name) and not is_there:
@@ -152,7 +152,12 @@ def name_for_value(subject: Subject) -> Iterator[Hit]:
                 is_harmless |= setting.key == "policy_api_key" and bool(subject.policy_servings)
                 message = f"`{setting.key.rpartition('.')[2]}` gets the name {name}, where Gym wants its value"
                 fix = f"write `='\\${{oc.env:{name}}}'`"
-                yield Hit(setting.value_at, message, fix, severity="warning" if is_harmless else None)
+                yield Hit(setting.value_at, message, fix, ).as_warning_if(is_harmless)
+
+
+def _is_a_name(text: str) -> bool:
+    """Some keys are identifiers too."""
+    return text.isidentifier() and not SECRET_SHAPE.search(text) and ("_" in text or not looks_generated(text))
 
 
 def _names_a_key(value: str) -> bool:
@@ -169,6 +174,6 @@ def value_for_name(subject: Subject) -> Iterator[Hit]:
         api_key_name: JUDGE_API_KEY
     """
     for node in (node for task in subject.config.tasks for node in _key_names(task)):
-        if node.known and node.text and not node.text.isidentifier() and not is_placeholder(node.text):
+        if node.known and node.text and not _is_a_name(node.text) and not is_placeholder(node.text):
             fix = "write the name alone, and declare that variable under `env_vars`"
             yield Hit(node.at, "this setting takes the name of a variable, not its value", fix)

@@ -45,10 +45,11 @@ def export_not_run(subject: Subject) -> Iterator[Hit]:
         elif name in named and not export.get(name).present and name != "local":
             yield Hit(named[name].at, f"the export to {name} has no settings", f"add `export.{name}`")
     execution = subject.root.get("execution")
-    if named and subject.executor == "slurm" and not execution.get("cpu_partition").value:
-        if "cpu" not in execution.get("partition").text and execution.get("partition").known:
-            message = "the export job asks for no GPU on the GPU partition, which many clusters refuse"
-            yield Hit(destinations.key_at, message, "set `execution.cpu_partition`")
+    partition = execution.get("partition").text
+    may_be_for_cpus = execution.get("cpu_partition").value or "cpu" in partition or not is_known(partition)
+    if named and subject.executor == "slurm" and not may_be_for_cpus:
+        message = "the export job asks for no GPU on the GPU partition, which many clusters refuse"
+        yield Hit(destinations.key_at, message, "set `execution.cpu_partition`")
 
 
 @rule("export-interpolation", "error")

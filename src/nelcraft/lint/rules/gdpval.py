@@ -126,10 +126,8 @@ def unmounted_path(subject: Subject) -> Iterator[Hit]:
                 may_do = (is_input and path.startswith("/opt/")) or (
                     what == "the input folder" and _is_one_node(subject)
                 )
-                severity = "warning" if may_do and not inside_name(path, mounts) else None
-                yield Hit(
-                    setting.value_at, f"{what}, {path}, is under no mount", mount_advice(path, mounts), None, severity
-                )
+                hit = Hit(setting.value_at, f"{what}, {path}, is under no mount", mount_advice(path, mounts))
+                yield hit.as_warning_if(may_do and not inside_name(path, mounts))
         yield from _unmounted_sources(subject, run)
     for run in _seen_whole(subject):
         if run.generates and "the sandbox image" not in run.paths:
@@ -205,10 +203,8 @@ def no_tool_calling(subject: Subject) -> Iterator[Hit]:
     After:
         extra_args: --reasoning-parser qwen3 --enable-auto-tool-choice --tool-call-parser hermes
     """
-    needs = {"vllm": ("enable-auto-tool-choice", "tool-call-parser"), "sglang": ("tool-call-parser",)}
     for serving in subject.policy_servings if any(run.generates for run in subject.gdpval_runs) else ():
-        missing = [f"--{flag}" for flag in needs.get(serving.engine, ()) if flag not in serving.flags]
-        if missing and serving.sees_all and subject.is_whole:
+        if (missing := serving.missing_tool_flags) and subject.is_whole:
             yield Hit(
                 serving.at, "the server does not parse tool calls, which GDPVal needs", f"add {' and '.join(missing)}"
             )
@@ -232,11 +228,10 @@ def thinking_off(subject: Subject) -> Iterator[Hit]:
             if value.lower() in _OFF:
                 yield Hit(at, "thinking is off, which costs a model most of its GDPVal score", "turn it on")
         if not toggles and subject.is_whole and not run.hidden:
-            at = run.settings[key].at if (key := f"{AGENT}.enable_thinking") in run.settings else None
-            fix = "set the model's toggle, such as `enable_thinking`, in the adapter's `params_to_add.chat_template_kwargs`"
-            yield Hit(
-                at or run.task.endpoint.get("adapter_config", "params_to_add").key_at, "nothing turns thinking on", fix
-            )
+            dropped = run.get(f"{AGENT}.enable_thinking")
+            at = dropped.at if dropped else run.task.endpoint.get("adapter_config", "params_to_add").key_at
+            fix = "set the model's toggle, such as `enable_thinking`, in the adapter's `chat_template_kwargs`"
+            yield Hit(at, "nothing turns thinking on", fix)
 
 
 def _thinking_toggles(subject: Subject, run: GymCall) -> Iterator[tuple[Position, str]]:

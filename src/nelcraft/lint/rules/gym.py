@@ -184,7 +184,7 @@ def lost_parameter(subject: Subject) -> Iterator[Hit]:
             continue
         limit = run.task.params.get("limit_samples")
         if limit.known and not _is_limited_to(run, limit.value):
-            fix = "add `{% if config.params.limit_samples is not none %}++limit={{config.params.limit_samples}}{% endif %}`"
+            fix = "pass `++limit={{config.params.limit_samples}}`, guarded by `{% if ... is not none %}`"
             yield Hit(limit.key_at, "`limit_samples` never reaches Gym, so it limits nothing", fix)
         for name in gym_keys.DEFAULT_SAMPLING if run.is_gdpval else ():
             stated, used = run.task.params.get(name), run.sampling(name)

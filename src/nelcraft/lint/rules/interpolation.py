@@ -22,7 +22,9 @@ def interpolation(subject: Subject) -> Iterator[Hit]:
     After:
         pre_cmd: mkdir -p "\${HF_HOME:-/cache}"
     """
-    return faults_of_kind(subject, "interpolation")
+    yield from faults_of_kind(subject, "interpolation")
+    for written in (written for job in subject.jobs for written in job.effects.bad_substitutions):
+        yield Hit(written.at(), "bash gets this `${...}` and refuses it", "put it in single quotes, to leave it to Gym")
 
 
 @rule("interpolated-key", "error", "execution.mounts.evaluation")

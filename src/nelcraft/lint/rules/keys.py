@@ -1,6 +1,5 @@
 """Keys that nothing reads, and values of the wrong type."""
 
-import os
 import re
 from collections.abc import Iterator
 
@@ -70,19 +69,14 @@ def _describe(subject: Subject, unknown: UnknownKey) -> Hit:
     meant = _SYNONYMS[key] if _SYNONYMS.get(key) in unknown.known else nearest(key, unknown.known)
     # A longer name, such as `data_parallel_size_local`, is more likely another setting than a slip.
     is_slip = meant is not None and not (key.startswith(f"{meant}_") and len(meant) > 10)
-    place = re.sub(r"\.tasks\.\d+", "", ".".join(parent))
-    home = max(
-        map(".".join, homes().get(key, [])), key=lambda each: len(os.path.commonprefix([each, place])), default=None
-    )
-    if home is not None:
-        fix = f"move it to `{home}`" if home else "move it to the top level"
-        if key == "env_vars" and place.startswith("evaluation"):
-            fix = "move it up, beside `nemo_evaluator_config`"
-        return Hit(at, message, fix, severity="error" if unknown.is_refused or key != "env_vars" else "warning")
+    if key in homes():
+        home = max(homes()[key], key=lambda path: len(set(path) & set(parent)))
+        fix = f"move it to `{'.'.join(home)}`" if home else "move it to the top level"
+        return Hit(at, message, fix).as_warning_if(key == "env_vars" and not unknown.is_refused)
     if is_slip:
         return Hit(at, f"{message}; did you mean `{meant}`?")
     fix = "move it under `extra`, if the harness reads it" if parent[-1] == "params" else "delete it"
-    return Hit(at, message, fix, severity="error" if unknown.is_refused else "warning")
+    return Hit(at, message, fix, ).as_warning_if(not unknown.is_refused)
 
 
 @rule("unread-section", "warning")
@@ -146,7 +140,9 @@ def wrong_value(subject: Subject) -> Iterator[Hit]:
         # Walltimes and MLflow tags have rules of their own.
         if isinstance(wrong, WrongValue) and wrong.path[-1:] not in (("walltime",), ("max_walltime",)):
             node = subject.root.get(*wrong.path)
-            if wrong.path[:3] != ("export", "mlflow", "tags") or len(wrong.path) == 3:
+            is_a_tag = wrong.path[:-1] == ("export", "mlflow", "tags")
+            is_the_launchers = node.key is not None and not node.key.origin().verbatim
+            if not is_a_tag and not is_the_launchers:
                 at = node.key_at if node.children else node.at
                 yield Hit(
                     at, f"`{'.'.join(wrong.path)}` must be {wrong.wanted}{did_you_mean(node.text, wrong.choices)}"

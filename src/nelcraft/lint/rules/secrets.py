@@ -75,7 +75,7 @@ def secret_in_argument(subject: Subject) -> Iterator[Hit]:
         for word in call.words:
             for mark in SECRET_MARK.finditer(word):
                 fix = "let the program read it from the environment or from standard input"
-                if any(call is gym_call for gym_call in gym_calls):
+                if call in gym_calls:
                     fix = f"let Gym read it from the environment, as with `='\\${{oc.env:{mark[1]}}}'`"
                 if word.at(mark.start()) not in traced:
                     message = f"${mark[1]} is an argument of `{call.program}`, so `ps` shows it to everyone on the node"

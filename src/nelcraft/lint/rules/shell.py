@@ -13,7 +13,7 @@ from nelcraft.shell.shellcheck import Complaint, shellcheck
 _LEFT_OUT = {
     *(2050, 2078, 2157, 2194, 2043, 2041, 2193, 2170),  # constants, which is what rendered parameters look like
     *(1090, 1091, 2034, 2154, 2153, 2120),  # the scripts of a job share variables and files
-    *(1083, 2102, 2140, 2054, 2191, 2027, 2125, 2089, 2090, 2215),  # overrides, which Hydra's parser checks
+    *(1083, 2102, 2140, 2054, 2191, 2027, 2125, 2089, 2090, 2215, 2276),  # overrides, which Hydra's parser checks
     *(2046, 2048, 2068, 2145, 2206, 2207, 2155, 2164, 2064, 2010, 2011, 2044, 2166, 2124),  # style, in a job script
 }
 _OWN_PROCESSES = re.compile(r"-\w*[PsgF]\d*|--(?:parent|session|pgroup|pidfile)\b.*")
@@ -67,18 +67,16 @@ def unquoted_data(subject: Subject) -> Iterator[Hit]:
     lines = {word.at()[:2] for word in expanded}
     for serving in subject.servings:
         for flag, values in serving.flags.items():
-            value = values[0] if values else ""
-            if re.match(r"\{\s*[\w\"']", value) and is_known(value) and not _is_json(value):
-                if values[0].at()[:2] not in lines and not value.startswith("{config"):
-                    yield Hit(values[0].at(), f"the value of `--{flag}` is not JSON once the shell has read it", fix)
+            if values and _is_broken_json(values[0]) and values[0].at()[:2] not in lines:
+                yield Hit(values[0].at(), f"the value of `--{flag}` is not JSON once the shell has read it", fix)
 
 
-def _is_json(text: str) -> bool:
+def _is_broken_json(text: str) -> bool:
     try:
         json.loads(text)
     except ValueError:
-        return False
-    return True
+        return is_known(text) and bool(re.match(r"""\{\s*["']?\w+["']?:""", text))
+    return False
 
 
 @rule("kill-by-name", "warning", "evaluation")
@@ -112,7 +110,8 @@ def _kills_by_name(call: Call, effects: Effects) -> bool:
         call.program == "ps" and re.search(r"\baux|-e|-A|-C|-u", " ".join(call.words))
     ):
         line = call.words[0].at().line
-        killers = (other for other in effects.calls if "kill" in other.words[:4] and "-0" not in other.words)
+        later = effects.calls[effects.calls.index(call) :]
+        killers = (other for other in later if "kill" in other.words[:4] and "-0" not in other.words)
         return any(abs(killer.words[0].at().line - line) <= 2 for killer in killers)
     is_subcommand = (call.program, *call.words[1:2]) in (("ray", "stop"), ("fuser", "-k"))
     return is_subcommand or (call.program in ("pkill", "killall") and "-0" not in call.words)

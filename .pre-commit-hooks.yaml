@@ -1,0 +1,8 @@
+- id: nelcraft-lint
+  name: nelcraft lint
+  description: Find mistakes in NeMo Evaluator Launcher configs, and in the YAML blocks of Markdown recipes.
+  entry: nelcraft lint --only-configs
+  language: python
+  types_or: [yaml, markdown]
+  # One call sees a config together with the files that it includes.
+  require_serial: true
