@@ -40,6 +40,9 @@ class Benchmark(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields
     # Only where results.yml does not count them.
     questions: int | None = None
     second_model: SecondModel | None = None
+    # Whether the task falls back on a model at NVIDIA, and on the usual variable for its key.
+    has_default_model: bool = False
+    has_default_key: bool = False
     context: int | None = None
     most_parallel: int | None = None
     vision: bool = False
@@ -49,7 +52,9 @@ class Benchmark(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields
     argument: str | None = None
     argument_is_default: bool = False
     split: str | None = None
+    # Parameters that its entry sets, and those whose default a config must replace.
     params: dict[str, int] = {}
+    short_defaults: dict[str, int] = {}
 
     @property
     def repeats_key(self) -> str:

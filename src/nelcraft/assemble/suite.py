@@ -48,7 +48,7 @@ def new_suite(
         inputs.miss("--baseline (for --baseline-name)")
     chosen, notes = fitting(choice, sides[0], inputs)
 
-    drafts = {}
+    drafts: dict[str, Draft] = {}
     if chosen:
         drafts |= _twins("", [_draft(chosen, side, profile, inputs, max_new_tokens) for side in sides])
     if choice.gdpval:

@@ -3,6 +3,7 @@
 import platform
 import shlex
 from collections.abc import Sequence
+from functools import partial
 from importlib.metadata import version
 from pathlib import Path
 
@@ -10,9 +11,11 @@ from nelcraft.compare.flips import EvidenceOptions
 from nelcraft.compare.pairing import Options, compare_sides, describe
 from nelcraft.compare.reading import Reading, read
 from nelcraft.compare.results import REASONS, CompareResult, Reason
+from nelcraft.compare.suite import Side, compare_suites
 from nelcraft.errors import NelcraftError
 from nelcraft.redaction import redact
 from nelcraft.runs.score import check_margin
+from nelcraft.runs.suite.jobs import is_suite
 
 DEFAULT_TAIL = 20
 MOST_TAIL = 1000
@@ -40,9 +43,17 @@ def compare(
     _check(candidates, margin, allow, tail, logs_root)
     roots = [Path(root).absolute() for root in logs_root]
     options = Options(margin=margin, key=key, allow=allow, evidence=EvidenceOptions(tail, roots))
-    base = _read_side([baseline, *pool_baseline], baseline_agent or agent, key)
-    sides = [candidates] if pool else [[candidate] for candidate in candidates]
-    comparisons = tuple(compare_sides(base, _read_side(side, candidate_agent or agent, key), options) for side in sides)
+    base = Side([baseline, *pool_baseline], partial(_read_side, agent=baseline_agent or agent, key=key))
+    sides = [
+        Side(runs, partial(_read_side, agent=candidate_agent or agent, key=key))
+        for runs in ([candidates] if pool else [[candidate] for candidate in candidates])
+    ]
+    if any(is_suite(side.jobs) for side in (base, *sides)):
+        described, comparisons = base.describe(), tuple(compare_suites(base, side, options) for side in sides)
+    else:
+        readings = base.read_gym()
+        described = describe(readings)
+        comparisons = tuple(compare_sides(readings, side.read_gym(), options) for side in sides)
 
     flags = [
         ("--margin", None if margin is None else f"{margin:.15g}"),
@@ -66,7 +77,7 @@ def compare(
         versions={"nelcraft": version("nelcraft"), "python": platform.python_version()},
         rehearsal=any(comparison.rehearsal for comparison in comparisons),
         margin=margin,
-        baseline=describe(base),
+        baseline=described,
         candidates=comparisons,
     )
 

@@ -61,7 +61,7 @@ def compare_sides(baseline: Sequence[Reading], candidate: Sequence[Reading], opt
         rehearsal=any(reading.files.is_rehearsal for reading in readings),
         metric=common_metric(readings),
         key=key,
-        tasks=_count(len(paired), flips, len(masked), len(missing)),
+        tasks=count_tasks(len(paired), flips, len(masked), len(missing)),
         unchecked=comparability.unchecked(first, others),
         masked_tasks=masked,
         missing_tasks=missing,
@@ -75,7 +75,7 @@ def compare_sides(baseline: Sequence[Reading], candidate: Sequence[Reading], opt
     return _judge(result, [*dict.fromkeys(problems), *_doubts(result, options.margin)], paired, options)
 
 
-def _count(paired: int, flips: Sequence[Flip], masked: int, missing: int) -> TaskCounts:
+def count_tasks(paired: int, flips: Sequence[Flip], masked: int, missing: int) -> TaskCounts:
     directions = [flip.direction for flip in flips if not flip.agent_error]
     return TaskCounts(
         paired=paired,
@@ -124,15 +124,19 @@ def _doubts(result: Comparison, margin: float | None) -> Iterator[RunProblem]:
         yield warning("odd-margin", f"a margin of {margin:g} passes any score from 0 to 1; one point is --margin 0.01")
 
 
-def _judge(result: Comparison, found: Sequence[RunProblem], paired: Sequence[Pair], options: Options) -> Comparison:
-    codes = {problem.code for problem in found}
-    allowed = tuple(reason for reason in REASONS if reason in options.allow and reason in codes)
-    problems = tuple(
+def with_allowances(problems: Sequence[RunProblem], allowed: Collection[str]) -> tuple[RunProblem, ...]:
+    return tuple(
         replace(problem, severity="warning", message=f"allowed by --allow {problem.code}: {problem.message}")
         if problem.code in allowed
         else problem
-        for problem in found
+        for problem in problems
     )
+
+
+def _judge(result: Comparison, found: Sequence[RunProblem], paired: Sequence[Pair], options: Options) -> Comparison:
+    codes = {problem.code for problem in found}
+    allowed = tuple(reason for reason in REASONS if reason in options.allow and reason in codes)
+    problems = with_allowances(found, allowed)
     base, delta = result.baseline_score.value, result.delta.value
     relative = delta / abs(base) if base and delta is not None and result.metric != "elo" else None
     result = replace(result, problems=problems, allowed=allowed, relative_change=relative)

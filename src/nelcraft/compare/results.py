@@ -1,6 +1,6 @@
 """The result of a comparison."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal, get_args
 
 from nelcraft.documents import Document
@@ -94,6 +94,26 @@ class RepeatsNeeded:
 
 
 @dataclass(frozen=True, kw_only=True)
+class BenchmarkComparison:
+    """One benchmark of a suite, in its own unit. A pair is the baseline's figure, then the candidate's."""
+
+    name: str
+    verdict: Verdict | None
+    metric: str | None = None
+    scale: tuple[int, int] | None = None
+    margin: float | None = None
+    baseline: Estimate = _NONE
+    candidate: Estimate = _NONE
+    delta: Estimate = _NONE
+    # False where there were only summaries.
+    paired: bool = False
+    runs: tuple[int, int] = (0, 0)
+    cut_off: tuple[float | None, float | None] = (None, None)
+    # Of a task whose headline is not known.
+    metrics: dict[str, tuple[float, float]] = field(default_factory=dict)
+
+
+@dataclass(frozen=True, kw_only=True)
 class Comparison:
     """One candidate against the baseline. Scores are over the paired tasks, on the scale that `metric` names."""
 
@@ -120,6 +140,9 @@ class Comparison:
     flips: tuple[Flip, ...] = ()
     masked_tasks: tuple[str, ...] = ()
     missing_tasks: tuple[str, ...] = ()
+    # For the metric `suite`. The verdict above is then on the whole, and the tasks are GDPVal's.
+    benchmarks: tuple[BenchmarkComparison, ...] = ()
+    margin_points: float | None = None
 
 
 @dataclass(frozen=True, kw_only=True)

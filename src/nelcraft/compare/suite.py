@@ -6,10 +6,11 @@ from pathlib import Path
 
 from nelcraft.benchmarks import GDPVAL
 from nelcraft.compare.difference import common_metric
-from nelcraft.compare.pairing import Options, compare_sides, with_allowances
+from nelcraft.compare.pairing import Options, compare_sides, count_tasks, with_allowances
 from nelcraft.compare.reading import Reading
 from nelcraft.compare.results import REASONS, BenchmarkComparison, Comparison, SideSummary
 from nelcraft.errors import NelcraftError
+from nelcraft.runs.locate import find_run
 from nelcraft.runs.problems import RunProblem, has_error, some_of, warning
 from nelcraft.runs.suite.jobs import Job, by_benchmark, is_suite, jobs_in
 from nelcraft.runs.suite.reading import JobReading
@@ -26,6 +27,7 @@ _LARGEST_SHARE = 0.1
 _ELO_PER_POINT = 0.01 / (normalized(1) - normalized(0))
 # A task without a headline cannot be judged, which is not the fault of its run.
 _UNDECIDABLE = ("unknown-task", "no-headline")
+_OF_PAIRED_TASKS = ("rehearsal", "key", "tasks", "sectors", "flips", "masked_tasks", "missing_tasks")
 
 _Row = tuple[BenchmarkComparison, list[RunProblem]]
 
@@ -35,13 +37,20 @@ class Side:
 
     def __init__(self, runs: Sequence[str | Path], read_gym: Callable[[Sequence[str | Path]], list[Reading]]) -> None:
         self.runs = runs
-        self.read_gym = read_gym
+        self._read_gym = read_gym
         self.jobs: list[Job] = []
         self.gym_runs: list[str | Path] = []
         for run in runs:
             jobs = jobs_in(run)
             self.jobs += jobs
-            self.gym_runs += [job.folder for job in jobs if job.is_gym] if is_suite(jobs) else [run]
+            if is_suite(jobs):
+                self.gym_runs += [job.folder for job in jobs if job.is_gym]
+            else:
+                find_run(run)  # What is no run at all is wrong usage, and no verdict.
+                self.gym_runs.append(run)
+
+    def read_gym(self) -> list[Reading]:
+        return self._read_gym(self.gym_runs)
 
     def describe(self) -> SideSummary:
         first = Path(self.runs[0]).expanduser().absolute()
@@ -70,12 +79,12 @@ def compare_suites(baseline: Side, candidate: Side, options: Options) -> Compari
     points = margin_in_points(options.margin)
     before, after = by_benchmark(baseline.jobs), by_benchmark(candidate.jobs)
     rows = [_benchmark(name, before.get(name), after.get(name), points, options) for name in before | after]
-    result = Comparison(candidate=candidate.describe(), metric=SUITE)
+    result = Comparison(candidate=candidate.describe(), metric=SUITE, tasks=count_tasks(0, (), 0, 0))
     if baseline.gym_runs or candidate.gym_runs:
         row, paired = _gdpval(baseline, candidate, points, options)
         rows.append(row)
         if paired:
-            result = replace(result, rehearsal=paired.rehearsal, key=paired.key, tasks=paired.tasks)
+            result = replace(result, **{name: getattr(paired, name) for name in _OF_PAIRED_TASKS})
     benchmarks = tuple(row for row, _ in rows)
     problems = [problem for row, found in rows for problem in labelled(row.name, found)]
     if unpaired := [row.name for row in benchmarks if not row.paired and row.delta.value is not None]:
@@ -164,7 +173,7 @@ def _gdpval(baseline: Side, candidate: Side, points: float | None, options: Opti
     if not baseline.gym_runs or not candidate.gym_runs:
         return _one_sided(GDPVAL, "candidate" if baseline.gym_runs else "baseline", options), None
     try:
-        before, after = (side.read_gym(side.gym_runs) for side in (baseline, candidate))
+        before, after = baseline.read_gym(), candidate.read_gym()
     except NelcraftError as error:
         return (BenchmarkComparison(name=GDPVAL, verdict="INVALID"), [RunProblem("unreadable-run", str(error))]), None
     is_elo = common_metric([*before, *after]) == "elo"

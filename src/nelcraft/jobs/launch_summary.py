@@ -1,5 +1,6 @@
 """What a launch will ask for, in a few lines and with no secret."""
 
+from collections import Counter
 from collections.abc import Mapping
 
 from nelcraft.config.launcher import LauncherConfig
@@ -24,7 +25,9 @@ def summarize(config: LauncherConfig, environment: Mapping[str, str], canary: in
     else:
         model = f"{deployment.get('served_model_name')}, served from {deployment.get('image')}"
     limit = f" (canary: the first {canary})" if canary else ""
-    summary = {"tasks": ", ".join(task.name for task in config.tasks) + limit, "model": model}
+    names = Counter(task.name for task in config.tasks)
+    tasks = ", ".join(name + f" ({times} times)" * (times > 1) for name, times in names.items())
+    summary = {"tasks": tasks + limit, "model": model}
     if execution["type"] == "slurm" and not here:
         summary["cluster"] = "{username}@{hostname}, account {account}, partition {partition}".format_map(execution)
         gpus = f"with {execution['gres']} each" if execution.get("gres") else "without GPUs"

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from nelcraft.compare.results import CompareResult, Comparison, Flip, SideSummary
+from nelcraft.report import suite
 from nelcraft.report.figures import METRIC_NAMES, number, one_line, problem_lines, span, table, with_interval
 from nelcraft.runs.problems import counted, some_of
 from nelcraft.stats.verdict import MOST_REPEATS
@@ -15,6 +16,8 @@ _SETTINGS = {"other-judge": "judge", "other-gym": "Gym version", "other-sampling
 
 def headline(comparison: Comparison, margin: float | None) -> str:
     """What the verdict means."""
+    if comparison.benchmarks:
+        return suite.headline(comparison)
     if comparison.verdict == "INVALID":
         return "These runs cannot be compared."
     if margin is None:
@@ -31,6 +34,8 @@ def advice(comparison: Comparison) -> str | None:
         return "Mend the errors, or override a reason with --allow and its code."
     if comparison.verdict != "INCONCLUSIVE":
         return None
+    if comparison.benchmarks:
+        return suite.MORE_RUNS
     needed = comparison.repeats_needed
     if needed is None:
         return "Without an interval there is no telling how many repeats would decide."
@@ -96,6 +101,9 @@ def _candidate(result: CompareResult, comparison: Comparison) -> Iterator[str]:
     yield f"  baseline     {name_of(result.baseline)}"
     yield f"  candidate    {name_of(comparison.candidate)}"
     metric, delta = comparison.metric, comparison.delta
+    if comparison.benchmarks:
+        yield from ["", *suite.comparison_lines(comparison), *problem_lines(comparison.problems)]
+        return
     if delta.value is not None:
         scores = (number(score.value, metric) for score in (comparison.baseline_score, comparison.candidate_score))
         yield f"  {METRIC_NAMES[metric]:<12} {' -> '.join(scores)}"

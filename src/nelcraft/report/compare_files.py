@@ -10,7 +10,7 @@ from urllib.parse import quote
 
 from nelcraft.compare.results import CompareResult, Comparison
 from nelcraft.files import write_atomically
-from nelcraft.report import compare, compare_plots, figures
+from nelcraft.report import compare, compare_plots, figures, suite
 from nelcraft.report.json_document import as_json
 from nelcraft.report.plain import printable
 
@@ -45,7 +45,9 @@ def _render(result: CompareResult, kind: str, folder: Path) -> str:
     def href(path: str) -> str:
         return f"./{quote(os.fsencode(os.path.relpath(path, folder.resolve())))}/"
 
-    page = _template(kind).render(result=result, href=href, words=compare, figures=figures, plots=compare_plots)
+    page = _template(kind).render(
+        result=result, href=href, words=compare, suite=suite, figures=figures, plots=compare_plots
+    )
     return printable(page)
 
 

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from nelcraft.report.figures import METRIC_NAMES, number, problem_lines, span, table, with_interval
+from nelcraft.report.suite import score_as_text
 from nelcraft.runs.estimates import Breakdown
 from nelcraft.runs.problems import counted
 from nelcraft.runs.score import ScoreResult
@@ -16,6 +17,8 @@ _VERDICTS = {
 
 
 def as_text(result: ScoreResult) -> str:
+    if result.benchmarks:
+        return score_as_text(result)
     lines = [_standing(result), *(f"  {label:<15} {text}" for label, text in (*_figures(result), *_counts(result)))]
     for breakdown in result.breakdowns:
         lines += _breakdown(breakdown)

@@ -1,5 +1,6 @@
 """Reading JSON Lines one row at a time, however large or damaged the file."""
 
+import codecs
 import gzip
 import json
 import zlib
@@ -31,12 +32,13 @@ class BrokenLine:
 
 
 def decode(text: bytes, shape: type[Shape]) -> Shape:
-    """Also takes what msgspec refuses and Python writes: a BOM, lone surrogates, and NaN, which becomes null."""
+    """Also takes what msgspec refuses and other tools write: a BOM, lone surrogates, 3.0 for 3, and NaN for null."""
     try:
         return msgspec.json.decode(text, type=shape)
     except (ValueError, msgspec.DecodeError):
         value = json.loads(text.decode("utf-8-sig"), parse_constant=lambda _name: None)
-        return msgspec.json.decode(json.dumps(value, ensure_ascii=False).encode(errors="replace"), type=shape)
+        clean = json.dumps(value, ensure_ascii=False).encode(errors="replace")
+        return msgspec.json.decode(clean, type=shape, strict=False)
 
 
 def read_rows(
@@ -51,13 +53,13 @@ def read_rows(
         try:
             row = decode_quickly(line)
         except (ValueError, msgspec.DecodeError, RecursionError):
-            if not line.strip(b"\xef\xbb\xbf \t\r\n"):
+            if not line.removeprefix(codecs.BOM_UTF8).strip():
                 continue
             try:
                 row = decode(line, shape)
             except (ValueError, msgspec.DecodeError, RecursionError) as error:
                 faults.append(BrokenLine(path, number, _reason(error)))
-                cut_short = line.startswith(b"{") and not isinstance(error, msgspec.ValidationError)
+                cut_short = _is_cut_short(line) and not isinstance(error, msgspec.ValidationError)
                 if len(faults) > _MOST_BROKEN_LINES:
                     raise _not_json_lines(faults[0]) from None
                 continue
@@ -84,6 +86,10 @@ def _lines(path: Path) -> Iterator[bytes]:
         raise NelcraftError(f"cannot read {path}: {error.strerror}") from None
 
 
+def _is_cut_short(line: bytes) -> bool:
+    return line.removeprefix(codecs.BOM_UTF8).startswith(b"{") and not line.endswith((b"}\n", b"}\r\n", b"}\r"))
+
+
 def _reason(error: Exception) -> str:
     if isinstance(error, UnicodeDecodeError):
         return "not UTF-8 text"
@@ -106,3 +112,8 @@ def field_at(fields: object, path: str) -> Any:
             return None
         fields = fields.get(name)
     return fields
+
+
+def mapping_at(parent: object, name: str) -> dict[str, Any]:
+    value = field_at(parent, name)
+    return value if isinstance(value, dict) else {}

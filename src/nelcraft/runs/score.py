@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Literal
 
+from nelcraft.benchmarks import GDPVAL
 from nelcraft.documents import Document
 from nelcraft.errors import NelcraftError
 from nelcraft.runs.accounting import Mode, RolloutCounts, Run, VoteCounts, read_run
@@ -15,6 +16,8 @@ from nelcraft.runs.estimates import Breakdown, Dimension, break_down, estimate, 
 from nelcraft.runs.job import read_job
 from nelcraft.runs.locate import RunFiles, find_run
 from nelcraft.runs.problems import RunProblem, has_error, warning
+from nelcraft.runs.suite.jobs import Job, by_benchmark, is_suite, jobs_in
+from nelcraft.runs.suite.scores import BenchmarkScore, Scored, labelled, score_benchmark
 from nelcraft.runs.summaries import ELO, disagreements, headline
 from nelcraft.runs.trials import posterior
 from nelcraft.stats.bayes import Posterior
@@ -56,6 +59,8 @@ class ScoreResult(Document):
     rollouts: RolloutCounts | None = None
     votes: VoteCounts | None = None
     breakdowns: tuple[Breakdown, ...] = ()
+    # For the benchmarks beside GDPVal. With several, `score` has no value, as they have no common scale.
+    benchmarks: tuple[BenchmarkScore, ...] = ()
     problems: tuple[RunProblem, ...] = ()
 
 
@@ -77,6 +82,12 @@ def score(
     if not 0 <= min_coverage <= 1:
         raise NelcraftError("--min-coverage is a share from 0 to 1, such as 0.95")
     check_margin(margin)
+    if is_suite(jobs := jobs_in(run)):
+        if by or bayes_at_n or margin is not None:
+            raise NelcraftError(
+                "--by, --bayes-at-n and --margin are for one Gym job; for a verdict, `nelcraft compare`"
+            )
+        return _score_suite(run, jobs, agent, min_coverage)
     files = find_run(run)
     if files.has_rows:
         rows = read_run(files, agent)
@@ -153,6 +164,46 @@ def score_summary(files: RunFiles, agent: str | None, min_coverage: float = 1.0)
         agent=agent,
         problems=(*rehearsal_notice(files), unknown),
     )
+
+
+def _score_suite(run: str | Path, jobs: Sequence[Job], agent: str | None, min_coverage: float) -> ScoreResult:
+    if len(jobs) == 1 and isinstance(jobs[0].document, NelcraftError):
+        raise jobs[0].document
+    scored = [score_benchmark(runs, min_coverage) for runs in by_benchmark(jobs).values()]
+    scored += [_gym_job(job, agent, min_coverage) for job in jobs if job.is_gym]
+    only, *others = benchmarks = tuple(each.score for each in scored)
+    return ScoreResult(
+        run=str(Path(run).expanduser().absolute()),
+        mode="summary",
+        reportable=all(benchmark.reportable for benchmark in benchmarks),
+        rehearsal=any(job.files.is_rehearsal for job in jobs),
+        score=Score("suite", None) if others else Score(only.metric or "unknown", only.value, only.ci95),
+        tasks=None if others else only.questions,
+        benchmarks=benchmarks,
+        problems=tuple(problem for each in scored for problem in labelled(each.score.name, each.problems)),
+    )
+
+
+def _gym_job(job: Job, agent: str | None, min_coverage: float) -> Scored:
+    """Its line among the other benchmarks."""
+    line = BenchmarkScore(name=GDPVAL, jobs=(str(job.folder),))
+    try:
+        result = score(job.folder, agent=agent, min_coverage=min_coverage)
+    except NelcraftError as error:
+        return Scored(line, [RunProblem("job-unfinished", str(error))])
+    line = replace(
+        line,
+        name=job.name if result.mode == "reward" else GDPVAL,
+        reportable=result.reportable,
+        metric=result.score.name,
+        scale=(0, 1),
+        value=result.score.value,
+        ci95=result.score.ci95,
+        error_from="rollouts" if result.score.ci95 else None,
+        questions=result.tasks,
+        runs=1,
+    )
+    return Scored(line, list(result.problems))
 
 
 def _with_verdict(result: ScoreResult, margin: float) -> ScoreResult:

@@ -11,7 +11,7 @@ import msgspec
 from nelcraft.errors import NelcraftError
 from nelcraft.runs.accounting import Run
 from nelcraft.runs.job import read_json
-from nelcraft.runs.jsonl import field_at
+from nelcraft.runs.jsonl import field_at, mapping_at
 from nelcraft.runs.locate import RunFiles
 from nelcraft.runs.problems import RunProblem, some_of, warning
 from nelcraft.stats.elo import normalized
@@ -87,16 +87,11 @@ def _read_results(path: Path, agent: str | None) -> dict[str, float]:
 
 
 def _scores(results: object) -> Iterator[tuple[str, Any]]:
-    for task in (*_mapping(results, "groups").values(), *_mapping(results, "tasks").values()):
-        for metric, of_metric in _mapping(task, "metrics").items():
-            scores = _mapping(of_metric, "scores")
+    for task in (*mapping_at(results, "groups").values(), *mapping_at(results, "tasks").values()):
+        for metric, of_metric in mapping_at(task, "metrics").items():
+            scores = mapping_at(of_metric, "scores")
             for score, entry in scores.items():
                 yield metric if len(scores) == 1 else f"{metric}/{score}", field_at(entry, "value")
-
-
-def _mapping(parent: object, name: str) -> dict[str, Any]:
-    value = field_at(parent, name)
-    return value if isinstance(value, dict) else {}
 
 
 def _finite(values: dict[str, Any]) -> dict[str, float]:

@@ -6,6 +6,7 @@ from typing import Literal
 
 from nelcraft.documents import Document, Problem
 from nelcraft.runs.accounting import read_run
+from nelcraft.runs.health.benchmark import benchmark_signs
 from nelcraft.runs.health.case import Case
 from nelcraft.runs.health.causes import early_signs, root_causes
 from nelcraft.runs.health.evidence import Evidence, gather_evidence
@@ -47,15 +48,18 @@ def examine(
     spoiled, warnings = spoilers(case)
     if any(cause.code.startswith("judge-") for cause in causes):
         warnings = [warning for warning in warnings if warning.code != "silent-judge"]
+    evidence, rows = tuple(gather_evidence(case.run, logs)), rows_of(case.run, logs, standing)
+    if signs := benchmark_signs(files):
+        evidence, rows = tuple(signs.evidence), Rows(signs.responses, None, 0)
+        spoiled, warnings = spoiled + signs.problems, warnings + signs.warnings
     problems = (*causes, *spoiled, *lost_export(case), *leaked_secrets(files, case.secrets))
-    evidence = tuple(gather_evidence(case.run, logs))
     return CheckReport(
         verdict="UNHEALTHY" if problems else "HEALTHY" if all(item.seen for item in evidence) else "TOO_EARLY",
         folder=str(files.root),
         state=standing.state,
         state_detail=standing.detail,
         attempt=logs.attempt,
-        rows=rows_of(case.run, logs, standing),
+        rows=rows,
         seconds_left=seconds_left(logs, standing),
         walltime_seconds_left=standing.walltime_seconds_left,
         evidence=evidence,

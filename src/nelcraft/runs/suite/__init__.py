@@ -1,0 +1,1 @@
+"""The benchmarks beside GDPVal, of which a job leaves only summaries."""
