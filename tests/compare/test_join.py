@@ -50,6 +50,7 @@ def test_order_does_not_matter(tmp_path, change, plans, key):
 def test_rows_without_indices_are_joined(tmp_path):
     runs = two_runs(tmp_path, lambda row: (row.pop("_ng_task_index"), row.pop("_ng_rollout_index")), plans=False)
     assert compared(*runs)[1]["tasks"]["identical"] == 6
+    assert compared(*runs, "--key", "position")[1]["tasks"]["flipped"] == 6
 
 
 def test_tasks_that_nothing_tells_apart_need_a_key(tmp_path):

@@ -1,4 +1,6 @@
 import json
+import os
+import subprocess
 from html.parser import HTMLParser
 
 import jsonschema
@@ -6,7 +8,7 @@ import pytest
 from markdown_it import MarkdownIt
 
 from nelcraft.locations import SCHEMAS
-from tests.support.command import nelcraft, nelcraft_json
+from tests.support.command import PROGRAM, nelcraft, nelcraft_json
 from tests.support.gym_runs import rubric, write_json, write_run
 
 MARKUP = "<script>alert(1)</script> | *bold* [link](//x) ![i](y) ``` &amp; \x1b[31m\n# heading\n```"
@@ -54,6 +56,14 @@ def test_no_key_reaches_a_report(tmp_path):
     outputs = [nelcraft("compare", baseline, candidate, "--logs-root", tmp_path / KEY).stdout]
     outputs += [path.read_text() for path in candidate.glob("artifacts/compare_report.*")]
     assert [(KEY in text, "[redacted]" in text) for text in outputs] == [(False, True)] * 4
+
+
+def test_a_key_of_no_known_shape_is_known_from_the_environment(tmp_path):
+    runs = write_run(tmp_path / "a", [1]), write_run(tmp_path / "b", [{"reward": 0, "test_output": "bad: open-sesame"}])
+    environment = os.environ | {"JUDGE_API_KEY": "open-sesame"}
+    assert (
+        b"bad: [redacted]" in subprocess.run([PROGRAM, "compare", *runs], env=environment, capture_output=True).stdout
+    )
 
 
 @pytest.fixture

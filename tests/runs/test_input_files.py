@@ -26,6 +26,7 @@ def outcome(run):
         pytest.param(lambda data: b"\xef\xbb\xbf" + data, id="BOM"),
         pytest.param(lambda data: data.replace(b"\n", b"\r\n"), id="CRLF"),
         pytest.param(lambda data: b"\n" + data.replace(b"\n", b"\n \t\n"), id="blank lines"),
+        pytest.param(lambda data: data.replace(b'_index": 1', b'_index": 1.0'), id="whole numbers with a point"),
         pytest.param(lambda data: data.rstrip(), id="no last newline"),
         pytest.param(lambda data: data.replace(b"}\n", b', "spread": NaN, "most": -Infinity}\n'), id="NaN"),
         pytest.param(lambda data: data.replace(b"Hm.", rb"\ud83d"), id="lone surrogate"),
@@ -73,8 +74,14 @@ def test_a_job_that_wrote_nothing(tmp_path):
     assert "nelcraft check" in nelcraft("score", tmp_path).stderr
 
 
-def test_a_torn_last_line_is_a_missing_rollout(job):
-    file_of(job).write_bytes(file_of(job).read_bytes()[:-40])
+def test_a_whole_last_line_that_is_wrong_is_not_taken_for_torn(job):
+    file_of(job).write_bytes(file_of(job).read_bytes() + b'{"reward": 1,}\n')
+    assert codes(nelcraft_json("score", job)[1], "error") == {"broken-line"}
+
+
+@pytest.mark.parametrize("ending", [b"", b"\r\n\r\n"])
+def test_a_torn_last_line_is_a_missing_rollout(job, ending):
+    file_of(job).write_bytes(file_of(job).read_bytes()[:-40] + ending)
     status, result = nelcraft_json("score", job)
     assert (status, result["rollouts"]["missing"], codes(result, "warning")) == (1, 1, {"torn-line"})
 
@@ -94,6 +101,7 @@ def test_a_broken_line_in_the_middle_is_named(job, line):
     ("content", "cause"),
     [
         ('{"reward": 1}\n'.encode("utf-16"), "UTF-8"),
+        (b'{"reward": 1}\r{"reward": 0}\r', "one JSON object a line"),
         (b"task,reward\n" * 500, "not JSON"),
         (json.dumps({"reward": 1}, indent=2).encode(), "one JSON object a line"),
         (b'[{"reward": 1}]', "one JSON object a line"),

@@ -1,11 +1,11 @@
 """One run as a comparison needs it: its tasks with their identities, and the other figures in its rows."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from nelcraft.runs.accounting import Run, by_task, read_run
-from nelcraft.runs.identity import ID_FIELDS, digest, id_at, inputs_digest, planned_digest
+from nelcraft.runs.identity import ID_FIELDS, as_id, digest, ids_of, inputs_digest, planned_digest
 from nelcraft.runs.jsonl import Fields, field_at, read_rows
 from nelcraft.runs.locate import RunFiles, find_run
 from nelcraft.runs.rollouts import LARGEST, Rollout, Task
@@ -33,7 +33,7 @@ class TaskRecord:
     metrics: dict[str, list[float]] = field(default_factory=dict)
     responses: set[str] = field(default_factory=set)
 
-    def learn(self, identities: dict[str, str | None]) -> None:
+    def learn(self, identities: Mapping[str, str | None]) -> None:
         for key, value in identities.items():
             if value is not None and self.identities.setdefault(key, value) != value:
                 self.identities[key] = None
@@ -63,8 +63,10 @@ def read(path: str | Path, agent: str | None, key: str | None) -> Reading:
     run = read_run(files, agent)
     id_fields = [*ID_FIELDS, *([key] if key and key not in (INPUTS, POSITION) else [])]
     tasks = {task: TaskRecord(rollouts) for task, rollouts in by_task(run.rollouts).items()}
-    for task, record in tasks.items():
-        record.learn({POSITION: str(task), "task_id": id_at({"id": record.rollouts[0].task_id}, "id")})
+    for order, (task, record) in enumerate(tasks.items()):
+        # Rows without Gym's index have only their order.
+        position = task if isinstance(task, int) else order
+        record.learn({POSITION: str(position), "task_id": as_id(record.rollouts[0].task_id)})
     input_fields = _read_plan(run, tasks, id_fields)
     sample = _read_scored_rows(run, tasks, id_fields, input_fields)
     settings = read_settings(files, sample)
@@ -80,7 +82,7 @@ def _read_plan(run: Run, tasks: dict[Task, TaskRecord], id_fields: list[str]) ->
         record = tasks.get(row.get("_ng_task_index", ""))
         if record and field_at(row, "agent_ref.name") not in run.other_agents:
             names.update(row)
-            record.learn({name: id_at(row, name) for name in id_fields})
+            record.learn(ids_of(row, id_fields))
             record.learn({PLANNED_INPUTS: inputs_digest(row), WHOLE_PLAN_ROW: planned_digest(row)})
     return names
 
@@ -94,7 +96,7 @@ def _read_scored_rows(run: Run, tasks: dict[Task, TaskRecord], id_fields: list[s
         if not (rollout := at_line.get(number)):
             continue
         record = tasks[rollout.task]
-        record.learn({name: id_at(row, name) for name in id_fields} | {INPUTS: inputs_digest(row)})
+        record.learn(ids_of(row, id_fields) | {INPUTS: inputs_digest(row)})
         if rollout.status != "scored":
             continue
         # A task with audio or video goes to a part of the panel only.

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+from collections.abc import Iterable
 
 import msgspec
 
@@ -29,16 +30,17 @@ def digest(value: object) -> str:
     return hashlib.blake2b(msgspec.json.encode(value, order="sorted"), digest_size=8).hexdigest()
 
 
-def id_at(row: Fields, field: str) -> str | None:
+def as_id(value: object) -> str | None:
     """An id as text, so that 7 and "7" are one task."""
-    value = field_at(row, field)
     if isinstance(value, dict | list):
         return json.dumps(value, sort_keys=True)
     return None if value in (None, "") else str(value)
 
 
-def first_id(row: Fields) -> str | None:
-    return next(filter(None, (id_at(row, field) for field in ID_FIELDS)), None)
+def ids_of(row: Fields, fields: Iterable[str] = ID_FIELDS) -> dict[str, str]:
+    """The ids that the row has, by field."""
+    present = (field for field in fields if field.partition(".")[0] in row)
+    return {field: value for field in present if (value := as_id(field_at(row, field)))}
 
 
 def messages(row: Fields) -> list[tuple[object, object]]:

@@ -1,11 +1,13 @@
 """Problems that either stop a number from being used, or only qualify it."""
 
+import functools
+import os
 from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Literal
 
 from nelcraft.documents import Problem
-from nelcraft.redaction import redact
+from nelcraft.redaction import is_secret_name, redact
 
 
 @dataclass(frozen=True)
@@ -23,9 +25,19 @@ def has_error(problems: Iterable[RunProblem]) -> bool:
     return any(problem.severity == "error" for problem in problems)
 
 
+def without_keys(text: str) -> str:
+    """A server's error may quote its key, which need not look like one. The user's variables know it."""
+    return redact(text, _keys_in_environment())
+
+
+@functools.cache
+def _keys_in_environment() -> list[str]:
+    return [value for name, value in os.environ.items() if is_secret_name(name)]
+
+
 def excerpt(text: object, length: int = 160) -> str:
     """Text from a run as part of a message: one short line with no key in it."""
-    line = " ".join(redact(str(text)[: length + 1000]).split())
+    line = " ".join(without_keys(str(text)[: length + 1000]).split())
     return line if len(line) <= length else line[: length - 3] + "..."
 
 

@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal
 
 import msgspec
 
-from nelcraft.runs.identity import first_id, inputs_digest
+from nelcraft.runs.identity import ids_of, inputs_digest
 from nelcraft.runs.jsonl import BrokenLine, Fields, decode, read_rows
 from nelcraft.runs.judgement import Judgement, read_judgement
 from nelcraft.runs.problems import excerpt
@@ -125,10 +125,9 @@ def _place(row: _PlannedRow, number: int, line: bytes, seen: Counter[Task]) -> R
     task_id, repeat = row.task_id, row.repeat
     if task is None:
         fields = decode(line, Fields)
-        task_id = first_id(fields)
+        task_id = next(iter(ids_of(fields).values()), None)
         # Different tasks may share an id or a prompt, so it takes both to make a row a repeat of another.
-        task = f"row {len(seen) + 1}" if task_id is None else f"{task_id} {inputs_digest(fields)}"
-        seen[task] += 0
+        task = f"line {number}" if task_id is None else f"{task_id} {inputs_digest(fields)}"
     if repeat is None:
         repeat = seen[task]
         seen[task] += 1
