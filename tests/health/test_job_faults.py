@@ -53,6 +53,14 @@ def test_a_slip_before_gym_went_to_work_is_not_the_cause(job):
     assert codes(job.client("OSError: disk quota", EVALUATOR_FAILED).check().problems) == ["job-crashed"]
 
 
+def test_an_endpoint_that_gym_waits_for_before_it_starts(job):
+    job.client("Waiting for 1 model endpoint(s) to answer: http://judge/v1 (openai_base_url)")
+    assert job.client("  still waiting, 30s elapsed").check().verdict == "TOO_EARLY"
+    (problem,) = job.client("  still waiting, 60s elapsed").check().problems
+    assert (problem.code, "http://judge/v1" in problem.message) == ("endpoint-unreachable", True)
+    assert job.plan().start_gym().check().problems == ()
+
+
 def test_a_server_of_gyms_that_dies_as_it_starts(job):
     job.server(RESOURCES, "RuntimeError: libreoffice could not be ensured")
     job.client(f"RuntimeError: Process `{RESOURCES}` finished unexpectedly!")

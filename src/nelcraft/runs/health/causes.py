@@ -15,6 +15,8 @@ _STALLED_SECONDS = 4 * 3600
 _QUIET_SECONDS = 3600
 # Ample time for the evaluator to write its results after Gym has finished.
 _HUNG_SECONDS = 15 * 60
+# The launcher starts Gym once the model server is ready, so no endpoint should still be loading.
+_ENDPOINT_SECONDS = 60
 _SERVER_DIED = "model-server-died"
 _OF_ONE_ROW = ("judge-failed", "task-failed")
 
@@ -26,6 +28,7 @@ def root_causes(case: Case) -> list[Problem]:
         return case.logged(Weight.FATAL, unanswered_calls(case.run, case.logs)) + _hung(case)
     harmed = state == "failed" or is_harmed(case)
     causes = case.logged(Weight.FATAL) + (case.logged(Weight.CAUSE) if harmed else []) + _server_exit(case)
+    causes += _endpoint_down(case)
     causes = _with_the_servers_own_words(case, once_each(causes))
     if state == "cancelled":
         return [*causes, _cancelled(case)]
@@ -77,6 +80,19 @@ def _server_exit(case: Case) -> list[Problem]:
         return []
     message = "the model server has exited while the job runs on; read logs/server-*.log, and `nelcraft stop` the run"
     return [steps[0].problem(_SERVER_DIED, message)]
+
+
+def _endpoint_down(case: Case) -> list[Problem]:
+    """Before it starts, Gym waits ten minutes for an endpoint that refuses connections."""
+    awaited, waits = case.logs.marked(Mark.ENDPOINT_AWAITED), case.logs.marked(Mark.STILL_WAITING)
+    seconds = int(waits[-1].match["seconds"]) if waits else 0
+    if not awaited or seconds < _ENDPOINT_SECONDS or case.logs.marked(Mark.COLLECTING):
+        return []
+    message = (
+        f"Gym has had no answer for {seconds} s from {case.quoted(awaited[0].match['urls'])}; "
+        "correct the judge's or the policy's URL, or let compute nodes connect to it"
+    )
+    return [awaited[0].problem("endpoint-unreachable", message)]
 
 
 def _with_the_servers_own_words(case: Case, causes: list[Problem]) -> list[Problem]:

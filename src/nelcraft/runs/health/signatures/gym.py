@@ -27,6 +27,8 @@ GYM_SIGNATURES = (
         Mark.COLLECTING,
     ),
     mark(("gym", "judge", "policy"), r"INFO: +Started server process", Mark.SERVER_START),
+    mark(("client",), r"Waiting for \d+ model endpoint\(s\) to answer: (?P<urls>.*)", Mark.ENDPOINT_AWAITED),
+    mark(("client",), r" *still waiting, (?P<seconds>\d+)s elapsed", Mark.STILL_WAITING),
     mark(_GYM, r"\[gdpval\] Using Apptainer container ", Mark.SANDBOX),
     mark(("worker",), r"(?:\[[\d/ :]+\])? *Started Apptainer shell", Mark.SANDBOX),
     mark(_GYM, rf"(?P<head>{_ROW_FAILED})(?:RayTaskError|UnserializableException)", Mark.RAY_TRACEBACK),

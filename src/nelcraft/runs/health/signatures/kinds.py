@@ -23,6 +23,8 @@ class Mark(Enum):
 
     COLLECTING = auto()
     SERVER_START = auto()
+    ENDPOINT_AWAITED = auto()
+    STILL_WAITING = auto()
     SANDBOX = auto()
     REASONED = auto()
     TOOL_CALLED = auto()
