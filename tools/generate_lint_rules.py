@@ -26,7 +26,9 @@ def entry(rule: Rule) -> str:
 
 def page() -> str:
     links = {title: ", ".join(f"[{rule.id}](#{rule.id})" for rule in rules) for title, rules in FAMILIES.items()}
-    index = "\n".join(["| Family | Rules |", "| --- | --- |", *(f"| {title} | {row} |" for title, row in links.items())])
+    index = "\n".join(
+        ["| Family | Rules |", "| --- | --- |", *(f"| {title} | {row} |" for title, row in links.items())]
+    )
     sections = [part for title, rules in FAMILIES.items() for part in (f"## {title}", *map(entry, rules))]
     return "\n\n".join([INTRODUCTION, index, *sections]) + "\n"
 

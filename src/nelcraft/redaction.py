@@ -13,7 +13,7 @@ SECRET_SHAPE = re.compile(
 )
 URL_PASSWORD = re.compile(r"(://[^/\s:@]*:)([^/\s@]+)(?=@)")
 _SECRET_NAME = re.compile(
-    r"(?:^|[_.-])(?:key|apikey|api_keys|token|secret|password|passwd|pass|pat|credentials?|authorization)"
+    r"(?:^|[_.-])(?:key|apikey|api_keys|token|secret|password|passwd|pass|pat|credentials?|auth|authorization)"
     r"(?:_?\d+|_for_\w+|_read|_write)?$",
     re.IGNORECASE,
 )

@@ -16,7 +16,7 @@ execution:
 deployment:
   checkpoint_path: /shared/models/acme
   served_model_name: acme
-  extra_args: --enable-auto-tool-choice --tool-call-parser hermes
+  extra_args: --enable-auto-tool-choice --tool-call-parser hermes --reasoning-parser qwen3
 
 evaluation:
   env_vars:

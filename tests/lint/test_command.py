@@ -38,7 +38,7 @@ def test_the_three_formats_give_one_finding(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     line, column = write(tmp_path / "a,b.yaml", config_text(script="▸pkill ray"))
     text = nelcraft("lint", "a,b.yaml").stdout
-    assert text.startswith(f"a,b.yaml:{line}:{column}: warning: `pkill`")
+    assert text.startswith(f"a,b.yaml:{line}:{column}: warning: killing by name")
     assert text.endswith("1 file checked: 1 warning\n")
     (finding,) = nelcraft_json("lint", "a,b.yaml")[1]["findings"]
     assert (finding["line"], finding["column"], finding["rule"]) == (line, column, "kill-by-name")
@@ -159,7 +159,10 @@ def test_runaway_input_is_refused(tmp_path, slots, cause):
 
 def test_a_refused_file_hides_no_other(tmp_path):
     deep, other = saved(tmp_path, "a.yaml", top="a: &a [*a]"), saved(tmp_path, "b.yaml", **WARNING)
-    assert [(file, rule) for file, _, rule in summary(deep, other)] == [("a.yaml", "unchecked"), ("b.yaml", "kill-by-name")]
+    assert [(file, rule) for file, _, rule in summary(deep, other)] == [
+        ("a.yaml", "unchecked"),
+        ("b.yaml", "kill-by-name"),
+    ]
 
 
 def test_nothing_runs_and_no_variable_is_needed(tmp_path):

@@ -40,7 +40,11 @@ TRACED = [
     case("", script='k=$HF_TOKEN\nk=none\nset -x\necho "$k" "$JUDGE_BASE_URL"'),
     case("", evaluation="pre_cmd: set -x", script='test "$HF_TOKEN"'),
     case("", evaluation='pre_cmd: set -x; test "$HF_TOKEN"', task="pre_cmd: date"),
-    case("", env="POLICY_API_KEY: lit:EMPTY\nMAX_TOKENS: host:MAX_TOKENS", script='set -x\necho "$POLICY_API_KEY $MAX_TOKENS"'),
+    case(
+        "",
+        env="POLICY_API_KEY: lit:EMPTY\nMAX_TOKENS: host:MAX_TOKENS",
+        script='set -x\necho "$POLICY_API_KEY $MAX_TOKENS"',
+    ),
 ]
 PRINTED = [
     case("printed-secret", script="printf 'key %s\\n' \"▸$HF_TOKEN\" >&2"),
@@ -54,6 +58,8 @@ PRINTED = [
     case("printed-secret", task="post_cmd: ▸env >/results/env.txt"),
     case("printed-secret", script="▸env | grep -i hf_"),
     case("printed-secret", script="▸export -p"),
+    case("printed-secret", script="""python -c 'import os; ▸print(os.environ["HF_TOKEN"])'"""),
+    case("", script="""python -c 'import os; print(len(os.environ["HF_TOKEN"]), "A" in os.environ)'"""),
     case("", script="env | grep ^SLURM\nenv | cut -d= -f1\nprintenv HOME\nenv | grep -c TOKEN"),
     case("", script='echo "$HF_TOKEN" | docker login --password-stdin\necho "$HF_TOKEN" >~/.token'),
     case("", script='echo "token: \\${HF_TOKEN:+yes}"\nprintenv HF_TOKEN >/dev/null'),

@@ -34,7 +34,13 @@ KEYS = [
     case("wrong-value", task="▸pre_cmd: [date]"),
     case("wrong-value", task="endpoint_type: ▸chats"),
     case("wrong-value export-not-run?", swap={"[mlflow]": "[▸mlfow]"}),
-    case("wrong-value", swap={"  auto_export:\n    destinations:": "  ▸auto_export:", "export:\n  mlflow:\n    tracking_uri: https://runs.example.org": ""}),
+    case(
+        "wrong-value",
+        swap={
+            "  auto_export:\n    destinations:": "  ▸auto_export:",
+            "export:\n  mlflow:\n    tracking_uri: https://runs.example.org": "",
+        },
+    ),
     case("wrong-value", adapter="interceptors: [endpoint]", swap={"params_to_add": "▸params_to_add"}),
     case("walltime", execution="walltime: ▸12:30:00"),
     case("walltime", execution="max_walltime: ▸120:00:00"),
@@ -42,6 +48,8 @@ KEYS = [
     case("duplicate-key", top="export: {}", swap={"export:\n  mlflow": "▸export:\n  mlflow"}),
     case("missing-include", swap={"- _self_": "- ▸site\n- _self_"}),
     case("self-order", swap={"- deployment: vllm\n  - _self_": "- ▸_self_\n- deployment: vllm"}),
+    case("relative-path", swap={"/lustre/models/tern": "▸org/tern"}),
+    case("relative-path", swap={"/lustre/store: /store": "/lustre/store: /store\n/lustre/b: ▸b"}),
     case("tag-type?", mlflow="tags:\n  ▸quantized: yes"),
     case("export-not-run?", swap={"[mlflow]": "[mlflow, ▸wandb]"}),
     case("stale-tag?", mlflow="tags: {temperature: '▸1'}"),
@@ -57,7 +65,7 @@ SHELL = [
     case("shellcheck", script='echo "never closed'),
     case("shellcheck", script="cat <<E\nx\n  E"),
     case("shellcheck", script="A ▸= 1"),
-    case("shellcheck", deployment='pre_cmd: if [ -d /a]; then date; fi'),
+    case("shellcheck", deployment="pre_cmd: if [ -d /a]; then date; fi"),
     case("shellcheck", script="cat >/tmp/a.sh <<'E'\n▸if true; then date\nE\nbash /tmp/a.sh"),
     case("interpolation", overrides="++hf_token=\\▸${oc.env:HF_TOKEN}"),
     case("shellcheck?", script='d=$(cat /a)\nrm -rf ▸"$d/"*'),
@@ -73,7 +81,9 @@ SHELL = [
     case("one-architecture?", script='u=https://example.org/uv-▸aarch64.tgz\ncurl -O "$u"'),
     case("", script='sleep 1 &\npid=$!\nkill -- "-$pid"\npkill -g "$pid"\npgrep -f ray || true'),
     case("", script='case $(uname -m) in x86_64) a=amd64;; *) a=arm64;; esac\nwget "https://example.org/$a.deb"'),
-    case("", script="mkdir -p /tmp/{a,b}\ncd /tmp/a\nexport A=$(date)\nls $A", serve="--hf-overrides '{\"a\":1,\"b\":2}'"),
+    case(
+        "", script="mkdir -p /tmp/{a,b}\ncd /tmp/a\nexport A=$(date)\nls $A", serve='--hf-overrides \'{"a":1,"b":2}\''
+    ),
 ]
 SERVER = [
     case("gpu-count", swap={"parallel_size: 2": "parallel_size: ▸4"}),
@@ -94,7 +104,9 @@ SERVER = [
     case("thinking-off?", swap={"enable_thinking: true": "▸thinking: 'False'"}),
     case("thinking-off?", swap={"enable_thinking: true": "enable_thinkng: true"}),
     case("thinking-off?", serve="--default-chat-template-kwargs '▸{\"enable_thinking\": false}'"),
-    case("thinking-off?", overrides="▸++policy_model.responses_api_models.vllm_model.chat_template_kwargs.thinking=false"),
+    case(
+        "thinking-off?", overrides="▸++policy_model.responses_api_models.vllm_model.chat_template_kwargs.thinking=false"
+    ),
     case("", execution="num_nodes: 2", deployment="pipeline_parallel_size: 2", swap={": vllm": ": vllm_ray"}),
     case("", execution="num_nodes: 2\nnum_instances: 2", deployment=SERVE.replace("tern", "other tern")),
     case("", swap={": vllm": ": sglang", "--enable-auto-tool-choice": "--context-length 262144"}),
@@ -130,7 +142,9 @@ GYM = [
     case("lost-parameter", params="▸limit_samples: 3", overrides="++limit=30"),
     case("lost-parameter?", params="▸top_p: 0.8"),
     case("second-task", swap={"    - name: nemo_gym": "    - name: ▸ifeval\n    - name: nemo_gym"}),
-    case("missing-references", overrides=COMPARISON.replace("=", "=▸") + f"++{RESOURCES}.reference_deliverables_dir=null"),
+    case(
+        "missing-references", overrides=COMPARISON.replace("=", "=▸") + f"++{RESOURCES}.reference_deliverables_dir=null"
+    ),
     case("missing-references", overrides=COMPARISON + f"▸++{RESOURCES}.reference_models.a.elo=1000"),
     case("missing-references staged-limit?", overrides="▸++multistage.enabled=true ++limit=2"),
     case("unmounted-path", overrides=COMPARISON + f"++{RESOURCES}.reference_deliverables_dir=▸/lustre/refs"),
@@ -142,18 +156,28 @@ GYM = [
     case("default-judge?", swap=NO_JUDGE, overrides=f"▸++gdpval_judge_model.{PROXY}.openai_base_url=https://a/v1"),
     case("default-judge?", swap={"JUDGE_BASE_URL": "▸JUDGE_URL"}),
     case("default-judge?", swap={"lit:https://grader.example.org/v1": "lit:▸https://a/v1/chat/completions"}),
+    case("default-judge?", swap={"JUDGE_API_KEY": "▸JUDGE_KEY"}),
+    case("thinking-off?", swap={" --reasoning-parser qwen3": ""}),
+    case("idle-pin?", script="▸pip install nemo-gym==0.7.0 || true"),
+    case("idle-pin?", script="[ -d /opt/Gym/.git ] && ▸git -C /opt/Gym checkout abc1234"),
     case("zero-temperature?", swap={"temperature: 0.7": "temperature: 0"}),
     case("idle-pin?", gym="install_on_the_fly: {▸commit: abc1234}"),
     case("idle-pin?", script="if [ -d .git ]; then\n  ▸git checkout abc1234\nfi"),
     case("", script="if [ -d .git ]; then git checkout abc1234; else exit 1; fi"),
-    case("", params="limit_samples: 3", overrides="--limit {{config.params.limit_samples}} --resume -o /results/r.jsonl"),
+    case(
+        "", params="limit_samples: 3", overrides="--limit {{config.params.limit_samples}} --resume -o /results/r.jsonl"
+    ),
     case("", overrides=COMPARISON + f"'++{RESOURCES}.reference_models={{a:{{deliverables_dir:/store/a,elo:1}}}}'"),
-    case("", swap=NO_JUDGE, overrides=f"++{RESOURCES}.judge_panel=null ++gdpval_judge_model.{PROXY}.openai_base_url=http://a"),
+    case(
+        "",
+        swap=NO_JUDGE,
+        overrides=f"++{RESOURCES}.judge_panel=null ++gdpval_judge_model.{PROXY}.openai_base_url=http://a",
+    ),
     case("", swap=NO_JUDGE, evaluation="pre_cmd: export JUDGE_BASE_URL=https://a/v1"),
     case("", swap=NO_JUDGE, overrides="--config /store/site.yaml"),
     case("", swap={"lit:/store/box": "lit:/tmp/box"}, script="cp /store/box.sif /tmp/"),
     case("", overrides="++my_setting=1 ~old ++policy_model.responses_api_models.openai_model.extra_body.a=1"),
-    case("", script='if [ -e /a ]; then set -- ++limit=1; else set -- ++limit=2; fi', overrides='"$@"'),
+    case("", script="if [ -e /a ]; then set -- ++limit=1; else set -- ++limit=2; fi", overrides='"$@"'),
 ]
 WRONG_MODE = f"++{RESOURCES}.reward_mode=▸rubrik"
 WAYS_TO_RUN_GYM = [

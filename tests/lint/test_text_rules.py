@@ -17,17 +17,22 @@ FOLDING = [
     case("folded-comment", deployment="pre_cmd: >-\n  pip install a\n  ▸# b is broken\n  c"),
     case("folded-comment", overrides="▸# why", swap={"nemo_gym.first}}": "nemo_gym.first | trim}}"}),
     case("folded-comment", top="flags: >-\n  --seed 1\n  ▸# fixed", serve="${flags}"),
-    case("folded-comment", params="extra:\n  args: >-\n    ++a=1\n    ▸# b\n    ++c=1", swap={"command: |": "script: |"}),
+    case(
+        "folded-comment", params="extra:\n  args: >-\n    ++a=1\n    ▸# b\n    ++c=1", swap={"command: |": "script: |"}
+    ),
     case("folded-comment", swap={RUN_LINE: f"cat >/tmp/r.sh <<'E'\n{RUN_LINE}\nE\nbash /tmp/r.sh"}, overrides="▸# a"),
     case("folded-backslash", overrides="++num_repeats=1 ▸\\"),
     case("folded-backslash", serve="--seed 1▸\\"),
     case("split-command", overrides="++limit=1\n  ▸++num_repeats=1", swap={"++policy_base": "  ++policy_base"}),
     case("split-command", serve="--seed 1\n\n▸--dtype auto"),
     case("split-command", serve="--seed\n\n▸1"),
-    case("split-command", swap={"first: >-": "first: >+", "{{target.api_endpoint.url}}": "{{target.api_endpoint.url}}▸"}),
+    case(
+        "split-command", swap={"first: >-": "first: >+", "{{target.api_endpoint.url}}": "{{target.api_endpoint.url}}▸"}
+    ),
     case("split-command", swap={"first: >-": "first: |-", "++policy_base": "▸++policy_base"}),
     case("split-command", swap={RUN_LINE: RUN_LINE + " \\\n  ++limit=1\n  ▸++num_repeats=1"}),
     case("split-command", swap={RUN_LINE: RUN_LINE + " \\\n  # one\n  ▸++num_repeats=1"}),
+    case("split-command", serve="--hf-overrides\n\n'▸{\"a\": 1}'"),
     case("", swap={"last: >-": "last: >"}),
     case("", swap={RUN_LINE: RUN_LINE + " \\\n  ++num_repeats=1  # once"}),
     case("", script="# {{config.params.extra.nemo_gym.first}} comes later"),

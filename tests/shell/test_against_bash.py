@@ -22,7 +22,15 @@ SIMPLE = [
     *("list+=(W)", "[ -n W ]", "[[ W == x ]]", "test -z W", "echo W", "echo W >/dev/null", "echo W >&2", "f W", "f"),
     *("echo W >file", "echo W >>file", "cat file", "echo W | cat", "echo W | wc -c", "cat <<<W", "read -r a <<<W"),
     *("printf '%s\\n' W", "printf -v b %s W", "cat <<E\n  $a\nE", "cat >file <<E\n$K\nE", "cat <<'E'\n$K\nE"),
-    *("eval ': $b'", "eval \"a=$K\"", "trap ': $a' EXIT", "env", "env | grep ^PATH", "declare -p a", "true 2>/dev/null W"),
+    *(
+        "eval ': $b'",
+        'eval "a=$K"',
+        "trap ': $a' EXIT",
+        "env",
+        "env | grep ^PATH",
+        "declare -p a",
+        "true 2>/dev/null W",
+    ),
     *("bash -xc ': $a'", "bash -c ': \"$1\"' - W", "bash -xc ': \"$1\"' - W", "cat <(echo W)", "true W &\nwait"),
 ]
 COMPOUND = [

@@ -38,7 +38,7 @@ deployment:
   extra_args: >-
     --enable-auto-tool-choice
     @serve
-    --tool-call-parser hermes
+    --tool-call-parser hermes --reasoning-parser qwen3
 evaluation:
   env_vars:
     HF_TOKEN: host:HF_TOKEN
@@ -84,7 +84,9 @@ export:
     tracking_uri: https://runs.example.org
     @mlflow
 """
-RUN_LINE = "gym eval run --benchmark gdpval {{config.params.extra.nemo_gym.first}} {{config.params.extra.nemo_gym.last}}"
+RUN_LINE = (
+    "gym eval run --benchmark gdpval {{config.params.extra.nemo_gym.first}} {{config.params.extra.nemo_gym.last}}"
+)
 
 
 def config_text(swap=None, **slots):
@@ -120,7 +122,9 @@ def check(folder, expected, text, **options):
     names = [each.rule + "?" * (each.severity == "warning") for each in findings]
     assert set(names) == set(expected.split()), findings
     if place:
-        first = [(each.line, each.column) for each, name in zip(findings, names, strict=True) if name == expected.split()[0]]
+        first = [
+            (each.line, each.column) for each, name in zip(findings, names, strict=True) if name == expected.split()[0]
+        ]
         assert first == [place], findings
 
 

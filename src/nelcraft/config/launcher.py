@@ -119,11 +119,7 @@ class LauncherConfig:
 
     @classmethod
     def of(
-        cls,
-        file: YamlFile,
-        environment: Mapping[str, str] | None = None,
-        *,
-        partial: bool = False
+        cls, file: YamlFile, environment: Mapping[str, str] | None = None, *, partial: bool = False
     ) -> "LauncherConfig":
         composition = compose(file)
         return cls(composition, resolve(composition.root, environment, partial=partial or not composition.complete))
@@ -195,9 +191,7 @@ class LauncherConfig:
         return {"config": config, "target": {"api_endpoint": endpoint}}
 
 
-def load_config(
-    path: Path, environment: Mapping[str, str] | None = None
-) -> LauncherConfig:
+def load_config(path: Path, environment: Mapping[str, str] | None = None) -> LauncherConfig:
     """Raises a NelcraftError for what would keep the launcher from loading the file.
 
     `${oc.env:...}` reads `environment`; with None it gives its default, or UNKNOWN.

@@ -89,6 +89,8 @@ def parse_yaml(source: Source) -> YamlFile:
         # The error's own text may quote a line, and so a secret.
         mark = getattr(error, "problem_mark", None)
         problem = " ".join(filter(None, (getattr(error, part, "") for part in ("context", "problem", "reason"))))
+        if "nesting depth" in problem:  # libyaml looks ahead, and has a limit of its own
+            raise _too_deep(source) from None
         at = source.at(min(mark.index, len(source.text)) if mark else 0)
         raise YamlError(Fault("yaml-syntax", at, f"this is not valid YAML: {problem}")) from None
 
@@ -99,7 +101,11 @@ def _refuse_deep_nesting(source: Source) -> None:
     for event in yaml.parse(source.text, _Loader):
         depth += isinstance(event, yaml.CollectionStartEvent) - isinstance(event, yaml.CollectionEndEvent)
         if depth > MAX_DEPTH:
-            raise LimitError(f"{source.file} nests more than {MAX_DEPTH} levels deep; flatten it")
+            raise _too_deep(source)
+
+
+def _too_deep(source: Source) -> LimitError:
+    return LimitError(f"{source.file} nests more than {MAX_DEPTH} levels deep; flatten it")
 
 
 class _Builder:

@@ -66,9 +66,7 @@ def lint(
     )
 
 
-def _lint_file(
-    file: Path, template: bool, *, is_certain: bool
-) -> Iterator[_Outcome]:
+def _lint_file(file: Path, template: bool, *, is_certain: bool) -> Iterator[_Outcome]:
     is_page = file.suffix == ".md"
     try:
         whole = Source(str(file), read_text(file))
@@ -99,9 +97,7 @@ def _subject(source: Source, template: bool, *, is_block: bool) -> Subject:
     except YamlError as error:
         file, fault = YamlFile.empty(source), error.fault
     is_fragment = is_block or discovery.is_fragment(file)
-    config = LauncherConfig.of(
-        discovery.as_config(file) if is_fragment else file, partial=is_fragment
-    )
+    config = LauncherConfig.of(discovery.as_config(file) if is_fragment else file, partial=is_fragment)
     return Subject(config, template=template or is_block, fragment=is_fragment, syntax_fault=fault)
 
 

@@ -26,7 +26,9 @@ def could_be_secret(value: str) -> bool:
 
 
 def looks_generated(value: str) -> bool:
-    return len(value) >= 10 and bool(re.search(r"\d", value) and re.search(r"[A-Za-z]", value)) and could_be_secret(value)
+    return (
+        len(value) >= 10 and bool(re.search(r"\d", value) and re.search(r"[A-Za-z]", value)) and could_be_secret(value)
+    )
 
 
 def literal_secrets(text: str) -> Iterator[tuple[int, str]]:

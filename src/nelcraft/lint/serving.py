@@ -42,6 +42,10 @@ class Serving:
         """Those that the server surely lacks, of the flags that make it parse tool calls."""
         return [f"--{flag}" for flag in _TOOL_FLAGS.get(self.engine, ()) if self.sees_all and flag not in self.flags]
 
+    @property
+    def lacks_reasoning_parser(self) -> bool:
+        return self.sees_all and "reasoning-parser" not in self.flags
+
     def text(self, flag: str) -> Text | None:
         """The flag's value, if it is given and known."""
         values = self.flags.get(flag)

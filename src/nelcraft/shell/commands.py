@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from nelcraft.shell.interpreter import Shell, Status
 
 _ASSIGNMENT = re.compile(r"([A-Za-z_]\w*)(\[[^]]*\])?(\+?)=")
-_ARGUMENT = re.compile(r"--?[A-Za-z]|\+\+?\w|~\w+\.\w|\w+\.[\w.]+=|\d+(?:\.\d+)?$")
+_ARGUMENT = re.compile(r"--?[A-Za-z]|\+\+?\w|~\w+\.\w|\w+\.[\w.]+=|\d+(?:\.\d+)?$|/checkpoint$|\{\s*[\"']")
 # A variable of such a name holds a secret even when the script itself fetches the value.
 _CREDENTIAL = re.compile(r"(?i)(?:api_?key|token|secret|password)$")
 _OTHER_BUILTINS = (":", "[", "[[", "test", "echo", "printf", "true", "false", "cd", "wait", "kill")
@@ -49,7 +49,7 @@ def run_simple(shell: "Shell", node: Syntax, redirects: tuple[Syntax, ...]) -> "
     assignments = [part for part in parts if part.kind == "variable_assignment"]
     written = words_of([part for part in parts if part not in assignments])
     words = [field for word in written for field in shell.expander.fields(word)]
-    outer = shell.state.copy()
+    outer = shell.state.copy() if assignments else shell.state
     names = [_assign(shell, assignment) for assignment in assignments]
     shell.trace(words)
     if not words:

@@ -16,7 +16,7 @@ from nelcraft.shell.state import State, derived_from
 from nelcraft.shell.syntax import Syntax, parse
 from nelcraft.shell.words import Expander
 
-MAX_STEPS = 20_000
+MAX_STEPS = 10_000
 MAX_NESTING = 12
 _MAX_ROUNDS = 16
 _SIMPLE = ("command", "declaration_command", "unset_command", "variable_assignment", "variable_assignments")

@@ -32,6 +32,10 @@ _WRAPPERS = {
 _SHELLS = ("bash", "sh", "dash")
 _COPYING = ("cat", "tee", "sort", "uniq", "head", "tail", "less", "more")
 _TRANSFORMING = ("sed", "awk", "tr", "cut", "rev", "base64", "xargs", "jq", "fold", "xxd", "od", "paste", "tac", "nl")
+_PYTHON_PRINT = re.compile(
+    r"""print\((?:"[^"\n]*", |'[^'\n]*', |dict\()?"""
+    r"""os\.(?:(?:environ\[|environ\.get\(|getenv\()["'](\w+)["'][\])]|environ)\)"""
+)
 _VARIABLE_LINE = re.compile(r"^\w+=", re.MULTILINE)
 
 
@@ -62,6 +66,8 @@ def run(shell: "Shell", call: Call) -> None:
     elif program == "printenv" and operands:
         values = [call.environment.get(name, "") for name in operands]
         shell.effects.write(shell.streams.stdout, derived_from(place, *values))
+    elif program.startswith("python"):
+        _python(shell, call)
     elif program in ("env", "printenv"):
         print_variables(shell, place, list(call.environment))
     elif program in (*_COPYING, *_TRANSFORMING, "grep", "egrep", "envsubst"):
@@ -88,6 +94,14 @@ def _echo(shell: "Shell", call: Call) -> None:
         holding = next((word for word in arguments if SECRET_MARK.search(word)), place)
         output = derived_from(holding, *arguments)
     shell.effects.write(shell.streams.stdout, output)
+
+
+def _python(shell: "Shell", call: Call) -> None:
+    """Only the plainest way in which inline Python prints a variable."""
+    for code in filter(None, [*call.words[1:], shell.streams.stdin]):
+        for printed in _PYTHON_PRINT.finditer(code):
+            values = [call.environment.get(printed[1], "")] if printed[1] else call.environment.values()
+            shell.effects.write(shell.streams.stdout, derived_from(code.cut(printed.start()), *values))
 
 
 def _filter(shell: "Shell", call: Call, operands: list[Text]) -> None:

@@ -66,8 +66,9 @@ def _parser() -> tree_sitter.Parser:
 
 @lru_cache(maxsize=64)
 def _tree(script: str) -> tree_sitter.Tree:
-    # Nodes take their text from the original, so the parser may see a copy of the same length: one byte for
-    # each character, `<` for `<<<`, which it rejects after another redirection, and no `.` in a variable's name.
+    # Nodes take their text from the original, so the parser may see a copy of the same length, with one byte for
+    # each character. It rejects `<<<` after another redirection, `[ -d / ]`, and a `.` in a variable's name.
     copy = re.sub(r"[^\x01-\x7f]", "_", script).replace("<<<", "<  ")
+    copy = re.sub(r"(?<![^\s;&|(!])\[(?= )", ":", copy)
     copy = re.sub(r"(?<=\$\{)\w+\.[\w.:,/-]*", lambda name: "_" * len(name[0]), copy)
     return _parser().parse(copy.encode())

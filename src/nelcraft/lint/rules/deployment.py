@@ -75,7 +75,9 @@ def gpu_count(subject: Subject) -> Iterator[Hit]:
             sizes = [size for flag in _PARALLEL_FLAGS if (size := serving.text(flag)) and size != "1"]
             at = sizes[-1].at() if sizes else request.at
             message = f"the job requests {requested} GPUs for a server that uses {needed}"
-            hit = Hit(at, message, "make `gres` and the parallel sizes agree", f"the request is at {line_of(request.at, at)}")
+            hit = Hit(
+                at, message, "make `gres` and the parallel sizes agree", f"the request is at {line_of(request.at, at)}"
+            )
             yield hit.as_warning_if(needed < requested)
 
 

@@ -52,13 +52,19 @@ def _prefix_fault(name: str, variable: EnvVar) -> Hit | None:
         return Hit(at, f"the value of {name} lacks its prefix", "write `host:NAME`") if was_resolved else None
     if variable.prefix != "lit":
         message = f"`{variable.prefix}:` takes the bare name of a variable, with no `$`, space or value"
-        return None if _is_a_name(value) or not is_known(value) else Hit(at, message, f"write `{variable.prefix}:{name}`")
+        return (
+            None if _is_a_name(value) or not is_known(value) else Hit(at, message, f"write `{variable.prefix}:{name}`")
+        )
     if value[:1].isspace():
         return Hit(at, f"{name} starts with the space after `lit:`", "remove the space", severity="warning")
     if re.search(r'(?<!\\)(?:["`]|\$[A-Za-z_({])', value) and not re.search(r"\$\{?(?:HOME|USER|SLURM_\w+)\b", value):
         message = f"the job's batch script, not the container, interprets the `$`, quote or backtick in {name}"
         fix = "escape it with `\\`, or pass a variable with `host:NAME`"
-        return Hit(at, message, fix, ).as_warning_if(not is_secret_name(name))
+        return Hit(
+            at,
+            message,
+            fix,
+        ).as_warning_if(not is_secret_name(name))
     return None
 
 
@@ -152,7 +158,11 @@ def name_for_value(subject: Subject) -> Iterator[Hit]:
                 is_harmless |= setting.key == "policy_api_key" and bool(subject.policy_servings)
                 message = f"`{setting.key.rpartition('.')[2]}` gets the name {name}, where Gym wants its value"
                 fix = f"write `='\\${{oc.env:{name}}}'`"
-                yield Hit(setting.value_at, message, fix, ).as_warning_if(is_harmless)
+                yield Hit(
+                    setting.value_at,
+                    message,
+                    fix,
+                ).as_warning_if(is_harmless)
 
 
 def _is_a_name(text: str) -> bool:

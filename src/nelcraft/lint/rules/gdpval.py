@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 
 from nelcraft.config.spelling import nearest
-from nelcraft.config.text import Position, is_known
+from nelcraft.config.text import Position, Text, is_known
 from nelcraft.lint import gym_keys
 from nelcraft.lint.gym import GymCall
 from nelcraft.lint.gym_keys import AGENT, PROXY, RESOURCES
@@ -12,21 +12,8 @@ from nelcraft.lint.mounts import inside_name, is_under, is_unmounted, mount_advi
 from nelcraft.lint.rule import GYM_BLOCK, Hit, line_of, rule
 from nelcraft.lint.subject import Subject
 
-_MAKES_FILES = (
-    "cp",
-    "mv",
-    "ln",
-    "rsync",
-    "tar",
-    "unzip",
-    "curl",
-    "wget",
-    "apptainer",
-    "singularity",
-    "hf",
-    "aws",
-    "git",
-)
+_COPIERS = ("cp", "mv", "ln", "rsync", "install")
+_FETCHERS = ("tar", "unzip", "curl", "wget", "hf", "aws", "git")
 _IMAGE_FOLDERS = re.compile(r"/(?:bin|dev|etc|lib\w*|opt|proc|root|run|sbin|srv|sys|tmp|usr|var|workspace|app)(?:/|$)")
 _THINKING_KEY = re.compile(r"(?:enable_)?(?:thinking|reasoning)(?:_mode|_effort|_enabled)?")
 _OFF = ("false", "0", "no", "off", "none", "disabled")
@@ -139,8 +126,13 @@ def _is_one_node(subject: Subject) -> bool:
 
 
 def _is_made_in_job(run: GymCall, path: str) -> bool:
-    makers = [call for call in run.job.effects.calls if call.program in _MAKES_FILES and "exec" not in call.words]
-    return any(len(word) > 1 and word[0] == "/" and is_under(path, word) for call in makers for word in call.words[1:])
+    targets: list[Text] = []
+    for call in run.job.effects.calls:
+        if call.program in _COPIERS:
+            targets += call.words[-1:]
+        elif call.program in _FETCHERS or {"build", "pull"} & set(call.words):
+            targets += call.words[1:]
+    return any(target.startswith("/") and target != "/" and is_under(path, target) for target in targets)
 
 
 def _unmounted_sources(subject: Subject, run: GymCall) -> Iterator[Hit]:
@@ -182,6 +174,10 @@ def default_judge(subject: Subject) -> Iterator[Hit]:
             fix = "set JUDGE_BASE_URL under `env_vars`" + (", or `judge_panel=null` for one judge" if single else "")
             message = f"the deliverables would go to {gym_keys.DEFAULT_JUDGE_HOST}, Gym's default for {', '.join(left)}"
             yield Hit(single.at if single else _near(run, "JUDGE_BASE_URL"), message, fix)
+        keyless = [judge for judge in ours if run.value(f"{judge.server}.{PROXY}.openai_api_key") is None]
+        if any(str(judge.url).startswith("https:") for judge in keyless):
+            fix = "declare `JUDGE_API_KEY: host:JUDGE_API_KEY` under `env_vars`"
+            yield Hit(_near(run, "JUDGE_API_KEY"), "the judge gets no key, so Gym sends it `dummy`", fix)
         for url in filter(None, (run.get(f"{judge.server}.{PROXY}.openai_base_url") for judge in ours)):
             if url.known and not re.fullmatch(r"https?://\S+(?<!/chat/completions)", str(url.value)):
                 yield Hit(url.value_at, "Gym takes the judge's base URL", "write it from `https://` up to `/v1`")
@@ -189,8 +185,8 @@ def default_judge(subject: Subject) -> Iterator[Hit]:
 
 def _near(run: GymCall, name: str) -> Position:
     """A variable that is probably a misspelling of this one, or else the command."""
-    meant = nearest(name, run.task.env_vars, 0.7)
-    return run.task.env_vars[meant].node.key_at if meant and "URL" in meant.upper() else run.at
+    meant = nearest(name, [other for other in run.task.env_vars if other[-3:] == name[-3:]], 0.7)
+    return run.task.env_vars[meant].node.key_at if meant else run.at
 
 
 @rule("no-tool-calling", "error", "deployment")
@@ -227,7 +223,12 @@ def thinking_off(subject: Subject) -> Iterator[Hit]:
         for at, value in toggles:
             if value.lower() in _OFF:
                 yield Hit(at, "thinking is off, which costs a model most of its GDPVal score", "turn it on")
-        if not toggles and subject.is_whole and not run.hidden:
+        unparsed = [serving for serving in subject.policy_servings if serving.lacks_reasoning_parser]
+        if unparsed and any(value.lower() == "true" for _, value in toggles):
+            message = "thinking is on, but the server does not tell it apart from answers and tool calls"
+            yield Hit(unparsed[0].at, message, "add `--reasoning-parser`")
+        # A server with no such parser is taken to serve a model that does not think.
+        if not toggles and not unparsed and subject.is_whole and not run.hidden:
             dropped = run.get(f"{AGENT}.enable_thinking")
             at = dropped.at if dropped else run.task.endpoint.get("adapter_config", "params_to_add").key_at
             fix = "set the model's toggle, such as `enable_thinking`, in the adapter's `chat_template_kwargs`"

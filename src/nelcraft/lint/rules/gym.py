@@ -15,6 +15,10 @@ from nelcraft.shell.state import MAYBE
 _SERVER_NAMES = {path.partition(".")[0]: path for path in gym_keys.SERVERS}
 _BOOLEANS = ("true", "false", "yes", "no", "on", "off", "1", "0", "t", "f", "y", "n")
 _PIN_KEY = re.compile(r"(?:\w+_)?(?:commit|rev|revision|ref|sha|branch|tag|version)")
+_INSTALLS_PIN = re.compile(
+    r"\b(?:git\b[^\n;&|]*\b(?:checkout|switch|reset --hard)\b|pip install\b[^\n;&|]*(?i:nemo.gym|/Gym))[^\n;]*"
+)
+_HAS_CHECKOUT = r"(?:(?:\[+|test)\s+-[de]\s+\S*\.git\b|git\b[^\n;]*rev-parse)"
 _CUTS_LINES = ("head", "sed", "shuf", "awk", "split")
 
 
@@ -229,20 +233,17 @@ def idle_pin(subject: Subject) -> Iterator[Hit]:
                 is_used = any(str(pin.value) in word for word in words) if run.job.command == "own" else not is_baked
                 if not is_used:
                     yield Hit(pin.key_at, f"nothing installs this `{path[-1]}`, so the image's own Gym runs", fix)
-        for script in scripts:
-            for checkout in re.finditer(r"\bgit\b[^\n;&|]*\b(?:checkout|switch|reset --hard)\b[^\n;]*", script):
-                if _may_be_skipped(script, checkout):
-                    yield Hit(script.at(checkout.start()), "the job goes on when this checkout does not happen", fix)
+        calls = run.job.effects.calls
+        has_no_checkout = is_baked and not any({"clone", "init"} & set(call.words) for call in calls)
+        for script, step in ((script, step) for script in scripts for step in _INSTALLS_PIN.finditer(script)):
+            if _may_be_skipped(step) or (has_no_checkout and step[0].startswith("git")):
+                yield Hit(script.at(step.start()), "the image's own Gym runs when this step does not happen", fix)
 
 
-def _may_be_skipped(script: str, checkout: re.Match[str]) -> bool:
-    before, after = script[: checkout.start()], script[checkout.end() :]
-    if re.search(r"\|\|\s*(?:true|:|echo\b)", checkout[0]) or re.search(r"-[de] \S*\.git\S* \]+ &&[^\n]*$", before):
+def _may_be_skipped(step: re.Match[str]) -> bool:
+    before, after = step.string[: step.start()], step.string[step.end() :]
+    if re.search(r"\|\|\s*(?:true|:|echo\b)", step[0]) or re.search(rf"{_HAS_CHECKOUT}[^\n]*&&[^\n]*$", before):
         return True
-    guard = re.search(r"(?s).*\bif\s+(?:(?:\[+|test)\s+-[de]\s+\S*\.git|git\b[^\n;]*rev-parse)(.*)", before)
+    is_guarded = re.search(rf"\bif\s+{_HAS_CHECKOUT}", re.split(r"\bfi\b", before)[-1])
     otherwise = re.split(r"\bfi\b", after)[0].partition("else")[2]
-    return (
-        bool(guard)
-        and not re.search(r"\bfi\b", guard[1] if guard else "")
-        and not re.search(r"exit|clone|fail|die", otherwise)
-    )
+    return bool(is_guarded) and not re.search(r"exit|clone|fail|die|install", otherwise)

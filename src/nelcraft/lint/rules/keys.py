@@ -76,7 +76,11 @@ def _describe(subject: Subject, unknown: UnknownKey) -> Hit:
     if is_slip:
         return Hit(at, f"{message}; did you mean `{meant}`?")
     fix = "move it under `extra`, if the harness reads it" if parent[-1] == "params" else "delete it"
-    return Hit(at, message, fix, ).as_warning_if(not unknown.is_refused)
+    return Hit(
+        at,
+        message,
+        fix,
+    ).as_warning_if(not unknown.is_refused)
 
 
 @rule("unread-section", "warning")
@@ -155,6 +159,28 @@ def wrong_value(subject: Subject) -> Iterator[Hit]:
                 yield Hit(
                     node.key_at, f"the evaluator refuses `{key}` beside `interceptors`", "use one of the two forms"
                 )
+
+
+@rule("relative-path", "error", "execution")
+def relative_path(subject: Subject) -> Iterator[Hit]:
+    """On Slurm, the output folder, the checkpoint and both sides of a mount become container mounts, which take only
+    absolute paths. A model's name on the Hugging Face Hub belongs in `hf_model_handle`.
+
+    Before:
+        output_dir: runs
+    After:
+        output_dir: /shared/runs
+    """
+    execution = subject.root.get("execution")
+    mounts = [node for _, node in execution.get("mounts").walk() if node.text]
+    paths = [
+        execution.get("output_dir").text,
+        *(server.node.get("checkpoint_path").text for server in subject.config.servers),
+    ]
+    paths += [text for mount in mounts if mount.key and mount.key != "mount_home" for text in (mount.key, mount.text)]
+    for path in paths if subject.executor == "slurm" else ():
+        if re.match(r"[A-Za-z0-9]", path):
+            yield Hit(path.at(), f"`{path}` is not an absolute path", "write it from `/`, as the cluster sees it")
 
 
 @rule("walltime", "error", "execution")

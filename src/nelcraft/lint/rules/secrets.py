@@ -70,14 +70,15 @@ def secret_in_argument(subject: Subject) -> Iterator[Hit]:
         overrides: ++policy_api_key='\${oc.env:HF_TOKEN}'
     """
     gym_calls = [gym.call for gym in subject.gym_calls]
-    traced = {leak.use.at() for leak in _leaks(subject) if leak.tracing_from}
+    reported = {leak.use.at() for leak in _leaks(subject) if leak.tracing_from}
     for call in (call for job in subject.jobs for call in job.effects.calls if not call.is_builtin):
         for word in call.words:
             for mark in SECRET_MARK.finditer(word):
                 fix = "let the program read it from the environment or from standard input"
                 if call in gym_calls:
                     fix = f"let Gym read it from the environment, as with `='\\${{oc.env:{mark[1]}}}'`"
-                if word.at(mark.start()) not in traced:
+                if word.at(mark.start()) not in reported:
+                    reported.add(word.at(mark.start()))
                     message = f"${mark[1]} is an argument of `{call.program}`, so `ps` shows it to everyone on the node"
                     yield Hit(word.at(mark.start()), message, fix)
 

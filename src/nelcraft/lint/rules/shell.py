@@ -93,7 +93,7 @@ def kill_by_name(subject: Subject) -> Iterator[Hit]:
     for job in subject.jobs:
         for call in job.effects.calls:
             if _kills_by_name(call, job.effects):
-                yield Hit(call.words[0].at(), f"`{call.program}` also hits your other jobs on this node", fix)
+                yield Hit(call.words[0].at(), "killing by name also hits your other jobs on this node", fix)
         for path, sink in job.effects.files.items():
             if (
                 sink.parts

@@ -1,0 +1,62 @@
+"""The rules see through the GDPVal template: filled in, it is clean, and breaking it is caught."""
+
+import pytest
+
+from nelcraft.config.launcher import load_config
+from nelcraft.lint.gym import Judge, gym_run
+from tests.support.command import REPOSITORY, nelcraft
+from tests.support.lint_cases import check
+
+MOUNT = "mount_home: false\n    evaluation:\n"
+COMPARISON = {"mode: rubric  #": "mode: comparison  #", "      mode: rubric\n": ""}
+REFERENCES = {"references: {}": "references: {a: 1200}"}
+MOUNTED = {MOUNT: f"{MOUNT}      /refs/a: /references/a\n      /old: /graded\n"}
+LIMITED = {"limit_samples: null": "limit_samples: 2"}
+
+
+@pytest.fixture(scope="module")
+def config(tmp_path_factory):
+    path, examples = tmp_path_factory.mktemp("new") / "gdpval.yaml", REPOSITORY / "examples"
+    model = ["--checkpoint", "/models/acme", "--model-config", examples / "checkpoint/config.json"]
+    assert nelcraft("new", "gdpval", "--site", examples / "site.yaml", *model, "-o", path).exit_code == 0
+    return path
+
+
+@pytest.mark.parametrize(
+    ("expected", "edits"),
+    [
+        ("", {}),
+        ("", LIMITED),
+        ("", COMPARISON | REFERENCES | MOUNTED),
+        ("", COMPARISON | REFERENCES | MOUNTED | LIMITED | {"two_stages: false": "two_stages: true"}),
+        ("", MOUNTED | {"judge_only: false": "judge_only: true"}),
+        ("", {"deployment: vllm": "deployment: vllm_ray"}),
+        ("missing-references", COMPARISON),
+        ("unmounted-path?", COMPARISON | REFERENCES),
+        ("unmounted-path", {"lit:/sandbox/": "lit:/images/"}),
+        ("gym-value stale-tag?", {"mode: rubric  #": "mode: ▸rubrik  #"}),
+        ("lost-parameter", LIMITED | {"++limit={{limit}}": ""}),
+        ("folded-comment", {"++split=benchmark": "▸# why\n                  ++split=benchmark"}),
+        ("jinja", {"{{job.concurrency}}": "{{job.▸concurency}}"}),
+        ("traced-secret", {"set -eu\n": 'set -eux\n                  test "▸$HF_TOKEN"\n'}),
+        ("unset-variable?", {"export GYM_ENV PATH": "export PATH"}),
+        ("default-judge?", {"    JUDGE_BASE_URL:": "    ▸JUDGE_URL:"}),
+        ("no-tool-calling", {"--enable-auto-tool-choice ": ""}),
+        ("unknown-gym-key?", {"agent_max_turns": "max_turns"}),
+        ("stale-tag?", {"  temperature: 1.0": "  temperature: 0.6"}),
+    ],
+)
+def test_edits(tmp_path, config, expected, edits):
+    text = config.read_text()
+    for old, new in edits.items():
+        assert old in text
+        text = text.replace(old, new, 1)
+    check(tmp_path, expected, text)
+
+
+def test_the_judges_are_found(config):
+    run = gym_run(load_config(config).tasks[0])
+    assert len(run.judges) == 3
+    assert run.judges[0] == Judge(
+        "gdpval_gpt55_judge_model", "https://judge.example.com/v1", "gpt-5.5", "JUDGE_API_KEY"
+    )
