@@ -32,7 +32,7 @@ FOLDING = [
     case("split-command", swap={"first: >-": "first: |-", "++policy_base": "▸++policy_base"}),
     case("split-command", swap={RUN_LINE: RUN_LINE + " \\\n  ++limit=1\n  ▸++num_repeats=1"}),
     case("split-command", swap={RUN_LINE: RUN_LINE + " \\\n  # one\n  ▸++num_repeats=1"}),
-    case("split-command", serve="--hf-overrides\n\n'▸{\"a\": 1}'"),
+    case("split-command shellcheck?", serve="--hf-overrides\n\n'▸{\"a\": 1}'"),
     case("", swap={"last: >-": "last: >"}),
     case("", swap={RUN_LINE: RUN_LINE + " \\\n  ++num_repeats=1  # once"}),
     case("", script="# {{config.params.extra.nemo_gym.first}} comes later"),

@@ -72,7 +72,8 @@ evaluation:
                 command: |
                   set -e
                   @script
-                  gym eval run --benchmark gdpval {{config.params.extra.nemo_gym.first}} {{config.params.extra.nemo_gym.last}}
+                  gym eval run --benchmark gdpval {{config.params.extra.nemo_gym.first}} \
+{{config.params.extra.nemo_gym.last}}
                 first: >-
                   ++split=benchmark
                   @overrides

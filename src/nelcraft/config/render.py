@@ -78,7 +78,7 @@ class _Sandbox(ImmutableSandboxedEnvironment):
         self.filters["spend_number"] = pass_context(lambda _context, value: self._spend_number(value))
         del self.globals["lipsum"]
 
-    def call(self, context: Context, function: Any, /, *args: Any, **kwargs: Any) -> Any:  # type: ignore[override]
+    def call(self, context: Context, function: Any, /, *args: Any, **kwargs: Any) -> Any:
         self._charge(100)
         return self.spend(super().call(context, function, *args, **kwargs))
 

@@ -235,9 +235,10 @@ def idle_pin(subject: Subject) -> Iterator[Hit]:
                     yield Hit(pin.key_at, f"nothing installs this `{path[-1]}`, so the image's own Gym runs", fix)
         calls = run.job.effects.calls
         has_no_checkout = is_baked and not any({"clone", "init"} & set(call.words) for call in calls)
-        for script, step in ((script, step) for script in scripts for step in _INSTALLS_PIN.finditer(script)):
-            if _may_be_skipped(step) or (has_no_checkout and step[0].startswith("git")):
-                yield Hit(script.at(step.start()), "the image's own Gym runs when this step does not happen", fix)
+        for script in scripts:
+            for step in _INSTALLS_PIN.finditer(script):
+                if _may_be_skipped(step) or (has_no_checkout and step[0].startswith("git")):
+                    yield Hit(script.at(step.start()), "the image's own Gym runs when this step does not happen", fix)
 
 
 def _may_be_skipped(step: re.Match[str]) -> bool:
