@@ -147,6 +147,7 @@ def doubling(first, step):
         ({"script": doubling("{% set v0 = 'a' %}", "{% set THIS = LAST ~ LAST %}")}, "Jinja"),
         ({"overrides": "a {{config.params.extra.nemo_gym.first}}"}, "Jinja"),
         ({"script": doubling("v0=a", "THIS=$LAST$LAST")}, "shell value"),
+        ({"overrides": "++a=1 " * 3000}, "arguments"),
         ({"script": "f() { f; f; f; f; }\nf"}, "steps"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",

@@ -13,6 +13,7 @@ from nelcraft.config.tree import KeyPath, Node
 from nelcraft.config.yaml_file import MAX_DEPTH, YamlError, compose_yaml
 
 MAX_RESOLVED_SIZE = 5_000_000
+_SIZE_OF_A_VALUE = 250
 
 _OPENING = re.compile(r"(?<!\\)(\\*)\$\{")
 _REFERENCE = re.compile(r"\$\{(\.*\w+(?:\.\w+)*)\}")
@@ -139,7 +140,7 @@ class _Resolver:
                 message = f"`{shown}` {error}"
             self.result.faults.append(Fault("interpolation", written.at(), message))
             found = Node.of(written if meant_for_shell and "{#" not in written else UNKNOWN, written)
-        self._size += sum(len(node.text) + 20 for _, node in found.walk())
+        self._size += sum(len(node.text) + _SIZE_OF_A_VALUE for _, node in found.walk())
         if self._size > MAX_RESOLVED_SIZE:
             raise LimitError(f"{written.at().file}: interpolation expands to more than 5 MB; look for a runaway chain")
         return found

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from nelcraft.config.launcher import Task
 from nelcraft.config.spelling import did_you_mean
-from nelcraft.config.text import UNKNOWN, UNKNOWN_PART, Position, Text, is_known
+from nelcraft.config.text import UNKNOWN, UNKNOWN_PART, LimitError, Position, Text, is_known
 from nelcraft.config.yaml_file import YamlError, compose_yaml
 from nelcraft.lint import gym_keys
 from nelcraft.lint.gym_keys import AGENT, RESOURCES
@@ -16,6 +16,7 @@ from nelcraft.shell.effects import Call
 from nelcraft.shell.overrides import OverrideError, parse_override
 from nelcraft.shell.state import MAYBE, SECRET_MARK
 
+MAX_ARGUMENTS = 2000
 LEFT_TO_GYM = re.compile(r"\$\{oc\.env:(\w+)(?:,([^{}]*))?\}")
 _LEGACY_PROGRAM = re.compile(r"(?:ng|nemo_gym)_\w+")
 
@@ -177,6 +178,8 @@ def _gym_command(call: Call) -> tuple[str, list[Text]] | None:
 
 
 def _read_arguments(gym: GymCall, arguments: list[Text], *, has_flags: bool) -> None:
+    if len(arguments) > MAX_ARGUMENTS:
+        raise LimitError(f"{gym.at.file}: Gym gets over {MAX_ARGUMENTS:,} arguments; move them to a config file")
     pending = list(arguments)
     while pending:
         word = pending.pop(0)
