@@ -38,9 +38,12 @@ class Shape(NamedTuple):
 
 class Cost(NamedTuple):
     seconds: float
+    cpu_seconds: float
     mib: float
 
 
+# A program's first run compiles its modules, and does not count.
+TINY = Shape("warm-up", 2, 1, 0)
 LONG = Shape("220 transcripts of 1 MB", 220, 1, 500)
 SHORT = Shape("100,000 short rows", 12_500, 8, 0)
 LONGER = Shape("220 transcripts of 10 MB", 220, 1, 5000)
@@ -72,8 +75,9 @@ def write_run(folder: Path, shape: Shape) -> tuple[Path, Path]:
 
 
 def cost_of(folder: Path, *command: str | Path) -> Cost:
-    """Wall time and peak memory of a whole process, start-up included."""
+    """Wall time, CPU time and peak memory of a whole process, start-up included."""
     environment = os.environ | QUIET_ENVIRONMENT | {"HOME": str(folder), "HF_HUB_OFFLINE": "1"}
+    environment.pop("PYTHONDONTWRITEBYTECODE", None)
     with tempfile.TemporaryFile("w+") as log:
         start = time.perf_counter()
         process = subprocess.Popen([*without_network(), *command], cwd=folder, env=environment, stdout=log, stderr=log)
@@ -82,7 +86,7 @@ def cost_of(folder: Path, *command: str | Path) -> Cost:
         if status:
             log.seek(0)
             sys.exit(f"{command[0]} failed:\n{log.read()[-2000:]}")
-    return Cost(seconds, usage.ru_maxrss / 1024)
+    return Cost(seconds, usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 1024)
 
 
 def measure(shape: Shape, gym: Path | None, rounds: int) -> dict[str, Cost]:
@@ -100,8 +104,10 @@ def measure(shape: Shape, gym: Path | None, rounds: int) -> dict[str, Cost]:
         print(f"{shape.name} ({rollouts.stat().st_size / 1e6:,.0f} MB)")
     medians = {name: Cost(*map(median, zip(*(one[name] for one in costs), strict=True))) for name in commands}
     for name, cost in medians.items():
-        ratio = cost.seconds / medians["nelcraft score"].seconds
-        print(f"  {name:<17} {cost.seconds:7.2f} s {ratio:7.1f}x {cost.mib:7.0f} MiB", flush=True)
+        ours = medians["nelcraft score"]
+        wall = f"{cost.seconds:7.2f} s ({cost.seconds / ours.seconds:5.1f}x)"
+        cpu = f"{cost.cpu_seconds:7.2f} s of CPU ({cost.cpu_seconds / ours.cpu_seconds:5.1f}x)"
+        print(f"  {name:<17} {wall} {cpu} {cost.mib:6.0f} MiB", flush=True)
     return medians
 
 
@@ -112,6 +118,7 @@ def main() -> None:
     options = parser.parse_args()
     gym = options.gym or python_environment("gym", str(job_python(print)), [f"nemo-gym=={pins.GYM}"], print) / "bin/gym"
 
+    measure(TINY, gym, rounds=1)
     costs = {
         shape: measure(shape, gym if shape in LEAST_SPEEDUP else None, options.rounds)
         for shape in (LONG, SHORT, LONGER)
