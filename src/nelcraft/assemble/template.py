@@ -40,6 +40,7 @@ class Template:
 
     def set_words(self, key: str, *lines: str) -> None:
         """One line of text, shown folded over several."""
+        lines = tuple(filter(None, lines))
         folded = FoldedScalarString(" ".join(lines))
         folded.fold_pos = [len(" ".join(lines[: count + 1])) for count in range(len(lines) - 1)]
         self.set(key, folded)

@@ -5,6 +5,7 @@ defaults:
   - _self_
 
 suite:
+  format: 1
   context_tokens: ???
   concurrency: 64
   judge_url: ???  # OpenAI-compatible, up to and including /v1
