@@ -101,6 +101,10 @@ def test_the_servers_defaults_and_variables_are_gdpvals():
         assert tuple(re.findall(r"oc\.env:(\w+)", config.get(*key.split(".")).text)) == names
 
 
+def test_the_configs_are_gyms():
+    assert all((gym_source() / path).is_file() for path in gym_keys.CONFIGS if "/" in path)
+
+
 def test_the_flags_are_gyms():
     source = (gym_source() / "nemo_gym/cli/main.py").read_text()
     run = source.partition('"eval run": ')[2].partition('"eval aggregate": ')[0]

@@ -221,7 +221,7 @@ class _Pass:
         end = start + len(lines[min(error.lineno, len(lines)) - 1])
         message = f"Jinja cannot parse this: {error.message}"
         if "end of comment" in message:
-            message = "`{#` opens a Jinja comment that never ends; put it between {% raw %} and {% endraw %}"
+            message = "`{#` opens a Jinja comment, even inside `raw`, as the text is rendered again; count with `wc`"
         tags = list(re.finditer(r"\{\{(?:(?!\{\{).)*?\}\}|\{%.*?%\}|\{#.*?#\}|\{[{%#]", self._template))
         on_line = [tag for tag in tags if start <= tag.start() <= end]
         bad = next((tag for tag in [*on_line, *tags] if not self._parses(tag[0])), None)

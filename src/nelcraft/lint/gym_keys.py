@@ -13,6 +13,7 @@ PANEL = ("gdpval_gpt55_judge_model", "gdpval_gemini31_judge_model", "gdpval_clau
 DEFAULT_JUDGE_HOST = "inference-api.nvidia.com"
 DEFAULT_CONTEXT = 262_144
 DEFAULT_SAMPLING = {"temperature": 1.0, "top_p": 0.95}
+CONFIGS = ("gdpval", "benchmarks/gdpval/config.yaml", "responses_api_models/vllm_model/configs/vllm_model.yaml")
 OWN_CONFIG = r"(?:^|/)(?:benchmarks/\w+/config\.yaml|(?:responses_api_\w+|resources_servers)/\w+/configs/[\w.-]+)$"
 
 

@@ -238,7 +238,9 @@ def thinking_off(subject: Subject) -> Iterator[Hit]:
 def _thinking_toggles(subject: Subject, run: GymCall) -> Iterator[tuple[Position, str]]:
     for path, node in run.task.endpoint.get("adapter_config").walk():
         is_toggle = "params_to_add" in path and (any(map(_THINKING_KEY.fullmatch, path)) or not is_known(node.value))
-        if is_toggle and not node.children:
+        # vLLM and SGLang look for this flag only among the chat template's arguments.
+        is_misplaced = path[-1:] == ("enable_thinking",) and "chat_template_kwargs" not in path and node.value is True
+        if is_toggle and not node.children and not (is_misplaced and subject.policy_servings):
             yield node.key_at, str(node.value)
         elif prompt := re.search(r"/(no_)?think|thinking (?:on|(off))", node.text):
             yield node.at, "off" if any(prompt.groups()) else "on"

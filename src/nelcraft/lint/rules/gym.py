@@ -149,10 +149,15 @@ def gym_value(subject: Subject) -> Iterator[Hit]:
             if setting.known and setting.value is not None and not is_from_jinja and (wanted := _wanted(setting)):
                 yield Hit(setting.value_at, f"`{setting.key.rpartition('.')[2]}` must be {wanted}")
         for path in gym.config_paths:
-            name = re.sub(r"^(?:.*/)?benchmarks/(\w+)/.*", r"\1", path)
-            if name != "gdpval" and nearest(name, ["gdpval"], 0.8):
-                at = next(word.at() for word in (*gym.call.words, gym.call.words[0].stand_in(name)) if name in word)
-                yield Hit(at, f"Gym has no benchmark `{name}`; did you mean `gdpval`?")
+            if path not in gym_keys.CONFIGS and (meant := _meant_config(path)):
+                at = next((word.at(word.find(path)) for word in gym.call.words if path in word), gym.at)
+                yield Hit(at, f"Gym has no `{path}`; did you mean `{meant}`?")
+
+
+def _meant_config(path: str) -> str | None:
+    """Only a slip of a letter or two, since Gym has many configs with similar names."""
+    meant = nearest(path, gym_keys.CONFIGS, 0.94 if "/" in path else 0.8)
+    return meant if meant and abs(len(meant) - len(path)) <= 2 else None
 
 
 def _wanted(setting: Setting) -> str | None:

@@ -52,6 +52,10 @@ def unknown_key(subject: Subject) -> Iterator[Hit]:
     for unknown in subject.violations:
         if isinstance(unknown, UnknownKey) and (unknown.is_refused or not _is_in_use(subject, unknown.path)):
             yield _describe(subject, unknown)
+    for task in (task for task in subject.config.tasks if task.command is None):
+        for key, node in task.params.get("extra", "nemo_gym").entries.items():
+            if node.text and nearest(key, ["command"], 0.8):
+                yield Hit(node.key_at, f"nothing runs `{key}`; did you mean `command`?")
 
 
 def _is_in_use(subject: Subject, path: KeyPath) -> bool:

@@ -9,6 +9,7 @@ from nelcraft.lint.rule import GYM_BLOCK, Hit, rule
 from nelcraft.lint.subject import Subject
 from nelcraft.shell.effects import Call, Effects
 from nelcraft.shell.shellcheck import Complaint, shellcheck
+from nelcraft.shell.syntax import parse
 
 _LEFT_OUT = {
     *(2050, 2078, 2157, 2194, 2043, 2041, 2193, 2170),  # constants, which is what rendered parameters look like
@@ -53,7 +54,8 @@ def _worth_reporting(complaints: list[Complaint]) -> list[Complaint]:
 
 @rule("unquoted-data", "error", GYM_BLOCK)
 def unquoted_data(subject: Subject) -> Iterator[Hit]:
-    """bash expands `{a,b}` into two words, and removes the quotes inside JSON, unless the whole value is quoted.
+    """Unless the whole value is quoted, bash expands `{a,b}` into two words, removes the quotes inside JSON, and
+    ends the command at the `&` of a URL.
 
     Before:
         overrides: ++labels={team:evals,tier:1}
@@ -64,6 +66,11 @@ def unquoted_data(subject: Subject) -> Iterator[Hit]:
     expanded = [word for job in subject.jobs for word in job.effects.expanded_braces]
     for word in expanded:
         yield Hit(word.at(), "the shell expands these braces into several arguments", fix)
+    for script in (script for job in subject.jobs for script in job.effects.scripts):
+        for operator in parse(script).find(";", "&", "|", ">", "<"):
+            word = script[max(operator.start - 300, 0) : operator.end + 1]
+            if re.search(r"\s\+\+?[\w.]+=\S*\w$", word):
+                yield Hit(operator.text.at(), f"the shell ends the argument at this `{operator.kind}`", fix)
     lines = {word.at()[:2] for word in expanded}
     for serving in subject.servings:
         for flag, values in serving.flags.items():
