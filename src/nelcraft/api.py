@@ -1,0 +1,49 @@
+"""nelcraft's public functions and result types. docs/python.md says what stays stable."""
+
+from nelcraft.assemble.gdpval import new_gdpval
+from nelcraft.assemble.install import InstallReport, install
+from nelcraft.assemble.model import Model
+from nelcraft.assemble.suite import new_suite
+from nelcraft.assemble.writing import NewReport
+from nelcraft.compare.compare import compare
+from nelcraft.compare.results import CompareResult
+from nelcraft.errors import NelcraftError
+from nelcraft.jobs.check import check
+from nelcraft.jobs.launch import LaunchReport, launch
+from nelcraft.jobs.preflight.engine import PreflightReport, preflight
+from nelcraft.jobs.rehearsal.run import RehearsalReport, rehearse
+from nelcraft.jobs.remote import local_copy
+from nelcraft.jobs.stop import StopResult, stop
+from nelcraft.lint.engine import lint
+from nelcraft.lint.findings import LintReport
+from nelcraft.report.compare_files import write_reports
+from nelcraft.runs.health.examine import CheckReport
+from nelcraft.runs.score import ScoreResult, score
+
+__all__ = [
+    "CheckReport",
+    "CompareResult",
+    "InstallReport",
+    "LaunchReport",
+    "LintReport",
+    "Model",
+    "NelcraftError",
+    "NewReport",
+    "PreflightReport",
+    "RehearsalReport",
+    "ScoreResult",
+    "StopResult",
+    "check",
+    "compare",
+    "install",
+    "launch",
+    "lint",
+    "local_copy",
+    "new_gdpval",
+    "new_suite",
+    "preflight",
+    "rehearse",
+    "score",
+    "stop",
+    "write_reports",
+]
