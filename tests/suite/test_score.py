@@ -5,11 +5,13 @@ import shutil
 
 import pytest
 import yaml
+from hypothesis import given
+from hypothesis import strategies as st
 from scipy import stats
 
 from nelcraft.benchmarks import BENCHMARKS
 from tests.support.command import nelcraft, nelcraft_json
-from tests.support.gym_runs import codes, message, rubric, write_run
+from tests.support.gym_runs import codes, file_of, message, rubric, write_run
 from tests.support.suite_runs import scores, waiting_job, write_job, write_responses, write_task
 
 
@@ -127,6 +129,28 @@ def test_without_a_known_headline_the_metrics_are_shown_and_none_is_picked(tmp_p
     assert (status, result["score"]["value"], codes(result)) == (1, None, {code})
     assert result["benchmarks"][0]["metrics"] == {"ifbench/pass@1/average_score": 61.5}
     assert "ifbench/pass@1/average_score  61.5" in nelcraft("score", job).stdout
+
+
+def test_a_folder_of_rollouts_is_no_invocation_whatever_lies_beside_them(tmp_path):
+    rollouts = file_of(write_run(tmp_path, [0, 1]))
+    write_job(rollouts.parent.rename(tmp_path / "mine"), "gpqa", 70)
+    assert nelcraft_json("score", tmp_path / "mine")[1]["score"]["value"] == 0.5
+
+
+@given(st.data())
+def test_no_value_in_the_files_makes_a_traceback(tmp_path_factory, data):
+    folder = tmp_path_factory.mktemp("runs")
+    sound, job = (write_job(folder, "gpqa", 70, stderr=1, count=9) for _ in range(2))
+    path = job / "artifacts" / data.draw(st.sampled_from(["results.yml", "eval_factory_metrics.json"]))
+    tree = parent = yaml.safe_load(path.read_text())
+    while isinstance(parent[key := data.draw(st.sampled_from(sorted(parent)))], dict) and parent[key]:
+        if data.draw(st.integers(0, 5)) == 5:
+            break
+        parent = parent[key]
+    parent[key] = data.draw(st.sampled_from([None, -1, 0, 1e308, 10**400, True, "text", [], [{}], {}]))
+    path.write_text(json.dumps(tree))
+    assert nelcraft("score", folder).exit_code in (0, 1)
+    assert nelcraft("compare", sound, job, "--margin", 2).exit_code in (0, 1, 2, 3)
 
 
 def test_a_damaged_file_and_gyms_options_are_wrong_usage(tmp_path):

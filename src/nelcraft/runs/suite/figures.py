@@ -8,6 +8,9 @@ from typing import Any
 from nelcraft.benchmarks import BENCHMARKS, Benchmark
 from nelcraft.runs.jsonl import field_at, mapping_at
 
+# No score or count is larger, and the statistics would overflow.
+_LARGEST = 1e15
+
 
 @dataclass(frozen=True)
 class Figure:
@@ -43,7 +46,7 @@ def figures_in(results: object) -> list[Figure]:
 
 
 def number(value: Any) -> float | None:
-    return float(value) if type(value) in (int, float) and abs(value) < 1e300 else None
+    return float(value) if type(value) in (int, float) and abs(value) < _LARGEST else None
 
 
 def count(value: Any) -> int | None:

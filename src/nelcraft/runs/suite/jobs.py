@@ -100,6 +100,8 @@ def jobs_in(run: str | Path) -> list[Job]:
         return [Job(path.parent, path)] if path.suffix in (".yml", ".yaml") and path.exists() else []
     if path.name == "artifacts" or _is_job(path):
         return [_job_at(path)]
+    if any(path.glob("*.jsonl*")):
+        return []
     invocations = [path] if _job_folders(path) else [child for child in path.iterdir() if _job_folders(child)]
     if len(invocations) != 1:
         return []
@@ -108,17 +110,13 @@ def jobs_in(run: str | Path) -> list[Job]:
 
 
 def _is_job(folder: Path) -> bool:
-    return any(any(folder.glob(name)) for name in ("artifacts", "results.yml", "run.sub"))
+    return any(any(folder.glob(name)) for name in ("artifacts", "results.yml", "run.sub", "logs/client-*.log"))
 
 
 def _job_folders(invocation: Path) -> list[Path]:
     """In the order of the config's tasks."""
-    found = [
-        (int(named[2]) if named else 0, folder)
-        for folder in invocation.glob("*/")
-        if (named := _JOB_FOLDER.fullmatch(folder.name)) or _is_job(folder)
-    ]
-    return [folder for _, folder in sorted(found)]
+    folders = sorted(filter(_is_job, invocation.glob("*/")))
+    return sorted(folders, key=lambda folder: int(named[2]) if (named := _JOB_FOLDER.fullmatch(folder.name)) else 0)
 
 
 def _missing(invocation: Path, jobs: Sequence[Job]) -> list[Job]:
