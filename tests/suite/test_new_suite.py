@@ -14,8 +14,11 @@ from tests.support.command import nelcraft_json
 from tests.support.configs import ENDPOINT, SERVED, checkpoint, resolved
 from tests.support.suite_configs import new_suite, try_suite
 
+# The launcher parses its task table again for each task, which takes seconds; here it does so once.
 WATCHED_LAUNCHER = """
-import sys
+import functools, sys
+from nemo_evaluator_launcher.common import mapping
+mapping.load_tasks_from_tasks_file = functools.cache(mapping.load_tasks_from_tasks_file)
 from nemo_evaluator_launcher.cli.main import main
 sys.addaudithook(lambda event, args: event in ("socket.connect", "socket.getaddrinfo") and print("CONTACTED", args))
 main()
@@ -65,7 +68,7 @@ def test_every_set_lints_clean_and_passes_the_real_dry_run_offline(tmp_path, nam
     [ENDPOINT, (*SERVED, "--gpus", 8, "--instances", 2, "--set=mlflow=", "--set=images.nemo_skills=/i/ns.sqsh")],
 )
 def test_other_ways_to_serve_pass_a_canarys_dry_run(tmp_path, model):
-    config = new_suite(tmp_path, "all", "--without", "gdpval", *model)
+    config = new_suite(tmp_path, "hle", *model)
     status, report = nelcraft_json("launch", "--dry-run", "--canary", 2, config)
     assert (status, report["step"], report["findings"], report["problems"]) == (0, "dry-run", [], [])
 

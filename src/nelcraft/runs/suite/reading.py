@@ -128,4 +128,6 @@ class JobReading:
             return excerpt(self.job.document, 240)
         if not self.job.folder.exists():
             return f"{self.job.folder.name} is missing from this copy of the invocation"
-        return f"{self.job.folder.name} {'was interrupted' if self.job.figures else 'has no results'}"
+        if self.job.figures:
+            return f"{self.job.folder.name} was interrupted"
+        return f"{self.job.folder.name} has no {'number in its results.yml' if self.job.document else 'results'}"
