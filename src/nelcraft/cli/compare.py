@@ -57,6 +57,9 @@ def command(
     Each run is a rollouts file, a job or invocation folder, or a launcher invocation id. Tasks are paired by
     identity. Without --margin there is a difference and its interval, but no PASS or FAIL.
 
+    Runs of `new suite` give a table, with a verdict for each benchmark and one for the whole. There, --margin 0.02
+    means 2 points in 100 on every scale.
+
     Exit status: 0 PASS or no margin; 1 FAIL or INVALID; 3 INCONCLUSIVE. The worst candidate decides.
     """
     result = compare(

@@ -48,7 +48,8 @@ def command(
     """Give a run's score and interval, and say whether it may be reported.
 
     RUN is a rollouts file, a job or invocation folder, a results.yml, or a launcher invocation id. The score is
-    computed from the rows, and every planned rollout is accounted for.
+    computed from the rows, and every planned rollout is accounted for. The benchmarks of `new suite` get one line
+    each, from their summaries.
 
     Exit status: 0 reportable or PASS; 1 not reportable, FAIL or Bayes@N refused; 3 INCONCLUSIVE.
     """
