@@ -68,8 +68,8 @@ def unquoted_data(subject: Subject) -> Iterator[Hit]:
         yield Hit(word.at(), "the shell expands these braces into several arguments", fix)
     for script in (script for job in subject.jobs for script in job.effects.scripts):
         for operator in parse(script).find(";", "&", "|", ">", "<"):
-            word = script[max(operator.start - 300, 0) : operator.end + 1]
-            if re.search(r"\s\+\+?[\w.]+=\S*\w$", word):
+            around = script[max(operator.start - 300, 0) : operator.end + 1]
+            if re.search(r"\s\+\+?[\w.]+=\S*\w$", around):
                 yield Hit(operator.text.at(), f"the shell ends the argument at this `{operator.kind}`", fix)
     lines = {word.at()[:2] for word in expanded}
     for serving in subject.servings:
