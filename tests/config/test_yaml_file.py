@@ -2,7 +2,7 @@ import pytest
 from hypothesis import given, seed, settings
 from hypothesis import strategies as st
 
-from nelcraft.config.yaml_file import compose_yaml, dump_inline, load_yaml
+from nelcraft.config.yaml_file import compose_yaml, dump_yaml, load_yaml
 from nelcraft.errors import NelcraftError
 
 
@@ -26,13 +26,14 @@ def test_a_character_is_found_in_every_style_of_scalar(written):
 
 @seed(1)
 @settings(max_examples=200, deadline=None, database=None)
-@given(st.text() | st.sampled_from(["1e5", "4:00:00", "no", "null", "2025-01-01", "a: b", "???"]))
-def test_a_dumped_text_can_replace_a_value_in_place(text):
-    template = "é: ???  # kept\n"
-    start, end = compose_yaml(template, "file").get("é").span
-    filled = template[:start] + dump_inline(text) + template[end:]
-    assert compose_yaml(filled, "file").plain() == {"é": text}
-    assert filled.endswith("  # kept\n")
+@given(st.text() | st.sampled_from(["1e5", "4:00:00", "no", "null", "2025-01-01", "a: b", "???", "a\x85b"]))
+def test_a_dumped_text_is_read_back_as_that_text(text):
+    assert compose_yaml(dump_yaml({"key": text}), "file").plain() == {"key": text}
+
+
+def test_a_span_counts_characters_and_includes_the_quotes():
+    text = "é: '???'  # kept\n"
+    assert text[slice(*compose_yaml(text, "file").get("é").span)] == "'???'"
 
 
 def test_scalars_mean_what_they_mean_to_the_launcher(tmp_path):

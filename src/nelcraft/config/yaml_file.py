@@ -24,7 +24,9 @@ class _Loader(yaml.CSafeLoader):
 
 
 class _Dumper(yaml.SafeDumper):
-    pass
+    def represent_scalar(self, tag: str, value: Any, style: str | None = None) -> yaml.ScalarNode:
+        # Written bare, these line breaks would be read back as a space or a newline.
+        return super().represent_scalar(tag, value, '"' if re.search("[\x85\u2028\u2029]", value) else style)
 
 
 for _side in (_Loader, _Dumper):
@@ -67,13 +69,6 @@ def compose_yaml(text: str, file: str) -> Node:
 def dump_yaml(data: object, *, width: int = 2**30) -> str:
     """Block style, in the order given, by default with no line folded."""
     return yaml.dump(data, Dumper=_Dumper, sort_keys=False, allow_unicode=True, width=width)
-
-
-def dump_inline(data: object) -> str:
-    """One value on one line, to stand after `key: `. Strings are quoted where YAML needs it."""
-    style = '"' if not str(data).isprintable() or "\\n" in repr(data) else None
-    options: dict[str, Any] = {"default_flow_style": True, "default_style": style, "sort_keys": False}
-    return str(yaml.dump([data], Dumper=_Dumper, allow_unicode=True, width=2**30, **options)).strip()[1:-1]
 
 
 def parse_yaml(source: Source) -> YamlFile:
