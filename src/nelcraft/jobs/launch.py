@@ -15,6 +15,7 @@ from nelcraft.jobs.follow import follow
 from nelcraft.jobs.here import run_here
 from nelcraft.jobs.launch_summary import host_variables, summarize
 from nelcraft.jobs.preflight.engine import PreflightReport, preflight
+from nelcraft.jobs.variables import submit_environment
 from nelcraft.lint.engine import lint
 from nelcraft.lint.findings import Finding
 from nelcraft.progress import Progress, silent
@@ -60,7 +61,7 @@ def launch(
     )
     if not report.passed:
         return report
-    environment = launcher.host_environment(env_file)
+    environment = submit_environment(env_file)
     loaded = load_config(path, environment)
     if not loaded.tasks:
         raise NelcraftError(f"{path} has no task under evaluation.tasks; make a config with `nelcraft new`")

@@ -1,6 +1,5 @@
 """Calling the pinned launcher."""
 
-import getpass
 import json
 import re
 import subprocess
@@ -13,7 +12,6 @@ from typing import Any
 from nelcraft.errors import NelcraftError
 from nelcraft.jobs.environments import launcher_environment
 from nelcraft.jobs.isolation import QUIET_ENVIRONMENT, without_network
-from nelcraft.jobs.variables import submit_environment
 from nelcraft.progress import Progress
 from nelcraft.redaction import is_secret_name, redact
 
@@ -39,12 +37,6 @@ class JobDescription:
     # Each value keeps its prefix: host:, lit: or runtime:.
     variables: Mapping[str, str]
     config: Mapping[str, Any]
-
-
-def host_environment(env_file: str | Path | None = None) -> dict[str, str]:
-    """What the launcher finds on the submitting host. It needs USER, which not every shell sets."""
-    environment = submit_environment(env_file)
-    return environment if "USER" in environment else environment | {"USER": getpass.getuser()}
 
 
 def dry_run(config: Path, overrides: Sequence[str], environment: Mapping[str, str], progress: Progress) -> None:

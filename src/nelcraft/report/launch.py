@@ -3,20 +3,21 @@
 import shlex
 
 from nelcraft.jobs.launch import LaunchReport
-from nelcraft.report import check, preflight
+from nelcraft.report.check import as_text as health_as_text
 from nelcraft.report.lint import finding_as_text
+from nelcraft.report.preflight import as_text as preflight_as_text
 
 
 def as_text(report: LaunchReport) -> str:
     lines = [finding_as_text(finding) for finding in report.findings if finding.severity != "note"]
     if report.preflight and not report.preflight.passed:
-        lines.append(preflight.as_text(report.preflight))
+        lines.append(preflight_as_text(report.preflight))
     lines += [f"error: {problem.message} [{problem.code}]" for problem in report.problems]
     if not report.passed and report.run is None:
         return "\n".join([*lines, f"stopped at {report.step}; nothing was started"])
     lines.append(_heading(report))
     lines += [f"  {topic + ':':<12}{text}" for topic, text in report.summary.items()]
-    lines += map(check.as_text, report.health)
+    lines += map(health_as_text, report.health)
     if report.passed or not report.health:
         lines.append(f"next: {_next(report)}")
     return "\n".join(lines)

@@ -18,6 +18,7 @@ from nelcraft.jobs.rehearsal import packages, stand_ins, tasks
 from nelcraft.jobs.rehearsal.key_search import MadeUpKeys
 from nelcraft.jobs.rehearsal.review import REQUESTS_LOG, review
 from nelcraft.jobs.rehearsal.sandbox_image import small_sandbox_image
+from nelcraft.jobs.variables import submit_environment
 from nelcraft.locations import PACKAGE
 from nelcraft.progress import Progress, silent
 from nelcraft.redaction import is_secret_name
@@ -77,7 +78,7 @@ def rehearse(
 
 def _host_environment(config: Path, keys: MadeUpKeys) -> dict[str, str]:
     """The submitting shell as the launcher gets it, with a made-up value for each key that the config reads there."""
-    environment = {name: value for name, value in launcher.host_environment().items() if not is_secret_name(name)}
+    environment = {name: value for name, value in submit_environment().items() if not is_secret_name(name)}
     names = [read.name for read in load_config(config).resolution.host_reads]
     return environment | {name: keys.value(name) for name in names if is_secret_name(name)}
 
