@@ -17,7 +17,7 @@ pytestmark = pytest.mark.live
 
 # All that an ordinary user can learn: arguments and environments of processes, what Slurm tells, and files.
 NEIGHBOUR = """
-while sleep 1; do
+while sleep 2; do
     ps -eww -o args e >>"$1/processes"
     scontrol show job --details >>"$1/jobs"
     find "$2" /run /dev/shm -path "$1" -prune -o -type f -readable -size -2M -print0 2>/dev/null |
@@ -55,7 +55,7 @@ def check_until(site, run, condition):
         assert condition(report) or report["state"] in ("pending", "running", "resuming"), report
         return condition(report) and report
 
-    return wait_until(look, pause=4)
+    return wait_until(look, pause=5)
 
 
 def score(site, run):

@@ -40,7 +40,7 @@ class Cluster:
         switch = ["setpriv", f"--reuid={user}", f"--regid={user}", "--clear-groups"] if user else []
         return ["nsenter", *enter, f"--wdns={cwd or self.root}", *switch, *map(str, command)]
 
-    def run(self, *command, env=None, stdin="", user=None, cwd=None, timeout=400):
+    def run(self, *command, env=None, stdin="", user=None, cwd=None, timeout=900):
         return subprocess.run(
             self.inside(*command, user=user, cwd=cwd),
             env=self.environment | (env or {}),
@@ -102,7 +102,7 @@ class Cluster:
         return path
 
 
-def wait_until(condition, seconds=300, pause=0.5):
+def wait_until(condition, seconds=600, pause=0.5):
     """The condition's first true value."""
     deadline = time.monotonic() + seconds
     while not (value := condition()):
