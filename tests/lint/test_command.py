@@ -119,10 +119,10 @@ def test_suppression(tmp_path, slots, left):
         {"script": f"export A_KEY={SECRET}\nset -x\ncurl -u me:$A_KEY {{{{ {SECRET} }}}}"},
     ],
 )
-def test_no_secret_is_printed(tmp_path, slots):
+def test_no_secret_is_printed(tmp_path, slots, recwarn):
     result = nelcraft("lint", "--strict", saved(tmp_path, **slots))
     assert result.exit_code == 1
-    assert SECRET[:6] not in result.output
+    assert SECRET[:6] not in result.output + "".join(str(warning.message) for warning in recwarn)
 
 
 def doubling(first, step):

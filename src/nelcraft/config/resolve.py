@@ -1,6 +1,7 @@
 """Resolving `${...}` as OmegaConf does on the submitting host. A failure is noted, and the rest still resolves."""
 
 import re
+import warnings
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from functools import lru_cache
@@ -171,7 +172,9 @@ class _Resolver:
             return self._call(name, args, path, written)
 
         try:
-            return Node.of(GrammarVisitor(referred, called, None).visit(_syntax_tree(str(written))), written)
+            # OmegaConf's warnings quote the value, which may be a key.
+            with warnings.catch_warnings(action="ignore"):
+                return Node.of(GrammarVisitor(referred, called, None).visit(_syntax_tree(str(written))), written)
         except OmegaConfBaseException:
             raise _UnresolvedError("is not an interpolation that OmegaConf can load, even in a comment") from None
 
