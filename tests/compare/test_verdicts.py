@@ -77,7 +77,8 @@ def test_head_to_head_runs_show_no_absolute_elo(tmp_path):
 
 
 def test_a_pass_that_proves_little_is_flagged(tmp_path, baseline):
-    assert codes(compared(baseline, write_run(tmp_path / "b", NOISY), "--margin", 1)[1]) == {"odd-margin"}
+    refused = nelcraft("compare", baseline, write_run(tmp_path / "b", NOISY), "--margin", 1)
+    assert (refused.exit_code, "one point is --margin 0.01" in refused.stderr) == (2, True)
     assert codes(compared(baseline, write_run(tmp_path / "c", GRADED), "--margin", 0.01)[1]) == {"few-differences"}
 
 

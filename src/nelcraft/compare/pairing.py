@@ -10,6 +10,7 @@ from nelcraft.compare.join import Pair, choose_key, join
 from nelcraft.compare.metrics import shared_metrics
 from nelcraft.compare.reading import Reading
 from nelcraft.compare.results import REASONS, Comparison, Flip, SideSummary, TaskCounts
+from nelcraft.errors import NelcraftError
 from nelcraft.runs.problems import RunProblem, counted, has_error, warning
 from nelcraft.stats.paired import few_differ
 from nelcraft.stats.verdict import decide
@@ -108,7 +109,7 @@ def _unpaired(have_rows: bool, key: str | None, paired: Sequence[Pair]) -> Itera
 
 
 def _doubts(result: Comparison, margin: float | None) -> Iterator[RunProblem]:
-    """What makes a verdict at this margin worth less than it looks."""
+    """What makes a verdict at this margin worth less than it looks. A PASS that could not fail is refused."""
     if not margin or result.delta.ci95 is None:
         return
     if result.method == "paired t" and few_differ(result.tasks.flipped, result.tasks.paired):
@@ -121,7 +122,7 @@ def _doubts(result: Comparison, margin: float | None) -> Iterator[RunProblem]:
     if result.metric == "elo" and margin < 1:
         yield warning("odd-margin", f"the margin is in Elo points here, and {margin:g} of a point is next to none")
     elif result.metric != "elo" and margin >= 1 and all(0 <= (score or 0) <= 1 for score in scores):
-        yield warning("odd-margin", f"a margin of {margin:g} passes any score from 0 to 1; one point is --margin 0.01")
+        raise NelcraftError(f"--margin {margin:g} would pass any score from 0 to 1; one point is --margin 0.01")
 
 
 def with_allowances(problems: Sequence[RunProblem], allowed: Collection[str]) -> tuple[RunProblem, ...]:
