@@ -164,3 +164,9 @@ def test_a_store_on_disk_is_within_the_export_jobs_reach(tmp_path, uri, mounts, 
     config = resolved(new(tmp_path, *SERVED, "--set", f"mlflow.tracking_uri={uri}"))
     assert config["execution"]["auto_export"].get("export_mounts") == mounts
     assert config["export"].get("env_vars") == variables
+
+
+def test_a_relative_checkpoint_is_pointed_out(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    result = try_new(tmp_path, "--checkpoint", checkpoint(tmp_path).name)
+    assert f"the cluster must see the checkpoint at {tmp_path}/checkpoint" in result.stdout

@@ -67,6 +67,8 @@ def complete(model: Model, inputs: Inputs, *, calls_tools: bool = True) -> Known
             )
     else:
         arguments[:0] = _parser_options(model, facts, family, inputs, calls_tools=calls_tools)
+    if checkpoint and not Path(str(model.checkpoint)).is_absolute():
+        notes.append(f"the cluster must see the checkpoint at {checkpoint}; if it does not, give its path there")
     if model.thinking is None and model.reasoning_parser == _NO_REASONING:
         model = replace(model, thinking={})
     if model.thinking is None and family is None:

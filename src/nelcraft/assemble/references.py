@@ -71,7 +71,7 @@ def _search(path: Path) -> Path:
             raise NelcraftError(f"{path} holds several sets of deliverables, such as {found[0]}; name one")
         if found:
             return found[0]
-    raise NelcraftError(f"{path} holds no deliverables (task_* folders); name one finished GDPVal run")
+    raise NelcraftError(f"{path} holds no deliverables (task_* folders); name a GDPVal run where it ran, or by its id")
 
 
 def _by_layout(path: Path) -> Path:

@@ -51,11 +51,15 @@ def new_suite(
     drafts: dict[str, Draft] = {}
     if chosen:
         drafts |= _twins("", [_draft(chosen, side, profile, inputs, max_new_tokens) for side in sides])
+    if paying := [benchmark.name for benchmark in chosen if benchmark.second_model]:
+        notes.append(
+            f"{', '.join(paying)}: each question and repeat also takes one or more paid calls, not counted here"
+        )
     if choice.gdpval:
         grading = plan_grading(profile, inputs)
         drafts |= _twins(f"-{GDPVAL}", [draft_gdpval(side, grading, profile, inputs) for side in sides])
         notes.append(
-            f"GDPVal holds its GPUs for hours and makes {grading.judge_calls * len(sides)} paid judge calls in all; "
+            f"GDPVal alone holds its GPUs for hours and makes {grading.judge_calls * len(sides)} paid judge calls; "
             f"--without {GDPVAL} leaves it out"
         )
     inputs.settle()

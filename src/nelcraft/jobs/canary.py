@@ -27,7 +27,7 @@ def _require_contained(task: Task) -> None:
     run = gym_run(task)
     if run is None:
         return
-    if "limit_samples" not in json.dumps(task.params.get("extra").plain()):
+    if "params.limit_samples" not in json.dumps(task.params.get("extra").plain()):
         raise NelcraftError(
             f"the command of {task.name} does not hand limit_samples to Gym, so a canary would run every task; add "
             "{% if config.params.limit_samples is not none %}++limit={{config.params.limit_samples}}{% endif %}"

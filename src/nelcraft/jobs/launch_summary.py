@@ -23,7 +23,8 @@ def summarize(config: LauncherConfig, environment: Mapping[str, str], canary: in
         endpoint = config.tasks[0].endpoint.plain()
         model = f"{endpoint.get('model_id')} at {endpoint.get('url')}"
     else:
-        model = f"{deployment.get('served_model_name')}, served from {deployment.get('image')}"
+        source = deployment.get("checkpoint_path") or deployment.get("hf_model_handle") or "its image"
+        model = f"{deployment.get('served_model_name')} from {source}, served by {deployment.get('image')}"
     limit = f" (canary: the first {canary})" if canary else ""
     names = Counter(task.name for task in config.tasks)
     tasks = ", ".join(name + f" ({times} times)" * (times > 1) for name, times in names.items())
@@ -38,6 +39,6 @@ def summarize(config: LauncherConfig, environment: Mapping[str, str], canary: in
     summary["output"] = str(execution.get("output_dir"))
     exports = config.root.get("execution", "auto_export", "destinations").plain()
     summary["export"] = ", ".join(exports) if exports and not canary and not here else "none"
-    keys = [name if environment.get(name) else f"{name} (NOT SET)" for name in host_variables(config)]
+    keys = [f"{name} ({'set' if environment.get(name) else 'NOT SET'})" for name in host_variables(config)]
     summary["variables"] = ", ".join(keys) or "none"
     return {topic: redact(text) for topic, text in summary.items()}

@@ -26,7 +26,7 @@ def as_text(report: CheckReport) -> str:
 def progress_line(report: CheckReport) -> str:
     """The job's state, its rows and the time left."""
     rows = report.rows
-    job = f"attempt {report.attempt}" if report.attempt else "the job"
+    job = f"job {report.attempt}" if report.attempt else "the job"
     parts = [
         f"{job} {_STATES.get(report.state, report.state)}"
         + (f" ({report.state_detail})" if report.state_detail else "")

@@ -42,7 +42,8 @@ def advice(comparison: Comparison) -> str | None:
     if needed.repeats is None:
         return f"No number of repeats up to {MOST_REPEATS} would decide; it takes more tasks or another margin."
     about = "At best, about" if needed.best_case else "About"
-    return f"{about} {needed.repeats} repeats of each task on each side would decide, if the difference holds."
+    repeats = f"{about} {needed.repeats} repeats of each task on each side would decide, if the difference holds."
+    return f"{repeats} Add runs with --pool and --pool-baseline."
 
 
 def name_of(side: SideSummary) -> str:

@@ -32,7 +32,8 @@ def _heading(report: LaunchReport) -> str:
 def _next(report: LaunchReport) -> str:
     config = shlex.quote(report.config)
     if report.run is None:
-        return f"nelcraft rehearse {config} (GDPVal only), then nelcraft preflight {config}"
+        rehearsal = f"nelcraft rehearse {config}, then " if report.summary["tasks"].startswith("nemo_gym") else ""
+        return f"{rehearsal}nelcraft preflight {config}"
     if not report.health:
         return f"nelcraft check {shlex.quote(report.run)}"
     return "the same command without --canary" if report.canary else f"nelcraft score {shlex.quote(report.run)}"

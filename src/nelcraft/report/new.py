@@ -14,7 +14,8 @@ def as_text(report: NewReport) -> str:
     lines += [f"note: {note}" for note in report.notes]
     lines += map(finding_as_text, report.findings)
     if report.passed:
-        lines.append(f"next: nelcraft launch --dry-run {shlex.quote(report.configs[0].file)}")
+        others = ", and so for each file" if len(report.configs) > 1 else ""
+        lines.append(f"next: nelcraft launch --dry-run {shlex.quote(report.configs[0].file)}{others}")
     else:
         lines.append("next: mend the errors above, in the inputs or in the file")
     return "\n".join(lines)

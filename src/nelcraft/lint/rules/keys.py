@@ -75,6 +75,8 @@ def _describe(subject: Subject, unknown: UnknownKey) -> Hit:
     is_slip = meant is not None and not (key.startswith(f"{meant}_") and len(meant) > 10)
     if key in homes():
         home = max(homes()[key], key=lambda path: len(set(path) & set(parent)))
+        if parent[:2] == ["evaluation", "tasks"] and home[:2] == ("evaluation", "nemo_evaluator_config"):
+            home = (*parent[:3], *home[1:])
         fix = f"move it to `{'.'.join(home)}`" if home else "move it to the top level"
         return Hit(at, message, fix).as_warning_if(key == "env_vars" and not unknown.is_refused)
     if is_slip:

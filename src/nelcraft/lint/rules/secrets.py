@@ -34,7 +34,8 @@ def traced_secret(subject: Subject) -> Iterator[Hit]:
             yield Hit(
                 at,
                 f"${leak.name} is printed to the job log by the shell's trace",
-                "let the program read it from the environment, or put `set +x` before this command",
+                "let the program read it from the environment, as Gym does, or put `set +x` before this command; "
+                "if this has run, rotate the key",
                 "; ".join(filter(None, [f"tracing starts at {line_of(leak.tracing_from, at)}", source])),
             )
 
