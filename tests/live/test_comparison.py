@@ -6,7 +6,8 @@ import pytest
 
 from tests.support.command import nelcraft_json
 from tests.support.configs import ENDPOINT, SERVED, edit, manifest, new
-from tests.support.rehearsals import read_lines, rehearse, requests
+from tests.support.gym_runs import read_lines
+from tests.support.rehearsals import rehearse, requests
 
 pytestmark = pytest.mark.live
 

@@ -15,8 +15,8 @@ from nelcraft.jobs.rehearsal import packages, tasks
 from nelcraft.jobs.rehearsal.sandbox_image import small_sandbox_image
 from tests.support.command import PROGRAM, nelcraft_json
 from tests.support.configs import edit, new, resolved
+from tests.support.gym_runs import read_lines
 from tests.support.loopback import on_loopback
-from tests.support.rehearsals import read_lines
 
 pytestmark = pytest.mark.live
 SERVER = "http://127.0.0.1:8998"

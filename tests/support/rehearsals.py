@@ -1,19 +1,15 @@
 """Running a live rehearsal, and reading what it left."""
 
-import json
 from pathlib import Path
 
 from tests.support.command import nelcraft_json
+from tests.support.gym_runs import read_lines
 
 
 def rehearse(config, *options):
     """Exit status, report and the job's artifacts folder."""
     status, report = nelcraft_json("rehearse", config, "--output-dir", config.parent / "rehearsals", *options)
     return status, report, Path(report["job_folder"], "artifacts")
-
-
-def read_lines(path):
-    return [json.loads(line) for line in path.read_text().splitlines()]
 
 
 def requests(artifacts, role):
