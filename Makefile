@@ -8,7 +8,9 @@ demo: $(DEMO)/gdpval.yaml
 	$(BIN)/nelcraft lint $<
 	$(BIN)/nelcraft launch --dry-run $<
 	$(BIN)/nelcraft score examples/rehearsals/baseline
-	$(BIN)/nelcraft compare examples/rehearsals/baseline examples/rehearsals/candidate --output-dir $(DEMO)
+	@# The recorded candidate is the weaker one, and FAIL exits 1.
+	$(BIN)/nelcraft compare examples/rehearsals/baseline examples/rehearsals/candidate --margin 0.02 \
+		--output-dir $(DEMO) || [ $$? -eq 1 ]
 
 rehearse: $(DEMO)/gdpval.yaml
 	$(BIN)/nelcraft rehearse $< --output-dir $(DEMO)/rehearsals
@@ -24,7 +26,7 @@ check: .venv/.dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
-	$(BIN)/lint-imports
+	$(BIN)/lint-imports --no-logo
 	git grep -lzE '^#!.*(bash|/sh)' -- ':!*.py' ':!*.md' ':!*.yaml' | PATH="$(BIN):$$PATH" xargs -0 shellcheck
 
 generate: .venv/.dev
