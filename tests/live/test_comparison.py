@@ -4,6 +4,7 @@ import json
 
 import pytest
 
+from nelcraft.config.yaml_file import load_yaml
 from tests.support.command import nelcraft_json
 from tests.support.configs import ENDPOINT, SERVED, edit, manifest, new
 from tests.support.gym_runs import read_lines
@@ -42,6 +43,9 @@ def test_the_weaker_policy_loses_head_to_head(tmp_path, baseline):
     status, scored = nelcraft_json("score", artifacts.parent, "--margin", 30)
     assert (status, scored["verdict"], scored["score"]["name"], scored["elo"]) == (1, "FAIL", "win_rate", None)
     assert scored["score"]["ci95"][1] < 0.5
+    exported = load_yaml(artifacts / "results.yml")["results"]["groups"]["nemo_gym"]["metrics"]
+    assert "gdpval_stirrup_agent/comparison/win_rate" in exported
+    assert [name for name in exported if "elo" in name] == []
     assert contents(baseline[2]) == before
 
 
@@ -51,4 +55,16 @@ def test_judging_again_calls_no_policy_and_leaves_the_run_alone(tmp_path, baseli
     assert (status, report["score"]) == (0, pytest.approx(0.75))
     assert requests(artifacts, "policy") == []
     assert [request["model"] for request in requests(artifacts, "judge")] == ["other"] * 8
+    assert contents(baseline[2]) == before
+
+
+def test_a_rubric_runs_deliverables_can_be_judged_against_references(tmp_path, baseline):
+    before = contents(baseline[2])
+    status, _, artifacts = rehearse(
+        new(tmp_path, "--rejudge", baseline[2].parent, "--references", manifest(tmp_path, 2))
+    )
+    assert (status, requests(artifacts, "policy")) == (0, [])
+    _, scored = nelcraft_json("score", artifacts.parent)
+    assert (scored["mode"], scored["reportable"], scored["votes"]["planned"]) == ("comparison", True, 8 * 2 * 4)
+    assert scored["elo"]["value"] > 950
     assert contents(baseline[2]) == before

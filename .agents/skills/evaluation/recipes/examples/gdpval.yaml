@@ -124,9 +124,11 @@ evaluation:
     from nemo_evaluator.api.api_dataclasses import EvaluationResult
     def parse_output(folder):
         metrics = {}
+        # Against a baseline the anchor is arbitrary, and an exported Elo would pass for a leaderboard's.
+        head_to_head = json.loads(pathlib.Path(folder, "gdpval_job.json").read_text())["head_to_head"]
         for agent in json.loads(pathlib.Path(folder, "evaluator_rollouts_aggregate_metrics.json").read_text()):
             for key, value in (agent["agent_metrics"] | agent["key_metrics"]).items():
-                if isinstance(value, (int, float)):
+                if isinstance(value, (int, float)) and not (head_to_head and key.endswith("_elo")):
                     name = agent["agent_ref"]["name"] + "/" + key
                     metrics[name] = dict(scores={name: dict(value=value, stats={})})
         section = dict(nemo_gym=dict(metrics=metrics))
