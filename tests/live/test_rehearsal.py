@@ -102,3 +102,15 @@ def test_a_limit_limits_and_lost_rows_fail_the_job(tmp_path):
     assert (status, (artifacts.parent / ".exit_status").read_text()) == (1, "1\n")
     assert "401" in report["problems"][0]["message"]
     assert not (artifacts / "results.yml").exists()
+
+
+def test_the_job_ends_its_own_orphans_and_no_other_process(tmp_path):
+    """In Gym's place, a command that leaves a worker behind, in a process group of its own and holding stdout."""
+    gym = "setsid bash -c 'set -m; (exec -a orphaned-worker sleep 600) & exit 1'"
+    config = edit(new(tmp_path, *SERVED), "setsid gym eval run", gym)
+    edit(config, PREPARE, "true")
+    bystander = "    (exec -a another-job sleep 600) >/dev/null 2>&1 &\n"
+    edit(config, "  pre_cmd: |\n", f"  post_cmd: ps -eo args >/results/left\n  pre_cmd: |\n{bystander}")
+    _, _, artifacts = rehearse(config)
+    left = {line.split()[0] for line in (artifacts / "left").read_text().splitlines()}
+    assert left & {"another-job", "orphaned-worker"} == {"another-job"}
