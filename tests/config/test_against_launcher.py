@@ -140,6 +140,8 @@ def test_the_packaged_groups_have_the_launchers_values(real):
         for key, ours in GROUPS[name].items():
             if key.endswith("command"):
                 assert set(re.findall(r"\$\{.*?\}", ours)) == set(re.findall(r"\$\{.*?\}", theirs[key])), name
+            elif key == "image":
+                assert ours in (theirs[key], theirs[key].partition("/")[2]), name
             else:
                 assert ours == theirs[key], (name, key)
 

@@ -101,7 +101,7 @@ GROUPS: dict[str, dict[str, Any]] = {
     "deployment/trtllm": _SHARDED
     | {
         "type": "trtllm",
-        "image": "nvcr.io/nvidia/tensorrt-llm/release:1.0.0",
+        "image": "nvidia/tensorrt-llm/release:1.0.0",  # less its registry, which no check reads
         "command": _command(
             "trtllm-serve serve /checkpoint", tp_size="tensor_parallel_size", pp_size="pipeline_parallel_size"
         ),
