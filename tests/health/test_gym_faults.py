@@ -65,6 +65,11 @@ def test_tasks_that_cannot_start(running, why, code):
     assert (report.state, codes(report.problems)) == ("failed", [code])
 
 
+def test_a_timeout_names_its_setting(running):
+    [problem] = running.score(range(5)).fail(range(5, 10), "timeout_exceeded", "per-task timeout").check().problems
+    assert "STIRRUP_PER_TASK_TIMEOUT_S" in problem.message
+
+
 def test_a_failure_in_a_worker_is_named_by_the_end_of_rays_traceback(running):
     cause = "RuntimeError: Failed to start Apptainer shell for /a.sif: bad magic"
     running.fail([0], "legitimate", "RayTaskError(RuntimeError): ray::run()").server(AGENT, '  File "a.py"', cause)

@@ -33,7 +33,8 @@ class Inputs:
         sections = [("missing values", self._missing), ("refused values", self._refused)]
         parts = ["\n  ".join([f"{title}:", *dict.fromkeys(lines)]) for title, lines in sections if lines]
         if parts:
-            raise NelcraftError("\n".join(["nothing was written", *parts]))
+            advice = "next: dotted names belong in site.yaml, or in --set NAME=VALUE; the others are options"
+            raise NelcraftError("\n".join(["nothing was written", *parts, advice]))
 
     def word(self, label: str, value: object) -> str:
         """An account, a partition, a host or a parser."""

@@ -107,7 +107,8 @@ def _candidate(result: CompareResult, comparison: Comparison) -> Iterator[str]:
         return
     if delta.value is not None:
         scores = (number(score.value, metric) for score in (comparison.baseline_score, comparison.candidate_score))
-        yield f"  {METRIC_NAMES[metric]:<12} {' -> '.join(scores)}"
+        of_some = ", over the paired tasks only" * bool(comparison.tasks.missing or comparison.tasks.masked)
+        yield f"  {METRIC_NAMES[metric]:<12} {' -> '.join(scores)}{of_some}"
         notes = relative(comparison), "not to be quoted" * (comparison.verdict == "INVALID")
         yield "  difference   " + ", ".join(
             filter(None, (with_interval(delta.value, delta.ci95, metric, signed=True), *notes))
