@@ -2,6 +2,9 @@ PYTHON ?= python3
 BIN := .venv/bin
 DEMO := build/demo
 
+# Some images set this, and every start of the launcher would then compile it anew.
+unexport PYTHONDONTWRITEBYTECODE
+
 .PHONY: demo test test-live rehearse check generate
 
 demo: $(DEMO)/gdpval.yaml
@@ -20,7 +23,7 @@ test: .venv/.dev
 
 # These start Gym, Slurm and a browser; .ci/install-system-packages installs what they need.
 test-live: .venv/.dev
-	$(BIN)/pytest -m live --durations=15
+	$(BIN)/pytest -m live -n 2 --dist loadgroup --durations=15
 
 check: .venv/.dev
 	$(BIN)/ruff check .

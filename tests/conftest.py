@@ -1,5 +1,6 @@
 import signal
 
+import pytest
 from hypothesis import settings
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
@@ -7,3 +8,15 @@ settings.load_profile("seeded")
 
 # Started in a shell's background, pytest and its children would ignore the Ctrl-C that some tests send.
 signal.signal(signal.SIGINT, signal.default_int_handler)
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """Keep the live tests that share a costly fixture on one worker, so that it is set up once."""
+    for item in items:
+        if not item.get_closest_marker("live"):
+            continue
+        if "baseline" in item.fixturenames:
+            item.add_marker(pytest.mark.xdist_group("baseline"))
+        elif item.path.parent.name != "live":
+            item.add_marker(pytest.mark.xdist_group(item.path.stem))
