@@ -84,7 +84,9 @@ def baseline_run(project):
     site_and_models(project)
     job = run(project, "acme-bf16", marks()).finish()
     for task in range(TASKS):
-        job.append(f"artifacts/gdpval/deliverables_cache/task_t{task}/repeat_0/finish_params.json", '{"paths": ["a"]}')
+        folder = f"artifacts/gdpval/deliverables_cache/task_t{task}/repeat_0"
+        job.append(f"{folder}/finish_params.json", '{"paths": ["memo.md"]}')
+        job.append(f"{folder}/memo.md", "A memo.")
 
 
 SCENES = {

@@ -1,9 +1,13 @@
 """Mounts, checkpoint, output, sandbox image and references, on this machine."""
 
 import json
+import runpy
 
 import pytest
 import yaml
+
+from nelcraft.jobs.preflight.references import BOOKKEEPING
+from tests.support.pinned import gym_source
 
 
 @pytest.fixture
@@ -72,6 +76,7 @@ def deliverables(folder, tasks, repeat="repeat_0"):
     for task in tasks:
         (folder / f"task_{task}" / repeat).mkdir(parents=True)
         (folder / f"task_{task}" / repeat / "finish_params.json").write_text("null")
+        (folder / f"task_{task}" / repeat / "my report.md").write_text("work")
     return folder
 
 
@@ -106,6 +111,24 @@ def test_references_are_held_against_a_task_file(desk):
         desk.edit('GDPVAL_TASKS_FILE: "lit:"', "GDPVAL_TASKS_FILE: lit:/sandbox/tasks.jsonl").probes("reference")
         == given
     )
+
+
+def test_a_reference_that_was_copied_without_its_deliverables(desk):
+    with_references(desk, stripped=range(220), sparse=range(220))
+    for file in [*desk.root.glob("stripped/*/*/*.md"), *desk.root.glob("sparse/task_1?/*/*.md")]:
+        (file.parent / "reference_files").mkdir()
+        file.rename(file.parent / "reference_files" / "input.md")
+        (file.parent / "history.json").write_text("[]")
+        (file.parents[1] / "repeat_0_verify_response.json").write_text("{}")
+    probes = desk.probes("reference")
+    assert (probes["stripped"].status, probes["sparse"].status) == ("failed", "passed")
+    assert "no deliverable" in probes["stripped"].message
+    assert "10 tasks delivered no file" in probes["sparse"].message
+
+
+def test_the_files_that_are_no_deliverables_are_gyms_own():
+    ignored = runpy.run_path(gym_source() / "nemo_gym" / "deliverables.py")["IGNORE_FILES"]
+    assert ignored == BOOKKEEPING | {"reference_files"}
 
 
 def test_a_reference_with_a_broken_link(desk):

@@ -30,17 +30,24 @@ for folder in "${@:2}"; do
         link_fault "$folder" 6 | sed 's/^/fault /'
         (cd "$folder" && printf '%s\n' task_*/finish_params.json task_*/repeat_*/finish_params.json) |
             sed -n 's|^task_\([^*/]*\)/.*|task \1|p'
+        (cd "$folder" && find -L task_* -maxdepth 2 -name reference_files -prune -o -type f -print 2>/dev/null) |
+            sed -n 's|^task_|file |p'
     fi
 done
 exit 0
 """
 )
 _MANY_FILES = 2
+# What Gym keeps beside a task's deliverables, and does not show the judge.
+BOOKKEEPING = frozenset(
+    {"finish_params.json", "history.json", "history.pkl", "inprogress_history.json", "log.txt", "metadata.json"}
+)
 
 
 @dataclass
 class _Listing:
     tasks: set[str] = field(default_factory=set)
+    with_files: set[str] = field(default_factory=set)
     fault: str | None = None
 
 
@@ -100,11 +107,18 @@ def _list(setting: Setting, task_file: str | None, folders: list[str]) -> tuple[
                 listings.append(_Listing())
             case ["task", task]:
                 listings[-1].tasks.add(task)
+            case ["file", path] if _is_deliverable(path):
+                listings[-1].with_files.add(path.partition("/")[0])
             case ["fault", fault]:
                 listings[-1].fault = fault
     if len(listings) != len(folders):
         raise NelcraftError(f"could not look: {last_words(done.stderr)}")
     return list(dict.fromkeys(wanted)), listings
+
+
+def _is_deliverable(path: str) -> bool:
+    name = path.rpartition("/")[2]
+    return name not in BOOKKEEPING and "_verify_response" not in name
 
 
 def _verdict(subject: Subject, listing: _Listing, wanted: list[str], count: int) -> Probe:
@@ -117,4 +131,9 @@ def _verdict(subject: Subject, listing: _Listing, wanted: list[str], count: int)
     if absent or covered < count:
         names = f" (not {some_of(absent)})" if absent else ""
         return subject.failed(f"covers {covered} of {counted(count, 'task')}{names}; finish the run that it comes from")
-    return subject.passed(f"covers {counted(count, 'task')}, and can be read")
+    # A model may well deliver nothing for some tasks. With nothing at all, the other side would win every vote.
+    empty = listing.tasks - listing.with_files
+    if empty == listing.tasks:
+        return subject.failed("its task folders hold only Gym's records and no deliverable; copy them whole")
+    without_files = f"; {counted(len(empty), 'task')} delivered no file" if empty else ""
+    return subject.passed(f"covers {counted(count, 'task')}, and can be read{without_files}")
