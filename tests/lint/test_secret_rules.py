@@ -2,6 +2,8 @@
 
 import pytest
 
+from tests.support.command import nelcraft
+from tests.support.configs import SERVED, edit, new
 from tests.support.lint_cases import AGENT, PROXY, RUN_LINE, case, check
 
 JUDGE = "auxiliary_deployments:\n  judge:\n    type: vllm\n    image: a\n    port: 1\n    served_model_name: j\n"
@@ -120,3 +122,11 @@ VARIABLES = [
 @pytest.mark.parametrize(("expected", "text"), TRACED + PRINTED + WRITTEN + VARIABLES)
 def test_findings(tmp_path, expected, text):
     check(tmp_path, expected, text)
+
+
+def test_a_written_key_can_be_replaced_without_reading_its_line(tmp_path):
+    key = "tvly-" + "Zq9x" * 8
+    printed = nelcraft("lint", edit(new(tmp_path, *SERVED), "host:TAVILY_API_KEY", f"lit:{key}")).output
+    assert printed.count("[literal-secret]") == 1
+    assert "`TAVILY_API_KEY: host:TAVILY_API_KEY`" in printed
+    assert "Zq9x" not in printed

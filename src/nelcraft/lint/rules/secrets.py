@@ -111,12 +111,12 @@ def literal_secret(subject: Subject) -> Iterator[Hit]:
     After:
         JUDGE_API_KEY: host:JUDGE_API_KEY
     """
-    places = [source.at(offset) for source in subject.sources for offset, _ in literal_secrets(source.text)]
+    names = {source.at(offset): "NAME" for source in subject.sources for offset, _ in literal_secrets(source.text)}
     for name, variable in subject.declared_variables():
         if variable.prefix == "lit" and is_secret_name(name) and could_be_secret(variable.value):
-            places.append(variable.value.at())
-    for at in places:
-        fix = "keep it in .env, pass it with `host:NAME`, and replace the key if this file was ever shared or run"
+            names[variable.value.at()] = name
+    for at, name in names.items():
+        fix = f"keep it in .env, pass it with `{name}: host:{name}`, and rotate it if this file was shared or run"
         yield Hit(at, f"a secret is written out here, and would be copied into {_SAVED}", fix)
 
 
