@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from tests.support.command import REPOSITORY, nelcraft_json
+from tests.support.command import REPOSITORY, nelcraft, nelcraft_json
 from tests.support.configs import SERVED, SITE, manifest, new, resolved, try_new
 
 RECORDED = REPOSITORY / "examples" / "rehearsals" / "baseline"
@@ -37,6 +37,13 @@ def test_a_baseline_on_the_cluster_is_found_by_folder_or_id(tmp_path, monkeypatc
     config = resolved(new(tmp_path, *SERVED, "--against", run))
     assert mount_of(config, "/references/baseline:ro") == f"{INVOCATION}/nemo_gym.0/{DELIVERABLES}"
     assert config["export"]["mlflow"]["tags"]["mode"] == "head-to-head"
+
+
+@pytest.mark.parametrize(("run", "noted"), [("baseline", True), (RECORDED, False), (INVOCATION, False)])
+def test_a_local_copy_of_a_baseline_is_pointed_out(tmp_path, monkeypatch, run, noted):
+    monkeypatch.chdir(RECORDED.parent)
+    printed = nelcraft("new", "gdpval", "--site", SITE, "-o", tmp_path / "a.yaml", *SERVED, "--against", run)
+    assert (printed.exit_code, "the cluster must see" in printed.output) == (0, noted)
 
 
 def test_judging_again_serves_no_model_and_reads_the_run_only(tmp_path):

@@ -3,6 +3,7 @@
 import math
 import os
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Literal
 
@@ -47,7 +48,19 @@ def new_gdpval(
     grading = plan_grading(profile, inputs, mode=mode, manifest=references, against=against, rejudge=rejudge)
     draft = draft_gdpval(model if rejudge else complete(model, inputs), grading, profile, inputs, concurrency)
     inputs.settle()
+    if not here:
+        draft = replace(draft, notes=[*draft.notes, *_local_runs(against, rejudge)])
     return write_drafts({Path(output): draft}, force=force)
+
+
+def _local_runs(*runs: str | Path | None) -> list[str]:
+    """A relative path is most likely a copy on the user's own machine."""
+    folders = [Path(run) for run in runs if run]
+    return [
+        f"the cluster must see {folder.resolve()}; if it does not, give that run's ID or its path there"
+        for folder in folders
+        if folder.exists() and not folder.is_absolute()
+    ]
 
 
 def draft_gdpval(
