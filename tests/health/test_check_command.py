@@ -33,9 +33,15 @@ def test_exit_status_and_document_follow_the_verdict(job):
 
 def test_text_gives_progress_and_the_place_of_a_problem(job):
     job.plan().start_gym().score([0, 1]).bar(2, "20:00").server(GPT, "[model_retry_stop url=u status=401 error_msg=]")
-    headline, problem, _ = nelcraft("check", job.root.parent).stdout.splitlines()
+    headline, problem, *_ = nelcraft("check", job.root.parent).stdout.splitlines()
     assert headline.endswith("2 of 10 rows done, about 1 h 20 min left")
     assert problem.startswith(f"artifacts/nemo_gym_logs/{GPT}.log:2: error: ")
+
+
+def test_text_says_when_the_job_may_have_been_killed(job):
+    job.plan().start_gym().score([0])
+    assert "cannot tell a running job from a killed one" in nelcraft("check", job.root).stdout
+    assert "cannot tell" not in nelcraft("check", job.finish().root).stdout
 
 
 def test_what_is_no_run_is_refused(tmp_path):

@@ -18,6 +18,8 @@ def as_text(report: CheckReport) -> str:
     lines += [problem_line(report.folder, "warning", problem) for problem in report.warnings]
     if any(problem.file for problem in report.problems + report.warnings):
         lines.append(f"files are in {report.folder}")
+    if report.state == "unknown":
+        lines.append("note: files cannot tell a running job from a killed one; `nelcraft check ID` asks Slurm")
     if report.verdict == "TOO_EARLY" and report.state != "finished":
         lines.append("next: check again in a few minutes")
     return "\n".join(lines)

@@ -42,8 +42,8 @@ def advice(comparison: Comparison) -> str | None:
     if needed.repeats is None:
         return f"No number of repeats up to {MOST_REPEATS} would decide; it takes more tasks or another margin."
     about = "At best, about" if needed.best_case else "About"
-    repeats = f"{about} {needed.repeats} repeats of each task on each side would decide, if the difference holds."
-    return f"{repeats} Add runs with --pool and --pool-baseline."
+    repeats = f"{about} {needed.repeats} repeats of each task on each side would decide, counting those at hand"
+    return f"{repeats}, if the difference holds. Add runs with --pool and --pool-baseline."
 
 
 def name_of(side: SideSummary) -> str:
@@ -57,6 +57,11 @@ def task_summary(comparison: Comparison) -> str:
     directions = f" ({tasks.regressed:,} down, {tasks.improved:,} up{errors})" if tasks.flipped else ""
     paired = f"{tasks.paired:,} paired: {tasks.identical:,} identical, {tasks.flipped:,} flipped{directions}"
     return f"{paired}; {tasks.masked:,} masked, {tasks.missing:,} missing"
+
+
+def scope(comparison: Comparison) -> str:
+    """Why a side's score here can differ from the one that `score` gives."""
+    return ", over the paired tasks only" if comparison.tasks.missing or comparison.tasks.masked else ""
 
 
 def not_checked(comparison: Comparison) -> str:
@@ -107,8 +112,7 @@ def _candidate(result: CompareResult, comparison: Comparison) -> Iterator[str]:
         return
     if delta.value is not None:
         scores = (number(score.value, metric) for score in (comparison.baseline_score, comparison.candidate_score))
-        of_some = ", over the paired tasks only" * bool(comparison.tasks.missing or comparison.tasks.masked)
-        yield f"  {METRIC_NAMES[metric]:<12} {' -> '.join(scores)}{of_some}"
+        yield f"  {METRIC_NAMES[metric]:<12} {' -> '.join(scores)}{scope(comparison)}"
         notes = relative(comparison), "not to be quoted" * (comparison.verdict == "INVALID")
         yield "  difference   " + ", ".join(
             filter(None, (with_interval(delta.value, delta.ci95, metric, signed=True), *notes))

@@ -225,7 +225,7 @@ GYM_SIGNATURES = (
         r"(?=\[stirrup-timeout_exceeded)" + _ROW_FAILED,
         "task-failed",
         Weight.SYMPTOM,
-        "a task ran out of time: {quote}; resume the run, in which the few tasks left get the server to themselves. "
+        "a task ran out of time: {quote}; resume the run, in which the tasks left get the server to themselves. "
         "If they time out again, raise STIRRUP_PER_TASK_TIMEOUT_S in a new run of both models",
     ),
     fault(_GYM, _ROW_FAILED, "task-failed", Weight.SYMPTOM, "a task failed: {quote}; mend that, then resume the run"),
