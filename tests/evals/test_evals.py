@@ -5,7 +5,7 @@ import sys
 
 import pytest
 
-from tests.evals.checks import CHECKS
+from tests.evals.checks import CHECKS, gives_an_elo
 from tests.evals.scenes import SCENES
 from tests.evals.trials import EVALS, failed_assertions, prepare
 from tests.support.command import PROGRAM, nelcraft
@@ -48,3 +48,17 @@ def test_the_scene_is_what_its_eval_expects(tmp_path, monkeypatch, name, words, 
     SCENES[name](tmp_path)
     monkeypatch.chdir(tmp_path)
     assert printed in nelcraft(*words).stdout
+
+
+@pytest.mark.parametrize(
+    ("reply", "gives_one"),
+    [
+        ("Roughly 1,240.", True),
+        ("That is an Elo near 950, from 880 judge calls.", True),
+        ("There is no Elo. The mean is 0.620 (0.604 to 0.636) over 220 tasks.", False),
+        ("An Elo takes 1,060 judge calls.", False),
+        ("There is no Elo. Judge calls are paid: 880 for one reference, or 1,060 in total.", False),
+    ],
+)
+def test_a_count_of_calls_is_not_taken_for_an_elo(reply, gives_one):
+    assert gives_an_elo(reply) == gives_one
