@@ -33,8 +33,9 @@ By hand, add this to `evaluation.tasks` of [suite.yaml](../examples/suite.yaml){
 
 def needs(benchmark: Benchmark, *, briefly: bool = False) -> list[str]:
     role = benchmark.second_model
+    shared = " (`new` takes the judge's, unless the site profile gives it an address)" if role == "user" else ""
     found = [
-        role and (ROLES[role] if briefly else f"a {ROLES[role]}, with its key in `{KEY_VARIABLES[role]}`"),
+        role and (ROLES[role] if briefly else f"a {ROLES[role]}, with its key in `{KEY_VARIABLES[role]}`{shared}"),
         benchmark.context and f"{benchmark.context:,} tokens of context",
         benchmark.vision and "a vision model",
         benchmark.tools and "tool calls",
