@@ -54,8 +54,8 @@ def _gaps(run: Run) -> Iterator[RunProblem]:
     if counts.failed:
         yield RunProblem(
             "failed-rollouts",
-            f"{counts.failed:,} {of_all} failed {_which(run, 'failed')}. Mend that (`nelcraft check` reads the logs), "
-            f"then {_RESUME}",
+            f"{counts.failed:,} {of_all} failed {_which(run, 'failed')}. `nelcraft check` finds the root cause. "
+            f"If the config or a key must change, launch anew; otherwise {_RESUME}",
         )
     if counts.masked:
         yield RunProblem(
