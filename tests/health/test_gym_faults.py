@@ -135,6 +135,7 @@ def test_failed_rows_are_named_without_logs(job):
     (problem,) = job.check().problems
     assert (problem.code, problem.line) == ("failed-rollouts", 1)
     assert "timed out" in problem.message
+    assert "nelcraft check" not in problem.message
 
 
 def test_a_run_that_ends_with_rows_missing(running):

@@ -13,6 +13,8 @@ from nelcraft.stats.elo import fit
 _GYM_PANEL = frozenset({"gpt-5.5", "gemini-3.1-pro", "claude-opus-4.8"})
 # Each vote goes to a member at random. Below this chance of being passed over every time, it was not chance.
 _UNLIKELY = 0.02
+# `check` repeats that message, with other advice in this place.
+SEE_JUDGES_LOGS = "`nelcraft check` reads the judges' logs"
 _FINISHING_TOOLS = ("finish", "abandon_task_finish")
 
 
@@ -82,7 +84,7 @@ def _silent_judges(run: Run) -> Iterator[RunProblem]:
         yield warning(
             "silent-judge",
             f"a panel member never voted ({some_of(sorted(panel - voted))}), so this is another panel's score; "
-            "`nelcraft check` reads the judges' logs",
+            f"{SEE_JUDGES_LOGS}",
         )
 
 

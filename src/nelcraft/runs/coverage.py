@@ -11,6 +11,8 @@ from nelcraft.runs.problems import RunProblem, counted, some_of, warning
 from nelcraft.runs.rollouts import Status
 from nelcraft.stats.elo import Matchup, elo, win_rate
 
+# `check` repeats these messages, less this sentence.
+SEE_CHECK = "`nelcraft check` finds the root cause. "
 _RESUME = "resume the run (`nel resume ID`, or the same `nelcraft launch --here` command)"
 
 
@@ -54,7 +56,7 @@ def _gaps(run: Run) -> Iterator[RunProblem]:
     if counts.failed:
         yield RunProblem(
             "failed-rollouts",
-            f"{counts.failed:,} {of_all} failed {_which(run, 'failed')}. `nelcraft check` finds the root cause. "
+            f"{counts.failed:,} {of_all} failed {_which(run, 'failed')}. {SEE_CHECK}"
             f"If the config or a key must change, launch anew; otherwise {_RESUME}",
         )
     if counts.masked:

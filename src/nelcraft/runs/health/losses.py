@@ -3,6 +3,7 @@
 import re
 
 from nelcraft.documents import Problem
+from nelcraft.runs.coverage import SEE_CHECK
 from nelcraft.runs.health.case import Case
 from nelcraft.runs.health.evidence import scored_rows
 from nelcraft.runs.health.logs import Event
@@ -83,7 +84,7 @@ def losses_in_rows(case: Case) -> list[Problem]:
         return []
     if gap.code == "no-rollouts":
         return [case.at_end_of_log(gap.code, "the job ended without a rollout or a result; its log ends: {ending}")]
-    message = without_secrets(gap.message, case.secrets).replace(" (`nelcraft check` reads the logs)", "")
+    message = without_secrets(gap.message, case.secrets).replace(SEE_CHECK, "")
     if gap.code == "failed-rollouts":
         row = next(row for row in case.run.rollouts if row.status == "failed")
         # An older Gym keeps failed rows among the others.

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 
 from nelcraft.documents import Problem
-from nelcraft.runs.cautions import cautions
+from nelcraft.runs.cautions import SEE_JUDGES_LOGS, cautions
 from nelcraft.runs.health.case import Case
 from nelcraft.runs.health.evidence import generates, scored_rows
 from nelcraft.runs.health.logs import numbered_lines
@@ -28,9 +28,7 @@ def spoilers(case: Case) -> tuple[list[Problem], list[Problem]]:
         (warnings if is_harmless else errors).append(problem)
     for caution in cautions(case.run) if case.run.mode != "reward" else []:
         if caution.code in _GRAVE_CAUTIONS + _LESSER_CAUTIONS:
-            message = caution.message.replace(
-                "`nelcraft check` reads the judges' logs", "try each with `nelcraft preflight`"
-            )
+            message = caution.message.replace(SEE_JUDGES_LOGS, "try each with `nelcraft preflight`")
             problem = Problem(caution.code, message, str(case.run.files.rollouts), _line_of(case, caution.code))
             (errors if caution.code in _GRAVE_CAUTIONS else warnings).append(problem)
     damage = [case.gaps[code] for code in _DAMAGE if code in case.gaps]
