@@ -1,7 +1,7 @@
 """Telling secrets by their name or shape, and keeping them out of what nelcraft prints."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 
 MASK = "[redacted]"
 # A shorter value ("dummy", "EMPTY") is a placeholder, and masking it would garble ordinary words.
@@ -29,6 +29,14 @@ _NOT_A_SECRET = re.compile(
 def is_secret_name(name: str) -> bool:
     """Whether a variable or setting of this name holds a secret."""
     return bool(_SECRET_NAME.search(name)) and not _NOT_A_SECRET.search(name)
+
+
+def secret_values(environment: Mapping[str, str]) -> list[str]:
+    return [value for name, value in environment.items() if is_secret_name(name)]
+
+
+def without_secret_variables(environment: Mapping[str, str]) -> dict[str, str]:
+    return {name: value for name, value in environment.items() if not is_secret_name(name)}
 
 
 def redact(text: str, secrets: Iterable[str] = ()) -> str:

@@ -4,10 +4,11 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from nelcraft.assemble.inputs import Inputs
-from nelcraft.assemble.references import BASELINE_ID, Reference, baseline_reference, deliverables_of, read_manifest
+from nelcraft.assemble.references import Reference, baseline_reference, deliverables_of, read_manifest
 from nelcraft.assemble.sections import MOUNTS
 from nelcraft.assemble.site import Site
 from nelcraft.assemble.template import Template
+from nelcraft.runs.accounting import BASELINE_ID
 
 TASKS = 220
 VOTES_PER_MATCHUP = 4

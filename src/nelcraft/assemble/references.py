@@ -10,9 +10,9 @@ from nelcraft.assemble.stored import validate, without_blanks
 from nelcraft.config.yaml_file import load_yaml
 from nelcraft.errors import NelcraftError
 from nelcraft.jobs.launched import jobs_by_id
+from nelcraft.runs.accounting import BASELINE_ID
 
-# A run whose only reference has this id is scored as head to head. Its anchor is arbitrary.
-BASELINE_ID, BASELINE_ANCHOR = "baseline", 1000
+BASELINE_ANCHOR = 1000
 _WAY_DOWN = ("nemo_gym.0", "artifacts", "gdpval", "deliverables_cache")
 _INVOCATION_FOLDER = re.compile(r"\d{8}_\d{6}-[0-9a-f]{16}")
 

@@ -19,7 +19,7 @@ from nelcraft.jobs.variables import submit_environment
 from nelcraft.lint.engine import lint
 from nelcraft.lint.findings import Finding
 from nelcraft.progress import Progress, silent
-from nelcraft.redaction import is_secret_name
+from nelcraft.redaction import without_secret_variables
 from nelcraft.runs.health.examine import CheckReport
 
 
@@ -100,7 +100,7 @@ def _check_usage(path: Path, *, dry_run: bool, wait: bool, here: bool, tasks: st
 
 def _without_keys(environment: Mapping[str, str], config: LauncherConfig) -> dict[str, str]:
     """A dry run prints part of each key, or stores it whole, so it gets none."""
-    harmless = {name: value for name, value in environment.items() if not is_secret_name(name)}
+    harmless = without_secret_variables(environment)
     return harmless | {name: harmless.get(name, "made-up") for name in host_variables(config)}
 
 

@@ -13,7 +13,7 @@ from nelcraft.errors import NelcraftError
 from nelcraft.jobs.environments import launcher_environment
 from nelcraft.jobs.isolation import QUIET_ENVIRONMENT, without_network
 from nelcraft.progress import Progress
-from nelcraft.redaction import is_secret_name, redact
+from nelcraft.redaction import redact, secret_values
 
 # The user has chosen this config and nelcraft has linted it, which is what these two switches ask about.
 _TRUST = {"NEMO_EVALUATOR_TRUST_PRE_CMD": "1", "NEMO_EVALUATOR_TRUST_UNLISTED_TASKS": "1"}
@@ -89,7 +89,7 @@ def _call(command: Sequence[str | Path], environment: Mapping[str, str]) -> str:
         umask=0o077,
     )
     if done.returncode:
-        secrets = [value for name, value in environment.items() if is_secret_name(name)]
+        secrets = secret_values(environment)
         raise LauncherRefusal(f"the launcher failed: {_cause(done.stderr, secrets)}")
     return done.stdout
 

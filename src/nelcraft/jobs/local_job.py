@@ -9,8 +9,8 @@ from nelcraft.errors import NelcraftError
 from nelcraft.jobs.container import Container, Mount, started
 from nelcraft.jobs.launcher import JobDescription
 from nelcraft.progress import Progress
+from nelcraft.runs.locate import EXIT_STATUS
 
-EXIT_STATUS = ".exit_status"
 TASKS_VARIABLE = "GDPVAL_TASKS_FILE"
 _TICK_SECONDS = 0.25
 

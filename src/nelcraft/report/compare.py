@@ -4,8 +4,8 @@ from collections.abc import Iterator
 
 from nelcraft.compare.results import CompareResult, Comparison, Flip, SideSummary
 from nelcraft.report import suite
-from nelcraft.report.figures import METRIC_NAMES, number, one_line, problem_lines, span, table, with_interval
-from nelcraft.runs.problems import counted, some_of
+from nelcraft.report.figures import METRIC_NAMES, number, problem_lines, span, table, with_interval
+from nelcraft.runs.problems import counted, one_line, some_of
 from nelcraft.stats.verdict import MOST_REPEATS
 
 _FLIPS_SHOWN = 3

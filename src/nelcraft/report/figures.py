@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 
-from nelcraft.runs.problems import RunProblem
+from nelcraft.runs.problems import RunProblem, one_line
 
 Interval = tuple[float, float] | None
 
@@ -30,12 +30,6 @@ def with_interval(value: float | None, interval: Interval, metric: str = "", *, 
         return "none"
     spread = f"95% interval {span(interval, metric, signed=signed)}" if interval else "no interval"
     return f"{number(value, metric, signed=signed)} ({spread})"
-
-
-def one_line(text: str, length: int = 60) -> str:
-    """A name from a run cannot start a line of its own."""
-    line = " ".join(text.split())
-    return line if len(line) <= length else line[: length - 3] + "..."
 
 
 def table(rows: Sequence[Sequence[str]]) -> list[str]:

@@ -3,8 +3,8 @@
 from collections.abc import Iterator, Sequence
 
 from nelcraft.compare.results import BenchmarkComparison, Comparison
-from nelcraft.report.figures import one_line, problem_lines, table
-from nelcraft.runs.problems import counted, some_of
+from nelcraft.report.figures import problem_lines, table
+from nelcraft.runs.problems import counted, one_line, some_of
 from nelcraft.runs.score import ScoreResult
 from nelcraft.runs.suite.scores import RUNS_FOR_A_SPREAD, BenchmarkScore
 

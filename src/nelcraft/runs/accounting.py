@@ -20,7 +20,8 @@ from nelcraft.runs.stages import final_stage, plan_of_stage, read_stage_plans
 
 Mode = Literal["rubric", "comparison", "reward"]
 
-HEAD_TO_HEAD_REFERENCE = "baseline"
+# A run whose only reference has this id is scored as head to head.
+BASELINE_ID = "baseline"
 
 
 @dataclass(frozen=True)
@@ -105,7 +106,7 @@ class Run:
     def head_to_head(self) -> bool:
         if self.mode != "comparison":
             return False
-        return set(self.anchors) == {HEAD_TO_HEAD_REFERENCE} if self.job.head_to_head is None else self.job.head_to_head
+        return set(self.anchors) == {BASELINE_ID} if self.job.head_to_head is None else self.job.head_to_head
 
 
 def by_task(rollouts: Iterable[Rollout]) -> dict[Task, list[Rollout]]:

@@ -65,8 +65,8 @@ def _out_of_turns(run: Run) -> Iterator[RunProblem]:
 
 
 def _clamped_scores(run: Run) -> Iterator[RunProblem]:
-    stated = ((rollout, rollout.judgement.unclamped_score) for rollout in run.scored if rollout.judgement)
-    if odd := [f"{rollout.name}: {score:g}" for rollout, score in stated if score and not 0 <= score <= 1]:
+    judged = ((rollout.name, rollout.judgement) for rollout in run.scored if rollout.judgement)
+    if odd := [f"{name}: {judgement.unclamped_score:g}" for name, judgement in judged if judgement.was_clamped]:
         yield warning(
             "judge-score-out-of-range",
             f"the judge gave {counted(len(odd), 'score')} out of the range 0 to 1 ({some_of(odd)}), which Gym clamped; "

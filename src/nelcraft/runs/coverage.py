@@ -85,7 +85,7 @@ def _which(run: Run, status: Status) -> str:
 
 
 def _lost_votes(run: Run) -> Iterator[RunProblem]:
-    short = [rollout for rollout in run.scored if (cast := rollout.judgement) and cast.votes < cast.planned_votes]
+    short = [rollout for rollout in run.scored if rollout.judgement and rollout.judgement.lacks_votes]
     if run.votes and short:
         errors = [error for judgement in run.judgements for error in judgement.vote_errors]
         cause = some_of(errors, 1, 200) if errors else "replies without a verdict"

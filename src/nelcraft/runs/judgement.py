@@ -81,6 +81,14 @@ class Judgement:
     def votes(self) -> int:
         return sum(matchup.votes for matchup in self.matchups.values())
 
+    @property
+    def lacks_votes(self) -> bool:
+        return self.votes < self.planned_votes
+
+    @property
+    def was_clamped(self) -> bool:
+        return self.unclamped_score is not None and not 0 <= self.unclamped_score <= 1
+
 
 def read_judgement(line: bytes) -> Judgement:
     row = decode(line, _Row)

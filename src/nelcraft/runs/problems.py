@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from nelcraft.documents import Problem
-from nelcraft.redaction import is_secret_name, redact
+from nelcraft.redaction import redact, secret_values
 
 
 @dataclass(frozen=True)
@@ -32,13 +32,18 @@ def without_keys(text: str) -> str:
 
 @functools.cache
 def _keys_in_environment() -> list[str]:
-    return [value for name, value in os.environ.items() if is_secret_name(name)]
+    return secret_values(os.environ)
+
+
+def one_line(text: str, length: int = 60) -> str:
+    """A name from a run cannot start a line of its own."""
+    line = " ".join(text.split())
+    return line if len(line) <= length else line[: length - 3] + "..."
 
 
 def excerpt(text: object, length: int = 160) -> str:
     """Text from a run as part of a message: one short line with no key in it."""
-    line = " ".join(without_keys(str(text)[: length + 1000]).split())
-    return line if len(line) <= length else line[: length - 3] + "..."
+    return one_line(without_keys(str(text)[: length + 1000]), length)
 
 
 def some_of(names: Iterable[object], shown: int = 3, length: int = 80) -> str:

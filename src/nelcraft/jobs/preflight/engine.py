@@ -20,7 +20,7 @@ from nelcraft.jobs.task_file import read_task_file
 from nelcraft.jobs.variables import submit_environment
 from nelcraft.lint.gym import gym_run
 from nelcraft.progress import Progress, silent
-from nelcraft.redaction import is_secret_name, redact
+from nelcraft.redaction import redact, secret_values
 
 DEFAULT_TIMEOUT = 60.0
 # sshd drops connections beyond ten that are logging in at once.
@@ -70,7 +70,7 @@ def preflight(
         answers = pool.map(_run, steps)
         probes += _on_the_host(on_host, setting, pool)
         probes += [probe for answer in answers for probe in answer]
-    secrets = [value for name, value in environment.items() if is_secret_name(name)]
+    secrets = secret_values(environment)
     shown = [replace(p, target=redact(p.target, secrets), message=redact(p.message, secrets)) for p in probes]
     return PreflightReport(
         passed=all(probe.status != "failed" for probe in probes),

@@ -21,7 +21,7 @@ from nelcraft.jobs.rehearsal.sandbox_image import small_sandbox_image
 from nelcraft.jobs.variables import submit_environment
 from nelcraft.locations import PACKAGE
 from nelcraft.progress import Progress, silent
-from nelcraft.redaction import is_secret_name
+from nelcraft.redaction import is_secret_name, without_secret_variables
 
 DEFAULT_LEVEL = 0.7
 _PORT = 8999
@@ -78,7 +78,7 @@ def rehearse(
 
 def _host_environment(config: Path, keys: MadeUpKeys) -> dict[str, str]:
     """The submitting shell as the launcher gets it, with a made-up value for each key that the config reads there."""
-    environment = {name: value for name, value in submit_environment().items() if not is_secret_name(name)}
+    environment = without_secret_variables(submit_environment())
     names = [read.name for read in load_config(config).resolution.host_reads]
     return environment | {name: keys.value(name) for name in names if is_secret_name(name)}
 

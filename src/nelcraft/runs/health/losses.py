@@ -37,7 +37,7 @@ def lost_rollouts(case: Case) -> int:
     logged = {event.match["task"] for event in case.logs.events if "task" in event.match.groupdict()} - {None}
     if case.standing.state not in ENDED and case.logs.resumed:
         return len(logged - {row.name for row in run.scored})
-    short = sum(row.judgement.votes < row.judgement.planned_votes for row in scored_rows(run) if row.judgement)
+    short = sum(row.judgement.lacks_votes for row in scored_rows(run) if row.judgement)
     # A multistage run saves nothing before the end of a stage.
     unsaved = len(logged - {row.name for row in scored_rows(run)})
     return max(run.counts.failed, unsaved) + short
@@ -91,8 +91,6 @@ def losses_in_rows(case: Case) -> list[Problem]:
         path = files.failures if files.failures and files.failures.stat().st_size else files.rollouts
         return [Problem(gap.code, message, str(path), row.line)]
     if gap.code == "lost-votes":
-        row = next(
-            row for row in case.run.scored if row.judgement and row.judgement.votes < row.judgement.planned_votes
-        )
+        row = next(row for row in case.run.scored if row.judgement and row.judgement.lacks_votes)
         return [Problem(gap.code, message, str(files.rollouts), row.line)]
     return [case.at_end_of_log(gap.code, message)]

@@ -39,10 +39,9 @@ def spoilers(case: Case) -> tuple[list[Problem], list[Problem]]:
 def _line_of(case: Case, code: str) -> int | None:
     """The first row that shows the fault, where one row can."""
     for row in scored_rows(case.run):
-        score = row.judgement.unclamped_score if row.judgement else None
         shows = {
             "no-reasoning": row.transcript and not row.transcript.reasons,
-            "judge-score-out-of-range": score and not 0 <= score <= 1,
+            "judge-score-out-of-range": row.judgement and row.judgement.was_clamped,
             "ties-without-verdict": row.judgement and row.judgement.ties_without_verdict,
         }
         if shows.get(code):

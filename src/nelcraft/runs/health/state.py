@@ -7,7 +7,7 @@ from typing import Literal
 from nelcraft.runs.accounting import Run
 from nelcraft.runs.health.logs import Logs
 from nelcraft.runs.health.signatures.kinds import Fault, Mark, Weight
-from nelcraft.runs.locate import RunFiles
+from nelcraft.runs.locate import EXIT_STATUS, RunFiles
 
 # "unknown": nothing says that the job has ended, and nobody could be asked whether it runs.
 State = Literal["pending", "running", "resuming", "finished", "failed", "cancelled", "unknown"]
@@ -40,7 +40,7 @@ class Rows:
 
 def standing_from_files(files: RunFiles, logs: Logs) -> Standing:
     """For a job that Slurm cannot be asked about."""
-    exit_file = files.root / ".exit_status"
+    exit_file = files.root / EXIT_STATUS
     if exit_file.is_file() and (status := exit_file.read_text(errors="replace").strip()):
         state: State = "finished" if status == "0" else "cancelled" if status in _STOPPED_BY_USER else "failed"
         return Standing(state=state, attempt=logs.attempt, detail=f"exit status {status[:10]}")
