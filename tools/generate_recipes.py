@@ -4,7 +4,7 @@ import re
 import textwrap
 from pathlib import Path
 
-from nelcraft.benchmarks import BENCHMARKS, DEFAULT_SET, KEY_VARIABLES, ROLES, SETS, Benchmark
+from nelcraft.catalog.benchmarks import BENCHMARKS, DEFAULT_SET, KEY_VARIABLES, ROLES, SETS, Benchmark
 from nelcraft.config.yaml_file import dump_yaml
 from nelcraft.locations import SKILL
 

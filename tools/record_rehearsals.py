@@ -8,7 +8,7 @@ from pathlib import Path
 
 from nelcraft.assemble.gdpval import new_gdpval
 from nelcraft.assemble.model import Model
-from nelcraft.jobs.rehearsal.run import rehearse
+from nelcraft.execute.rehearsal.run import rehearse
 
 EXAMPLES = Path(__file__).resolve().parents[1] / "examples"
 LEVELS = {"baseline": 0.7, "candidate": 0.62}

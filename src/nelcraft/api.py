@@ -8,12 +8,12 @@ from nelcraft.assemble.writing import NewReport
 from nelcraft.compare.compare import compare
 from nelcraft.compare.results import CompareResult
 from nelcraft.errors import NelcraftError
-from nelcraft.jobs.check import check
-from nelcraft.jobs.launch import LaunchReport, launch
-from nelcraft.jobs.preflight.engine import PreflightReport, preflight
-from nelcraft.jobs.rehearsal.run import RehearsalReport, rehearse
-from nelcraft.jobs.remote import local_copy
-from nelcraft.jobs.stop import StopResult, stop
+from nelcraft.execute.check import check
+from nelcraft.execute.launch import LaunchReport, launch
+from nelcraft.execute.preflight.engine import PreflightReport, preflight
+from nelcraft.execute.rehearsal.run import RehearsalReport, rehearse
+from nelcraft.execute.remote import local_copy
+from nelcraft.execute.stop import StopResult, stop
 from nelcraft.lint.engine import lint
 from nelcraft.lint.findings import LintReport
 from nelcraft.report.compare_files import write_reports

@@ -1,5 +1,6 @@
 """Telling secrets by their name or shape, and keeping them out of what nelcraft prints."""
 
+import os
 import re
 from collections.abc import Iterable, Mapping
 
@@ -41,7 +42,7 @@ def without_secret_variables(environment: Mapping[str, str]) -> dict[str, str]:
 
 def redact(text: str, secrets: Iterable[str] = ()) -> str:
     """Mask the given values, and whatever has the shape of a key or of a URL's password."""
-    for secret in sorted(secrets, key=len, reverse=True):
+    for secret in sorted([*secrets, *secret_values(os.environ)], key=len, reverse=True):
         if len(secret) >= MIN_SECRET_LENGTH:
             text = text.replace(secret, MASK)
     return URL_PASSWORD.sub(rf"\1{MASK}", SECRET_SHAPE.sub(MASK, text))

@@ -7,7 +7,7 @@ import sys
 
 import pytest
 
-from nelcraft.jobs.environments import launcher_environment
+from nelcraft.execute.environments import launcher_environment
 from tests.support.cluster import wait_until
 
 pytestmark = pytest.mark.live
@@ -21,14 +21,14 @@ source /results/order
 """
 READ_CHAINS = """
 import json, sys
-from nelcraft.jobs.slurm import chains
+from nelcraft.execute.slurm import chains
 print(json.dumps([
     {"jobs": [(job.role, job.state) for job in chain.slurm_jobs], "active": chain.active, "resuming": chain.resuming,
      "seconds_left": chain.latest.seconds_left, "reason": chain.latest.reason}
     for chain in chains(sys.argv[1])
 ]))
 """
-PRINT_COPY = "import sys; from nelcraft.jobs.remote import local_copy; print(local_copy(sys.argv[1]))"
+PRINT_COPY = "import sys; from nelcraft.execute.remote import local_copy; print(local_copy(sys.argv[1]))"
 TASKS = ("finishes", "fails", "resumes", "waits_to_resume", "untouched", "deleted")
 
 

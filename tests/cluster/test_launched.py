@@ -7,10 +7,10 @@ import sys
 import pytest
 
 from nelcraft.errors import NelcraftError
-from nelcraft.jobs.launched import jobs_by_id
-from nelcraft.jobs.remote import local_copy
-from nelcraft.jobs.slurm import chains
-from nelcraft.jobs.ssh import Login
+from nelcraft.execute.launched import jobs_by_id
+from nelcraft.execute.remote import local_copy
+from nelcraft.execute.slurm import chains
+from nelcraft.execute.ssh import Login
 from tests.support.command import nelcraft
 
 
@@ -88,7 +88,7 @@ def test_a_run_of_the_local_executor_is_read_in_place_and_has_no_chain(tmp_path)
 
 def test_a_local_path_costs_no_imports():
     code = (
-        "import sys; from nelcraft.jobs.remote import local_copy; local_copy('.');"
-        "print(*(name for name in sys.modules if name.startswith(('nelcraft.jobs.', 'filelock'))))"
+        "import sys; from nelcraft.execute.remote import local_copy; local_copy('.');"
+        "print(*(name for name in sys.modules if name.startswith(('nelcraft.execute.', 'filelock'))))"
     )
-    assert subprocess.check_output([sys.executable, "-c", code], text=True).split() == ["nelcraft.jobs.remote"]
+    assert subprocess.check_output([sys.executable, "-c", code], text=True).split() == ["nelcraft.execute.remote"]

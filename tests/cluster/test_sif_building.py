@@ -12,8 +12,8 @@ from pathlib import Path
 import pytest
 
 from nelcraft import pins
-from nelcraft.jobs.environments import cached, run_installer
-from nelcraft.jobs.toolchain import apptainer
+from nelcraft.execute.environments import cached, run_installer
+from nelcraft.execute.toolchain import apptainer
 from tests.support.cluster import wait_until
 from tests.support.pinned import gym_source
 from tests.support.sif import NAME, SCRIPT, small_definition

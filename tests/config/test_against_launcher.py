@@ -14,8 +14,8 @@ from nelcraft.config.packaged import GROUPS
 from nelcraft.config.tree import Node
 from nelcraft.config.yaml_file import load_yaml
 from nelcraft.errors import NelcraftError
-from nelcraft.jobs.environments import launcher_environment
-from nelcraft.jobs.isolation import QUIET_ENVIRONMENT, without_network
+from nelcraft.execute.environments import launcher_environment
+from nelcraft.execute.isolation import QUIET_ENVIRONMENT, without_network
 from nelcraft.lint.schema import launcher_schema, violations
 
 HOST = {"USER": "ada", "TEAM": "evals"}

@@ -10,8 +10,8 @@ import subprocess
 import sys
 from pathlib import Path
 
-from nelcraft.jobs.environments import launcher_environment
-from nelcraft.jobs.isolation import without_network
+from nelcraft.execute.environments import launcher_environment
+from nelcraft.execute.isolation import without_network
 from nelcraft.locations import SKILL
 from tests.evals.checks import CHECKS, Trial
 from tests.evals.scenes import SCENES

@@ -5,7 +5,7 @@ import json
 import jsonschema
 import pytest
 
-from nelcraft.jobs.environments import launcher_environment
+from nelcraft.execute.environments import launcher_environment
 from nelcraft.locations import SCHEMAS
 from nelcraft.runs.health.secrets import NEVER_UPLOADED
 from nelcraft.runs.health.signatures import SIGNATURES

@@ -9,10 +9,10 @@ from pathlib import Path
 
 import pytest
 
-from nelcraft.jobs import toolchain
-from nelcraft.jobs.environments import launcher_environment
-from nelcraft.jobs.rehearsal import packages, tasks
-from nelcraft.jobs.rehearsal.sandbox_image import small_sandbox_image
+from nelcraft.execute import toolchain
+from nelcraft.execute.environments import launcher_environment
+from nelcraft.execute.rehearsal import packages, tasks
+from nelcraft.execute.rehearsal.sandbox_image import small_sandbox_image
 from tests.support.command import PROGRAM, nelcraft_json
 from tests.support.configs import edit, new, resolved
 from tests.support.gym_runs import read_lines
@@ -56,7 +56,7 @@ def config(tmp_path, monkeypatch):
 def test_a_multistage_run_interrupted_in_its_last_stage_resumes_without_generating_again(tmp_path, config):
     log = tmp_path / "requests.jsonl"
     (tmp_path / ".env").write_text("".join(f"{name}={value}\n" for name, value in KEYS.items()))
-    server = [sys.executable, "-m", "nelcraft.jobs.rehearsal.scripted_server", "--port=8998", "--model=acme"]
+    server = [sys.executable, "-m", "nelcraft.execute.rehearsal.scripted_server", "--port=8998", "--model=acme"]
     launch = [PROGRAM, "launch", config, "--here", "--tasks", "data/tasks.jsonl", "--format", "json"]
     interrupt_at = PROBES + VOTES * (FIRST_STAGE_TASKS + 3)
     driver = [sys.executable, Path(__file__).with_name("interrupt_and_resume.py"), log, interrupt_at, *launch]

@@ -6,9 +6,9 @@ import pytest
 import yaml
 
 from nelcraft.config.launcher import load_config
-from nelcraft.jobs.preflight import judges
-from nelcraft.jobs.preflight.engine import preflight
-from nelcraft.jobs.preflight.probe import Setting
+from nelcraft.execute.preflight import judges
+from nelcraft.execute.preflight.engine import preflight
+from nelcraft.execute.preflight.probe import Setting
 from nelcraft.lint.gym import gym_run
 from nelcraft.lint.gym_keys import PROXY, RESOURCES
 from nelcraft.report.json_document import as_json

@@ -6,7 +6,7 @@ import runpy
 import pytest
 import yaml
 
-from nelcraft.jobs.preflight.references import BOOKKEEPING
+from nelcraft.execute.preflight.references import BOOKKEEPING
 from tests.support.pinned import gym_source
 
 

@@ -5,10 +5,10 @@ import shutil
 import pytest
 import yaml
 
-from nelcraft.jobs import toolchain
-from nelcraft.jobs.preflight.engine import preflight
-from nelcraft.jobs.preflight.paths import _SCRIPT
-from nelcraft.jobs.rehearsal.sandbox_image import small_sandbox_image
+from nelcraft.execute import toolchain
+from nelcraft.execute.preflight.engine import preflight
+from nelcraft.execute.preflight.paths import _SCRIPT
+from nelcraft.execute.rehearsal.sandbox_image import small_sandbox_image
 from tests.support.cluster import running_cluster
 
 pytestmark = pytest.mark.live

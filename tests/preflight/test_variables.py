@@ -6,7 +6,7 @@ import jsonschema
 import pytest
 
 from nelcraft.errors import NelcraftError
-from nelcraft.jobs.variables import submit_environment
+from nelcraft.execute.variables import submit_environment
 from nelcraft.locations import SCHEMAS
 from tests.support.command import nelcraft, nelcraft_json
 

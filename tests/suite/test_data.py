@@ -6,8 +6,8 @@ import textwrap
 import pytest
 import yaml
 
-from nelcraft.benchmarks import BENCHMARKS, GDPVAL, KEY_VARIABLES, SETS
-from nelcraft.jobs.environments import launcher_environment
+from nelcraft.catalog.benchmarks import BENCHMARKS, GDPVAL, KEY_VARIABLES, SETS
+from nelcraft.execute.environments import launcher_environment
 from nelcraft.lint.engine import lint
 from nelcraft.locations import SKILL
 from tools.generate_recipes import TEMPLATE, generated_files, with_part

@@ -11,8 +11,8 @@ import yaml
 
 from nelcraft import pins
 from nelcraft.config.launcher import load_config
-from nelcraft.jobs.environments import python_environment
-from nelcraft.jobs.isolation import QUIET_ENVIRONMENT
+from nelcraft.execute.environments import python_environment
+from nelcraft.execute.isolation import QUIET_ENVIRONMENT
 from tests.support.command import REPOSITORY, nelcraft, nelcraft_json
 from tests.support.configs import SITE
 from tests.support.gym_runs import codes, read_lines, write_lines

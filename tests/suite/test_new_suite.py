@@ -6,9 +6,9 @@ import subprocess
 
 import pytest
 
-from nelcraft.benchmarks import BENCHMARKS, SETS
-from nelcraft.jobs.environments import launcher_environment
-from nelcraft.jobs.isolation import QUIET_ENVIRONMENT, without_network
+from nelcraft.catalog.benchmarks import BENCHMARKS, SETS
+from nelcraft.execute.environments import launcher_environment
+from nelcraft.execute.isolation import QUIET_ENVIRONMENT, without_network
 from nelcraft.lint.engine import lint
 from tests.support.command import nelcraft_json
 from tests.support.configs import ENDPOINT, SERVED, checkpoint, resolved

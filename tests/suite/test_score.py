@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import stats
 
-from nelcraft.benchmarks import BENCHMARKS
+from nelcraft.catalog.benchmarks import BENCHMARKS
 from tests.support.command import nelcraft, nelcraft_json
 from tests.support.gym_runs import codes, file_of, message, rubric, write_run
 from tests.support.suite_runs import scores, waiting_job, write_job, write_responses, write_task

@@ -10,8 +10,8 @@ import tempfile
 import time
 from pathlib import Path
 
-from nelcraft.jobs.environments import launcher_environment
-from nelcraft.jobs.isolation import QUIET_ENVIRONMENT
+from nelcraft.execute.environments import launcher_environment
+from nelcraft.execute.isolation import QUIET_ENVIRONMENT
 from nelcraft.locations import cache_dir
 from tests.support.command import PROGRAM
 

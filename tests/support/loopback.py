@@ -1,6 +1,6 @@
 """Running a job with real networking, where only loopback exists."""
 
-from nelcraft.jobs.isolation import without_network
+from nelcraft.execute.isolation import without_network
 
 
 def on_loopback(*command):

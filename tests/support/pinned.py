@@ -3,7 +3,7 @@
 from uv import find_uv_bin
 
 from nelcraft import pins
-from nelcraft.jobs.environments import cached, run_installer
+from nelcraft.execute.environments import cached, run_installer
 
 
 def gym_source():

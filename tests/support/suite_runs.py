@@ -5,7 +5,7 @@ import json
 
 import yaml
 
-from nelcraft.benchmarks import BENCHMARKS
+from nelcraft.catalog.benchmarks import BENCHMARKS
 
 _clock = itertools.count(1_800_000_000)
 

@@ -8,13 +8,14 @@ from pathlib import Path
 from typing import Literal
 
 from nelcraft.assemble import sections
-from nelcraft.assemble.grading import TASKS, Grading, fill_grading, plan_grading
+from nelcraft.assemble.grading import Grading, fill_grading, plan_grading
 from nelcraft.assemble.inputs import Inputs
 from nelcraft.assemble.model import LONGEST_CONTEXT, KnownModel, Model, complete
 from nelcraft.assemble.site import Site, load_site
 from nelcraft.assemble.sizing import size_concurrency, size_serving
 from nelcraft.assemble.template import Template
 from nelcraft.assemble.writing import Draft, NewReport, write_drafts
+from nelcraft.catalog.gdpval import TASKS
 from nelcraft.locations import cache_dir
 
 _HEADING = "GDPVal on NeMo Gym, written by `nelcraft new`. Run it with: nelcraft launch FILE"

@@ -8,9 +8,8 @@ from nelcraft.assemble.references import Reference, baseline_reference, delivera
 from nelcraft.assemble.sections import MOUNTS
 from nelcraft.assemble.site import Site
 from nelcraft.assemble.template import Template
-from nelcraft.runs.accounting import BASELINE_ID
+from nelcraft.catalog.gdpval import BASELINE_ID, TASKS
 
-TASKS = 220
 VOTES_PER_MATCHUP = 4
 FIRST_STAGE_TASKS, NEAREST_REFERENCES = 45, 4
 

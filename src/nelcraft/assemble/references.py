@@ -7,10 +7,10 @@ from pathlib import Path
 
 from nelcraft.assemble.inputs import Inputs
 from nelcraft.assemble.stored import validate, without_blanks
+from nelcraft.catalog.gdpval import BASELINE_ID
 from nelcraft.config.yaml_file import load_yaml
 from nelcraft.errors import NelcraftError
-from nelcraft.jobs.launched import jobs_by_id
-from nelcraft.runs.accounting import BASELINE_ID
+from nelcraft.execute.launched import jobs_by_id
 
 BASELINE_ANCHOR = 1000
 _WAY_DOWN = ("nemo_gym.0", "artifacts", "gdpval", "deliverables_cache")

@@ -16,7 +16,7 @@ from nelcraft.assemble.suite_choice import choose, fitting
 from nelcraft.assemble.suite_pair import pair
 from nelcraft.assemble.template import Template
 from nelcraft.assemble.writing import Draft, NewReport, write_drafts
-from nelcraft.benchmarks import DEFAULT_SET, GDPVAL, KEY_VARIABLES, ROLES, Benchmark, SecondModel
+from nelcraft.catalog.benchmarks import DEFAULT_SET, GDPVAL, KEY_VARIABLES, ROLES, Benchmark, SecondModel
 
 _HEADING = "Benchmarks for a quantized model, written by `nelcraft new`. Run it with: nelcraft launch FILE"
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from nelcraft.assemble.inputs import Inputs
 from nelcraft.assemble.model import KnownModel
-from nelcraft.benchmarks import BENCHMARKS, GDPVAL, SETS, Benchmark, benchmark_of
+from nelcraft.catalog.benchmarks import BENCHMARKS, GDPVAL, SETS, Benchmark, benchmark_of
 from nelcraft.config.spelling import did_you_mean
 from nelcraft.errors import NelcraftError
 from nelcraft.redaction import redact

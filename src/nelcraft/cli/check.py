@@ -4,7 +4,7 @@ import click
 
 from nelcraft.cli.output import finish, format_option, note
 from nelcraft.errors import ExitCode
-from nelcraft.jobs.check import check
+from nelcraft.execute.check import check
 from nelcraft.report.check import as_text
 from nelcraft.runs.health.examine import CheckReport
 

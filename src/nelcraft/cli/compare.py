@@ -10,7 +10,7 @@ from nelcraft.cli.score import VERDICT_STATUS
 from nelcraft.compare.compare import DEFAULT_TAIL, compare
 from nelcraft.compare.results import REASONS, CompareResult
 from nelcraft.errors import ExitCode, NelcraftError
-from nelcraft.jobs.remote import local_copy
+from nelcraft.execute.remote import local_copy
 from nelcraft.report.compare import as_text
 from nelcraft.report.compare_files import write_reports
 

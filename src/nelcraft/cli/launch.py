@@ -7,8 +7,8 @@ import click
 from nelcraft.cli.output import finish, format_option
 from nelcraft.cli.progress_display import progress_display
 from nelcraft.errors import ExitCode
-from nelcraft.jobs.canary import DEFAULT_TASKS
-from nelcraft.jobs.launch import LaunchReport, launch
+from nelcraft.execute.canary import DEFAULT_TASKS
+from nelcraft.execute.launch import LaunchReport, launch
 from nelcraft.report.launch import as_text
 
 DOCUMENTS = (LaunchReport,)

@@ -6,7 +6,7 @@ import click
 
 from nelcraft.assemble.model import Model
 from nelcraft.assemble.suite import new_suite
-from nelcraft.benchmarks import BENCHMARKS, DEFAULT_SET, GDPVAL, SETS
+from nelcraft.catalog.benchmarks import BENCHMARKS, DEFAULT_SET, GDPVAL, SETS
 from nelcraft.cli.model_options import site_and_model_options
 from nelcraft.cli.output import finish, format_option
 from nelcraft.errors import ExitCode

@@ -4,7 +4,7 @@ import click
 
 from nelcraft.cli.output import finish, format_option, note
 from nelcraft.errors import ExitCode
-from nelcraft.jobs.preflight.engine import DEFAULT_TIMEOUT, PreflightReport, preflight
+from nelcraft.execute.preflight.engine import DEFAULT_TIMEOUT, PreflightReport, preflight
 from nelcraft.report.preflight import as_text
 
 DOCUMENTS = (PreflightReport,)

@@ -7,8 +7,8 @@ import click
 from nelcraft.cli.output import finish, format_option
 from nelcraft.cli.progress_display import progress_display
 from nelcraft.errors import ExitCode
-from nelcraft.jobs.rehearsal.run import DEFAULT_LEVEL, RehearsalReport, rehearse
-from nelcraft.jobs.rehearsal.tasks import HIGHEST_LEVEL, LOWEST_LEVEL
+from nelcraft.execute.rehearsal.run import DEFAULT_LEVEL, RehearsalReport, rehearse
+from nelcraft.execute.rehearsal.tasks import HIGHEST_LEVEL, LOWEST_LEVEL
 from nelcraft.report.rehearse import as_text
 
 DOCUMENTS = (RehearsalReport,)

@@ -4,10 +4,10 @@ import click
 
 from nelcraft.cli.output import finish, format_option, note
 from nelcraft.errors import ExitCode
-from nelcraft.jobs.remote import local_copy
+from nelcraft.execute.remote import local_copy
+from nelcraft.model.problems import has_error
 from nelcraft.report.score import as_text
 from nelcraft.runs.estimates import DIMENSIONS, Dimension
-from nelcraft.runs.problems import has_error
 from nelcraft.runs.score import ScoreResult, score
 from nelcraft.stats.verdict import Verdict
 

@@ -4,7 +4,7 @@ import click
 
 from nelcraft.cli.output import finish, format_option, note
 from nelcraft.errors import ExitCode
-from nelcraft.jobs.stop import StopResult, stop
+from nelcraft.execute.stop import StopResult, stop
 from nelcraft.report.stop import as_text
 
 DOCUMENTS = (StopResult,)

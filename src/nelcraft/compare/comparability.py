@@ -6,9 +6,10 @@ from dataclasses import replace
 
 from nelcraft.compare.join import Pair
 from nelcraft.compare.reading import Reading
+from nelcraft.model.problems import RunProblem, warning
 from nelcraft.runs.accounting import Run, anchors_of
-from nelcraft.runs.problems import RunProblem, counted, excerpt, some_of, warning
 from nelcraft.runs.settings import Facts
+from nelcraft.wording import counted, excerpt, some_of
 
 # Each vote goes to a member of the panel at random. Below this chance, differing voters are not bad luck.
 _UNLIKELY = 0.005

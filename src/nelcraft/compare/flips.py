@@ -11,11 +11,13 @@ import msgspec
 from nelcraft.compare.join import Half, Pair
 from nelcraft.compare.reading import Reading
 from nelcraft.compare.results import Flip
+from nelcraft.model.fields import Fields, field_at
+from nelcraft.redaction import redact
 from nelcraft.runs.cautions import ran_out_of_turns
-from nelcraft.runs.jsonl import Fields, decode, field_at, read_rows
+from nelcraft.runs.jsonl import decode, read_rows
 from nelcraft.runs.locate import find_deliverables, find_within
-from nelcraft.runs.problems import excerpt, without_keys
 from nelcraft.runs.rollouts import Rollout
+from nelcraft.wording import excerpt
 
 _VERIFIER_FIELDS = ("test_output", "verifier_stdout", "verifier_output")
 _AGENT_ERROR_FIELDS = (
@@ -142,7 +144,7 @@ def _end_of(path: Path, lines: int) -> str:
 
 def _tail(text: str, lines: int) -> str:
     room = _room_for(lines)
-    return "\n".join(without_keys(text[-2 * room :]).rstrip().splitlines()[-lines:])[-room:]
+    return "\n".join(redact(text[-2 * room :]).rstrip().splitlines()[-lines:])[-room:]
 
 
 def _room_for(lines: int) -> int:

@@ -11,9 +11,10 @@ from nelcraft.compare.metrics import shared_metrics
 from nelcraft.compare.reading import Reading
 from nelcraft.compare.results import REASONS, Comparison, Flip, SideSummary, TaskCounts
 from nelcraft.errors import NelcraftError
-from nelcraft.runs.problems import RunProblem, counted, has_error, warning
+from nelcraft.model.problems import RunProblem, has_error, warning
 from nelcraft.stats.paired import few_differ
 from nelcraft.stats.verdict import decide
+from nelcraft.wording import counted
 
 
 @dataclass(frozen=True, kw_only=True)

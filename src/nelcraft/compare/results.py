@@ -4,8 +4,8 @@ from dataclasses import dataclass, field
 from typing import Literal, get_args
 
 from nelcraft.documents import Document
+from nelcraft.model.problems import RunProblem
 from nelcraft.runs.estimates import Group
-from nelcraft.runs.problems import RunProblem
 from nelcraft.stats.estimate import Estimate
 from nelcraft.stats.verdict import Verdict
 

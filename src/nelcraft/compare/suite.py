@@ -4,14 +4,14 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from nelcraft.benchmarks import GDPVAL
+from nelcraft.catalog.benchmarks import GDPVAL
 from nelcraft.compare.difference import common_metric
 from nelcraft.compare.pairing import Options, compare_sides, count_tasks, with_allowances
 from nelcraft.compare.reading import Reading
 from nelcraft.compare.results import REASONS, BenchmarkComparison, Comparison, SideSummary
 from nelcraft.errors import NelcraftError
+from nelcraft.model.problems import RunProblem, has_error, warning
 from nelcraft.runs.locate import find_run
-from nelcraft.runs.problems import RunProblem, has_error, some_of, warning
 from nelcraft.runs.suite.jobs import Job, by_benchmark, is_suite, jobs_in
 from nelcraft.runs.suite.reading import JobReading
 from nelcraft.runs.suite.scores import Scored, labelled, score_benchmark
@@ -19,6 +19,7 @@ from nelcraft.stats.elo import normalized
 from nelcraft.stats.estimate import Estimate
 from nelcraft.stats.unpaired import welch_difference
 from nelcraft.stats.verdict import Verdict, decide
+from nelcraft.wording import some_of
 
 SUITE = "suite"
 # A loss that is shown stands, whatever became of the other benchmarks.

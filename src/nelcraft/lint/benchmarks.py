@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from nelcraft.benchmarks import Benchmark, benchmark_of
+from nelcraft.catalog.benchmarks import Benchmark, benchmark_of
 from nelcraft.config.launcher import Task
 from nelcraft.config.text import Position
 from nelcraft.config.tree import Node

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from nelcraft.compare.results import CompareResult, Comparison, Flip, SideSummary
 from nelcraft.report import suite
 from nelcraft.report.figures import METRIC_NAMES, number, problem_lines, span, table, with_interval
-from nelcraft.runs.problems import counted, one_line, some_of
 from nelcraft.stats.verdict import MOST_REPEATS
+from nelcraft.wording import counted, one_line, some_of
 
 _FLIPS_SHOWN = 3
 _EVIDENCE_LINES_SHOWN = 2

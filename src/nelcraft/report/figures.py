@@ -2,7 +2,8 @@
 
 from collections.abc import Iterable, Sequence
 
-from nelcraft.runs.problems import RunProblem, one_line
+from nelcraft.model.problems import RunProblem
+from nelcraft.wording import one_line
 
 Interval = tuple[float, float] | None
 

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from nelcraft.report.figures import METRIC_NAMES, number, problem_lines, span, table, with_interval
 from nelcraft.report.suite import score_as_text
 from nelcraft.runs.estimates import Breakdown
-from nelcraft.runs.problems import counted
 from nelcraft.runs.score import ScoreResult
+from nelcraft.wording import counted
 
 _VERDICTS = {
     "PASS": "the candidate is less than {} Elo points behind its baseline",

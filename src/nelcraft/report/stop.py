@@ -1,6 +1,6 @@
 """The result of `stop`, as text."""
 
-from nelcraft.jobs.stop import StopResult
+from nelcraft.execute.stop import StopResult
 
 _EARLIER_JOBS_SHOWN = 6
 

@@ -4,9 +4,9 @@ from collections.abc import Iterator, Sequence
 
 from nelcraft.compare.results import BenchmarkComparison, Comparison
 from nelcraft.report.figures import problem_lines, table
-from nelcraft.runs.problems import counted, one_line, some_of
 from nelcraft.runs.score import ScoreResult
 from nelcraft.runs.suite.scores import RUNS_FOR_A_SPREAD, BenchmarkScore
+from nelcraft.wording import counted, one_line, some_of
 
 _METRICS_SHOWN = 8
 _NONE = "-"

@@ -9,19 +9,17 @@ from typing import Literal
 
 import msgspec
 
+from nelcraft.catalog.gdpval import BASELINE_ID
 from nelcraft.errors import NelcraftError
 from nelcraft.runs.job import Job, read_job
 from nelcraft.runs.jsonl import BrokenLine, read_rows
 from nelcraft.runs.judgement import Judgement
 from nelcraft.runs.locate import RunFiles
-from nelcraft.runs.problems import some_of
 from nelcraft.runs.rollouts import Key, Rollout, Task, read_plan, read_rollouts
 from nelcraft.runs.stages import final_stage, plan_of_stage, read_stage_plans
+from nelcraft.wording import some_of
 
 Mode = Literal["rubric", "comparison", "reward"]
-
-# A run whose only reference has this id is scored as head to head.
-BASELINE_ID = "baseline"
 
 
 @dataclass(frozen=True)

@@ -2,12 +2,13 @@
 
 from collections.abc import Iterator
 
+from nelcraft.model.problems import RunProblem, warning
 from nelcraft.runs.accounting import Run
 from nelcraft.runs.estimates import matchups, metric_of
 from nelcraft.runs.locate import RunFiles, find_deliverables, find_within
-from nelcraft.runs.problems import RunProblem, counted, some_of, warning
 from nelcraft.runs.rollouts import Rollout
 from nelcraft.stats.elo import fit
+from nelcraft.wording import counted, some_of
 
 # A rubric row names only the member that judged it, so Gym's own panel has to be known.
 _GYM_PANEL = frozenset({"gpt-5.5", "gemini-3.1-pro", "claude-opus-4.8"})

@@ -5,11 +5,12 @@ from collections import Counter
 from collections.abc import Iterator
 from statistics import fmean
 
+from nelcraft.model.problems import RunProblem, warning
 from nelcraft.runs.accounting import Run, by_task
 from nelcraft.runs.estimates import matchups, metric_of
-from nelcraft.runs.problems import RunProblem, counted, some_of, warning
 from nelcraft.runs.rollouts import Status
 from nelcraft.stats.elo import Matchup, elo, win_rate
+from nelcraft.wording import counted, some_of
 
 # `check` repeats these messages, less this sentence.
 SEE_CHECK = "`nelcraft check` finds the root cause. "

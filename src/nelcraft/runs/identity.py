@@ -6,7 +6,7 @@ from collections.abc import Iterable
 
 import msgspec
 
-from nelcraft.runs.jsonl import Fields, field_at
+from nelcraft.model.fields import Fields, field_at
 
 # In the order of trust: a name is often that of a whole family of tasks.
 ID_FIELDS = (

@@ -8,7 +8,7 @@ import msgspec
 from nelcraft.errors import NelcraftError
 from nelcraft.runs.jsonl import decode
 from nelcraft.runs.locate import RunFiles
-from nelcraft.runs.problems import excerpt
+from nelcraft.wording import excerpt
 
 Shape = TypeVar("Shape")
 

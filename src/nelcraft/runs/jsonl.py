@@ -8,18 +8,17 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import msgspec
 
 from nelcraft.errors import NelcraftError
-from nelcraft.runs.problems import excerpt
+from nelcraft.wording import excerpt
 
 MAX_LINE_BYTES = 256_000_000
 _MOST_BROKEN_LINES = 100
 
 Shape = TypeVar("Shape")
-Fields = dict[str, Any]
 
 
 @dataclass(frozen=True)
@@ -103,17 +102,3 @@ def _not_json_lines(first: BrokenLine) -> NelcraftError:
         f"{first.path}:{first.number}: {first.reason}; the file must be UTF-8 with one JSON object a line, "
         "as Gym writes it (or that, gzipped and named .gz)"
     )
-
-
-def field_at(fields: object, path: str) -> Any:
-    """The value at a dotted path, or None."""
-    for name in path.split("."):
-        if not isinstance(fields, dict):
-            return None
-        fields = fields.get(name)
-    return fields
-
-
-def mapping_at(parent: object, name: str) -> dict[str, Any]:
-    value = field_at(parent, name)
-    return value if isinstance(value, dict) else {}

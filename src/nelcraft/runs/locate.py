@@ -6,10 +6,8 @@ from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 
 from nelcraft.errors import NelcraftError
-from nelcraft.runs.problems import some_of
+from nelcraft.wording import some_of
 
-# In the folder of a job that ran on this machine.
-EXIT_STATUS = ".exit_status"
 _JSONL = re.compile(r"(\.jsonl)?(\.gz)?$")
 # Gym names these after the rollouts file.
 _COMPANION = re.compile(

@@ -6,11 +6,12 @@ from typing import Annotated, Any, Literal
 
 import msgspec
 
+from nelcraft.model.fields import Fields
 from nelcraft.runs.identity import ids_of, inputs_digest
-from nelcraft.runs.jsonl import BrokenLine, Fields, decode, read_rows
+from nelcraft.runs.jsonl import BrokenLine, decode, read_rows
 from nelcraft.runs.judgement import Judgement, read_judgement
-from nelcraft.runs.problems import excerpt
 from nelcraft.runs.transcript import Transcript, read_transcript
+from nelcraft.wording import excerpt
 
 Status = Literal["scored", "failed", "masked", "missing"]
 Task = int | str

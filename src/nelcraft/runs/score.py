@@ -6,16 +6,16 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Literal
 
-from nelcraft.benchmarks import GDPVAL
+from nelcraft.catalog.benchmarks import GDPVAL
 from nelcraft.documents import Document
 from nelcraft.errors import NelcraftError
+from nelcraft.model.problems import RunProblem, has_error, warning
 from nelcraft.runs.accounting import Mode, RolloutCounts, Run, VoteCounts, read_run
 from nelcraft.runs.cautions import cautions, rehearsal_notice
 from nelcraft.runs.coverage import coverage, coverage_problems, open_range
 from nelcraft.runs.estimates import Breakdown, Dimension, break_down, estimate, metric_of
 from nelcraft.runs.job import read_job
 from nelcraft.runs.locate import RunFiles, find_run
-from nelcraft.runs.problems import RunProblem, has_error, warning
 from nelcraft.runs.suite.jobs import Job, by_benchmark, is_suite, jobs_in
 from nelcraft.runs.suite.scores import BenchmarkScore, Scored, labelled, score_benchmark
 from nelcraft.runs.summaries import ELO, disagreements, headline

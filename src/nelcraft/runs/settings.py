@@ -8,10 +8,10 @@ from pathlib import Path
 from typing import Any
 
 from nelcraft.errors import NelcraftError
+from nelcraft.model.fields import Fields, field_at
+from nelcraft.model.problems import RunProblem, warning
 from nelcraft.runs.job import read_job
-from nelcraft.runs.jsonl import Fields, field_at
 from nelcraft.runs.locate import RunFiles
-from nelcraft.runs.problems import RunProblem, warning
 
 # Gym's variables for its panel, or the override for a judge's proxy.
 _JUDGE_MODEL = re.compile(

@@ -9,12 +9,13 @@ from typing import Any
 import msgspec
 
 from nelcraft.errors import NelcraftError
+from nelcraft.model.fields import field_at, mapping_at
+from nelcraft.model.problems import RunProblem, warning
 from nelcraft.runs.accounting import Run
 from nelcraft.runs.job import read_json
-from nelcraft.runs.jsonl import field_at, mapping_at
 from nelcraft.runs.locate import RunFiles
-from nelcraft.runs.problems import RunProblem, some_of, warning
 from nelcraft.stats.elo import normalized
+from nelcraft.wording import some_of
 
 MEAN_REWARD = "mean/reward"
 ELO = "comparison/eval_elo"

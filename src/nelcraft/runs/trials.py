@@ -7,11 +7,13 @@ from pathlib import Path
 
 import msgspec
 
+from nelcraft.model.fields import Fields, field_at
+from nelcraft.model.problems import RunProblem
 from nelcraft.runs.accounting import Run, by_task
 from nelcraft.runs.identity import digest, messages
-from nelcraft.runs.jsonl import Fields, decode, field_at, read_rows
-from nelcraft.runs.problems import RunProblem, counted, some_of
+from nelcraft.runs.jsonl import decode, read_rows
 from nelcraft.stats.bayes import Posterior, bayes_at_n
+from nelcraft.wording import counted, some_of
 
 _KEYS = ("_ng_task_index", "_ng_rollout_index")
 # No inputs of a question: these may differ among its trials, or between its plan and its rows.

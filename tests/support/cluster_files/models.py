@@ -12,8 +12,8 @@ import time
 from http import HTTPStatus
 from pathlib import Path
 
-from nelcraft.jobs.rehearsal.scripted_policy import task_in
-from nelcraft.jobs.rehearsal.scripted_server import Handler, ScriptedServer
+from nelcraft.execute.rehearsal.scripted_policy import task_in
+from nelcraft.execute.rehearsal.scripted_server import Handler, ScriptedServer
 
 CONTROLS = Path(os.environ["CONTROLS"])
 tasks_seen = {}

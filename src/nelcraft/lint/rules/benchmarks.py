@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from nelcraft.benchmarks import KEY_VARIABLES, ROLES, Benchmark, SecondModel
+from nelcraft.catalog.benchmarks import KEY_VARIABLES, ROLES, Benchmark, SecondModel
 from nelcraft.config.launcher import RESULTS_DIR, Task
 from nelcraft.lint.benchmarks import benchmark_tasks, own_params, place, whole_number
 from nelcraft.lint.findings import Severity

@@ -5,10 +5,10 @@ from dataclasses import dataclass
 from nelcraft.documents import Problem
 from nelcraft.runs.health.evidence import Evidence
 from nelcraft.runs.locate import RunFiles
-from nelcraft.runs.problems import counted, some_of
 from nelcraft.runs.suite.jobs import is_suite, jobs_in
 from nelcraft.runs.suite.responses import Responses, read_responses
 from nelcraft.runs.suite.scores import score_benchmark
+from nelcraft.wording import counted, some_of
 
 # Of the problems of `score`. The others qualify a figure, or are what a canary is meant to have.
 _GRAVE = ("failed-rollouts", "no-headline")

@@ -12,7 +12,7 @@ from nelcraft.runs.health.secrets import without_secrets
 from nelcraft.runs.health.signatures import SIGNATURES
 from nelcraft.runs.health.signatures.kinds import Fault, Weight
 from nelcraft.runs.health.state import Standing
-from nelcraft.runs.problems import excerpt, some_of
+from nelcraft.wording import excerpt, some_of
 
 HOW_TO_RESUME = "continue it with `nel resume ID`, or the same `nelcraft launch --here` command"
 

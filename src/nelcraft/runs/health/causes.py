@@ -8,7 +8,7 @@ from nelcraft.runs.health.evidence import unanswered_calls
 from nelcraft.runs.health.losses import current_waits, is_harmed, is_whole, losses_in_rows, lost_rollouts
 from nelcraft.runs.health.signatures.kinds import Mark, Weight
 from nelcraft.runs.health.state import seconds_of_silence
-from nelcraft.runs.problems import counted
+from nelcraft.wording import counted
 
 # Longer than Gym lets a task take.
 _STALLED_SECONDS = 4 * 3600

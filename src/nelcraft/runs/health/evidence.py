@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from nelcraft.runs.accounting import Run
 from nelcraft.runs.health.logs import Event, Logs
 from nelcraft.runs.health.signatures.kinds import Mark
-from nelcraft.runs.problems import counted, some_of
 from nelcraft.runs.rollouts import Rollout, read_rollouts
+from nelcraft.wording import counted, some_of
 
 # gdpval_gemini31_judge_model serves the panel member gemini-3.1-pro.
 _SEAT = re.compile(r"gdpval_([a-z]+)\d*_judge_model")

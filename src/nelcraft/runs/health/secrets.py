@@ -10,7 +10,7 @@ from nelcraft.documents import Problem
 from nelcraft.redaction import MASK, SECRET_SHAPE, is_secret_name, redact
 from nelcraft.runs.health.logs import is_transcript, numbered_lines
 from nelcraft.runs.locate import RunFiles
-from nelcraft.runs.problems import some_of
+from nelcraft.wording import some_of
 
 # What the launcher's exporters always leave out.
 NEVER_UPLOADED = (

@@ -9,7 +9,7 @@ from nelcraft.runs.health.case import Case
 from nelcraft.runs.health.evidence import generates, scored_rows
 from nelcraft.runs.health.logs import numbered_lines
 from nelcraft.runs.health.signatures.kinds import Mark, Weight
-from nelcraft.runs.problems import counted
+from nelcraft.wording import counted
 
 _OFFICE_FILE = re.compile(rb"\w\.(?:docx|xlsx|pptx)\b")
 _DAMAGE = ("broken-line", "unplanned-rows")

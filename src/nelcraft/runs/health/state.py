@@ -4,10 +4,11 @@ import time
 from dataclasses import dataclass
 from typing import Literal
 
+from nelcraft.model.manifest import EXIT_STATUS
 from nelcraft.runs.accounting import Run
 from nelcraft.runs.health.logs import Logs
 from nelcraft.runs.health.signatures.kinds import Fault, Mark, Weight
-from nelcraft.runs.locate import EXIT_STATUS, RunFiles
+from nelcraft.runs.locate import RunFiles
 
 # "unknown": nothing says that the job has ended, and nobody could be asked whether it runs.
 State = Literal["pending", "running", "resuming", "finished", "failed", "cancelled", "unknown"]

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from nelcraft.benchmarks import BENCHMARKS, Benchmark
-from nelcraft.runs.jsonl import field_at, mapping_at
+from nelcraft.catalog.benchmarks import BENCHMARKS, Benchmark
+from nelcraft.model.fields import field_at, mapping_at
 
 # No score or count is larger, and the statistics would overflow.
 _LARGEST = 1e15

@@ -7,12 +7,12 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from nelcraft.benchmarks import Benchmark, benchmark_of
+from nelcraft.catalog.benchmarks import Benchmark, benchmark_of
 from nelcraft.errors import NelcraftError
-from nelcraft.runs.jsonl import field_at
+from nelcraft.model.fields import field_at
 from nelcraft.runs.locate import RunFiles
-from nelcraft.runs.problems import excerpt
 from nelcraft.runs.suite.figures import Figure, benchmark_among, figures_in
+from nelcraft.wording import excerpt
 
 _JOB_FOLDER = re.compile(r"(.+)\.(\d{1,4})")
 _GYM_TASK = re.compile("gym|gdpval", re.IGNORECASE)

@@ -7,13 +7,14 @@ from functools import cached_property
 import msgspec
 
 from nelcraft.errors import NelcraftError
+from nelcraft.model.fields import field_at
+from nelcraft.model.problems import RunProblem, warning
 from nelcraft.runs.job import read_json
-from nelcraft.runs.jsonl import field_at
-from nelcraft.runs.problems import RunProblem, counted, excerpt, warning
 from nelcraft.runs.settings import read_settings
 from nelcraft.runs.suite.figures import Headline, count, headline_of
 from nelcraft.runs.suite.jobs import Job
 from nelcraft.runs.suite.responses import Responses, read_responses
+from nelcraft.wording import counted, excerpt
 
 # The evaluator leaves one of these when it is stopped, and removes them when it starts again.
 _UNFINISHED = (".nemo_evaluator_interrupted", ".nemo_evaluator_server_error")

@@ -7,12 +7,13 @@ from dataclasses import dataclass, field, replace
 from statistics import fmean
 from typing import Literal
 
-from nelcraft.benchmarks import Benchmark
-from nelcraft.runs.problems import RunProblem, counted, excerpt, has_error, some_of, warning
+from nelcraft.catalog.benchmarks import Benchmark
+from nelcraft.model.problems import RunProblem, has_error, warning
 from nelcraft.runs.suite.figures import Headline
 from nelcraft.runs.suite.jobs import Job
 from nelcraft.runs.suite.reading import JobReading
 from nelcraft.stats.unpaired import Measured, across_runs, largest_error
+from nelcraft.wording import counted, excerpt, some_of
 
 RUNS_FOR_A_SPREAD = 3
 # In points. No benchmark here is that precise, so a smaller error is on another scale or comes from replays.

@@ -1,0 +1,1 @@
+"""Facts as data: benchmarks, serving engines and model families."""

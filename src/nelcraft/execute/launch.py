@@ -1,0 +1,117 @@
+"""From a config to a run: lint, preflight, then the launcher or this machine."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Literal
+
+from nelcraft.config.launcher import LauncherConfig, load_config
+from nelcraft.documents import Document, Problem
+from nelcraft.errors import NelcraftError
+from nelcraft.execute import launcher
+from nelcraft.execute.canary import canary_overrides
+from nelcraft.execute.check import check
+from nelcraft.execute.follow import follow
+from nelcraft.execute.here import run_here
+from nelcraft.execute.launch_summary import host_variables, summarize
+from nelcraft.execute.preflight.engine import PreflightReport, preflight
+from nelcraft.execute.variables import submit_environment
+from nelcraft.lint.engine import lint
+from nelcraft.lint.findings import Finding
+from nelcraft.progress import Progress, silent
+from nelcraft.redaction import without_secret_variables
+from nelcraft.runs.health.examine import CheckReport
+
+
+@dataclass(frozen=True, kw_only=True)
+class LaunchReport(Document):
+    """`step` is the last that was reached. If it is not `passed`, nothing came after it."""
+
+    passed: bool
+    step: Literal["lint", "dry-run", "preflight", "submit", "run"]
+    config: str
+    # The invocation id or, on this machine, the job folder: what `check` and `score` take.
+    run: str | None = None
+    canary: int | None = None
+    summary: dict[str, str]
+    findings: tuple[Finding, ...]
+    preflight: PreflightReport | None = None
+    health: tuple[CheckReport, ...] = ()
+    problems: tuple[Problem, ...] = ()
+
+
+def launch(
+    config: str | Path,
+    *,
+    dry_run: bool = False,
+    canary: int | None = None,
+    wait: bool = False,
+    here: bool = False,
+    tasks: str | Path | None = None,
+    env_file: str | Path | None = None,
+    skip_preflight: bool = False,
+    progress: Progress = silent,
+) -> LaunchReport:
+    """Submit a config, or with `here` run it on this machine. `canary` is a number of tasks to run in its place."""
+    path = Path(config)
+    _check_usage(path, dry_run=dry_run, wait=wait, here=here, tasks=tasks)
+    linted = lint(path)
+    report = LaunchReport(
+        passed=linted.passed, step="lint", config=str(path), canary=canary, summary={}, findings=linted.findings
+    )
+    if not report.passed:
+        return report
+    environment = submit_environment(env_file)
+    loaded = load_config(path, environment)
+    if not loaded.tasks:
+        raise NelcraftError(f"{path} has no task under evaluation.tasks; make a config with `nelcraft new`")
+    if here and loaded.servers:
+        raise NelcraftError("--here serves no model; make a config with `nelcraft new gdpval --here --endpoint URL`")
+    overrides = [] if canary is None else canary_overrides(loaded, canary)
+    report = replace(report, summary=summarize(loaded, environment, canary, here))
+    try:
+        if dry_run:
+            report = replace(report, step="dry-run")
+            launcher.dry_run(path, overrides, _without_keys(environment, loaded), progress)
+            return report
+        if not skip_preflight:
+            probed = preflight(path, env_file=env_file, here=here, tasks=tasks, progress=progress)
+            report = replace(report, passed=probed.passed, step="preflight", preflight=probed)
+            if not report.passed:
+                return report
+        report = replace(report, step="submit")
+        if here:
+            folder = run_here(path, overrides, Path(tasks) if tasks else None, environment, progress)
+            return _ended(replace(report, run=str(folder)), (check(folder),))
+        run = launcher.submit(path, overrides, environment, progress)
+    except launcher.LauncherRefusal as refusal:
+        return replace(report, passed=False, problems=(Problem("launcher-refused", str(refusal)),))
+    return _followed(replace(report, run=run), run, progress) if wait else replace(report, run=run)
+
+
+def _check_usage(path: Path, *, dry_run: bool, wait: bool, here: bool, tasks: str | Path | None) -> None:
+    if path.is_dir() or (path.exists() and path.suffix != ".yaml"):
+        raise NelcraftError(f"{path}: the launcher takes one config file, whose name ends in .yaml")
+    if dry_run and wait:
+        raise NelcraftError("--dry-run starts nothing to wait for; leave out --wait")
+    if tasks and not here:
+        raise NelcraftError("--tasks goes with --here; on a cluster, mount the file and set GDPVAL_TASKS_FILE")
+
+
+def _without_keys(environment: Mapping[str, str], config: LauncherConfig) -> dict[str, str]:
+    """A dry run prints part of each key, or stores it whole, so it gets none."""
+    harmless = without_secret_variables(environment)
+    return harmless | {name: harmless.get(name, "made-up") for name in host_variables(config)}
+
+
+def _followed(report: LaunchReport, run: str, progress: Progress) -> LaunchReport:
+    progress(f"submitted as {run}; Ctrl-C stops the waiting, not the run")
+    try:
+        return _ended(report, follow(run, progress))
+    except NelcraftError as error:
+        problem = Problem("lost-track", f"the run goes on, but could not be followed: {error}")
+        return replace(report, passed=False, problems=(problem,))
+
+
+def _ended(report: LaunchReport, health: tuple[CheckReport, ...]) -> LaunchReport:
+    return replace(report, passed=all(job.verdict == "HEALTHY" for job in health), step="run", health=health)

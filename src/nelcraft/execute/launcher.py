@@ -1,0 +1,101 @@
+"""Calling the pinned launcher."""
+
+import json
+import re
+import subprocess
+import tempfile
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from nelcraft.errors import NelcraftError
+from nelcraft.execute.environments import launcher_environment
+from nelcraft.execute.isolation import QUIET_ENVIRONMENT, without_network
+from nelcraft.progress import Progress
+from nelcraft.redaction import redact, secret_values
+
+# The user has chosen this config and nelcraft has linted it, which is what these two switches ask about.
+_TRUST = {"NEMO_EVALUATOR_TRUST_PRE_CMD": "1", "NEMO_EVALUATOR_TRUST_UNLISTED_TASKS": "1"}
+_PLAIN = {"NEMO_EVALUATOR_DISABLE_COLOR": "1", "PYTHONUTF8": "1"}
+_INVOCATION_ID = re.compile(r"Invocation ID: ([0-9a-f]+)")
+_FINAL_ERROR = re.compile(r"^[\w.]+(?:Error|Exception)\b.*", re.MULTILINE | re.DOTALL)
+_MOST_ERROR_LINES = 12
+
+
+class LauncherRefusal(NelcraftError):
+    """The launcher turned the config down, or could not submit it."""
+
+
+@dataclass(frozen=True)
+class JobDescription:
+    """What the launcher would start in the first task's container."""
+
+    task: str
+    model: str
+    command: str
+    # Each value keeps its prefix: host:, lit: or runtime:.
+    variables: Mapping[str, str]
+    config: Mapping[str, Any]
+
+
+def dry_run(config: Path, overrides: Sequence[str], environment: Mapping[str, str], progress: Progress) -> None:
+    _run(config, overrides, ["--dry-run"], environment, progress, prefix=without_network())
+
+
+def submit(config: Path, overrides: Sequence[str], environment: Mapping[str, str], progress: Progress) -> str:
+    """The invocation id of the submitted run."""
+    printed = _run(config, overrides, [], environment, progress)
+    found = _INVOCATION_ID.search(printed)
+    if found is None:
+        raise LauncherRefusal("the launcher printed no invocation id; look for the job with `squeue` before you retry")
+    return found[1]
+
+
+def describe_job(
+    config: Path, overrides: Sequence[str], environment: Mapping[str, str], progress: Progress
+) -> JobDescription:
+    python = launcher_environment(progress) / "bin" / "python"
+    script = Path(__file__).with_name("job_description_script.py")
+    printed = _call([*without_network(), python, "-I", script, config.absolute(), *overrides], environment)
+    return JobDescription(**json.loads(printed.splitlines()[-1]))
+
+
+def _run(
+    config: Path,
+    overrides: Sequence[str],
+    flags: Sequence[str],
+    environment: Mapping[str, str],
+    progress: Progress,
+    prefix: Sequence[str] = (),
+) -> str:
+    nel = launcher_environment(progress) / "bin" / "nel"
+    changes = [word for override in overrides for word in ("-o", override)]
+    # Left to read a .env itself, the launcher logs the last characters of each key.
+    with tempfile.NamedTemporaryFile(suffix=".env") as no_variables:
+        run: list[str | Path] = [nel, "run", "--config", config.absolute(), "--env-file", no_variables.name]
+        return _call([*prefix, *run, *changes, *flags], environment)
+
+
+def _call(command: Sequence[str | Path], environment: Mapping[str, str]) -> str:
+    done = subprocess.run(
+        command,
+        env={**QUIET_ENVIRONMENT, **environment, **_TRUST, **_PLAIN},
+        stdin=subprocess.DEVNULL,
+        capture_output=True,
+        encoding="utf-8",
+        errors="replace",
+        # The launcher's .secrets.env takes its mode from here, on the cluster too.
+        umask=0o077,
+    )
+    if done.returncode:
+        secrets = secret_values(environment)
+        raise LauncherRefusal(f"the launcher failed: {_cause(done.stderr, secrets)}")
+    return done.stdout
+
+
+def _cause(stderr: str, secrets: Iterable[str]) -> str:
+    last_traceback = stderr.rpartition("Traceback (most recent call last)")[2]
+    error = _FINAL_ERROR.search(last_traceback)
+    lines = error[0].splitlines()[:_MOST_ERROR_LINES] if error else stderr.splitlines()[-_MOST_ERROR_LINES:]
+    return redact("\n  ".join(lines).strip(), secrets)

@@ -1,0 +1,133 @@
+"""Every probe of a config, in one pass."""
+
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path
+
+from nelcraft.config.launcher import LauncherConfig, load_config
+from nelcraft.documents import Document
+from nelcraft.errors import NelcraftError
+from nelcraft.execute.preflight.endpoints import Call, plan_endpoints
+from nelcraft.execute.preflight.paths import plan_paths
+from nelcraft.execute.preflight.probe import Probe, Setting, Step, Subject
+from nelcraft.execute.preflight.references import plan_references
+from nelcraft.execute.preflight.sandbox import plan_sandbox
+from nelcraft.execute.preflight.scheduler import plan_scheduler
+from nelcraft.execute.preflight.variables import probe_variables
+from nelcraft.execute.ssh import Login, Unreachable, run_script
+from nelcraft.execute.task_file import read_task_file
+from nelcraft.execute.variables import submit_environment
+from nelcraft.lint.gym import gym_run
+from nelcraft.progress import Progress, silent
+from nelcraft.redaction import redact, secret_values
+
+DEFAULT_TIMEOUT = 60.0
+# sshd drops connections beyond ten that are logging in at once.
+_AT_ONCE = 8
+
+
+@dataclass(frozen=True, kw_only=True)
+class PreflightReport(Document):
+    """`passed`: no probe failed. A skipped probe has shown nothing."""
+
+    passed: bool
+    config: str
+    hosts: tuple[str, ...]
+    probes: tuple[Probe, ...]
+
+
+def preflight(
+    config: str | Path,
+    *,
+    env_file: str | Path | None = None,
+    here: bool = False,
+    tasks: str | Path | None = None,
+    timeout: float = DEFAULT_TIMEOUT,
+    progress: Progress = silent,
+) -> PreflightReport:
+    """Probe what a config's job will need: variables, files, Slurm, the sandbox, references and endpoints.
+
+    `here` and `tasks` are those of `launch`. `timeout` is each probe's limit in seconds.
+    The hosts are named through `progress` before any is contacted.
+    """
+    if not 0 < timeout <= 3600:
+        raise NelcraftError("the timeout is a number of seconds, above 0 and at most 3600")
+    environment = submit_environment(env_file)
+    loaded = load_config(Path(config), environment)
+    _require_complete(loaded, config)
+    setting = Setting(loaded, environment, here, None if here else _login(loaded), timeout)
+    own_tasks = [row["task_id"] for row in read_task_file(Path(tasks), needs_rubric=False)[0]] if tasks else None
+    on_host, calls = _plan(setting, own_tasks)
+
+    hosts = [f"{setting.login} (ssh)"] if setting.login else []
+    hosts += dict.fromkeys(call.request.host or "" for call in calls if isinstance(call, Call))
+    progress(f"preflight will contact: {', '.join(hosts) or 'no host'}")
+
+    steps = [Step([c.subject], partial(c.probe, timeout)) if isinstance(c, Call) else c for c in calls]
+    probes = probe_variables(setting)
+    with ThreadPoolExecutor(_AT_ONCE) as pool:
+        answers = pool.map(_run, steps)
+        probes += _on_the_host(on_host, setting, pool)
+        probes += [probe for answer in answers for probe in answer]
+    secrets = secret_values(environment)
+    shown = [replace(p, target=redact(p.target, secrets), message=redact(p.message, secrets)) for p in probes]
+    return PreflightReport(
+        passed=all(probe.status != "failed" for probe in probes),
+        config=str(config),
+        hosts=tuple(hosts),
+        probes=tuple(dict.fromkeys(shown)),
+    )
+
+
+def _require_complete(loaded: LauncherConfig, config: str | Path) -> None:
+    if not loaded.tasks or not loaded.root.get("execution").entries:
+        raise NelcraftError(f"{config} has no execution or no evaluation.tasks; name a launcher config")
+    for path, node in loaded.root.walk():
+        if node.text and not node.known:
+            raise NelcraftError(f"{config}: {'.'.join(path)} is not filled in; `nelcraft lint` lists every such place")
+
+
+def _login(config: LauncherConfig) -> Login | None:
+    execution = config.root.get("execution")
+    if execution.get("type").value != "slurm":
+        return None
+    return Login(str(execution.get("username").plain() or ""), str(execution.get("hostname").plain() or ""))
+
+
+def _plan(setting: Setting, own_tasks: list[str] | None) -> tuple[list[Probe | Step], list[Probe | Call]]:
+    """What is to be asked of the job's host, and of endpoints. Tasks that share a request share its probe."""
+    on_host = plan_paths(setting) + plan_scheduler(setting)
+    calls: list[Probe | Call] = []
+    for task in setting.config.tasks:
+        gym = gym_run(task, setting.environment)
+        gdpval = gym if gym and gym.is_gdpval else None
+        if gdpval:
+            on_host += [plan_sandbox(setting, gdpval), *plan_references(setting, gdpval, own_tasks)]
+        calls += [call for call in plan_endpoints(setting, task, gdpval) if call not in calls]
+    return on_host, calls
+
+
+def _on_the_host(planned: list[Probe | Step], setting: Setting, pool: ThreadPoolExecutor) -> list[Probe]:
+    probes = []
+    if setting.login:
+        subject = Subject("ssh", str(setting.login))
+        try:
+            run_script(setting.login, "true", timeout=setting.timeout)
+        except Unreachable as error:
+            return [subject.failed(str(error)), *(probe for step in planned for probe in _unasked(step))]
+        probes.append(subject.passed("logs in without a question"))
+    return probes + [probe for answer in pool.map(_run, planned) for probe in answer]
+
+
+def _unasked(step: Probe | Step) -> list[Probe]:
+    return [step] if isinstance(step, Probe) else [subject.skipped("ssh failed") for subject in step.subjects]
+
+
+def _run(step: Probe | Step) -> list[Probe]:
+    if isinstance(step, Probe):
+        return [step]
+    try:
+        return step.run()
+    except NelcraftError as error:
+        return [subject.failed(str(error)) for subject in step.subjects]

@@ -1,0 +1,103 @@
+"""The request that Gym would send to each of GDPVal's judges, without its messages."""
+
+import copy
+from dataclasses import dataclass, field
+from typing import Any
+
+from nelcraft.config.text import is_known
+from nelcraft.execute.preflight.probe import Setting
+from nelcraft.lint.gym import GymCall, Judge
+from nelcraft.lint.gym_keys import PANEL, PROXY, RESOURCES, SINGLE_JUDGE
+
+Fields = dict[str, Any]
+
+_GPT, _GEMINI, _CLAUDE = PANEL
+_THINKING = {"thinking": {"type": "adaptive"}, "output_config": {"effort": "high"}}
+# Three tables from Gym's config, to which a test holds them.
+DEFAULT_MODELS = {
+    SINGLE_JUDGE: "gcp/google/gemini-3.1-pro-preview",
+    _GPT: "openai/openai/gpt-5.5",
+    _GEMINI: "gcp/google/gemini-3.1-pro-preview",
+    _CLAUDE: "aws/anthropic/bedrock-claude-opus-4-8",
+}
+PROXY_FIELDS: dict[str, Fields] = {
+    _GEMINI: {"reasoning_effort": "high"},
+    _CLAUDE: _THINKING | {"timeout": 900, "request_timeout": 900},
+}
+MEMBER_FIELDS: dict[str, Fields] = {
+    _GPT: {"reasoning_effort": "medium"},
+    _GEMINI: {"extra_body": {"reasoning_effort": "high"}},
+    _CLAUDE: {"temperature": None, "extra_body": _THINKING},
+}
+_MAX_TOKENS = 65535
+_DEFAULT_KEY = "dummy"
+
+
+@dataclass(frozen=True)
+class JudgeRequest:
+    model: str
+    # None: Gym's default host, or an address or model that only the job knows.
+    base_url: str | None
+    fields: Fields
+    key: str = field(repr=False)
+
+
+def judge_requests(setting: Setting, gym: GymCall) -> list[JudgeRequest]:
+    requests = []
+    for judge in gym.judges:
+        model = str(judge.model or DEFAULT_MODELS.get(judge.server, judge.server))
+        is_settled = judge.url and is_known(judge.url) and is_known(model)
+        requests.append(
+            JudgeRequest(
+                model if is_known(model) else judge.server,
+                str(judge.url) if is_settled else None,
+                _fields(gym, judge.server),
+                _key(setting, gym, judge),
+            )
+        )
+    return requests
+
+
+def _key(setting: Setting, gym: GymCall, judge: Judge) -> str:
+    """Empty when only the job knows it."""
+    if judge.key_variable:
+        return setting.variable(gym.task, judge.key_variable) or ""
+    written = gym.value(f"{judge.server}.{PROXY}.openai_api_key", _DEFAULT_KEY)
+    return str(written) if is_known(written) else ""
+
+
+def _fields(gym: GymCall, server: str) -> Fields:
+    """The grader's defaults, changed by the panel member, on top of what its proxy adds."""
+    own: Fields = {"temperature": 1.0 if gym.mode == "comparison" else 0.1, "max_tokens": _MAX_TOKENS}
+    own |= _member(gym, server)
+    extra = own.pop("extra_body", None) or {}
+    asked = {name: value for name, value in own.items() if value is not None and name not in ("model", "api_key")}
+    return _overridden(gym, f"{server}.{PROXY}.extra_body", PROXY_FIELDS.get(server, {})) | asked | extra
+
+
+def _member(gym: GymCall, server: str) -> Fields:
+    panel = gym.get(f"{RESOURCES}.judge_panel")
+    if panel is None:
+        return MEMBER_FIELDS.get(server, {})
+    members = [member for member in panel.value if isinstance(member, dict)] if isinstance(panel.value, list) else []
+    if not members:
+        return _overridden(gym, f"{RESOURCES}.judge_responses_create_params_overrides", {})
+    # A member that names no server uses the single judge's.
+    seated = [member for member in members if server in str(member.get("model_server", server))]
+    overrides = (seated or members)[0].get("create_params_overrides")
+    return overrides if isinstance(overrides, dict) else {}
+
+
+def _overridden(gym: GymCall, key: str, default: Fields) -> Fields:
+    """A map of Gym's config once the job's settings are merged into it."""
+    merged = copy.deepcopy(default)
+    for name, setting in gym.settings.items():
+        if name.startswith(f"{key}.") and setting.known:
+            *parents, leaf = name.removeprefix(f"{key}.").split(".")
+            holder = merged
+            for parent in parents:
+                if not isinstance(holder.get(parent), dict):
+                    holder[parent] = {}
+                holder = holder[parent]
+            holder[leaf] = setting.value
+    return merged

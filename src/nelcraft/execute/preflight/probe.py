@@ -1,0 +1,70 @@
+"""One probe's result, and what every probe is given."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from pathlib import PurePosixPath
+from typing import Literal
+
+from nelcraft.config.launcher import LauncherConfig, Task
+from nelcraft.execute.ssh import Login
+
+
+@dataclass(frozen=True)
+class Probe:
+    """`name` is the kind of probe, and `target` what it looked at. A failure's message has cause and remedy."""
+
+    name: str
+    target: str
+    status: Literal["passed", "failed", "skipped"]
+    message: str
+
+
+@dataclass(frozen=True)
+class Subject:
+    """What a probe is to look at."""
+
+    name: str
+    target: str
+
+    def passed(self, message: str) -> Probe:
+        return Probe(self.name, self.target, "passed", message)
+
+    def failed(self, message: str) -> Probe:
+        return Probe(self.name, self.target, "failed", message)
+
+    def skipped(self, reason: str) -> Probe:
+        return Probe(self.name, self.target, "skipped", reason)
+
+
+@dataclass(frozen=True)
+class Step:
+    """Work that waits on a host, and gives one probe for each of its subjects."""
+
+    subjects: list[Subject]
+    run: Callable[[], list[Probe]]
+
+
+@dataclass(frozen=True)
+class Setting:
+    config: LauncherConfig
+    environment: Mapping[str, str]
+    # The job runs on this machine, as with `launch --here`.
+    here: bool
+    # Where the job's files are. None: on this machine.
+    login: Login | None
+    timeout: float
+
+    def variable(self, task: Task, name: str) -> str | None:
+        """Its value in the task's container. None if it has none, or only the running job knows it."""
+        declared = task.env_vars.get(name)
+        if declared is None or declared.prefix not in ("host", "lit"):
+            return None
+        return str(declared.value) if declared.prefix == "lit" else self.environment.get(declared.value)
+
+
+def host_path(task: Task, path: str) -> str | None:
+    """Where a path of the task's container lies outside it. None if no mount holds it."""
+    inside = PurePosixPath(path)
+    holders = [mount for mount in task.mounts if inside.is_relative_to(mount.container)]
+    mount = max(holders, key=lambda mount: len(mount.container), default=None)
+    return str(PurePosixPath(mount.host, inside.relative_to(mount.container))) if mount else None

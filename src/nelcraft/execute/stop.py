@@ -1,0 +1,78 @@
+"""Cancelling every Slurm job of a run."""
+
+import time
+from dataclasses import dataclass
+from pathlib import Path
+
+from nelcraft.documents import Document, Problem
+from nelcraft.errors import NelcraftError
+from nelcraft.execute.slurm import Chain, Role, chains
+from nelcraft.execute.ssh import last_words, run_script
+from nelcraft.progress import Progress, silent
+
+# Slurm gives a job 30 s by default between SIGTERM and SIGKILL, and then runs the site's epilog.
+_SECONDS_TO_END = 120
+_SECONDS_BETWEEN_LOOKS = 2
+# SCANCEL_STATE and its kin would make scancel skip jobs in silence.
+_CANCEL = 'unset "${!SCANCEL_@}"; scancel "$@"'
+
+
+@dataclass(frozen=True, kw_only=True)
+class StoppedJob:
+    task: str
+    slurm_id: str
+    role: Role
+    state: str
+    cancelled: bool  # by this call
+
+
+@dataclass(frozen=True, kw_only=True)
+class StopResult(Document):
+    stopped: bool  # Slurm says that every job has ended
+    jobs: list[StoppedJob]
+    problems: list[Problem]
+
+
+def stop(run: str | Path, *, progress: Progress = silent) -> StopResult:
+    """Cancel the run's attempt, successor and export, and wait until Slurm says that they have ended.
+
+    `run` is a launcher invocation or job id or, on the cluster, the run's folder. No file is touched.
+    """
+    found = chains(run)
+    if not found:
+        raise NelcraftError(
+            f"{run} is no Slurm run, or only a copy of one; give the invocation id that `nelcraft launch` printed"
+        )
+    cancelled: set[str] = set()
+    problems: list[Problem] = []
+    deadline = time.monotonic() + _SECONDS_TO_END
+    # A job that is just starting can queue a successor while it is being cancelled, so look again each time.
+    while (left := [job_id for chain in found for job_id in _unended(chain)]) and not problems:
+        if fresh := [job_id for job_id in left if job_id not in cancelled]:
+            progress(f"cancelling Slurm job {', '.join(fresh)}")
+            done = run_script(found[0].job.login, _CANCEL, *fresh)
+            if done.returncode:
+                message = f"scancel failed: {last_words(done.stderr)}; only the run's owner can stop it"
+                problems.append(Problem("cancel-refused", message))
+            else:
+                cancelled.update(fresh)
+        elif time.monotonic() > deadline:
+            message = f"job {', '.join(left)} has not ended after {_SECONDS_TO_END} s; run this again to confirm"
+            problems.append(Problem("still-ending", message))
+        else:
+            time.sleep(_SECONDS_BETWEEN_LOOKS)
+        found = chains(run)
+
+    jobs = [
+        StoppedJob(
+            task=chain.job.folder.name, slurm_id=job.id, role=job.role, state=job.state, cancelled=job.id in cancelled
+        )
+        for chain in found
+        for job in chain.slurm_jobs
+    ]
+    return StopResult(stopped=not left, jobs=jobs, problems=problems if left else [])
+
+
+def _unended(chain: Chain) -> list[str]:
+    """Newest first: a successor would start as soon as the job before it was cancelled."""
+    return [job.id for job in reversed(chain.slurm_jobs) if not job.ended]

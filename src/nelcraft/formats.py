@@ -1,0 +1,23 @@
+"""The version check that every reader of a stored file makes."""
+
+from nelcraft.errors import NelcraftError
+from nelcraft.wording import excerpt
+
+
+class UnknownFormatError(NelcraftError):
+    """A file's `format` is not one that this release can read."""
+
+
+def require_known(found: object, latest: int, source: object) -> None:
+    """Refuse a file that a later release wrote. `found` is the value of its `format`; None means the first."""
+    if found is None:
+        return
+    if isinstance(found, bool) or not isinstance(found, int) or found < 1:
+        raise UnknownFormatError(
+            f"{source}: its format must be a whole number such as {latest}, not {excerpt(found)!r}"
+        )
+    if found > latest:
+        raise UnknownFormatError(
+            f"{source} has format {found}, but this nelcraft reads only up to format {latest}. "
+            "A later release wrote it, so upgrade nelcraft."
+        )

@@ -1,0 +1,30 @@
+"""Putting names, counts and a run's own text into a message."""
+
+from collections.abc import Iterable
+
+from nelcraft.redaction import redact
+
+# Enough for the longest key to be whole when it is masked, without searching a megabyte of text.
+_KEY_ROOM = 4000
+
+
+def one_line(text: str, length: int = 60) -> str:
+    """A name from a run cannot start a line of its own."""
+    line = " ".join(text.split())
+    return line if len(line) <= length else line[: length - 3] + "..."
+
+
+def excerpt(text: object, length: int = 160) -> str:
+    """Text from a run as part of a message: one short line with no key in it."""
+    return one_line(redact(str(text)[: length + _KEY_ROOM]), length)
+
+
+def some_of(names: Iterable[object], shown: int = 3, length: int = 80) -> str:
+    """The first few distinct names, and how many more there are."""
+    distinct = list(dict.fromkeys(names))
+    rest = f" and {len(distinct) - shown:,} more" if len(distinct) > shown else ""
+    return ", ".join(excerpt(name, length) for name in distinct[:shown]) + rest
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
