@@ -19,5 +19,5 @@ def require_known(found: object, latest: int, source: object) -> None:
     if found > latest:
         raise UnknownFormatError(
             f"{source} has format {found}, but this nelcraft reads only up to format {latest}. "
-            "A later release wrote it, so upgrade nelcraft."
+            "It needs a later nelcraft, so upgrade."
         )

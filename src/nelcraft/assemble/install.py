@@ -11,9 +11,11 @@ from pathlib import Path
 from nelcraft.documents import Document
 from nelcraft.errors import NelcraftError
 from nelcraft.files import read_text, write_atomically
+from nelcraft.formats import require_known
 from nelcraft.locations import SKILL
 
 RECORD = ".nelcraft-install.json"
+_RECORD_FORMAT = 1
 # Cursor and Codex read the first. Claude Code reads only the second, which is a link to it.
 _SHARED_FOLDER = Path(".agents", "skills", SKILL.name)
 _CLAUDE_LINK = Path(".claude", "skills", SKILL.name)
@@ -88,11 +90,10 @@ def _installed_digests(folder: Path, shipped: dict[str, str]) -> dict[str, str]:
         return {}
     try:
         stored = json.loads(read_text(record))
-        digests = dict(stored["files"]) if stored["format"] == 1 else None
+        require_known(stored["format"], _RECORD_FORMAT, record)
+        digests = dict(stored["files"])
     except (ValueError, KeyError, TypeError):
-        digests = None
-    if digests is None:
-        raise NelcraftError(f"{record} is damaged or from a later nelcraft; update nelcraft, or move {folder} away")
+        raise NelcraftError(f"{record} is damaged; move {folder} away, then install again") from None
     return {
         name: digest for name, digest in digests.items() if (folder / name).resolve().is_relative_to(folder.resolve())
     }
@@ -100,7 +101,8 @@ def _installed_digests(folder: Path, shipped: dict[str, str]) -> dict[str, str]:
 
 def _write_record(folder: Path, shipped: dict[str, str]) -> None:
     files = {name: _digest(text.encode()) for name, text in sorted(shipped.items())}
-    record = {"format": 1, "version": importlib.metadata.version("nelcraft"), "source": _source(), "files": files}
+    version = importlib.metadata.version("nelcraft")
+    record = {"format": _RECORD_FORMAT, "version": version, "source": _source(), "files": files}
     write_atomically(folder / RECORD, json.dumps(record, indent=2) + "\n")
 
 

@@ -1,4 +1,4 @@
-"""Reading the YAML files that users keep: each is held against its JSON Schema, and every fault is named at once."""
+"""Reading the YAML files that users keep: each is checked against its JSON Schema, and every fault is named at once."""
 
 import json
 from collections.abc import Iterator
@@ -8,7 +8,9 @@ from jsonschema import Draft202012Validator, ValidationError
 
 from nelcraft.config.spelling import did_you_mean
 from nelcraft.errors import NelcraftError
+from nelcraft.formats import require_known
 from nelcraft.locations import SCHEMAS
+from nelcraft.model.fields import field_at
 
 
 def without_blanks(data: Any) -> Any:
@@ -19,8 +21,10 @@ def without_blanks(data: Any) -> Any:
 
 
 def validate(data: object, schema_name: str, origin: str) -> None:
-    validator = Draft202012Validator(json.loads((SCHEMAS / f"{schema_name}.schema.json").read_text()))
-    faults = [fault for error in validator.iter_errors(data) for fault in _faults(error)]
+    schema = json.loads((SCHEMAS / f"{schema_name}.schema.json").read_text())
+    # First, since the keys of a later format would all look like mistakes.
+    require_known(field_at(data, "format"), schema["properties"]["format"]["const"], origin)
+    faults = [fault for error in Draft202012Validator(schema).iter_errors(data) for fault in _faults(error)]
     if faults:
         raise NelcraftError("\n  ".join([f"{origin} is not a valid {schema_name.replace('-', ' ')}:", *faults]))
 
@@ -37,8 +41,6 @@ def _faults(error: ValidationError) -> Iterator[str]:
         for key in sorted(set(found) - set(schema["properties"])):
             advice = did_you_mean(key, schema["properties"]) or f"; known: {', '.join(schema['properties'])}"
             yield f"{'.'.join([*path, key])}: unknown key{advice}"
-    elif error.validator == "const":
-        yield f"{place}: this nelcraft reads format {expected}; a later format needs a later nelcraft"
     elif error.validator == "type":
         yield f"{place}: must be of type {expected if isinstance(expected, str) else ' or '.join(expected)}{hint}"
     elif "propertyNames" in error.absolute_schema_path or error.validator == "required":

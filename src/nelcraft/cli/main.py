@@ -3,11 +3,16 @@
 import importlib
 import signal
 import sys
+import traceback
+import warnings
+from itertools import pairwise
 
 import click
 
-from nelcraft.errors import ExitCode, NelcraftError
+from nelcraft.cli.output import note
+from nelcraft.errors import ExitCode, NelcraftError, NelcraftWarning
 from nelcraft.redaction import redact
+from nelcraft.report.json_document import error_as_json
 from nelcraft.report.plain import printable
 
 # In the order of the workflow. Each is a module here, with a `command` and the `DOCUMENTS` that it prints.
@@ -24,6 +29,7 @@ COMMANDS = (
     "compare",
     "install",
 )
+_WANTS_JSON = "nelcraft.wants_json"
 
 
 class LazyCommands(click.Group):
@@ -36,17 +42,35 @@ class LazyCommands(click.Group):
         command: click.Command = importlib.import_module(f"nelcraft.cli.{cmd_name.replace('-', '_')}").command
         return command
 
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        # Read here, because a usage error may come before the command has parsed its --format.
+        ctx.meta[_WANTS_JSON] = "--format=json" in args or ("--format", "json") in pairwise(args)
+        return super().parse_args(ctx, args)
+
     def invoke(self, ctx: click.Context) -> object:
         try:
-            return super().invoke(ctx)
+            with warnings.catch_warnings():
+                warnings.simplefilter("default", NelcraftWarning)
+                warnings.showwarning = lambda message, *_place, **_more: note(f"warning: {message}")
+                return super().invoke(ctx)
         except BrokenPipeError:
             raise  # click ends quietly when the reader has gone
+        except click.UsageError as error:
+            error.message = printable(redact(error.message))
+            _echo_json_error(ctx, error.format_message())
+            raise
         except (NelcraftError, OSError) as error:
-            click.echo(f"error: {printable(redact(str(error)))}", err=True)
+            note(f"error: {error}")
+            _echo_json_error(ctx, str(error))
             ctx.exit(ExitCode.USAGE)
         except KeyboardInterrupt:
             click.echo("interrupted", err=True)
             ctx.exit(128 + signal.SIGINT)
+
+
+def _echo_json_error(ctx: click.Context, message: str) -> None:
+    if ctx.meta[_WANTS_JSON]:
+        click.echo(error_as_json(message))
 
 
 @click.group(cls=LazyCommands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
@@ -61,4 +85,6 @@ def cli() -> None:
 def main() -> None:
     # Unwind on SIGTERM too, so that child processes and temporary files are cleaned up.
     signal.signal(signal.SIGTERM, lambda number, _frame: sys.exit(128 + number))
+    # A bug's traceback can quote a server's reply, and so a key.
+    sys.excepthook = lambda _kind, error, _frames: note("".join(traceback.format_exception(error)).rstrip())
     cli(prog_name="nelcraft")

@@ -8,21 +8,26 @@ import click
 
 from nelcraft.documents import Document
 from nelcraft.errors import ExitCode
+from nelcraft.redaction import redact
 from nelcraft.report.json_document import as_json
 from nelcraft.report.plain import printable
 
 Result = TypeVar("Result", bound=Document)
 
 format_option = click.option(
-    "--format", "output_format", type=click.Choice(["text", "json"]), default="text", help="Form of the result."
+    "--format",
+    "output_format",
+    type=click.Choice(["text", "json"]),
+    default="text",
+    help="Print the result as text or as JSON.",
 )
 
 
 def note(message: str) -> None:
     """Progress and diagnostics stay out of the result."""
-    click.echo(printable(message), err=True)
+    click.echo(printable(redact(message)), err=True)
 
 
 def finish(result: Result, output_format: str, as_text: Callable[[Result], str], status: ExitCode) -> NoReturn:
-    click.echo(as_json(result) if output_format == "json" else printable(as_text(result)))
+    click.echo(as_json(result) if output_format == "json" else printable(redact(as_text(result))))
     sys.exit(status)
