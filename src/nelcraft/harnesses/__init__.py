@@ -1,0 +1,49 @@
+"""Reading the files of evaluation programs into runs. To support another program, add its module to `_MODULES`."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from importlib import import_module
+from pathlib import Path
+from typing import Protocol, cast
+
+from nelcraft.model.run import Run
+
+# The first that recognises a path reads it. They are imported only when their turn comes.
+_MODULES: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True, kw_only=True)
+class ReadOptions:
+    """What the user chose. A harness ignores what does not apply to it."""
+
+    # A run that lacks this figure keeps its default. It is an error only if no run has it.
+    metric: str | None = None
+    # The field that identifies a task.
+    key: str | None = None
+    agent: str | None = None
+    # Where else a verifier's logs may be, and how many of their last lines are wanted.
+    logs_roots: tuple[Path, ...] = ()
+    tail: int = 0
+
+
+class Harness(Protocol):
+    """What the module of a result format defines."""
+
+    # For the list of supported formats, such as "lm-evaluation-harness (results_*.json)".
+    FORMAT: str
+    # True for a format so general that it is tried only on a file that the user names, after all the others.
+    ONLY_BY_NAME: bool
+
+    def recognises(self, path: Path) -> bool:
+        """Whether runs can be read from this file or folder. It is asked of every path, so look at the name first.
+
+        The search does not enter a folder that was recognised. Several files may lead to the same run, as a summary
+        and its rows do: runs with the same `path` and `benchmark` count once.
+        """
+
+    def read(self, path: Path, options: ReadOptions) -> Iterable[Run]:
+        """The runs at a path that was recognised. Raises NelcraftError if they cannot be read."""
+
+
+def harnesses() -> Iterator[Harness]:
+    return (cast(Harness, import_module(f"{__name__}.{name}")) for name in _MODULES)

@@ -1,0 +1,223 @@
+"""One benchmark on one model: what every harness is read into, and all that the analysis sees."""
+
+from collections import Counter
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from pathlib import Path
+from typing import Literal, Self
+
+from nelcraft.model.problems import RunProblem
+from nelcraft.model.sample import Sample, SampleText, Task, by_task
+from nelcraft.model.settings import Settings
+
+# How the samples were graded: by a verifier, by a judge with a rubric, or by judges' votes against references.
+Mode = Literal["rubric", "comparison", "reward"]
+
+
+@dataclass(frozen=True)
+class Metric:
+    """The figure that stands for a run."""
+
+    name: str
+    # The lowest and the highest value. None where there are no bounds, as for perplexity.
+    scale: tuple[int, int] | None = (0, 1)
+    lower_is_better: bool = False
+    # How samples make the figure: a weighted mean of their scores, or a fit to their votes.
+    kind: Literal["mean", "elo", "win_rate"] = "mean"
+    # False for a figure such as BLEU, which only the harness can compute. Such a run has no samples.
+    from_samples: bool = True
+    # What guessing would score, in the unit of the scale.
+    chance: float | None = None
+
+    @property
+    def unit(self) -> int:
+        """What a sample's score of 1 is worth in the headline."""
+        return self.scale[1] if self.scale else 1
+
+
+@dataclass(frozen=True)
+class Stated:
+    """The headline as the harness wrote it, and its standard error, both in the unit of the metric's scale."""
+
+    value: float
+    standard_error: float | None = None
+    tasks: int | None = None
+    repeats: int | None = None
+    # The file that states it.
+    path: Path | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Responses:
+    """The model's responses as a proxy or the harness counted them, apart from any samples."""
+
+    answered: int = 0
+    cut_off: int = 0
+    # By HTTP status.
+    refused: Mapping[str, int] = field(default_factory=dict)
+    # The share from which the harness could extract no answer.
+    no_answer: float | None = None
+
+
+@dataclass(frozen=True)
+class RolloutCounts:
+    """The last four add up to the first. Without a plan, `planned` and `missing` are null."""
+
+    planned: int | None
+    scored: int
+    failed: int
+    masked: int
+    missing: int | None
+
+
+@dataclass(frozen=True)
+class VoteCounts:
+    """Judges' votes in comparison mode. A rollout that was not scored is taken to have lost a full set."""
+
+    planned: int
+    wins: int
+    losses: int
+    ties: int
+    lost: int
+
+
+@dataclass(frozen=True, kw_only=True)
+class Advice:
+    """The next steps that depend on the harness. Each is a clause that a message can end with."""
+
+    resume: str = "run it again"
+    # For a run that has only a summary, such as "run lm-eval with --log_samples".
+    get_samples: str | None = None
+    # For a run without a plan. None where the format has no plans, as with a table.
+    get_plan: str | None = None
+
+
+@dataclass
+class TaskFacts:
+    """What a second look at the rows tells of a task, for a harness whose tasks have no one identity."""
+
+    # By the name of a key, the most trusted first. A value that differs among the task's repeats is None.
+    identities: dict[str, str | None] = field(default_factory=dict)
+    # The rows' other numbers, with one value for each scored repeat.
+    figures: dict[str, list[float]] = field(default_factory=dict)
+
+
+TextReader = Callable[[Sequence[Sample]], Iterable[tuple[Sample, SampleText]]]
+
+
+def _no_texts(_samples: Sequence[Sample]) -> Iterable[tuple[Sample, SampleText]]:
+    return ()
+
+
+@dataclass(frozen=True, kw_only=True)
+class Run:
+    """Only the first four fields are needed. Whatever is None is unknown."""
+
+    # The catalog's name, or else the harness's. Runs of the same name are compared or pooled.
+    benchmark: str
+    harness: str
+    # The file of its samples, or else of its summary. Reports are written beside it, unless `folder` is set.
+    path: Path
+    # None when the run has several figures and nothing says which is the headline.
+    metric: Metric | None
+    # False when `benchmark` is only a guess, as a table's file name is.
+    named: bool = True
+    folder: Path | None = None
+    # The names that --metric may choose. With several, the output says which one was used.
+    metrics: tuple[str, ...] = ()
+    # For a group: the benchmarks that it is made of. Its samples are theirs, with `task` unique among all of them.
+    members: tuple[str, ...] = ()
+
+    # In the order in which the tasks were planned. Planned samples that never arrived have the status "missing".
+    samples: Sequence[Sample] = ()
+    # What `Sample.task` is made from, for the output.
+    key: str = "inputs"
+    # The number of samples in the plan. It exceeds len(samples) when the plan gives only a count.
+    planned: int | None = None
+    # The limit on tasks that the run was started with, as the user wrote it, such as "--limit 10".
+    limit: str | None = None
+    # The number of tasks in the data set that the plan leaves out.
+    tasks_left_out: int | None = None
+    # The seed, when the tasks were planned in a shuffled order.
+    seed: int | None = None
+    # Why the run cannot be used yet, such as "ns_gpqa.0 was interrupted".
+    unfinished: str | None = None
+
+    stated: Stated | None = None
+    # The harness's other summary figures.
+    figures: Mapping[str, float] = field(default_factory=dict)
+    responses: Responses | None = None
+
+    # The name that the server gave the model, and where its weights came from.
+    model: str | None = None
+    checkpoint: str | None = None
+    settings: Settings = field(default_factory=dict)
+    temperature: float | None = None
+    token_limit: int | None = None
+    # Of the harness.
+    version: str | None = None
+    # Equal in copies of one run and in no two independent runs, such as an id or the time of the last response.
+    fingerprint: str | None = None
+    # Made with a scripted model.
+    rehearsal: bool = False
+
+    agent: str | None = None
+    mode: Mode = "reward"
+    votes: VoteCounts | None = None
+    # What the harness found wrong while reading. An error makes the run not reportable.
+    problems: Sequence[RunProblem] = ()
+    advice: Advice = Advice()
+
+    # Reads the text of the given samples, in any order, in one pass over the files.
+    read_texts: TextReader = _no_texts
+    # Given the user's --key, finds each task's identities. Without it, `Sample.task` is the only one.
+    identify: Callable[[str | None], Mapping[Task, TaskFacts]] | None = None
+
+    @property
+    def has_samples(self) -> bool:
+        """Whether there is more to go by than a summary, if only a plan."""
+        return bool(self.samples) or self.planned is not None
+
+    @property
+    def greedy(self) -> bool:
+        return self.temperature == 0
+
+    @cached_property
+    def tasks(self) -> dict[Task, list[Sample]]:
+        return by_task(self.samples)
+
+    @cached_property
+    def scored(self) -> list[Sample]:
+        return [sample for sample in self.samples if sample.status == "scored"]
+
+    @cached_property
+    def scored_tasks(self) -> list[list[Sample]]:
+        return list((self.tasks if len(self.scored) == len(self.samples) else by_task(self.scored)).values())
+
+    @cached_property
+    def counts(self) -> RolloutCounts:
+        tally = Counter([sample.status for sample in self.samples])
+        arrived = tally["scored"], tally["failed"], tally["masked"]
+        missing = None if self.planned is None else max(self.planned - sum(arrived), 0)
+        return RolloutCounts(self.planned, *arrived, missing)
+
+    @property
+    def complete_prefix(self) -> int:
+        """How many tasks, from the first on, have a score for every repeat."""
+        whole = (all(sample.status == "scored" for sample in task) for task in self.tasks.values())
+        return next((index for index, is_whole in enumerate(whole) if not is_whole), len(self.tasks))
+
+    def first(self, tasks: int) -> Self:
+        """The run as if only its first tasks had been planned, and they were the whole data set."""
+        samples = [sample for task in list(self.tasks.values())[:tasks] for sample in task]
+        return replace(
+            self,
+            samples=samples,
+            planned=None if self.planned is None else len(samples),
+            limit=None,
+            tasks_left_out=0,
+            unfinished=None,
+            stated=None,
+            figures={},
+        )

@@ -1,0 +1,78 @@
+"""One attempt at one task, and its text."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+import msgspec
+
+from nelcraft.stats.elo import Matchup
+
+# "failed": an error of the judge, the network or the sandbox. "masked": the harness left it out of the score.
+Status = Literal["scored", "failed", "masked", "missing"]
+Task = int | str
+
+# Sums and squares of larger scores would overflow.
+LARGEST_SCORE = 1e100
+
+
+class Sample(msgspec.Struct, gc=False):
+    """A run may have a million of these, so a sample holds no text. Whatever is None was not recorded."""
+
+    # Tells the tasks of a run apart. Unless the run has `identify`, it also pairs them with those of another run,
+    # so it must come from the task's content or id, never from its position.
+    task: Task
+    repeat: int = 0
+    # As a share of the top of the metric's scale: 1 for a right answer, also where the headline counts to 100.
+    score: float = 0.0
+    status: Status = "scored"
+    # Why there is no score. A scored sample has one when the harness counted an error as a score of 0.
+    cause: str | None = None
+    # What people call the task.
+    label: Any = None
+    # The headline is the mean over strata of each stratum's weighted mean over tasks.
+    weight: float = 1.0
+    stratum: str | None = None
+    output_tokens: int | None = None
+    cut_off: bool | None = None
+    empty: bool | None = None
+    loop: bool | None = None
+    invalid_tool_call: bool | None = None
+    # Hashes of the prompt, of the whole response, and of the answer that was extracted from it.
+    prompt_hash: int | str | None = None
+    response_hash: int | str | None = None
+    answer_hash: int | str | None = None
+    # The judges' votes, where the metric is a rating.
+    matchups: tuple[Matchup, ...] = ()
+    # Where the harness finds the text again: a line number, an offset, or anything else that is small.
+    at: Any = None
+
+    @property
+    def name(self) -> str:
+        return f"#{self.task}" if self.label is None else str(self.label)
+
+
+@dataclass(frozen=True, kw_only=True)
+class SampleText:
+    """What stays on disk until somebody asks for it. It is neither redacted nor shortened."""
+
+    question: str | None = None
+    expected: str | None = None
+    response: str | None = None
+    # What the harness extracted from the response.
+    answer: str | None = None
+    # The task's own fields, such as its subject. They may be nested.
+    fields: Mapping[str, Any] = field(default_factory=dict)
+    # What the judge or the verifier said, and where that comes from.
+    evidence: str | None = None
+    evidence_source: str | None = None
+    agent_error: str | None = None
+    # The folder of the files that the model made.
+    deliverables: str | None = None
+
+
+def by_task(samples: Iterable[Sample]) -> dict[Task, list[Sample]]:
+    tasks: dict[Task, list[Sample]] = {}
+    for sample in samples:
+        tasks.setdefault(sample.task, []).append(sample)
+    return tasks

@@ -1,0 +1,51 @@
+"""The settings that a run recorded. Every one of them is compared, unless its harness lists it as harmless."""
+
+import json
+from collections.abc import Collection, Iterator, Mapping
+from fnmatch import fnmatchcase
+from typing import Literal, NamedTuple
+
+from nelcraft.redaction import is_secret_name
+
+# A difference of kind "server" is only shown. Any other makes a comparison INVALID. "version" is the harness's,
+# "tasks" is for the data set and its scoring, and "setup" is for whatever has no kind of its own.
+Kind = Literal["sampling", "prompt", "tasks", "judge", "version", "setup", "server"]
+
+
+class Setting(NamedTuple):
+    kind: Kind
+    value: str
+
+
+# By where they were recorded, such as "request", and then by name. Between two runs that have the same record, a
+# name that one of them lacks is unset there. A record that only one of them has is "not checked".
+Settings = dict[str, dict[str, Setting]]
+
+
+def recorded(
+    tree: object, kind: Kind = "setup", *, kinds: Mapping[str, Kind] | None = None, ignored: Collection[str] = ()
+) -> dict[str, Setting]:
+    """Every value in nested mappings, by its dotted name. Secrets and null values are left out.
+
+    `kinds` and `ignored` hold patterns such as `judge.*`. The first pattern that matches gives a setting its kind.
+    """
+    return {
+        name: Setting(next((k for pattern, k in (kinds or {}).items() if fnmatchcase(name, pattern)), kind), text)
+        for name, text in _leaves(tree, "")
+        if not is_secret_name(name) and not any(fnmatchcase(name, pattern) for pattern in ignored)
+    }
+
+
+def _leaves(tree: object, name: str) -> Iterator[tuple[str, str]]:
+    if isinstance(tree, Mapping):
+        for key, value in tree.items():
+            yield from _leaves(value, f"{name}.{key}" if name else str(key))
+    elif tree not in (None, "", [], ()):
+        yield name, _as_text(tree)
+
+
+def _as_text(value: object) -> str:
+    """1 and 1.0 are the same setting."""
+    if isinstance(value, float) and value.is_integer():
+        return str(int(value))
+    return value if isinstance(value, str) else json.dumps(value, default=str, ensure_ascii=False, sort_keys=True)
