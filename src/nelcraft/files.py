@@ -1,6 +1,8 @@
 """Reading and writing users' text files."""
 
+import io
 import os
+import stat
 from pathlib import Path
 
 from nelcraft.errors import NelcraftError
@@ -8,24 +10,39 @@ from nelcraft.errors import NelcraftError
 MAX_TEXT_BYTES = 1_000_000
 
 
-def read_text(path: Path) -> str:
-    """A small text file, without its BOM and with its line ends as `\\n`."""
+def read_bytes(path: Path, limit: int = MAX_TEXT_BYTES) -> bytes:
+    """A small file. It may be a pipe, which has no size, so at most one byte past the limit is read."""
     try:
-        if path.stat().st_size > MAX_TEXT_BYTES:
-            raise NelcraftError(f"{path} is larger than 1 MB; check that it is the file you meant")
-        return path.read_text(encoding="utf-8-sig")
-    except UnicodeDecodeError:
-        raise NelcraftError(f"{path} is not UTF-8 text; save it as UTF-8") from None
+        with path.open("rb") as stream:
+            data = stream.read(limit + 1)
     except OSError as error:
         raise NelcraftError(f"cannot read {path}: {error.strerror}") from None
+    if len(data) > limit:
+        raise NelcraftError(f"{path} is larger than {limit / 1e6:g} MB; check that it is the file you meant")
+    return data
 
 
-def write_atomically(path: Path, text: str) -> None:
-    """Readers see the old file or the whole new one, even after an interrupt."""
+def read_text(path: Path, limit: int = MAX_TEXT_BYTES) -> str:
+    """A small text file, without its BOM and with its line ends as `\\n`."""
+    try:
+        return io.TextIOWrapper(io.BytesIO(read_bytes(path, limit)), encoding="utf-8-sig").read()
+    except UnicodeDecodeError:
+        raise NelcraftError(f"{path} is not UTF-8 text; save it as UTF-8") from None
+
+
+def write_atomically(path: Path, text: str, *, like: os.stat_result | None = None) -> None:
+    """Readers see the old file or the whole new one, even after an interrupt.
+
+    The file gets the permissions and the owner in `like`, before it holds any text.
+    """
     partial = path.with_name(f".{path.name}.{os.getpid()}.partial")
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         try:
+            if like:
+                partial.touch(0o600)
+                os.chown(partial, like.st_uid, like.st_gid)
+                partial.chmod(stat.S_IMODE(like.st_mode))
             partial.write_text(text, encoding="utf-8", errors="backslashreplace")
             partial.replace(path)
         finally:

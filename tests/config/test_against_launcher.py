@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 from nelcraft.config.launcher import PARAMS, load_config
-from nelcraft.config.packaged import GROUPS
+from nelcraft.config.launcher_defaults import GROUPS
 from nelcraft.config.tree import Node
 from nelcraft.config.yaml_file import load_yaml
 from nelcraft.errors import NelcraftError
@@ -60,7 +60,7 @@ from nemo_evaluator_launcher.exporters import gsheets, local, mlflow, wandb
 from omegaconf import OmegaConf
 
 config = RunConfig.from_hydra(config=sys.argv[1])
-task = helpers.get_eval_factory_config(config, config.evaluation.tasks[0])["config"]
+task = helpers.get_eval_factory_config(config, config.evaluation.jobs[0])["config"]
 evaluation = api.Evaluation(
     command=task["params"]["extra"]["nemo_gym"]["command"], framework_name="f", pkg_name="p",
     config={**task, "output_dir": helpers.CONTAINER_RESULTS_DIR},
@@ -112,7 +112,7 @@ def test_a_config_is_composed_resolved_and_rendered_alike(folder, real):
     data, theirs = ours.root.plain(), copy.deepcopy(real["config"])
     del theirs["user_config_path"], theirs["deployment"]["command"], data["deployment"]["command"]
     assert data == theirs
-    assert ours.tasks[0].command == real["command"]
+    assert ours.jobs[0].command == real["command"]
 
 
 def test_an_unset_variable_fails_only_against_a_given_environment(folder):

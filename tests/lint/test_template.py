@@ -55,7 +55,7 @@ def test_edits(tmp_path, config, expected, edits):
 
 
 def test_the_judges_are_found(config):
-    run = gym_run(load_config(config).tasks[0])
+    run = gym_run(load_config(config).jobs[0])
     assert len(run.judges) == 3
     assert run.judges[0] == Judge(
         "gdpval_gpt55_judge_model", "https://judge.example.com/v1", "gpt-5.5", "JUDGE_API_KEY"

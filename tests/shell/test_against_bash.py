@@ -5,8 +5,8 @@ import re
 import subprocess
 
 from nelcraft.config.text import Scalar, Source, Text
-from nelcraft.shell.interpreter import Shell
-from nelcraft.shell.state import State, secret_mark
+from nelcraft.shell.interpreter import Interpreter
+from nelcraft.shell.state import ShellState, secret_mark
 
 SECRET = "s3cr3t-v4lu3"
 SCRIPTS = 300
@@ -54,7 +54,7 @@ def generated(rng, depth=0):
 
 def followed(script):
     text = Text.written(Scalar(Source("script", script), 0, len(script), value=script))
-    shell = Shell(State.of({"K": text.stand_in(secret_mark("K"))}))
+    shell = Interpreter(ShellState.of({"K": text.stand_in(secret_mark("K"))}))
     shell.run_to_exit(text)
     return shell.effects
 

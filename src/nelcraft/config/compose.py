@@ -5,7 +5,7 @@ import re
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from nelcraft.config.packaged import GROUPS
+from nelcraft.config.launcher_defaults import GROUPS
 from nelcraft.config.spelling import did_you_mean
 from nelcraft.config.text import Fault, LimitError, Source, Text
 from nelcraft.config.tree import MISSING, KeyPath, Node

@@ -66,7 +66,9 @@ class Server:
 
 
 @dataclass(frozen=True)
-class Task:
+class JobConfig:
+    """One entry of `evaluation.tasks`. The launcher calls it a task, and runs it as one job."""
+
     name: str
     node: Node
     env_vars: dict[str, EnvVar]
@@ -112,6 +114,9 @@ class Task:
         return render(template, Node.of(unset, template).merged(self.evaluator_config).plain(Text))
 
 
+Task = JobConfig
+
+
 @dataclass(frozen=True)
 class LauncherConfig:
     composition: Composition
@@ -146,19 +151,23 @@ class LauncherConfig:
         ]
 
     @cached_property
-    def tasks(self) -> list[Task]:
-        return [self._task(node) for node in self.root.get("evaluation", "tasks").items if node.entries]
+    def jobs(self) -> list[JobConfig]:
+        return [self._job(node) for node in self.root.get("evaluation", "tasks").items if node.entries]
 
     @property
-    def containers(self) -> list[Task | Server]:
-        return [*self.tasks, *self.servers]
+    def tasks(self) -> list[JobConfig]:
+        return self.jobs
+
+    @property
+    def jobs_and_servers(self) -> list[JobConfig | Server]:
+        return [*self.jobs, *self.servers]
 
     def env_vars(self, *sections: Node) -> dict[str, EnvVar]:
         """The top-level variables, then those of each section."""
         tables = (section.get("env_vars") for section in (self.root, *sections))
         return {name: EnvVar.of(node) for table in tables for name, node in table.entries.items()}
 
-    def _task(self, node: Node) -> Task:
+    def _job(self, node: Node) -> JobConfig:
         evaluation = self.root.get("evaluation")
         merged = Node.of(self._launcher_additions(node), node.written)
         for level in (evaluation, node):
@@ -171,11 +180,11 @@ class LauncherConfig:
         if dataset_dir := node.get("dataset_dir").text:
             mounts.append(Mount(str(dataset_dir), str(node.get("dataset_mount_path").text or "/datasets")))
         pre_cmd, post_cmd = (node.get(key).text or evaluation.get(key).text for key in ("pre_cmd", "post_cmd"))
-        return Task(str(node.get("name").text), node, env_vars, merged, pre_cmd, post_cmd, mounts)
+        return JobConfig(str(node.get("name").text), node, env_vars, merged, pre_cmd, post_cmd, mounts)
 
-    def _launcher_additions(self, task: Node) -> dict[str, Any]:
+    def _launcher_additions(self, job: Node) -> dict[str, Any]:
         deployment, target = self.root.get("deployment"), self.root.get("target", "api_endpoint")
-        kind = task.get("endpoint_type").text or "chat"
+        kind = job.get("endpoint_type").text or "chat"
         url: str = target.get("url").text or UNKNOWN
         model = target.get("model_id").text
         if deployment.get("type").value not in ("none", None):
@@ -187,7 +196,7 @@ class LauncherConfig:
         endpoint = {"url": url, "model_id": model or UNKNOWN, "type": kind}
         if key_name := target.get("api_key_name").text:
             endpoint["api_key_name"] = key_name
-        config = {"type": task.get("name").text, "output_dir": RESULTS_DIR}
+        config = {"type": job.get("name").text, "output_dir": RESULTS_DIR}
         return {"config": config, "target": {"api_endpoint": endpoint}}
 
 

@@ -42,7 +42,7 @@ def render(template: Text, values: Mapping[str, Any]) -> Rendering:
         if not _TAG_OPENING.search(result.text):
             return result
         result.templates.append(result.text)
-        result.text = _Pass(sandbox, result).run(values)
+        result.text = _RenderPass(sandbox, result).run(values)
     if len(result.faults) >= MAX_PASSES // 2:
         return result  # the passes went into taking out bad tags
     raise LimitError(f"{sandbox.file}: Jinja is still changing after {MAX_PASSES} passes; a block may paste itself")
@@ -113,7 +113,7 @@ def _strings(value: object) -> Iterator[Text]:
             yield from _strings(item)
 
 
-class _Pass:
+class _RenderPass:
     def __init__(self, sandbox: _Sandbox, result: Rendering) -> None:
         self._sandbox = sandbox
         self._result = result

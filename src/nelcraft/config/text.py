@@ -132,6 +132,10 @@ class Text(str):
             length += len(part)
         return cls._of("".join(filled), starts, origins)
 
+    @property
+    def pieces(self) -> int:
+        return len(self._starts)
+
     def origin(self, index: int = 0) -> Origin:
         piece = bisect_right(self._starts, index) - 1
         return self._origins[piece].moved(index - self._starts[piece])

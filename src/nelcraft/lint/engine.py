@@ -11,17 +11,17 @@ from nelcraft.errors import NelcraftError
 from nelcraft.files import read_text
 from nelcraft.lint import discovery
 from nelcraft.lint.findings import Finding, LintReport
-from nelcraft.lint.literals import literal_secrets
+from nelcraft.lint.literal_secrets import literal_secrets
 from nelcraft.lint.rule import Hit, Rule
 from nelcraft.lint.rules import RULES
 from nelcraft.lint.subject import Subject
 from nelcraft.lint.suppression import suppressions
 from nelcraft.redaction import redact
-from nelcraft.shell.state import readable
+from nelcraft.shell.state import without_marks
 
 
 @dataclass(frozen=True)
-class _Outcome:
+class _FileResult:
     """Of one config, or one block of a page."""
 
     file: Path
@@ -46,27 +46,25 @@ def lint(
     if not named:
         raise NelcraftError("there is nothing to lint; name a config or a folder")
     files = dict.fromkeys(file for path in named for file in discovery.files_in(path))
-    outcomes = [
-        outcome
-        for file in files
-        for outcome in _lint_file(file, template, is_certain=file in named and not only_configs)
+    results = [
+        result for file in files for result in _lint_file(file, template, is_certain=file in named and not only_configs)
     ]
-    if not outcomes and not only_configs:
+    if not results and not only_configs:
         raise NelcraftError(f"there is no launcher config in {', '.join(map(str, named))}; check the path")
-    if outcomes and all(outcome.refusal for outcome in outcomes):
-        raise NelcraftError("\n".join(str(outcome.refusal) for outcome in outcomes))
+    if results and all(result.refusal for result in results):
+        raise NelcraftError("\n".join(str(result.refusal) for result in results))
     # A file that another one includes has been checked there, with its surroundings.
-    included = {path.resolve() for outcome in outcomes for path in outcome.includes}
-    findings = {each for outcome in outcomes if outcome.file.resolve() not in included for each in outcome.findings}
+    included = {path.resolve() for result in results for path in result.includes}
+    findings = {each for result in results if result.file.resolve() not in included for each in result.findings}
     failing = ("error", "warning") if strict else ("error",)
     return LintReport(
         passed=not any(finding.severity in failing for finding in findings),
-        files=tuple(dict.fromkeys(str(outcome.file) for outcome in outcomes)),
+        files=tuple(dict.fromkeys(str(result.file) for result in results)),
         findings=tuple(sorted(findings, key=lambda it: (it.file, it.line, it.column, it.rule, it.message))),
     )
 
 
-def _lint_file(file: Path, template: bool, *, is_certain: bool) -> Iterator[_Outcome]:
+def _lint_file(file: Path, template: bool, *, is_certain: bool) -> Iterator[_FileResult]:
     is_page = file.suffix == ".md"
     try:
         whole = Source(str(file), read_text(file))
@@ -80,14 +78,14 @@ def _lint_file(file: Path, template: bool, *, is_certain: bool) -> Iterator[_Out
             try:
                 subject = _subject(source, template, is_block=is_page)
                 if is_recognised or subject.syntax_fault or discovery.has_launcher_section(subject.written):
-                    yield _Outcome(file, _findings(subject), [Path(each.file) for each in subject.sources[1:]])
+                    yield _FileResult(file, _findings(subject), [Path(each.file) for each in subject.sources[1:]])
             except NelcraftError as error:
                 yield _refused(file, error)
 
 
-def _refused(file: Path, error: NelcraftError) -> _Outcome:
+def _refused(file: Path, error: NelcraftError) -> _FileResult:
     finding = Finding(file=str(file), line=1, column=1, rule="unchecked", severity="error", message=redact(str(error)))
-    return _Outcome(file, [finding], [], error)
+    return _FileResult(file, [finding], [], error)
 
 
 def _subject(source: Source, template: bool, *, is_block: bool) -> Subject:
@@ -114,6 +112,8 @@ def _findings(subject: Subject) -> list[Finding]:
 
 
 def _finding(rule: Rule, hit: Hit, secrets: set[str]) -> Finding:
-    message, related, fix = (text and redact(readable(text), secrets) for text in (hit.message, hit.related, hit.fix))
+    message, related, fix = (
+        text and redact(without_marks(text), secrets) for text in (hit.message, hit.related, hit.fix)
+    )
     severity = hit.severity or rule.severity
     return Finding(**hit.at._asdict(), rule=rule.id, severity=severity, message=message or "", related=related, fix=fix)

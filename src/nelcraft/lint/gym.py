@@ -5,13 +5,13 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from nelcraft.config.launcher import Task
+from nelcraft.config.launcher import JobConfig
 from nelcraft.config.spelling import did_you_mean
 from nelcraft.config.text import UNKNOWN, UNKNOWN_PART, LimitError, Position, Text, is_known
 from nelcraft.config.yaml_file import YamlError, compose_yaml
 from nelcraft.lint import gym_keys
 from nelcraft.lint.gym_keys import AGENT, RESOURCES
-from nelcraft.lint.scripts import Job, task_job
+from nelcraft.lint.scripts import Container, job_container
 from nelcraft.shell.effects import Call
 from nelcraft.shell.overrides import OverrideError, parse_override
 from nelcraft.shell.state import MAYBE, SECRET_MARK
@@ -54,8 +54,8 @@ class Judge(NamedTuple):
 class GymCall:
     """One command of Gym's."""
 
-    task: Task
-    job: Job
+    job: JobConfig
+    container: Container
     call: Call
     collects: bool
     # In the order given. `settings` has the last word on each key, with maps spread into dotted keys.
@@ -69,6 +69,10 @@ class GymCall:
     @property
     def at(self) -> Position:
         return self.call.words[0].at()
+
+    @property
+    def task(self) -> JobConfig:
+        return self.job
 
     @property
     def is_gdpval(self) -> bool:
@@ -147,19 +151,19 @@ class GymCall:
         return Judge(server, url, model, variable[1] if variable else None)
 
 
-def gym_run(task: Task, environment: Mapping[str, str] | None = None) -> GymCall | None:
+def gym_run(job: JobConfig, environment: Mapping[str, str] | None = None) -> GymCall | None:
     """The task's last command that collects rollouts. `environment` is the submitting host's."""
-    runs = [call for call in gym_calls(task_job(task, environment or {}, [])) if call.collects]
+    runs = [call for call in gym_calls(job_container(job, environment or {}, [])) if call.collects]
     return runs[-1] if runs else None
 
 
-def gym_calls(job: Job) -> Iterator[GymCall]:
-    if not isinstance(job.owner, Task):
+def gym_calls(container: Container) -> Iterator[GymCall]:
+    if not isinstance(container.owner, JobConfig):
         return
-    for call in job.effects.calls:
+    for call in container.effects.calls:
         if command := _gym_command(call):
             name, arguments = command
-            gym = GymCall(job.owner, job, call, collects=name == "eval run" or "collect_rollouts" in name)
+            gym = GymCall(container.owner, container, call, collects=name == "eval run" or "collect_rollouts" in name)
             _read_arguments(gym, arguments, has_flags=" " in name)
             yield gym
 
@@ -234,7 +238,7 @@ def _read_override(gym: GymCall, word: Text, pending: list[Text]) -> None:
 
 def _read_config(gym: GymCall, path: str, place: Text) -> None:
     gym.config_paths.append(path)
-    if written := gym.job.effects.file(path):
+    if written := gym.container.effects.file(path):
         try:
             for key, node in compose_yaml(written, path).entries.items():
                 gym.settings |= _spread(Setting(key, node.plain(), written.cut(node.span[0]).stand_in(key)))

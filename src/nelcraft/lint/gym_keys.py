@@ -2,7 +2,7 @@
 
 from typing import Literal
 
-Kind = Literal["number", "switch", "other"]
+ValueKind = Literal["number", "switch", "other"]
 
 AGENT = "gdpval_stirrup_agent.responses_api_agents.stirrup_agent"
 RESOURCES = "gdpval_resources_server.resources_servers.gdpval"
@@ -17,8 +17,8 @@ CONFIGS = ("gdpval", "benchmarks/gdpval/config.yaml", "responses_api_models/vllm
 OWN_CONFIG = r"(?:^|/)(?:benchmarks/\w+/config\.yaml|(?:responses_api_\w+|resources_servers)/\w+/configs/[\w.-]+)$"
 
 
-def _keys(numbers: str = "", switches: str = "", others: str = "") -> dict[str, Kind]:
-    lists: dict[Kind, str] = {"number": numbers, "switch": switches, "other": others}
+def _keys(numbers: str = "", switches: str = "", others: str = "") -> dict[str, ValueKind]:
+    lists: dict[ValueKind, str] = {"number": numbers, "switch": switches, "other": others}
     return {key: kind for kind, keys in lists.items() for key in keys.split()}
 
 
@@ -127,7 +127,7 @@ MULTISTAGE = _keys(
 REFERENCE = _keys(numbers="elo", others="deliverables_dir")
 SAMPLING = _keys(numbers="temperature top_p max_output_tokens")
 
-SERVERS: dict[str, dict[str, Kind]] = {
+SERVERS: dict[str, dict[str, ValueKind]] = {
     AGENT: _AGENT,
     RESOURCES: _RESOURCES,
     POLICY: _POLICY,

@@ -13,7 +13,7 @@ def is_under(path: str, folder: str) -> bool:
 
 def is_unmounted(subject: Subject, path: str, mounts: list[Mount]) -> bool:
     """True only when that is certain."""
-    if not (subject.is_whole and subject.executor in ("slurm", "local") and path.startswith("/")):
+    if not (subject.is_complete and subject.executor in ("slurm", "local") and path.startswith("/")):
         return False
     folders = [RESULTS_DIR, *(mount.container for mount in mounts)]
     if subject.executor == "slurm" and subject.root.get("execution", "mounts", "mount_home").value is not False:

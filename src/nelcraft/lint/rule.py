@@ -15,6 +15,9 @@ from nelcraft.lint.subject import Subject
 PARAMS_BLOCK = "evaluation.nemo_evaluator_config.config.params"
 GYM_BLOCK = f"{PARAMS_BLOCK}.extra.nemo_gym"
 
+# Filled as the rules are defined.
+RULE_IDS: set[str] = set()
+
 
 class Hit(NamedTuple):
     at: Position
@@ -52,6 +55,7 @@ class Rule:
 
 
 def rule(id: str, severity: Severity, example_under: str = "") -> Callable[[Check], Rule]:
+    RULE_IDS.add(id)
     return lambda check: Rule(id, severity, check, example_under)
 
 

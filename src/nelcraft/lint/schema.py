@@ -55,7 +55,7 @@ def violations(root: Node) -> Iterator[UnknownKey | WrongValue]:
 
 
 @cache
-def homes() -> dict[str, list[KeyPath]]:
+def parents_by_key() -> dict[str, list[KeyPath]]:
     """For each key, the maps in which it has a meaning. What a task can hold is listed under `evaluation`."""
     found: dict[str, list[KeyPath]] = {}
     pending: list[tuple[KeyPath, Any]] = [((), launcher_schema())]

@@ -5,24 +5,25 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import Literal
 
-from nelcraft.config.launcher import EnvVar, LauncherConfig, Server, Task
+from nelcraft.config.launcher import EnvVar, JobConfig, LauncherConfig, Server
 from nelcraft.config.render import Rendering
 from nelcraft.config.text import UNKNOWN, LimitError, Text
 from nelcraft.config.tree import KeyPath, Node
 from nelcraft.redaction import is_secret_name
+from nelcraft.shell.base import Shell
 from nelcraft.shell.effects import Effects
-from nelcraft.shell.interpreter import Shell
-from nelcraft.shell.state import State, joined, secret_mark
+from nelcraft.shell.interpreter import Interpreter
+from nelcraft.shell.state import ShellState, joined, secret_mark
 
 _ARGUMENTS = re.compile(r"""(?:\{%.*?%\}|#.*\n|\s)*+["']?(?:\+\+?[\w.]+=|--\w)""")
 _RUNS_GYM = re.compile(r"\bng_\w*rollouts\b|\bgym eval\b")
 
 
 @dataclass(frozen=True)
-class Job:
+class Container:
     """The scripts of one container."""
 
-    owner: Task | Server | None
+    owner: JobConfig | Server | None
     env_vars: dict[str, EnvVar]
     effects: Effects
     # Of the task command: the config's own, or one assumed for the blocks of arguments that the image's command pastes.
@@ -30,37 +31,40 @@ class Job:
     command: Literal["own", "assumed"] = "own"
 
 
-def jobs_of(config: LauncherConfig) -> list[Job]:
-    jobs = [*(task_job(task, {}, config.servers) for task in config.tasks), *map(_server_job, config.servers)]
+def containers_of(config: LauncherConfig) -> list[Container]:
+    containers = [
+        *(job_container(job, {}, config.servers) for job in config.jobs),
+        *map(_server_container, config.servers),
+    ]
     if install := config.root.get("execution", "auto_export", "launcher_install_cmd").text:
         env_vars = config.env_vars(config.root.get("export"))
         shell = _shell(env_vars, {})
         _follow(shell, install)
-        jobs.append(Job(None, env_vars, shell.effects))
-    return jobs
+        containers.append(Container(None, env_vars, shell.effects))
+    return containers
 
 
-def task_job(task: Task, host: Mapping[str, str], servers: list[Server]) -> Job:
+def job_container(job: JobConfig, host: Mapping[str, str], servers: list[Server]) -> Container:
     """`host` gives the values of `host:` variables that are no secrets."""
-    shell = _shell(task.env_vars, host, task.endpoint.get("api_key_name").text)
+    shell = _shell(job.env_vars, host, job.endpoint.get("api_key_name").text)
     shell.effects.handled.update(name for server in servers for name in _addresses(server))
-    rendering = task.rendering or _assumed_command(task)
-    _follow(shell, task.pre_cmd)
+    rendering = job.rendering or _assumed_command(job)
+    _follow(shell, job.pre_cmd)
     if rendering:
         with shell.subshell(shell.state.child()):
             _follow(shell, rendering.text)
-    _follow(shell, task.post_cmd)
-    return Job(task, task.env_vars, shell.effects, rendering, "own" if task.rendering else "assumed")
+    _follow(shell, job.post_cmd)
+    return Container(job, job.env_vars, shell.effects, rendering, "own" if job.rendering else "assumed")
 
 
-def argument_blocks(task: Task) -> Iterator[tuple[KeyPath, Node]]:
+def argument_blocks(job: JobConfig) -> Iterator[tuple[KeyPath, Node]]:
     """Strings under `params.extra` that hold command-line arguments."""
-    extra = task.params.get("extra")
+    extra = job.params.get("extra")
     return ((path, node) for path, node in extra.walk() if "command" not in path and _ARGUMENTS.match(node.text))
 
 
-def _assumed_command(task: Task) -> Rendering | None:
-    blocks = {path: node.text.cut(0, len(node.text.rstrip())) for path, node in argument_blocks(task)}
+def _assumed_command(job: JobConfig) -> Rendering | None:
+    blocks = {path: node.text.cut(0, len(node.text.rstrip())) for path, node in argument_blocks(job)}
     if not blocks:
         return None
     place = next(iter(blocks.values()))
@@ -69,10 +73,10 @@ def _assumed_command(task: Task) -> Rendering | None:
     for program, other_step in (("ng_prepare_benchmark", "collect|rollout"), ("ng_e2e_collect_rollouts", "prep")):
         if pasted := [block for path, block in gym.items() if not re.search(other_step, path[-1])]:
             lines.append([place.stand_in(program), *pasted])
-    return task.render(joined([joined(line, place) for line in lines], place, "\n"))
+    return job.render(joined([joined(line, place) for line in lines], place, "\n"))
 
 
-def _server_job(server: Server) -> Job:
+def _server_container(server: Server) -> Container:
     shell = _shell(server.env_vars, {})
     pre_cmd, command = server.node.get("pre_cmd").text, server.node.get("command").text
     _follow(shell, pre_cmd)
@@ -82,7 +86,7 @@ def _server_job(server: Server) -> Job:
         state = shell.state if pre_cmd else replace(state, tracing=server.node.key_at)
     with shell.subshell(state):
         _follow(shell, command)
-    return Job(server, server.env_vars, shell.effects)
+    return Container(server, server.env_vars, shell.effects)
 
 
 def _addresses(server: Server) -> list[str]:
@@ -101,7 +105,7 @@ def _shell(env_vars: dict[str, EnvVar], host: Mapping[str, str], key_name: str =
             environment[name] = source.stand_in(secret_mark(name if name.isidentifier() else "KEY"))
         else:
             environment[name] = source.stand_in(host.get(source, UNKNOWN) if variable.prefix == "host" else UNKNOWN)
-    return Shell(State.of(environment))
+    return Interpreter(ShellState.of(environment))
 
 
 def _follow(shell: Shell, script: Text) -> None:

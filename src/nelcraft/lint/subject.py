@@ -5,12 +5,13 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from nelcraft.config.launcher import EnvVar, LauncherConfig
-from nelcraft.config.text import Fault, Source
+from nelcraft.config.text import Fault, Source, Text
 from nelcraft.config.tree import KeyPath, Node
 from nelcraft.lint.gym import GymCall, gym_calls
 from nelcraft.lint.schema import UnknownKey, WrongValue, violations
-from nelcraft.lint.scripts import Job, jobs_of
-from nelcraft.lint.serving import Serving, servings
+from nelcraft.lint.scripts import Container, containers_of
+from nelcraft.lint.server_command import ServerCommand, server_commands
+from nelcraft.shell.effects import Effects
 
 
 @dataclass(frozen=True)
@@ -38,7 +39,7 @@ class Subject:
         return [file.source for file in self.config.composition.files]
 
     @property
-    def is_whole(self) -> bool:
+    def is_complete(self) -> bool:
         """Whether what is absent here is absent from the job."""
         return not self.fragment and self.config.composition.complete and not self.syntax_fault
 
@@ -48,7 +49,9 @@ class Subject:
 
     @cached_property
     def faults(self) -> list[Fault]:
-        of_jinja = [fault for job in self.jobs if job.rendering for fault in job.rendering.faults]
+        of_jinja = [
+            fault for container in self.containers if container.rendering for fault in container.rendering.faults
+        ]
         return [*filter(None, [self.syntax_fault]), *self.config.faults, *of_jinja]
 
     @cached_property
@@ -56,29 +59,37 @@ class Subject:
         return list(violations(self.root))
 
     @cached_property
-    def jobs(self) -> list[Job]:
-        return jobs_of(self.config)
+    def containers(self) -> list[Container]:
+        return containers_of(self.config)
+
+    @property
+    def effects(self) -> list[Effects]:
+        return [container.effects for container in self.containers]
+
+    @property
+    def scripts(self) -> list[Text]:
+        return [script for effects in self.effects for script in effects.scripts]
 
     @cached_property
     def gym_calls(self) -> list[GymCall]:
-        return [call for job in self.jobs for call in gym_calls(job)]
+        return [call for container in self.containers for call in gym_calls(container)]
 
     @property
     def gdpval_runs(self) -> list[GymCall]:
         return [call for call in self.gym_calls if call.collects and call.is_gdpval]
 
     @cached_property
-    def servings(self) -> list[Serving]:
-        return [serving for job in self.jobs for serving in servings(job)]
+    def server_commands(self) -> list[ServerCommand]:
+        return [command for container in self.containers for command in server_commands(container)]
 
     @property
-    def policy_servings(self) -> list[Serving]:
-        return [serving for serving in self.servings if serving.server.name == "deployment"]
+    def policy_commands(self) -> list[ServerCommand]:
+        return [command for command in self.server_commands if command.server.name == "deployment"]
 
     def declared_variables(self) -> Iterator[tuple[str, EnvVar]]:
         """Every entry of every `env_vars` that the launcher reads, even one that a later entry replaces."""
         sections = [self.root, self.root.get("evaluation"), self.root.get("export")]
-        sections += [owner.node for owner in self.config.containers]
+        sections += [owner.node for owner in self.config.jobs_and_servers]
         for section in sections:
             yield from ((name, EnvVar.of(node)) for name, node in section.get("env_vars").entries.items())
 

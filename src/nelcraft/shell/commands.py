@@ -2,17 +2,14 @@
 
 import re
 from collections.abc import Callable
-from typing import TYPE_CHECKING
 
 from nelcraft.config.text import UNKNOWN, Text, is_known
 from nelcraft.redaction import is_secret_name
 from nelcraft.shell import programs
+from nelcraft.shell.base import Shell, Status
 from nelcraft.shell.effects import Call
 from nelcraft.shell.state import SECRET_MARK, check_size, derived_from, joined, secret_mark
 from nelcraft.shell.syntax import Syntax
-
-if TYPE_CHECKING:
-    from nelcraft.shell.interpreter import Shell, Status
 
 _ASSIGNMENT = re.compile(r"([A-Za-z_]\w*)(\[[^]]*\])?(\+?)=")
 _ARGUMENT = re.compile(r"--?[A-Za-z]|\+\+?\w|~\w+\.\w|\w+\.[\w.]+=|\d+(?:\.\d+)?$|/checkpoint$|\{\s*[\"']")
@@ -32,7 +29,7 @@ def words_of(nodes: list[Syntax]) -> list[Text]:
     return [nodes[0].script.cut(start, end) for start, end in spans]
 
 
-def run_simple(shell: "Shell", node: Syntax, redirects: tuple[Syntax, ...]) -> "Status":
+def run_simple(shell: Shell, node: Syntax, redirects: tuple[Syntax, ...]) -> Status:
     if node.kind == "test_command":
         words = [shell.expander.whole(word) for word in words_of(_leaves(node))]
         shell.trace(words)
@@ -73,16 +70,17 @@ def _leaves(node: Syntax) -> list[Syntax]:
     return [node]
 
 
-def _rejoin(shell: "Shell", words: list[Text], node: Syntax, previous: Syntax) -> None:
+def _rejoin(shell: Shell, words: list[Text], node: Syntax, previous: Syntax) -> None:
     """Note a command that is really arguments, and give them back to the command that lost them."""
     start = previous.end if previous.script is node.script and previous.end <= node.start else node.start
     if not _ARGUMENT.match(previous.text.lstrip("\"'")):
         shell.effects.stray_arguments.append((words[0], node.script.cut(start, node.start)))
+    shell.effects.charge(words)
     shell.effects.calls[-1].words += words
     shell.previous = node
 
 
-def _dispatch(shell: "Shell", words: list[Text], written: Text) -> "Status":
+def _dispatch(shell: Shell, words: list[Text], written: Text) -> Status:
     name = str(words[0])
     if name in shell.state.functions:
         _call_function(shell, words)
@@ -92,12 +90,12 @@ def _dispatch(shell: "Shell", words: list[Text], written: Text) -> "Status":
         return _test(shell, words[1:-1] if name == "[" else words[1:], written)
     else:
         words, environment = programs.unwrapped(words, shell.state.environment)
-        shell.effects.calls.append(Call(words, environment, is_builtin=words[0] in _OTHER_BUILTINS))
+        shell.effects.add_call(Call(words, environment, is_builtin=words[0] in _OTHER_BUILTINS))
         programs.run(shell, shell.effects.calls[-1])
     return {"true": True, ":": True, "false": False}.get(name)
 
 
-def _assign(shell: "Shell", node: Syntax, *, traces_arrays: bool = False) -> str:
+def _assign(shell: Shell, node: Syntax, *, traces_arrays: bool = False) -> str:
     written = node.text
     match = _ASSIGNMENT.match(written)
     if not match:
@@ -120,21 +118,22 @@ def _assign(shell: "Shell", node: Syntax, *, traces_arrays: bool = False) -> str
     return name
 
 
-def _set(shell: "Shell", name: str, values: list[Text]) -> None:
+def _set(shell: Shell, name: str, values: list[Text]) -> None:
     check_size(values)
+    shell.effects.charge(values)
     shell.state.variables[name] = values
     if shell.state.export_all:
         shell.state.exported.add(name)
 
 
-def _restore(shell: "Shell", name: str, values: list[Text] | None) -> None:
+def _restore(shell: Shell, name: str, values: list[Text] | None) -> None:
     if values is None:
         shell.state.variables.pop(name, None)
     else:
         shell.state.variables[name] = values
 
 
-def _declare(shell: "Shell", parts: list[Syntax]) -> None:
+def _declare(shell: Shell, parts: list[Syntax]) -> None:
     keyword, *operands = parts
     options = "".join(part.text for part in operands if part.text.startswith("-"))
     operands = [part for part in operands if not part.text.startswith("-")]
@@ -158,7 +157,7 @@ def _declare(shell: "Shell", parts: list[Syntax]) -> None:
             shell.effects.exports[name] = operand.text
 
 
-def _declare_expanded(shell: "Shell", written: Text) -> str:
+def _declare_expanded(shell: Shell, written: Text) -> str:
     """As in `export "A=$B"` and `export $(cat file)`."""
     word = shell.expander.whole(written)
     shell.trace([word])
@@ -168,7 +167,7 @@ def _declare_expanded(shell: "Shell", written: Text) -> str:
     return match[1] if match else str(word)
 
 
-def _call_function(shell: "Shell", words: list[Text]) -> None:
+def _call_function(shell: Shell, words: list[Text]) -> None:
     tracing = shell.state.tracing
     shell.locals.append({"@": shell.state.variables.get("@")})
     shell.state.variables["@"] = words[1:]
@@ -181,7 +180,7 @@ def _call_function(shell: "Shell", words: list[Text]) -> None:
         shell.state.tracing = tracing
 
 
-def _test(shell: "Shell", words: list[Text], written: Text) -> "Status":
+def _test(shell: Shell, words: list[Text], written: Text) -> Status:
     shell.effects.handled.update(re.findall(r"""-[nzv]\s+"?\$?\{?(\w+)""", written))
     if not all(map(is_known, words)):
         return None
@@ -193,7 +192,7 @@ def _test(shell: "Shell", words: list[Text], written: Text) -> "Status":
     return None
 
 
-def _set_options(shell: "Shell", words: list[Text]) -> None:
+def _set_options(shell: Shell, words: list[Text]) -> None:
     if len(words) == 1:
         programs.print_variables(shell, words[0], [])
     pending = words[1:]
@@ -212,28 +211,28 @@ def _set_options(shell: "Shell", words: list[Text]) -> None:
         _set(shell, "@", pending[1:] if pending[0] in ("--", "-") else pending)
 
 
-def _shopt(shell: "Shell", words: list[Text]) -> None:
+def _shopt(shell: Shell, words: list[Text]) -> None:
     if "xtrace" in words:
         options = "".join(word for word in words if word.startswith("-"))
         if "s" in options or "u" in options:
             shell.state.tracing = words[0].at() if "s" in options else None
 
 
-def _read(shell: "Shell", words: list[Text]) -> None:
+def _read(shell: Shell, words: list[Text]) -> None:
     for name in (word for word in words[1:] if word.isidentifier()):
         _set(shell, str(name), [derived_from(name, shell.streams.stdin or "")])
 
 
-def _unset(shell: "Shell", words: list[Text]) -> None:
+def _unset(shell: Shell, words: list[Text]) -> None:
     shell.state.variables.update({str(name): [] for name in words[1:]})
 
 
-def _shift(shell: "Shell", words: list[Text]) -> None:
+def _shift(shell: Shell, words: list[Text]) -> None:
     count = int(words[1]) if len(words) > 1 and words[1].isdecimal() else 1
     shell.state.variables["@"] = shell.state.variables.get("@", [])[count:]
 
 
-def _eval(shell: "Shell", words: list[Text]) -> None:
+def _eval(shell: Shell, words: list[Text]) -> None:
     script = joined(words[1:], words[0])
     if script.startswith(UNKNOWN[:-2]):
         shell.effects.sources_unknown_file = True
@@ -241,19 +240,19 @@ def _eval(shell: "Shell", words: list[Text]) -> None:
     shell.run_text(script)
 
 
-def _source(shell: "Shell", words: list[Text]) -> None:
+def _source(shell: Shell, words: list[Text]) -> None:
     if len(words) > 1 and (script := shell.effects.file(words[1])):
         shell.run_script(script)
     elif not words[-1].endswith("/activate"):
         shell.effects.sources_unknown_file = True
 
 
-def _trap(shell: "Shell", words: list[Text]) -> None:
+def _trap(shell: Shell, words: list[Text]) -> None:
     if len(words) > 2 and not words[1].startswith("-"):
         shell.traps.append(words[1])
 
 
-def _exit(shell: "Shell", _words: list[Text]) -> None:
+def _exit(shell: Shell, _words: list[Text]) -> None:
     # Exit traps run with the tracing of this moment.
     traps, shell.traps = shell.traps, []
     for trap in traps if shell.state.tracing else ():
@@ -263,11 +262,11 @@ def _exit(shell: "Shell", _words: list[Text]) -> None:
     shell.state.exited = True
 
 
-def _leave_early(shell: "Shell", _words: list[Text]) -> None:
+def _leave_early(shell: Shell, _words: list[Text]) -> None:
     shell.escaped.append(shell.state.copy())
 
 
-_BUILTINS: dict[str, Callable[["Shell", list[Text]], None]] = {
+_BUILTINS: dict[str, Callable[[Shell, list[Text]], None]] = {
     "set": _set_options,
     "shopt": _shopt,
     "unset": _unset,

@@ -3,8 +3,13 @@
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
-from nelcraft.config.text import Position, Text
+from nelcraft.config.text import LimitError, Position, Text
 from nelcraft.shell.state import SECRET_MARK
+
+# About how many bytes the record of one container's scripts may take, and what a word and a variable add to it.
+MAX_RECORD_BYTES = 150_000_000
+_BYTES_PER_PIECE = 500
+_BYTES_PER_VARIABLE = 40
 
 
 @dataclass(eq=False)
@@ -67,6 +72,23 @@ class Effects:
     # `${a.b}`, which bash refuses.
     bad_substitutions: list[Text] = field(default_factory=list)
     unchecked: list[tuple[Position, str]] = field(default_factory=list)
+    _bytes: int = 0
+
+    def charge(self, texts: list[Text], variables: int = 0) -> None:
+        """Count what is about to be kept, so that no script can use up the memory."""
+        self._bytes += sum(len(text) + text.pieces * _BYTES_PER_PIECE for text in texts)
+        self._bytes += variables * _BYTES_PER_VARIABLE
+        if self._bytes > MAX_RECORD_BYTES and texts:
+            raise LimitError(
+                f"{texts[0].at().file}: a script expands to too much text to follow; move it to a file on a mount"
+            )
+
+    def add_call(self, call: Call) -> None:
+        is_unchanged = bool(self.calls) and self.calls[-1].environment == call.environment
+        if is_unchanged:
+            call.environment = self.calls[-1].environment
+        self.charge(call.words, 0 if is_unchanged else len(call.environment))
+        self.calls.append(call)
 
     def file(self, path: str) -> Text | None:
         sink = self.files.get(path.removeprefix("./"))
@@ -74,10 +96,12 @@ class Effects:
 
     def write(self, sink: Sink, text: Text) -> None:
         if sink.exposure != "log":
+            self.charge([text])
             sink.parts.append(text)
         if sink.exposure:
             self.leak(sink.exposure, text)
 
     def leak(self, way: Literal["trace", "log", "results"], text: Text, tracing_from: Position | None = None) -> None:
         for mark in SECRET_MARK.finditer(text):
+            self.charge([text.cut(*mark.span())])
             self.leaks.append(Leak(way, mark[1], text.cut(*mark.span()), tracing_from))

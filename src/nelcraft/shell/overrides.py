@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 MAX_OVERRIDE_LENGTH = 20_000
 
 
-class Parsed(NamedTuple):
+class Override(NamedTuple):
     key: str
     value: Any
     is_deletion: bool = False
@@ -24,7 +24,7 @@ def _parser() -> Any:
 
 
 @lru_cache(maxsize=4096)
-def parse_override(word: str) -> Parsed:
+def parse_override(word: str) -> Override:
     from hydra.errors import HydraException
 
     if len(word) > MAX_OVERRIDE_LENGTH:
@@ -35,7 +35,7 @@ def parse_override(word: str) -> Parsed:
         raise OverrideError(_why_unparsable(word)) from None
     if override.is_sweep_override():
         raise OverrideError("has a bare comma, which Hydra reads as a sweep")
-    return Parsed(override.key_or_group, override.value(), override.is_delete())
+    return Override(override.key_or_group, override.value(), override.is_delete())
 
 
 def _why_unparsable(word: str) -> str:

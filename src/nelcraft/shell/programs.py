@@ -1,14 +1,11 @@
 """What well-known programs print, and which of them start another program or another shell."""
 
 import re
-from typing import TYPE_CHECKING
 
 from nelcraft.config.text import Text, is_known
+from nelcraft.shell.base import Shell
 from nelcraft.shell.effects import Call
-from nelcraft.shell.state import SECRET_MARK, State, derived_from, joined
-
-if TYPE_CHECKING:
-    from nelcraft.shell.interpreter import Shell
+from nelcraft.shell.state import SECRET_MARK, ShellState, derived_from, joined
 
 # Each wrapper, with its options that take a value.
 _WRAPPERS = {
@@ -54,7 +51,7 @@ def unwrapped(words: list[Text], environment: dict[str, Text]) -> tuple[list[Tex
     return unwrapped(rest, environment) if rest else (words, environment)
 
 
-def run(shell: "Shell", call: Call) -> None:
+def run(shell: Shell, call: Call) -> None:
     program, place, arguments = call.program, call.words[0], call.words[1:]
     operands = [word for word in arguments if not word.startswith("-")]
     if program in _SHELLS:
@@ -74,13 +71,13 @@ def run(shell: "Shell", call: Call) -> None:
         _filter(shell, call, operands)
 
 
-def print_variables(shell: "Shell", place: Text, names: list[str]) -> None:
+def print_variables(shell: Shell, place: Text, names: list[str]) -> None:
     variables = shell.state.variables
     lines = [f"{name}={''.join(variables.get(name, ()))}\n" for name in names or variables]
     shell.effects.write(shell.streams.stdout, place.stand_in("".join(lines)))
 
 
-def _echo(shell: "Shell", call: Call) -> None:
+def _echo(shell: Shell, call: Call) -> None:
     place, arguments = call.words[0], call.words[1:]
     if call.program == "echo":
         arguments = [word for word in arguments if not re.fullmatch("-[neE]+", word)]
@@ -96,7 +93,7 @@ def _echo(shell: "Shell", call: Call) -> None:
     shell.effects.write(shell.streams.stdout, output)
 
 
-def _python(shell: "Shell", call: Call) -> None:
+def _python(shell: Shell, call: Call) -> None:
     """Only the plainest way in which inline Python prints a variable."""
     for code in filter(None, [*call.words[1:], shell.streams.stdin]):
         for printed in _PYTHON_PRINT.finditer(code):
@@ -104,7 +101,7 @@ def _python(shell: "Shell", call: Call) -> None:
             shell.effects.write(shell.streams.stdout, derived_from(code.cut(printed.start()), *values))
 
 
-def _filter(shell: "Shell", call: Call, operands: list[Text]) -> None:
+def _filter(shell: Shell, call: Call, operands: list[Text]) -> None:
     place = call.words[0]
     read = [] if call.program == "tee" else [shell.effects.file(operand) for operand in operands]
     inputs = [place.stand_in(text) if SECRET_MARK.search(text) else text for text in read if text]
@@ -136,15 +133,15 @@ def _grep(text: Text, words: list[Text], operands: list[Text]) -> Text:
     return derived_from(text, *lines)
 
 
-def _start_file(shell: "Shell", call: Call, script: Text) -> None:
+def _start_file(shell: Shell, call: Call, script: Text) -> None:
     shebang = script.partition("\n")[0].split() if script.startswith("#!") else ["sh"]
     if any(word.rpartition("/")[2] in _SHELLS for word in shebang):
         options = [script.stand_in(word) for word in shebang if word.startswith("-")]
         _start_shell(shell, call, [*options, *call.words])
 
 
-def _start_shell(shell: "Shell", call: Call, arguments: list[Text]) -> None:
-    state = State.of(call.environment)
+def _start_shell(shell: Shell, call: Call, arguments: list[Text]) -> None:
+    state = ShellState.of(call.environment)
     state.tracing = shell.state.child().tracing
     options = ""
     while arguments and arguments[0][:1] in ("-", "+"):

@@ -10,9 +10,13 @@ from functools import cache, lru_cache
 from typing import NamedTuple
 
 TIMEOUT_SECONDS = 20
+# A config with a longer script does not fit into the job's command line anyway.
+MAX_SCRIPT_LENGTH = 100_000
+# shellcheck's data-flow analysis needs gigabytes for a thousand lines.
+_MOST_LINES_FOR_DATA_FLOW = 200
 
 
-class Complaint(NamedTuple):
+class ShellcheckComment(NamedTuple):
     code: int
     level: str
     offset: int
@@ -24,7 +28,7 @@ def _program() -> str | None:
     return shutil.which("shellcheck", path=sysconfig.get_path("scripts")) or shutil.which("shellcheck")
 
 
-def shellcheck(scripts: Sequence[str]) -> list[list[Complaint] | None]:
+def shellcheck(scripts: Sequence[str]) -> list[list[ShellcheckComment] | None]:
     """The errors and warnings of each script; None where shellcheck is missing, or fails."""
     distinct = list(dict.fromkeys(map(str, scripts)))
     with ThreadPoolExecutor(4) as pool:
@@ -33,10 +37,14 @@ def shellcheck(scripts: Sequence[str]) -> list[list[Complaint] | None]:
 
 
 @lru_cache(maxsize=256)
-def _complaints(script: str) -> list[Complaint] | None:
+def _complaints(script: str) -> list[ShellcheckComment] | None:
     if (program := _program()) is None:
         return None
     command = [program, "--norc", "--shell=bash", "--severity=warning", "--format=json1", "-"]
+    if len(script) > MAX_SCRIPT_LENGTH:
+        return None
+    if script.count("\n") + script.count(";") > _MOST_LINES_FOR_DATA_FLOW:
+        command.insert(1, "--extended-analysis=false")
     try:
         data = script.encode(errors="replace")
         done = subprocess.run(
@@ -47,7 +55,7 @@ def _complaints(script: str) -> list[Complaint] | None:
         return None
     lines = script.split("\n")
     return [
-        Complaint(
+        ShellcheckComment(
             comment["code"],
             comment["level"],
             sum(len(line) + 1 for line in lines[: comment["line"] - 1]) + comment["column"] - 1,

@@ -16,7 +16,7 @@ def secret_mark(name: str) -> str:
     return f"{UNKNOWN}secret_{name}{UNKNOWN}"
 
 
-def readable(text: str) -> str:
+def without_marks(text: str) -> str:
     """Without the marks, for a message."""
     return UNKNOWN_PART.sub("...", SECRET_MARK.sub(r"$\1", text.replace(MAYBE, "")))
 
@@ -38,7 +38,7 @@ def check_size(values: list[Text]) -> None:
 
 
 @dataclass
-class State:
+class ShellState:
     # A plain variable is a list of one; the positional parameters are `@`.
     variables: dict[str, list[Text]] = field(default_factory=dict)
     exported: set[str] = field(default_factory=set)
@@ -49,23 +49,23 @@ class State:
     exited: bool = False
 
     @classmethod
-    def of(cls, environment: dict[str, Text]) -> "State":
+    def of(cls, environment: dict[str, Text]) -> "ShellState":
         return cls({name: [value] for name, value in environment.items()}, set(environment))
 
     @property
     def environment(self) -> dict[str, Text]:
         return {name: values[0] for name, values in self.variables.items() if name in self.exported and values}
 
-    def copy(self) -> "State":
+    def copy(self) -> "ShellState":
         return replace(
             self, variables=dict(self.variables), exported=set(self.exported), functions=dict(self.functions)
         )
 
-    def child(self) -> "State":
+    def child(self) -> "ShellState":
         """The state in which a new bash starts."""
-        return replace(State.of(self.environment), tracing=self.tracing if "SHELLOPTS" in self.exported else None)
+        return replace(ShellState.of(self.environment), tracing=self.tracing if "SHELLOPTS" in self.exported else None)
 
-    def either(self, other: "State") -> "State":
+    def either(self, other: "ShellState") -> "ShellState":
         """The state after one of two paths."""
         if self.exited != other.exited:
             return other if self.exited else self

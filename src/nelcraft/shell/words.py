@@ -9,7 +9,7 @@ from typing import Literal, NamedTuple
 from nelcraft.config.text import UNKNOWN, Text, is_known
 from nelcraft.redaction import is_secret_name
 from nelcraft.shell.effects import Effects, Sink
-from nelcraft.shell.state import MAYBE, SECRET_MARK, State, check_size, derived_from, secret_mark
+from nelcraft.shell.state import MAYBE, SECRET_MARK, ShellState, check_size, derived_from, secret_mark
 from nelcraft.shell.syntax import parse
 
 Quoting = Literal["none", "double", "heredoc"]
@@ -32,7 +32,7 @@ class Piece(NamedTuple):
 
 @dataclass
 class Expander:
-    state: State
+    state: ShellState
     effects: Effects
     # Runs the script of a command substitution and gives its output.
     substitute: Callable[[Text], Text]

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator
 
-from nelcraft.lint.benchmarks import benchmark_tasks, whole_number
+from nelcraft.lint.benchmark_jobs import benchmark_jobs, whole_number
 from nelcraft.lint.rule import Hit, rule
 from nelcraft.lint.subject import Subject
 
@@ -24,12 +24,12 @@ def benchmark_context(subject: Subject) -> Iterator[Hit]:
         deployment: {extra_args: --max-model-len 131072}
         evaluation: {tasks: [name: ns_scicode]}
     """
-    for serving in subject.policy_servings:
-        served, written = serving.number("max-model-len"), serving.text("max-model-len")
+    for command in subject.policy_commands:
+        served, written = command.number("max-model-len"), command.text("max-model-len")
         if not served or not written:
             continue
-        for benchmark, task in benchmark_tasks(subject):
-            longest = task.params.get("max_new_tokens")
+        for benchmark, job in benchmark_jobs(subject):
+            longest = job.params.get("max_new_tokens")
             if benchmark.context and served < benchmark.context:
                 message = f"{benchmark.title} needs {benchmark.context:,} tokens of context, but gets {served:,}"
                 yield Hit(written.at(), message, "serve more, or leave the benchmark out")
@@ -49,15 +49,15 @@ def benchmark_server(subject: Subject) -> Iterator[Hit]:
         deployment: {extra_args: --reasoning-parser qwen3 --enable-auto-tool-choice --tool-call-parser hermes}
         evaluation: {tasks: [name: tau2_bench_telecom]}
     """
-    for serving in subject.policy_servings:
-        limits = " ".join(serving.flags.get("limit-mm-per-prompt", ()))
-        for benchmark, _ in benchmark_tasks(subject):
-            if benchmark.tools and serving.missing_tool_flags and subject.is_whole:
+    for command in subject.policy_commands:
+        limits = " ".join(command.flags.get("limit-mm-per-prompt", ()))
+        for benchmark, _ in benchmark_jobs(subject):
+            if benchmark.tools and command.missing_tool_flags and subject.is_complete:
                 message = f"the server does not parse tool calls, which {benchmark.title} needs"
-                yield Hit(serving.at, message, f"add {' and '.join(serving.missing_tool_flags)}")
-            if benchmark.vision and ("language-model-only" in serving.flags or _NO_IMAGES.search(limits)):
+                yield Hit(command.at, message, f"add {' and '.join(command.missing_tool_flags)}")
+            if benchmark.vision and ("language-model-only" in command.flags or _NO_IMAGES.search(limits)):
                 message = f"the server takes no images, which {benchmark.title} needs"
-                yield Hit(serving.at, message, "serve a vision model in full, or leave the benchmark out")
+                yield Hit(command.at, message, "serve a vision model in full, or leave the benchmark out")
 
 
 @rule("fragile-deployment", "warning")
@@ -72,13 +72,13 @@ def fragile_deployment(subject: Subject) -> Iterator[Hit]:
         execution: {mounts: {mount_home: false}}
         evaluation: {tasks: [name: ns_ifbench]}
     """
-    if subject.executor != "slurm" or not subject.config.servers or not any(benchmark_tasks(subject)):
+    if subject.executor != "slurm" or not subject.config.servers or not any(benchmark_jobs(subject)):
         return
     home, handle = (
         subject.root.get("execution", "mounts", "mount_home"),
         subject.root.get("deployment", "hf_model_handle"),
     )
-    if home.value is True and subject.is_whole:
+    if home.value is True and subject.is_complete:
         message = "the home folder is mounted, so the server fails if ~/.cache is a link to elsewhere"
         yield Hit(home.at, message, "set `execution.mounts.mount_home: false`")
     if handle.text:

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from nelcraft.config.text import is_known
 from nelcraft.lint.mounts import inside_name, is_unmounted, mount_advice
 from nelcraft.lint.rule import Hit, line_of, rule
-from nelcraft.lint.serving import Serving
+from nelcraft.lint.server_command import ServerCommand
 from nelcraft.lint.subject import Subject
 
 _PARALLEL_FLAGS = ("tensor-parallel-size", "pipeline-parallel-size", "data-parallel-size")
@@ -24,23 +24,23 @@ def served_name(subject: Subject) -> Iterator[Hit]:
     After:
         command: vllm serve /checkpoint --port 8000 --served-model-name ${deployment.served_model_name}
     """
-    for serving in subject.servings:
-        wanted = serving.server.node.get("served_model_name")
-        names = serving.flags.get("served-model-name")
+    for command in subject.server_commands:
+        wanted = command.server.node.get("served_model_name")
+        names = command.flags.get("served-model-name")
         fix = "write `--served-model-name ${deployment.served_model_name}`"
         if names and wanted.known and all(map(is_known, names)) and str(wanted.value) not in " ".join(names).split():
             yield Hit(names[0].at(), f"the server calls the model `{names[0]}`, but requests say `{wanted.value}`", fix)
-        is_named_by_path = names is None and serving.engine == "vllm" and serving.sees_all
-        if is_named_by_path and wanted.present and serving.text("model") not in (None, wanted.value):
-            yield Hit(serving.at, "the server is not told the model's name, so every request is a 404", fix)
-        port, given = serving.server.node.get("port"), serving.text("port")
+        is_named_by_path = names is None and command.engine == "vllm" and command.sees_all
+        if is_named_by_path and wanted.present and command.text("model") not in (None, wanted.value):
+            yield Hit(command.at, "the server is not told the model's name, so every request is a 404", fix)
+        port, given = command.server.node.get("port"), command.text("port")
         if given and port.known and given != str(port.value):
             message = f"the server listens on port {given}, but the launcher waits on {port.value}"
             yield Hit(given.at(), message, "write `--port ${deployment.port}`")
     for run in subject.gym_calls:
         asked = run.get("policy_model_name")
-        for names in filter(None, (serving.flags.get("served-model-name") for serving in subject.policy_servings)):
-            is_its_own = asked and asked.value != run.task.endpoint.get("model_id").value
+        for names in filter(None, (command.flags.get("served-model-name") for command in subject.policy_commands)):
+            is_its_own = asked and asked.value != run.job.endpoint.get("model_id").value
             if asked and is_its_own and asked.known and all(map(is_known, names)) and str(asked.value) not in names:
                 message = f"Gym asks for the model `{asked.value}`, but the server calls it `{names[0]}`"
                 yield Hit(asked.value_at, message, "write `{{target.api_endpoint.model_id}}`")
@@ -67,12 +67,12 @@ def gpu_count(subject: Subject) -> Iterator[Hit]:
         return
     request = execution.get("gpus_per_node") if execution.get("gpus_per_node").known else execution.get("gres")
     per_node = re.fullmatch(r"(?:.*gpu:(?:[\w.-]+:)?)?(\d+)(?:,.*)?", str(request.value))
-    if not (per_node and subject.is_whole):
+    if not (per_node and subject.is_complete):
         return
-    for serving in subject.policy_servings:
-        needed, requested = _gpus_needed(serving), int(per_node[1]) * nodes.value // instances.value
+    for command in subject.policy_commands:
+        needed, requested = _gpus_needed(command), int(per_node[1]) * nodes.value // instances.value
         if needed is not None and needed != requested:
-            sizes = [size for flag in _PARALLEL_FLAGS if (size := serving.text(flag)) and size != "1"]
+            sizes = [size for flag in _PARALLEL_FLAGS if (size := command.text(flag)) and size != "1"]
             at = sizes[-1].at() if sizes else request.at
             message = f"the job requests {requested} GPUs for a server that uses {needed}"
             hit = Hit(
@@ -81,12 +81,12 @@ def gpu_count(subject: Subject) -> Iterator[Hit]:
             yield hit.as_warning_if(needed < requested)
 
 
-def _gpus_needed(serving: Serving) -> int | None:
-    flags = [flag for flag in _PARALLEL_FLAGS if flag in serving.flags]
-    if "enable-dp-attention" in serving.flags:  # SGLang then divides the tensor-parallel GPUs
+def _gpus_needed(command: ServerCommand) -> int | None:
+    flags = [flag for flag in _PARALLEL_FLAGS if flag in command.flags]
+    if "enable-dp-attention" in command.flags:  # SGLang then divides the tensor-parallel GPUs
         flags = [flag for flag in flags if flag != "data-parallel-size"]
-    sizes = [serving.number(flag) for flag in flags]
-    return math.prod(filter(None, sizes)) if serving.sees_all and None not in sizes else None
+    sizes = [command.number(flag) for flag in flags]
+    return math.prod(filter(None, sizes)) if command.sees_all and None not in sizes else None
 
 
 @rule("ignored-setting", "warning", "deployment")
@@ -103,11 +103,11 @@ def ignored_setting(subject: Subject) -> Iterator[Hit]:
     """
     used = {target for path, target, _ in subject.config.resolution.references if path[-1:] != ("base_command",)}
     deployment = subject.root.get("deployment")
-    for serving in subject.policy_servings if ("deployment", "base_command") not in used else ():
+    for command in subject.policy_commands if ("deployment", "base_command") not in used else ():
         for key in (*_SERVER_SETTINGS, "extra_args"):
             node = deployment.get(key)
             is_set_here = node.known and node.value != "" and node.written.origin().verbatim
-            agrees = serving.text(key.replace("_", "-")) == str(node.value) or node.value == 1
+            agrees = command.text(key.replace("_", "-")) == str(node.value) or node.value == 1
             if is_set_here and ("deployment", key) not in used and not agrees:
                 fix = f"pass `${{deployment.{key}}}` in `command`, or delete it"
                 yield Hit(node.key_at, f"the custom `command` does not use `{key}`", fix)
@@ -127,15 +127,15 @@ def host_path(subject: Subject) -> Iterator[Hit]:
         HF_HOME: lit:/cache/hf
     """
     checked_for_gdpval = {setting.at for run in subject.gdpval_runs for setting in run.paths.values()}
-    for owner in subject.config.containers:
+    for owner in subject.config.jobs_and_servers:
         for name, variable in owner.env_vars.items():
             path, mounts = variable.value, owner.mounts
             is_the_hosts = inside_name(path, mounts) and is_unmounted(subject, path, mounts)
             if variable.prefix == "lit" and is_the_hosts and path.at() not in checked_for_gdpval:
                 yield Hit(path.at(), f"{name} is a path of the host", mount_advice(path, mounts), severity="warning")
-    for serving in subject.servings if subject.executor == "slurm" else ():
-        mounts = serving.server.mounts
-        for flag, path in ((flag, words[0]) for flag, words in serving.flags.items() if words):
+    for command in subject.server_commands if subject.executor == "slurm" else ():
+        mounts = command.server.mounts
+        for flag, path in ((flag, words[0]) for flag, words in command.flags.items() if words):
             is_surely_outside = inside_name(path, mounts) or (
                 flag == "model" and not path.startswith(("/opt", "/model"))
             )

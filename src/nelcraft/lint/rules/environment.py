@@ -3,14 +3,14 @@
 import re
 from collections.abc import Iterator
 
-from nelcraft.config.launcher import PREFIXES, EnvVar, Task
+from nelcraft.config.launcher import PREFIXES, EnvVar, JobConfig
 from nelcraft.config.spelling import did_you_mean, nearest
 from nelcraft.config.text import is_known
 from nelcraft.config.tree import Node
 from nelcraft.lint.gym import LEFT_TO_GYM
-from nelcraft.lint.literals import VARIABLE_NAME, is_placeholder, looks_generated
+from nelcraft.lint.literal_secrets import VARIABLE_NAME, is_placeholder, looks_generated
 from nelcraft.lint.rule import GYM_BLOCK, Hit, line_of, rule
-from nelcraft.lint.scripts import Job
+from nelcraft.lint.scripts import Container
 from nelcraft.lint.subject import Subject
 from nelcraft.redaction import SECRET_SHAPE, is_secret_name
 
@@ -80,34 +80,35 @@ def unset_variable(subject: Subject) -> Iterator[Hit]:
           SCRATCH_DIR: lit:/cache/scratch
         pre_cmd: mkdir -p "$SCRATCH_DIR/work"
     """
-    if subject.executor == "lepton" or not subject.is_whole:
+    if subject.executor == "lepton" or not subject.is_complete:
         return
-    for job in subject.jobs:
-        if not job.effects.sources_unknown_file:
-            yield from _unset_in(subject, job)
+    for container in subject.containers:
+        if not container.effects.sources_unknown_file:
+            yield from _unset_in(subject, container)
 
 
-def _unset_in(subject: Subject, job: Job) -> Iterator[Hit]:
-    wanted = [name for name in job.effects.unset_reads if name not in job.effects.handled or is_secret_name(name)]
-    for gym in (gym for gym in subject.gym_calls if gym.job is job):
+def _unset_in(subject: Subject, container: Container) -> Iterator[Hit]:
+    effects = container.effects
+    wanted = [name for name in effects.unset_reads if name not in effects.handled or is_secret_name(name)]
+    for gym in (gym for gym in subject.gym_calls if gym.container is container):
         for word in gym.call.words:
             left = (match for match in LEFT_TO_GYM.finditer(word) if match[2] is None)
             wanted += [word.cut(*match.span(1)) for match in left if match[1] not in gym.call.environment]
-    if isinstance(job.owner, Task):
-        names = (node.text for node in _key_names(job.owner))
-        wanted += [name for name in names if _is_a_name(name) and name not in job.env_vars | job.effects.exports]
+    if isinstance(container.owner, JobConfig):
+        names = (node.text for node in _key_names(container.owner))
+        wanted += [name for name in names if _is_a_name(name) and name not in container.env_vars | effects.exports]
     for name in {str(name): name for name in reversed(wanted)}.values():
         is_there = _SEARCH_PATH.fullmatch(name) if name.endswith("PATH") else _ALWAYS_THERE.fullmatch(name)
         if is_known(name) and not is_there:
-            message = f"${name} is used here, but never passed in{did_you_mean(name, job.env_vars)}"
+            message = f"${name} is used here, but never passed in{did_you_mean(name, container.env_vars)}"
             yield Hit(name.at(), message, "declare it under this container's `env_vars`, or export it first")
 
 
-def _key_names(task: Task) -> Iterator[Node]:
+def _key_names(job: JobConfig) -> Iterator[Node]:
     """The settings that take the name of a key's variable."""
-    yield task.endpoint.get("api_key_name")
-    if task.command is None:
-        extra = task.params.get("extra").walk()
+    yield job.endpoint.get("api_key_name")
+    if job.command is None:
+        extra = job.params.get("extra").walk()
         yield from (
             node for path, node in extra if path[-1:] in (("api_key",), ("api_key_name",)) and "nemo_gym" not in path
         )
@@ -124,7 +125,7 @@ def host_variable(subject: Subject) -> Iterator[Hit]:
         overrides: ++cache_dir=$HF_HOME
     """
     declared = {name: variable.node.key_at for name, variable in subject.declared_variables()}
-    declared |= {name: value.at() for job in subject.jobs for name, value in job.effects.exports.items()}
+    declared |= {name: value.at() for effects in subject.effects for name, value in effects.exports.items()}
     reads = subject.config.resolution.host_reads
     passed_on = {name for name, each in subject.declared_variables() if (each.prefix, each.value) == ("host", name)}
     passed_on |= {read.name for read in reads if read.path[-2:] == ("env_vars", read.name)}
@@ -152,10 +153,10 @@ def name_for_value(subject: Subject) -> Iterator[Hit]:
     for gym in subject.gym_calls:
         for setting in gym.settings.values():
             name = re.sub(r"^(?:host:|\$)", "", str(setting.value))
-            is_a_name = name != setting.value or is_secret_name(setting.key) or name in gym.job.env_vars
-            if is_a_name and (_names_a_key(name) or name in gym.job.env_vars) and not is_placeholder(name):
+            is_a_name = name != setting.value or is_secret_name(setting.key) or name in gym.container.env_vars
+            if is_a_name and (_names_a_key(name) or name in gym.container.env_vars) and not is_placeholder(name):
                 is_harmless = is_placeholder(gym.call.environment.get(name, ""))
-                is_harmless |= setting.key == "policy_api_key" and bool(subject.policy_servings)
+                is_harmless |= setting.key == "policy_api_key" and bool(subject.policy_commands)
                 message = f"`{setting.key.rpartition('.')[2]}` gets the name {name}, where Gym wants its value"
                 fix = f"write `='\\${{oc.env:{name}}}'`"
                 yield Hit(
@@ -183,7 +184,7 @@ def value_for_name(subject: Subject) -> Iterator[Hit]:
     After:
         api_key_name: JUDGE_API_KEY
     """
-    for node in (node for task in subject.config.tasks for node in _key_names(task)):
+    for node in (node for job in subject.config.jobs for node in _key_names(job)):
         if node.known and node.text and not _is_a_name(node.text) and not is_placeholder(node.text):
             fix = "write the name alone, and declare that variable under `env_vars`"
             yield Hit(node.at, "this setting takes the name of a variable, not its value", fix)

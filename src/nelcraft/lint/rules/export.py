@@ -36,7 +36,7 @@ def export_not_run(subject: Subject) -> Iterator[Hit]:
     """
     destinations, export = _destinations(subject), subject.root.get("export")
     named = {str(item.value): item for item in destinations.items}
-    if not subject.is_whole or destinations.text or not all(map(is_known, named)):
+    if not subject.is_complete or destinations.text or not all(map(is_known, named)):
         return
     for name in {"mlflow", "wandb", "gsheets", "local"}:
         if export.get(name).present and name not in named:
@@ -113,7 +113,7 @@ def _values_in_use(subject: Subject, tag: str) -> list[object]:
     if tag not in _SAMPLING_TAGS:
         return []
     used: list[object] = [run.sampling(tag) for run in runs if tag in ("temperature", "top_p") and not run.hidden]
-    stated = [task.params.get(_SAMPLING_TAGS[tag]).value for task in subject.config.tasks]
+    stated = [job.params.get(_SAMPLING_TAGS[tag]).value for job in subject.config.jobs]
     return [value for value in used or stated if value is not None]
 
 

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from nelcraft.config.spelling import did_you_mean
 from nelcraft.config.yaml_file import dump_yaml
-from nelcraft.lint.rule import GYM_BLOCK, Hit, faults_of_kind, rule
+from nelcraft.lint.rule import GYM_BLOCK, RULE_IDS, Hit, faults_of_kind, rule
 from nelcraft.lint.subject import Subject
 from nelcraft.lint.suppression import suppressions
 
@@ -81,9 +81,9 @@ def config_size(subject: Subject) -> Iterator[Hit]:
     # Writing the YAML out is slow, so it is done only for a config that might come near the limit.
     if written + len(str(subject.root.plain())) < MAX_ARGUMENT_BYTES / 8:
         return
-    for task in subject.config.tasks:
-        scripts = str(task.pre_cmd + task.post_cmd)
-        sent = task.evaluator_config.plain() | {"metadata": {"config": subject.root.plain(), "scripts": scripts}}
+    for job in subject.config.jobs:
+        scripts = str(job.pre_cmd + job.post_cmd)
+        sent = job.evaluator_config.plain() | {"metadata": {"config": subject.root.plain(), "scripts": scripts}}
         size = (written + len(scripts.encode()) + len(dump_yaml(sent, width=80).encode())) * 4 // 3
         if size > MAX_ARGUMENT_BYTES:
             message = f"the config takes about {size // 1024} KiB in the job's command line, where 128 KiB fit"
@@ -100,12 +100,10 @@ def unknown_suppression(subject: Subject) -> Iterator[Hit]:
     After:
         gres: gpu:8  # nelcraft: ignore[gpu-count]
     """
-    from nelcraft.lint.rules import RULES
-
     for file in subject.config.composition.files:
         for name, at, _ in suppressions(file):
-            if name not in RULES:
-                yield Hit(at, f"there is no rule `{name}`{did_you_mean(name, RULES)}")
+            if name not in RULE_IDS:
+                yield Hit(at, f"there is no rule `{name}`{did_you_mean(name, RULE_IDS)}")
 
 
 @rule("unchecked", "note", "evaluation")
@@ -121,13 +119,13 @@ def unchecked(subject: Subject) -> Iterator[Hit]:
     yield from faults_of_kind(subject, "unchecked")
     if subject.syntax_fault:
         yield Hit(subject.syntax_fault.at, "the file does not parse, so it was searched for written-out secrets only")
-    for job in subject.jobs:
-        yield from (Hit(at, f"{why}, so a mistake or leak here may be missed") for at, why in job.effects.unchecked)
+    for effects in subject.effects:
+        yield from (Hit(at, f"{why}, so a mistake or leak here may be missed") for at, why in effects.unchecked)
     for run in subject.gdpval_runs:
         if run.hidden:
             message = "Gym gets settings here that are not in the config, so missing ones are not reported"
             yield Hit(run.hidden.at(), message)
-    if subject.gdpval_runs and subject.config.servers and subject.is_whole:
+    if subject.gdpval_runs and subject.config.servers and subject.is_complete:
         deployment = subject.root.get("deployment")
-        if deployment.get("command").text and not any(serving.sees_all for serving in subject.policy_servings):
+        if deployment.get("command").text and not any(command.sees_all for command in subject.policy_commands):
             yield Hit(deployment.key_at, "the server's flags cannot all be seen, so tool calling was not checked")

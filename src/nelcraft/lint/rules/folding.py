@@ -22,8 +22,8 @@ def folded_comment(subject: Subject) -> Iterator[Hit]:
           ++num_repeats=1
           ++require_complete=true
     """
-    for job in subject.jobs:
-        for comment, swallowed in job.effects.swallowing_comments:
+    for container in subject.containers:
+        for comment, swallowed in container.effects.swallowing_comments:
             yield Hit(
                 comment.at(),
                 "this `#` makes the shell drop everything after it, since the lines are joined into one",
@@ -46,8 +46,8 @@ def folded_backslash(subject: Subject) -> Iterator[Hit]:
           ++num_repeats=1
           ++require_complete=true
     """
-    for job in subject.jobs:
-        for backslash in job.effects.folded_backslashes:
+    for container in subject.containers:
+        for backslash in container.effects.folded_backslashes:
             message = "this `\\` escapes the space that joins the lines, which spoils the next argument"
             yield Hit(backslash.at(), message, "delete it")
 
@@ -67,8 +67,8 @@ def split_command(subject: Subject) -> Iterator[Hit]:
           ++num_repeats=1
           ++require_complete=true
     """
-    for job in subject.jobs:
-        for argument, gap in job.effects.stray_arguments:
+    for container in subject.containers:
+        for argument, gap in container.effects.stray_arguments:
             line_break = gap.cut(max(gap.find("\n"), 0))
             scalar = line_break.origin().scalar
             at, fix = argument.at(), "end the line before with `\\`, or write the block as `>-`"

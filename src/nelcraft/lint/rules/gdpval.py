@@ -19,9 +19,9 @@ _THINKING_KEY = re.compile(r"(?:enable_)?(?:thinking|reasoning)(?:_mode|_effort|
 _OFF = ("false", "0", "no", "off", "none", "disabled")
 
 
-def _seen_whole(subject: Subject) -> list[GymCall]:
+def _fully_known_runs(subject: Subject) -> list[GymCall]:
     """The runs of which we know every setting."""
-    return [run for run in subject.gdpval_runs if subject.is_whole and not run.hidden]
+    return [run for run in subject.gdpval_runs if subject.is_complete and not run.hidden]
 
 
 @rule("second-task", "error", "evaluation")
@@ -38,10 +38,10 @@ def second_task(subject: Subject) -> Iterator[Hit]:
           - name: nemo_gym
     """
     for run in subject.gdpval_runs[:1]:
-        for task in subject.config.tasks:
-            if task is not run.task:
-                message = f"`{task.name}` shares its config with GDPVal"
-                yield Hit(task.node.get("name").at, message, "move it to a config of its own")
+        for job in subject.config.jobs:
+            if job is not run.job:
+                message = f"`{job.name}` shares its config with GDPVal"
+                yield Hit(job.node.get("name").at, message, "move it to a config of its own")
 
 
 @rule("missing-references", "error", GYM_BLOCK)
@@ -56,7 +56,7 @@ def missing_references(subject: Subject) -> Iterator[Hit]:
           ++gdpval_resources_server.resources_servers.gdpval.reward_mode=comparison
           ++gdpval_resources_server.resources_servers.gdpval.reference_deliverables_dir=/cache/baseline
     """
-    for run in _seen_whole(subject):
+    for run in _fully_known_runs(subject):
         models = f"{RESOURCES}.reference_models"
         mode, stages = run.get(f"{RESOURCES}.reward_mode"), run.get("multistage.enabled")
         given = {
@@ -102,7 +102,7 @@ def unmounted_path(subject: Subject) -> Iterator[Hit]:
         GDPVAL_CONTAINER_PATH: lit:/cache/gdpval.sif
     """
     for run in subject.gdpval_runs:
-        mounts = run.task.mounts if subject.executor == "slurm" else []
+        mounts = run.job.mounts if subject.executor == "slurm" else []
         if subject.executor == "local" and subject.root.get("execution", "extra_docker_args").text:
             continue
         for what, setting in run.paths.items():
@@ -116,7 +116,7 @@ def unmounted_path(subject: Subject) -> Iterator[Hit]:
                 hit = Hit(setting.value_at, f"{what}, {path}, is under no mount", mount_advice(path, mounts))
                 yield hit.as_warning_if(may_do and not inside_name(path, mounts))
         yield from _unmounted_sources(subject, run)
-    for run in _seen_whole(subject):
+    for run in _fully_known_runs(subject):
         if run.generates and "the sandbox image" not in run.paths:
             yield Hit(run.at, "GDPVal has no sandbox image", "set GDPVAL_CONTAINER_PATH to the image's path on a mount")
 
@@ -127,7 +127,7 @@ def _is_one_node(subject: Subject) -> bool:
 
 def _is_made_in_job(run: GymCall, path: str) -> bool:
     targets: list[Text] = []
-    for call in run.job.effects.calls:
+    for call in run.container.effects.calls:
         if call.program in _COPIERS:
             targets += call.words[-1:]
         elif call.program in _FETCHERS or {"build", "pull"} & set(call.words):
@@ -137,7 +137,7 @@ def _is_made_in_job(run: GymCall, path: str) -> bool:
 
 def _unmounted_sources(subject: Subject, run: GymCall) -> Iterator[Hit]:
     """What the job copies its inputs from."""
-    calls = run.job.effects.calls
+    calls = run.container.effects.calls
     made = [word for call in calls if call.program in ("mkdir", "git") for word in call.words if word.startswith("/")]
     for call in calls:
         sources = (
@@ -147,9 +147,9 @@ def _unmounted_sources(subject: Subject, run: GymCall) -> Iterator[Hit]:
         )
         for path in sources:
             is_elsewhere = _IMAGE_FOLDERS.match(path) or any(is_under(path, folder) for folder in made)
-            if not is_elsewhere and is_unmounted(subject, path, run.task.mounts):
+            if not is_elsewhere and is_unmounted(subject, path, run.job.mounts):
                 message = f"{path} is copied from, but is under no mount"
-                yield Hit(path.at(), message, mount_advice(path, run.task.mounts), severity="warning")
+                yield Hit(path.at(), message, mount_advice(path, run.job.mounts), severity="warning")
 
 
 @rule("default-judge", "warning", GYM_BLOCK)
@@ -167,26 +167,26 @@ def default_judge(subject: Subject) -> Iterator[Hit]:
           export JUDGE_BASE_URL=https://judge.example.com/v1
           gym eval run --benchmark gdpval
     """
-    for run in _seen_whole(subject):
+    for run in _fully_known_runs(subject):
         single = run.settings.get(f"{gym_keys.SINGLE_JUDGE}.{PROXY}.openai_base_url")
         ours = [judge for judge in run.judges if judge.server in (gym_keys.SINGLE_JUDGE, *gym_keys.PANEL)]
         if left := [judge.server for judge in ours if judge.url is None]:
             fix = "set JUDGE_BASE_URL under `env_vars`" + (", or `judge_panel=null` for one judge" if single else "")
             message = f"the deliverables would go to {gym_keys.DEFAULT_JUDGE_HOST}, Gym's default for {', '.join(left)}"
-            yield Hit(single.at if single else _near(run, "JUDGE_BASE_URL"), message, fix)
+            yield Hit(single.at if single else _likely_misspelling(run, "JUDGE_BASE_URL"), message, fix)
         keyless = [judge for judge in ours if run.value(f"{judge.server}.{PROXY}.openai_api_key") is None]
         if any(str(judge.url).startswith("https:") for judge in keyless):
             fix = "declare `JUDGE_API_KEY: host:JUDGE_API_KEY` under `env_vars`"
-            yield Hit(_near(run, "JUDGE_API_KEY"), "the judge gets no key, so Gym sends it `dummy`", fix)
+            yield Hit(_likely_misspelling(run, "JUDGE_API_KEY"), "the judge gets no key, so Gym sends it `dummy`", fix)
         for url in filter(None, (run.get(f"{judge.server}.{PROXY}.openai_base_url") for judge in ours)):
             if url.known and not re.fullmatch(r"https?://\S+(?<!/chat/completions)", str(url.value)):
                 yield Hit(url.value_at, "Gym takes the judge's base URL", "write it from `https://` up to `/v1`")
 
 
-def _near(run: GymCall, name: str) -> Position:
+def _likely_misspelling(run: GymCall, name: str) -> Position:
     """A variable that is probably a misspelling of this one, or else the command."""
-    meant = nearest(name, [other for other in run.task.env_vars if other[-3:] == name[-3:]], 0.7)
-    return run.task.env_vars[meant].node.key_at if meant else run.at
+    meant = nearest(name, [other for other in run.job.env_vars if other[-3:] == name[-3:]], 0.7)
+    return run.job.env_vars[meant].node.key_at if meant else run.at
 
 
 @rule("no-tool-calling", "error", "deployment")
@@ -199,10 +199,10 @@ def no_tool_calling(subject: Subject) -> Iterator[Hit]:
     After:
         extra_args: --reasoning-parser qwen3 --enable-auto-tool-choice --tool-call-parser hermes
     """
-    for serving in subject.policy_servings if any(run.generates for run in subject.gdpval_runs) else ():
-        if (missing := serving.missing_tool_flags) and subject.is_whole:
+    for command in subject.policy_commands if any(run.generates for run in subject.gdpval_runs) else ():
+        if (missing := command.missing_tool_flags) and subject.is_complete:
             yield Hit(
-                serving.at, "the server does not parse tool calls, which GDPVal needs", f"add {' and '.join(missing)}"
+                command.at, "the server does not parse tool calls, which GDPVal needs", f"add {' and '.join(missing)}"
             )
 
 
@@ -223,24 +223,24 @@ def thinking_off(subject: Subject) -> Iterator[Hit]:
         for at, value in toggles:
             if value.lower() in _OFF:
                 yield Hit(at, "thinking is off, which costs a model most of its GDPVal score", "turn it on")
-        unparsed = [serving for serving in subject.policy_servings if serving.lacks_reasoning_parser]
+        unparsed = [command for command in subject.policy_commands if command.lacks_reasoning_parser]
         if unparsed and any(value.lower() == "true" for _, value in toggles):
             message = "thinking is on, but the server does not tell it apart from answers and tool calls"
             yield Hit(unparsed[0].at, message, "add `--reasoning-parser`")
         # A server with no such parser is taken to serve a model that does not think.
-        if not toggles and not unparsed and subject.is_whole and not run.hidden:
+        if not toggles and not unparsed and subject.is_complete and not run.hidden:
             dropped = run.get(f"{AGENT}.enable_thinking")
-            at = dropped.at if dropped else run.task.endpoint.get("adapter_config", "params_to_add").key_at
+            at = dropped.at if dropped else run.job.endpoint.get("adapter_config", "params_to_add").key_at
             fix = "set the model's toggle, such as `enable_thinking`, in the adapter's `chat_template_kwargs`"
             yield Hit(at, "nothing turns thinking on", fix)
 
 
 def _thinking_toggles(subject: Subject, run: GymCall) -> Iterator[tuple[Position, str]]:
-    for path, node in run.task.endpoint.get("adapter_config").walk():
+    for path, node in run.job.endpoint.get("adapter_config").walk():
         is_toggle = "params_to_add" in path and (any(map(_THINKING_KEY.fullmatch, path)) or not is_known(node.value))
         # vLLM and SGLang look for this flag only among the chat template's arguments.
         is_misplaced = path[-1:] == ("enable_thinking",) and "chat_template_kwargs" not in path and node.value is True
-        if is_toggle and not node.children and not (is_misplaced and subject.policy_servings):
+        if is_toggle and not node.children and not (is_misplaced and subject.policy_commands):
             yield node.key_at, str(node.value)
         elif prompt := re.search(r"/(no_)?think|thinking (?:on|(off))", node.text):
             yield node.at, "off" if any(prompt.groups()) else "on"
@@ -248,8 +248,8 @@ def _thinking_toggles(subject: Subject, run: GymCall) -> Iterator[tuple[Position
         is_dropped = key.startswith(AGENT) and run.is_on(key)
         if _THINKING_KEY.fullmatch(key.rpartition(".")[2]) and "judge" not in key and not is_dropped:
             yield setting.at, str(setting.value)
-    for serving in subject.policy_servings:
-        for flag, words in serving.flags.items():
+    for command in subject.policy_commands:
+        for flag, words in command.flags.items():
             given = f"{flag} {' '.join(words)}"
             if "chat-template-kwargs" in flag and (toggle := re.search(rf"{_THINKING_KEY.pattern}\W+(\w+)", given)):
                 yield words[0].at(), toggle[1]
@@ -268,8 +268,8 @@ def short_context(subject: Subject) -> Iterator[Hit]:
     for run in (run for run in subject.gdpval_runs if run.generates):
         told = run.get(f"{AGENT}.context_window_tokens")
         assumed = str(told.value if told else gym_keys.DEFAULT_CONTEXT)
-        for serving in subject.policy_servings if assumed.isdecimal() and (told or not run.hidden) else ():
-            served, written = serving.number("max-model-len"), serving.text("max-model-len")
+        for command in subject.policy_commands if assumed.isdecimal() and (told or not run.hidden) else ():
+            served, written = command.number("max-model-len"), command.text("max-model-len")
             if served and written and served < int(assumed):
                 at = told.value_at if told else written.at()
                 message = f"the server has {served:,} tokens of context, but the agent assumes {int(assumed):,}"

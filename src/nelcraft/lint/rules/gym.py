@@ -7,7 +7,7 @@ from nelcraft.config.spelling import did_you_mean, nearest
 from nelcraft.config.text import is_known
 from nelcraft.lint import gym_keys
 from nelcraft.lint.gym import GymCall, Setting
-from nelcraft.lint.gym_keys import RESOURCES, Kind
+from nelcraft.lint.gym_keys import RESOURCES, ValueKind
 from nelcraft.lint.rule import GYM_BLOCK, PARAMS_BLOCK, Hit, line_of, rule
 from nelcraft.lint.subject import Subject
 from nelcraft.shell.state import MAYBE
@@ -107,7 +107,7 @@ def _wrong_server(gym: GymCall, setting: Setting) -> Hit | None:
     return None
 
 
-def _table(setting: Setting) -> tuple[str, Mapping[str, Kind], bool]:
+def _key_table(setting: Setting) -> tuple[str, Mapping[str, ValueKind], bool]:
     """The last part of the key that we have a table for, that table, and whether it lists every key."""
     reference = re.fullmatch(rf"{RESOURCES}\.reference_models\..+\.(\w+)", setting.key)
     if reference:
@@ -121,14 +121,14 @@ def _table(setting: Setting) -> tuple[str, Mapping[str, Kind], bool]:
 
 
 def _wrong_key(gym: GymCall, setting: Setting) -> Hit | None:
-    key, known, is_complete = _table(setting)
+    key, known, lists_every_key = _key_table(setting)
     is_referred_to = any(f"${{{key}" in word for word in gym.call.words)
     if key in known or key in _SERVER_NAMES or key.startswith("_") or is_referred_to:
         return None
-    homes = [path for path, keys in gym_keys.SERVERS.items() if key in keys and not path.startswith("policy")]
-    if homes and gym.is_gdpval and known is not gym_keys.SAMPLING:
-        return Hit(setting.at, f"Gym does not read `{key}` here", f"write `++{homes[0]}.{key}`")
-    if is_complete or nearest(key, known, 0.82) or key in ("limit_samples", "max_tokens", "max_new_tokens"):
+    parents_by_key = [path for path, keys in gym_keys.SERVERS.items() if key in keys and not path.startswith("policy")]
+    if parents_by_key and gym.is_gdpval and known is not gym_keys.SAMPLING:
+        return Hit(setting.at, f"Gym does not read `{key}` here", f"write `++{parents_by_key[0]}.{key}`")
+    if lists_every_key or nearest(key, known, 0.82) or key in ("limit_samples", "max_tokens", "max_new_tokens"):
         return Hit(setting.at, f"Gym has no key `{key}` here{did_you_mean(key, known)}")
     return None
 
@@ -161,7 +161,7 @@ def _meant_config(path: str) -> str | None:
 
 
 def _wanted(setting: Setting) -> str | None:
-    key, known, _ = _table(setting)
+    key, known, _ = _key_table(setting)
     kind, value = known.get(key) if setting.key.endswith(key) else None, str(setting.value)
     if (choices := gym_keys.CHOICES.get(setting.key)) and value not in choices:
         return f"one of {', '.join(choices)}{did_you_mean(value, choices)}"
@@ -189,14 +189,14 @@ def lost_parameter(subject: Subject) -> Iterator[Hit]:
               {% if config.params.limit_samples is not none %}++limit={{config.params.limit_samples}}{% endif %}
     """
     for run in subject.gym_calls:
-        if not run.collects or run.hidden or run.job.command != "own":
+        if not run.collects or run.hidden or run.container.command != "own":
             continue
-        limit = run.task.params.get("limit_samples")
+        limit = run.job.params.get("limit_samples")
         if limit.known and not _is_limited_to(run, limit.value):
             fix = "pass `++limit={{config.params.limit_samples}}`, guarded by `{% if ... is not none %}`"
             yield Hit(limit.key_at, "`limit_samples` never reaches Gym, so it limits nothing", fix)
         for name in gym_keys.DEFAULT_SAMPLING if run.is_gdpval else ():
-            stated, used = run.task.params.get(name), run.sampling(name)
+            stated, used = run.job.params.get(name), run.sampling(name)
             if isinstance(stated.value, int | float) and used is not None and used != stated.value != 0:
                 fix = f"pass `++responses_create_params.{name}={{{{config.params.{name}}}}}`"
                 yield Hit(
@@ -208,9 +208,11 @@ def _is_limited_to(run: GymCall, limit: object) -> bool:
     given = run.get("limit")
     if given is not None:
         return not given.known or str(given.value) == str(limit)
-    cutting = (call.words for call in run.job.effects.calls if call.program in _CUTS_LINES)
+    cutting = (call.words for call in run.container.effects.calls if call.program in _CUTS_LINES)
     texts = [str(run.value("multistage.stages")), *(" ".join(words) for words in cutting)]
-    is_named = run.job.rendering and any("limit_samples" in template for template in run.job.rendering.templates)
+    is_named = run.container.rendering and any(
+        "limit_samples" in template for template in run.container.rendering.templates
+    )
     return bool(is_named) and any(re.search(rf"(?<![\d.]){re.escape(str(limit))}(?!\d)", text) for text in texts)
 
 
@@ -230,15 +232,17 @@ def idle_pin(subject: Subject) -> Iterator[Hit]:
     """
     fix = "install that version in the job, and fail when that does not work"
     for run in (run for run in subject.gym_calls if run.collects):
-        scripts = run.job.effects.scripts
-        words = [word for call in run.job.effects.calls if not call.is_builtin for word in call.words]
-        is_baked = "eval-factory/nemo-gym" in run.task.node.get("container").text
-        for path, pin in run.task.params.get("extra", "nemo_gym").walk():
+        scripts = run.container.effects.scripts
+        words = [word for call in run.container.effects.calls if not call.is_builtin for word in call.words]
+        is_baked = "eval-factory/nemo-gym" in run.job.node.get("container").text
+        for path, pin in run.job.params.get("extra", "nemo_gym").walk():
             if path and _PIN_KEY.fullmatch(path[-1]) and pin.known and not pin.children:
-                is_used = any(str(pin.value) in word for word in words) if run.job.command == "own" else not is_baked
+                is_used = (
+                    any(str(pin.value) in word for word in words) if run.container.command == "own" else not is_baked
+                )
                 if not is_used:
                     yield Hit(pin.key_at, f"nothing installs this `{path[-1]}`, so the image's own Gym runs", fix)
-        calls = run.job.effects.calls
+        calls = run.container.effects.calls
         has_no_checkout = is_baked and not any({"clone", "init"} & set(call.words) for call in calls)
         for script in scripts:
             for step in _INSTALLS_PIN.finditer(script):

@@ -23,7 +23,7 @@ def interpolation(subject: Subject) -> Iterator[Hit]:
         pre_cmd: mkdir -p "\${HF_HOME:-/cache}"
     """
     yield from faults_of_kind(subject, "interpolation")
-    for written in (written for job in subject.jobs for written in job.effects.bad_substitutions):
+    for written in (written for container in subject.containers for written in container.effects.bad_substitutions):
         yield Hit(written.at(), "bash gets this `${...}` and refuses it", "put it in single quotes, to leave it to Gym")
 
 
@@ -57,7 +57,7 @@ def unfilled_hole(subject: Subject) -> Iterator[Hit]:
         return
     for path, node in subject.written.walk():
         if node.value == MISSING:
-            if subject.is_whole or node.text.origin().verbatim:
+            if subject.is_complete or node.text.origin().verbatim:
                 yield Hit(node.at, f"`{'.'.join(path)}` has no value yet", _how_to_fill(path[-1]))
             continue
         yield from _holes_in(node, path)

@@ -3,9 +3,9 @@
 import re
 from collections.abc import Iterator
 
-from nelcraft.config.launcher import Task
+from nelcraft.config.launcher import JobConfig
 from nelcraft.lint.rule import GYM_BLOCK, Hit, faults_of_kind, rule
-from nelcraft.lint.scripts import Job, argument_blocks
+from nelcraft.lint.scripts import Container, argument_blocks
 from nelcraft.lint.subject import Subject
 from nelcraft.shell.syntax import parse
 
@@ -25,9 +25,9 @@ def jinja(subject: Subject) -> Iterator[Hit]:
     After:
         overrides: ++num_samples_in_parallel={{config.params.parallelism}}
     """
-    if subject.is_whole:
+    if subject.is_complete:
         yield from faults_of_kind(subject, "jinja")
-    for text in (job.rendering.text for job in subject.jobs if job.rendering):
+    for text in (container.rendering.text for container in subject.containers if container.rendering):
         for match in _SINGLE_BRACES.finditer(text):
             yield Hit(text.at(match.start()), "single braces are not rendered", f"write `{{{match[0]}}}`")
 
@@ -42,18 +42,18 @@ def rendered_none(subject: Subject) -> Iterator[Hit]:
         overrides: >-
           {% if config.params.limit_samples is not none %}++limit={{config.params.limit_samples}}{% endif %}
     """
-    for job in subject.jobs if subject.is_whole else ():
-        for tag in job.rendering.nones if job.rendering else ():
-            if tag.at() in _places_of_none(job):
+    for container in subject.containers if subject.is_complete else ():
+        for tag in container.rendering.nones if container.rendering else ():
+            if tag.at() in _places_of_none(container):
                 fix = "set the parameter, or guard this with `{% if ... is not none %}`"
                 yield Hit(tag.at(), f"`{tag}` is not set, so it is passed on as `None`", fix)
 
 
-def _places_of_none(job: Job) -> set[object]:
+def _places_of_none(container: Container) -> set[object]:
     """Only where a program gets it: a script may well print the word, or test for it."""
-    calls = [call for call in job.effects.calls if not call.is_builtin]
+    calls = [call for call in container.effects.calls if not call.is_builtin]
     texts = [text for call in calls for text in (*call.words, *call.environment.values())]
-    texts += [part for sink in job.effects.files.values() for part in sink.parts if "\n" in part.strip()]
+    texts += [part for sink in container.effects.files.values() for part in sink.parts if "\n" in part.strip()]
     return {text.at(match.start()) for text in texts for match in re.finditer("None", text)}
 
 
@@ -86,11 +86,12 @@ def unused_block(subject: Subject) -> Iterator[Hit]:
     After:
         overrides: ++num_repeats=1
     """
-    for job in subject.jobs:
-        if isinstance(job.owner, Task) and job.rendering and job.command == "own" and not job.rendering.faults:
-            templates = " ".join(job.rendering.templates)
-            pasted = job.rendering.text.scalars()
-            for path, node in argument_blocks(job.owner):
+    for container in subject.containers:
+        rendering = container.rendering
+        if isinstance(container.owner, JobConfig) and rendering and container.command == "own" and not rendering.faults:
+            templates = " ".join(rendering.templates)
+            pasted = rendering.text.scalars()
+            for path, node in argument_blocks(container.owner):
                 is_named = any(re.search(rf"\b{re.escape(step)}\b", templates) for step in path[1:] or path)
                 if not is_named and not node.text.scalars() & pasted:
                     fix = f"paste it with `{{{{config.params.extra.{'.'.join(path)}}}}}`, or delete it"

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from nelcraft.config.spelling import did_you_mean, nearest
 from nelcraft.config.tree import KeyPath
 from nelcraft.lint.rule import PARAMS_BLOCK, Hit, rule
-from nelcraft.lint.schema import UnknownKey, WrongValue, homes, launcher_schema
+from nelcraft.lint.schema import UnknownKey, WrongValue, launcher_schema, parents_by_key
 from nelcraft.lint.subject import Subject
 
 # What other tools call the same thing.
@@ -52,8 +52,8 @@ def unknown_key(subject: Subject) -> Iterator[Hit]:
     for unknown in subject.violations:
         if isinstance(unknown, UnknownKey) and (unknown.is_refused or not _is_in_use(subject, unknown.path)):
             yield _describe(subject, unknown)
-    for task in (task for task in subject.config.tasks if task.command is None):
-        for key, node in task.params.get("extra", "nemo_gym").entries.items():
+    for job in (job for job in subject.config.jobs if job.command is None):
+        for key, node in job.params.get("extra", "nemo_gym").entries.items():
             if node.text and nearest(key, ["command"], 0.8):
                 yield Hit(node.key_at, f"nothing runs `{key}`; did you mean `command`?")
 
@@ -73,8 +73,8 @@ def _describe(subject: Subject, unknown: UnknownKey) -> Hit:
     meant = _SYNONYMS[key] if _SYNONYMS.get(key) in unknown.known else nearest(key, unknown.known)
     # A longer name, such as `data_parallel_size_local`, is more likely another setting than a slip.
     is_slip = meant is not None and not (key.startswith(f"{meant}_") and len(meant) > 10)
-    if key in homes():
-        home = max(homes()[key], key=lambda path: len(set(path) & set(parent)))
+    if key in parents_by_key():
+        home = max(parents_by_key()[key], key=lambda path: len(set(path) & set(parent)))
         if parent[:2] == ["evaluation", "tasks"] and home[:2] == ("evaluation", "nemo_evaluator_config"):
             home = (*parent[:3], *home[1:])
         fix = f"move it to `{'.'.join(home)}`" if home else "move it to the top level"
@@ -103,13 +103,13 @@ def unread_section(subject: Subject) -> Iterator[Hit]:
     """
     known = launcher_schema()["properties"]
     for name, node in subject.written.entries.items():
-        if name in known or subject.is_read((name,)) or not subject.is_whole:
+        if name in known or subject.is_read((name,)) or not subject.is_complete:
             continue
         message = f"nothing reads `{name}`"
         if meant := nearest(name, known, 0.8):
             yield Hit(node.key_at, f"{message}; did you mean `{meant}`?", severity="error")
         elif name in ("tasks", "mounts", "auto_export", "nemo_evaluator_config", "pre_cmd", "post_cmd", "mlflow"):
-            yield Hit(node.key_at, message, f"move it to `{'.'.join(homes()[name][-1])}`", severity="error")
+            yield Hit(node.key_at, message, f"move it to `{'.'.join(parents_by_key()[name][-1])}`", severity="error")
         else:
             yield Hit(node.key_at, message, "move its settings to where the launcher reads them, or delete it")
 
@@ -128,7 +128,7 @@ def missing_section(subject: Subject) -> Iterator[Hit]:
     needed = ["execution.type", "deployment.type", "evaluation.tasks"]
     if subject.root.get("deployment", "type").value == "none":
         needed += ["target.api_endpoint.url", "target.api_endpoint.model_id"]
-    for key in needed if subject.is_whole else ():
+    for key in needed if subject.is_complete else ():
         node = subject.root.get(*key.split("."))
         if not node.value:
             fix = (
@@ -157,11 +157,11 @@ def wrong_value(subject: Subject) -> Iterator[Hit]:
                 yield Hit(
                     at, f"`{'.'.join(wrong.path)}` must be {wrong.wanted}{did_you_mean(node.text, wrong.choices)}"
                 )
-    for task in subject.config.tasks:
-        adapter = task.endpoint.get("adapter_config")
+    for job in subject.config.jobs:
+        adapter = job.endpoint.get("adapter_config")
         modern = ("interceptors", "post_eval_hooks", "discovery", "mode", "endpoint_type", "log_failed_requests")
         for key, node in adapter.entries.items() if adapter.get("interceptors").items else ():
-            if key not in modern and key in homes():
+            if key not in modern and key in parents_by_key():
                 yield Hit(
                     node.key_at, f"the evaluator refuses `{key}` beside `interceptors`", "use one of the two forms"
                 )

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from nelcraft.config.text import Position
-from nelcraft.lint.literals import could_be_secret, literal_secrets
+from nelcraft.lint.literal_secrets import could_be_secret, literal_secrets
 from nelcraft.lint.rule import GYM_BLOCK, Hit, line_of, rule
 from nelcraft.lint.subject import Subject
 from nelcraft.redaction import is_secret_name
@@ -72,7 +72,7 @@ def secret_in_argument(subject: Subject) -> Iterator[Hit]:
     """
     gym_calls = [gym.call for gym in subject.gym_calls]
     reported = {leak.use.at() for leak in _leaks(subject) if leak.tracing_from}
-    for call in (call for job in subject.jobs for call in job.effects.calls if not call.is_builtin):
+    for call in (call for container in subject.containers for call in container.effects.calls if not call.is_builtin):
         for word in call.words:
             for mark in SECRET_MARK.finditer(word):
                 fix = "let the program read it from the environment or from standard input"
@@ -121,7 +121,7 @@ def literal_secret(subject: Subject) -> Iterator[Hit]:
 
 
 def _leaks(subject: Subject) -> Iterator[Leak]:
-    return (leak for job in subject.jobs for leak in job.effects.leaks)
+    return (leak for container in subject.containers for leak in container.effects.leaks)
 
 
 def _place(leak: Leak) -> tuple[Position, str | None]:

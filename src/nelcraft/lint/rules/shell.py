@@ -8,7 +8,7 @@ from nelcraft.config.text import Text, is_known
 from nelcraft.lint.rule import GYM_BLOCK, Hit, rule
 from nelcraft.lint.subject import Subject
 from nelcraft.shell.effects import Call, Effects
-from nelcraft.shell.shellcheck import Complaint, shellcheck
+from nelcraft.shell.shellcheck import ShellcheckComment, shellcheck
 from nelcraft.shell.syntax import parse
 
 _LEFT_OUT = {
@@ -33,9 +33,7 @@ def shellcheck_complaint(subject: Subject) -> Iterator[Hit]:
     After:
         pre_cmd: if [ -d /cache ]; then echo warm; fi
     """
-    scripts = [
-        script for job in subject.jobs for script in job.effects.scripts if script.origin().verbatim or "\n" in script
-    ]
+    scripts = [script for script in subject.scripts if script.origin().verbatim or "\n" in script]
     for script, complaints in zip(scripts, shellcheck(scripts), strict=True):
         if complaints is None:
             yield Hit(script.at(), "shellcheck did not run on this script", "put shellcheck on PATH", severity="note")
@@ -43,7 +41,7 @@ def shellcheck_complaint(subject: Subject) -> Iterator[Hit]:
             yield Hit(script.at(offset), f"{message} (SC{code})", severity="error" if level == "error" else "warning")
 
 
-def _worth_reporting(complaints: list[Complaint]) -> list[Complaint]:
+def _worth_reporting(complaints: list[ShellcheckComment]) -> list[ShellcheckComment]:
     kept = [complaint for complaint in complaints if complaint.code not in _LEFT_OUT]
     # When it cannot parse a script, shellcheck describes the one fault several times.
     if any(complaint.code in (1072, 1073) for complaint in kept):
@@ -63,17 +61,17 @@ def unquoted_data(subject: Subject) -> Iterator[Hit]:
         overrides: ++labels='{team:evals,tier:1}'
     """
     fix = "put the value in single quotes"
-    expanded = [word for job in subject.jobs for word in job.effects.expanded_braces]
+    expanded = [word for container in subject.containers for word in container.effects.expanded_braces]
     for word in expanded:
         yield Hit(word.at(), "the shell expands these braces into several arguments", fix)
-    for script in (script for job in subject.jobs for script in job.effects.scripts):
+    for script in subject.scripts:
         for operator in parse(script).find(";", "&", "|", ">", "<"):
             around = script[max(operator.start - 300, 0) : operator.end + 1]
             if re.search(r"\s\+\+?[\w.]+=\S*\w$", around):
                 yield Hit(operator.text.at(), f"the shell ends the argument at this `{operator.kind}`", fix)
     lines = {word.at()[:2] for word in expanded}
-    for serving in subject.servings:
-        for flag, values in serving.flags.items():
+    for command in subject.server_commands:
+        for flag, values in command.flags.items():
             if values and _is_broken_json(values[0]) and values[0].at()[:2] not in lines:
                 yield Hit(values[0].at(), f"the value of `--{flag}` is not JSON once the shell has read it", fix)
 
@@ -97,11 +95,11 @@ def kill_by_name(subject: Subject) -> Iterator[Hit]:
         post_cmd: pkill -P $$
     """
     fix = "start the program with `setsid`, keep `$!` in a variable, and end that session"
-    for job in subject.jobs:
-        for call in job.effects.calls:
-            if _kills_by_name(call, job.effects):
+    for container in subject.containers:
+        for call in container.effects.calls:
+            if _kills_by_name(call, container.effects):
                 yield Hit(call.words[0].at(), "killing by name also hits your other jobs on this node", fix)
-        for path, sink in job.effects.files.items():
+        for path, sink in container.effects.files.items():
             if (
                 sink.parts
                 and is_known(path)
@@ -133,11 +131,11 @@ def one_architecture(subject: Subject) -> Iterator[Hit]:
     After:
         pre_cmd: curl -fsSLO "https://files.example.com/tool_$(dpkg --print-architecture).deb"
     """
-    for job in subject.jobs:
-        if any(map(_ASKS_ARCHITECTURE.search, job.effects.scripts)):
+    for container in subject.containers:
+        if any(map(_ASKS_ARCHITECTURE.search, container.effects.scripts)):
             continue
         named: dict[str, Text] = {}
-        for call in job.effects.calls:
+        for call in container.effects.calls:
             for word in call.words if _INSTALLERS.fullmatch(call.program) else ():
                 if found := _ARCHITECTURE.search(word):
                     named.setdefault(word.rpartition("/")[2], word.cut(*found.span()))

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from nelcraft.config.launcher import Server
 from nelcraft.config.text import Position, Text, is_known
-from nelcraft.lint.scripts import Job
+from nelcraft.lint.scripts import Container
 from nelcraft.shell.state import MAYBE
 
 _ENGINES = {
@@ -27,7 +27,7 @@ _MULTIPLIERS = {"": 1, "k": 1000, "K": 1024, "m": 1000**2, "M": 1024**2}
 
 
 @dataclass(frozen=True)
-class Serving:
+class ServerCommand:
     server: Server
     engine: str
     # Each flag, under vLLM's name and without its dashes, with the words that follow it.
@@ -56,11 +56,11 @@ class Serving:
         return int(float(match[1]) * _MULTIPLIERS[match[2]]) if match else None
 
 
-def servings(job: Job) -> Iterator[Serving]:
-    if not isinstance(job.owner, Server):
+def server_commands(container: Container) -> Iterator[ServerCommand]:
+    if not isinstance(container.owner, Server):
         return
-    extra_args = job.owner.node.get("extra_args")
-    for call in job.effects.calls:
+    extra_args = container.owner.node.get("extra_args")
+    for call in container.effects.calls:
         start = " ".join(call.words[:8])
         engine = next((name for name, pattern in _ENGINES.items() if re.search(pattern, start)), None)
         if engine and not call.is_builtin:
@@ -69,7 +69,7 @@ def servings(job: Job) -> Iterator[Serving]:
             at = extra_args.at if is_packaged and extra_args.text else call.words[0].at()
             # An unknown word after a flag's one value, or after a switch, may hold more flags.
             loose = [word for name, words in flags.items() for word in words[0 if _is_switch(name) else 1 :]]
-            yield Serving(job.owner, engine, flags, at, "config" not in flags and all(map(is_known, loose)))
+            yield ServerCommand(container.owner, engine, flags, at, "config" not in flags and all(map(is_known, loose)))
 
 
 def _is_switch(name: str) -> bool:
