@@ -35,7 +35,7 @@ class _Repetition(NamedTuple):
     length: int
 
     @property
-    def count(self) -> float:
+    def times(self) -> float:
         return self.length / len(self.unit)
 
 
@@ -83,12 +83,12 @@ def _ends_in_repetition(text: str, cut_off: bool | None) -> bool:
         return False
     if cut_off:
         # Under a small token limit, a loop is short but fills the response.
-        if found.length >= 0.8 * len(text) and found.count >= 4:
+        if found.length >= 0.8 * len(text) and found.times >= 4:
             return True
         return found.length >= (_SHORTEST_LOOP / 2 if _is_prose(found.unit) else _SHORTEST_LOOP)
     if _is_prose(found.unit) and not _in_code_block(text, len(text)):
-        return found.length >= _SHORTEST_LOOP and found.count >= 5
-    return cut_off is None and found.length >= 2 * _SHORTEST_INNER_LOOP and found.count >= 10
+        return found.length >= _SHORTEST_LOOP and found.times >= 5
+    return cut_off is None and found.length >= 2 * _SHORTEST_INNER_LOOP and found.times >= 10
 
 
 def _repeats_inside(text: str) -> bool:
@@ -100,7 +100,7 @@ def _repeats_inside(text: str) -> bool:
             period = len(found.unit)
             while text.startswith(found.unit, end) and found.length < 10 * _LONGEST_UNIT:
                 found, end = _Repetition(found.unit, found.length + period), end + period
-            if found.length >= _SHORTEST_INNER_LOOP and found.count >= 8:
+            if found.length >= _SHORTEST_INNER_LOOP and found.times >= 8:
                 return True
     return False
 
@@ -147,7 +147,7 @@ def _ends_in_counting(text: str) -> bool:
         return False
     masked = _NUMBER.sub("0", tail)
     found = _repetition_before(masked, len(masked))
-    if not found or found.count < _LEAST_COUNTER_STEPS + 1 or found.length < _SHORTEST_LOOP / 2:
+    if not found or found.times < _LEAST_COUNTER_STEPS + 1 or found.length < _SHORTEST_LOOP / 2:
         return False
     per_unit = found.unit.count("0")
     if not per_unit or not _is_prose(found.unit) or _in_code_block(text, len(text)):
