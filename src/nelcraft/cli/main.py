@@ -53,12 +53,12 @@ class LazyCommands(click.Group):
                 warnings.simplefilter("default", NelcraftWarning)
                 warnings.showwarning = lambda message, *_place, **_more: note(f"warning: {message}")
                 return super().invoke(ctx)
-        except BrokenPipeError:
-            raise  # click ends quietly when the reader has gone
+        except (BrokenPipeError, click.exceptions.NoArgsIsHelpError):
+            raise  # click ends quietly when the reader has gone, and prints the help
         except click.UsageError as error:
-            error.message = printable(redact(error.message))
-            _echo_json_error(ctx, error.format_message())
-            raise
+            message = printable(redact(error.format_message()))
+            _echo_json_error(ctx, message)
+            raise click.UsageError(message, error.ctx) from None
         except (NelcraftError, OSError) as error:
             note(f"error: {error}")
             _echo_json_error(ctx, str(error))
