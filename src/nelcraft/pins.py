@@ -5,6 +5,8 @@ EVALUATOR = "0.2.8"
 GYM = "0.7.0"
 APPTAINER = "1.4.5"
 MLFLOW = "3.18.2"
+LLAMA_CPP = "9222"
+RATTLER = "0.30.0"
 
 LAUNCHER_PYTHON = ">=3.10,<3.14"
 # Gym sets the lower bound, and the evaluator that runs beside it the upper one.

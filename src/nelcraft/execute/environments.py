@@ -5,15 +5,16 @@ import os
 import shutil
 import subprocess
 import sys
+import tempfile
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
-from filelock import FileLock
 from uv import find_uv_bin
 
 from nelcraft import pins
 from nelcraft.errors import NelcraftError
 from nelcraft.locations import cache_dir
+from nelcraft.locks import locked
 from nelcraft.progress import Progress, silent
 from nelcraft.redaction import redact
 
@@ -23,8 +24,10 @@ def cached(name: str, recipe: Sequence[str], build: Callable[[Path], None], prog
     digest = hashlib.sha256("\0".join(recipe).encode()).hexdigest()[:12]
     folder = cache_dir() / f"{name}-{digest}"
     ready = folder / ".ready"
+    if ready.exists():
+        return folder
     folder.parent.mkdir(parents=True, exist_ok=True)
-    with FileLock(f"{folder}.lock"):
+    with locked(Path(f"{folder}.lock"), f"another nelcraft command that is setting up {name}", progress):
         if not ready.exists():
             progress(f"setting up {name} in {folder} (first use only)")
             shutil.rmtree(folder, ignore_errors=True)
@@ -54,9 +57,25 @@ def python_environment(name: str, python: str, requirements: Sequence[str], prog
     return cached(name, [python, *requirements], build, progress)
 
 
+def conda_forge_environment(package: str, version: str, progress: Progress = silent) -> Path:
+    """A conda-forge package with its dependencies. py-rattler installs it, so the user needs no conda."""
+
+    def build(folder: Path) -> None:
+        installer = python_environment("rattler", own_python(), [f"py-rattler=={pins.RATTLER}"], progress)
+        script = Path(__file__).with_name("conda_forge_script.py")
+        # The folder keeps hard links to what it needs, so the downloads can go.
+        with tempfile.TemporaryDirectory(dir=folder.parent, prefix="downloads-") as downloads:
+            run_installer(installer / "bin" / "python", "-I", script, folder, downloads, package + version)
+
+    return cached(package, [version], build, progress)
+
+
+def own_python() -> str:
+    return str(Path(sys.executable).resolve())
+
+
 def launcher_environment(progress: Progress = silent) -> Path:
     """The pinned launcher: `bin/nel` and `bin/python` are in the folder returned."""
     requirements = [f"nemo-evaluator-launcher=={pins.LAUNCHER}", f"nemo-evaluator=={pins.EVALUATOR}"]
-    own_python = str(Path(sys.executable).resolve())
-    python = own_python if sys.version_info < (3, 14) else pins.LAUNCHER_PYTHON
+    python = own_python() if sys.version_info < (3, 14) else pins.LAUNCHER_PYTHON
     return python_environment("launcher", python, requirements, progress)
