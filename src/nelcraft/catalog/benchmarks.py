@@ -1,4 +1,4 @@
-"""The benchmarks beside GDPVal, and the named sets of them, as benchmarks.toml gives them."""
+"""The benchmarks that nelcraft knows, and the named sets of them, as benchmarks.toml gives them."""
 
 import tomllib
 from typing import Any, Literal
@@ -7,7 +7,7 @@ import msgspec
 
 from nelcraft.locations import PACKAGE
 
-# It may be among a set, but has a recipe and a config of its own.
+# It can be part of a set, but has a template of its own.
 GDPVAL = "gdpval"
 DEFAULT_SET = "aa"
 
@@ -20,6 +20,48 @@ KEY_VARIABLES: dict[SecondModel, str] = {"judge": "JUDGE_API_KEY", "user": "USER
 _JUDGE_PARALLELISM = 16
 
 
+class Headline(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
+    """How Gym's rows make a benchmark's score. The default is the mean reward."""
+
+    name: str = "reward"
+    # The lowest and highest score, as it is shown. A sample's score is a share of the highest.
+    scale: tuple[int, int] = (0, 1)
+    # The field of a row that holds its score or, with `values`, the word that stands for one.
+    field: str = "reward"
+    values: dict[str, float] = {}
+    # Makes the score a ratio of sums: `field` over this field.
+    total: str | None = None
+    # Makes the score a macro average: the groups of this dotted field count equally.
+    stratum: str | None = None
+    # Gym's own figure in `agent_metrics`, where `*` stands for the repeats, and its value for a perfect run.
+    stated: str = "mean/reward"
+    stated_factor: float = 1
+
+
+class OnGym(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
+    """How NeMo Gym runs a benchmark."""
+
+    # The path of its config under Gym's benchmarks/, without `.yaml`, and the agent that its rows name.
+    name: str
+    agent: str
+    # Only where Gym's version differs from the suite's.
+    title: str | None = None
+    tasks: int
+    repeats: int = 1
+    headline: Headline = Headline()
+    second_model: SecondModel | None = None
+    # Requests to the second model for each rollout. For a user simulator this is an estimate.
+    second_calls: int = 1
+    # Whether the model's code runs without a sandbox, or in one that the job must have.
+    runs_code: bool = False
+    sandbox: bool = False
+    # A file that the user must put under Gym's data folder in the cache.
+    manual_file: str | None = None
+    # Why its servers cannot start offline, and so cannot be rehearsed.
+    needs_network: str | None = None
+    trap: str | None = None
+
+
 class Benchmark(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     name: str
     title: str
@@ -27,15 +69,25 @@ class Benchmark(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields
     # To quantization.
     sensitivity: str
     trap: str
-    # The launcher's name for it, and its harness's.
-    task: str
-    data_set: str
+    # The share of tasks that guessing gets right.
+    chance: float = 0.0
+    # What it needs: tokens of context, a limit on parallel requests, images, tool calls, access to gated data.
+    context: int | None = None
+    most_parallel: int | None = None
+    vision: bool = False
+    tools: bool = False
+    gated: bool = False
+    gym: OnGym | None = None
+
+    # The remaining keys say how the suite runs it: first the launcher's name for it, and its harness's.
+    task: str = ""
+    data_set: str = ""
     harness: Harness = "nemo_skills"
     # Answers to each question in one job, and jobs.
     repeats: int = 1
     runs: int = 1
     # The headline, and its lowest and highest value.
-    metric: str
+    metric: str = ""
     scale: tuple[int, int] = (0, 100)
     # Only where results.yml does not count them.
     questions: int | None = None
@@ -43,11 +95,6 @@ class Benchmark(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields
     # Whether the task falls back on a model at NVIDIA, and on the usual variable for its key.
     has_default_model: bool = False
     has_default_key: bool = False
-    context: int | None = None
-    most_parallel: int | None = None
-    vision: bool = False
-    tools: bool = False
-    gated: bool = False
     # What `extra.args` must hold, and whether it does when it is left out.
     argument: str | None = None
     argument_is_default: bool = False
@@ -64,6 +111,12 @@ class Benchmark(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields
     def point(self) -> float:
         """One point, in the unit of the score."""
         return self.scale[1] / 100
+
+    @property
+    def suite_judge_calls(self) -> int:
+        """Requests that the suite's jobs send to a judge, retries apart."""
+        tasks = self.questions or (self.gym.tasks if self.gym else 0)
+        return tasks * self.repeats * self.runs if self.second_model == "judge" else 0
 
     def entry(self) -> dict[str, Any]:
         """Its item of `evaluation.tasks`. Second models come from the `suite` section of the template."""
@@ -86,10 +139,21 @@ def _given(values: dict[str, Any]) -> dict[str, Any]:
 
 
 _DATA = tomllib.loads((PACKAGE / "catalog" / "benchmarks.toml").read_text(encoding="utf-8"))
-BENCHMARKS = {name: msgspec.convert(facts | {"name": name}, Benchmark) for name, facts in _DATA["benchmarks"].items()}
+CATALOG = {name: msgspec.convert(facts | {"name": name}, Benchmark) for name, facts in _DATA["benchmarks"].items()}
+# Those that the suite's harnesses run.
+BENCHMARKS = {name: known for name, known in CATALOG.items() if known.task}
 SETS: dict[str, list[str]] = _DATA["sets"]
 
 
 def benchmark_of(task: str) -> Benchmark | None:
     """By the launcher's name for a task, with or without its harness in front."""
     return next((known for known in BENCHMARKS.values() if task in (known.task, f"{known.harness}.{known.task}")), None)
+
+
+def on_gym(name: str) -> Benchmark | None:
+    """A benchmark that Gym has, by the catalog's name, Gym's name, or the name of its agent."""
+    name = name.removesuffix("/config")
+    for known in CATALOG.values():
+        if known.gym and name in (known.name, known.gym.name.removesuffix("/config"), known.gym.agent):
+            return known
+    return None
