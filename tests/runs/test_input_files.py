@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from nelcraft.runs import jsonl
+from nelcraft.harnesses import jsonl
 from tests.support.command import nelcraft, nelcraft_json
 from tests.support.gym_runs import codes, file_of, message, rubric, votes, write_aggregate, write_lines, write_run
 

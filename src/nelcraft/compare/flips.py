@@ -11,10 +11,10 @@ import msgspec
 from nelcraft.compare.join import Half, Pair
 from nelcraft.compare.reading import Reading
 from nelcraft.compare.results import Flip
+from nelcraft.harnesses.jsonl import decode, read_rows
 from nelcraft.model.fields import Fields, field_at
 from nelcraft.redaction import redact
 from nelcraft.runs.cautions import ran_out_of_turns
-from nelcraft.runs.jsonl import decode, read_rows
 from nelcraft.runs.locate import find_deliverables, find_within
 from nelcraft.runs.rollouts import Rollout
 from nelcraft.wording import excerpt

@@ -4,10 +4,10 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from nelcraft.harnesses.jsonl import read_rows
 from nelcraft.model.fields import Fields, field_at
 from nelcraft.runs.accounting import Run, by_task, read_run
 from nelcraft.runs.identity import ID_FIELDS, as_id, digest, ids_of, inputs_digest, planned_digest
-from nelcraft.runs.jsonl import read_rows
 from nelcraft.runs.locate import RunFiles, find_run
 from nelcraft.runs.rollouts import LARGEST, Rollout, Task
 from nelcraft.runs.score import ScoreResult, score_rows, score_summary

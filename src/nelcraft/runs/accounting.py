@@ -11,8 +11,8 @@ import msgspec
 
 from nelcraft.catalog.gdpval import BASELINE_ID
 from nelcraft.errors import NelcraftError
+from nelcraft.harnesses.jsonl import BrokenLine, read_rows
 from nelcraft.runs.job import Job, read_job
-from nelcraft.runs.jsonl import BrokenLine, read_rows
 from nelcraft.runs.judgement import Judgement
 from nelcraft.runs.locate import RunFiles
 from nelcraft.runs.rollouts import Key, Rollout, Task, read_plan, read_rollouts

@@ -6,7 +6,7 @@ from typing import Literal, TypeVar
 import msgspec
 
 from nelcraft.errors import NelcraftError
-from nelcraft.runs.jsonl import decode
+from nelcraft.harnesses.jsonl import decode
 from nelcraft.runs.locate import RunFiles
 from nelcraft.wording import excerpt
 

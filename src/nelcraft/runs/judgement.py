@@ -6,8 +6,8 @@ from typing import Any, Literal
 
 import msgspec
 
+from nelcraft.harnesses.jsonl import decode
 from nelcraft.model.fields import field_at
-from nelcraft.runs.jsonl import decode
 from nelcraft.stats.elo import Matchup
 
 # Gym's anchor for the single reference of rows that name none.

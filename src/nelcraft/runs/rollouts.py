@@ -6,9 +6,9 @@ from typing import Annotated, Any, Literal
 
 import msgspec
 
+from nelcraft.harnesses.jsonl import BrokenLine, decode, read_rows
 from nelcraft.model.fields import Fields
 from nelcraft.runs.identity import ids_of, inputs_digest
-from nelcraft.runs.jsonl import BrokenLine, decode, read_rows
 from nelcraft.runs.judgement import Judgement, read_judgement
 from nelcraft.runs.transcript import Transcript, read_transcript
 from nelcraft.wording import excerpt

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import msgspec
 
-from nelcraft.runs.jsonl import BrokenLine, read_rows
+from nelcraft.harnesses.jsonl import BrokenLine, read_rows
 from nelcraft.runs.rollouts import Rollout
 
 

@@ -6,8 +6,8 @@ from typing import Any
 
 import msgspec
 
+from nelcraft.harnesses.jsonl import decode
 from nelcraft.model.fields import field_at
-from nelcraft.runs.jsonl import decode
 
 # All that GDPVal writes in a row that judges an earlier deliverable again.
 REUSE_NOTICE = "Judge-only mode:"

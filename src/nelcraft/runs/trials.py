@@ -7,11 +7,11 @@ from pathlib import Path
 
 import msgspec
 
+from nelcraft.harnesses.jsonl import decode, read_rows
 from nelcraft.model.fields import Fields, field_at
 from nelcraft.model.problems import RunProblem
 from nelcraft.runs.accounting import Run, by_task
 from nelcraft.runs.identity import digest, messages
-from nelcraft.runs.jsonl import decode, read_rows
 from nelcraft.stats.bayes import Posterior, bayes_at_n
 from nelcraft.wording import counted, some_of
 

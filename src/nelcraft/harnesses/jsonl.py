@@ -1,10 +1,10 @@
-"""Reading JSON Lines one row at a time, however large or damaged the file."""
+"""Reading JSON, and JSON Lines one row at a time, however large or damaged the file."""
 
 import codecs
 import gzip
 import json
 import zlib
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -13,6 +13,7 @@ from typing import TypeVar
 import msgspec
 
 from nelcraft.errors import NelcraftError
+from nelcraft.model.problems import RunProblem, warning
 from nelcraft.wording import excerpt
 
 MAX_LINE_BYTES = 256_000_000
@@ -29,6 +30,15 @@ class BrokenLine:
     # The file ends in the middle of this row, as it does when its writer is killed or still at work.
     torn: bool = False
 
+    def problem(self, *, growing: bool = True) -> RunProblem:
+        """A torn line is no damage in a file that a job appends to."""
+        where, file = f"{self.path.name}:{self.number}", str(self.path)
+        if self.torn and growing:
+            message = f"{where} is incomplete and was skipped; the job was killed or is still writing it"
+            return warning("torn-line", message, file, self.number)
+        message = f"{where} is broken ({self.reason}) and was skipped; copy the file again from the job"
+        return RunProblem("broken-line", message, file, self.number)
+
 
 def decode(text: bytes, shape: type[Shape]) -> Shape:
     """Also takes what msgspec refuses and other tools write: a BOM, lone surrogates, 3.0 for 3, and NaN for null."""
@@ -38,6 +48,20 @@ def decode(text: bytes, shape: type[Shape]) -> Shape:
         value = json.loads(text.decode("utf-8-sig"), parse_constant=lambda _name: None)
         clean = json.dumps(value, ensure_ascii=False).encode(errors="replace")
         return msgspec.json.decode(clean, type=shape, strict=False)
+
+
+def read_json(path: Path, shape: type[Shape]) -> Shape:
+    """A whole file, which may be gzipped."""
+    try:
+        return decode(b"".join(_lines(path)), shape)
+    except (ValueError, msgspec.DecodeError, RecursionError) as error:
+        raise NelcraftError(f"{path} is damaged ({excerpt(error)}); copy it again from the job") from None
+
+
+def lines_at(path: Path, numbers: Collection[int]) -> Iterator[tuple[int, bytes]]:
+    """The lines with these numbers, counted from 1. The others are not decoded."""
+    wanted = zip(range(1, max(numbers, default=0) + 1), _lines(path), strict=False)
+    return ((number, line) for number, line in wanted if number in numbers)
 
 
 def read_rows(
@@ -99,6 +123,6 @@ def _reason(error: Exception) -> str:
 
 def _not_json_lines(first: BrokenLine) -> NelcraftError:
     return NelcraftError(
-        f"{first.path}:{first.number}: {first.reason}; the file must be UTF-8 with one JSON object a line, "
-        "as Gym writes it (or that, gzipped and named .gz)"
+        f"{first.path}:{first.number}: {first.reason}; the file must be UTF-8 with one JSON object a line "
+        "(or that, gzipped and named .gz)"
     )
