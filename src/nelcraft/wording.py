@@ -19,6 +19,15 @@ def excerpt(text: object, length: int = 160) -> str:
     return one_line(redact(str(text)[: length + _KEY_ROOM]), length)
 
 
+def shortened(text: str, length: int) -> str:
+    """The start and the end of a run's text, with its line breaks and with no key in it."""
+    half = length // 2
+    if len(text) <= length + 2 * _KEY_ROOM and len(text := redact(text)) <= length:
+        return text
+    start, end = redact(text[: half + _KEY_ROOM])[:half], redact(text[-half - _KEY_ROOM :])[-half:]
+    return f"{start}\n[... {len(text) - 2 * half:,} characters left out ...]\n{end}"
+
+
 def some_of(names: Iterable[object], shown: int = 3, length: int = 80) -> str:
     """The first few distinct names, and how many more there are."""
     distinct = list(dict.fromkeys(names))
