@@ -15,6 +15,7 @@ from nelcraft.stats.verdict import decide, repeats_to_decide
 @pytest.mark.parametrize("freedom", [*range(1, 12), 44, 219, 1000, 1001, 100_000])
 def test_t_quantile_is_scipys(freedom):
     assert t_quantile(freedom) == pytest.approx(stats.t.ppf(0.975, freedom), abs=1e-8)
+    assert t_quantile(freedom, 1e-4) == pytest.approx(stats.t.isf(1e-4, freedom), rel=1e-6)
 
 
 @given(st.lists(st.integers(-100, 100), min_size=2, unique=True))
@@ -53,7 +54,7 @@ def test_elo_interval_by_hand():
 def test_a_clean_sweep_is_a_bound_without_an_interval():
     sweep, mixed = [[Matchup(1000, 4, 0, 0)]] * 2, [[Matchup(1000, 3, 1, 0)], [Matchup(1000, 1, 3, 0)]]
     assert elo(sweep).ci95 is None
-    assert elo_difference(mixed, sweep) == Estimate(pytest.approx(1199.83, abs=0.01), None)
+    assert elo_difference(mixed, sweep).value == pytest.approx(1199.83, abs=0.01)
 
 
 def test_win_rate_of_tasks_that_all_agree_is_not_certain():
@@ -73,22 +74,21 @@ def test_tangos_ends_are_where_the_score_test_rejects(gained, lost, tasks):
         share = optimize.minimize_scalar(unlikelihood, bounds=bounds, options={"xatol": 1e-10}).x
         return (gained - lost - tasks * difference) / math.sqrt(tasks * (2 * share + difference * (1 - difference)))
 
-    assert [score(end) for end in tango(gained, lost, tasks).ci95] == pytest.approx([Z, -Z], abs=1e-4)
+    assert [score(end) for end in tango(gained, lost, tasks)] == pytest.approx([Z, -Z], abs=1e-4)
 
 
 @given(st.integers(0, 30), st.integers(0, 30), st.integers(0, 30))
 def test_tango_holds_the_difference_and_mirrors(gained, lost, same):
     tasks = max(gained + lost + same, 1)
-    found = tango(gained, lost, tasks)
-    low, high = found.ci95
-    assert -1 <= low <= found.value <= high <= 1
+    low, high = tango(gained, lost, tasks)
+    assert -1 <= low <= (gained - lost) / tasks <= high <= 1
     assert low < high
-    assert tango(lost, gained, tasks).ci95 == pytest.approx((-high, -low), abs=1e-7)
+    assert tango(lost, gained, tasks) == pytest.approx((-high, -low), abs=1e-7)
 
 
 def test_binary_repeats_that_never_differ_prove_no_more_than_one():
     twice = [[1, 1], [0, 1]] * 25
-    assert paired_difference(twice, twice) == tango(0, 0, 50)
+    assert paired_difference(twice, twice) == Estimate(0, tango(0, 0, 50))
     assert not needs_tango(twice, [[0, 1], [0, 0]] * 25)
     assert not needs_tango([[0.5]] * 50, [[0.5]] * 50)
 

@@ -2,14 +2,17 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
-from nelcraft.stats.estimate import TAIL, Estimate, from_influences, root
+from nelcraft.stats.difference import Difference, from_task_terms, mean_difference
+from nelcraft.stats.estimate import Estimate, root, without_spread
 
 _POINTS_PER_LOGIT = 400 / math.log(10)
 # Beyond this win rate, or its opposite, Gym reports a bound in place of a rating.
 _EXTREME_RATE = 0.001
+# A standard error below this many Elo points is rounding.
+_NO_SPREAD = 1e-6
 
 
 class Matchup(NamedTuple):
@@ -37,6 +40,8 @@ class Fit:
     rating: float
     # Each task's share of the rating's error. None when the rating is only a bound.
     influences: list[float] | None
+    # How fast the rating falls, in Elo points, with the share of tasks on which every vote is lost.
+    collapse: float = 0
 
 
 def win_probability(lead: float) -> float:
@@ -53,46 +58,83 @@ def normalized(rating: float) -> float:
     return (rating - 500) / 2000
 
 
-def fit(tasks: Tasks) -> Fit | None:
-    """The rating at which the expected points equal those won. None without a vote."""
+def _totals(tasks: Tasks) -> tuple[dict[float, int], float]:
+    """The votes against each anchor, and the points won in all."""
     votes_at: dict[float, int] = {}
     points = 0.0
     for task in tasks:
         for matchup in task:
             votes_at[matchup.anchor] = votes_at.get(matchup.anchor, 0) + matchup.votes
             points += matchup.points
+    return votes_at, points
+
+
+def _rating_at(rate: float, votes_at: dict[float, int]) -> float:
+    """The rating that is expected to win this share of these votes, or Gym's bound."""
+    votes = sum(votes_at.values())
+    if not _EXTREME_RATE < rate < 1 - _EXTREME_RATE:
+        return sum(anchor * count for anchor, count in votes_at.items()) / votes + lead_at(rate)
+
+    def surplus(rating: float) -> float:
+        return rate * votes - sum(count * win_probability(rating - anchor) for anchor, count in votes_at.items())
+
+    return root(surplus, min(votes_at) - 4000, max(votes_at) + 4000)
+
+
+def fit(tasks: Tasks) -> Fit | None:
+    """The rating at which the expected points equal those won. None without a vote."""
+    votes_at, points = _totals(tasks)
     votes = sum(votes_at.values())
     if not votes:
         return None
-    if not _EXTREME_RATE < points / votes < 1 - _EXTREME_RATE:
-        return Fit(sum(anchor * count for anchor, count in votes_at.items()) / votes + lead_at(points / votes), None)
-
-    def surplus(rating: float) -> float:
-        return points - sum(count * win_probability(rating - anchor) for anchor, count in votes_at.items())
-
-    rating = root(surplus, min(votes_at) - 4000, max(votes_at) + 4000)
+    rating = _rating_at(points / votes, votes_at)
     chance = {anchor: win_probability(rating - anchor) for anchor in votes_at}
     information = sum(count * chance[anchor] * (1 - chance[anchor]) for anchor, count in votes_at.items())
-    if not information:
+    if not information or not _EXTREME_RATE < points / votes < 1 - _EXTREME_RATE:
         return Fit(rating, None)
     residuals = (sum(matchup.points - matchup.votes * chance[matchup.anchor] for matchup in task) for task in tasks)
-    return Fit(rating, [_POINTS_PER_LOGIT * residual / information for residual in residuals])
+    per_point = _POINTS_PER_LOGIT / information
+    return Fit(rating, [per_point * residual for residual in residuals], per_point * points)
+
+
+def _own_error(tasks: Tasks, fitted: Fit) -> Difference:
+    """One rating with its interval. After a clean sweep or all ties, that allows for tasks that could differ unseen."""
+    if len(tasks) < 2:
+        return Difference(fitted.rating)
+    if fitted.influences and math.hypot(*fitted.influences) > _NO_SPREAD:
+        return from_task_terms(fitted.rating, fitted.influences, fitted.collapse)
+    votes_at, points = _totals(tasks)
+
+    def interval(tail: float) -> tuple[float, float]:
+        low, high = without_spread(points / sum(votes_at.values()), len(tasks), tail)
+        return min(_rating_at(low, votes_at), fitted.rating), max(_rating_at(high, votes_at), fitted.rating)
+
+    return Difference(fitted.rating, interval)
 
 
 def elo(tasks: Tasks) -> Estimate:
+    """The rating and its interval. A rating that is only a bound has none."""
     fitted = fit(tasks)
-    return from_influences(fitted.rating, fitted.influences or []) if fitted else Estimate()
+    if not fitted:
+        return Estimate()
+    return _own_error(tasks, fitted).estimate() if fitted.influences else Estimate(fitted.rating)
 
 
-def elo_difference(baseline: Tasks, candidate: Tasks) -> Estimate:
+def compare_ratings(baseline: Tasks, candidate: Tasks) -> Difference:
     """Candidate minus baseline, for the same tasks in the same order."""
     before, after = fit(baseline), fit(candidate)
     if not before or not after:
-        return Estimate()
+        return Difference()
     if before.influences is None or after.influences is None:
-        return Estimate(after.rating - before.rating)
-    differences = [new - old for old, new in zip(before.influences, after.influences, strict=True)]
-    return from_influences(after.rating - before.rating, differences)
+        # A clean sweep is the same on every task, so pairing adds nothing. The sum of two terms is twice their mean.
+        sides = _own_error(baseline, before).scaled(-2), _own_error(candidate, after).scaled(2)
+        return replace(mean_difference(sides), method="Elo sandwich", collapse=0)
+    terms = [new - old for old, new in zip(before.influences, after.influences, strict=True)]
+    return replace(from_task_terms(after.rating - before.rating, terms, before.collapse), method="Elo sandwich")
+
+
+def elo_difference(baseline: Tasks, candidate: Tasks) -> Estimate:
+    return compare_ratings(baseline, candidate).estimate()
 
 
 def win_rate(tasks: Tasks) -> Estimate:
@@ -107,6 +149,4 @@ def win_rate(tasks: Tasks) -> Estimate:
     lead = elo([[matchup._replace(anchor=0) for matchup in task] for task in tasks])
     if lead.ci95 and len(set(rates)) > 1:
         return Estimate(rate, lead.mapped(win_probability).ci95)
-    # Tasks that all agree show no spread. What remains is the share of tasks that could differ unseen.
-    unseen = 1 - TAIL ** (1 / len(rates))
-    return Estimate(rate, (rate * (1 - unseen), rate + (1 - rate) * unseen))
+    return Estimate(rate, without_spread(rate, len(rates)))

@@ -24,21 +24,36 @@ class Estimate:
         return Estimate(increasing(self.value), self.ci95 and (increasing(self.ci95[0]), increasing(self.ci95[1])))
 
 
+def standard_error(influences: Sequence[float], groups: int = 1) -> float:
+    """The standard error of an estimate whose error is a sum of one term for each task, centred within groups."""
+    return math.sqrt(len(influences) / (len(influences) - groups)) * math.hypot(*influences)
+
+
 def from_influences(value: float, influences: Sequence[float]) -> Estimate:
-    """The t interval of an estimate whose error is the sum of one centred term a task."""
-    tasks = len(influences)
-    if tasks < 2:
+    """The t interval of an estimate whose error is a sum of one centred term for each task."""
+    if len(influences) < 2:
         return Estimate(value)
-    half_width = t_quantile(tasks - 1) * math.sqrt(tasks / (tasks - 1)) * math.hypot(*influences)
+    half_width = t_quantile(len(influences) - 1) * standard_error(influences)
     return Estimate(value, (value - half_width, value + half_width))
 
 
 def mean_of(values: Sequence[float]) -> Estimate:
-    """The mean of one value a task, with its t interval."""
+    """The mean of one value for each task, with its t interval. For rewards, use `rewards.mean_reward`."""
     if not values:
         return Estimate()
     mean = fmean(values)
     return from_influences(mean, [(value - mean) / len(values) for value in values])
+
+
+def unseen_share(tasks: float, tail: float = TAIL) -> float:
+    """The largest share of tasks that could behave in a way that none of these did: about 3.7 / tasks."""
+    return 1 - math.pow(tail, 1 / tasks)
+
+
+def without_spread(share: float, tasks: float, tail: float = TAIL) -> tuple[float, float]:
+    """The interval of a score from 0 to 1 on which all tasks agree: unseen tasks could score 0, or 1."""
+    unseen = unseen_share(tasks, tail)
+    return share * (1 - unseen), share + (1 - share) * unseen
 
 
 def root(decreasing: Callable[[float], float], low: float, high: float) -> float:
@@ -49,15 +64,21 @@ def root(decreasing: Callable[[float], float], low: float, high: float) -> float
     return (low + high) / 2
 
 
-@functools.cache
-def t_quantile(freedom: int) -> float:
-    """The 97.5th percentile of Student's t.
+def z_quantile(tail: float) -> float:
+    """The value that a standard normal variable exceeds with probability `tail`."""
+    return -NormalDist().inv_cdf(tail)
 
-    Importing SciPy for this takes longer than scoring 220 long transcripts. The tests hold it to SciPy's.
+
+@functools.cache
+def t_quantile(freedom: int, tail: float = TAIL) -> float:
+    """The value that Student's t exceeds with probability `tail`.
+
+    Importing SciPy for this takes longer than scoring 220 long transcripts. The tests check it against SciPy's.
     """
+    z = z_quantile(tail)
     if freedom > 1000:
-        return Z + (Z**3 + Z) / (4 * freedom) + (5 * Z**5 + 16 * Z**3 + 3 * Z) / (96 * freedom**2)
-    return root(lambda t: 1 - 2 * TAIL - _t_mass_within(t, freedom), Z, 13)
+        return z + (z**3 + z) / (4 * freedom) + (5 * z**5 + 16 * z**3 + 3 * z) / (96 * freedom**2)
+    return root(lambda t: 1 - 2 * tail - _t_mass_within(t, freedom), z, 1 / tail)
 
 
 def _t_mass_within(t: float, freedom: int) -> float:

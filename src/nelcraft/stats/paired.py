@@ -2,19 +2,23 @@
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
 from statistics import fmean
 
-from nelcraft.stats.estimate import Estimate, Z, mean_of, root
+from nelcraft.stats.difference import Difference, from_task_terms
+from nelcraft.stats.estimate import TAIL, Estimate, root, z_quantile
+from nelcraft.stats.rewards import EQUAL, Repeats, Weighting, are_binary, few_differ, task_means
 
-Repeats = Sequence[Sequence[float]]
+__all__ = ["Repeats", "compare_rewards", "few_differ", "needs_tango", "noise_share", "paired_difference", "tango"]
 
 
-def tango(gained: float, lost: float, tasks: int) -> Estimate:
+def tango(gained: float, lost: float, tasks: float, tail: float = TAIL) -> tuple[float, float]:
     """Tango's score interval for the difference of two paired proportions."""
-    observed = (gained - lost) / tasks
+    observed, z = (gained - lost) / tasks, z_quantile(tail)
 
     def score(difference: float) -> float:
-        # The likeliest share of lost tasks, were this the true difference, is the root of a quadratic.
+        # The likeliest share of lost tasks, if this were the true difference, is the root of a quadratic.
         linear = (2 * tasks - gained + lost) * difference - gained - lost
         constant = -lost * difference * (1 - difference)
         share_lost = (math.sqrt(max(linear**2 - 8 * tasks * constant, 0)) - linear) / (4 * tasks)
@@ -22,33 +26,39 @@ def tango(gained: float, lost: float, tasks: int) -> Estimate:
         return (observed - difference) / math.sqrt(variance) if variance > 0 else 0
 
     edge = 1 - 1e-9
-    low = -1.0 if lost == tasks else root(lambda difference: score(difference) - Z, -edge, observed)
-    high = 1.0 if gained == tasks else root(lambda difference: score(difference) + Z, observed, edge)
-    return Estimate(observed, (low, high))
-
-
-def few_differ(differing: int, tasks: int) -> bool:
-    """Whether too few tasks differ for a t interval, which learns its width from them."""
-    return differing < min(10, tasks / 2)
+    low = -1.0 if observed <= -edge else root(lambda difference: score(difference) - z, -edge, observed)
+    high = 1.0 if observed >= edge else root(lambda difference: score(difference) + z, observed, edge)
+    return low, high
 
 
 def needs_tango(baseline: Repeats, candidate: Repeats) -> bool:
-    """For 0/1 rewards, when each task is wholly won or lost, or when few differ: t would pass real losses there."""
-    tasks = [*baseline, *candidate]
-    if not tasks or not all(reward in (0, 1) for task in tasks for reward in task):
-        return False
-    differing = sum(difference != 0 for difference in _differences(baseline, candidate))
-    return all(len(set(task)) == 1 for task in tasks) or few_differ(differing, len(baseline))
+    return compare_rewards(baseline, candidate).method == "Tango"
 
 
-def paired_difference(baseline: Repeats, candidate: Repeats) -> Estimate:
-    """Candidate minus baseline, from each task's rewards on either side."""
-    differences = _differences(baseline, candidate)
-    if not needs_tango(baseline, candidate):
-        return mean_of(differences)
-    gained = sum(difference for difference in differences if difference > 0)
-    lost = sum(-difference for difference in differences if difference < 0)
-    return tango(gained, lost, len(differences))
+def compare_rewards(baseline: Repeats, candidate: Repeats, weighting: Weighting = EQUAL) -> Difference:
+    """Candidate minus baseline, from each task's rewards on either side. Higher is better."""
+    if not baseline:
+        return Difference()
+    before, after = task_means(baseline), task_means(candidate)
+    differences = [new - old for old, new in zip(before, after, strict=True)]
+    mean = weighting.mean(differences)
+    if are_binary(baseline) and are_binary(candidate):
+        # With whole wins and losses, or few changes, a t interval would pass real losses.
+        whole = weighting == EQUAL and {*before, *after} <= {0, 1}
+        if whole or few_differ(len(differences) - differences.count(0), len(differences)):
+            tasks = mean.effective_tasks
+            gained = tasks * weighting.mean([max(difference, 0) for difference in differences]).value
+            lost = tasks * weighting.mean([max(-difference, 0) for difference in differences]).value
+            return Difference(mean.value, partial(tango, gained, lost, tasks), "Tango", tasks)
+    score = weighting.mean(before).value
+    collapse = score - min(0, *before, *after) or abs(score) or max(map(abs, after))
+    found = from_task_terms(mean.value, mean.influences, collapse, mean.groups)
+    return replace(found, method="paired t", tasks=mean.effective_tasks)
+
+
+def paired_difference(baseline: Repeats, candidate: Repeats, weighting: Weighting = EQUAL) -> Estimate:
+    """The 95% interval alone, for a figure that gets no verdict."""
+    return compare_rewards(baseline, candidate, weighting).estimate()
 
 
 def _differences(baseline: Repeats, candidate: Repeats) -> list[float]:

@@ -5,7 +5,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from statistics import fmean, stdev
 
-from nelcraft.stats.estimate import Estimate, Z, t_quantile
+from nelcraft.stats.difference import Difference
+from nelcraft.stats.estimate import TAIL, Estimate, t_quantile, z_quantile
 
 
 @dataclass(frozen=True)
@@ -16,9 +17,12 @@ class Measured:
     error: float
     freedom: float = math.inf
 
+    def interval(self, tail: float) -> tuple[float, float]:
+        quantile = z_quantile(tail) if self.freedom == math.inf else t_quantile(max(int(self.freedom), 1), tail)
+        return self.value - quantile * self.error, self.value + quantile * self.error
+
     def estimate(self) -> Estimate:
-        reach = self.error * (Z if self.freedom == math.inf else t_quantile(max(int(self.freedom), 1)))
-        return Estimate(self.value, (self.value - reach, self.value + reach))
+        return Estimate(self.value, self.interval(TAIL))
 
 
 def largest_error(mean: float, low: float, high: float, questions: int) -> float:
@@ -35,9 +39,16 @@ def across_runs(values: Sequence[float]) -> Measured:
     return Measured(fmean(values), stdev(values) / math.sqrt(len(values)), len(values) - 1)
 
 
-def welch_difference(baseline: Measured, candidate: Measured) -> Estimate:
-    error = math.hypot(baseline.error, candidate.error)
-    unsureness = sum((side.error / error) ** 4 / side.freedom for side in (baseline, candidate))
+def compare_summaries(baseline: Measured, candidate: Measured) -> Difference:
+    """Candidate minus baseline, with Welch's interval. Without any error on either side there is no interval."""
+    value, error = candidate.value - baseline.value, math.hypot(baseline.error, candidate.error)
+    if not error:
+        return Difference(value)
+    inverse_freedom = sum((side.error / error) ** 4 / side.freedom for side in (baseline, candidate))
     # The small addition keeps a whole number of degrees from being rounded down.
-    freedom = 1 / unsureness + 1e-9 if unsureness else math.inf
-    return Measured(candidate.value - baseline.value, error, freedom).estimate()
+    freedom = 1 / inverse_freedom + 1e-9 if inverse_freedom else math.inf
+    return Difference(value, Measured(value, error, freedom).interval)
+
+
+def welch_difference(baseline: Measured, candidate: Measured) -> Estimate:
+    return compare_summaries(baseline, candidate).estimate()

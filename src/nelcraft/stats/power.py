@@ -1,0 +1,136 @@
+"""Before a run: how wide the intervals will be, and the chance that a model with no loss passes."""
+
+import functools
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from statistics import NormalDist, fmean
+
+from nelcraft.stats.estimate import TAIL, root, t_quantile, unseen_share
+from nelcraft.stats.paired import tango
+from nelcraft.stats.rewards import few_differ
+from nelcraft.stats.verdict import MOST_REPEATS
+
+WANTED_CHANCE = 0.8
+_NORMAL = NormalDist()
+
+
+@dataclass(frozen=True)
+class Design:
+    """One benchmark as it will be run on both sides, on a scale of 0 to 1."""
+
+    tasks: int
+    repeats: int
+    # The variance of one sample's reward within a task. For rewards of 0 or 1 it is the mean of p(1 - p).
+    variance: float
+    # The baseline's score.
+    score: float
+    binary: bool = True
+    # At temperature 0 every repeat is the same, so only more tasks help.
+    greedy: bool = False
+    # The probability in the lower tail at which PASS is decided. Looks on the way make it smaller.
+    pass_tail: float = TAIL
+
+    @property
+    def error(self) -> float:
+        """The standard error of the paired difference."""
+        return math.sqrt(2 * max(self.variance, 1e-6) / (self.tasks * (1 if self.greedy else self.repeats)))
+
+    @property
+    def uses_tango(self) -> bool:
+        differing = self.tasks * (1 - (1 - 2 * min(self.variance, 0.25)) ** self.repeats)
+        return self.binary and (self.greedy or self.repeats == 1 or few_differ(round(differing), self.tasks))
+
+    @property
+    def collapse(self) -> float:
+        return 0 if self.uses_tango else self.score
+
+
+@functools.lru_cache(maxsize=4096)
+def half_width(design: Design, tail: float = TAIL) -> float:
+    """How far the interval of the difference is expected to reach on each side."""
+    if design.tasks < 2:
+        return 1
+    if not design.uses_tango:
+        return t_quantile(design.tasks - 1, tail) * design.error
+    changed = design.tasks * design.variance
+    return tango(changed, changed, design.tasks, tail)[1]
+
+
+def pass_chance(designs: Sequence[Design], margin: float, cap: float | None = None) -> float:
+    """The chance of an overall PASS for a candidate that is exactly as good as the baseline."""
+    if cap is None or len(designs) == 1:
+        limit = min(margin, cap or margin)
+        return math.prod(
+            _chance(limit, half_width(each, each.pass_tail), each.collapse, each.tasks, each.pass_tail, 0, each.error)
+            for each in designs
+        )
+    # Given that each benchmark clears the cap, its difference is a normal variable cut off from below.
+    all_clear, shift, variance = 1.0, 0.0, 0.0
+    for design in designs:
+        cut = (half_width(design) - cap) / design.error
+        clears = _above(cut)
+        if not clears:
+            return 0
+        hazard = _NORMAL.pdf(cut) / clears
+        all_clear *= clears
+        shift += design.error * hazard
+        variance += design.error**2 * max(1 + cut * hazard - hazard**2, 1e-9)
+    count = len(designs)
+    reach = math.hypot(*map(half_width, designs)) / count
+    collapse, tasks = fmean(each.collapse for each in designs), sum(each.tasks for each in designs)
+    return all_clear * _chance(margin, reach, collapse, tasks, TAIL, shift / count, math.sqrt(variance) / count)
+
+
+def _chance(margin: float, reach: float, collapse: float, tasks: int, tail: float, mean: float, error: float) -> float:
+    """The chance that a normally distributed difference passes; see `Difference.worst_case`."""
+    unseen = collapse * unseen_share(tasks, tail)
+    needed = max(reach, unseen) - margin if margin > unseen else reach + unseen - margin
+    return _above((needed - mean) / error)
+
+
+def _above(z: float) -> float:
+    return math.erfc(z / math.sqrt(2)) / 2
+
+
+def cheapest_repeats(designs: Sequence[Design], margin: float, cap: float | None = None) -> tuple[int, ...] | None:
+    """Repeats for each benchmark, no fewer than now, that reach WANTED_CHANCE. None if MOST_REPEATS would not.
+
+    Each step adds repeats where they raise the chance most for each extra rollout.
+    """
+
+    def with_repeats(repeats: Sequence[int]) -> float:
+        return pass_chance([replace(each, repeats=n) for each, n in zip(designs, repeats, strict=True)], margin, cap)
+
+    most = [each.repeats if each.greedy else max(each.repeats, MOST_REPEATS) for each in designs]
+    if with_repeats(most) < WANTED_CHANCE:
+        return None
+    repeats = [each.repeats for each in designs]
+
+    def raised(index: int, by: int) -> list[int]:
+        return [n + by * (at == index) for at, n in enumerate(repeats)]
+
+    def worth(index: int) -> float:
+        gain = math.log(max(with_repeats(raised(index, 1)), 1e-300) / max(chance, 1e-300))
+        return gain / designs[index].tasks
+
+    while (chance := with_repeats(repeats)) < WANTED_CHANCE:
+        repeats = raised(max((at for at, n in enumerate(repeats) if n < most[at]), key=worth), 1)
+    # The last step may have made some of the earlier ones unnecessary.
+    for index in sorted(range(len(designs)), key=lambda at: -designs[at].tasks):
+        while repeats[index] > designs[index].repeats and with_repeats(raised(index, -1)) >= WANTED_CHANCE:
+            repeats = raised(index, -1)
+    return tuple(repeats)
+
+
+def smallest_limits(designs: Sequence[Design], margin: float, cap: float | None = None) -> tuple[float, float | None]:
+    """The margin at which these designs reach WANTED_CHANCE. The cap grows with it only if it has to."""
+
+    def rounded_up(limit: float) -> float:
+        return math.ceil(limit * 1000 - 1e-6) / 1000
+
+    if cap is None or pass_chance(designs, cap, cap) >= WANTED_CHANCE:
+        return rounded_up(root(lambda wider: WANTED_CHANCE - pass_chance(designs, wider, cap), margin, 2)), cap
+    # A little room above the wanted chance is left for the condition on the mean.
+    wider_cap = rounded_up(root(lambda wider: WANTED_CHANCE + 0.02 - pass_chance(designs, wider, wider), cap, 2))
+    return smallest_limits(designs, margin, wider_cap)
