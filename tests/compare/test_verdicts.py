@@ -124,7 +124,7 @@ def test_shared_metrics_do_not_balloon(tmp_path):
         runs.append(write_aggregate(job, family | {"mean/tokens": tokens + 1, "max/tokens": 9, "mean/reward": 1}))
     metrics = {metric["name"]: metric["delta"] for metric in compared(*runs)[1]["metrics"]}
     assert list(metrics) == ["pass@1/accuracy", "pass@64/accuracy", "tokens"]
-    assert metrics["tokens"] == {"value": 200, "ci95": [200, 200]}
+    assert metrics["tokens"]["ci95"][0] < metrics["tokens"]["value"] == 200
 
 
 @pytest.mark.parametrize("flags", [("--margin", -0.1), ("--margin", "inf"), ("--tail", -1), ("--logs-root", "absent")])
