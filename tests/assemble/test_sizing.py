@@ -14,10 +14,11 @@ def shape(config):
     )
 
 
-def test_more_gpus_than_a_node_has_become_a_ray_pipeline(tmp_path):
+def test_more_gpus_than_a_node_has_become_a_pipeline_without_ray(tmp_path):
     path = new(tmp_path, *SERVED, "--gpus", 8)
     assert shape(resolved(path)) == (4, 2, 2, 1, "gpu:4")
-    assert "- deployment: vllm_ray" in path.read_text()
+    assert "--headless" in resolved(path)["deployment"]["command"]
+    assert "vllm_ray" not in path.read_text()
 
 
 def test_weights_that_do_not_fit_a_node_get_more_nodes(tmp_path):

@@ -1,6 +1,5 @@
 """Filling the GDPVal template."""
 
-import math
 import os
 from collections.abc import Mapping
 from dataclasses import replace
@@ -8,15 +7,15 @@ from pathlib import Path
 from typing import Literal
 
 from nelcraft.assemble import sections
+from nelcraft.assemble.deployment import fill_server, use_endpoint
 from nelcraft.assemble.grading import Grading, fill_grading, plan_grading
 from nelcraft.assemble.inputs import Inputs
 from nelcraft.assemble.model import LONGEST_CONTEXT, KnownModel, Model, complete
-from nelcraft.assemble.site import Site, load_site
-from nelcraft.assemble.sizing import size_concurrency, size_serving
+from nelcraft.assemble.site import Site, load_site, this_machine
+from nelcraft.assemble.sizing import size_concurrency
 from nelcraft.assemble.template import Template
 from nelcraft.assemble.writing import Draft, NewReport, write_drafts
 from nelcraft.catalog.gdpval import TASKS
-from nelcraft.locations import cache_dir
 
 _HEADING = "GDPVal on NeMo Gym, written by `nelcraft new`. Run it with: nelcraft launch FILE"
 _SHORT_CONTEXT = 131_072
@@ -43,11 +42,10 @@ def new_gdpval(
     profile = load_site(site, settings or {})
     inputs = Inputs()
     if here:
-        profile = _this_machine(profile)
-        if not model.endpoint and not rejudge:
-            inputs.miss("--endpoint (a job on this machine serves no model)")
+        profile = this_machine(profile)
     grading = plan_grading(profile, inputs, mode=mode, manifest=references, against=against, rejudge=rejudge)
-    draft = draft_gdpval(model if rejudge else complete(model, inputs), grading, profile, inputs, concurrency)
+    known = model if rejudge else complete(model, inputs, here=here, allows_greedy=False)
+    draft = draft_gdpval(known, grading, profile, inputs, concurrency)
     inputs.settle()
     if not here:
         draft = replace(draft, notes=[*draft.notes, *_local_runs(against, rejudge)])
@@ -98,28 +96,18 @@ def _fill_policy(
         inputs.refuse("paths.sandbox", "must differ from paths.cache, since a folder can be mounted only once")
     template.add_entry(sections.MOUNTS, sandbox, "/sandbox:ro")
     sections.fill_requests(template, model)
-    if given.endpoint:
-        sections.use_endpoint(template, model.endpoint, model.name)
-        served = model.endpoint
-    else:
-        serving = size_serving(model, site, inputs)
-        sequences = "${gdpval.concurrency}" if serving.instances == 1 else math.ceil(concurrency / serving.instances)
-        limits = f"--max-model-len ${{gdpval.context_tokens}} --max-num-seqs {sequences}"
-        sections.fill_deployment(template, model, serving, limits, site, inputs)
-        served = serving.describe()
-    notes = list(model.notes)
+    server = fill_server(template, model, site, inputs, section="gdpval", concurrency=concurrency)
+    notes = [*model.notes, *server.notes]
     if model.context < _SHORT_CONTEXT:
         notes.append(
             f"published runs have {LONGEST_CONTEXT} tokens of context; with {model.context} the score will suffer"
         )
     summary = {
         "model": f"{model.name}, {model.context} tokens of context",
-        "serving": served,
+        "serving": server.description,
         "concurrency": f"{concurrency} tasks at once, on as many CPUs",
     }
-    if not given.endpoint:
-        summary["vllm"] = model.vllm_args
-    return summary, sections.model_tags(model), notes
+    return summary | server.flags, sections.model_tags(model), notes
 
 
 def _fill_no_policy(
@@ -128,16 +116,9 @@ def _fill_no_policy(
     if model != Model(name=model.name):
         inputs.refuse("--rejudge", "no model runs, so of the model's options only --name applies")
     name = inputs.name("--name", model.name or "judged-again")
-    sections.use_endpoint(template, _NO_POLICY, name)
+    use_endpoint(template, _NO_POLICY, name)
     template.set("gdpval.context_tokens", LONGEST_CONTEXT)
     template.set("gdpval.concurrency", size_concurrency(concurrency, 1, TASKS, None, inputs))
     template.set("execution.sbatch_extra_flags.mincpus", _JUDGING_CPUS)
     template.delete("evaluation.env_vars.GDPVAL_CONTAINER_PATH")
     return {"model": f"none: grades {grading.graded}"}, {"model": name, "judge_only": "true"}, []
-
-
-def _this_machine(site: Site) -> Site:
-    """`launch --here` reads no Slurm setting, but the launcher wants each of them filled."""
-    cluster = {"hostname": "localhost", "account": "unused", "partition": "unused", "cpus_per_node": os.cpu_count()}
-    paths = {"output": str(Path.cwd() / "runs"), "cache": str(cache_dir() / "jobs")} | site.get("paths", {})
-    return Site({**site.data, "cluster": cluster, "paths": paths, "mlflow": {}})

@@ -1,23 +1,46 @@
-"""The model under test: what the user said of it, completed from its checkpoint."""
+"""The model under test: what the user said about it, completed from its checkpoint."""
 
-import shlex
+import os
+import re
+import shutil
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
-from nelcraft.assemble.checkpoint import CheckpointFacts, read_checkpoint
-from nelcraft.assemble.families import ENABLE_THINKING, Family, family_of
 from nelcraft.assemble.inputs import Inputs
+from nelcraft.assemble.server_args import NO_PARSER, Arguments, Served, server_arguments
+from nelcraft.catalog.engines import ENGINES, Engine, Role, engine_named
+from nelcraft.catalog.families import ENABLE_THINKING, Family
+from nelcraft.checkpoints import limits
+from nelcraft.checkpoints.facts import CheckpointFacts, read_facts
+from nelcraft.checkpoints.model_files import HubRefusalError, HubUnreachableError
+from nelcraft.checkpoints.source import Source, parse_source
+from nelcraft.config.spelling import did_you_mean
+from nelcraft.errors import NelcraftError
+from nelcraft.wording import excerpt
 
-# The GDPVal agent's own default; more would only cost cache memory.
+# The GDPVal agent's own default. More would only cost cache memory.
 LONGEST_CONTEXT = 262_144
+# A workstation rarely has the memory for more.
+LONGEST_CONTEXT_HERE = 32_768
 _CHAT_ROUTE = "/chat/completions"
-_NO_REASONING = "none"
+# Engine flags that mean the same as one of the model's own fields.
+_FIELDS: dict[Role, str] = {
+    "context": "context",
+    "tensor_parallel": "gpus",
+    "tool_parser": "tool_parser",
+    "reasoning_parser": "reasoning_parser",
+}
 
 
 @dataclass(frozen=True, kw_only=True)
 class Model:
-    """A checkpoint to serve, or an endpoint that serves one. What is left out is derived where it can be."""
+    """A checkpoint to serve, or an endpoint that serves one. What is left out is derived where it can be.
+
+    `checkpoint` is a folder, a Hugging Face id or a GGUF file. `engine_args` holds more flags for the engine, and
+    `vllm_args` does the same for vLLM only.
+    """
 
     checkpoint: str | Path | None = None
     endpoint: str | None = None
@@ -32,115 +55,204 @@ class Model:
     temperature: float = 1.0
     top_p: float = 0.95
     vllm_args: str = ""
+    engine: str | None = None
+    engine_args: str = ""
 
 
 @dataclass(frozen=True, kw_only=True)
 class KnownModel:
-    """A model with nothing left open. Of `checkpoint` and `endpoint`, one is empty."""
+    """A model with nothing left open. An endpoint has no engine, and a context of 0 is left to the server."""
 
     given: Model
+    source: Source
     facts: CheckpointFacts
-    checkpoint: str
-    endpoint: str
+    family: Family | None
     name: str
     context: int
     thinking: Mapping[str, object]
-    vllm_args: str
+    # Without the flags for context and size, which the config's own settings supply.
+    arguments: Arguments | None
+    here: bool
     notes: tuple[str, ...]
+    # The facts of the models that it is compared with, which must be split among GPUs in the same way.
+    peers: tuple[CheckpointFacts, ...] = ()
+
+    @property
+    def engine(self) -> Engine | None:
+        return self.arguments.engine if self.arguments else None
+
+    @property
+    def endpoint(self) -> str:
+        """The URL of its chat route, or nothing if the job serves it."""
+        return self.source.location if self.source.kind == "endpoint" else ""
 
 
-def complete(model: Model, inputs: Inputs, *, calls_tools: bool = True) -> KnownModel:
+def parse_model(text: str, like: Model = Model()) -> Model:
+    """`[NAME=]MODEL`, where MODEL is a folder, a Hugging Face id, a GGUF file or a URL. `like` gives the rest."""
+    named = re.fullmatch(r"\s*([^=\s/~.][^=:]*(?::[\w.-]+)?)=(.+)", text)
+    name, location = (named[1].strip(), named[2]) if named and not os.path.exists(text) else (None, text)  # noqa: PTH110
+    if parse_source(location).kind == "endpoint":
+        return replace(like, checkpoint=None, endpoint=location.strip(), name=name)
+    return replace(like, checkpoint=location.strip(), endpoint=None, name=name)
+
+
+def complete(
+    model: Model,
+    inputs: Inputs,
+    *,
+    calls_tools: bool = True,
+    here: bool = False,
+    needs_context: bool = True,
+    allows_greedy: bool = True,
+    label: str | None = None,
+    like: KnownModel | None = None,
+) -> KnownModel:
+    """The result is of use only if `inputs` then settles. `label` is the option that named the model.
+
+    `like` is another form of the same model. It gives the family, and the facts if this one's files are out of reach.
+    """
     if model.checkpoint and model.endpoint:
         inputs.refuse("--endpoint", "give either a checkpoint to serve or an endpoint, not both")
-    checkpoint, endpoint, facts = locate(
-        model, "--endpoint" if model.endpoint else "--checkpoint (or --endpoint)", inputs
-    )
-    name = inputs.name("--name", model.name) if model.name or model.endpoint else Path(checkpoint).name
-    family = family_of(facts.model_type, f"{checkpoint} {name}")
-    _check_sampling(model, inputs)
+    notes: list[str] = []
+    source, facts = _locate(model, label, inputs, notes, here=here)
+    is_endpoint = source.kind == "endpoint"
+    name = inputs.name("--name", model.name) if model.name or is_endpoint else source.name
+    if like and facts.model_type is None:
+        facts = replace(like.facts, quantization=None, weight_bytes=None, shape=like.facts.shape.unquantized())
+    family = like.family if like and like.facts.model_type == facts.model_type else facts.family(source.name, name)
+    if problem := limits.temperature_problem(model.temperature, allows_greedy=allows_greedy):
+        inputs.refuse("--temperature", problem)
+    if problem := limits.top_p_problem(model.top_p):
+        inputs.refuse("--top-p", problem)
 
-    notes, arguments = [], [family.vllm_args if family else "", _own_arguments(model, inputs)]
-    if model.endpoint:
-        if model.gpus or model.instances != 1 or model.tool_parser or model.reasoning_parser or model.vllm_args:
-            inputs.refuse(
-                "--endpoint", "it is served already, so GPUs, instances, parsers and vLLM options do not apply"
-            )
+    arguments = None
+    if is_endpoint:
+        _refuse_server_options(model, inputs)
     else:
-        arguments[:0] = _parser_options(model, facts, family, inputs, calls_tools=calls_tools)
-    if checkpoint and not Path(str(model.checkpoint)).is_absolute():
-        notes.append(f"the cluster must see the checkpoint at {checkpoint}; if it does not, give its path there")
-    if model.thinking is None and model.reasoning_parser == _NO_REASONING:
-        model = replace(model, thinking={})
-    if model.thinking is None and family is None:
-        notes.append("thinking is turned on with enable_thinking; if this model has another switch, give --thinking")
-    thinking = model.thinking if model.thinking is not None else family.thinking if family else ENABLE_THINKING
-    inputs.text("--thinking", repr(thinking))
+        own = _own_arguments(model, choose_engine(model, source, here=here), source, inputs)
+        model, own = _adopt(model, own, inputs)
+        served = Served(own, facts, family, model.tool_parser, model.reasoning_parser, calls_tools)
+        arguments = server_arguments(served, inputs, notes)
+    longest = LONGEST_CONTEXT_HERE if here and not is_endpoint else LONGEST_CONTEXT
+    if model.context is None and facts.context is None and needs_context:
+        inputs.miss("--context (or --model-config with a copy of the checkpoint's config.json)")
+    elif model.context is not None:
+        _check_context(model.context, facts, arguments, inputs)
     return KnownModel(
         given=model,
+        source=source,
         facts=facts,
-        checkpoint=checkpoint,
-        endpoint=endpoint,
+        family=family,
         name=name,
-        context=_context(model, facts, inputs),
-        thinking=thinking,
-        vllm_args=" ".join(filter(None, arguments)),
+        context=min(facts.context or 0, longest) if model.context is None else model.context,
+        thinking=_thinking(model, facts, family, inputs, notes),
+        arguments=arguments,
+        here=here,
         notes=tuple(notes),
     )
 
 
-def locate(model: Model, label: str, inputs: Inputs) -> tuple[str, str, CheckpointFacts]:
-    """The checkpoint and the endpoint as a config takes them, and what the model's files say."""
-    url = inputs.url(label, model.endpoint).removesuffix(_CHAT_ROUTE) if model.endpoint else ""
-    checkpoint = "" if model.endpoint else inputs.path(label, _absolute(model.checkpoint))
-    facts = read_checkpoint(
-        Path(checkpoint) if checkpoint else None, Path(model.config_json) if model.config_json else None
-    )
-    return checkpoint, url and url + _CHAT_ROUTE, facts
-
-
-def _parser_options(
-    model: Model, facts: CheckpointFacts, family: Family | None, inputs: Inputs, *, calls_tools: bool
-) -> list[str]:
-    why = f"for model_type {facts.model_type}" if facts.model_type else "or --model-config"
-    tools = model.tool_parser or (family and family.tool_parser)
-    reasoning = model.reasoning_parser or (family and family.reasoning_parser)
-    options = []
-    if tools or calls_tools:
-        options.append(f"--enable-auto-tool-choice --tool-call-parser {inputs.word(f'--tool-parser ({why})', tools)}")
-    if reasoning != _NO_REASONING:
-        options.append(f"--reasoning-parser {inputs.word(f'--reasoning-parser ({why})', reasoning)}")
-    return options
-
-
-def _absolute(checkpoint: str | Path | None) -> str | Path | None:
-    """A relative path that exists here is meant for a cluster that shares this file system."""
-    return Path(checkpoint).absolute() if checkpoint and Path(checkpoint).is_dir() else checkpoint
-
-
-def _context(model: Model, facts: CheckpointFacts, inputs: Inputs) -> int:
-    if model.context is None:
-        if facts.context is None:
-            inputs.miss("--context (or --model-config with a copy of the checkpoint's config.json)")
-        return min(facts.context or 0, LONGEST_CONTEXT)
-    if model.context < 1:
-        inputs.refuse("--context", "must be a number of tokens")
-    elif facts.context and model.context > facts.context and "--hf-overrides" not in model.vllm_args:
-        inputs.refuse("--context", f"the checkpoint allows {facts.context} tokens, and vLLM refuses to start with more")
-    return model.context
-
-
-def _check_sampling(model: Model, inputs: Inputs) -> None:
-    if not 0 < model.temperature <= 2:
-        inputs.refuse("--temperature", "must be above 0 and at most 2; Gym silently replaces 0 by its default")
-    if not 0 < model.top_p <= 1:
-        inputs.refuse("--top-p", "must be above 0 and at most 1")
-
-
-def _own_arguments(model: Model, inputs: Inputs) -> str:
-    """The user's words, quoted again so that none of them is shell syntax."""
+def _locate(
+    model: Model, label: str | None, inputs: Inputs, notes: list[str], *, here: bool
+) -> tuple[Source, CheckpointFacts]:
+    """The model's place as a config takes it, and what its files say."""
+    label = label or ("--endpoint" if model.endpoint else "--checkpoint (or --endpoint)")
+    source = Source("endpoint", model.endpoint) if model.endpoint else parse_source(model.checkpoint or "")
+    if source.kind == "endpoint":
+        url = inputs.url(label, source.location).removesuffix(_CHAT_ROUTE)
+        location = url and url + _CHAT_ROUTE
+    elif source.kind == "hub":
+        location = inputs.name(label, source.location)
+    else:
+        location = inputs.path(label, source.location)
+        if here and location and not os.path.exists(location):  # noqa: PTH110 - never raises
+            inputs.refuse(label, f"{location} does not exist on this machine")
+        elif source.kind == "folder" and os.path.isfile(location):  # noqa: PTH113 - never raises
+            inputs.refuse(label, f"{location} is a file; give the checkpoint's folder, or a .gguf file")
+        elif location and not here and not Path(str(model.checkpoint)).is_absolute() and location.startswith("/"):
+            notes.append(f"the cluster must see the checkpoint at {location}; if it does not, give its path there")
+    source = replace(source, location=location)
     try:
-        words = shlex.join(shlex.split(model.vllm_args))
+        return source, read_facts(source if location else None, Path(model.config_json) if model.config_json else None)
+    except HubRefusalError as error:
+        inputs.refuse(label, str(error))
+    except HubUnreachableError as error:
+        notes.append(str(error))
+    return source, CheckpointFacts()
+
+
+def choose_engine(model: Model, source: Source, *, here: bool) -> Engine:
+    """By default the first in the table that reads such weights; on this machine, one that is installed."""
+    if model.engine:
+        if engine := engine_named(model.engine):
+            return engine
+        advice = did_you_mean(model.engine, ENGINES) or f"; the engines are {', '.join(ENGINES)}"
+        raise NelcraftError(f"there is no engine `{excerpt(model.engine, 40)}`{advice}")
+    is_gguf = source.kind == "gguf" or (source.kind == "hub" and "gguf" in source.location.lower())
+    fitting = [engine for engine in ENGINES.values() if (engine.weights == "gguf") == is_gguf]
+    installed = [engine for engine in fitting if here and not model.vllm_args and shutil.which(engine.program)]
+    return (installed or fitting)[0]
+
+
+def _own_arguments(model: Model, engine: Engine, source: Source, inputs: Inputs) -> Arguments:
+    if source.kind == "gguf" and engine.weights != "gguf":
+        readers = " or ".join(name for name, other in ENGINES.items() if other.weights == "gguf")
+        inputs.refuse("--engine", f"nelcraft serves a GGUF file with {readers}, not with {engine.title}")
+    elif source.kind == "folder" and source.location and engine.weights == "gguf":
+        inputs.refuse("--engine", f"{engine.title} needs a .gguf file, and {source.location} is a folder")
+    if model.vllm_args and engine.name != "vllm":
+        inputs.refuse("--vllm-args", f"the engine is {engine.title}; give its flags with --engine-args")
+    label = "--engine-args" if model.engine_args else "--vllm-args"
+    try:
+        own = Arguments.parse(engine, f"{model.vllm_args} {model.engine_args}")
     except ValueError as error:
-        inputs.refuse("--vllm-args", str(error))
-        return ""
-    return words and inputs.text("--vllm-args", words)
+        inputs.refuse(label, str(error))
+        return Arguments(engine)
+    if own.groups:
+        inputs.text(label, str(own))
+    return own
+
+
+def _adopt(model: Model, own: Arguments, inputs: Inputs) -> tuple[Model, Arguments]:
+    """Move the engine flags that nelcraft has options for into those options, so that the config agrees with them."""
+    adopted: dict[Role, Any] = {}
+    for role, field in _FIELDS.items():
+        text = own.value(role)
+        is_number = not role.endswith("parser")
+        if not text or (is_number and not text.isdecimal()):
+            continue
+        adopted[role] = int(text) if is_number else text
+        if getattr(model, field) not in (None, adopted[role]):
+            flag, option = own.engine.flags[role][0], f"--{field.replace('_', '-')}"
+            inputs.refuse(option, f"the engine's flags say {flag} {excerpt(text, 40)}; give only one of the two")
+    return replace(model, **{_FIELDS[role]: value for role, value in adopted.items()}), own.without(adopted)
+
+
+def _refuse_server_options(model: Model, inputs: Inputs) -> None:
+    options = (model.gpus, model.tool_parser, model.engine, model.vllm_args, model.engine_args)
+    if any(options) or model.instances != 1 or model.reasoning_parser not in (None, NO_PARSER):
+        inputs.refuse("--endpoint", "it is served already, so GPUs, instances, parsers and engine options do not apply")
+
+
+def _check_context(context: int, facts: CheckpointFacts, arguments: Arguments | None, inputs: Inputs) -> None:
+    is_extended = arguments is not None and arguments.value("config_override") is not None
+    if context < 1:
+        inputs.refuse("--context", "must be a number of tokens")
+    elif not is_extended and (problem := limits.context_problem(facts, context)):
+        inputs.refuse("--context", problem)
+
+
+def _thinking(
+    model: Model, facts: CheckpointFacts, family: Family | None, inputs: Inputs, notes: list[str]
+) -> Mapping[str, object]:
+    if model.thinking is not None:
+        inputs.text("--thinking", repr(model.thinking))
+        return model.thinking
+    if model.reasoning_parser == NO_PARSER or (not family and facts.template_thinks in ("never", "always")):
+        return {}
+    if family is None:
+        notes.append(
+            "thinking is turned on with enable_thinking; give --thinking if this model has another switch, "
+            "or --reasoning-parser none if it does not reason"
+        )
+    return family.switch if family else ENABLE_THINKING

@@ -1,4 +1,4 @@
-"""Filling the sections that all templates have in common: execution, the model, and export."""
+"""Filling the sections that all templates have in common: execution, requests and export."""
 
 import re
 from collections.abc import Mapping
@@ -7,7 +7,6 @@ from pathlib import PurePosixPath
 from nelcraft.assemble.inputs import Inputs
 from nelcraft.assemble.model import KnownModel
 from nelcraft.assemble.site import Site
-from nelcraft.assemble.sizing import Serving
 from nelcraft.assemble.template import Template
 
 PARAMS = "evaluation.nemo_evaluator_config.config.params"
@@ -44,32 +43,6 @@ def fill_execution(template: Template, site: Site, inputs: Inputs, *, needs_gpus
 
 def _cpu_partition(site: Site) -> str:
     return "cluster.cpu_partition" if site.get("cluster.cpu_partition") else "cluster.partition"
-
-
-def fill_deployment(
-    template: Template, model: KnownModel, serving: Serving, limits: str, site: Site, inputs: Inputs
-) -> None:
-    """`limits` holds vLLM's options for the context and the number of sequences."""
-    template.set("deployment.checkpoint_path", model.checkpoint)
-    template.set("deployment.served_model_name", model.name)
-    template.set("deployment.tensor_parallel_size", serving.tensor_parallel)
-    if image := site.get("images.vllm"):
-        template.set("deployment.image", inputs.name("images.vllm", image))
-    experts = ["--enable-expert-parallel"] * serving.expert_parallel
-    template.set_words("deployment.extra_args", " ".join([limits, *experts]), model.vllm_args)
-    if serving.nodes_per_instance > 1:
-        template.set("defaults.1.deployment", "vllm_ray")
-        template.set("deployment.pipeline_parallel_size", serving.nodes_per_instance, after="tensor_parallel_size")
-    if serving.instances > 1:
-        template.set("execution.num_instances", serving.instances, after="gres")
-    if serving.nodes > 1:
-        template.set("execution.num_nodes", serving.nodes, after="gres")
-
-
-def use_endpoint(template: Template, url: str, name: str) -> None:
-    template.set("defaults.1.deployment", "none")
-    template.set("target", {"api_endpoint": {"url": url, "model_id": name}}, after="deployment")
-    template.delete("deployment")
 
 
 def fill_requests(template: Template, model: KnownModel) -> None:

@@ -1,5 +1,6 @@
 """The site profile: what all runs at one site share."""
 
+import os
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -8,6 +9,7 @@ from typing import Any
 from nelcraft.assemble.stored import validate, without_blanks
 from nelcraft.config.yaml_file import load_yaml
 from nelcraft.errors import NelcraftError
+from nelcraft.locations import cache_dir
 
 DEFAULT_PROFILE = Path("site.yaml")
 
@@ -45,3 +47,10 @@ def load_site(path: str | Path | None, settings: Mapping[str, object]) -> Site:
     origins = [str(path)] * bool(path) + ["what --set gives"] * bool(settings)
     validate(data, "site-profile", " with ".join(origins))
     return Site(data)
+
+
+def this_machine(site: Site) -> Site:
+    """The profile for `--here`. `launch --here` reads no Slurm setting, but the launcher needs each of them filled."""
+    cluster = {"hostname": "localhost", "account": "unused", "partition": "unused", "cpus_per_node": os.cpu_count()}
+    paths = {"output": str(Path.cwd() / "runs"), "cache": str(cache_dir() / "jobs")} | site.get("paths", {})
+    return Site({**site.data, "cluster": cluster, "paths": paths, "mlflow": {}})

@@ -6,60 +6,122 @@ from dataclasses import dataclass
 from nelcraft.assemble.inputs import Inputs
 from nelcraft.assemble.model import KnownModel
 from nelcraft.assemble.site import Site
+from nelcraft.catalog.engines import Engine
+from nelcraft.checkpoints import limits
+from nelcraft.checkpoints.shape import Shape
 
 REQUESTS_PER_INSTANCE = 32
 # The rest of the GPUs' memory holds the cache of long contexts.
 _MOST_WEIGHT_SHARE = 0.7
+# Only to decide whether a site that does not state its GPUs' memory should be asked for it.
+_COMMON_GPU_GB = 80
 
 
 @dataclass(frozen=True)
 class Serving:
-    tensor_parallel: int
-    nodes_per_instance: int
-    instances: int
-    expert_parallel: bool
+    tensor_parallel: int = 1
+    pipeline_parallel: int = 1
+    nodes_per_instance: int = 1
+    instances: int = 1
+    expert_parallel: bool = False
+    notes: tuple[str, ...] = ()
 
     @property
     def nodes(self) -> int:
         return self.nodes_per_instance * self.instances
 
+    @property
+    def gpus_per_node(self) -> int:
+        return self.tensor_parallel * self.pipeline_parallel // self.nodes_per_instance
+
     def describe(self) -> str:
         parallel = f"tensor parallel {self.tensor_parallel}"
-        if self.nodes_per_instance > 1:
-            parallel += f", pipeline parallel {self.nodes_per_instance} over Ray"
+        if self.pipeline_parallel > 1:
+            parallel += f", pipeline parallel {self.pipeline_parallel}"
         if self.expert_parallel:
             parallel += ", expert parallel"
         instances = f"{self.instances} instances, each " if self.instances > 1 else ""
-        return f"{self.nodes * self.tensor_parallel} GPU(s) on {self.nodes} node(s): {instances}{parallel}"
+        return f"{self.nodes * self.gpus_per_node} GPU(s) on {self.nodes} node(s): {instances}{parallel}"
 
 
-def size_serving(model: KnownModel, site: Site, inputs: Inputs) -> Serving:
-    asked, heads = model.given.gpus, model.facts.attention_heads
-    per_node = site.get("cluster.gpus_per_node")
-    if per_node is None and (asked is None or asked > 8):
-        inputs.miss("cluster.gpus_per_node" + (" (or --gpus)" if asked is None else ""))
-    if (asked is not None and asked < 1) or model.given.instances < 1:
+def size_serving(model: KnownModel, engine: Engine, site: Site, inputs: Inputs) -> Serving:
+    asked, instances = model.given.gpus, model.given.instances
+    if (asked is not None and asked < 1) or instances < 1:
         inputs.refuse("--gpus and --instances", "must be 1 or more")
-        return Serving(1, 1, 1, False)
+        return Serving()
+    if model.here:
+        asked = asked or 1
+        if instances > 1:
+            inputs.refuse("--instances", "a job on this machine runs one server")
+    per_node = asked if model.here else site.get("cluster.gpus_per_node")
+    if per_node is None and (asked is None or asked > 8) and (engine.splits_tensors or asked):
+        inputs.miss("cluster.gpus_per_node" + (" (or --gpus)" if asked is None else ""))
     per_node = per_node or asked or 1
-    # vLLM splits the attention heads evenly among a node's GPUs.
-    widest = math.gcd(heads or per_node, per_node)
-    gpus = asked or widest * _nodes_for_weights(model, widest, site)
-    tensor_parallel = gpus if gpus <= per_node else widest
-    if gpus % tensor_parallel:
-        inputs.refuse("--gpus", f"over several nodes it must be a multiple of {tensor_parallel}")
-    elif heads and heads % tensor_parallel:
-        inputs.refuse("--gpus", f"the model's {heads} attention heads cannot be split among {gpus} GPUs")
-    expert_parallel = (model.facts.experts or 0) > 1 and tensor_parallel > 1
-    return Serving(tensor_parallel, gpus // tensor_parallel, model.given.instances, expert_parallel)
+
+    everyone = model.peers or (model.facts,)
+    shapes = [facts.shape for facts in everyone]
+    weights = max(facts.weight_bytes or facts.shape.estimated_bytes or 0 for facts in everyone)
+    memory_gb = None if model.here else site.get("cluster.gpu_memory_gb")
+    on_node = min(asked or per_node, per_node)
+    tensor, notes = _tensor_parallel(shapes, on_node, engine) if engine.splits_tensors else (1, [])
+    if asked is None:
+        stages = math.ceil(weights / (_MOST_WEIGHT_SHARE * memory_gb * 1e9 * tensor)) if memory_gb and weights else 1
+        nodes = math.ceil(stages / (per_node // tensor))
+        stages = nodes * math.ceil(stages / nodes)
+    else:
+        stages, nodes = _spread(asked, tensor, per_node, shapes if engine.splits_tensors else [], inputs)
+    if nodes > 1 and not (engine.nodes_command or engine.nodes_args):
+        inputs.refuse("--engine", f"the model needs {nodes} nodes, and nelcraft starts {engine.title} on only one")
+    if not model.here:
+        notes += _check_memory(model, weights, tensor * stages, memory_gb, inputs)
+    return Serving(tensor, stages, nodes, instances, _spreads_experts(shapes, tensor, engine), tuple(notes))
 
 
-def _nodes_for_weights(model: KnownModel, gpus_per_node: int, site: Site) -> int:
-    memory_gb = site.get("cluster.gpu_memory_gb")
-    if not memory_gb or not model.facts.weight_bytes:
-        return 1
-    nodes: int = math.ceil(model.facts.weight_bytes / (_MOST_WEIGHT_SHARE * memory_gb * 1e9 * gpus_per_node))
-    return nodes
+def _spreads_experts(shapes: list[Shape], tensor: int, engine: Engine) -> bool:
+    counts = [shape.experts for shape in shapes if shape.experts]
+    return bool(engine.expert_args and counts) and tensor > 1 and not any(count % tensor for count in counts)
+
+
+def _tensor_parallel(shapes: list[Shape], gpus: int, engine: Engine) -> tuple[int, list[str]]:
+    """The largest divisor of `gpus` that every model can be split by, and why not more if quantization limits it."""
+    notes: list[str] = []
+    for tensor in (size for size in range(gpus, 1, -1) if gpus % size == 0):
+        experts = _spreads_experts(shapes, tensor, engine)
+        problems = (limits.tensor_parallel_problem(shape, tensor, expert_parallel=experts) for shape in shapes)
+        problem = next(filter(None, problems), None)
+        if problem is None:
+            return tensor, notes
+        if not notes and not any(limits.heads_problem(shape, tensor) for shape in shapes):
+            notes.append(f"tensor parallelism is reduced because {problem}")
+    return 1, notes
+
+
+def _spread(asked: int, tensor: int, per_node: int, shapes: list[Shape], inputs: Inputs) -> tuple[int, int]:
+    """The pipeline stages and nodes that use exactly the GPUs asked for."""
+    if asked <= per_node:
+        if problem := next(filter(None, (limits.heads_problem(shape, asked) for shape in shapes)), None):
+            inputs.refuse("--gpus", problem)
+        return asked // tensor, 1
+    if asked % tensor:
+        inputs.refuse("--gpus", f"over several nodes it must be a multiple of {tensor}")
+        return 1, 1
+    stages = asked // tensor
+    on_each = next(count for count in range(per_node // tensor, 0, -1) if stages % count == 0)
+    return stages, stages // on_each
+
+
+def _check_memory(model: KnownModel, weights: int, gpus: int, memory_gb: float | None, inputs: Inputs) -> list[str]:
+    if memory_gb is None:
+        problem = limits.weights_problem(weights, gpus, _COMMON_GPU_GB * _MOST_WEIGHT_SHARE)
+        advice = "set cluster.gpu_memory_gb so that nelcraft can choose enough GPUs"
+        return [f"the weights take about {weights / 1e9:,.0f} GB on {gpus} GPU(s); {advice}"] if problem else []
+    problem = limits.weights_problem(weights, gpus, memory_gb)
+    # An estimate can be wrong, and an engine's own flags can offload or quantize weights while loading them.
+    if problem and (model.facts.weight_bytes is None or model.given.vllm_args or model.given.engine_args):
+        return [f"{problem}; raise --gpus, or leave it out"]
+    if problem:
+        inputs.refuse("--gpus", f"{problem}; raise it, or leave it out")
+    return []
 
 
 def size_concurrency(asked: int | None, instances: int, most_tasks: int, cpus: int | None, inputs: Inputs) -> int:
@@ -71,3 +133,9 @@ def size_concurrency(asked: int | None, instances: int, most_tasks: int, cpus: i
     elif cpus and asked > cpus:
         inputs.refuse("--concurrency", f"a node has {cpus} CPUs, and Gym runs no more tasks at once than that")
     return asked
+
+
+def usual_concurrency(model: KnownModel, per_instance: int = REQUESTS_PER_INSTANCE) -> int:
+    """How many requests to send at once when the user does not say."""
+    most = model.engine.concurrency if model.engine else None
+    return min(per_instance, most or per_instance) * model.given.instances

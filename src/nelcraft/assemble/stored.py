@@ -6,6 +6,7 @@ from typing import Any
 
 from jsonschema import Draft202012Validator, ValidationError
 
+from nelcraft.catalog.engines import ENGINES
 from nelcraft.config.spelling import did_you_mean
 from nelcraft.errors import NelcraftError
 from nelcraft.formats import require_known
@@ -22,6 +23,9 @@ def without_blanks(data: Any) -> Any:
 
 def validate(data: object, schema_name: str, origin: str) -> None:
     schema = json.loads((SCHEMAS / f"{schema_name}.schema.json").read_text())
+    if images := schema["properties"].get("images"):
+        # So that a new engine needs no edit of the schema.
+        images["properties"] |= {engine.image_key.partition(".")[2]: {"type": "string"} for engine in ENGINES.values()}
     # First, since the keys of a later format would all look like mistakes.
     require_known(field_at(data, "format"), schema["properties"]["format"]["const"], origin)
     faults = [fault for error in Draft202012Validator(schema).iter_errors(data) for fault in _faults(error)]

@@ -6,14 +6,15 @@ from pathlib import Path
 from typing import Any
 
 from nelcraft.assemble import sections
+from nelcraft.assemble.deployment import fill_server
 from nelcraft.assemble.gdpval import draft_gdpval
 from nelcraft.assemble.grading import plan_grading
 from nelcraft.assemble.inputs import Inputs
-from nelcraft.assemble.model import KnownModel, Model, complete
+from nelcraft.assemble.model import KnownModel, Model, complete, parse_model
+from nelcraft.assemble.pairing import align, as_baseline
 from nelcraft.assemble.site import Site, load_site
-from nelcraft.assemble.sizing import size_serving
-from nelcraft.assemble.suite_choice import choose, fitting
-from nelcraft.assemble.suite_pair import pair
+from nelcraft.assemble.sizing import usual_concurrency
+from nelcraft.assemble.suite_choice import Choice, choose, fitting
 from nelcraft.assemble.template import Template
 from nelcraft.assemble.writing import Draft, NewReport, write_drafts
 from nelcraft.catalog.benchmarks import DEFAULT_SET, GDPVAL, KEY_VARIABLES, ROLES, Benchmark, SecondModel
@@ -42,8 +43,9 @@ def new_suite(
     choice = choose(benchmarks, without)
     profile = load_site(site, settings or {})
     inputs = Inputs()
-    candidate = complete(model, inputs, calls_tools=choice.calls_tools)
-    sides = pair(candidate, baseline, baseline_name, inputs) if baseline else [candidate]
+    sides = [complete(model, inputs, calls_tools=choice.calls_tools, allows_greedy=not choice.gdpval)]
+    if baseline:
+        sides = _with_baseline(sides[0], baseline, baseline_name, choice, inputs)
     if baseline_name and not baseline:
         inputs.miss("--baseline (for --baseline-name)")
     chosen, notes = fitting(choice, sides[0], inputs)
@@ -68,13 +70,29 @@ def new_suite(
     return replace(report, notes=(*notes, *report.notes))
 
 
+def _with_baseline(
+    candidate: KnownModel, baseline: str | Path, name: str | None, choice: Choice, inputs: Inputs
+) -> list[KnownModel]:
+    """The candidate, then a baseline that takes from it whatever its own files do not say."""
+    given = parse_model(str(baseline), candidate.given)
+    if bool(given.endpoint) != bool(candidate.endpoint):
+        inputs.refuse("--baseline", "must be a checkpoint beside --checkpoint, and a URL beside --endpoint")
+        return [candidate]
+    name = name or given.name
+    if name or given.endpoint:
+        name = inputs.name("--baseline-name", name) or "baseline"
+    given = as_baseline(replace(given, name=name, config_json=None))
+    known = complete(given, inputs, calls_tools=choice.calls_tools, label="--baseline", like=candidate)
+    return align([known, candidate], inputs)[::-1]
+
+
 def _twins(ending: str, drafts: list[Draft]) -> dict[str, Draft]:
     """The candidate's draft and the baseline's, by the end of their file's name. The second says only what differs."""
     candidate, *baselines = drafts
     return {ending: candidate} | {
         f"-baseline{ending}": replace(
             twin,
-            summary={topic: text for topic, text in twin.summary.items() if text != candidate.summary[topic]}
+            summary={topic: text for topic, text in twin.summary.items() if text != candidate.summary.get(topic)}
             | {"otherwise": "the same"},
         )
         for twin in baselines
@@ -86,19 +104,23 @@ def _draft(
 ) -> Draft:
     template = Template("suite")
     sections.fill_cache(template, site, inputs)
-    sections.fill_execution(template, site, inputs, needs_gpus=not model.given.endpoint)
+    sections.fill_execution(template, site, inputs, needs_gpus=not model.endpoint)
     sections.fill_requests(template, model)
     longest = _longest_response(max_new_tokens, template.get(f"{sections.PARAMS}.max_new_tokens"), model, inputs)
     template.set(f"{sections.PARAMS}.max_new_tokens", longest)
     template.set("suite.context_tokens", model.context)
     entries = [_entry(benchmark, longest, site, inputs) for benchmark in benchmarks for _ in range(benchmark.runs)]
     template.set("evaluation.tasks", entries)
+    concurrency = usual_concurrency(model, template.get("suite.concurrency"))
+    template.set("suite.concurrency", concurrency)
+    server = fill_server(template, model, site, inputs, section="suite", concurrency=concurrency)
+    serving = f"no GPU, calling {model.endpoint}" if model.endpoint else server.description
     names = (benchmark.name + f" ({benchmark.runs} runs)" * (benchmark.runs > 1) for benchmark in benchmarks)
     summary = {
         "model": f"{model.name}, {model.context} tokens of context, {longest} for a response",
         "benchmarks": ", ".join(names),
-        "serving": f"{len(entries)} job(s), each: {_fill_server(template, model, site, inputs)}",
-    }
+        "serving": f"{len(entries)} job(s), each: {serving}",
+    } | server.flags
     for role in ROLES:
         if any(benchmark.second_model == role for benchmark in benchmarks):
             url, name = _second_model(role, site, inputs)
@@ -108,7 +130,7 @@ def _draft(
         else:
             template.delete(f"suite.{role}_url", f"suite.{role}_model")
     sections.fill_export(template, site, inputs, "suite", sections.model_tags(model))
-    return Draft(template.text(_HEADING), summary, model.notes)
+    return Draft(template.text(_HEADING), summary, (*model.notes, *server.notes))
 
 
 def _longest_response(asked: int | None, usual: int, model: KnownModel, inputs: Inputs) -> int:
@@ -118,20 +140,6 @@ def _longest_response(asked: int | None, usual: int, model: KnownModel, inputs: 
     if asked < 1 or 0 < model.context <= asked:
         inputs.refuse("--max-new-tokens", "must be 1 or more, and leave room in the context for the prompt")
     return asked
-
-
-def _fill_server(template: Template, model: KnownModel, site: Site, inputs: Inputs) -> str:
-    """Returns what serves the model, in words."""
-    if model.given.endpoint:
-        sections.use_endpoint(template, model.endpoint, model.name)
-        return f"no GPU, calling {model.endpoint}"
-    serving = size_serving(model, site, inputs)
-    per_instance = template.get("suite.concurrency")
-    template.set("suite.concurrency", per_instance * serving.instances)
-    sequences = "${suite.concurrency}" if serving.instances == 1 else per_instance
-    limits = f"--max-model-len ${{suite.context_tokens}} --max-num-seqs {sequences}"
-    sections.fill_deployment(template, model, serving, limits, site, inputs)
-    return serving.describe()
 
 
 def _entry(benchmark: Benchmark, longest_response: int, site: Site, inputs: Inputs) -> dict[str, Any]:

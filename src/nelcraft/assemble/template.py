@@ -7,7 +7,7 @@ from typing import Any
 
 from ruamel.yaml import YAML
 from ruamel.yaml.comments import CommentedMap, CommentedSeq
-from ruamel.yaml.scalarstring import DoubleQuotedScalarString, FoldedScalarString
+from ruamel.yaml.scalarstring import DoubleQuotedScalarString, FoldedScalarString, LiteralScalarString
 
 from nelcraft.locations import SKILL
 
@@ -44,6 +44,10 @@ class Template:
         folded = FoldedScalarString(" ".join(lines))
         folded.fold_pos = [len(" ".join(lines[: count + 1])) for count in range(len(lines) - 1)]
         self.set(key, folded)
+
+    def set_script(self, key: str, script: str, *, after: str | None = None) -> None:
+        """Shell lines, shown as they are."""
+        self.set(key, LiteralScalarString(script), after=after)
 
     def add_entry(self, key: str, name: str, value: object, comment: str | None = None) -> None:
         """Append to a map whose keys may hold dots."""

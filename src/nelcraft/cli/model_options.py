@@ -6,6 +6,7 @@ from typing import Any, TypeVar
 
 import click
 
+from nelcraft.catalog.engines import ENGINES
 from nelcraft.config.yaml_file import compose_yaml
 
 Command = TypeVar("Command", bound=Callable[..., Any])
@@ -35,21 +36,29 @@ def _settings(_context: click.Context, _option: click.Parameter, assignments: Se
 
 # Each of these is named as the field of Model that it sets.
 _MODEL = (
-    click.option("--checkpoint", metavar="DIR", help="The model to serve, as the cluster sees it."),
-    click.option("--endpoint", metavar="URL", help="Instead: a server that runs already, up to and including /v1."),
-    click.option("--name", help="The model's name in requests. [default: the checkpoint's folder]"),
-    click.option("--model-config", "config_json", metavar="FILE", help="A copy of the checkpoint's config.json."),
-    click.option("--context", type=int, help="Tokens of context. [default: the checkpoint's, at most 262144]"),
-    click.option("--gpus", type=int, help="GPUs for one instance; more than a node's means several nodes."),
-    click.option("--instances", type=int, default=1, help="Copies of the model behind one address."),
-    click.option("--tool-parser", help="vLLM's --tool-call-parser, for a family that nelcraft does not know."),
     click.option(
-        "--reasoning-parser", help="vLLM's --reasoning-parser, likewise; `none` if the model does not reason."
+        "--checkpoint",
+        metavar="MODEL",
+        help="The model to serve: a folder or GGUF file as the job's machine sees it, or a Hugging Face id.",
     ),
+    click.option("--endpoint", metavar="URL", help="Use a server that is already running. Include /v1."),
+    click.option("--name", help="The model's name in requests. [default: the checkpoint's name]"),
+    click.option("--model-config", "config_json", metavar="FILE", help="A copy of the checkpoint's config.json."),
+    click.option("--context", type=int, help="Context length in tokens. [default: the checkpoint's, at most 262144]"),
+    click.option("--gpus", type=int, help="GPUs for one server. It spans several nodes if one has too few."),
+    click.option("--instances", type=int, default=1, help="Copies of the server behind one address."),
+    click.option(
+        "--engine",
+        metavar="NAME",
+        help=f"The server: {', '.join(ENGINES)}. [default: llama.cpp for a GGUF file, otherwise vllm]",
+    ),
+    click.option("--engine-args", default="", metavar="WORDS", help="More flags for the engine."),
+    click.option("--vllm-args", default="", metavar="WORDS", help="The same as --engine-args, for vLLM only."),
+    click.option("--tool-parser", help="The engine's tool-call parser, for a model that nelcraft does not know."),
+    click.option("--reasoning-parser", help="The engine's reasoning parser, or `none` if the model does not reason."),
     click.option("--thinking", metavar="JSON", callback=_json_object, help="Request fields that turn thinking on."),
-    click.option("--temperature", type=float, default=1.0, show_default=True, help="For sampling."),
+    click.option("--temperature", type=float, default=1.0, show_default=True, help="For sampling; 0 is greedy."),
     click.option("--top-p", type=float, default=0.95, show_default=True, help="For sampling."),
-    click.option("--vllm-args", default="", metavar="WORDS", help="More options for `vllm serve`."),
 )
 _SITE = (
     click.option("--site", metavar="FILE", help="The site profile. [default: ./site.yaml]"),

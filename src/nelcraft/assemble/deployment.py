@@ -1,0 +1,123 @@
+"""Filling a template's `deployment` section, for any engine."""
+
+import math
+from dataclasses import dataclass
+from pathlib import PurePosixPath
+
+from nelcraft.assemble.inputs import Inputs
+from nelcraft.assemble.model import KnownModel
+from nelcraft.assemble.server_args import Arguments
+from nelcraft.assemble.site import Site
+from nelcraft.assemble.sizing import Serving, size_serving
+from nelcraft.assemble.template import Template
+from nelcraft.catalog.engines import Engine
+
+_CACHE = "/cache"
+
+
+@dataclass(frozen=True)
+class Server:
+    """What serves the model, in words for the summary of `new`."""
+
+    description: str
+    # The engine's name and the flags that were derived or given. Empty for an endpoint.
+    flags: dict[str, str]
+    notes: tuple[str, ...] = ()
+
+
+def fill_server(
+    template: Template, model: KnownModel, site: Site, inputs: Inputs, *, section: str, concurrency: int
+) -> Server:
+    """The flags refer to `context_tokens` and `concurrency` in the template's own `section`, which the caller sets."""
+    if model.arguments is None:
+        use_endpoint(template, model.endpoint, model.name)
+        return Server(model.endpoint, {})
+    engine = model.arguments.engine
+    serving = size_serving(model, engine, site, inputs)
+    template.set("defaults.1.deployment", engine.deployment)
+    template.set("deployment.served_model_name", model.name)
+    notes = [*serving.notes, *_fill_image(template, engine, site, inputs, here=model.here)]
+    _fill_size(template, engine, serving)
+    limits = _limit_flags(model, model.arguments, serving, section, concurrency)
+    experts = engine.expert_args * serving.expert_parallel
+    nodes = engine.nodes_args * (serving.nodes_per_instance > 1)
+    template.set_words("deployment.extra_args", f"{limits} {experts}".strip(), str(model.arguments), nodes)
+    _fill_command(template, model, engine, serving)
+    notes += _fill_weights(template, model, site)
+    if model.here:
+        description = f"{engine.title} on this machine"
+    elif engine.splits_tensors:
+        description = f"{engine.title}, {serving.describe()}"
+    else:
+        description = f"{engine.title}, {serving.nodes * serving.gpus_per_node} GPU(s) on {serving.nodes} node(s)"
+    return Server(description, {engine.name: str(model.arguments)} if model.arguments.groups else {}, tuple(notes))
+
+
+def use_endpoint(template: Template, url: str, name: str) -> None:
+    template.set("defaults.1.deployment", "none")
+    template.set("target", {"api_endpoint": {"url": url, "model_id": name}}, after="deployment")
+    template.delete("deployment")
+
+
+def _fill_image(template: Template, engine: Engine, site: Site, inputs: Inputs, *, here: bool) -> list[str]:
+    own = site.get(engine.image_key)
+    if image := inputs.name(engine.image_key, own) if own else engine.image:
+        template.set("deployment.image", image)
+    else:
+        template.delete("deployment.image")
+    return [engine.note] if engine.note and not own and not here else []
+
+
+def _fill_size(template: Template, engine: Engine, serving: Serving) -> None:
+    if serving.gpus_per_node != serving.tensor_parallel or not engine.splits_tensors:
+        template.set("execution.gres", f"gpu:{serving.gpus_per_node}")
+    if not engine.splits_tensors:
+        template.delete("deployment.tensor_parallel_size")
+    else:
+        template.set("deployment.tensor_parallel_size", serving.tensor_parallel)
+        if serving.pipeline_parallel > 1:
+            template.set("deployment.pipeline_parallel_size", serving.pipeline_parallel, after="tensor_parallel_size")
+    if serving.instances > 1:
+        template.set("execution.num_instances", serving.instances, after="gres")
+    if serving.nodes > 1:
+        template.set("execution.num_nodes", serving.nodes, after="gres")
+
+
+def _limit_flags(model: KnownModel, own: Arguments, serving: Serving, section: str, concurrency: int) -> str:
+    """The flags for the context and for the number of sequences, unless the user gave them."""
+    engine, asked = own.engine, own.value("sequences")
+    shared = f"${{{section}.concurrency}}" if serving.instances == 1 else math.ceil(concurrency / serving.instances)
+    slots = int(asked) if engine.slots and asked and asked.isdecimal() else engine.slots or 1
+    context = f"${{{section}.context_tokens}}" if slots == 1 else model.context * slots
+    words = [f"{engine.flags['context'][0]} {context}"] if model.context and own.value("context") is None else []
+    return " ".join(words + [f"{engine.flags['sequences'][0]} {engine.slots or shared}"] * (asked is None))
+
+
+def _fill_command(template: Template, model: KnownModel, engine: Engine, serving: Serving) -> None:
+    command = (model.source.kind == "hub" and engine.hub_command) or engine.command
+    if serving.nodes_per_instance > 1:
+        command = engine.nodes_command or command
+    if command:
+        template.set_script(
+            "deployment.command", ("" if model.here else engine.setup) + command, after="served_model_name"
+        )
+
+
+def _fill_weights(template: Template, model: KnownModel, site: Site) -> list[str]:
+    location = model.source.location
+    if model.source.kind == "gguf":
+        # The launcher mounts only folders.
+        template.set("deployment.checkpoint_path", str(PurePosixPath(location).parent))
+        template.set("deployment.model_file", PurePosixPath(location).name, after="checkpoint_path")
+    elif model.source.kind == "folder":
+        template.set("deployment.checkpoint_path", location)
+    else:
+        template.set("deployment.checkpoint_path", None)
+        template.set("deployment.hf_model_handle", location, after="checkpoint_path")
+        if not model.here:
+            # Every job then finds the weights that the first one downloaded.
+            template.set("execution.mounts.deployment", {str(site.get("paths.cache")).rstrip("/"): _CACHE})
+            variables = {"HF_TOKEN": "host:HF_TOKEN", "HF_HOME": f"lit:{_CACHE}/huggingface"}
+            template.set("deployment.env_vars", variables, after="hf_model_handle")
+            return [f"the first job downloads {location} from Hugging Face into paths.cache while it holds its GPUs"]
+    return []

@@ -1,0 +1,78 @@
+"""A baseline and its candidates, served and sampled alike so that only the weights differ."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from nelcraft.assemble.inputs import Inputs
+from nelcraft.assemble.model import KnownModel, Model, choose_engine
+from nelcraft.assemble.server_args import Arguments
+from nelcraft.catalog.engines import Role
+from nelcraft.checkpoints.differences import compare_checkpoints
+from nelcraft.checkpoints.source import parse_source
+
+_QUANTIZING: tuple[Role, ...] = ("quantization", "cache_type")
+
+
+def as_baseline(model: Model) -> Model:
+    """The model without the engine flags that quantize its weights or its KV cache."""
+    if not model.checkpoint:
+        return model
+    engine = choose_engine(model, parse_source(model.checkpoint), here=False)
+
+    def kept(text: str) -> str:
+        try:
+            return str(Arguments.parse(engine, text).without(_QUANTIZING))
+        except ValueError:  # `complete` reports it
+            return text
+
+    return replace(model, vllm_args=kept(model.vllm_args), engine_args=kept(model.engine_args))
+
+
+def align(models: Sequence[KnownModel], inputs: Inputs) -> list[KnownModel]:
+    """The baseline, which comes first, and the candidates, with one context and one way of splitting among GPUs."""
+    baseline, *candidates = models
+    notes = _sizing_note(baseline) + [
+        note for candidate in candidates for note in _compare(baseline, candidate, inputs)
+    ]
+    context = min((model.context for model in models if model.context), default=0)
+    served = tuple(model.facts for model in (baseline, *candidates) if not model.endpoint)
+    return [
+        replace(model, context=context, peers=served, notes=(*model.notes, *notes)) for model in (baseline, *candidates)
+    ]
+
+
+def _sizing_note(baseline: KnownModel) -> list[str]:
+    if baseline.endpoint or baseline.here or baseline.given.gpus or baseline.facts.weight_bytes:
+        return []
+    estimate = baseline.facts.shape.estimated_bytes
+    assumed = f"they are estimated at {estimate / 1e9:,.0f} GB, and " if estimate else ""
+    return [f"the baseline's weights are not on this machine; {assumed}if they need more GPUs than chosen, give --gpus"]
+
+
+def _compare(baseline: KnownModel, candidate: KnownModel, inputs: Inputs) -> list[str]:
+    """Refuses a pair that cannot be told apart, and returns a note on each difference besides the weights."""
+    is_same_server = baseline.name == candidate.name if baseline.endpoint else baseline.arguments == candidate.arguments
+    if baseline.source.location and baseline.source == candidate.source and is_same_server:
+        inputs.refuse("--baseline", "is the candidate itself; name the model that it was quantized from")
+    elif baseline.name and baseline.name == candidate.name and not baseline.endpoint:
+        inputs.refuse("--baseline-name", f"both models are called {baseline.name}; rename one to tell their runs apart")
+
+    notes = []
+    types = baseline.facts.model_type, candidate.facts.model_type
+    if all(types) and types[0] != types[1] and (baseline.source.kind == "gguf") == (candidate.source.kind == "gguf"):
+        notes.append(f"the baseline is a {types[0]} and {candidate.name} is a {types[1]}; check both paths")
+    if baseline.arguments and candidate.arguments:
+        only_candidate = [group for group in candidate.arguments.groups if group not in baseline.arguments.groups]
+        if only_candidate and baseline.engine == candidate.engine:
+            words = Arguments(candidate.arguments.engine, tuple(only_candidate))
+            notes.append(f"only {candidate.name}, not the baseline, is served with {words}")
+    comparison = compare_checkpoints(baseline.source, candidate.source)
+    notes += [
+        f"{candidate.name} differs from the baseline in more than its weights: {difference.message}. Unless you "
+        f"mean to test that too, give it the baseline's {difference.part}"
+        for difference in comparison.differences
+    ]
+    if comparison.unchecked and not baseline.endpoint and not candidate.endpoint and not baseline.here:
+        parts = ", ".join(comparison.unchecked)
+        notes.append(f"not compared, as the files are not all on this machine: {parts}; `nelcraft preflight` can")
+    return notes

@@ -1,0 +1,161 @@
+"""The programs that serve a model, as engines.toml describes them."""
+
+import re
+import shlex
+import tomllib
+from collections.abc import Mapping
+from functools import cache
+from pathlib import PurePosixPath
+from typing import Any, Literal
+
+import msgspec
+
+from nelcraft.locations import PACKAGE
+
+NAMES_FOLDER = PACKAGE / "catalog" / "engine_names"
+
+# What a flag is for, whatever an engine calls it.
+Role = Literal[
+    "model",
+    "name",
+    "context",
+    "sequences",
+    "tensor_parallel",
+    "pipeline_parallel",
+    "data_parallel",
+    "tool_parser",
+    "reasoning_parser",
+    "chat_template",
+    "cache_type",
+    "quantization",
+    "config_override",
+]
+ParserRole = Literal["tool_parser", "reasoning_parser"]
+
+
+class KnownNames(msgspec.Struct, frozen=True):
+    """All that the pinned version accepts. The sets are empty for an engine whose wheel is not read."""
+
+    flags: frozenset[str] = frozenset()
+    tool_parsers: frozenset[str] = frozenset()
+    reasoning_parsers: frozenset[str] = frozenset()
+
+
+class FamilyNeeds(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    """What one engine needs in order to serve one model family."""
+
+    args: str = ""
+    # Added only when a benchmark calls tools.
+    tool_args: str = ""
+    # The server starts only with a KV cache type that begins with this.
+    cache_type: str = ""
+    reasoning_parser: str = ""
+
+
+class Engine(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
+    name: str
+    title: str
+    # Its executable, the wheel whose names are checked, and a regular expression that finds it in a command.
+    program: str
+    package: str = ""
+    pattern: str
+    weights: Literal["safetensors", "gguf"] = "safetensors"
+    health: str = "/health"
+    # The launcher's `deployment` group. An empty image or command leaves that group's own.
+    deployment: str
+    image: str = ""
+    command: str = ""
+    hub_command: str = ""
+    # Shell lines that go before the command on a cluster.
+    setup: str = ""
+    # One server over several nodes takes either another command or more arguments. Without both it is refused.
+    nodes_command: str = ""
+    nodes_args: str = ""
+    # A bare server on this machine, outside any config.
+    start: str
+    # Arguments for every model, for parsing tool calls, and for spreading experts over GPUs.
+    args: str = ""
+    tool_args: str = ""
+    expert_args: str = ""
+    # False if it spreads whole layers over the GPUs that it sees, so that any number of them works.
+    splits_tensors: bool = True
+    # If set, the server runs this many sequences at once and divides its context among them.
+    slots: int | None = None
+    # The most requests at once that are worth sending to one server.
+    concurrency: int | None = None
+    # Every spelling of each flag. nelcraft writes the first.
+    flags: dict[Role, list[str]]
+    # Its names for parsers, where they differ from those in families.toml, and the name that makes it choose one.
+    tool_parsers: dict[str, str] = {}
+    reasoning_parsers: dict[str, str] = {}
+    any_parser: str = ""
+    families: dict[str, FamilyNeeds] = {}
+    # Shown by `new` unless the site profile names an image.
+    note: str = ""
+
+    @property
+    def known(self) -> KnownNames:
+        return _known_names(self.name)
+
+    @property
+    def image_key(self) -> str:
+        """The key of the site profile that replaces its image."""
+        return f"images.{self.name.replace('.', '_')}"
+
+    def role_of(self, flag: str) -> Role | None:
+        written = flag.replace("_", "-")
+        return next(
+            (role for role, flags in self.flags.items() if written in (f.replace("_", "-") for f in flags)), None
+        )
+
+    def accepts(self, flag: str) -> bool | None:
+        """Whether the pinned version has this flag, or None if its flags are not known."""
+        if not self.known.flags:
+            return None
+        # Both take a unique prefix. vLLM also takes underscores, `--no-SWITCH` and `--json-flag.key`.
+        name = flag.partition("=")[0].partition(".")[0].replace("_", "-")
+        if name in self.known.flags or name.replace("--no-", "--", 1) in self.known.flags:
+            return True
+        return self.role_of(name) is not None or sum(known.startswith(name) for known in self.known.flags) == 1
+
+    def parsers(self, role: ParserRole) -> frozenset[str]:
+        return self.known.tool_parsers if role == "tool_parser" else self.known.reasoning_parsers
+
+    def parser_name(self, role: ParserRole, name: str) -> str:
+        """Its own name for a parser of families.toml."""
+        renamed = self.tool_parsers if role == "tool_parser" else self.reasoning_parsers
+        return renamed.get(name) or (name if name in self.parsers(role) else self.any_parser or name)
+
+    def start_command(self, model: str, name: str, port: int) -> list[str]:
+        return [word.format(model=model, name=name, port=port) for word in shlex.split(self.start)]
+
+
+@cache
+def _known_names(engine: str) -> KnownNames:
+    file = NAMES_FOLDER / f"{engine}.json"
+    return msgspec.json.decode(file.read_bytes(), type=KnownNames) if file.exists() else KnownNames()
+
+
+_DATA = tomllib.loads((PACKAGE / "catalog" / "engines.toml").read_text(encoding="utf-8"))
+ENGINES = {name: msgspec.convert(facts | {"name": name}, Engine) for name, facts in _DATA.items()}
+
+
+def engine_named(text: str) -> Engine | None:
+    """By its name, title or program, in any case and with any punctuation."""
+
+    def letters(word: str) -> str:
+        return "".join(filter(str.isalnum, word.lower()))
+
+    return next((e for e in ENGINES.values() if letters(text) in map(letters, (e.name, e.title, e.program))), None)
+
+
+def engine_of(command: str) -> Engine | None:
+    """The engine that a command, such as a resolved `deployment.command`, starts."""
+    return next((engine for engine in ENGINES.values() if re.search(engine.pattern, command)), None)
+
+
+def served_model(deployment: Mapping[str, Any]) -> str | None:
+    """The Hugging Face id, folder or GGUF file that a resolved `deployment` section serves, as the host names it."""
+    folder = deployment.get("checkpoint_path")
+    path = str(PurePosixPath(str(folder), str(deployment.get("model_file") or ""))) if folder else None
+    return deployment.get("hf_model_handle") or path

@@ -1,0 +1,179 @@
+"""What an export changed besides the weights: the tokenizer, the chat template and the sampling defaults."""
+
+import os
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import zip_longest
+from pathlib import Path
+from typing import Any, Literal
+
+from nelcraft.checkpoints.gguf import read_metadata
+from nelcraft.checkpoints.model_files import HubUnreachableError, find_file, read_chat_template, read_object
+from nelcraft.checkpoints.shape import section
+from nelcraft.checkpoints.source import Source
+from nelcraft.wording import excerpt, some_of
+
+Part = Literal["tokenizer", "chat template", "generation_config.json"]
+_PARTS: tuple[Part, ...] = ("tokenizer", "chat template", "generation_config.json")
+# Keys of generation_config.json that no server reads.
+_IGNORED = {"transformers_version", "pad_token_id", "bos_token_id", "use_cache", "do_sample", "cache_implementation"}
+# What applies when the file does not say.
+_DEFAULTS = {"temperature": 1, "top_p": 1, "repetition_penalty": 1, "min_p": 0}
+_VOCABULARY_FILES = ("tokenizer.model", "tiktoken.model", "tekken.json", "vocab.json", "merges.txt")
+_GGUF_SAMPLING = {"temp": "temperature", "top_p": "top_p", "top_k": "top_k", "penalty_repeat": "repetition_penalty"}
+
+
+@dataclass(frozen=True)
+class Difference:
+    part: Part
+    message: str
+
+
+@dataclass(frozen=True)
+class Comparison:
+    differences: tuple[Difference, ...]
+    # The parts that could not be read on both sides.
+    unchecked: tuple[Part, ...]
+
+
+@dataclass(frozen=True)
+class _Files:
+    is_gguf: bool
+    tokens: dict[int, str]
+    # The tokenizer's other settings, by name.
+    rules: dict[str, Any]
+    template: str | None
+    has_generation_config: bool
+    generation: dict[str, Any]
+
+
+def compare_checkpoints(baseline: Source, candidate: Source) -> Comparison:
+    """A folder and a GGUF file share only their vocabulary and chat template, so the rest is then unchecked."""
+    before, after = _read(baseline), _read(candidate)
+    if before is None or after is None:
+        return Comparison((), _PARTS)
+    same_format = before.is_gguf == after.is_gguf
+    found = [Difference("tokenizer", message) for message in _tokenizer(before, after, same_format=same_format)]
+    found += [Difference("chat template", message) for message in _template(before.template, after.template)]
+    if same_format:
+        found += [Difference("generation_config.json", message) for message in _generation(before, after)]
+    return Comparison(tuple(found), () if same_format else ("generation_config.json",))
+
+
+def _read(source: Source) -> _Files | None:
+    if source.kind == "gguf":
+        return _read_gguf(Path(source.location)) if os.path.isfile(source.location) else None  # noqa: PTH113
+    try:
+        config = None if source.kind == "endpoint" else find_file(source, "config.json")
+        return _read_folder(source, read_object(config)) if config else None
+    except HubUnreachableError:
+        return None
+
+
+def _read_folder(source: Source, config: dict[str, Any]) -> _Files:
+    tokenizer = read_object(find_file(source, "tokenizer.json"))
+    model, settings = section(tokenizer, "model"), read_object(find_file(source, "tokenizer_config.json"))
+    vocabulary = model.get("vocab")
+    tokens = {index: token for token, index in section(model, "vocab").items() if isinstance(index, int)}
+    if isinstance(vocabulary, list):
+        tokens = {index: str(entry[0]) for index, entry in enumerate(vocabulary) if isinstance(entry, list) and entry}
+    added = [entry for entry in _items(tokenizer.get("added_tokens")) if isinstance(entry, dict)]
+    tokens |= {entry["id"]: str(entry.get("content")) for entry in added if isinstance(entry.get("id"), int)}
+    # Newer versions of transformers save a merge as a pair, and older ones as one string.
+    merges = [" ".join(map(str, merge)) if isinstance(merge, list) else merge for merge in _items(model.get("merges"))]
+    rules = {
+        "merges": merges,
+        "normalizer": tokenizer.get("normalizer"),
+        "pre-tokenizer": _without_offsets(tokenizer.get("pre_tokenizer")),
+        # Calibration leaves this behind, and it then cuts every prompt.
+        "truncation": tokenizer.get("truncation"),
+        "add_bos_token": bool(settings.get("add_bos_token")),
+    } | {name: _token_text(settings.get(name)) for name in ("bos_token", "eos_token")}
+    if not tokens:
+        rules["tokenizer.json"] = model
+        rules |= {name: file.read_bytes() for name in _VOCABULARY_FILES if (file := find_file(source, name))}
+    generation_file = find_file(source, "generation_config.json")
+    # Without that file, the stop tokens come from config.json.
+    generation = {"eos_token_id": config.get("eos_token_id")} | read_object(generation_file)
+    return _Files(False, tokens, rules, read_chat_template(source), bool(generation_file), _effective(generation))
+
+
+def _read_gguf(path: Path) -> _Files:
+    metadata = read_metadata(path)
+    names = ("merges", "pre", "add_bos_token", "bos_token_id", "eos_token_id", "eot_token_id")
+    template = metadata.get("tokenizer.chat_template")
+    sampling = {name: metadata.get(f"general.sampling.{key}") for key, name in _GGUF_SAMPLING.items()}
+    return _Files(
+        is_gguf=True,
+        tokens=dict(enumerate(_items(metadata.get("tokenizer.ggml.tokens")))),
+        rules={f"tokenizer.ggml.{name}": metadata.get(f"tokenizer.ggml.{name}") for name in names},
+        template=template if isinstance(template, str) else None,
+        has_generation_config=True,
+        generation=_effective(sampling),
+    )
+
+
+def _items(value: object) -> list[Any]:
+    return value if isinstance(value, list) else []
+
+
+def _token_text(token: object) -> object:
+    return token.get("content") if isinstance(token, dict) else token
+
+
+def _without_offsets(value: Any) -> Any:
+    """`trim_offsets` changes from one version of transformers to the next, and has no effect on the tokens."""
+    if isinstance(value, dict):
+        return {key: _without_offsets(item) for key, item in value.items() if key != "trim_offsets"}
+    return [_without_offsets(item) for item in value] if isinstance(value, list) else value
+
+
+def _effective(generation: dict[str, Any]) -> dict[str, Any]:
+    stops = generation.get("eos_token_id")
+    stop_list = sorted({str(stop) for stop in (stops if isinstance(stops, list) else [stops]) if stop is not None})
+    values = generation | {"eos_token_id": " and ".join(stop_list) or None}
+    return {
+        key: value
+        for key, value in values.items()
+        if key not in _IGNORED and not key.startswith("_") and value not in (None, _DEFAULTS.get(key))
+    }
+
+
+def _tokenizer(before: _Files, after: _Files, *, same_format: bool) -> Iterator[str]:
+    if same_format or (before.tokens and after.tokens):
+        # GGUF pads the vocabulary to the size of the embedding, and stores the spaces of added tokens differently.
+        ids = before.tokens.keys() | after.tokens.keys() if same_format else before.tokens.keys() & after.tokens.keys()
+        changed = [i for i in ids if str(before.tokens.get(i)).strip("▁ ") != str(after.tokens.get(i)).strip("▁ ")]
+        if before.tokens and not after.tokens:
+            yield "the candidate lacks the baseline's tokenizer.json"
+            return
+        if changed:
+            yield f"the vocabularies differ in {len(changed):,} token(s), from id {min(changed)}"
+    names = before.rules.keys() | after.rules.keys() if same_format else ()
+    if rules := sorted(name for name in names if before.rules.get(name) != after.rules.get(name)):
+        yield f"the tokenizers differ in {some_of(rules, shown=5)}"
+
+
+def _template(before: str | None, after: str | None) -> Iterator[str]:
+    if (before is None) != (after is None):
+        yield f"only the {'candidate' if before is None else 'baseline'} has a chat template"
+    elif before and after and before.rstrip() != after.rstrip():
+        pairs = zip_longest(before.split("\n"), after.split("\n"))
+        line = next(number for number, (old, new) in enumerate(pairs, 1) if old != new)
+        yield f"the chat templates differ from line {line}"
+
+
+def _generation(before: _Files, after: _Files) -> Iterator[str]:
+    keys = sorted(
+        key for key in before.generation | after.generation if before.generation.get(key) != after.generation.get(key)
+    )
+    changes = "; ".join(
+        f"{excerpt(key, 40)} is {excerpt(before.generation.get(key, 'unset'), 40)} in the baseline "
+        f"and {excerpt(after.generation.get(key, 'unset'), 40)} in the candidate"
+        for key in keys[:4]
+    )
+    if keys and before.has_generation_config != after.has_generation_config:
+        lacking = "candidate" if before.has_generation_config else "baseline"
+        yield f"the {lacking} has no generation_config.json, so {changes}"
+    elif keys:
+        yield f"the {'sampling defaults' if before.is_gguf else 'generation_config.json files'} differ: {changes}"

@@ -1,0 +1,124 @@
+"""What a checkpoint's own files say about serving it."""
+
+import os
+import re
+from dataclasses import dataclass, replace
+from pathlib import Path, PurePosixPath
+from typing import Any
+
+from nelcraft.catalog.families import Family, Thinks, family_of
+from nelcraft.checkpoints.gguf import read_metadata
+from nelcraft.checkpoints.model_files import find_file, read_chat_template, read_object
+from nelcraft.checkpoints.shape import Shape, count, read_shape, section
+from nelcraft.checkpoints.source import Source
+
+_CONTEXT_KEYS = ("max_position_embeddings", "max_sequence_length", "max_seq_len", "seq_length", "n_positions")
+_VISION_KEY = re.compile("(^|_)(vision|visual|image|img)(_|$)")
+# The words by which the chat templates of reasoning models mark or switch their reasoning.
+_REASONING_MARK = re.compile(r"think|reasoning|thought|<\|channel\|>", re.IGNORECASE)
+
+
+@dataclass(frozen=True)
+class CheckpointFacts:
+    """Each is None or empty where the files are out of reach or do not say."""
+
+    model_type: str | None = None
+    # The name that the files themselves record, which survives renaming the folder.
+    recorded_name: str = ""
+    context: int | None = None
+    shape: Shape = Shape()  # noqa: RUF009 - frozen
+    quantization: str | None = None
+    # The size of the weight files. `shape` gives an estimate where they are not on this machine.
+    weight_bytes: int | None = None
+    vision: bool | None = None
+    chat_template: str | None = None
+
+    @property
+    def template_thinks(self) -> Thinks | None:
+        """What the chat template shows about reasoning, if it is conclusive."""
+        if self.chat_template is None:
+            return None
+        if re.search(r"\{%[^%]*\b(enable_)?thinking\b", self.chat_template):
+            return "on request"
+        _, has_prompt, opening = self.chat_template.rpartition("add_generation_prompt")
+        if has_prompt and "<think>" in opening and "</think>" not in opening:
+            return "always"
+        return None if _REASONING_MARK.search(self.chat_template) else "never"
+
+    def family(self, *names: str) -> Family | None:
+        own_names = [PurePosixPath(name).name for name in (*names, self.recorded_name)]
+        return family_of(self.model_type, own_names, self.template_thinks)
+
+
+def read_facts(source: Source | None, config_json: Path | None = None) -> CheckpointFacts:
+    """`config_json` is a copy of that file, for a checkpoint on the cluster or behind an endpoint."""
+    if source and source.kind == "gguf" and os.path.isfile(source.location):  # noqa: PTH113 - never raises
+        return _gguf_facts(Path(source.location))
+    if config_json and config_json.is_dir():
+        config_json /= "config.json"
+    # A copy spares the download.
+    readable = source if source and (source.kind == "folder" or (source.kind == "hub" and not config_json)) else None
+    config_json = config_json or (find_file(readable, "config.json") if readable else None)
+    if config_json is None:
+        return CheckpointFacts()
+    config = read_object(config_json)
+    copies = Source("folder", str(config_json.parent))
+    modelopt = find_file(readable or copies, "hf_quant_config.json") or find_file(copies, "hf_quant_config.json")
+    facts = config_facts(config, section(read_object(modelopt), "quantization"))
+    if readable is None:
+        return facts
+    return replace(facts, chat_template=read_chat_template(readable), weight_bytes=_measured_weights(readable))
+
+
+def config_facts(config: dict[str, Any], modelopt: dict[str, Any] | None = None) -> CheckpointFacts:
+    """From the content of config.json, and the `quantization` section of ModelOpt's hf_quant_config.json."""
+    # A vision model keeps its language model's figures one level down.
+    language = config | section(config, "text_config") | section(config, "llm_config")
+    language |= section(config, "language_config")
+    quantization = (modelopt or {}) | section(language, "quantization_config")
+    return CheckpointFacts(
+        model_type=_word(config.get("model_type")),
+        recorded_name=_word(config.get("_name_or_path")) or "",
+        context=_context(language),
+        shape=read_shape(language, quantization),
+        quantization=_word(quantization.get("quant_algo") or quantization.get("quant_method")),
+        vision=any(_VISION_KEY.search(key) for key in config),
+    )
+
+
+def _measured_weights(source: Source) -> int | None:
+    folder = Path(source.location)
+    for pattern in ("model*.safetensors", "*.safetensors", "pytorch_model*.bin") if source.kind == "folder" else ():
+        # Some repositories hold the weights twice, in two formats, so only one pattern counts.
+        if size := sum(file.stat().st_size for file in folder.glob(pattern) if file.exists()):
+            return size
+    return None
+
+
+def _gguf_facts(path: Path) -> CheckpointFacts:
+    metadata = read_metadata(path)
+    architecture = _word(metadata.get("general.architecture"))
+    first_part = re.fullmatch(r"(.*)-\d{5}(-of-\d{5}\.gguf)", path.name)
+    parts = list(path.parent.glob(f"{first_part[1]}-*{first_part[2]}")) if first_part else [path]
+    return CheckpointFacts(
+        model_type=architecture,
+        recorded_name=_word(metadata.get("general.name")) or "",
+        context=count(metadata, f"{architecture}.context_length"),
+        weight_bytes=sum(part.stat().st_size for part in parts),
+        # Images need a second file, which the user passes with --mmproj.
+        vision=None,
+        chat_template=_word(metadata.get("tokenizer.chat_template")),
+    )
+
+
+def _word(value: object) -> str | None:
+    return value if isinstance(value, str) else None
+
+
+def _context(config: dict[str, Any]) -> int | None:
+    rope = section(config, "rope_scaling") | section(config, "rope_parameters")
+    original, factor = count(rope, "original_max_position_embeddings"), rope.get("factor")
+    is_factor = isinstance(factor, int | float) and 0 < factor < 10**6
+    if "yarn" in (rope.get("type"), rope.get("rope_type")) and original and is_factor:
+        return int(original * rope["factor"])
+    return count(config, *_CONTEXT_KEYS)

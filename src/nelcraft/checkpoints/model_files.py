@@ -1,0 +1,80 @@
+"""Reading a checkpoint's small files, from a folder or from Hugging Face."""
+
+import json
+import os
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from nelcraft.checkpoints.source import Source
+from nelcraft.errors import NelcraftError
+from nelcraft.files import read_text
+from nelcraft.wording import excerpt
+
+# A mixed-precision config.json lists every expert and takes a few MB, and a large tokenizer.json about 35.
+_LARGEST_BYTES = 64_000_000
+
+
+class HubRefusalError(NelcraftError):
+    """Hugging Face answered that the model does not exist, or that this token may not read it."""
+
+
+class HubUnreachableError(NelcraftError):
+    """Hugging Face did not answer, and the file is not in its cache on this machine."""
+
+
+def find_file(source: Source, name: str) -> Path | None:
+    """The file on this machine, downloaded if need be, or None if the checkpoint has no such file."""
+    if source.kind == "hub":
+        return _download(source.location.partition(":")[0], name)
+    path = Path(source.location, name)
+    return path if os.path.isfile(path) else None  # noqa: PTH113 - false for a folder that may not be entered
+
+
+@cache
+def _download(repository: str, name: str) -> Path | None:
+    from huggingface_hub import errors, hf_hub_download
+    from huggingface_hub.utils.tqdm import disable_progress_bars
+
+    disable_progress_bars()
+    try:
+        return Path(hf_hub_download(repository, name))
+    except errors.GatedRepoError:
+        raise HubRefusalError(
+            f"{repository} is gated on Hugging Face; accept its terms on its page, and set HF_TOKEN"
+        ) from None
+    except (errors.RepositoryNotFoundError, errors.HFValidationError):
+        raise HubRefusalError(
+            f"{repository} is neither a folder here nor a model on Hugging Face. "
+            "A folder on the cluster needs its absolute path, and a private model needs HF_TOKEN."
+        ) from None
+    except errors.RemoteEntryNotFoundError:
+        return None
+    except OSError as error:
+        raise HubUnreachableError(f"{repository} could not be read from Hugging Face: {excerpt(error, 100)}") from None
+
+
+def read_object(path: Path | None) -> dict[str, Any]:
+    """A JSON object. A file that is absent counts as an empty one."""
+    if path is None:
+        return {}
+    try:
+        data = json.loads(read_text(path, _LARGEST_BYTES))
+    except (ValueError, RecursionError) as error:
+        raise NelcraftError(f"{path} is not valid JSON: {error}") from None
+    if not isinstance(data, dict):
+        raise NelcraftError(f"{path} is not a model's configuration: it holds no JSON object")
+    return data
+
+
+def read_chat_template(source: Source) -> str | None:
+    """From the first of the places that transformers looks in. Named templates are joined."""
+    if file := find_file(source, "chat_template.jinja"):
+        return read_text(file, _LARGEST_BYTES)
+    for name in ("chat_template.json", "tokenizer_config.json"):
+        template = read_object(find_file(source, name)).get("chat_template")
+        if isinstance(template, list):
+            template = "\n".join(str(entry.get("template", "")) for entry in template if isinstance(entry, dict))
+        if isinstance(template, str) and template:
+            return template
+    return None
