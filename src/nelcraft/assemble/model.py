@@ -177,7 +177,9 @@ def _locate(
     except HubRefusalError as error:
         inputs.refuse(label, str(error))
     except HubUnreachableError as error:
-        notes.append(str(error))
+        notes.append(f"{error}, so the model was not checked")
+        if model.context is None:
+            inputs.miss(f"--model-config or --context ({error})")
     return source, CheckpointFacts()
 
 

@@ -111,7 +111,9 @@ def _draft(
     template.set("suite.context_tokens", model.context)
     entries = [_entry(benchmark, longest, site, inputs) for benchmark in benchmarks for _ in range(benchmark.runs)]
     template.set("evaluation.tasks", entries)
-    concurrency = usual_concurrency(model, template.get("suite.concurrency"))
+    # nemo-skills sends at least one request for each repeat.
+    repeats = [benchmark.repeats for benchmark in benchmarks if benchmark.harness == "nemo_skills"]
+    concurrency = max([usual_concurrency(model, template.get("suite.concurrency")), *repeats])
     template.set("suite.concurrency", concurrency)
     server = fill_server(template, model, site, inputs, section="suite", concurrency=concurrency)
     serving = f"no GPU, calling {model.endpoint}" if model.endpoint else server.description

@@ -8,11 +8,12 @@ from typing import Any
 
 from nelcraft.catalog.families import Family, Thinks, family_of
 from nelcraft.checkpoints.gguf import read_metadata
-from nelcraft.checkpoints.model_files import find_file, read_chat_template, read_object
+from nelcraft.checkpoints.model_files import HubUnreachableError, find_file, read_chat_template, read_object
 from nelcraft.checkpoints.shape import Shape, count, read_shape, section
 from nelcraft.checkpoints.source import Source
 
 _CONTEXT_KEYS = ("max_position_embeddings", "max_sequence_length", "max_seq_len", "seq_length", "n_positions")
+_MODELOPT_FILE = "hf_quant_config.json"
 _VISION_KEY = re.compile("(^|_)(vision|visual|image|img)(_|$)")
 # The words by which the chat templates of reasoning models mark or switch their reasoning.
 _REASONING_MARK = re.compile(r"think|reasoning|thought|<\|channel\|>", re.IGNORECASE)
@@ -62,12 +63,14 @@ def read_facts(source: Source | None, config_json: Path | None = None) -> Checkp
     if config_json is None:
         return CheckpointFacts()
     config = read_object(config_json)
-    copies = Source("folder", str(config_json.parent))
-    modelopt = find_file(readable or copies, "hf_quant_config.json") or find_file(copies, "hf_quant_config.json")
+    try:
+        modelopt = find_file(readable, _MODELOPT_FILE) if readable else None
+        template = read_chat_template(readable) if readable else None
+    except HubUnreachableError:
+        modelopt = template = None
+    modelopt = modelopt or find_file(Source("folder", str(config_json.parent)), _MODELOPT_FILE)
     facts = config_facts(config, section(read_object(modelopt), "quantization"))
-    if readable is None:
-        return facts
-    return replace(facts, chat_template=read_chat_template(readable), weight_bytes=_measured_weights(readable))
+    return replace(facts, chat_template=template, weight_bytes=_measured_weights(readable) if readable else None)
 
 
 def config_facts(config: dict[str, Any], modelopt: dict[str, Any] | None = None) -> CheckpointFacts:

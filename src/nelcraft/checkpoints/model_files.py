@@ -9,7 +9,6 @@ from typing import Any
 from nelcraft.checkpoints.source import Source
 from nelcraft.errors import NelcraftError
 from nelcraft.files import read_text
-from nelcraft.wording import excerpt
 
 # A mixed-precision config.json lists every expert and takes a few MB, and a large tokenizer.json about 35.
 _LARGEST_BYTES = 64_000_000
@@ -43,15 +42,18 @@ def _download(repository: str, name: str) -> Path | None:
         raise HubRefusalError(
             f"{repository} is gated on Hugging Face; accept its terms on its page, and set HF_TOKEN"
         ) from None
-    except (errors.RepositoryNotFoundError, errors.HFValidationError):
-        raise HubRefusalError(
-            f"{repository} is neither a folder here nor a model on Hugging Face. "
-            "A folder on the cluster needs its absolute path, and a private model needs HF_TOKEN."
-        ) from None
-    except errors.RemoteEntryNotFoundError:
-        return None
-    except OSError as error:
-        raise HubUnreachableError(f"{repository} could not be read from Hugging Face: {excerpt(error, 100)}") from None
+    except (OSError, errors.HFValidationError) as error:
+        # A mirror's answers lack the headers by which the library tells its errors apart, so the status decides.
+        answers = [failure for failure in (error, error.__cause__) if isinstance(failure, errors.HfHubHTTPError)]
+        status = answers[0].response.status_code if answers else None
+        if status in (401, 403) or isinstance(error, errors.RepositoryNotFoundError | errors.HFValidationError):
+            raise HubRefusalError(
+                f"{repository} is neither a folder here nor a model that Hugging Face lets you read. "
+                "A folder on the cluster needs its absolute path, and a private model needs HF_TOKEN."
+            ) from None
+        if status == 404:
+            return None
+        raise HubUnreachableError(f"Hugging Face could not be reached to read {name} of {repository}") from None
 
 
 def read_object(path: Path | None) -> dict[str, Any]:
