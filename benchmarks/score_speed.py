@@ -1,7 +1,8 @@
 """Time `nelcraft score` beside `gym eval profile` and a bare json.loads loop, on the same files.
 
-    .venv/bin/python benchmarks/score_speed.py [--gym PATH] [--rounds N]
+    .venv/bin/python benchmarks/score_speed.py [--gym PATH] [--rounds N] [--behaviour-only]
 
+It also measures what behaviour (loops, tool calls and so on) adds, beside the last commit that scored without it.
 Without --gym, the pinned Gym is installed into nelcraft's cache. The files take 2.5 GB of temporary space.
 Exits 1 if a target is missed.
 """
@@ -27,6 +28,14 @@ NELCRAFT = Path(sys.executable).with_name("nelcraft")
 BARE_LOOP = "import json, sys; print(sum(json.loads(line)['reward'] for line in open(sys.argv[1])))"
 # The peak at ten times the transcript size may exceed the other by a few rows' worth, not by the file's.
 MOST_GROWTH_MIB = 64
+BEFORE_BEHAVIOUR = "ffadfbe"
+MOST_COST_OF_BEHAVIOUR = 2
+VOCABULARY = "so the total of each row must equal its ledger entry but wait we should check that sum again first"
+TOOL = {
+    "type": "function",
+    "name": "code_exec",
+    "parameters": {"type": "object", "properties": {"cmd": {"type": "string"}}, "required": ["cmd"]},
+}
 
 
 class Shape(NamedTuple):
@@ -34,6 +43,8 @@ class Shape(NamedTuple):
     tasks: int
     repeats: int
     turns: int
+    # Of the reasoning before the answer.
+    words: int = 0
 
 
 class Cost(NamedTuple):
@@ -47,24 +58,38 @@ TINY = Shape("warm-up", 2, 1, 0)
 LONG = Shape("220 transcripts of 1 MB", 220, 1, 500)
 SHORT = Shape("100,000 short rows", 12_500, 8, 0)
 LONGER = Shape("220 transcripts of 10 MB", 220, 1, 5000)
+THOUGHTFUL = Shape("2,000 responses of 20,000 words", 250, 8, 0, 20_000)
 LEAST_SPEEDUP = {LONG: 5, SHORT: 30}
+
+
+def response_of(shape: Shape, rng: random.Random) -> dict:
+    """No two turns are alike and every call is valid, so no check can stop at its first finding."""
+
+    def said(words: int) -> dict:
+        text = f"<think>{' '.join(rng.choices(VOCABULARY.split(), k=words))}.</think>Done."
+        return {"type": "message", "role": "assistant", "content": [{"type": "output_text", "text": text}]}
+
+    output = []
+    for turn in range(shape.turns):
+        arguments = json.dumps({"cmd": f"cat totals_{turn}.csv"})
+        call = {"type": "function_call", "name": "code_exec", "call_id": "1", "arguments": arguments}
+        result = {"type": "function_call_output", "call_id": "1", "output": '"Zürich",2031,17.25\n' * 60}
+        output += [said(5), call, result]
+    return {"output": [*output, said(shape.words or 5)], "usage": {"output_tokens": 30 * shape.turns + shape.words + 9}}
 
 
 def write_run(folder: Path, shape: Shape) -> tuple[Path, Path]:
     """Rollouts and their plan."""
     rng = random.Random(0)
-    text = {"type": "output_text", "text": "<think>The totals need checking.</think>Done."}
-    answer = {"type": "message", "role": "assistant", "content": [text]}
-    call = {"type": "function_call", "name": "code_exec", "call_id": "1", "arguments": '{"cmd": "cat totals.csv"}'}
-    result = {"type": "function_call_output", "call_id": "1", "output": '"Zürich",2031,17.25\n' * 60}
-    response = {"output": [answer, call, result] * shape.turns + [answer]}
+    response = response_of(shape, rng)
+    tools = {"tools": [TOOL]} if shape.turns else {}
     rollouts, plan = folder / "rollouts.jsonl", folder / "rollouts_materialized_inputs.jsonl"
     with rollouts.open("w") as rows, plan.open("w") as planned:
         for task in range(shape.tasks):
             for repeat in range(shape.repeats):
                 row = {
                     "task_id": f"task-{task}",
-                    "responses_create_params": {"input": [{"role": "user", "content": f"Check ledger {task}."}]},
+                    "responses_create_params": {"input": [{"role": "user", "content": f"Check {task}."}]} | tools,
                     "agent_ref": {"name": "clerk"},
                     "_ng_task_index": task,
                     "_ng_rollout_index": repeat,
@@ -89,13 +114,21 @@ def cost_of(folder: Path, *command: str | Path) -> Cost:
     return Cost(seconds, usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 1024)
 
 
-def measure(shape: Shape, gym: Path | None, rounds: int) -> dict[str, Cost]:
+def earlier_program(folder: Path) -> list[str | Path]:
+    """nelcraft as it was before it read behaviour, from this repository's history."""
+    source = subprocess.check_output(["git", "archive", BEFORE_BEHAVIOUR, "src"], cwd=Path(__file__).parents[1])
+    subprocess.run(["tar", "-x", "-C", folder], input=source, check=True)
+    return ["env", f"PYTHONPATH={folder / 'src'}", NELCRAFT]
+
+
+def measure(shape: Shape, gym: Path | None, earlier: list[str | Path], rounds: int) -> dict[str, Cost]:
     """The programs take turns, so that a busy spell slows them alike."""
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch)
         rollouts, plan = write_run(folder, shape)
         commands = {
             "nelcraft score": [NELCRAFT, "score", rollouts],
+            "before behaviour": [*earlier, "score", rollouts],
             "json.loads loop": [sys.executable, "-c", BARE_LOOP, rollouts],
         }
         if gym:
@@ -105,8 +138,8 @@ def measure(shape: Shape, gym: Path | None, rounds: int) -> dict[str, Cost]:
     medians = {name: Cost(*map(median, zip(*(one[name] for one in costs), strict=True))) for name in commands}
     for name, cost in medians.items():
         ours = medians["nelcraft score"]
-        wall = f"{cost.seconds:7.2f} s ({cost.seconds / ours.seconds:5.1f}x)"
-        cpu = f"{cost.cpu_seconds:7.2f} s of CPU ({cost.cpu_seconds / ours.cpu_seconds:5.1f}x)"
+        wall = f"{cost.seconds:7.2f} s ({cost.seconds / ours.seconds:5.2f}x)"
+        cpu = f"{cost.cpu_seconds:7.2f} s of CPU ({cost.cpu_seconds / ours.cpu_seconds:5.2f}x)"
         print(f"  {name:<17} {wall} {cpu} {cost.mib:6.0f} MiB", flush=True)
     return medians
 
@@ -115,21 +148,31 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--gym", type=lambda text: Path(text).absolute(), help="an installed `gym` command")
     parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--behaviour-only", action="store_true", help="skip Gym and the largest file")
     options = parser.parse_args()
-    gym = options.gym or python_environment("gym", str(job_python(print)), [f"nemo-gym=={pins.GYM}"], print) / "bin/gym"
+    shapes, gym = [LONG, THOUGHTFUL], None
+    if not options.behaviour_only:
+        shapes += [SHORT, LONGER]
+        packages = [f"nemo-gym=={pins.GYM}"]
+        gym = options.gym or python_environment("gym", str(job_python(print)), packages, print) / "bin/gym"
 
-    measure(TINY, gym, rounds=1)
-    costs = {
-        shape: measure(shape, gym if shape in LEAST_SPEEDUP else None, options.rounds)
-        for shape in (LONG, SHORT, LONGER)
-    }
+    with tempfile.TemporaryDirectory() as scratch:
+        earlier = earlier_program(Path(scratch))
+        measure(TINY, gym, earlier, rounds=1)
+        costs = {one: measure(one, gym if one in LEAST_SPEEDUP else None, earlier, options.rounds) for one in shapes}
     missed = [
-        f"{shape.name}: less than {least} times as fast as Gym"
-        for shape, least in LEAST_SPEEDUP.items()
-        if costs[shape]["gym eval profile"].seconds < least * costs[shape]["nelcraft score"].seconds
+        f"{shape.name}: behaviour makes scoring more than {MOST_COST_OF_BEHAVIOUR} times as slow"
+        for shape in (LONG, THOUGHTFUL)
+        if costs[shape]["nelcraft score"].seconds > MOST_COST_OF_BEHAVIOUR * costs[shape]["before behaviour"].seconds
     ]
-    if costs[LONGER]["nelcraft score"].mib > costs[LONG]["nelcraft score"].mib + MOST_GROWTH_MIB:
-        missed.append("memory grows with the transcripts")
+    if gym:
+        missed += [
+            f"{shape.name}: less than {least} times as fast as Gym"
+            for shape, least in LEAST_SPEEDUP.items()
+            if costs[shape]["gym eval profile"].seconds < least * costs[shape]["nelcraft score"].seconds
+        ]
+        if costs[LONGER]["nelcraft score"].mib > costs[LONG]["nelcraft score"].mib + MOST_GROWTH_MIB:
+            missed.append("memory grows with the transcripts")
     sys.exit("\n".join(missed) or 0)
 
 
