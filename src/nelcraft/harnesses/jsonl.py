@@ -53,14 +53,14 @@ def decode(text: bytes, shape: type[Shape]) -> Shape:
 def read_json(path: Path, shape: type[Shape]) -> Shape:
     """A whole file, which may be gzipped."""
     try:
-        return decode(b"".join(_lines(path)), shape)
+        return decode(b"".join(lines_of(path)), shape)
     except (ValueError, msgspec.DecodeError, RecursionError) as error:
         raise NelcraftError(f"{path} is damaged ({excerpt(error)}); copy it again from the job") from None
 
 
 def lines_at(path: Path, numbers: Collection[int]) -> Iterator[tuple[int, bytes]]:
     """The lines with these numbers, counted from 1. The others are not decoded."""
-    wanted = zip(range(1, max(numbers, default=0) + 1), _lines(path), strict=False)
+    wanted = zip(range(1, max(numbers, default=0) + 1), lines_of(path), strict=False)
     return ((number, line) for number, line in wanted if number in numbers)
 
 
@@ -72,7 +72,7 @@ def read_rows(
     faults: list[BrokenLine] = []
     last_row = 0
     cut_short = False
-    for number, line in enumerate(_lines(path), 1):
+    for number, line in enumerate(lines_of(path), 1):
         try:
             row = decode_quickly(line)
         except (ValueError, msgspec.DecodeError, RecursionError):
@@ -96,7 +96,7 @@ def read_rows(
         broken += faults
 
 
-def _lines(path: Path) -> Iterator[bytes]:
+def lines_of(path: Path) -> Iterator[bytes]:
     try:
         with gzip.open(path) if path.suffix == ".gz" else path.open("rb", buffering=1 << 20) as file:
             for line in iter(partial(file.readline, MAX_LINE_BYTES + 1), b""):

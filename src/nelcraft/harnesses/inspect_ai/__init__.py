@@ -1,0 +1,185 @@
+"""Inspect: one log for each task and model, as an `.eval` archive or as JSON."""
+
+import re
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from statistics import fmean
+from typing import Any, NamedTuple
+
+from nelcraft.harnesses import ReadOptions
+from nelcraft.harnesses.figures import agree, as_number, chosen_figure, scale_of, sounds_lower_is_better
+from nelcraft.harnesses.identity import Duplicates, text_hash
+from nelcraft.harnesses.inspect_ai.log import Log, open_log
+from nelcraft.harnesses.inspect_ai.samples import text_of, unscored_sample
+from nelcraft.harnesses.inspect_ai.scores import Figure, stated_figures, unstated_figures
+from nelcraft.harnesses.inspect_ai.settings import generate_config, settings_of
+from nelcraft.harnesses.row_file import first_bytes
+from nelcraft.model.fields import field_at, mapping_at
+from nelcraft.model.problems import RunProblem
+from nelcraft.model.run import Advice, Metric, Run, Stated
+from nelcraft.model.sample import Sample, SampleText, by_task
+from nelcraft.wording import excerpt
+
+FORMAT = "Inspect (*.eval, or a log in JSON)"
+ONLY_BY_NAME = False
+
+_JSON_LOG = re.compile(rb'\{\s*"version"\s*:\s*\d+\s*,\s*"status"\s*:\s*"\w+"\s*,\s*"eval"\s*:')
+_ADVICE = Advice(resume="finish it with `inspect eval-retry`", get_samples="run Inspect without --no-log-samples")
+
+
+class _Attempt(NamedTuple):
+    sample: Sample
+    # By scorer.
+    values: dict[str, Any]
+    answers: dict[str, int]
+
+
+def recognises(path: Path) -> bool:
+    if path.suffix == ".json":
+        return bool(_JSON_LOG.match(first_bytes(path, 256)))
+    return path.suffix == ".eval" and path.is_file()
+
+
+def read(path: Path, options: ReadOptions) -> list[Run]:
+    log = open_log(path)
+    attempts = _attempts(log)
+    stated = stated_figures(log.header.results)
+    figures = {each.name: each for each in stated + unstated_figures((one.values for one in attempts), stated)}
+    figure = figures.get(chosen_figure(list(figures), options.metric) or next(iter(figures), ""))
+    summary = replace(
+        _summary(log, figure),
+        metrics=tuple(figures),
+        figures={each.name: each.value for each in stated if each.value is not None and each is not figure},
+    )
+    return [_with_samples(summary, log, figure or Figure("score"), attempts) if attempts else summary]
+
+
+def _attempts(log: Log) -> list[_Attempt]:
+    model = str(log.header.eval.get("model"))
+    attempts = []
+    for place, logged in log.samples():
+        scores = (logged.scores or {}).items()
+        values = {scorer: score.get("value") for scorer, score in scores}
+        answers = {scorer: text_hash(str(score["answer"])) for scorer, score in scores if score.get("answer")}
+        attempts.append(_Attempt(unscored_sample(logged, place, model), values, answers))
+    order = {name: index for index, name in enumerate(field_at(log.header.eval, "dataset.sample_ids") or ())}
+    attempts.sort(key=lambda one: (order.get(one.sample.label, len(order)), str(one.sample.label), one.sample.repeat))
+    _name_tasks([one.sample for one in attempts])
+    if any(one.sample.invalid_tool_call is not None for one in attempts):
+        for sample, _, _ in attempts:
+            sample.invalid_tool_call = bool(sample.invalid_tool_call)
+    return attempts
+
+
+def _name_tasks(samples: Sequence[Sample]) -> None:
+    """Give all epochs of a sample one task. Samples with equal content are told apart by their ids."""
+    contents = {sample.label: str(sample.task) for sample in reversed(samples)}
+    times, duplicates = Counter(contents.values()), Duplicates()
+    tasks = {
+        name: f"{content}#{name}" if times[content] > 1 and isinstance(name, str) else duplicates.distinct(content)
+        for name, content in sorted(contents.items(), key=lambda item: (isinstance(item[0], str), item[0]))
+    }
+    for sample in samples:
+        sample.task = tasks[sample.label]
+
+
+def _summary(log: Log, figure: Figure | None) -> Run:
+    header, spec = log.header, log.header.eval
+    config, sampling = mapping_at(spec, "config"), generate_config(header)
+    limits = [f"--{name.replace('_', '-')} {config[name]}" for name in ("limit", "sample_id") if config.get(name)]
+    whole, chosen = field_at(spec, "dataset.samples"), field_at(spec, "dataset.sample_ids")
+    left_out = whole - len(chosen) if whole and chosen else None
+    metric = stated = None
+    if figure:
+        scale = scale_of([figure.value or 0])
+        metric = Metric(figure.name, scale, sounds_lower_is_better(figure.name), from_samples=figure.is_mean)
+        if figure.value is not None:
+            stated = Stated(figure.value, figure.standard_error, figure.tasks, config.get("epochs"), log.path)
+    invalidated = "Inspect has marked samples of this log as invalid; run them again with `inspect eval-retry`"
+    return Run(
+        benchmark=str(spec.get("task")).rpartition("/")[2],
+        harness="Inspect",
+        path=log.path,
+        started=str(spec.get("created")),
+        metric=metric,
+        key="input and target",
+        limit=excerpt(limits[0], 60) if limits and left_out != 0 else None,
+        tasks_left_out=left_out if limits else None,
+        unfinished=_why_unfinished(log),
+        stated=stated,
+        model=spec.get("model"),
+        settings=settings_of(header, figure.scorer if figure else None),
+        temperature=as_number(sampling.get("temperature")),
+        token_limit=sampling.get("max_tokens"),
+        version=field_at(spec, "packages.inspect_ai"),
+        fingerprint=spec.get("eval_id") or spec.get("task_id"),
+        problems=[RunProblem("invalidated-samples", invalidated, str(log.path))] if header.invalidated else [],
+        advice=_ADVICE,
+    )
+
+
+def _why_unfinished(log: Log) -> str | None:
+    if log.header.status == "success":
+        return None
+    if message := field_at(log.header.error, "message"):
+        return f"Inspect stopped with an error: {excerpt(message)}"
+    return "Inspect was cancelled" if log.header.status == "cancelled" else "Inspect is still running, or was killed"
+
+
+def _with_samples(summary: Run, log: Log, figure: Figure, attempts: list[_Attempt]) -> Run:
+    for sample, values, answers in attempts:
+        _set_score(sample, figure.score_in(values.get(figure.scorer)))
+        sample.answer_hash = answers.get(figure.scorer)
+    samples = [one.sample for one in attempts]
+    epochs = field_at(log.header.eval, "config.epochs") or 1
+    planned = len(field_at(log.header.eval, "dataset.sample_ids") or ()) * epochs
+    planned = max(planned or field_at(log.header.results, "total_samples") or 0, len(samples))
+    if not figure.averages_epochs:
+        samples, planned = _reduced(log, figure, samples), -(-planned // epochs)
+    scored = [sample for sample in samples if sample.status == "scored"]
+    means = [fmean(sample.score for sample in task) for task in by_task(scored).values()]
+    # Any other metric is taken for a mean only if the samples reproduce it.
+    if not figure.is_mean and not (means and agree(fmean(means), figure.value)):
+        return summary
+    scale = scale_of(sample.score for sample in scored)
+    return replace(
+        summary,
+        metric=Metric(figure.name, scale, sounds_lower_is_better(figure.name)),
+        samples=samples,
+        planned=planned,
+        read_texts=partial(_texts, log, figure.scorer),
+    )
+
+
+def _set_score(sample: Sample, score: float | None) -> None:
+    if score is not None:
+        sample.score, sample.status = score, "scored"
+    elif sample.cause:
+        sample.status = "failed"
+    else:
+        sample.status, sample.cause = "masked", "the scorer gave it no number"
+
+
+def _reduced(log: Log, figure: Figure, samples: list[Sample]) -> list[Sample]:
+    """One sample a task, for reducers such as `max` and `pass_at_2`. Its text is that of the first epoch."""
+    values = {
+        str(entry.get("sample_id")): entry.get("value")
+        for reduction in log.reductions()
+        if (reduction.scorer, reduction.reducer) == (figure.scorer, figure.reducer)
+        for entry in reduction.samples
+    }
+    reduced = []
+    for epochs in by_task(samples).values():
+        sample = epochs[0]
+        sample.repeat, sample.cause = 0, next((each.cause for each in epochs if each.cause), None)
+        _set_score(sample, figure.score_in(values.get(str(sample.label))))
+        reduced.append(sample)
+    return reduced
+
+
+def _texts(log: Log, scorer: str, samples: Sequence[Sample]) -> Iterator[tuple[Sample, SampleText]]:
+    for sample, (_, logged) in zip(samples, log.samples([sample.at for sample in samples]), strict=True):
+        yield sample, text_of(logged, scorer)

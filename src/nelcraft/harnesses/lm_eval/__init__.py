@@ -1,0 +1,30 @@
+"""lm-evaluation-harness: a results file, and a samples file for each task if it ran with --log_samples."""
+
+from dataclasses import replace
+from pathlib import Path
+
+from nelcraft.harnesses import ReadOptions
+from nelcraft.harnesses.lm_eval.files import Evaluation, evaluation_of_samples, is_results, is_samples, read_results
+from nelcraft.harnesses.lm_eval.groups import group_runs
+from nelcraft.harnesses.lm_eval.tasks import TaskReader
+from nelcraft.model.run import Run
+
+FORMAT = "lm-evaluation-harness (results_*.json, samples_*.jsonl)"
+ONLY_BY_NAME = False
+
+
+def recognises(path: Path) -> bool:
+    return is_samples(path) or is_results(path)
+
+
+def read(path: Path, options: ReadOptions) -> list[Run]:
+    if is_samples(path):
+        evaluation, task = evaluation_of_samples(path)
+        run = TaskReader(evaluation, task).run(options.metric)
+        return [run if evaluation.knows_task_names else replace(run, named=False)]
+    return _all_runs(read_results(path), options.metric)
+
+
+def _all_runs(evaluation: Evaluation, metric: str | None) -> list[Run]:
+    readers = {task: TaskReader(evaluation, task) for task in evaluation.tasks}
+    return [*group_runs(evaluation, readers, metric), *(reader.run(metric) for reader in readers.values())]

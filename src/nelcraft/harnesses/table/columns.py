@@ -1,0 +1,84 @@
+"""Finding out which column of a table holds what."""
+
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass
+from functools import lru_cache
+from pathlib import Path
+
+from nelcraft.errors import NelcraftError
+from nelcraft.harnesses import ReadOptions
+from nelcraft.model.fields import Fields
+from nelcraft.spreadsheet import field_name
+from nelcraft.wording import excerpt, some_of
+
+QUESTIONS = ("question", "problem", "prompt", "input", "query")
+KEYS = ("item_id", "question_id", "task_id", "sample_id", "problem_id", "example_id", "doc_id", "id", *QUESTIONS)
+SCORES = ("correct", "is_correct", "score", "reward", "acc", "accuracy", "exact_match", "passed", "pass", "success")
+_ROLES = {
+    "question": QUESTIONS,
+    "expected": ("expected", "expected_answer", "gold", "gold_answer", "target", "reference", "ground_truth", "label"),
+    "response": ("response", "raw_output", "output", "model_output", "completion", "generation"),
+    "answer": ("prediction", "predicted", "predicted_answer", "pred", "extracted_answer", "model_answer"),
+    "tokens": ("output_tokens", "completion_tokens", "usage_completion_tokens", "num_generated_tokens"),
+    "ending": ("finish_reason", "stop_reason"),
+    "prompt": ("prompt_hash", *QUESTIONS),
+    "model": ("model", "model_id", "model_name"),
+    "benchmark": ("benchmark", "task", "task_name", "dataset", "subject"),
+}
+_field_name = lru_cache(maxsize=1024)(field_name)
+
+
+@dataclass(frozen=True)
+class Columns:
+    keys: tuple[str, ...]
+    score: str
+    # The other columns that could be the score.
+    scores: tuple[str, ...]
+    # By role.
+    others: dict[str, str]
+
+
+def flattened(row: Fields) -> Fields:
+    """`{"Scores": {"acc": 1}}` has the column `scores_acc`, which `--metric scores.acc` names as well."""
+    return dict(_leaves(row, ""))
+
+
+def _leaves(row: Fields, above: str) -> Iterator[tuple[str, object]]:
+    for name, value in row.items():
+        if isinstance(value, dict) and above.count(".") < 4:
+            yield from _leaves(value, f"{above}{name}.")
+        else:
+            yield _field_name(above + name), value
+
+
+def wanted_keys(options: ReadOptions) -> list[str]:
+    return [field_name(name) for name in options.key.split(",")] if options.key else []
+
+
+def choose_columns(path: Path, names: Collection[str], options: ReadOptions) -> Columns:
+    keys = wanted_keys(options) or _present(KEYS, names)[:1]
+    scores = _present(SCORES, names)
+    score = field_name(options.metric) if options.metric else next(iter(scores), None)
+    for option, typed, chosen in (("--key", options.key, keys), ("--metric", options.metric, [score])):
+        if typed and not all(name in names for name in chosen):
+            raise NelcraftError(f"{path} has no column `{excerpt(typed, 60)}` for {option}; {_listed(names)}")
+    if not keys or not score:
+        raise NelcraftError(f"{path}: {how_to_name(options)}; {_listed(names)}")
+    others = {role: found[0] for role, usual in _ROLES.items() if (found := _present(usual, set(names) - {score}))}
+    return Columns(tuple(keys), score, tuple(name for name in scores if name != score), others)
+
+
+def how_to_name(options: ReadOptions) -> str:
+    needed = [
+        *(["the question with --key"] if not options.key else []),
+        *(["its score with --metric"] if not options.metric else []),
+    ]
+    return f"to read it as a table of results, name the column of {' and of '.join(needed)}"
+
+
+def _present(usual: Sequence[str], names: Collection[str]) -> list[str]:
+    return [name for name in usual if name in names]
+
+
+def _listed(names: Collection[str]) -> str:
+    return f"its columns are {some_of(names, 20, 40)}"
