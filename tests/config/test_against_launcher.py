@@ -16,6 +16,7 @@ from nelcraft.config.yaml_file import load_yaml
 from nelcraft.errors import NelcraftError
 from nelcraft.execute.environments import launcher_environment
 from nelcraft.execute.isolation import QUIET_ENVIRONMENT, without_network
+from nelcraft.lint.engine import lint
 from nelcraft.lint.schema import launcher_schema, violations
 
 HOST = {"USER": "ada", "TEAM": "evals"}
@@ -48,6 +49,27 @@ FILES = {
     """,
     "parts/paths.yaml": "# @package _global_\nexecution: {output_dir: /o}",
     "site/a.yaml": "{n: 3, list: [x, y]}",
+    "repaired.yaml": r"""
+        defaults: [base, _self_]
+        execution: {walltime: 4:00:00}
+        evaluation:
+          env_vars: {HF_TOKEN: "host:HF_TOKEN"}
+          pre_cmd: |
+            set -x
+            test -n "${HF_TOKEN}"  # not ${...}
+            echo "${UNSET:-${HOME}}"
+          post_cmd: "echo ${HOME}"
+          tasks:
+            - name: ns_gpqa
+            - name: ns_ifbench
+              pre_cmd: >
+                echo --one \
+                # a comment
+                --two
+
+                --three  # another
+                  --four
+    """,
 }
 ASK_THE_LAUNCHER = """
 import json, sys
@@ -60,7 +82,7 @@ from nemo_evaluator_launcher.exporters import gsheets, local, mlflow, wandb
 from omegaconf import OmegaConf
 
 config = RunConfig.from_hydra(config=sys.argv[1])
-task = helpers.get_eval_factory_config(config, config.evaluation.jobs[0])["config"]
+task = helpers.get_eval_factory_config(config, config.evaluation.tasks[0])["config"]
 evaluation = api.Evaluation(
     command=task["params"]["extra"]["nemo_gym"]["command"], framework_name="f", pkg_name="p",
     config={**task, "output_dir": helpers.CONTAINER_RESULTS_DIR},
@@ -84,6 +106,7 @@ json.dump({
     "folder": launcher.__path__[0],
     "config": OmegaConf.to_container(config, resolve=True),
     "command": evaluation.render_command(),
+    "repaired": OmegaConf.to_container(RunConfig.from_hydra(config=sys.argv[3]), resolve=True),
     "keys": {path: [key for each in group for key in each.model_fields] for path, group in classes.items()},
 }, open(sys.argv[2], "w"))
 """
@@ -95,6 +118,7 @@ def folder(tmp_path_factory):
     for name, text in FILES.items():
         (folder / name).parent.mkdir(exist_ok=True)
         (folder / name).write_text(text)
+    lint(folder / "repaired.yaml", fix=True)
     return folder
 
 
@@ -102,7 +126,15 @@ def folder(tmp_path_factory):
 def real(folder):
     environment = os.environ | QUIET_ENVIRONMENT | HOST | {"HOME": str(folder)}
     python, answer = launcher_environment() / "bin/python", folder / "answer.json"
-    command = [*without_network(), python, "-c", ASK_THE_LAUNCHER, folder / "main.yaml", answer]
+    command = [
+        *without_network(),
+        python,
+        "-c",
+        ASK_THE_LAUNCHER,
+        folder / "main.yaml",
+        answer,
+        folder / "repaired.yaml",
+    ]
     subprocess.run(command, env=environment, check=True)
     return json.loads(answer.read_text())
 
@@ -119,6 +151,16 @@ def test_an_unset_variable_fails_only_against_a_given_environment(folder):
     assert not load_config(folder / "main.yaml").root.get("execution", "username").known
     with pytest.raises(NelcraftError, match="needs the variable TEAM"):
         load_config(folder / "main.yaml", {"USER": "ada"})
+
+
+def test_repaired_scripts_pass_through_the_launcher_and_bash_as_meant(real):
+    evaluation = real["repaired"]["evaluation"]
+    script = "\n".join([evaluation["pre_cmd"], evaluation["post_cmd"], evaluation["tasks"][1]["pre_cmd"]])
+    done = subprocess.run(["/bin/bash", "-ec", script], env={"HOME": "/h", "HF_TOKEN": "s3cr3t"}, capture_output=True)
+    assert done.stdout == b"/h\n/h\n--one --two --three --four\n"
+    assert b"+ echo /h" in done.stderr
+    assert b"s3cr3t" not in done.stderr
+    assert real["repaired"]["execution"]["walltime"] == "4:00:00"
 
 
 def packaged_groups(real):

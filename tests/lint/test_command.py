@@ -147,6 +147,7 @@ def doubling(first, step):
         ({"script": doubling("{% set v0 = 'a' %}", "{% set THIS = LAST ~ LAST %}")}, "Jinja"),
         ({"overrides": "a {{config.params.extra.nemo_gym.first}}"}, "Jinja"),
         ({"script": doubling("v0=a", "THIS=$LAST$LAST")}, "shell value"),
+        ({"script": "echo a >v0\n" + doubling("", "cat LAST LAST >THIS")}, "too much text"),
         ({"overrides": "++a=1 " * 3000}, "arguments"),
         ({"script": "f() { f; f; f; f; }\nf"}, "steps"),
     ],
@@ -189,22 +190,24 @@ def test_the_tool_lints_the_skill_by_default(tmp_path):
 
 
 @pytest.mark.live
-def test_the_hook_runs_from_another_repository(tmp_path):
+def test_the_hooks_run_from_another_repository(tmp_path):
     project = tmp_path / "project"
     saved(project, **ERRORS)
     (project / "other.yaml").write_text("name: ci\n")
     (project / ".pre-commit-config.yaml").write_text(
-        f"repos: [{{repo: '{REPOSITORY}', rev: HEAD, hooks: [{{id: nelcraft-lint}}]}}]\n"
+        f"repos: [{{repo: '{REPOSITORY}', rev: HEAD, hooks: [{{id: nelcraft-lint}}, {{id: nelcraft-fix}}]}}]\n"
     )
     subprocess.run("git init -q && git add .", shell=True, cwd=project, check=True)
 
-    def hook():
-        command = [sys.executable, "-m", "pre_commit", "run", "--all-files"]
+    def hook(name):
+        command = [sys.executable, "-m", "pre_commit", "run", name, "--all-files"]
         environment = os.environ | {"PRE_COMMIT_HOME": str(tmp_path / "cache")}
         return subprocess.run(command, cwd=project, env=environment, capture_output=True, text=True)
 
-    failed = hook()
+    failed = hook("nelcraft-lint")
     assert failed.returncode == 1
     assert "[traced-secret]" in failed.stdout
+    assert "files were modified by this hook" in hook("nelcraft-fix").stdout
+    assert [rule for _, _, rule in summary(project)] == ["unknown-key"]
     saved(project)
-    assert hook().returncode == 0
+    assert hook("nelcraft-lint").returncode == hook("nelcraft-fix").returncode == 0

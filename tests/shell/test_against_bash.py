@@ -5,11 +5,14 @@ import re
 import subprocess
 
 from nelcraft.config.text import Scalar, Source, Text
+from nelcraft.lint.repairs.edits import edited
+from nelcraft.lint.repairs.tracing import pause_tracing
 from nelcraft.shell.interpreter import Interpreter
 from nelcraft.shell.state import ShellState, secret_mark
 
 SECRET = "s3cr3t-v4lu3"
 SCRIPTS = 300
+REPAIRS = 100
 WORDS = [
     *('"$K"', "$K", '"a${K}b"', '"${K:-x}"', '"${K#x}"', '"${U:-$K}"', '"${K:+set}"', '"${#K}"', "'$K'", "\\$K"),
     *('"$a"', "$b", '"${a:-$b}"', '"$@"', '"$1"', '"${list[@]}"', '"${!name}"', '"$(echo "$a")"', "`echo $b`"),
@@ -59,13 +62,17 @@ def followed(script):
     return shell.effects
 
 
+def bash(script, folder):
+    environment = {"K": SECRET, "PATH": "/usr/bin:/bin"}
+    return subprocess.run(["bash", "-c", script], cwd=folder, env=environment, input=b"", capture_output=True)
+
+
 def test_whatever_bash_prints_is_reported(tmp_path):
     rng = random.Random(1)
     missed, printed, quiet, false_alarms, unchecked = [], 0, 0, 0, 0
     for _ in range(SCRIPTS):
         script = f'a=; b=; name=b; : >file; f() {{ : "$1"; }}\n{generated(rng)}\n'
-        environment = {"K": SECRET, "PATH": "/usr/bin:/bin"}
-        done = subprocess.run(["bash", "-c", script], cwd=tmp_path, env=environment, input=b"", capture_output=True)
+        done = bash(script, tmp_path)
         effects = followed(script)
         unchecked += bool(effects.unchecked)
         if SECRET.encode() in done.stdout + done.stderr:
@@ -79,3 +86,19 @@ def test_whatever_bash_prints_is_reported(tmp_path):
     assert min(printed, quiet) > SCRIPTS / 10
     assert false_alarms < quiet / 10
     assert unchecked < SCRIPTS / 20
+
+
+def test_a_repaired_trace_hides_the_secret_and_changes_nothing_else(tmp_path):
+    rng, repaired = random.Random(2), 0
+    for _ in range(REPAIRS):
+        script = f"a=; b=; name=b; : >file; f() {{ : ; }}\nset -x\n{generated(rng)}\n"
+        leaks = followed(script).leaks
+        repairs = {pause_tracing(leak, leaks) for leak in leaks if leak.tracing_from}
+        fixed = edited(script, {edit for repair in repairs for edit in repair})
+        if fixed == script or followed(fixed).leaks:
+            continue
+        repaired += 1
+        before, after = (bash(text, tmp_path) for text in (script, fixed))
+        assert SECRET.encode() not in after.stdout + after.stderr, fixed
+        assert (after.returncode, after.stdout) == (before.returncode, before.stdout), fixed
+    assert repaired > REPAIRS / 10

@@ -2,34 +2,34 @@
 
 import click
 
-from nelcraft.cli.output import finish
+from nelcraft.cli.output import finish, note
 from nelcraft.errors import ExitCode
 from nelcraft.lint.findings import LintReport
-from nelcraft.report.lint import as_github, as_text, explanation_as_text
+from nelcraft.report.lint import as_github, as_text, explanation_as_text, summary
 
 DOCUMENTS = (LintReport,)
 
 
 @click.command("lint")
 @click.argument("paths", nargs=-1, metavar="PATH...")
-@click.option("--template", is_flag=True, help="Allow unfilled holes such as ??? and <NAME>.")
+@click.option("--fix", is_flag=True, help="Apply the safe repairs to the files, and report what is left.")
+@click.option("--diff", is_flag=True, help="Show what --fix would change, with secrets masked, and write nothing.")
+@click.option("--template", is_flag=True, help="Allow unfilled placeholders such as ??? and <NAME>.")
 @click.option("--strict", is_flag=True, help="Fail on warnings too.")
-@click.option("--only-configs", is_flag=True, help="Pass over named files that are not for the launcher (for hooks).")
-@click.option("--explain", metavar="RULE", help="Show a rule's reason, with a before and after, and lint nothing.")
+@click.option("--only-configs", is_flag=True, help="Skip named files that are not launcher configs (for commit hooks).")
+@click.option("--explain", metavar="RULE", help="Explain one rule with an example, and lint nothing.")
 @click.option(
     "--format",
     "output_format",
-    type=click.Choice(["text", "json", "github"]),
+    type=click.Choice(["text", "json", "github", "sarif"]),
     default="text",
-    help="Form of the result.",
+    help="Print the findings as text, JSON, GitHub Actions annotations or SARIF 2.1.0.",
 )
-def command(
-    paths: tuple[str, ...], template: bool, strict: bool, only_configs: bool, explain: str | None, output_format: str
-) -> None:
+def command(paths: tuple[str, ...], explain: str | None, output_format: str, **options: bool) -> None:
     """Find mistakes in launcher configs without running anything.
 
-    PATH is a config, a Markdown page with YAML blocks, or a folder to search for both. To accept a finding, put
-    `# nelcraft: ignore[RULE]` in a YAML comment on its line, or on the line that opens its block.
+    PATH is a config, a Markdown page with YAML blocks, or a folder to search for both. To accept a finding, add the
+    YAML comment `# nelcraft: ignore[RULE]` to its line, or to the line that opens its block.
     """
     from nelcraft.lint.engine import lint
     from nelcraft.lint.rules import find_rule
@@ -37,6 +37,15 @@ def command(
     if explain is not None:
         click.echo(explanation_as_text(find_rule(explain)))
         return
-    report = lint(paths, template=template, strict=strict, only_configs=only_configs)
+    if options["diff"] and output_format in ("github", "sarif"):
+        raise click.UsageError(f"--format {output_format} has no place for a diff; use text or json with --diff")
+    report = lint(paths, **options)
     status = ExitCode.FINE if report.passed else ExitCode.PROBLEM
+    if output_format == "sarif":
+        from nelcraft.report.lint_sarif import as_sarif
+
+        finish(report, output_format, as_sarif, status)
+    if report.diff and output_format == "text":
+        note(summary(report))
+        finish(report, output_format, lambda _: report.diff or "", status)
     finish(report, output_format, as_github if output_format == "github" else as_text, status)

@@ -2,6 +2,7 @@
 
 import posixpath
 import re
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -13,6 +14,7 @@ from nelcraft.config.yaml_file import YamlError, YamlFile, parse_yaml
 from nelcraft.files import read_text
 
 MAX_INCLUDES = 100
+Reader = Callable[[Path], str]
 
 _PACKAGE_HEADER = re.compile(r"\A(?:\s*#.*\n)*?\s*#\s*@package[ :]+(\S+)")
 _ENTRY = re.compile(r"((?:(?:optional|override)\s+)*)([^@]*)(?:@(.*))?", re.DOTALL)
@@ -27,8 +29,9 @@ class Composition:
     complete: bool = True
 
 
-def compose(main: YamlFile) -> Composition:
-    composer = _Composer(main)
+def compose(main: YamlFile, read: Reader = read_text) -> Composition:
+    """`read` gives the text of each included file."""
+    composer = _Composer(main, read)
     composer.add_file(main, "", ())
     return composer.result
 
@@ -41,7 +44,8 @@ def _joined(parent: KeyPath, package: str) -> KeyPath:
 
 
 class _Composer:
-    def __init__(self, main: YamlFile) -> None:
+    def __init__(self, main: YamlFile, read: Reader) -> None:
+        self._read = read
         self.result = Composition(Node({}, main.root.written), [main])
         self._folder = Path(main.source.file).parent
         self._choices: dict[str, Node] = {}
@@ -121,7 +125,7 @@ class _Composer:
     def _include_file(self, path: Path, group: str, package: KeyPath, *, may_move: bool) -> None:
         if len(self.result.files) > MAX_INCLUDES:
             raise LimitError(f"{path}: more than {MAX_INCLUDES} includes; look for files that include each other")
-        source = Source(str(path), read_text(path))
+        source = Source(str(path), self._read(path))
         try:
             file = parse_yaml(source)
         except YamlError as error:

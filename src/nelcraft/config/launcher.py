@@ -6,8 +6,9 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from nelcraft.config.compose import Composition, compose
+from nelcraft.config.compose import Composition, Reader, compose
 from nelcraft.config.resolve import Resolution, resolve
+from nelcraft.config.sections import format_faults
 from nelcraft.config.text import UNKNOWN, Fault, Source, Text
 from nelcraft.config.tree import Node
 from nelcraft.config.yaml_file import YamlError, YamlFile, parse_yaml
@@ -124,9 +125,14 @@ class LauncherConfig:
 
     @classmethod
     def of(
-        cls, file: YamlFile, environment: Mapping[str, str] | None = None, *, partial: bool = False
+        cls,
+        file: YamlFile,
+        environment: Mapping[str, str] | None = None,
+        *,
+        partial: bool = False,
+        read: Reader = read_text,
     ) -> "LauncherConfig":
-        composition = compose(file)
+        composition = compose(file, read)
         return cls(composition, resolve(composition.root, environment, partial=partial or not composition.complete))
 
     @property
@@ -136,7 +142,7 @@ class LauncherConfig:
 
     @property
     def faults(self) -> list[Fault]:
-        return self.composition.faults + self.resolution.faults
+        return [*format_faults(self.root), *self.composition.faults, *self.resolution.faults]
 
     @cached_property
     def servers(self) -> list[Server]:

@@ -18,7 +18,7 @@ _SIZE_OF_A_VALUE = 250
 
 _OPENING = re.compile(r"(?<!\\)(\\*)\$\{")
 _REFERENCE = re.compile(r"\$\{(\.*\w+(?:\.\w+)*)\}")
-_SHELL_FORM = re.compile(r"\$\{[#!]?(?:[A-Z_][A-Z0-9_]*\b[^.]|\w+(?:\}|:?[-=+?]|[#%/^,\[]|:\d)|[@*#?])")
+SHELL_FORM = re.compile(r"\$\{[#!]?(?:[A-Z_][A-Z0-9_]*\b[^.]|\w+(?:\}|:?[-=+?]|[#%/^,\[]|:\d)|[@*#?])")
 _UNPREDICTABLE = ("now", "hydra", "python_version", "oc.dict.keys", "oc.dict.values", "oc.deprecated")
 
 
@@ -133,13 +133,13 @@ class _Resolver:
             reference = _REFERENCE.fullmatch(written)
             found = self._lookup(path, reference[1], written) if reference else self._evaluate(path, written)
         except _UnresolvedError as error:
-            meant_for_shell = bool(_SHELL_FORM.match(written))
+            meant_for_shell = bool(SHELL_FORM.match(written))
             shown = _without_default(written)
             if meant_for_shell:
-                message = f"`{shown}` is read by OmegaConf, not by the shell; write `\\{shown}`"
+                message = f"the launcher tries to resolve `{shown}` itself and fails, so no shell ever sees it"
             else:
                 message = f"`{shown}` {error}"
-            self.result.faults.append(Fault("interpolation", written.at(), message))
+            self.result.faults.append(Fault("interpolation", written.at(), message, written))
             found = Node.of(written if meant_for_shell and "{#" not in written else UNKNOWN, written)
         self._size += sum(len(node.text) + _SIZE_OF_A_VALUE for _, node in found.walk())
         if self._size > MAX_RESOLVED_SIZE:

@@ -41,6 +41,8 @@ class Fault(NamedTuple):
     kind: str
     at: Position
     message: str
+    # The text at fault, where a rule needs more than its position.
+    written: "Text | None" = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,6 +57,21 @@ class Source:
     def at(self, offset: int) -> Position:
         line = bisect_right(self._line_starts, offset)
         return Position(self.file, line, offset - self._line_starts[line - 1] + 1)
+
+    def line_start(self, offset: int) -> int:
+        return self.text.rfind("\n", 0, offset) + 1
+
+    def line_end(self, offset: int) -> int:
+        end = self.text.find("\n", offset)
+        return end if end >= 0 else len(self.text)
+
+    def indentation(self, offset: int) -> str:
+        """Of the line that holds this offset."""
+        line = self.text[self.line_start(offset) : self.line_end(offset)]
+        return line[: len(line) - len(line.lstrip())]
+
+    def starts_line(self, offset: int) -> bool:
+        return not self.text[self.line_start(offset) : offset].strip()
 
 
 @dataclass(frozen=True, eq=False)
@@ -88,6 +105,11 @@ class Scalar:
             after = match.end() if match else after
         return [*offsets, after]
 
+    @property
+    def is_folded(self) -> bool:
+        """Whether YAML joins its lines with spaces."""
+        return self.style != "|"
+
     def offset(self, index: int) -> int:
         return self._offsets[min(index, len(self.value))] if self.value else self.start
 
@@ -99,6 +121,11 @@ class Origin(NamedTuple):
     verbatim: bool = True
     # The outermost `{{ }}` that pasted this text.
     pasted_at: Position | None = None
+
+    @property
+    def offset(self) -> int:
+        """In the text of the file."""
+        return self.scalar.offset(self.position)
 
     def moved(self, by: int) -> "Origin":
         return self._replace(position=self.position + by) if self.verbatim and by else self
@@ -142,7 +169,7 @@ class Text(str):
 
     def at(self, index: int = 0) -> Position:
         origin = self.origin(index)
-        return origin.scalar.source.at(origin.scalar.offset(origin.position))
+        return origin.scalar.source.at(origin.offset)
 
     def cut(self, start: int, end: int | None = None) -> "Text":
         end = len(self) if end is None else end

@@ -18,6 +18,8 @@ class Finding:
     message: str
     related: str | None = None
     fix: str | None = None
+    # Whether `--fix` has a safe repair for it. Otherwise `fix` is only a suggestion.
+    fixable: bool = False
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -27,3 +29,7 @@ class LintReport(Document):
     passed: bool
     files: tuple[str, ...]
     findings: tuple[Finding, ...]
+    # What `fix` repaired, or with `diff` would repair.
+    fixed: tuple[Finding, ...] = ()
+    # With `diff`, those repairs as a unified diff in which secrets are masked.
+    diff: str | None = None

@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from nelcraft.config.text import Position
 from nelcraft.lint.findings import Severity
+from nelcraft.lint.repairs.edits import Repair
 from nelcraft.lint.subject import Subject
 
 # Places that examples are often written for.
@@ -26,6 +27,8 @@ class Hit(NamedTuple):
     related: str | None = None
     # Where it differs from the rule's.
     severity: Severity | None = None
+    # Only where nothing else can have been meant. Any other `fix` is a suggestion.
+    repair: Repair = ()
 
     def as_warning_if(self, is_mild: object) -> "Hit":
         return self._replace(severity="warning") if is_mild else self

@@ -51,7 +51,7 @@ def job_container(job: JobConfig, host: Mapping[str, str], servers: list[Server]
     rendering = job.rendering or _assumed_command(job)
     _follow(shell, job.pre_cmd)
     if rendering:
-        with shell.subshell(shell.state.child()):
+        with shell.main_process(shell.state.child()):
             _follow(shell, rendering.text)
     _follow(shell, job.post_cmd)
     return Container(job, job.env_vars, shell.effects, rendering, "own" if job.rendering else "assumed")
@@ -84,7 +84,7 @@ def _server_container(server: Server) -> Container:
     if server.name != "deployment" and server.node.get("num_instances").value in (None, 1):
         # The launcher pastes this command into the shell of its pre_cmd, or else into its own traced script.
         state = shell.state if pre_cmd else replace(state, tracing=server.node.key_at)
-    with shell.subshell(state):
+    with shell.main_process(state):
         _follow(shell, command)
     return Container(server, server.env_vars, shell.effects)
 

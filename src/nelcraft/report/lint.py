@@ -5,6 +5,7 @@ from collections import Counter
 from typing import TYPE_CHECKING
 
 from nelcraft.lint.findings import Finding, LintReport, Severity
+from nelcraft.wording import counted
 
 if TYPE_CHECKING:
     from nelcraft.lint.rule import Rule
@@ -18,10 +19,20 @@ def finding_as_text(finding: Finding) -> str:
 
 
 def as_text(report: LintReport) -> str:
+    fixed = [f"{it.file}:{it.line}:{it.column}: fixed: {it.message} [{it.rule}]" for it in report.fixed]
+    return "\n".join([*(fixed if report.diff is None else ()), *map(finding_as_text, report.findings), summary(report)])
+
+
+def summary(report: LintReport) -> str:
     counts = Counter(finding.severity for finding in report.findings)
-    tally = ", ".join(_counted(counts[severity], severity) for severity in _GITHUB_LEVELS if counts[severity])
-    summary = f"{_counted(len(report.files), 'file')} checked: {tally or 'no findings'}"
-    return "\n".join([*map(finding_as_text, report.findings), summary])
+    tally = ", ".join(counted(counts[severity], severity) for severity in _GITHUB_LEVELS if counts[severity])
+    line = f"{counted(len(report.files), 'file')} checked: {tally or 'no findings'}"
+    if report.diff is not None:
+        return f"{line}; --fix would repair {len(report.fixed)}"
+    if report.fixed:
+        return f"{line} left after fixing {len(report.fixed)}"
+    fixable = sum(finding.fixable for finding in report.findings)
+    return f"{line}; `nelcraft lint --fix` has a safe repair for {fixable}" if fixable else line
 
 
 def as_github(report: LintReport) -> str:
@@ -36,17 +47,18 @@ def explanation_as_text(rule: "Rule") -> str:
     return "\n\n".join([f"{rule.id} ({rule.severity})", textwrap.fill(reason, 100), *examples])
 
 
+def message_with_details(finding: Finding) -> str:
+    return "\n".join([finding.message, *_details(finding)])
+
+
 def _details(finding: Finding) -> list[str]:
-    return list(filter(None, [finding.related, finding.fix and f"fix: {finding.fix}"]))
-
-
-def _counted(count: int, noun: str) -> str:
-    return f"{count} {noun}{'' if count == 1 else 's'}"
+    label = "safe fix" if finding.fixable else "fix"
+    return list(filter(None, [finding.related, finding.fix and f"{label}: {finding.fix}"]))
 
 
 def _annotation(finding: Finding) -> str:
     file = _escaped(finding.file, "%\r\n:,")
-    message = _escaped("\n".join([finding.message, *_details(finding)]), "%\r\n")
+    message = _escaped(message_with_details(finding), "%\r\n")
     place = f"file={file},line={finding.line},col={finding.column}"
     return f"::{_GITHUB_LEVELS[finding.severity]} {place},title={finding.rule}::{message}"
 

@@ -32,7 +32,14 @@ class Shell(ABC):
         self.escaped: list[ShellState] = []
         self.traps: list[Text] = []
         self.locals: list[dict[str, list[Text] | None]] = []
+        # The name of each function that is running, where it was called.
+        self.callers: list[Text] = []
         self.previous: Syntax | None = None
+        # How many undecided branches, and how many subshells, enclose the current command.
+        self.open_branches = 0
+        self.subshells = 0
+        # Whether some path has already left the script with success.
+        self.may_have_finished = False
         self._steps = 0
         self._nesting = 0
 
@@ -53,8 +60,9 @@ class Shell(ABC):
     def run_to_exit(self, script: Text) -> None:
         outer_traps, self.traps = self.traps, []
         self.run_script(script)
-        for trap in self.traps[:]:
-            self.run_text(trap)
+        with self.undecided():
+            for trap in self.traps[:]:
+                self.run_text(trap)
         self.traps = outer_traps
 
     def run_text(self, script: Text) -> None:
@@ -77,8 +85,29 @@ class Shell(ABC):
     def subshell(self, state: ShellState | None = None) -> Iterator[None]:
         outer, escaped = self.state, self.escaped
         self.state, self.escaped = state or outer.copy(), []
+        self.subshells += 1
         yield
+        self.subshells -= 1
         self.state, self.escaped = outer, escaped
+
+    @contextmanager
+    def main_process(self, state: ShellState) -> Iterator[None]:
+        """A new shell whose exit status is the container's."""
+        outer, self.state, self.may_have_finished = self.state, state, False
+        yield
+        self.state = outer
+
+    @contextmanager
+    def undecided(self, is_undecided: bool = True) -> Iterator[None]:
+        """For code that may or may not run."""
+        self.open_branches += is_undecided
+        yield
+        self.open_branches -= is_undecided
+
+    @property
+    def is_conditional(self) -> bool:
+        """Whether some path through the script does not reach the current command."""
+        return bool(self.open_branches or self.escaped or self.may_have_finished)
 
     @contextmanager
     def using(self, streams: Streams) -> Iterator[None]:
@@ -101,12 +130,12 @@ class Shell(ABC):
                 streams = self._file_redirect(streams, operator, self.expander.whole(targets[0].text))
         return streams
 
-    def open(self, path: str, *, append: bool) -> Sink:
-        if path in _LOG_FILES:
-            return self.streams.stdout if path == "/dev/stdout" else self.streams.stderr
-        path = path.removeprefix("./")
+    def open(self, written: Text, *, append: bool) -> Sink:
+        if written in _LOG_FILES:
+            return self.streams.stdout if written == "/dev/stdout" else self.streams.stderr
+        path = written.removeprefix("./")
         if not (append and path in self.effects.files):
-            self.effects.files[path] = Sink("results" if path.startswith(f"{RESULTS_DIR}/") else None)
+            self.effects.files[path] = Sink("results" if path.startswith(f"{RESULTS_DIR}/") else None, path=written)
         return self.effects.files[path]
 
     def _file_redirect(self, streams: Streams, operator: str, target: Text) -> Streams:

@@ -7,7 +7,7 @@ from nelcraft.config.text import UNKNOWN, Text, is_known
 from nelcraft.redaction import is_secret_name
 from nelcraft.shell import programs
 from nelcraft.shell.base import Shell, Status
-from nelcraft.shell.effects import Call
+from nelcraft.shell.effects import Call, Failure, StrayArguments
 from nelcraft.shell.state import SECRET_MARK, check_size, derived_from, joined, secret_mark
 from nelcraft.shell.syntax import Syntax
 
@@ -73,8 +73,10 @@ def _leaves(node: Syntax) -> list[Syntax]:
 def _rejoin(shell: Shell, words: list[Text], node: Syntax, previous: Syntax) -> None:
     """Note a command that is really arguments, and give them back to the command that lost them."""
     start = previous.end if previous.script is node.script and previous.end <= node.start else node.start
-    if not _ARGUMENT.match(previous.text.lstrip("\"'")):
-        shell.effects.stray_arguments.append((words[0], node.script.cut(start, node.start)))
+    strays = shell.effects.stray_arguments
+    if not (strays and _ARGUMENT.match(previous.text.lstrip("\"'"))):
+        strays.append(StrayArguments(words[0], []))
+    strays[-1].gaps.append(node.script.cut(start, node.start))
     shell.effects.charge(words)
     shell.effects.calls[-1].words += words
     shell.previous = node
@@ -90,7 +92,7 @@ def _dispatch(shell: Shell, words: list[Text], written: Text) -> Status:
         return _test(shell, words[1:-1] if name == "[" else words[1:], written)
     else:
         words, environment = programs.unwrapped(words, shell.state.environment)
-        shell.effects.add_call(Call(words, environment, is_builtin=words[0] in _OTHER_BUILTINS))
+        shell.effects.add_call(Call(words, environment, words[0] in _OTHER_BUILTINS, shell.is_conditional))
         programs.run(shell, shell.effects.calls[-1])
     return {"true": True, ":": True, "false": False}.get(name)
 
@@ -172,7 +174,9 @@ def _call_function(shell: Shell, words: list[Text]) -> None:
     shell.locals.append({"@": shell.state.variables.get("@")})
     shell.state.variables["@"] = words[1:]
     with shell.using(shell.streams._replace(trace=shell.streams.stderr)):
+        shell.callers.append(words[0])
         shell.run_nested(shell.state.functions[words[0]])
+        shell.callers.pop()
     saved = shell.locals.pop()
     for name, values in saved.items():
         _restore(shell, name, values)
@@ -201,6 +205,8 @@ def _set_options(shell: Shell, words: list[Text]) -> None:
         named = pending.pop(0) if "o" in option and pending else ""
         if "x" in option or named == "xtrace":
             shell.state.tracing = (shell.state.tracing or words[0].at()) if option[0] == "-" else None
+        if "u" in option or named == "nounset":
+            shell.state.refuses_unset = option[0] == "-"
         if "a" in option or named == "allexport":
             shell.state.export_all = option[0] == "-"
     if pending and not is_known(pending[0]):
@@ -252,7 +258,13 @@ def _trap(shell: Shell, words: list[Text]) -> None:
         shell.traps.append(words[1])
 
 
-def _exit(shell: Shell, _words: list[Text]) -> None:
+def _exit(shell: Shell, words: list[Text]) -> None:
+    if not (len(words) > 1 and words[1].isdecimal() and int(words[1])):
+        shell.may_have_finished |= not shell.subshells
+    elif not (shell.is_conditional or shell.state.exited or shell.subshells):
+        last = shell.effects.calls[-1:]
+        said = " ".join(last[0].words[1:]) if last and last[0].program in ("echo", "printf") else ""
+        shell.effects.failures.append(Failure([*shell.callers, words[0]][0], said))
     # Exit traps run with the tracing of this moment.
     traps, shell.traps = shell.traps, []
     for trap in traps if shell.state.tracing else ():

@@ -5,6 +5,7 @@ from typing import Literal, NamedTuple
 
 from nelcraft.config.text import LimitError, Position, Text
 from nelcraft.shell.state import SECRET_MARK
+from nelcraft.shell.syntax import Syntax
 
 # About how many bytes the record of one container's scripts may take, and what a word and a variable add to it.
 MAX_RECORD_BYTES = 150_000_000
@@ -19,10 +20,19 @@ class Call:
     words: list[Text]
     environment: dict[str, Text]
     is_builtin: bool
+    # Whether only some paths through the script run it.
+    is_conditional: bool = False
 
     @property
     def program(self) -> str:
         return self.words[0].rpartition("/")[2]
+
+
+class Statement(NamedTuple):
+    """One of a sequence of statements."""
+
+    sequence: list[Syntax]
+    number: int
 
 
 class Leak(NamedTuple):
@@ -31,6 +41,25 @@ class Leak(NamedTuple):
     # The secret, placed where the script names it.
     use: Text
     tracing_from: Position | None = None
+    # The statements that were running, outermost first.
+    within: tuple[Statement, ...] = ()
+
+
+class StrayArguments(NamedTuple):
+    """Arguments that line breaks cut off from their command."""
+
+    first: Text
+    # The text before each line of them.
+    gaps: list[Text]
+
+
+class Failure(NamedTuple):
+    """An `exit` with an error status that every path through the script reaches."""
+
+    # The command that exits, or that calls the function that does.
+    command: Text
+    # What the script printed just before.
+    said: str
 
 
 @dataclass
@@ -39,6 +68,8 @@ class Sink:
 
     exposure: Literal["log", "results"] | None = None
     parts: list[Text] = field(default_factory=list)
+    # The file's name, where the script gives it.
+    path: Text | None = None
 
 
 class Streams(NamedTuple):
@@ -58,6 +89,9 @@ class Effects:
     files: dict[str, Sink] = field(default_factory=dict)
     # Names of variables that were read, with no default, while nothing had set them.
     unset_reads: list[Text] = field(default_factory=list)
+    # Those of them that were read under `set -u`, which ends the script.
+    fatal_reads: list[Text] = field(default_factory=list)
+    failures: list[Failure] = field(default_factory=list)
     # Variables that the script sets somewhere, or tests for being set.
     handled: set[str] = field(default_factory=set)
     exports: dict[str, Text] = field(default_factory=dict)
@@ -65,13 +99,13 @@ class Effects:
     # Comments that swallow arguments, each with the first thing that it swallows.
     swallowing_comments: list[tuple[Text, Text]] = field(default_factory=list)
     folded_backslashes: list[Text] = field(default_factory=list)
-    # Arguments that a line break cut off from their command, each with the text between the two.
-    stray_arguments: list[tuple[Text, Text]] = field(default_factory=list)
+    stray_arguments: list[StrayArguments] = field(default_factory=list)
     # Words that hold data in braces, which bash expands.
     expanded_braces: list[Text] = field(default_factory=list)
     # `${a.b}`, which bash refuses.
     bad_substitutions: list[Text] = field(default_factory=list)
     unchecked: list[tuple[Position, str]] = field(default_factory=list)
+    running: list[Statement] = field(default_factory=list)
     _bytes: int = 0
 
     def charge(self, texts: list[Text], variables: int = 0) -> None:
@@ -104,4 +138,4 @@ class Effects:
     def leak(self, way: Literal["trace", "log", "results"], text: Text, tracing_from: Position | None = None) -> None:
         for mark in SECRET_MARK.finditer(text):
             self.charge([text.cut(*mark.span())])
-            self.leaks.append(Leak(way, mark[1], text.cut(*mark.span()), tracing_from))
+            self.leaks.append(Leak(way, mark[1], text.cut(*mark.span()), tracing_from, tuple(self.running)))

@@ -5,11 +5,12 @@ from collections.abc import Callable
 from dataclasses import replace
 from fnmatch import fnmatchcase
 from functools import partial
+from itertools import pairwise
 
 from nelcraft.config.text import LimitError, Text, is_known
 from nelcraft.shell import commands
 from nelcraft.shell.base import Shell, Status
-from nelcraft.shell.effects import Sink
+from nelcraft.shell.effects import Sink, Statement
 from nelcraft.shell.state import derived_from
 from nelcraft.shell.syntax import Syntax
 
@@ -78,7 +79,8 @@ class Interpreter(Shell):
         before, ends = self.state, []
         for path in paths:
             self.state = replace(before.copy(), exited=False)
-            path()
+            with self.undecided(len(paths) > 1):
+                path()
             ends.append(self.state)
         for end in ends:
             self.state = self.state.either(end)
@@ -103,12 +105,16 @@ class Interpreter(Shell):
 
     def _sequence(self, children: list[Syntax]) -> Status:
         status = None
-        for index, child in enumerate(children):
-            if index + 1 < len(children) and children[index + 1].kind == "&":
+        statements = [child for child in children if child.node.is_named and child.node.child_count]
+        in_background = {child for child, after in pairwise(children) if after.kind == "&"}
+        for number, statement in enumerate(statements):
+            self.effects.running.append(Statement(statements, number))
+            if statement in in_background:
                 with self.subshell():
-                    self.run(child)
-            elif child.node.is_named and child.node.child_count:
-                status = self.run(child)
+                    self.run(statement)
+            else:
+                status = self.run(statement)
+            self.effects.running.pop()
         return status
 
     def _if(self, children: list[Syntax]) -> None:

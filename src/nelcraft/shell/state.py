@@ -46,6 +46,8 @@ class ShellState:
     # Where tracing was turned on, if it is on along any path to here.
     tracing: Position | None = None
     export_all: bool = False
+    # `set -u`, if it is on along every path to here.
+    refuses_unset: bool = False
     exited: bool = False
 
     @classmethod
@@ -76,6 +78,7 @@ class ShellState:
             exported=self.exported | other.exported,
             functions=self.functions | other.functions,
             tracing=self.tracing or other.tracing,
+            refuses_unset=self.refuses_unset and other.refuses_unset,
         )
 
 

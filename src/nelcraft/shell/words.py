@@ -117,6 +117,8 @@ class Expander:
             return self._with_default(name, values, operator, rest, place)
         if values is None:
             self.effects.unset_reads.append(place.stand_in(name))
+            if self.state.refuses_unset and subscript not in ("@", "*"):
+                self.effects.fatal_reads.append(place.stand_in(name))
             values = [_outside_value(name, place)]
         return [derived_from(place, *values, self.whole(rest))] if rest else values
 

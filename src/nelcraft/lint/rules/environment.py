@@ -12,16 +12,8 @@ from nelcraft.lint.literal_secrets import VARIABLE_NAME, is_placeholder, looks_g
 from nelcraft.lint.rule import GYM_BLOCK, Hit, line_of, rule
 from nelcraft.lint.scripts import Container
 from nelcraft.lint.subject import Subject
+from nelcraft.lint.variables import is_always_set, is_set_by_slurm
 from nelcraft.redaction import SECRET_SHAPE, is_secret_name
-
-# Set by bash, the image, Slurm or the launcher.
-_ALWAYS_THERE = re.compile(
-    r"HOME|USER|LOGNAME|SHELL|TERM|LANG|PWD|OLDPWD|TMPDIR|HOSTNAME|HOSTTYPE|MACHTYPE|OSTYPE|E?UID|PPID|S?RANDOM|SECONDS"
-    r"|LINENO|IFS|REPLY|OPT(?:ARG|IND)|PIPESTATUS|FUNCNAME|SHELLOPTS|SHLVL|PS\d|EPOCH\w+|MAPFILE|_|\w*PATH|VIRTUAL_ENV"
-    r"|(?:BASH|LC_|SLURM|CUDA_|NVIDIA_|CONDA_|PMIX?_|OMPI_)\w*|\w*MASTER_IP|\w*ALL_NODE_IPS|PROC_ID|NODES_PER_INSTANCE"
-    r"|NEMO_EVALUATOR_DATASET_DIR|cmd|code"
-)
-_SEARCH_PATH = re.compile(r"(?:LD_LIBRARY_|LIBRARY_|PYTHON|MAN|CLASS|C|PKG_CONFIG_)?PATH")
 
 
 @rule("env-prefix", "error", "evaluation.env_vars")
@@ -90,6 +82,7 @@ def unset_variable(subject: Subject) -> Iterator[Hit]:
 def _unset_in(subject: Subject, container: Container) -> Iterator[Hit]:
     effects = container.effects
     wanted = [name for name in effects.unset_reads if name not in effects.handled or is_secret_name(name)]
+    wanted += effects.fatal_reads
     for gym in (gym for gym in subject.gym_calls if gym.container is container):
         for word in gym.call.words:
             left = (match for match in LEFT_TO_GYM.finditer(word) if match[2] is None)
@@ -98,8 +91,7 @@ def _unset_in(subject: Subject, container: Container) -> Iterator[Hit]:
         names = (node.text for node in _key_names(container.owner))
         wanted += [name for name in names if _is_a_name(name) and name not in container.env_vars | effects.exports]
     for name in {str(name): name for name in reversed(wanted)}.values():
-        is_there = _SEARCH_PATH.fullmatch(name) if name.endswith("PATH") else _ALWAYS_THERE.fullmatch(name)
-        if is_known(name) and not is_there:
+        if is_known(name) and not is_always_set(name):
             message = f"${name} is used here, but never passed in{did_you_mean(name, container.env_vars)}"
             yield Hit(name.at(), message, "declare it under this container's `env_vars`, or export it first")
 
@@ -130,7 +122,7 @@ def host_variable(subject: Subject) -> Iterator[Hit]:
     passed_on = {name for name, each in subject.declared_variables() if (each.prefix, each.value) == ("host", name)}
     passed_on |= {read.name for read in reads if read.path[-2:] == ("env_vars", read.name)}
     for read in reads:
-        if (read.name in declared or read.name.startswith("SLURM_")) and read.name not in passed_on:
+        if (read.name in declared or is_set_by_slurm(read.name)) and read.name not in passed_on:
             related = f"the job sets it at {line_of(declared[read.name], read.at)}" if read.name in declared else None
             message = f"{read.name} is read on the submitting host here, but it is set only inside the job"
             yield Hit(read.at, message, f"write `${read.name}`", related)

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from nelcraft.config.text import is_known
 from nelcraft.config.tree import Node
+from nelcraft.lint.repairs.quoting import quote
 from nelcraft.lint.rule import Hit, rule
 from nelcraft.lint.subject import Subject
 
@@ -86,7 +87,9 @@ def tag_type(subject: Subject) -> Iterator[Hit]:
     """
     for name, tag in subject.root.get("export", "mlflow", "tags").entries.items():
         if not isinstance(tag.value, str):
-            yield Hit(tag.key_at, f"the tag `{name}` is not text, so the export fails", "put it in quotes")
+            yield Hit(
+                tag.key_at, f"the tag `{name}` is not text, so the export fails", "put it in quotes", repair=quote(tag)
+            )
 
 
 @rule("stale-tag", "warning", "export.mlflow.tags")

@@ -65,6 +65,19 @@ def self_order(subject: Subject) -> Iterator[Hit]:
     return faults_of_kind(subject, "self-order", "move `_self_` to the end of `defaults`")
 
 
+@rule("config-format", "error")
+def config_format(subject: Subject) -> Iterator[Hit]:
+    """A config from `nelcraft new` records the version of its layout. A later version may mean things that this
+    release does not know, so the rest of the config is not checked.
+
+    Before:
+        gdpval: {format: 99}
+    After:
+        gdpval: {format: 1}
+    """
+    return faults_of_kind(subject, "config-format")
+
+
 @rule("config-size", "error", GYM_BLOCK)
 def config_size(subject: Subject) -> Iterator[Hit]:
     """The config travels to the container in one argument of at most 128 KiB, as base64: once as written, comments

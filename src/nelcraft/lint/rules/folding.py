@@ -2,8 +2,10 @@
 
 from collections.abc import Iterator
 
+from nelcraft.lint.repairs.folding import delete_backslash, join_lines, move_comment
 from nelcraft.lint.rule import GYM_BLOCK, Hit, line_of, rule
 from nelcraft.lint.subject import Subject
+from nelcraft.shell.folding import joined_commands
 
 
 @rule("folded-comment", "error", GYM_BLOCK)
@@ -22,13 +24,16 @@ def folded_comment(subject: Subject) -> Iterator[Hit]:
           ++num_repeats=1
           ++require_complete=true
     """
-    for container in subject.containers:
-        for comment, swallowed in container.effects.swallowing_comments:
+    # Without its comment, a folded script would run as one wrong command.
+    scripts = {word.origin().scalar for script in subject.scripts for word in joined_commands(script)}
+    for effects in subject.effects:
+        for comment, swallowed in effects.swallowing_comments:
             yield Hit(
                 comment.at(),
-                "this `#` makes the shell drop everything after it, since the lines are joined into one",
+                "YAML joins these lines into one, so the shell treats everything after this `#` as a comment",
                 "move the comment out of the block, above its key",
-                f"the first thing lost is at {line_of(swallowed.at(), comment.at())}",
+                f"the first text that is lost is at {line_of(swallowed.at(), comment.at())}",
+                repair=() if comment.origin().scalar in scripts else move_comment(comment),
             )
 
 
@@ -46,10 +51,10 @@ def folded_backslash(subject: Subject) -> Iterator[Hit]:
           ++num_repeats=1
           ++require_complete=true
     """
-    for container in subject.containers:
-        for backslash in container.effects.folded_backslashes:
-            message = "this `\\` escapes the space that joins the lines, which spoils the next argument"
-            yield Hit(backslash.at(), message, "delete it")
+    for effects in subject.effects:
+        for backslash in effects.folded_backslashes:
+            message = "YAML already joins these lines, so this `\\` adds a space to the start of the next argument"
+            yield Hit(backslash.at(), message, "delete it", repair=delete_backslash(backslash))
 
 
 @rule("split-command", "error", GYM_BLOCK)
@@ -67,14 +72,37 @@ def split_command(subject: Subject) -> Iterator[Hit]:
           ++num_repeats=1
           ++require_complete=true
     """
-    for container in subject.containers:
-        for argument, gap in container.effects.stray_arguments:
+    for effects in subject.effects:
+        for argument, gaps in effects.stray_arguments:
+            gap = gaps[0]
             line_break = gap.cut(max(gap.find("\n"), 0))
             scalar = line_break.origin().scalar
-            at, fix = argument.at(), "end the line before with `\\`, or write the block as `>-`"
+            at, fix = argument.at(), "end the previous line with `\\`, or write the block as `>-`"
             if scalar is not argument.origin().scalar:
                 at = line_break.at() if gap else at
                 fix = "write the block as `>-`, which drops its last line break, and paste blocks on one line"
-            elif scalar.style != "|":
-                fix = "remove the blank line, or indent the lines of the block alike"
-            yield Hit(at, "a line break ends the command here, so it loses the arguments that follow", fix)
+            elif scalar.is_folded:
+                fix = "remove the blank line, or give all lines of the block the same indentation"
+            message = "a line break ends the command here, so it loses the arguments that follow"
+            yield Hit(at, message, fix, repair=join_lines(gaps))
+
+
+@rule("folded-script", "error", "evaluation")
+def folded_script(subject: Subject) -> Iterator[Hit]:
+    """YAML joins the lines of a `>-` block, and of a plain or quoted value, with spaces. In a script of several
+    commands, the later commands become arguments of the first and never run.
+
+    Before:
+        pre_cmd: >-
+          mkdir -p /cache/work
+          export WORK=/cache/work
+    After:
+        pre_cmd: |
+          mkdir -p /cache/work
+          export WORK=/cache/work
+    """
+    for script in subject.scripts:
+        first_of_each = {word.origin().scalar: word for word in reversed(list(joined_commands(script)))}
+        for word in first_of_each.values():
+            message = "YAML joins this line to the previous one, so this command becomes an argument and never runs"
+            yield Hit(word.at(), message, "write the script as a `|` block, or end each command with `&&` or `;`")

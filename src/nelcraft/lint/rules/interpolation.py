@@ -4,9 +4,11 @@ import re
 from collections.abc import Iterator
 
 from nelcraft.config.holes import holes
+from nelcraft.config.resolve import SHELL_FORM
 from nelcraft.config.text import Text
 from nelcraft.config.tree import MISSING, Node
-from nelcraft.lint.rule import Hit, faults_of_kind, rule
+from nelcraft.lint.repairs.quoting import escape_for_shell
+from nelcraft.lint.rule import Hit, rule
 from nelcraft.lint.subject import Subject
 
 _SAMPLE_VALUE = re.compile(r"/path/to/|\b(?:CHANGE_?ME|REPLACE_?ME|FILL_?ME\w*|YOUR_[A-Z_]+)\b|^(?:lit:)?(?:TODO|TBD)$")
@@ -22,7 +24,12 @@ def interpolation(subject: Subject) -> Iterator[Hit]:
     After:
         pre_cmd: mkdir -p "\${HF_HOME:-/cache}"
     """
-    yield from faults_of_kind(subject, "interpolation")
+    for fault in (fault for fault in subject.faults if fault.kind == "interpolation"):
+        repair = escape_for_shell(fault.written, subject.containers) if fault.written else ()
+        fix = "write `\\${` to leave it to the shell" if repair else None
+        if not repair and SHELL_FORM.match(fault.written or ""):
+            fix = "write `\\${NAME}` for a variable of the job's shell, or `${oc.env:NAME}` for one of your own shell"
+        yield Hit(fault.at, fault.message, fix, repair=repair)
     for written in (written for container in subject.containers for written in container.effects.bad_substitutions):
         yield Hit(written.at(), "bash gets this `${...}` and refuses it", "put it in single quotes, to leave it to Gym")
 

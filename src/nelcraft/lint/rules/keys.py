@@ -5,6 +5,7 @@ from collections.abc import Iterator
 
 from nelcraft.config.spelling import did_you_mean, nearest
 from nelcraft.config.tree import KeyPath
+from nelcraft.lint.repairs.quoting import quote
 from nelcraft.lint.rule import PARAMS_BLOCK, Hit, rule
 from nelcraft.lint.schema import UnknownKey, WrongValue, launcher_schema, parents_by_key
 from nelcraft.lint.subject import Subject
@@ -205,7 +206,12 @@ def walltime(subject: Subject) -> Iterator[Hit]:
         node = execution.get(*key)
         form = _WALLTIME if key == ("max_walltime",) or (is_parsed and key == ("walltime",)) else _SLURM_TIME
         if isinstance(node.value, int) and ":" in node.written:
-            yield Hit(node.at, f"YAML reads {node.written} as the number {node.value}", f'write "{node.written}"')
+            yield Hit(
+                node.at,
+                f"YAML reads {node.written} as the number {node.value}",
+                f'write "{node.written}"',
+                repair=quote(node),
+            )
         elif node.known and not form.fullmatch(str(node.value)):
             yield Hit(
                 node.at, f"`{key[-1]}` is not a time that the launcher can read", 'write "HH:MM:SS" or "D-HH:MM:SS"'

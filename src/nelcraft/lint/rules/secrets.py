@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from nelcraft.config.text import Position
 from nelcraft.lint.literal_secrets import could_be_secret, literal_secrets
+from nelcraft.lint.repairs.tracing import pause_tracing
 from nelcraft.lint.rule import GYM_BLOCK, Hit, line_of, rule
 from nelcraft.lint.subject import Subject
 from nelcraft.redaction import is_secret_name
@@ -28,16 +29,17 @@ def traced_secret(subject: Subject) -> Iterator[Hit]:
           set -x
           test -n "\${HF_TOKEN:+set}"
     """
-    for leak in _leaks(subject):
-        if leak.tracing_from:
-            at, source = _place(leak)
-            yield Hit(
-                at,
-                f"${leak.name} is printed to the job log by the shell's trace",
-                "let the program read it from the environment, as Gym does, or put `set +x` before this command; "
-                "if this has run, rotate the key",
-                "; ".join(filter(None, [f"tracing starts at {line_of(leak.tracing_from, at)}", source])),
-            )
+    traced = [leak for leak in _leaks(subject) if leak.tracing_from]
+    # A loop or a function may reach one place many times.
+    for leak in {(_place(leak)[0], leak.name): leak for leak in reversed(traced)}.values():
+        at, source = _place(leak)
+        yield Hit(
+            at,
+            f"the shell's trace prints ${leak.name} to the job log",
+            "put `set +x` before this command; if this config has already run, rotate the key",
+            "; ".join(filter(None, [f"tracing starts at {line_of(leak.tracing_from or at, at)}", source])),
+            repair=pause_tracing(leak, traced),
+        )
 
 
 @rule("printed-secret", "error", "evaluation")
@@ -71,7 +73,7 @@ def secret_in_argument(subject: Subject) -> Iterator[Hit]:
         overrides: ++policy_api_key='\${oc.env:HF_TOKEN}'
     """
     gym_calls = [gym.call for gym in subject.gym_calls]
-    reported = {leak.use.at() for leak in _leaks(subject) if leak.tracing_from}
+    reported: set[Position] = set()
     for call in (call for container in subject.containers for call in container.effects.calls if not call.is_builtin):
         for word in call.words:
             for mark in SECRET_MARK.finditer(word):

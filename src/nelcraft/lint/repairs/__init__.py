@@ -1,0 +1,1 @@
+"""The safe repairs, one module for each family of rules, and the edits that they are made of."""
