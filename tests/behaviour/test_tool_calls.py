@@ -1,6 +1,8 @@
 import json
+import random
 
 import pytest
+from jsonschema import Draft202012Validator
 
 from nelcraft.model.tool_calls import Tools, tools_from_json
 
@@ -53,3 +55,18 @@ def test_a_faulty_schema_is_not_blamed_on_the_model(schema):
 def test_a_call_that_the_server_could_not_parse_is_invalid():
     assert Tools([ADD]).has_invalid_call([], '<tool_call>{"name": "add", "arguments": {"a": </tool_call>')
     assert not Tools([ADD]).has_invalid_call([], "<think>No <tool_call> is needed.</think>It is 3.")
+
+
+def test_the_shortcut_for_plain_calls_agrees_with_the_validator():
+    rng = random.Random(0)
+    rules = [{"type": kind} for kind in ("string", "integer", "number", "boolean", "array", "object", "null")]
+    rules += [{"type": "array", "items": {"type": "integer"}}, {"type": "integer", "minimum": 2}, ADD["parameters"], {}]
+    values = ["x", 1, 2.0, 2.5, True, None, [], [1], ["x"], {"a": 1}, {"a": None}]
+    for _ in range(60):
+        properties = {name: rng.choice(rules) for name in ("a", "b", "c-d")}
+        schema = {"type": "object", "properties": properties, "required": rng.sample("abz", rng.randrange(2))}
+        tools, validator = Tools([{"name": "f", "parameters": schema}]), Draft202012Validator(schema)
+        for _ in range(40):
+            arguments = {name: rng.choice(values) for name in rng.sample(["a", "b", "c-d", "z"], rng.randrange(3))}
+            assert tools.accepts("f", json.dumps(arguments)) == validator.is_valid(arguments), (schema, arguments)
+        assert not any(tools.accepts("f", text) for text in ("null", "3", '"{}"', "{"))

@@ -4,7 +4,6 @@ Tables, code and data repeat themselves for good reasons, so they count only whe
 Prose counts wherever it repeats. The work per text is bounded: only its end and a few other places are examined.
 """
 
-import heapq
 import operator
 import re
 from collections.abc import Sequence
@@ -56,12 +55,15 @@ def has_loop(texts: Sequence[str], cut_off: bool | None = None) -> bool:
 
     Of a long episode, the last text and the few longest are examined, because a loop makes a text long.
     """
+    if len(texts) == 1:
+        return is_loop(texts[0], cut_off)
     written = [text for text in texts if text]
     if not written:
         return False
     if is_loop(written.pop(), cut_off):
         return True
-    return any(is_loop(text, False) for text in heapq.nlargest(_LONGEST_TEXTS, written, key=len))
+    written.sort(key=len)
+    return any(is_loop(text, False) for text in written[-_LONGEST_TEXTS:])
 
 
 def repeats_calls(calls: Sequence[object]) -> bool:

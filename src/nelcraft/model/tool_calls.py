@@ -2,7 +2,8 @@
 
 import functools
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
+from itertools import starmap
 from typing import Any
 
 import msgspec
@@ -13,40 +14,58 @@ _CALL_MARKUP = re.compile(
     r"|<\uff5ctool\u2581calls?\u2581begin\uff5c>|<minimax:tool_call>"
 )
 _ANNOTATIONS = {"description", "title", "default", "examples", "$schema"}
-_PLAIN_OBJECT = {"type", "properties", "required", "additionalProperties", *_ANNOTATIONS}
-_PLAIN_VALUE = {"type", *_ANNOTATIONS}
-_MOST_REMEMBERED = 4096
+_SCALARS = {"string": str, "integer": int, "number": float, "boolean": bool}
+_UNREADABLE = (ValueError, msgspec.DecodeError, RecursionError)
 
-_decode = msgspec.json.Decoder().decode
+
+def _parsed(text: str | bytes) -> object:
+    try:
+        return msgspec.json.decode(text)
+    except _UNREADABLE:
+        return None
+
+
+def _stricter_type(schema: object) -> Any:
+    """A type whose every value fits the schema, or None for a schema that uses more than the common keywords."""
+    if not isinstance(schema, dict) or not isinstance(kind := schema.get("type"), str):
+        return None
+    keywords = schema.keys() - _ANNOTATIONS - {"type"}
+    if not keywords:
+        return _SCALARS.get(kind)
+    if kind == "array" and keywords == {"items"} and (item := _stricter_type(schema["items"])):
+        return list[item]  # type: ignore[valid-type]
+    if kind == "object" and keywords <= {"properties", "required", "additionalProperties"}:
+        return _stricter_struct(schema.get("properties"), schema.get("required", []))
+    return None
+
+
+def _stricter_struct(properties: object, required: object) -> Any:
+    if not isinstance(properties, dict) or not isinstance(required, list):
+        return None
+    types = {name: kind for name, rule in properties.items() if name.isidentifier() and (kind := _stricter_type(rule))}
+    if not all(isinstance(name, str) and name in types for name in required):
+        return None
+    names = {f"field{number}": name for number, name in enumerate(types)}
+    fields = [(field, types[name], msgspec.NODEFAULT if name in required else None) for field, name in names.items()]
+    return msgspec.defstruct("Arguments", fields, rename=names, kw_only=True, forbid_unknown_fields=True)
 
 
 class _Tool:
-    """One tool's parameters. Validation is slow, so calls that must give the same answer are validated once."""
+    """One tool's parameters. A JSON Schema validator is slow, so it sees only the calls that are not plainly valid."""
 
     def __init__(self, schema: object) -> None:
         self._schema = schema if isinstance(schema, dict) else {}
-        self._known: dict[object, bool] = {}
-        properties = self._schema.get("properties")
-        plain = isinstance(properties, dict) and self._schema.keys() <= _PLAIN_OBJECT
-        self._only_typed = {
-            name
-            for name, rule in (properties.items() if plain and properties else ())
-            if isinstance(rule, dict) and rule.keys() <= _PLAIN_VALUE
-        }
+        plain = _stricter_type(self._schema) if self._schema.get("type") == "object" else None
+        self._decode_plainly = msgspec.json.Decoder(plain or (None if self._schema else dict)).decode
 
-    def accepts(self, arguments: dict[str, Any]) -> bool:
-        if not self._schema:
-            return True
-        # 2.0 is an integer and 2.5 is not, so a float's type does not settle it.
-        key = tuple(
-            (name, type(value) if name in self._only_typed and type(value) is not float else repr(value))
-            for name, value in arguments.items()
-        )
-        if (fits := self._known.get(key)) is None:
-            fits = self._validator is None or self._validate(arguments)
-            if len(self._known) < _MOST_REMEMBERED:
-                self._known[key] = fits
-        return fits
+    def accepts(self, arguments: object) -> bool:
+        if isinstance(arguments, str):
+            try:
+                return self._decode_plainly(arguments) is not None
+            except _UNREADABLE:
+                # Servers write a call without arguments as an empty string.
+                arguments = _parsed(arguments or "{}")
+        return isinstance(arguments, dict) and (not self._schema or self._validator is None or self._fits(arguments))
 
     @functools.cached_property
     def _validator(self) -> Any:
@@ -62,13 +81,16 @@ class _Tool:
         # With an empty registry, a `$ref` to a URL is never fetched.
         return Draft202012Validator(self._schema, registry=Registry())
 
-    def _validate(self, arguments: dict[str, Any]) -> bool:
+    def _fits(self, arguments: dict[str, Any]) -> bool:
         from referencing.exceptions import Unresolvable
 
         try:
             return bool(self._validator.is_valid(arguments))
         except (Unresolvable, RecursionError):
             return True
+
+
+_ANY_TOOL = _Tool(None)
 
 
 class Tools:
@@ -83,30 +105,19 @@ class Tools:
 
     def accepts(self, name: object, arguments: object) -> bool:
         """Whether the arguments are a JSON object and, if the tools are known, fit the named tool."""
-        if isinstance(arguments, str):
-            try:
-                # Servers write a call without arguments as an empty string.
-                arguments = _decode(arguments or "{}")
-            except (ValueError, msgspec.DecodeError, RecursionError):
-                return False
-        if not isinstance(arguments, Mapping):
-            return False
         if not self._by_name:
-            return True
+            return _ANY_TOOL.accepts(arguments)
         tool = self._by_name.get(name) if isinstance(name, str) else None
-        return tool is not None and tool.accepts(dict(arguments))
+        return tool is not None and tool.accepts(arguments)
 
     def has_invalid_call(self, calls: Iterable[tuple[object, object]], last_message: str = "") -> bool:
         """Whether any call (a name and its arguments) is invalid, or the last message holds one left unparsed."""
         if self._by_name and _CALL_MARKUP.search(last_message.rpartition("</think>")[2]):
             return True
-        return not all(self.accepts(name, arguments) for name, arguments in calls)
+        return not all(starmap(self.accepts, calls))
 
 
 @functools.lru_cache(maxsize=256)
 def tools_from_json(definitions: bytes) -> Tools:
     """Rows usually share their tools, so each distinct list is read once."""
-    try:
-        return Tools(_decode(definitions))
-    except (ValueError, msgspec.DecodeError, RecursionError):
-        return Tools()
+    return Tools(_parsed(definitions))

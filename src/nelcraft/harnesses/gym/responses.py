@@ -55,36 +55,15 @@ class Dialogue(msgspec.Struct, gc=False):
     messages: list[_Turn | list[Any] | _Scalar] | _Turn | _Scalar = None
 
 
-class Transcript:
+class Transcript(msgspec.Struct, gc=False):
     """The model's own part of a response."""
 
-    __slots__ = ("calls", "has_reasoning_item", "last_message", "replies", "texts")
-
-    def __init__(self, response: Response) -> None:
-        # Reasoning and messages, in order.
-        self.texts: list[str] = []
-        self.calls: list[tuple[Any, Any]] = []
-        self.replies: list[msgspec.Raw] = []
-        self.last_message = ""
-        self.has_reasoning_item = False
-        for item in response.output if isinstance(response.output, list) else ():
-            if type(item) is not _Item:
-                continue
-            if item.role == "assistant":
-                self.last_message = text = _text_of(item.content)
-                self.texts.append(text)
-            elif item.type == "function_call_output":
-                self.replies.append(item.output)
-            elif item.type == "function_call":
-                self.calls.append((item.name, item.arguments))
-            elif item.type == "reasoning":
-                self.has_reasoning_item = True
-                self.texts.append(_text_of(item.summary) or _text_of(item.content))
-
-    @property
-    def is_reused(self) -> bool:
-        """Whether the row judges an earlier deliverable again, and so has no transcript of its own."""
-        return bool(self.texts) and self.texts[0].startswith(REUSE_NOTICE)
+    # Reasoning and messages, in order.
+    texts: list[str]
+    calls: list[tuple[Any, Any]]
+    replies: list[msgspec.Raw]
+    last_message: str
+    has_reasoning_item: bool
 
     @property
     def shows_reasoning(self) -> bool:
@@ -100,29 +79,52 @@ class Transcript:
         return self.last_message.rpartition("</think>")[2].partition("<think>")[0].strip()
 
 
+def transcript_of(response: Response) -> Transcript | None:
+    """None if the row has no transcript of its own, as when it judges an earlier deliverable again."""
+    if type(response.output) is not list:
+        return None
+    texts, calls, replies = [], [], []
+    last_message, has_reasoning_item = "", False
+    for item in response.output:
+        if type(item) is not _Item:
+            continue
+        if item.role == "assistant":
+            texts.append(last_message := _text_of(item.content))
+        elif item.type == "function_call_output":
+            replies.append(item.output)
+        elif item.type == "function_call":
+            calls.append((item.name, item.arguments))
+        elif item.type == "reasoning":
+            has_reasoning_item = True
+            texts.append(_text_of(item.summary) or _text_of(item.content))
+    if texts and texts[0].startswith(REUSE_NOTICE):
+        return None
+    return Transcript(texts, calls, replies, last_message, has_reasoning_item)
+
+
 def record_behaviour(sample: Sample, response: Response, tools: msgspec.Raw = _NOTHING) -> Transcript | None:
-    """Fill in how the sample's response went. `tools` are the request's. Returns None if there is no transcript."""
+    """Fill in how the sample's response went. `tools` are the request's. This runs for every row, so it is lean."""
     usage, details = response.usage, response.incomplete_details
     if usage is not None:
         sample.output_tokens = _tokens(usage)
     # An agent that writes the response itself, as GDPVal's does, records none of these.
     if details or usage or response.status:
-        sample.cut_off = isinstance(details, dict) and details.get("reason") == "max_output_tokens"
-    if not isinstance(response.output, list):
-        return None
-    transcript = Transcript(response)
-    if transcript.is_reused:
+        sample.cut_off = type(details) is dict and details.get("reason") == "max_output_tokens"
+    if (transcript := transcript_of(response)) is None:
         return None
     texts, calls = transcript.texts, transcript.calls
-    if sample.cut_off is None and not calls:
-        sample.cut_off = False
-    sample.empty = not calls and not transcript.answer
-    sample.loop = has_loop(texts, sample.cut_off) or (bool(calls) and _repeats_calls(transcript))
-    sample.invalid_tool_call = bool(calls or tools) and tools_from_json(bytes(tools)).has_invalid_call(
-        calls, transcript.last_message
-    )
-    if texts or calls:
-        sample.response_hash = hash((len(texts), *texts[:1], *texts[-1:], repr(calls[-1]) if calls else None))
+    if calls:
+        sample.empty = False
+        sample.loop = has_loop(texts, sample.cut_off) or _repeats_calls(transcript)
+        sample.response_hash = hash((len(calls), *texts[:1], *texts[-1:], repr(calls[-1])))
+    else:
+        sample.cut_off = bool(sample.cut_off)
+        sample.empty = not transcript.answer
+        sample.loop = has_loop(texts, sample.cut_off)
+        sample.response_hash = hash((texts[0], texts[-1])) if texts else None
+    sample.invalid_tool_call = bool(calls or len(tools) > len("null")) and tools_from_json(
+        bytes(tools)
+    ).has_invalid_call(calls, transcript.last_message)
     return transcript
 
 
@@ -144,10 +146,10 @@ def _finish_reason(reply: Any) -> object:
 
 
 def _tokens(usage: object) -> int | None:
-    if not isinstance(usage, _Usage):
+    if type(usage) is not _Usage:
         return None
     count = usage.completion_tokens if usage.output_tokens is None else usage.output_tokens
-    return int(count) if type(count) in (int, float) and 0 <= count <= _MOST_TOKENS else None
+    return int(count) if (type(count) is int or type(count) is float) and 0 <= count <= _MOST_TOKENS else None
 
 
 def _repeats_calls(transcript: Transcript) -> bool:

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 
 import msgspec
 
-from nelcraft.harnesses.gym.responses import Response, Transcript
+from nelcraft.harnesses.gym.responses import Response, transcript_of
 from nelcraft.model.fields import Fields, field_at
 from nelcraft.model.sample import SampleText
 
@@ -54,7 +54,9 @@ def _response(response: Fields) -> str | None:
 
 
 def _item(item: object) -> str:
-    said = Transcript(msgspec.json.decode(msgspec.json.encode({"output": [item]}), type=Response))
+    said = transcript_of(msgspec.json.decode(msgspec.json.encode({"output": [item]}), type=Response))
+    if said is None:
+        return ""
     if said.calls:
         name, arguments = said.calls[0]
         return f"[tool call] {name}({_as_text(arguments) or ''})"
