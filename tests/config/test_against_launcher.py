@@ -11,6 +11,7 @@ import pytest
 
 from nelcraft.config.launcher import PARAMS, load_config
 from nelcraft.config.launcher_defaults import GROUPS
+from nelcraft.config.launcher_tasks import TABLE
 from nelcraft.config.tree import Node
 from nelcraft.config.yaml_file import load_yaml
 from nelcraft.errors import NelcraftError
@@ -18,6 +19,7 @@ from nelcraft.execute.environments import launcher_environment
 from nelcraft.execute.isolation import QUIET_ENVIRONMENT, without_network
 from nelcraft.lint.engine import lint
 from nelcraft.lint.schema import launcher_schema, violations
+from tools.generate_launcher_tasks import table
 
 HOST = {"USER": "ada", "TEAM": "evals"}
 FILES = {
@@ -192,6 +194,10 @@ def test_the_schema_accepts_the_packaged_groups(folder, real):
     place = load_config(folder / "main.yaml").root.written
     for name, values in packaged_groups(real).items():
         assert not list(violations(Node.of({name.partition("/")[0]: values}, place)))
+
+
+def test_the_table_of_tasks_is_the_launchers():
+    assert TABLE.read_text() == table(), "run tools/generate_launcher_tasks.py"
 
 
 def schema_keys(path):

@@ -1,13 +1,8 @@
-"""Admitting users' values to a config, and collecting all that is missing or unfit into one message.
-
-The launcher pastes names and paths unquoted into a batch script, a comma-separated mount list and double-quoted
-assignments, and Jinja renders them again. No escaping survives all of these, so other characters are refused.
-"""
+"""Admitting users' values to a config, and collecting all that is missing or unfit into one message."""
 
 import re
-import unicodedata
-from urllib.parse import urlsplit
 
+from nelcraft.config.plain_values import PlainKind, unfit_characters, url_problem
 from nelcraft.errors import NelcraftError
 from nelcraft.redaction import SECRET_SHAPE
 
@@ -38,26 +33,23 @@ class Inputs:
 
     def word(self, label: str, value: object) -> str:
         """An account, a partition, a host or a parser."""
-        return self._admit(label, value, "._@+-", _UNQUOTED)
+        return self._admit(label, value, "word", _UNQUOTED)
 
     def name(self, label: str, value: object) -> str:
         """A model or an image."""
-        return self._admit(label, value, "._@+-/:#=", f"{_UNQUOTED}; choose a plainer name")
+        return self._admit(label, value, "name", f"{_UNQUOTED}; choose a plainer name")
 
     def path(self, label: str, value: object) -> str:
         """A folder on the machine that runs the job."""
-        path = self._admit(label, value, "._@+-/=~", f"{_UNQUOTED}; rename it, or make a link with a plainer path")
+        path = self._admit(label, value, "path", f"{_UNQUOTED}; rename it, or make a link with a plainer path")
         if path and not path.startswith("/"):
             self.refuse(label, "must be an absolute path, as the job's machine sees it")
         return path.rstrip("/") or path
 
     def url(self, label: str, value: object) -> str:
-        url = self._admit(label, value, "._-/:%@+~", "a URL here has no query, and keys go in .env")
-        parts = urlsplit(url)
-        if url and (parts.scheme not in ("http", "https") or not parts.hostname):
-            self.refuse(label, "must start with http:// or https:// and name a host")
-        elif parts.username is not None:
-            self.refuse(label, "holds a login, which would be saved with the run; keys go in .env")
+        url = self._admit(label, value, "url", "a URL here has no query, and keys go in .env")
+        if url and (problem := url_problem(url)):
+            self.refuse(label, problem)
         return url.rstrip("/")
 
     def text(self, label: str, value: str) -> str:
@@ -75,15 +67,11 @@ class Inputs:
             return True
         return False
 
-    def _admit(self, label: str, value: object, punctuation: str, reason: str) -> str:
+    def _admit(self, label: str, value: object, kind: PlainKind, reason: str) -> str:
         if not self._is_given(label, value):
             return ""
         text = str(value)
-        # Letters, digits, and the accents that macOS stores apart from their letter.
-        unfit = [char for char in text if char not in punctuation and unicodedata.category(char)[0] not in "LMN"]
-        if text[0] in "#-":
-            unfit.insert(0, text[0])
-        if unfit:
-            self.refuse(label, f"holds {', '.join(map(repr, dict.fromkeys(unfit)))}, but {reason}")
+        if unfit := unfit_characters(text, kind):
+            self.refuse(label, f"holds {', '.join(map(repr, unfit))}, but {reason}")
             return ""
         return text

@@ -1,7 +1,8 @@
 """Guessing which name was meant."""
 
+import re
 from collections.abc import Iterable
-from difflib import get_close_matches
+from difflib import SequenceMatcher, get_close_matches
 
 
 def nearest(name: str, known: Iterable[str], cutoff: float = 0.75) -> str | None:
@@ -10,7 +11,23 @@ def nearest(name: str, known: Iterable[str], cutoff: float = 0.75) -> str | None
     return by_lower_case[matches[0]] if matches else None
 
 
+def misspelling_of(name: str, known: Iterable[str]) -> str | None:
+    """A known name that differs only in case, punctuation or a letter or two, so that it is surely the one meant."""
+    by_letters = {_letters(candidate): candidate for candidate in sorted(known)}
+    letters = _letters(name)
+    meant = nearest(letters, by_letters, 0.6)
+    if meant is None:
+        return None
+    matching = sum(block.size for block in SequenceMatcher(None, letters, meant).get_matching_blocks())
+    changed = max(len(letters), len(meant)) - matching
+    return by_letters[meant] if changed <= (len(meant) > 2) + (len(meant) > 11) else None
+
+
+def _letters(name: str) -> str:
+    return re.sub(r"[\W_]", "", name.lower()[:200])
+
+
 def did_you_mean(name: str, known: Iterable[str]) -> str:
-    """The end of a message, or nothing."""
+    """The end of a message, or an empty string."""
     meant = nearest(name, known)
     return f"; did you mean `{meant}`?" if meant else ""

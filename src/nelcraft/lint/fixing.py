@@ -35,7 +35,7 @@ class Fixer:
             pass
 
     def diff(self) -> str:
-        parts = []
+        parts: list[str] = []
         for path, text in self._texts.items():
             before, after = masked_lines(normalized(self._originals[path]), normalized(text))
             name = os.path.relpath(path) if path.is_relative_to(Path.cwd()) else str(path)
