@@ -1,6 +1,7 @@
 """nelcraft's public functions and result types. docs/python.md says what stays stable."""
 
 from nelcraft.assemble.gdpval import new_gdpval
+from nelcraft.assemble.gym import new_gym
 from nelcraft.assemble.install import InstallReport, install
 from nelcraft.assemble.model import Model
 from nelcraft.assemble.suite import new_suite
@@ -40,6 +41,7 @@ __all__ = [
     "lint",
     "local_copy",
     "new_gdpval",
+    "new_gym",
     "new_suite",
     "preflight",
     "rehearse",

@@ -12,12 +12,13 @@ from nelcraft.assemble.grading import plan_grading
 from nelcraft.assemble.inputs import Inputs
 from nelcraft.assemble.model import KnownModel, Model, complete, parse_model
 from nelcraft.assemble.pairing import align, as_baseline
+from nelcraft.assemble.second_models import second_model
 from nelcraft.assemble.site import Site, load_site
 from nelcraft.assemble.sizing import usual_concurrency
 from nelcraft.assemble.suite_choice import Choice, choose, fitting
 from nelcraft.assemble.template import Template
 from nelcraft.assemble.writing import Draft, NewReport, write_drafts
-from nelcraft.catalog.benchmarks import DEFAULT_SET, GDPVAL, KEY_VARIABLES, ROLES, Benchmark, SecondModel
+from nelcraft.catalog.benchmarks import DEFAULT_SET, GDPVAL, KEY_VARIABLES, ROLES, Benchmark
 
 _HEADING = "Benchmarks for a quantized model, written by `nelcraft new`. Run it with: nelcraft launch FILE"
 
@@ -125,7 +126,7 @@ def _draft(
     } | server.flags
     for role in ROLES:
         if any(benchmark.second_model == role for benchmark in benchmarks):
-            url, name = _second_model(role, site, inputs)
+            url, name = second_model(role, site, inputs)
             template.set(f"suite.{role}_url", url)
             template.set(f"suite.{role}_model", name)
             summary[role] = f"{name} at {url}"
@@ -155,16 +156,3 @@ def _entry(benchmark: Benchmark, longest_response: int, site: Site, inputs: Inpu
     if image := site.get(label := f"images.{benchmark.harness}"):
         return {"name": benchmark.task, "container": inputs.name(label, image)} | entry
     return entry
-
-
-def _second_model(role: SecondModel, site: Site, inputs: Inputs) -> tuple[str, str]:
-    """Its address and name. What the profile does not say of the simulator is the judge's."""
-    own_address = role == "user" and site.get("user_simulator.url")
-    url_key = "user_simulator.url" if own_address else "judge.url"
-    url = inputs.url(url_key, site.get(url_key)).removesuffix("/chat/completions")
-    if own_address or (role == "user" and site.get("user_simulator.model")):
-        return url, inputs.name("user_simulator.model", site.get("user_simulator.model"))
-    if name := site.get("judge.suite_model"):
-        return url, inputs.name("judge.suite_model", name)
-    panel = site.get("judge.models")
-    return url, inputs.name("judge.models", next(iter(panel), None) if isinstance(panel, list) else panel)

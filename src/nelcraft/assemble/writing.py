@@ -1,7 +1,7 @@
 """Writing filled templates without losing a file, and linting them."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from nelcraft.documents import Document
@@ -16,8 +16,11 @@ class WrittenConfig:
     file: str
     # What was derived or chosen, by topic, in words.
     summary: dict[str, str]
-    # The requests that a full GDPVal run sends to the paid judge, retries apart.
+    # The requests that a full run sends to the judge, not counting retries. None where that is unknown.
     judge_calls: int | None = None
+    rollouts: int | None = None
+    # Whether it is meant for `launch --here`.
+    here: bool = False
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -36,6 +39,10 @@ class Draft:
     summary: dict[str, str]
     notes: Sequence[str] = ()
     judge_calls: int | None = None
+    rollouts: int | None = None
+    # Other files that the config needs. Their names follow from their content, so writing one loses nothing.
+    files: Mapping[Path, str] = field(default_factory=dict)
+    here: bool = False
 
 
 def write_drafts(drafts: Mapping[Path, Draft], *, force: bool) -> NewReport:
@@ -45,11 +52,15 @@ def write_drafts(drafts: Mapping[Path, Draft], *, force: bool) -> NewReport:
     if not force and (taken := [str(path) for path in drafts if path.exists() or path.is_symlink()]):
         raise NelcraftError(f"{', '.join(taken)} exists; choose another --output, or replace it with --force")
     for path, draft in drafts.items():
-        write_atomically(path, draft.text)
+        for file, text in [*draft.files.items(), (path, draft.text)]:
+            write_atomically(file, text)
     linted = lint(list(drafts))
     return NewReport(
         passed=linted.passed,
-        configs=tuple(WrittenConfig(str(path), draft.summary, draft.judge_calls) for path, draft in drafts.items()),
+        configs=tuple(
+            WrittenConfig(str(path), draft.summary, draft.judge_calls, draft.rollouts, draft.here)
+            for path, draft in drafts.items()
+        ),
         notes=tuple(dict.fromkeys(note for draft in drafts.values() for note in draft.notes)),
         findings=linted.findings,
     )

@@ -8,6 +8,7 @@ from nelcraft.assemble.gdpval import new_gdpval
 from nelcraft.assemble.model import Model
 from nelcraft.assemble.writing import NewReport
 from nelcraft.cli.model_options import site_and_model_options
+from nelcraft.cli.new_gym import gym
 from nelcraft.cli.new_suite import suite
 from nelcraft.cli.output import finish, format_option
 from nelcraft.errors import ExitCode
@@ -21,6 +22,7 @@ def command() -> None:
     """Fill a recipe's template from the site profile, the checkpoint's config.json and options, and lint it."""
 
 
+command.add_command(gym)
 command.add_command(suite)
 
 

@@ -1,0 +1,1 @@
+"""The `nemo_gym` task, as the evaluator looks it up."""

@@ -1,0 +1,59 @@
+"""Usage: python -m gym_job CHAT_COMPLETIONS_URL"""
+
+import gc
+import json
+import signal
+import sys
+import traceback
+
+import job_manifest
+from gym_job import JobError, collect, plan, wiring
+from job_manifest import CONFIG, MANIFEST, PARAMS, Json
+
+
+def main(url: str) -> None:
+    section, limit = CONFIG["gym"], PARAMS.get("limit_samples")
+    if limit is not None and (limit < 1 or limit != int(limit)):
+        raise JobError("limit_samples must be a whole number of tasks, 1 or more")
+    # Everything is planned first, so that a mistake in the last benchmark shows before the first is paid for.
+    benchmarks = [wiring.wire(entry, section, url) for entry in section["benchmarks"]]
+    plans = [plan.draw_up(benchmark, section["seed"], limit and int(limit)) for benchmark in benchmarks]
+    manifest = job_manifest.describe(section, [planned.record for planned in plans])
+    if MANIFEST.exists() and any(planned.has_rows for planned in plans):
+        require_same_setup(json.loads(MANIFEST.read_text()), json.loads(json.dumps(manifest)))
+    job_manifest.write(manifest)
+    for planned in plans:
+        planned.adopt()
+    # The servers are forks of this process. Frozen objects stay shared, and no collection scans them.
+    gc.freeze()
+    failed = []
+    for benchmark, planned in zip(benchmarks, plans, strict=True):
+        try:
+            collect.run(benchmark, planned, benchmark.entry.get("concurrency") or section["concurrency"])
+        except JobError as error:
+            print(f"Benchmark {benchmark.name} failed: {error}", file=sys.stderr)
+            failed.append(benchmark.name)
+    if failed:
+        sys.exit(f"EVAL FAILED: {', '.join(failed)} did not finish. Finished rollouts are kept for a resume.")
+
+
+def require_same_setup(old: Json, new: Json) -> None:
+    """A resume may run more tasks than before. Any other change would mix two setups in one score."""
+    changed = [key for key in new if key not in ("limit", "versions") and old.get(key) != new[key]]
+    changed += ["nemo-gym"] * (old["versions"]["nemo-gym"] != new["versions"]["nemo-gym"])
+    changed += ["limit"] * ((new["limit"] or sys.maxsize) < (old["limit"] or sys.maxsize))
+    if changed:
+        raise JobError(
+            f"{MANIFEST.parent} holds rollouts made with other settings ({', '.join(changed)}); use a new folder"
+        )
+
+
+if __name__ == "__main__":
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit(128 + signal.SIGTERM))
+    try:
+        main(sys.argv[1])
+    except JobError as error:
+        sys.exit(f"Job setup failed: {error}")
+    except Exception as error:
+        traceback.print_exc()
+        sys.exit(f"Job setup failed: {type(error).__name__}: {error}")

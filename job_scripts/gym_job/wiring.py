@@ -1,0 +1,139 @@
+"""Builds Gym's config for one benchmark: the model under test, the judge or user, and no server that is not needed."""
+
+import os
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from nemo_gym import component_search_roots
+from nemo_gym.global_config import GlobalConfigDictParser, GlobalConfigDictParserConfig, resolve_dataset_agent
+from nemo_gym.package_info import __version__
+from omegaconf import DictConfig, OmegaConf
+
+from gym_job import JobError, roles
+from job_manifest import ENDPOINT, REQUEST_FIELDS, Json
+
+CACHE = Path(os.environ["JOB_CACHE"])
+# A copy of Gym's benchmarks/, in which its scripts prepare the data.
+DATA = CACHE / f"gym-{__version__}-data"
+
+
+@dataclass
+class Benchmark:
+    name: str
+    entry: Json
+    config: Json
+    agent: str
+    # Gym's description of the data, or None for the user's own tasks.
+    data_set: Json | None
+    # The address and name of its judge and its user, by role.
+    second: dict[str, Json]
+
+
+def find(*paths: str) -> Path | None:
+    candidates = (root / path for path in paths for root in component_search_roots())
+    return next((candidate for candidate in candidates if candidate.exists()), None)
+
+
+def from_environment(variable: str) -> str:
+    """Left for each server to resolve, so that no key is written anywhere."""
+    return "$" + "{oc.env:" + variable + ",unused}"
+
+
+class _Parser(GlobalConfigDictParser):
+    def raise_on_missing_values(self, config: DictConfig) -> None:
+        """Some configs leave their judge's address open. It is replaced later, so any value will do here."""
+        for name, (kind, program, settings) in roles.servers(_plain(config)).items():
+            for key in [key for key, value in settings.items() if kind == roles.MODELS and value == "???"]:
+                config[name][kind][program][key] = "unused"
+        super().raise_on_missing_values(config)
+
+
+def _plain(config: DictConfig) -> Any:
+    return OmegaConf.to_container(config)
+
+
+def wire(entry: Json, section: Json, url: str) -> Benchmark:
+    name, server = entry["name"], entry.get("server")
+    if server:
+        folder, _, variant = server.partition("/")
+        path = find(f"resources_servers/{folder}/configs/{variant or folder}.yaml")
+    else:
+        path = find(f"benchmarks/{entry['config']}.yaml", f"benchmarks/{entry['config']}/config.yaml")
+    if path is None:
+        raise JobError(
+            f"Gym {__version__} has no {'resources server' if server else 'benchmark'} {server or entry['config']}"
+        )
+    ours = {
+        "config_paths": [str(path), "responses_api_models/vllm_model/configs/vllm_model.yaml"],
+        "policy_base_url": url.removesuffix("/chat/completions"),
+        "policy_model_name": ENDPOINT["model_id"],
+        "policy_api_key": from_environment(ENDPOINT.get("api_key_name") or "POLICY_API_KEY"),
+        "policy_model": {roles.MODELS: {"vllm_model": {"extra_body": REQUEST_FIELDS or None}}},
+        "cache_dir": str(DATA / "cache"),
+        "uv_venv_dir": os.environ["GYM_ENV"] + "-servers",
+        "skip_venv_if_present": True,
+    }
+    parsed = _Parser().parse(
+        GlobalConfigDictParserConfig(
+            initial_global_config_dict=OmegaConf.merge(ours, entry.get("overrides") or {}),
+            skip_load_from_cli=True,
+            skip_load_from_dotenv=True,
+            offline=True,
+        )
+    )
+    config = _plain(parsed)
+    agent, data_set = _agent_and_data(parsed, config, own_tasks=bool(server))
+    _drop_unused(config, agent)
+    for kind, _, settings in roles.servers(config).values():
+        settings.update(entry.get("verifier") or {} if kind == roles.RESOURCES else {})
+    second = _redirect_second_models(config, section, name)
+    _drop_unused(config, agent)
+    if roles.runs_code(config) and not section["run_model_code"]:
+        raise JobError(f"{name} runs the model's code without a sandbox; to accept that, set gym.run_model_code: true")
+    return Benchmark(name, entry, config, agent, data_set, second)
+
+
+def _agent_and_data(parsed: DictConfig, config: Json, *, own_tasks: bool) -> tuple[str, Json | None]:
+    for name, (kind, _, settings) in roles.servers(config).items():
+        if own_tasks and kind == roles.AGENTS:
+            return name, None
+        for data_set in settings.get("datasets") or []:
+            if data_set["type"] == "benchmark" and not own_tasks:
+                return resolve_dataset_agent(parsed, name, pin=data_set.get("agent")), data_set
+    raise JobError(f"{config['config_paths'][0]} has no {'agent' if own_tasks else 'benchmark data set'}")
+
+
+def _drop_unused(config: Json, agent: str) -> None:
+    servers = roles.servers(config)
+    named = {name: [ref["name"] for _, ref in roles.references(found[2])] for name, found in servers.items()}
+    needed = [name for name in servers if servers[name][0] == "environment_servers" and agent in named[name]]
+    for name in needed:
+        needed += [other for other in named[name] if other in servers and other not in needed]
+    for name in servers.keys() - needed:
+        del config[name]
+
+
+def _redirect_second_models(config: Json, section: Json, benchmark: str) -> dict[str, Json]:
+    """Gym's defaults are hosts at NVIDIA and OpenAI, or the model under test itself."""
+    second, servers = {}, roles.servers(config)
+    for role, reference in list(roles.second_models(config)):
+        url, model = section.get(f"{role}_url"), section.get(f"{role}_model")
+        if not url or not model:
+            raise JobError(f"{benchmark} needs a {role}; set gym.{role}_url and gym.{role}_model")
+        if (url.rstrip("/"), model) == (config["policy_base_url"], ENDPOINT["model_id"]):
+            raise JobError(f"the model under test cannot be its own {role}; change gym.{role}_model")
+        original = reference["name"]
+        settings = {
+            "entrypoint": "app.py",
+            "host": "127.0.0.1",
+            "base_url": url,
+            "model": model,
+            "api_key": from_environment(f"{role.upper()}_API_KEY"),
+            "extra_body": {} if original.startswith("policy") else servers[original][2].get("extra_body") or {},
+        }
+        # This server needs only /chat/completions of its endpoint.
+        reference["name"] = f"{role}_model"
+        config[reference["name"]] = {roles.MODELS: {"inference_provider": settings}}
+        second[role] = {"url": url, "models": [model]}
+    return second

@@ -1,0 +1,178 @@
+"""Which Gym benchmarks a job runs, and what that takes: rollouts, a judge, a simulated user."""
+
+import hashlib
+import json
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from nelcraft.assemble.inputs import Inputs
+from nelcraft.assemble.own_tasks import EXACT_ANSWER, OwnTasks, gym_rows
+from nelcraft.catalog.benchmarks import CATALOG, GDPVAL, SETS, Benchmark, SecondModel, on_gym
+
+DEFAULT_SEED = 42
+
+
+@dataclass(frozen=True, kw_only=True)
+class GymEntry:
+    """One benchmark of a job. The size of one outside the catalog is unknown."""
+
+    name: str
+    title: str
+    # Its item of `gym.benchmarks`.
+    setting: dict[str, Any]
+    known: Benchmark | None = None
+    tasks: int | None = None
+    repeats: int
+    second_models: tuple[SecondModel, ...] = ()
+
+    @property
+    def rollouts(self) -> int | None:
+        return self.tasks and self.tasks * self.repeats
+
+    @property
+    def judge_calls(self) -> int | None:
+        return self.calls_to("judge")
+
+    def calls_to(self, role: SecondModel) -> int | None:
+        each = self.known.gym.second_calls if self.known and self.known.gym else 1
+        return self.rollouts and self.rollouts * each if role in self.second_models else 0
+
+
+@dataclass(frozen=True, kw_only=True)
+class GymPlan:
+    entries: tuple[GymEntry, ...]
+    seed: int = DEFAULT_SEED
+    max_output_tokens: int | None = None
+    run_model_code: bool = False
+    # The user's tasks as Gym rows: the text of each file, by its name.
+    task_files: Mapping[str, str] = field(default_factory=dict)
+    notes: tuple[str, ...] = ()
+
+    @property
+    def rollouts(self) -> int | None:
+        return _total([entry.rollouts for entry in self.entries])
+
+    @property
+    def judge_calls(self) -> int | None:
+        return _total([entry.judge_calls for entry in self.entries])
+
+    @property
+    def calls_tools(self) -> bool:
+        return any(entry.known and entry.known.tools for entry in self.entries) or any(
+            '"tools": [{' in text for text in self.task_files.values()
+        )
+
+
+def _total(counts: Sequence[int | None]) -> int | None:
+    return None if None in counts else sum(filter(None, counts))
+
+
+def plan_gym(
+    benchmarks: Sequence[str],
+    inputs: Inputs,
+    *,
+    tasks: OwnTasks | None = None,
+    repeats: int | Mapping[str, int] | None = None,
+    seed: int = DEFAULT_SEED,
+    max_output_tokens: int | None = None,
+    run_model_code: bool = False,
+) -> GymPlan:
+    """The plan is of use only if `inputs` then settles. `repeats` is one number for all, or one for each name."""
+    notes: list[str] = []
+    entries = [_benchmark(name, repeats, inputs, notes) for name in _expanded(benchmarks, inputs, notes)]
+    task_files = {}
+    if tasks:
+        entry, text = _own_tasks(tasks, repeats, inputs, notes)
+        entries.append(entry)
+        task_files[entry.setting["tasks_file"]] = text
+    if not benchmarks and not tasks:
+        inputs.miss("a benchmark, such as gpqa, or --tasks FILE")
+    for label, count in (("--max-output-tokens", max_output_tokens), *(("--repeats", e.repeats) for e in entries)):
+        if count is not None and count < 1:
+            inputs.refuse(label, "must be 1 or more")
+    if isinstance(repeats, Mapping) and (unused := repeats.keys() - {entry.name for entry in entries}):
+        inputs.refuse("--repeats", f"{', '.join(sorted(unused))} is not among the benchmarks")
+    return GymPlan(
+        entries=tuple(entries),
+        seed=seed,
+        max_output_tokens=max_output_tokens,
+        run_model_code=run_model_code,
+        task_files=task_files,
+        notes=tuple(notes),
+    )
+
+
+def _expanded(names: Sequence[str], inputs: Inputs, notes: list[str]) -> list[str]:
+    """The catalog's name for each benchmark that it has, with sets replaced by their members."""
+    chosen = []
+    for name in names:
+        for member in SETS.get(name, [name]):
+            known = on_gym(member) or CATALOG.get(member.lower())
+            if not known or (known.gym and known.name != GDPVAL):
+                chosen.append(known.name if known else member)
+                continue
+            command = "gdpval" if known.name == GDPVAL else f"suite {known.name}"
+            reason = "it has a template of its own" if known.gym else "Gym does not have it"
+            if name in SETS:
+                notes.append(f"{known.title} is left out, since {reason}: use `nelcraft new {command}`")
+            else:
+                inputs.refuse(member, f"{reason}; use `nelcraft new {command}`")
+    return list(dict.fromkeys(chosen))
+
+
+def _repeats(repeats: int | Mapping[str, int] | None, name: str, default: int) -> int:
+    chosen = repeats.get(name) if isinstance(repeats, Mapping) else repeats
+    return default if chosen is None else chosen
+
+
+def _folder_name(text: str) -> str:
+    return re.sub(r"[^\w.-]+", "-", text).strip("-.")[:80]
+
+
+def _benchmark(name: str, repeats: int | Mapping[str, int] | None, inputs: Inputs, notes: list[str]) -> GymEntry:
+    known = CATALOG.get(name)
+    if known is None or known.gym is None:
+        return _outside_catalog(name, repeats, inputs, notes)
+    gym, count = known.gym, _repeats(repeats, name, known.gym.repeats)
+    # The catalog's general trap is about the suite's harness, where the suite has the benchmark.
+    if trap := gym.trap or (not known.task and known.trap):
+        notes.append(f"{name}: {trap}")
+    return GymEntry(
+        name=name,
+        title=gym.title or known.title,
+        setting={"name": name, "config": gym.name, "repeats": count},
+        known=known,
+        tasks=gym.tasks,
+        repeats=count,
+        second_models=(gym.second_model,) if gym.second_model else (),
+    )
+
+
+def _outside_catalog(name: str, repeats: int | Mapping[str, int] | None, inputs: Inputs, notes: list[str]) -> GymEntry:
+    short = _folder_name(name)
+    count = _repeats(repeats, short, 1)
+    notes.append(f"{name} is not in nelcraft's catalog, so its score is the mean reward, and its size is unknown")
+    setting = {"name": short, "config": inputs.name("BENCHMARK", name), "repeats": count}
+    return GymEntry(name=short, title=name, setting=setting, repeats=count)
+
+
+def _own_tasks(
+    tasks: OwnTasks, repeats: int | Mapping[str, int] | None, inputs: Inputs, notes: list[str]
+) -> tuple[GymEntry, str]:
+    rows = gym_rows(tasks, notes)
+    text = "".join(json.dumps(row) + "\n" for row in rows)
+    name = _folder_name(Path(tasks.file).stem) or "tasks"
+    # Under a catalog name, the tasks would be scored by that benchmark's rules.
+    name = f"own-{name}" if name in CATALOG or on_gym(name) else name
+    count = _repeats(repeats, name, 1)
+    setting = {
+        "name": name,
+        # Named after its content, so that changed tasks make a changed config.
+        "tasks_file": f"{name}-{hashlib.sha256(text.encode()).hexdigest()[:12]}.jsonl",
+        "server": inputs.name("--resources-server", tasks.resources_server or EXACT_ANSWER),
+        "repeats": count,
+    } | ({"verifier": {"case_sensitive": True}} if tasks.case_sensitive else {})
+    return GymEntry(name=name, title=Path(tasks.file).name, setting=setting, tasks=len(rows), repeats=count), text

@@ -1,0 +1,132 @@
+"""A config's `gym` section, and the checks on it that `new` and `lint` share."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Annotated, Any, Literal
+
+import msgspec
+
+from nelcraft.catalog.benchmarks import ROLES, Benchmark, SecondModel, on_gym
+from nelcraft.config.launcher import LauncherConfig
+from nelcraft.errors import NelcraftError
+from nelcraft.formats import require_known
+
+FORMAT = 1
+# Where the job sees the folder of the user's task files.
+TASKS_DIR = "/tasks"
+_Count = Annotated[int, msgspec.Meta(ge=1)]
+
+
+class GymSectionError(NelcraftError):
+    """The section has an unknown key, lacks one, or holds a value of the wrong type."""
+
+
+class BenchmarkEntry(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
+    # Also the name of its folder among the job's artifacts.
+    name: Annotated[str, msgspec.Meta(pattern=r"^\w[\w.-]*$")]
+    config: str | None = None
+    tasks_file: str | None = None
+    server: str | None = None
+    repeats: _Count | None = None
+    max_output_tokens: _Count | None = None
+    concurrency: _Count | None = None
+    verifier: dict[str, Any] = {}
+    overrides: dict[str, Any] = {}
+
+    @property
+    def known(self) -> Benchmark | None:
+        return on_gym(self.config) if self.config else None
+
+    @property
+    def second_models(self) -> tuple[SecondModel, ...]:
+        gym = self.known.gym if self.known else None
+        return (gym.second_model,) if gym and gym.second_model else ()
+
+    @property
+    def runs_code(self) -> bool:
+        return bool(self.known and self.known.gym and self.known.gym.runs_code)
+
+
+class GymSection(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
+    format: int = FORMAT
+    benchmarks: Annotated[tuple[BenchmarkEntry, ...], msgspec.Meta(min_length=1)]
+    seed: int
+    context_tokens: _Count | None = None
+    concurrency: _Count
+    judge_url: str | None = None
+    judge_model: str | None = None
+    user_url: str | None = None
+    user_model: str | None = None
+    run_model_code: bool
+    packages: str
+
+    def second_model(self, role: SecondModel) -> tuple[str | None, str | None]:
+        """Its address and its name."""
+        return (self.judge_url, self.judge_model) if role == "judge" else (self.user_url, self.user_model)
+
+    @property
+    def data_folder(self) -> str:
+        """Under the cache: where the job prepares Gym's data, and looks for files that were downloaded by hand."""
+        version = re.search(r"nemo-gym==(\S+)", self.packages)
+        return f"gym-{version[1] if version else 'VERSION'}-data"
+
+
+def parse_section(data: object, source: object = "gym") -> GymSection:
+    require_known(data.get("format") if isinstance(data, dict) else None, FORMAT, source)
+    try:
+        return msgspec.convert(data, GymSection)
+    except msgspec.ValidationError as error:
+        raise GymSectionError(f"the gym section is not valid: {str(error).replace('`$', '`gym')}") from None
+
+
+def gym_section(config: LauncherConfig) -> GymSection | None:
+    """None for a config that is not made from the Gym template."""
+    node = config.root.get("gym")
+    return parse_section(node.plain()) if node.present else None
+
+
+@dataclass(frozen=True)
+class SectionProblem:
+    code: Literal["entry", "second-model", "own-judge", "model-code", "context"]
+    # Below `gym`.
+    key: tuple[str, ...]
+    message: str
+
+
+def problems(section: GymSection, model_name: str | None, model_url: str | None = None) -> Iterator[SectionProblem]:
+    """What would stop the job, or spoil its score. `model_url` is the endpoint, unless the job serves the model."""
+    names = [entry.name for entry in section.benchmarks]
+    for index, entry in enumerate(section.benchmarks):
+        at = ("benchmarks", str(index))
+        if entry.name in names[:index]:
+            yield SectionProblem("entry", at, f"two benchmarks are named {entry.name}; rename or remove one")
+        if (bool(entry.tasks_file), bool(entry.server)) != (not entry.config,) * 2:
+            yield SectionProblem("entry", at, f"{entry.name} needs either `config`, or both `tasks_file` and `server`")
+        yield from _unmet_needs(section, entry, at)
+    for role, title in ROLES.items():
+        url, name = section.second_model(role)
+        if name and name == model_name and (not model_url or _base(model_url) == _base(url or "")):
+            message = f"the model under test cannot be its own {title}; choose another model than {name}"
+            yield SectionProblem("own-judge", (f"{role}_model",), message)
+
+
+def _unmet_needs(section: GymSection, entry: BenchmarkEntry, at: tuple[str, ...]) -> Iterator[SectionProblem]:
+    for role in entry.second_models:
+        if not all(section.second_model(role)):
+            message = f"{entry.name} needs a {ROLES[role]}; set gym.{role}_url and gym.{role}_model"
+            yield SectionProblem("second-model", at, message)
+    if entry.runs_code and not section.run_model_code:
+        message = (
+            f"{entry.name} runs the model's code with no sandbox, so that code can read and change whatever the job "
+            "can; to accept that, use --run-model-code (gym.run_model_code in a config)"
+        )
+        yield SectionProblem("model-code", at, message)
+    needed = entry.known.context if entry.known else None
+    if needed and section.context_tokens and section.context_tokens < needed:
+        message = f"{entry.name} needs {needed:,} tokens of context, but the model has {section.context_tokens:,}"
+        yield SectionProblem("context", ("context_tokens",), f"{message}; raise the context or leave it out")
+
+
+def _base(url: str) -> str:
+    return url.rstrip("/").removesuffix("/chat/completions").replace("//localhost", "//127.0.0.1")
