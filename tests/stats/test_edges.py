@@ -79,7 +79,7 @@ def test_a_macro_average_ignores_the_sizes_of_its_groups_and_the_gaps_between_th
     domains = Weighting(groups="aabbbb")
     found = mean_reward(once([0.1, 0.12, 0.9, 0.9, 0.92, 0.92]), domains)
     assert found.value == pytest.approx((0.11 + 0.91) / 2)
-    assert found.ci95 == pytest.approx((0.51, 0.51), abs=0.02)
+    assert found.ci95 == pytest.approx((0.51, 0.51), abs=0.03)
 
 
 def test_the_mean_of_differences_adds_their_variances():

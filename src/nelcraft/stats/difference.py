@@ -67,16 +67,18 @@ class Difference:
         )
 
 
-def from_task_terms(value: float, influences: Sequence[float], collapse: float, groups: int = 1) -> Difference:
-    """The t interval of a difference whose error is a sum of one term for each task, centred within groups."""
+def from_task_terms(
+    value: float, influences: Sequence[float], collapse: float, freedom: int | None = None
+) -> Difference:
+    """The t interval of a difference whose error is a sum of one centred term for each task."""
     tasks = len(influences)
-    if tasks <= groups:
+    if tasks < 2:
         return Difference(value, tasks=tasks)
-    error = standard_error(influences, groups)
+    error = standard_error(influences)
     has_spread = error > _NO_SPREAD * collapse
 
     def interval(tail: float) -> tuple[float, float]:
-        reach = t_quantile(tasks - groups, tail) * error if has_spread else collapse * unseen_share(tasks, tail)
+        reach = t_quantile(freedom or tasks - 1, tail) * error if has_spread else collapse * unseen_share(tasks, tail)
         return value - reach, value + reach
 
     lump = max(-sum(term**3 for term in influences) / error**2, 0) if has_spread else 0

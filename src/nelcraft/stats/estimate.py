@@ -24,9 +24,9 @@ class Estimate:
         return Estimate(increasing(self.value), self.ci95 and (increasing(self.ci95[0]), increasing(self.ci95[1])))
 
 
-def standard_error(influences: Sequence[float], groups: int = 1) -> float:
-    """The standard error of an estimate whose error is a sum of one term for each task, centred within groups."""
-    return math.sqrt(len(influences) / (len(influences) - groups)) * math.hypot(*influences)
+def standard_error(influences: Sequence[float]) -> float:
+    """The standard error of an estimate whose error is a sum of one centred term for each task."""
+    return math.sqrt(len(influences) / (len(influences) - 1)) * math.hypot(*influences)
 
 
 def from_influences(value: float, influences: Sequence[float]) -> Estimate:

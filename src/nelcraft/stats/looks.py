@@ -26,21 +26,21 @@ class Look(NamedTuple):
     fail_tail: float
 
 
-def looks(tasks: int, benchmarks: int = 1, *, capped: bool = False) -> tuple[Look, ...]:
+def looks(tasks: int, benchmarks: int = 1, *, capped: bool = False, early_pass: bool = True) -> tuple[Look, ...]:
     """The looks at one benchmark of a study. The last is at all its tasks.
 
     Among several benchmarks an early look can only FAIL, and they share that error rate, with the mean if `capped`.
     """
-    if benchmarks == 1:
-        passes, fails = map(_tail, bounds(TAIL, _PASS_POWER)), bounds(TAIL, _FAIL_POWER)
-        tails = list(zip(passes, map(_tail, fails), strict=True))
+    fail_rate = TAIL if benchmarks == 1 else TAIL / (benchmarks + capped)
+    sizes = [math.ceil(tasks * share) for share in SHARES]
+    if sizes[-2] < FEWEST_TASKS:
+        return (Look(tasks, TAIL, fail_rate),)
+    fail_tails = map(_tail, bounds(fail_rate, _FAIL_POWER))
+    if benchmarks == 1 and early_pass:
+        pass_tails = list(map(_tail, bounds(TAIL, _PASS_POWER)))
     else:
-        *early, last = map(_tail, bounds(TAIL / (benchmarks + capped), _FAIL_POWER))
-        tails = [*((0.0, tail) for tail in early), (TAIL, last)]
-    planned = [Look(math.ceil(tasks * share), *pair) for share, pair in zip(SHARES, tails, strict=True)]
-    if early_looks := [look for look in planned[:-1] if look.tasks >= FEWEST_TASKS]:
-        return (*early_looks, planned[-1])
-    return (Look(tasks, TAIL, TAIL if benchmarks == 1 else TAIL / (benchmarks + capped)),)
+        pass_tails = [0.0] * (len(SHARES) - 1) + [TAIL]
+    return tuple(look for look in map(Look, sizes, pass_tails, fail_tails) if look.tasks >= FEWEST_TASKS)
 
 
 def first_verdict(

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import partial
+from functools import lru_cache, partial
 from statistics import fmean
 
 from nelcraft.stats.difference import Difference, from_task_terms
@@ -13,6 +13,7 @@ from nelcraft.stats.rewards import EQUAL, Repeats, Weighting, are_binary, few_di
 __all__ = ["Repeats", "compare_rewards", "few_differ", "needs_tango", "noise_share", "paired_difference", "tango"]
 
 
+@lru_cache(maxsize=4096)
 def tango(gained: float, lost: float, tasks: float, tail: float = TAIL) -> tuple[float, float]:
     """Tango's score interval for the difference of two paired proportions."""
     observed, z = (gained - lost) / tasks, z_quantile(tail)
@@ -41,19 +42,22 @@ def compare_rewards(baseline: Repeats, candidate: Repeats, weighting: Weighting 
         return Difference()
     before, after = task_means(baseline), task_means(candidate)
     differences = [new - old for old, new in zip(before, after, strict=True)]
+    # With whole wins and losses, or few changes, a t interval would pass real losses.
+    if weighting.is_equal and {*before, *after} <= {0, 1} and are_binary(baseline) and are_binary(candidate):
+        return _from_flips(differences.count(1), differences.count(-1), len(differences))
     mean = weighting.mean(differences)
-    if are_binary(baseline) and are_binary(candidate):
-        # With whole wins and losses, or few changes, a t interval would pass real losses.
-        whole = weighting == EQUAL and {*before, *after} <= {0, 1}
-        if whole or few_differ(len(differences) - differences.count(0), len(differences)):
-            tasks = mean.effective_tasks
-            gained = tasks * weighting.mean([max(difference, 0) for difference in differences]).value
-            lost = tasks * weighting.mean([max(-difference, 0) for difference in differences]).value
-            return Difference(mean.value, partial(tango, gained, lost, tasks), "Tango", tasks)
+    changed = len(differences) - differences.count(0)
+    if few_differ(changed, len(differences)) and are_binary(baseline) and are_binary(candidate):
+        gained, lost = (weighting.mean([max(sign * each, 0) for each in differences]).value for sign in (1, -1))
+        return _from_flips(gained * mean.effective_tasks, lost * mean.effective_tasks, mean.effective_tasks)
     score = weighting.mean(before).value
     collapse = score - min(0, *before, *after) or abs(score) or max(map(abs, after))
-    found = from_task_terms(mean.value, mean.influences, collapse, mean.groups)
+    found = from_task_terms(mean.value, mean.influences, collapse, mean.freedom)
     return replace(found, method="paired t", tasks=mean.effective_tasks)
+
+
+def _from_flips(gained: float, lost: float, tasks: float) -> Difference:
+    return Difference((gained - lost) / tasks, partial(tango, gained, lost, tasks), "Tango", tasks)
 
 
 def paired_difference(baseline: Repeats, candidate: Repeats, weighting: Weighting = EQUAL) -> Estimate:

@@ -4,6 +4,7 @@ import math
 from collections import Counter
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import chain
 from typing import NamedTuple
 
@@ -17,7 +18,8 @@ class WeightedMean(NamedTuple):
     value: float
     # Each task's share of the error.
     influences: list[float]
-    groups: int
+    # Degrees of freedom. They are fewer when a few heavy tasks make most of the error.
+    freedom: int
     # The number of equally weighted tasks that would be as precise.
     effective_tasks: float
 
@@ -33,11 +35,15 @@ class Weighting:
     weights: Sequence[float] | None = None
     groups: Sequence[Hashable] | None = None
 
+    @cached_property
+    def is_equal(self) -> bool:
+        return len(set(self.weights or ())) < 2 and len(set(self.groups or ())) < 2
+
     def mean(self, values: Sequence[float]) -> WeightedMean:
         tasks = len(values)
-        if self == EQUAL:
+        if self.is_equal:
             mean = math.fsum(values) / tasks
-            return WeightedMean(mean, [(value - mean) / tasks for value in values], 1, tasks)
+            return WeightedMean(mean, [(value - mean) / tasks for value in values], tasks - 1, tasks)
         weights = self.weights if self.weights and any(self.weights) else [1] * tasks
         rows = [row for row in zip(self.groups or [None] * tasks, weights, values, strict=True) if row[1]]
         sizes = Counter(group for group, _, _ in rows)
@@ -50,9 +56,15 @@ class Weighting:
         # A group of one task shows no spread of its own, so its distance from the other groups stands in.
         centres = {group: means[group] if size > 1 else mean for group, size in sizes.items()}
         shares = [weight / totals[group] / len(totals) for group, weight, _ in rows]
-        influences = [share * (value - centres[group]) for share, (group, _, value) in zip(shares, rows, strict=True)]
-        groups = max(sum(size > 1 for size in sizes.values()), 1)
-        return WeightedMean(mean, influences, groups, 1 / math.hypot(*shares) ** 2)
+        # Centring uses up one task of each group, and `standard_error` allows for only one in all.
+        lost = {group: (1 - 1 / len(rows)) * size / (size - 1) if size > 1 else 1 for group, size in sizes.items()}
+        influences = [
+            share * (value - centres[group]) * math.sqrt(lost[group])
+            for share, (group, _, value) in zip(shares, rows, strict=True)
+        ]
+        squares = math.hypot(*shares) ** 2
+        freedom = round(squares**2 / sum(share**4 for share in shares)) - sum(size > 1 for size in sizes.values())
+        return WeightedMean(mean, influences, max(freedom, 1), 1 / squares)
 
 
 EQUAL = Weighting()
@@ -84,19 +96,19 @@ def mean_reward(tasks: Repeats, weighting: Weighting = EQUAL) -> Estimate:
     if not tasks:
         return Estimate()
     means = task_means(tasks)
-    value, influences, groups, effective_tasks = weighting.mean(means)
-    if len(influences) <= groups:
+    value, influences, freedom, effective_tasks = weighting.mean(means)
+    if len(influences) < 2:
         return Estimate(value)
     zeros, ones = means.count(0), means.count(1)
     if are_binary(tasks) and (zeros + ones == len(means) or few_differ(len(means) - max(zeros, ones), len(means))):
         return Estimate(value, wilson(value, effective_tasks))
     lowest, highest = min(means), max(means)
-    error = standard_error(influences, groups)
+    error = standard_error(influences)
     bottom, top = min(lowest, 0), max(highest, 1)
     if error < 1e-10 * (top - bottom):
         low, high = without_spread((value - bottom) / (top - bottom), effective_tasks)
         return Estimate(value, (bottom + low * (top - bottom), bottom + high * (top - bottom)))
-    reach = t_quantile(len(influences) - groups) * error
+    reach = t_quantile(freedom) * error
     if lowest >= 0 and highest <= 1:
         return Estimate(value, (max(value - reach, 0.0), min(value + reach, 1.0)))
     return Estimate(value, (value - reach, value + reach))
