@@ -156,7 +156,9 @@ def read(path: Path, options: ReadOptions) -> list[Run]:
         unfinished="nemo-skills has not finished" if not summaries and any(folder.glob("*.jsonl-async")) else None,
         stated=Stated(figures[figure], None, tasks, repeats, summary) if figure in figures else None,
         figures={other: value for other, value in figures.items() if other != figure},
-        fingerprint=str(first["generation_end_time"]) if "generation_end_time" in first else None,
+        fingerprint=f"{first['generation_end_time']} {figures.get(figure or '')}"
+        if "generation_end_time" in first
+        else None,
         problems=[problem for file in files.values() for problem in file.problems()],
         advice=_ADVICE if summaries else Advice(get_plan="keep metrics.json beside the rows"),
         read_texts=partial(_texts, files),

@@ -92,7 +92,7 @@ def read(path: Path, options: ReadOptions) -> list[Run]:
         settings={"simulations": recorded(info, kinds=_KINDS, ignored=_HARMLESS)},
         temperature=as_number(field_at(agent, "llm_args.temperature")),
         token_limit=field_at(agent, "llm_args.max_completion_tokens") or field_at(agent, "llm_args.max_tokens"),
-        fingerprint=file.timestamp,
+        fingerprint=content_id(file.timestamp, *(sample.response_hash for sample in samples)),
         problems=list(_readable_keys(path, info)),
         advice=Advice(resume="lower `parallelism` if the cause was a 429, and run tau2 again"),
         read_texts=partial(_texts, path),

@@ -46,11 +46,13 @@ def recognises(path: Path) -> bool:
 def read(path: Path, options: ReadOptions) -> list[Run]:
     log = open_log(path)
     attempts = _attempts(log)
+    _name_tasks([one.sample for one in attempts], by_id=options.key == "id")
     stated = stated_figures(log.header.results)
     figures = {each.name: each for each in stated + unstated_figures((one.values for one in attempts), stated)}
     figure = figures.get(chosen_figure(list(figures), options.metric) or next(iter(figures), ""))
     summary = replace(
         _summary(log, figure),
+        key="id" if options.key == "id" else "input and target",
         metrics=tuple(figures),
         figures={each.name: each.value for each in stated if each.value is not None and each is not figure},
     )
@@ -67,14 +69,13 @@ def _attempts(log: Log) -> list[_Attempt]:
         attempts.append(_Attempt(unscored_sample(logged, place, model), values, answers))
     order = {name: index for index, name in enumerate(field_at(log.header.eval, "dataset.sample_ids") or ())}
     attempts.sort(key=lambda one: (order.get(one.sample.label, len(order)), str(one.sample.label), one.sample.repeat))
-    _name_tasks([one.sample for one in attempts])
     if any(one.sample.invalid_tool_call is not None for one in attempts):
         for sample, _, _ in attempts:
             sample.invalid_tool_call = bool(sample.invalid_tool_call)
     return attempts
 
 
-def _name_tasks(samples: Sequence[Sample]) -> None:
+def _name_tasks(samples: Sequence[Sample], *, by_id: bool) -> None:
     """Give all epochs of a sample one task. Samples with equal content are told apart by their ids."""
     contents = {sample.label: str(sample.task) for sample in reversed(samples)}
     times, duplicates = Counter(contents.values()), Duplicates()
@@ -83,7 +84,7 @@ def _name_tasks(samples: Sequence[Sample]) -> None:
         for name, content in sorted(contents.items(), key=lambda item: (isinstance(item[0], str), item[0]))
     }
     for sample in samples:
-        sample.task = tasks[sample.label]
+        sample.task = str(sample.label) if by_id else tasks[sample.label]
 
 
 def _summary(log: Log, figure: Figure | None) -> Run:
@@ -105,7 +106,6 @@ def _summary(log: Log, figure: Figure | None) -> Run:
         path=log.path,
         started=str(spec.get("created")),
         metric=metric,
-        key="input and target",
         limit=excerpt(limits[0], 60) if limits and left_out != 0 else None,
         tasks_left_out=left_out if limits else None,
         unfinished=_why_unfinished(log),
@@ -115,7 +115,7 @@ def _summary(log: Log, figure: Figure | None) -> Run:
         temperature=as_number(sampling.get("temperature")),
         token_limit=sampling.get("max_tokens"),
         version=field_at(spec, "packages.inspect_ai"),
-        fingerprint=spec.get("eval_id") or spec.get("task_id"),
+        fingerprint=f"{spec['task_id']} {stated and stated.value}" if spec.get("task_id") else None,
         problems=[RunProblem("invalidated-samples", invalidated, str(log.path))] if header.invalidated else [],
         advice=_ADVICE,
     )

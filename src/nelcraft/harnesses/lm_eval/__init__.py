@@ -20,11 +20,12 @@ def recognises(path: Path) -> bool:
 def read(path: Path, options: ReadOptions) -> list[Run]:
     if is_samples(path):
         evaluation, task = evaluation_of_samples(path)
-        run = TaskReader(evaluation, task).run(options.metric)
+        run = TaskReader(evaluation, task, options.key).run(options.metric)
         return [run if evaluation.knows_task_names else replace(run, named=False)]
-    return _all_runs(read_results(path), options.metric)
+    return _all_runs(read_results(path), options)
 
 
-def _all_runs(evaluation: Evaluation, metric: str | None) -> list[Run]:
-    readers = {task: TaskReader(evaluation, task) for task in evaluation.tasks}
+def _all_runs(evaluation: Evaluation, options: ReadOptions) -> list[Run]:
+    metric = options.metric
+    readers = {task: TaskReader(evaluation, task, options.key) for task in evaluation.tasks}
     return [*group_runs(evaluation, readers, metric), *(reader.run(metric) for reader in readers.values())]

@@ -24,7 +24,7 @@ _TIME = re.compile(r"_(\d{4}-\d\d-\d\dT\d\d[-:]\d\d[-:]\d\d(?:\.\d+)?)")
 _ROWS_SUFFIX = re.compile(r"\.jsonl?(?:\.gz)?$")
 _RESULTS_KEY = re.compile(rb'"(?:results|configs|bootstrap_iters)"\s*:')
 _ROW_START = re.compile(rb'\[?\s*\{\s*"(?:doc_id|acc\w*|arguments)"\s*:')
-_ROW_KEYS = {"doc_id", "resps", "filtered_resps"}
+_ROW_KEYS = {"doc_id", "filtered_resps"}
 _NOT_FIGURES = ("sample_len", "samples")
 
 
@@ -57,7 +57,7 @@ class Evaluation:
 
     @property
     def knows_task_names(self) -> bool:
-        return bool(self.results.results) or self.path.name.startswith("samples_")
+        return bool(self.results.results) or _has_standard_name(self.path)
 
     @property
     def started(self) -> str:
@@ -130,7 +130,7 @@ def is_results(path: Path) -> bool:
 def is_samples(path: Path) -> bool:
     if not _ROWS_SUFFIX.search(path.name) or not path.is_file():
         return False
-    if path.name.startswith("samples_") and _time_in(path):
+    if _has_standard_name(path):
         return True
     if path.suffix != ".gz" and not _ROW_START.match(first_bytes(path)):
         return False
@@ -172,6 +172,10 @@ def _members_by_indentation(results: Results) -> dict[str, list[str]]:
             members.setdefault(above[-1][1], []).append(name)
         above.append((depth, name))
     return members
+
+
+def _has_standard_name(samples: Path) -> bool:
+    return samples.name.startswith("samples_") and bool(_time_in(samples))
 
 
 def _time_in(path: Path) -> str | None:

@@ -115,14 +115,17 @@ def _weighted(tasks: Sequence[Run], unit: int, *, by_size: bool) -> list[Sample]
         factor: float = _size(task) if len(task.samples) == task.planned else len(task.samples)
         factor /= sum(sample.weight for sample in task.samples) or 1
         rescale = (task.metric.unit if task.metric else 1) / unit
-        if by_size and factor == rescale == 1:
-            samples += task.samples
-        else:
-            stratum = None if by_size else task.benchmark
-            samples += (
-                msgspec.structs.replace(each, score=each.score * rescale, weight=each.weight * factor, stratum=stratum)
-                for each in task.samples
+        stratum, prefix = None if by_size else task.benchmark, f"{task.benchmark}/"
+        samples += [
+            msgspec.structs.replace(
+                each,
+                task=f"{prefix}{each.task}",
+                score=each.score * rescale,
+                weight=each.weight * factor,
+                stratum=stratum,
             )
+            for each in task.samples
+        ]
     return samples
 
 

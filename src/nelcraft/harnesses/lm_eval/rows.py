@@ -14,11 +14,11 @@ from typing import Any
 import msgspec
 
 from nelcraft.harnesses.figures import as_number
-from nelcraft.harnesses.identity import Duplicates
+from nelcraft.harnesses.identity import Duplicates, content_id
 from nelcraft.harnesses.jsonl import decode
 from nelcraft.harnesses.response_flags import note_response
 from nelcraft.harnesses.row_file import RowFile
-from nelcraft.model.fields import Fields
+from nelcraft.model.fields import Fields, field_at
 from nelcraft.model.sample import LARGEST_SCORE, Sample
 
 # Python's text for an image or a function ends in its address, which differs in every run.
@@ -39,14 +39,20 @@ def metrics_in(row: Fields) -> list[str]:
 
 def has_likelihoods(row: Fields) -> bool:
     """Whether the model scored given texts, as in multiple choice, instead of writing its own."""
-    response = first_of(row.get("resps"))
-    with suppress(TypeError, ValueError):
-        float("nan" if response is None else response)
-        requests = row.get("arguments") or [()]
-        request = next(iter(requests.values())).values() if isinstance(requests, dict) else requests[0]
-        # A request to generate carries its sampling settings, so a response such as "42" is not mistaken.
-        return bool(request) and not any(isinstance(argument, dict) for argument in request)
-    return False
+    responses = row.get("filtered_resps") or [None]
+    first = responses[0] if isinstance(responses, list) else None
+    # Each is a log-likelihood, and whether the text is the greedy choice.
+    if isinstance(first, list) and len(first) == 2:
+        return str(first[1]) in ("True", "False") and str(first[0]) not in ("True", "False")
+    # The likelihood of a whole document comes alone, and its request has no sampling settings.
+    return [len(request) for request in requests_in(row)] == [1]
+
+
+def requests_in(row: Fields) -> list[list[Any]]:
+    """Each request's arguments. Before 0.4.3 they were saved as lists."""
+    requests = row.get("arguments") or []
+    listed = requests.values() if isinstance(requests, dict) else requests
+    return [list(request.values() if isinstance(request, dict) else request) for request in listed if request]
 
 
 def first_of(nested: Any) -> Any:
@@ -60,7 +66,7 @@ def filters_in(file: RowFile) -> list[str]:
     return list(dict.fromkeys(attrgetter("filter")(row) for _, row, _ in file.rows(shape)))
 
 
-def read_samples(file: RowFile, task: str, figure: str, filter_place: int, skips_nan: bool) -> list[Sample]:
+def read_samples(file: RowFile, figure: str, filter_place: int, *, skips_nan: bool, key: str | None) -> list[Sample]:
     """In the order of the data set. Rows before 0.4.6 do not name their filter, so its place among them is needed."""
     metric, _, filter_name = figure.partition(",")
     likelihoods = has_likelihoods(file.first())
@@ -73,9 +79,9 @@ def read_samples(file: RowFile, task: str, figure: str, filter_place: int, skips
         if value is msgspec.UNSET or (value is None and skips_nan):
             continue
         document = row.doc_hash
-        if document is None or b" at 0x" in bytes(row.doc):
-            document = _document_hash(row.doc)
-        sample = Sample(f"{task}/{document[:_ID_LENGTH]}", label=row.doc_id, prompt_hash=row.prompt_hash, at=number)
+        if key or document is None or b" at 0x" in bytes(row.doc):
+            document = _identity(row, key)
+        sample = Sample(document[:_ID_LENGTH], label=row.doc_id, prompt_hash=row.prompt_hash, at=number)
         if type(value) is float and -LARGEST_SCORE < value < LARGEST_SCORE:
             sample.score = value
         else:
@@ -114,14 +120,25 @@ def _rows_of_filter(file: RowFile, shape: Any, name: str, place: int) -> Iterato
             yield number, row
 
 
-def _document_hash(document: msgspec.Raw) -> str:
-    """As lm-eval computes it, so that runs of old and new versions pair."""
-    text = json.dumps(decode(bytes(document), object), indent=2, ensure_ascii=False)
+def _identity(row: Any, key: str | None) -> str:
+    document = decode(bytes(row.doc), object)
+    chosen = row.doc_id if key == "doc_id" else field_at(document, key.removeprefix("doc.")) if key else None
+    if chosen is not None:
+        return content_id(chosen)
+    if document is None:
+        # Published files are sometimes stripped of their questions.
+        return str(row.doc_hash or row.prompt_hash or row.doc_id)
+    # As lm-eval computes `doc_hash`, so that runs of old and new versions pair.
+    text = json.dumps(document, indent=2, ensure_ascii=False)
     return hashlib.sha256(ADDRESS.sub("", text).encode(errors="replace")).hexdigest()
 
 
 def _score(value: Any) -> tuple[float | None, float]:
     """A document's score and its weight. IFEval has a list, with a result for each instruction."""
+    if isinstance(value, str):
+        # lm-eval writes some of NumPy's numbers as text.
+        with suppress(ValueError):
+            value = value == "True" if value in ("True", "False") else float(value)
     if value is None or isinstance(value, int | float):
         return as_number(value), 1.0
     if isinstance(value, list) and all(isinstance(part, bool) for part in value):

@@ -33,6 +33,8 @@ _WHOLE_SET: dict[str, tuple[int, int] | None] = {
 class TaskReader:
     evaluation: Evaluation
     task: str
+    # The field of a document that --key names.
+    key: str | None = None
     _runs: dict[str, Run] = field(default_factory=dict)
 
     @cached_property
@@ -116,7 +118,7 @@ class TaskReader:
             temperature=temperature_of(self.config),
             token_limit=_count(field_at(self.config, "generation_kwargs.max_gen_toks")),
             version=str(results.lm_eval_version) if results.lm_eval_version else None,
-            fingerprint=str(results.date) if results.date else None,
+            fingerprint=f"{results.date} {value}" if results.date else None,
             advice=ADVICE,
         )
 
@@ -128,7 +130,9 @@ class TaskReader:
         unpaired = replace(summary, metric=replace(summary.metric, from_samples=False))
         skips_nan = self._aggregation(name) not in ("mean", None)
         try:
-            samples = read_samples(self.rows, self.task, figure, self.filters.index(filter_name), skips_nan)
+            samples = read_samples(
+                self.rows, figure, self.filters.index(filter_name), skips_nan=skips_nan, key=self.key
+            )
         except NotAMean:
             return unpaired
         scale = None if name == "bits_per_byte" else scale_of(sample.score for sample in samples)
@@ -144,10 +148,16 @@ class TaskReader:
             path=self.rows.path,
             metric=replace(summary.metric, scale=scale, from_samples=True),
             samples=samples,
+            key=self._key_in(self.rows.first()),
             planned=self._planned(summary, samples),
             problems=self.rows.problems(),
             read_texts=partial(self.rows.texts, text_of=partial(text_of, self.task, name)),
         )
+
+    def _key_in(self, row: Fields) -> str:
+        if self.key and (self.key == "doc_id" or field_at(row.get("doc"), self.key.removeprefix("doc.")) is not None):
+            return self.key
+        return "document" if row.keys() & {"doc", "doc_hash", "prompt_hash"} else "doc_id"
 
     def _planned(self, summary: Run, samples: list[Sample]) -> int | None:
         if not self.evaluation.results.results:

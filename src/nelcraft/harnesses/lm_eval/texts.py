@@ -4,7 +4,7 @@ import json
 from contextlib import suppress
 from typing import Any
 
-from nelcraft.harnesses.lm_eval.rows import first_of, has_likelihoods
+from nelcraft.harnesses.lm_eval.rows import first_of, has_likelihoods, requests_in
 from nelcraft.model.fields import Fields, mapping_at
 from nelcraft.model.sample import SampleText
 
@@ -14,7 +14,7 @@ _END_OF_PROMPT = 1500
 
 
 def text_of(task: str, metric: str, row: Fields) -> SampleText:
-    document, requests = mapping_at(row, "doc"), _requests(row)
+    document, requests = mapping_at(row, "doc"), requests_in(row)
     question = _question(document, requests)
     fields = {"task": task, **document}
     target = str(row.get("target", ""))
@@ -37,13 +37,6 @@ def text_of(task: str, metric: str, row: Fields) -> SampleText:
         answer=ranked[0][1],
         fields=fields,
     )
-
-
-def _requests(row: Fields) -> list[list[Any]]:
-    """Each request's arguments. Before 0.4.3 they were saved as lists."""
-    requests = row.get("arguments") or []
-    listed = requests.values() if isinstance(requests, dict) else requests
-    return [list(request.values() if isinstance(request, dict) else request) for request in listed if request]
 
 
 def _question(document: Fields, requests: list[list[Any]]) -> str | None:

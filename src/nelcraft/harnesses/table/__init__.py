@@ -13,7 +13,7 @@ from nelcraft.harnesses.figures import scale_of, sounds_lower_is_better
 from nelcraft.harnesses.identity import text_hash
 from nelcraft.harnesses.response_flags import note_response
 from nelcraft.harnesses.row_file import RowFile, first_bytes
-from nelcraft.harnesses.table.cells import as_score, as_text
+from nelcraft.harnesses.table.cells import as_count, as_score, as_text
 from nelcraft.harnesses.table.columns import KEYS, SCORES, Columns, choose_columns, flattened, how_to_name, wanted_keys
 from nelcraft.model.fields import Fields
 from nelcraft.model.problems import RunProblem, warning
@@ -106,10 +106,9 @@ class _Table:
 
     def add(self, line: int, row: Fields) -> None:
         parts = [as_text(row.get(name)) for name in self.columns.keys]
-        # A question may well be called "sum". A row of totals names none of the things that a question has.
-        is_bare = not any(self._cell(row, role) for role in ("response", "answer", "expected"))
-        if not any(parts) or (is_bare and parts[0].lower().rstrip(":") in _TOTALS):
-            self._skip(line, is_bare)
+        if self._is_no_question(line, row, parts):
+            message = f"line {line} was taken for a total or a note, and is not counted as a question"
+            self.problems.append(warning("skipped-row", message, str(self.path), line))
             return
         key = " / ".join(parts)
         self._check_one_question(line, key, self._cell(row, "benchmark"))
@@ -132,15 +131,17 @@ class _Table:
     def _cell(self, row: Fields, role: str) -> str:
         return as_text(row.get(self.columns.others[role])) if role in self.columns.others else ""
 
-    def _skip(self, line: int, is_bare: bool) -> None:
-        file, key = str(self.path), self.columns.keys[0]
-        if is_bare:
-            message = f"line {line} was taken for a total or a note, and is not counted as a question"
-            self.problems.append(warning("skipped-row", message, file, line))
-        else:
+    def _is_no_question(self, line: int, row: Fields, key: list[str]) -> bool:
+        """A question may well be called "sum", but a row of totals has no response."""
+        if any(key) and key[0].lower().rstrip(":") not in _TOTALS and key[0] != "```":
+            return False
+        has_response = bool(self._cell(row, "response") and as_text(row.get(self.columns.score)))
+        if has_response and not any(key):
             raise NelcraftError(
-                f"{file}:{line}: the row has no `{key}`; fill it in, or choose another column with --key"
+                f"{self.path}:{line}: the row has no `{self.columns.keys[0]}`; fill it in, or choose another column "
+                "with --key"
             )
+        return not has_response
 
     def _check_one_question(self, line: int, key: str, benchmark: str) -> None:
         if self._benchmarks.setdefault(key, benchmark) != benchmark:
@@ -166,7 +167,7 @@ class _Table:
     def _describe(self, sample: Sample, row: Fields) -> None:
         # Ids may be positions, so the question is compared as well.
         sample.prompt_hash = text_hash(prompt) if (prompt := self._cell(row, "prompt")) else None
-        sample.output_tokens = int(tokens) if (tokens := self._cell(row, "tokens")).isdecimal() else None
+        sample.output_tokens = as_count(self._cell(row, "tokens"))
         sample.cut_off = ending.lower() in _CUT_OFF if (ending := self._cell(row, "ending")) else None
         if "answer" in self.columns.others:
             sample.answer_hash = text_hash(self._cell(row, "answer"))

@@ -1,6 +1,7 @@
 """What the cells of a table mean, whether a program or a spreadsheet wrote them."""
 
 import re
+import unicodedata
 
 from nelcraft.harnesses.figures import as_number
 
@@ -11,7 +12,8 @@ _WORDS = {
 _BLANK = ("", "-", "nan", "na", "n/a", "none", "null", "#n/a")
 # In 1,234 the comma could also separate thousands.
 _DECIMAL_COMMA = re.compile(r"[-+]?(?:0,\d+|\d+,(?!\d{3}$)\d+)(?:e[-+]?\d+)?")
-_WHOLE_NUMBER = re.compile(r"(-?\d+)[.,]0+")
+_WHOLE_NUMBER = re.compile(r"(-?\d+)[.,]00?")
+_COUNT = re.compile(r"\d{1,12}|\d{1,3}(?:[,. ']\d{3}){1,3}")
 
 
 def as_score(cell: object) -> float | None:
@@ -32,5 +34,10 @@ def as_score(cell: object) -> float | None:
 
 def as_text(cell: object) -> str:
     """The same for 7, 7.0 and " 7 ", so that a JSON file pairs with a spreadsheet."""
-    text = " ".join(("" if cell is None else str(cell)).split())
+    text = " ".join(unicodedata.normalize("NFC", "" if cell is None else str(cell)).split())
     return whole[1] if (whole := _WHOLE_NUMBER.fullmatch(text)) else text
+
+
+def as_count(text: str) -> int | None:
+    """A count is whole, so 1,200 and 1.200 are both 1200."""
+    return int(re.sub(r"\D", "", text)) if _COUNT.fullmatch(text) else None
