@@ -5,5 +5,18 @@ from collections.abc import Callable
 Progress = Callable[[str], None]
 
 
+class Count(str):
+    """A progress message that also says how much is done, so that a terminal can draw it as a bar."""
+
+    done: int
+    total: int
+
+    @classmethod
+    def of(cls, done: int, total: int, text: str) -> "Count":
+        count = cls(text)
+        count.done, count.total = done, total
+        return count
+
+
 def silent(message: str) -> None:
     """The default for callers that want no progress."""

@@ -113,7 +113,7 @@ def test_a_canary_that_would_run_every_task_is_refused(tmp_path):
 
 @pytest.mark.parametrize(
     ("words", "reason"),
-    [(("--dry-run", "--wait"), "nothing to wait for"), (("--tasks", "t"), "--here"), (("--here",), "serves no model")],
+    [(("--dry-run", "--wait"), "nothing to wait for"), (("--tasks", "t"), "--here"), (("--here",), "not on PATH")],
 )
 def test_options_that_do_not_go_together_are_refused(tmp_path, words, reason):
     result = nelcraft("launch", new(tmp_path, *SERVED), *words)

@@ -4,7 +4,7 @@ from typing import Any
 
 import click
 
-from nelcraft.cli.output import finish, format_option
+from nelcraft.cli.output import finish, format_option, note
 from nelcraft.cli.progress_display import progress_display
 from nelcraft.errors import ExitCode
 from nelcraft.execute.canary import DEFAULT_TASKS
@@ -37,19 +37,25 @@ class LaunchCommand(click.Command):
     metavar="[N]",
     help=f"Run only N tasks ({DEFAULT_TASKS} if left out), in a folder of their own and without export.",
 )
-@click.option("--wait", is_flag=True, help="Follow the run, and end with its health.")
-@click.option("--here", is_flag=True, help="Run on this machine, against an endpoint. Run it again to resume.")
-@click.option("--tasks", metavar="FILE", help="With --here: your own tasks, one JSON object a line.")
-@click.option("--env-file", metavar="FILE", help="Where the keys are. [default: ./.env]")
-@click.option("--skip-preflight", is_flag=True, help="When a probe cannot pass from this machine.")
+@click.option("--wait", is_flag=True, help="Wait until the run ends, and report its health.")
+@click.option("--here", is_flag=True, help="Run on this machine, with its model server. Repeat it to resume.")
+@click.option("--again", is_flag=True, help="With --here: run a job that has already finished once more.")
+@click.option("--tasks", metavar="FILE", help="With --here: your own GDPVal tasks, one JSON object a line.")
+@click.option("--env-file", metavar="FILE", help="The file that holds the API keys. [default: ./.env]")
+@click.option("--skip-preflight", is_flag=True, help="Skip the probes, if one cannot pass from this machine.")
 @format_option
 def command(config: str, output_format: str, **options: Any) -> None:
     """Lint CONFIG, run preflight, and submit it through the pinned launcher, which is set up on first use.
 
     Unless it is a dry run, this spends GPU hours and judge calls.
     """
-    with progress_display() as progress:
-        report = launch(config, progress=progress, **options)
+    try:
+        with progress_display() as progress:
+            report = launch(config, progress=progress, **options)
+    except KeyboardInterrupt as interrupt:
+        for advice in getattr(interrupt, "__notes__", ()):
+            note(advice)
+        raise
     finish(report, output_format, as_text, _status(report))
 
 

@@ -14,10 +14,11 @@ DOCUMENTS = (StopResult,)
 @click.argument("run")
 @format_option
 def command(run: str, output_format: str) -> None:
-    """Cancel every Slurm job of a run, and confirm it.
+    """Stop every job of a run, and confirm it.
 
     RUN is a launcher invocation id, a job id (ID.0) or, on the cluster, the run's folder. The running
-    attempt, its queued successor and the export are all cancelled. The run's files are kept.
+    attempt, its queued successor and the export are all cancelled. The folder of a job that
+    `launch --here` is running will do as well. The run's files are kept.
 
     Exit status: 0 every job has ended, 1 one has not.
     """

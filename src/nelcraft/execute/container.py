@@ -1,17 +1,17 @@
-"""This machine in the place of the task's container: bubblewrap gives a job its mounts and ends all that it starts."""
+"""A stand-in for the job's container on this machine: bubblewrap gives the job its mounts and hides the rest."""
 
 import os
 import shutil
 import subprocess
-import sys
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from uv import find_uv_bin
 
 from nelcraft.errors import NelcraftError
+from nelcraft.execute.isolation import RAY_ON_LOOPBACK, make_quiet_home
+from nelcraft.execute.processes import Command, require_linux
 
 _SYSTEM_FOLDERS = ("/usr", "/bin", "/sbin", "/lib", "/lib64", "/etc", "/opt", "/sys", "/var/cache", "/var/lib")
 _UV = "/tools/uv"
@@ -45,9 +45,8 @@ class Container:
 
 
 def require_system_programs() -> None:
-    """Name all that is missing at once, with the way to get it."""
-    if sys.platform != "linux":
-        raise NelcraftError("running a job on this machine needs Linux; use a Linux workstation or login node")
+    """List all the missing programs at once, with the command that installs them."""
+    require_linux()
     if missing := [program for program in _DEBIAN_PACKAGES if not shutil.which(program)]:
         packages = " ".join(dict.fromkeys(_DEBIAN_PACKAGES[program] for program in missing))
         raise NelcraftError(
@@ -63,33 +62,17 @@ def require_system_programs() -> None:
         )
 
 
-@contextmanager
-def started(container: Container, command: Sequence[str], log: Path) -> Iterator["subprocess.Popen[bytes]"]:
-    """Start a command. Leaving the block ends its PID namespace, and with it every process that it started."""
+def in_container(container: Container, command: Sequence[str]) -> Command:
     environment = {
         "PATH": os.pathsep.join([*(str(program.parent) for program in container.programs), *_SYSTEM_PATH]),
         "HOME": _HOME,
         "USER": "job",
         "LANG": "C.UTF-8",
-        # Keeps Ray on 127.0.0.1.
-        "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
+        **RAY_ON_LOOPBACK,
         **container.environment,
     }
-    with log.open("wb") as output:
-        # Variables go through the environment: as bubblewrap's arguments they would show in `ps`.
-        process = subprocess.Popen(
-            [*_bubblewrap(), *_arguments(container), *command],
-            env=environment,
-            stdin=subprocess.DEVNULL,
-            stdout=output,
-            stderr=subprocess.STDOUT,
-            start_new_session=True,
-        )
-    try:
-        yield process
-    finally:
-        process.kill()
-        process.wait()
+    # Variables go through the environment: as bubblewrap's arguments they would show in `ps`.
+    return Command([*_bubblewrap(), *_arguments(container), *command], environment)
 
 
 def _bubblewrap() -> list[str]:
@@ -118,10 +101,8 @@ def _arguments(container: Container) -> list[str]:
 
 
 def _private_files(scratch: Path) -> list[Mount]:
-    for name in ("home", "tmp"):
-        (scratch / name).mkdir(exist_ok=True)
-    # Without this file Ray asks cloud metadata addresses where it runs.
-    (scratch / "home" / "ray_bootstrap_config.yaml").write_text("min_workers: 0\n")
+    make_quiet_home(scratch / "home")
+    (scratch / "tmp").mkdir(exist_ok=True)
     (scratch / "passwd").write_text(f"root:x:0:0::/root:/bin/bash\njob:x:{_USER_ID}:{_USER_ID}::{_HOME}:/bin/bash\n")
     (scratch / "group").write_text(f"root:x:0:\njob:x:{_USER_ID}:\n")
     return [

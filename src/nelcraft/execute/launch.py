@@ -12,8 +12,10 @@ from nelcraft.execute import launcher
 from nelcraft.execute.canary import canary_overrides
 from nelcraft.execute.check import check
 from nelcraft.execute.follow import follow
-from nelcraft.execute.here import run_here
+from nelcraft.execute.here import LocalJob, run_here
 from nelcraft.execute.launch_summary import host_variables, summarize
+from nelcraft.execute.local_folder import is_finished
+from nelcraft.execute.local_server import ServerFailure
 from nelcraft.execute.preflight.engine import PreflightReport, preflight
 from nelcraft.execute.variables import submit_environment
 from nelcraft.lint.engine import lint
@@ -25,7 +27,7 @@ from nelcraft.runs.health.examine import CheckReport
 
 @dataclass(frozen=True, kw_only=True)
 class LaunchReport(Document):
-    """`step` is the last that was reached. If it is not `passed`, nothing came after it."""
+    """`step` is the last step that was reached. If `passed` is false, it is the step that failed."""
 
     passed: bool
     step: Literal["lint", "dry-run", "preflight", "submit", "run"]
@@ -33,6 +35,8 @@ class LaunchReport(Document):
     # The invocation id or, on this machine, the job folder: what `check` and `score` take.
     run: str | None = None
     canary: int | None = None
+    # On this machine: the same job had already finished, so nothing was run.
+    reused: bool = False
     summary: dict[str, str]
     findings: tuple[Finding, ...]
     preflight: PreflightReport | None = None
@@ -50,11 +54,15 @@ def launch(
     tasks: str | Path | None = None,
     env_file: str | Path | None = None,
     skip_preflight: bool = False,
+    again: bool = False,
     progress: Progress = silent,
 ) -> LaunchReport:
-    """Submit a config, or with `here` run it on this machine. `canary` is a number of tasks to run in its place."""
+    """Submit a config, or with `here` run it on this machine.
+
+    `canary` runs only that many tasks. On this machine, a job that has already finished runs only with `again`.
+    """
     path = Path(config)
-    _check_usage(path, dry_run=dry_run, wait=wait, here=here, tasks=tasks)
+    _check_usage(path, dry_run=dry_run, wait=wait, here=here, tasks=tasks, again=again)
     linted = lint(path)
     report = LaunchReport(
         passed=linted.passed, step="lint", config=str(path), canary=canary, summary={}, findings=linted.findings
@@ -63,37 +71,44 @@ def launch(
         return report
     environment = submit_environment(env_file)
     loaded = load_config(path, environment)
-    if not loaded.tasks:
+    if not loaded.jobs:
         raise NelcraftError(f"{path} has no task under evaluation.tasks; make a config with `nelcraft new`")
-    if here and loaded.servers:
-        raise NelcraftError("--here serves no model; make a config with `nelcraft new gdpval --here --endpoint URL`")
+    local = LocalJob.of(path, environment, Path(tasks) if tasks else None) if here else None
     overrides = [] if canary is None else canary_overrides(loaded, canary)
     report = replace(report, summary=summarize(loaded, environment, canary, here))
+    if local and not (dry_run or again or canary) and (folder := local.folder()) and is_finished(folder):
+        return _ended(replace(report, run=str(folder), reused=True), (check(folder),))
     try:
         if dry_run:
             report = replace(report, step="dry-run")
             launcher.dry_run(path, overrides, _without_keys(environment, loaded), progress)
             return report
+        if local:
+            local.require_programs(progress)
         if not skip_preflight:
             probed = preflight(path, env_file=env_file, here=here, tasks=tasks, progress=progress)
             report = replace(report, passed=probed.passed, step="preflight", preflight=probed)
             if not report.passed:
                 return report
         report = replace(report, step="submit")
-        if here:
-            folder = run_here(path, overrides, Path(tasks) if tasks else None, environment, progress)
+        if local:
+            folder = run_here(local, progress, overrides=overrides, again=again)
             return _ended(replace(report, run=str(folder)), (check(folder),))
         run = launcher.submit(path, overrides, environment, progress)
     except launcher.LauncherRefusal as refusal:
         return replace(report, passed=False, problems=(Problem("launcher-refused", str(refusal)),))
+    except ServerFailure as failure:
+        return replace(report, passed=False, step="run", problems=(Problem("server-failed", str(failure)),))
     return _followed(replace(report, run=run), run, progress) if wait else replace(report, run=run)
 
 
-def _check_usage(path: Path, *, dry_run: bool, wait: bool, here: bool, tasks: str | Path | None) -> None:
+def _check_usage(path: Path, *, dry_run: bool, wait: bool, here: bool, tasks: object, again: bool) -> None:
     if path.is_dir() or (path.exists() and path.suffix != ".yaml"):
         raise NelcraftError(f"{path}: the launcher takes one config file, whose name ends in .yaml")
     if dry_run and wait:
         raise NelcraftError("--dry-run starts nothing to wait for; leave out --wait")
+    if again and not here:
+        raise NelcraftError("--again goes with --here; on a cluster, every launch starts a new run")
     if tasks and not here:
         raise NelcraftError("--tasks goes with --here; on a cluster, mount the file and set GDPVAL_TASKS_FILE")
 

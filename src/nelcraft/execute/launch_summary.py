@@ -3,13 +3,14 @@
 from collections import Counter
 from collections.abc import Mapping
 
+from nelcraft.catalog.engines import engine_of, served_model
 from nelcraft.config.launcher import LauncherConfig
 from nelcraft.redaction import redact
 
 
 def host_variables(config: LauncherConfig) -> list[str]:
     """The variables that the launcher takes from the submitting shell."""
-    groups = [task.env_vars for task in config.tasks] + [server.env_vars for server in config.servers]
+    groups = [task.env_vars for task in config.jobs] + [server.env_vars for server in config.servers]
     names = {str(setting.value) for group in groups for setting in group.values() if setting.prefix == "host"}
     exported = config.root.get("export", "env_vars").plain() or {}
     names |= {value.removeprefix("host:") for value in map(str, exported.values()) if value.startswith("host:")}
@@ -20,20 +21,22 @@ def summarize(config: LauncherConfig, environment: Mapping[str, str], canary: in
     root = config.root.plain()
     execution, deployment = root["execution"], root["deployment"]
     if deployment["type"] == "none":
-        endpoint = config.tasks[0].endpoint.plain()
+        endpoint = config.jobs[0].endpoint.plain()
         model = f"{endpoint.get('model_id')} at {endpoint.get('url')}"
     else:
-        source = deployment.get("checkpoint_path") or deployment.get("hf_model_handle") or "its image"
-        model = f"{deployment.get('served_model_name')} from {source}, served by {deployment.get('image')}"
+        source = served_model(deployment) or "its image"
+        engine = engine_of(str(deployment.get("command")))
+        server = f"{engine.title} on this machine" if here and engine else deployment.get("image")
+        model = f"{deployment.get('served_model_name')} from {source}, served by {server}"
     limit = f" (canary: the first {canary})" if canary else ""
-    names = Counter(task.name for task in config.tasks)
+    names = Counter(task.name for task in config.jobs)
     tasks = ", ".join(name + f" ({times} times)" * (times > 1) for name, times in names.items())
     summary = {"tasks": tasks + limit, "model": model}
     if execution["type"] == "slurm" and not here:
         summary["cluster"] = "{username}@{hostname}, account {account}, partition {partition}".format_map(execution)
         gpus = f"with {execution['gres']} each" if execution.get("gres") else "without GPUs"
         summary["allocation"] = (
-            f"{len(config.tasks)} job(s) of {execution['num_nodes']} node(s) {gpus}, "
+            f"{len(config.jobs)} job(s) of {execution['num_nodes']} node(s) {gpus}, "
             f"{execution['walltime']} at a time, resumed until done"
         )
     summary["output"] = str(execution.get("output_dir"))

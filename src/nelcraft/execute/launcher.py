@@ -29,13 +29,14 @@ class LauncherRefusal(NelcraftError):
 
 @dataclass(frozen=True)
 class JobDescription:
-    """What the launcher would start in the first task's container."""
+    """What the launcher would start for the config's first job."""
 
     task: str
     model: str
     command: str
     # Each value keeps its prefix: host:, lit: or runtime:.
     variables: Mapping[str, str]
+    server_variables: Mapping[str, str]
     config: Mapping[str, Any]
 
 
@@ -53,11 +54,19 @@ def submit(config: Path, overrides: Sequence[str], environment: Mapping[str, str
 
 
 def describe_job(
-    config: Path, overrides: Sequence[str], environment: Mapping[str, str], progress: Progress
+    config: Path,
+    overrides: Sequence[str],
+    environment: Mapping[str, str],
+    progress: Progress,
+    *,
+    results: str = "/results",
+    port: int = 0,
 ) -> JobDescription:
+    """`results` is where the job finds its artifacts folder. A `port` other than 0 replaces the model server's."""
     python = launcher_environment(progress) / "bin" / "python"
     script = Path(__file__).with_name("job_description_script.py")
-    printed = _call([*without_network(), python, "-I", script, config.absolute(), *overrides], environment)
+    arguments: list[str | Path] = [config.absolute(), results, str(port), *overrides]
+    printed = _call([*without_network(), python, "-I", script, *arguments], environment)
     return JobDescription(**json.loads(printed.splitlines()[-1]))
 
 

@@ -1,17 +1,26 @@
-"""Running a config's job on this machine, in a job folder like the launcher's."""
+"""One attempt at a config's job on this machine, in a container or directly."""
 
+import os
 import subprocess
 from collections.abc import Callable, Mapping, Sequence
-from datetime import datetime
-from pathlib import Path
+from contextlib import suppress
+from pathlib import Path, PurePosixPath
 
+from uv import find_uv_bin
+
+from nelcraft.config.launcher import RESULTS_DIR
 from nelcraft.errors import NelcraftError
-from nelcraft.execute.container import Container, Mount, started
+from nelcraft.execute.container import Mount
+from nelcraft.execute.isolation import RAY_ON_LOOPBACK, make_quiet_home
 from nelcraft.execute.launcher import JobDescription
+from nelcraft.execute.local_progress import JobProgress
+from nelcraft.execute.processes import Command, started
 from nelcraft.model.manifest import EXIT_STATUS
 from nelcraft.progress import Progress
 
 TASKS_VARIABLE = "GDPVAL_TASKS_FILE"
+# Without a container, the launcher's command finds the artifacts through this link in its working folder.
+RESULTS_LINK = "results"
 _TICK_SECONDS = 0.25
 
 
@@ -20,66 +29,88 @@ def gdpval_settings(job: JobDescription) -> Mapping[str, object]:
     settings = job.config.get("gdpval")
     if not isinstance(settings, dict) or "packages" not in settings:
         raise NelcraftError(
-            "only a config that installs its own Gym can run on this machine, and this one has no `gdpval.packages`; "
-            "make one with `nelcraft new gdpval`"
+            "this config cannot run on this machine, because it has no `gdpval.packages` and so expects to find its "
+            "programs in a container image; write one that installs them with `nelcraft new gym` or `new gdpval`"
         )
     return settings
 
 
-def new_job_folder(output_dir: Path, run_id: str, job: JobDescription) -> Path:
-    return output_dir.absolute() / f"{datetime.now():%Y%m%d_%H%M%S}-{run_id}" / f"{job.task}.0"
-
-
 def configured_mounts(job: JobDescription) -> list[Mount]:
     mounts = []
-    for source, setting in job.config["execution"].get("mounts", {}).get("evaluation", {}).items():
+    for source, setting in (job.config["execution"].get("mounts", {}).get("evaluation") or {}).items():
         target, _, flags = setting.partition(":")
-        mounts.append(Mount(Path(source), target, writable="ro" not in flags.split("+")))
+        mounts.append(Mount(Path(source).absolute(), target, writable="ro" not in flags.split("+")))
     return mounts
 
 
 def results_mount(folder: Path) -> Mount:
-    for name in ("artifacts", "logs"):
-        (folder / name).mkdir(parents=True, exist_ok=True)
-    return Mount(folder / "artifacts", "/results", writable=True)
+    return Mount(folder / "artifacts", RESULTS_DIR, writable=True)
 
 
-def job_variables(job: JobDescription, from_host: Callable[[str], str]) -> dict[str, str]:
-    variables = {}
-    for name, setting in job.variables.items():
+def variable_values(variables: Mapping[str, str], from_host: Callable[[str], str]) -> dict[str, str]:
+    values = {}
+    for name, setting in variables.items():
         prefix, _, value = setting.partition(":")
-        variables[name] = value if prefix == "lit" else from_host(value)
-    return variables
+        values[name] = value if prefix == "lit" else from_host(value)
+    return values
+
+
+def with_host_paths(values: Mapping[str, str], mounts: Sequence[Mount]) -> dict[str, str]:
+    """Without a container nothing is mounted, so a variable that names a path in a mount gets the path on the host."""
+
+    def on_host(value: str) -> str:
+        for mount in sorted(mounts, key=lambda mount: len(mount.target), reverse=True):
+            if PurePosixPath(value).is_relative_to(mount.target):
+                return str(mount.source / PurePosixPath(value).relative_to(mount.target))
+        return value
+
+    return {name: on_host(value) for name, value in values.items()}
+
+
+def without_container(
+    job: JobDescription, folder: Path, scratch: Path, python: Path, variables: Mapping[str, str]
+) -> Command:
+    """The job as an ordinary process with a home folder of its own. Describe it with `results=RESULTS_LINK`."""
+    (scratch / RESULTS_LINK).symlink_to(folder / "artifacts")
+    (scratch / "bin").mkdir()
+    (scratch / "bin" / "uv").symlink_to(find_uv_bin())
+    # A file, because the command holds the whole config twice and could exceed the limit for one argument.
+    (scratch / "job.sh").write_text(job.command + "\n", encoding="utf-8")
+    environment = {
+        "PATH": os.pathsep.join([str(scratch / "bin"), str(python.parent), *os.get_exec_path()]),
+        "HOME": str(make_quiet_home(scratch / "home")),
+        "TMPDIR": str(scratch),
+        "LANG": "C.UTF-8",
+        **RAY_ON_LOOPBACK,
+        **with_host_paths(variables, [*configured_mounts(job), results_mount(folder)]),
+    }
+    return Command(["bash", "job.sh"], environment, scratch)
+
+
+def next_attempt(folder: Path) -> int:
+    """The number in the names of an attempt's logs. One whose server never started has no log of the job."""
+    numbers = [log.stem.partition("-")[2] for log in (folder / "logs").glob("*-*.log")]
+    return max((int(number) for number in numbers if number.isdecimal()), default=0) + 1
 
 
 def run_job(
     folder: Path,
-    container: Container,
-    command: Sequence[str],
+    command: Command,
     progress: Progress,
-    watch: Callable[[], None] = lambda: None,
+    watch: Callable[[], object] = lambda: None,
+    *,
+    attempt: int = 1,
+    locks: Sequence[int] = (),
 ) -> int:
-    """Run one attempt to its end, calling `watch` a few times a second. Returns the job's exit status."""
-    (folder / EXIT_STATUS).unlink(missing_ok=True)
-    attempt = len(list((folder / "logs").glob("client-*.log"))) + 1
-    shown = None
-    with started(container, command, folder / "logs" / f"client-{attempt}.log") as process:
+    """Run one attempt and return its exit status. `watch` is called a few times a second, and raises to stop it."""
+    counter, shown = JobProgress(folder / "artifacts"), None
+    log = folder / "logs" / f"client-{attempt}.log"
+    with started(command, log, status_file=folder / EXIT_STATUS, locks=locks) as process:
         while True:
+            if (message := counter.message()) != shown:
+                progress(shown := message)
+            if process.returncode is not None:
+                return process.returncode
             watch()
-            if (stage := _stage(folder / "artifacts")) != shown:
-                progress(shown := stage)
-            try:
-                status = process.wait(_TICK_SECONDS)
-            except subprocess.TimeoutExpired:
-                continue
-            (folder / EXIT_STATUS).write_text(f"{status}\n")
-            return status
-
-
-def _stage(artifacts: Path) -> str:
-    if not (artifacts / "gdpval_job.json").exists():
-        return "the job installs Gym and the evaluator, or finds them in its cache"
-    if not (artifacts / "nemo_gym_logs").exists():
-        return "the job checks its tools and prepares the tasks"
-    written = len(list(artifacts.glob("gdpval/deliverables_cache/task_*/repeat_*/finish_params.json")))
-    return f"Gym runs; deliverables written: {written}"
+            with suppress(subprocess.TimeoutExpired):
+                process.wait(_TICK_SECONDS)

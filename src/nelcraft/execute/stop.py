@@ -1,4 +1,4 @@
-"""Cancelling every Slurm job of a run."""
+"""Ending a run: every Slurm job that it has, or its job on this machine."""
 
 import time
 from dataclasses import dataclass
@@ -6,6 +6,7 @@ from pathlib import Path
 
 from nelcraft.documents import Document, Problem
 from nelcraft.errors import NelcraftError
+from nelcraft.execute import local_folder
 from nelcraft.execute.slurm import Chain, Role, chains
 from nelcraft.execute.ssh import last_words, run_script
 from nelcraft.progress import Progress, silent
@@ -28,16 +29,21 @@ class StoppedJob:
 
 @dataclass(frozen=True, kw_only=True)
 class StopResult(Document):
-    stopped: bool  # Slurm says that every job has ended
+    stopped: bool  # every job is known to have ended
     jobs: list[StoppedJob]
     problems: list[Problem]
+    # The folders of the jobs on this machine that this call stopped.
+    stopped_here: tuple[str, ...] = ()
 
 
 def stop(run: str | Path, *, progress: Progress = silent) -> StopResult:
     """Cancel the run's attempt, successor and export, and wait until Slurm says that they have ended.
 
-    `run` is a launcher invocation or job id or, on the cluster, the run's folder. No file is touched.
+    `run` is a launcher invocation or job id or, on the cluster, the run's folder. The folder of a job that
+    `launch --here` runs will do as well. The run's results are kept.
     """
+    if folders := local_folder.ran_here(Path(run)):
+        return _stop_here(folders, progress)
     found = chains(run)
     if not found:
         raise NelcraftError(
@@ -71,6 +77,22 @@ def stop(run: str | Path, *, progress: Progress = silent) -> StopResult:
         for job in chain.slurm_jobs
     ]
     return StopResult(stopped=not left, jobs=jobs, problems=problems if left else [])
+
+
+def _stop_here(folders: list[Path], progress: Progress) -> StopResult:
+    running = [folder for folder in folders if local_folder.is_running(folder)]
+    for folder in running:
+        progress(f"stopping {folder}")
+        local_folder.request_stop(folder)
+    deadline = time.monotonic() + _SECONDS_TO_END
+    while (left := list(filter(local_folder.is_running, running))) and time.monotonic() < deadline:
+        time.sleep(0.1)
+    problems = [
+        Problem("still-ending", f"{folder} has not ended after {_SECONDS_TO_END} s; press Ctrl-C where it was launched")
+        for folder in left
+    ]
+    ended = tuple(str(folder) for folder in running if folder not in left)
+    return StopResult(stopped=not left, jobs=[], problems=problems, stopped_here=ended)
 
 
 def _unended(chain: Chain) -> list[str]:

@@ -14,7 +14,8 @@ def as_text(report: LaunchReport) -> str:
         lines.append(preflight_as_text(report.preflight))
     lines += [f"error: {problem.message} [{problem.code}]" for problem in report.problems]
     if not report.passed and report.run is None:
-        return "\n".join([*lines, f"stopped at {report.step}; nothing was started"])
+        started = "fix it and run the same command to resume" if report.step == "run" else "nothing was started"
+        return "\n".join([*lines, f"stopped at {report.step}; {started}"])
     lines.append(_heading(report))
     lines += [f"  {topic + ':':<12}{text}" for topic, text in report.summary.items()]
     if "NOT SET" in report.summary["variables"]:
@@ -28,6 +29,8 @@ def as_text(report: LaunchReport) -> str:
 def _heading(report: LaunchReport) -> str:
     if report.run is None:
         return "dry run passed; nothing was submitted"
+    if report.reused:
+        return f"run {report.run} had already finished, so nothing was run; --again runs it once more"
     return f"{'canary' if report.canary else 'run'} {report.run} {'ended' if report.health else 'submitted'}"
 
 

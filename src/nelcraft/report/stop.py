@@ -9,6 +9,8 @@ def as_text(result: StopResult) -> str:
     cancelled = [job for job in result.jobs if job.cancelled]
     if not result.stopped:
         headline = "NOT STOPPED"
+    elif result.stopped_here:
+        headline = f"STOPPED: {', '.join(result.stopped_here)}; the command that launched it will resume it"
     elif cancelled:
         headline = "STOPPED: Slurm confirms that every job has ended"
     else:

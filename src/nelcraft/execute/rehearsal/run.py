@@ -11,8 +11,8 @@ from pathlib import Path
 from nelcraft.config.launcher import load_config
 from nelcraft.documents import Document, Problem
 from nelcraft.errors import NelcraftError
-from nelcraft.execute import launcher, local_job, toolchain
-from nelcraft.execute.container import Container, Mount, require_system_programs
+from nelcraft.execute import launcher, local_folder, local_job, toolchain
+from nelcraft.execute.container import Container, Mount, in_container, require_system_programs
 from nelcraft.execute.isolation import QUIET_ENVIRONMENT
 from nelcraft.execute.rehearsal import packages, stand_ins, tasks
 from nelcraft.execute.rehearsal.key_search import MadeUpKeys
@@ -57,13 +57,13 @@ def rehearse(
     require_system_programs()
     progress("asking the launcher what it would run")
     job = launcher.describe_job(Path(config), [_POLICY_OVERRIDE], host, progress)
-    folder = local_job.new_job_folder(Path(output_dir), secrets.token_hex(8), job)
+    folder = local_folder.new_job_folder(Path(output_dir), secrets.token_hex(8), job.task)
     with tempfile.TemporaryDirectory(prefix="nelcraft-rehearsal-") as scratch:
         container, server = _stage(job, folder, Path(scratch).resolve(), level, keys, progress)
         marker = {"format": 1, "level": level, "note": "Scripted policy and judge: this is no model's score."}
         (folder / "artifacts" / "rehearsal.json").write_text(json.dumps(marker) + "\n")
         command = [*server, "--", "bash", "-c", job.command]
-        status = local_job.run_job(folder, container, command, progress, keys.look_at_processes)
+        status = local_job.run_job(folder, in_container(container, command), progress, keys.look_at_processes)
     score, problems = review(folder, job, status, level)
     problems += keys.problems(folder)
     return RehearsalReport(
@@ -91,7 +91,7 @@ def _stage(
     python, apptainer = toolchain.job_python(progress), toolchain.apptainer(progress)
     cache = packages.job_cache(str(settings["packages"]), python, progress)
     scripted = packages.scripted_environment(python, progress)
-    variables = local_job.job_variables(job, keys.value)
+    variables = local_job.variable_values(job.variables, keys.value)
 
     mounts = [stand_ins.stand_in(mount, settings, level, cache, scratch) for mount in local_job.configured_mounts(job)]
     image = small_sandbox_image(apptainer, progress)

@@ -1,0 +1,115 @@
+"""The folder of a job on this machine: finding it again from the config, and telling whether the job is running."""
+
+import fcntl
+import hashlib
+import json
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from datetime import datetime
+from pathlib import Path
+
+from nelcraft.config.launcher import LauncherConfig
+from nelcraft.errors import NelcraftError
+
+_LOCK = ".lock"
+_STOP_REQUEST = ".stop"
+# The processes of a command that was just killed may need a few seconds to end.
+_SECONDS_TO_END = 6
+
+
+class AlreadyRunning(NelcraftError):
+    """Another command is running the same job."""
+
+
+def run_id(config: LauncherConfig, gdpval_tasks: Sequence[object] = ()) -> str:
+    """Changes with anything that would change the job's rows: a setting, a task file or the model's files."""
+    parts = [config.root.plain(), list(gdpval_tasks), *_task_files(config), *_model_files(config)]
+    return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()[:16]
+
+
+def find_job(config: LauncherConfig, gdpval_tasks: Sequence[object] = ()) -> Path | None:
+    """The latest folder in which this very job has run, finished or not."""
+    pattern = f"*-{run_id(config, gdpval_tasks)}/{config.jobs[0].name}.0"
+    return max(output_dir(config).glob(pattern), default=None)
+
+
+def output_dir(config: LauncherConfig) -> Path:
+    return Path(str(config.root.get("execution", "output_dir").text)).absolute()
+
+
+def new_job_folder(parent: Path, run: str, job_name: str) -> Path:
+    """Laid out like the launcher's."""
+    folder = parent.absolute() / f"{datetime.now():%Y%m%d_%H%M%S}-{run}" / f"{job_name}.0"
+    for name in ("artifacts", "logs"):
+        (folder / name).mkdir(parents=True, exist_ok=True)
+    return folder
+
+
+def is_finished(folder: Path) -> bool:
+    """The evaluator writes this file last, and only after a success."""
+    return (folder / "artifacts" / "results.yml").exists()
+
+
+def is_running(folder: Path) -> bool:
+    try:
+        with (folder / _LOCK).open("rb") as lock:
+            fcntl.flock(lock, fcntl.LOCK_SH | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return True
+    except (FileNotFoundError, NotADirectoryError):
+        pass
+    return False
+
+
+@contextmanager
+def occupied(folder: Path) -> Iterator[int]:
+    """Mark the job as running. Any process that is given the file descriptor keeps that mark until it ends."""
+    deadline = time.monotonic() + _SECONDS_TO_END
+    with (folder / _LOCK).open("ab") as lock:
+        while True:
+            try:
+                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                break
+            except BlockingIOError:
+                if time.monotonic() > deadline:
+                    raise AlreadyRunning(
+                        f"this job is already running in {folder}; follow it with `nelcraft check`, "
+                        "or end it with `nelcraft stop`"
+                    ) from None
+                time.sleep(0.1)
+        (folder / _STOP_REQUEST).unlink(missing_ok=True)
+        yield lock.fileno()
+
+
+def ran_here(path: Path) -> list[Path]:
+    """The folders of jobs on this machine that a path is, or holds."""
+    return [lock.parent for lock in (*path.glob(_LOCK), *path.glob(f"*/{_LOCK}")) if (lock.parent / "logs").is_dir()]
+
+
+def request_stop(folder: Path) -> None:
+    """Ask the command that runs this job to stop it. `is_running` says when it has."""
+    (folder / _STOP_REQUEST).touch()
+
+
+def stop_requested(folder: Path) -> bool:
+    return (folder / _STOP_REQUEST).exists()
+
+
+def _task_files(config: LauncherConfig) -> Iterator[str]:
+    names = [entry.get("tasks_file").text for entry in config.root.get("gym", "benchmarks").items]
+    folders = [mount.host for mount in config.jobs[0].mounts if mount.container == "/tasks"]
+    for path in (Path(folder, name) for folder in folders for name in names if name):
+        if path.is_file():
+            with path.open("rb") as file:
+                yield hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def _model_files(config: LauncherConfig) -> Iterator[tuple[str, int, int]]:
+    """Weights are too large to hash at each launch, so their sizes and times stand for them."""
+    deployment = config.root.get("deployment")
+    if folder := deployment.get("checkpoint_path").plain():
+        name = deployment.get("model_file").plain()
+        for path in [Path(folder, name)] if name else sorted(Path(folder).glob("*")):
+            if path.is_file():
+                yield path.name, path.stat().st_size, path.stat().st_mtime_ns

@@ -1,0 +1,29 @@
+"""SmolLM2-135M-Instruct as GGUF files, the demo's tasks, and a real llama-server.
+
+The first call for a model downloads or builds it, so make that call before entering a loopback-only namespace.
+"""
+
+import tempfile
+from contextlib import contextmanager
+from pathlib import Path
+
+from examples.demo.models import HEAVY, LIGHT, ORIGINAL, gguf_file
+from examples.demo.tasks import MAX_OUTPUT_TOKENS, WORDS, messages, write_tasks
+from nelcraft.catalog.engines import ENGINES
+from nelcraft.execute.local_server import serving_model
+
+__all__ = ["HEAVY", "LIGHT", "MAX_OUTPUT_TOKENS", "ORIGINAL", "WORDS", "gguf_file", "messages", "write_tasks"]
+
+# Idle threads spin, so on a busy machine several threads are slower than one.
+ONE_THREAD = ("--threads", "1")
+
+
+@contextmanager
+def llama_server(precision, *arguments):
+    """The server's URL, up to and including /v1. It answers to any model name."""
+    flags = [*ONE_THREAD, "--ctx-size", "2048", "--offline", *arguments]
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        serving_model(ENGINES["llama.cpp"], str(gguf_file(precision)), Path(folder, "server.log"), flags) as server,
+    ):
+        yield f"{server.url}/v1"
