@@ -1,13 +1,16 @@
 """nelcraft's public functions and result types. docs/python.md says what stays stable."""
 
+from nelcraft.analysis.compare.compare import compare
+from nelcraft.analysis.compare.results import CompareResult
+from nelcraft.analysis.health.examine import CheckReport
+from nelcraft.analysis.score.results import ScoreResult
+from nelcraft.analysis.score.score import score
 from nelcraft.assemble.gdpval import new_gdpval
 from nelcraft.assemble.gym import new_gym
 from nelcraft.assemble.install import InstallReport, install
 from nelcraft.assemble.model import Model
 from nelcraft.assemble.suite import new_suite
 from nelcraft.assemble.writing import NewReport
-from nelcraft.compare.compare import compare
-from nelcraft.compare.results import CompareResult
 from nelcraft.errors import NelcraftError
 from nelcraft.execute.check import check
 from nelcraft.execute.launch import LaunchReport, launch
@@ -18,8 +21,6 @@ from nelcraft.execute.stop import StopResult, stop
 from nelcraft.lint.engine import lint
 from nelcraft.lint.findings import LintReport
 from nelcraft.report.compare_files import write_reports
-from nelcraft.runs.health.examine import CheckReport
-from nelcraft.runs.score import ScoreResult, score
 
 __all__ = [
     "CheckReport",

@@ -5,11 +5,11 @@ import json
 import jsonschema
 import pytest
 
+from nelcraft.analysis.health.secrets import NEVER_UPLOADED
 from nelcraft.execute.environments import launcher_environment
+from nelcraft.harnesses.launcher.signatures import SIGNATURES
+from nelcraft.harnesses.launcher.signatures.kinds import Fault
 from nelcraft.locations import SCHEMAS
-from nelcraft.runs.health.secrets import NEVER_UPLOADED
-from nelcraft.runs.health.signatures import SIGNATURES
-from nelcraft.runs.health.signatures.kinds import Fault
 from tests.support.command import REPOSITORY, nelcraft, nelcraft_json
 from tests.support.job_logs import GPT
 from tests.support.pinned import gym_source

@@ -2,7 +2,7 @@
 
 import pytest
 
-from nelcraft.runs.health.state import Standing
+from nelcraft.analysis.health.state import Standing
 from tests.support.job_logs import GPT, POLICY, RESOURCES, codes
 
 EVALUATOR_FAILED = "RuntimeError: Evaluation failed! Please consult the logs below:"

@@ -4,8 +4,7 @@ import json
 import os
 import time
 
-from nelcraft.runs.health.examine import examine
-from nelcraft.runs.locate import find_run
+from nelcraft.analysis.health.examine import examine
 
 AGENT = "gdpval_stirrup_agent"
 RESOURCES = "gdpval_resources_server"
@@ -90,7 +89,7 @@ class JobFolder:
         return self
 
     def check(self, standing=None, **environment):
-        return examine(find_run(self.root), agent=None, standing=standing, environment=environment)
+        return examine(self.root, agent=None, standing=standing, environment=environment)
 
     def line_of(self, problem):
         """The text that a problem points at."""

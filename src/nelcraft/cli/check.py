@@ -2,11 +2,11 @@
 
 import click
 
+from nelcraft.analysis.health.examine import CheckReport
 from nelcraft.cli.output import finish, format_option, note
 from nelcraft.errors import ExitCode
 from nelcraft.execute.check import check
 from nelcraft.report.check import as_text
-from nelcraft.runs.health.examine import CheckReport
 
 DOCUMENTS = (CheckReport,)
 

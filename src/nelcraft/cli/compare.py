@@ -5,10 +5,11 @@ from typing import Any
 
 import click
 
+from nelcraft.analysis.compare.benchmark import DEFAULT_TAIL
+from nelcraft.analysis.compare.compare import compare
+from nelcraft.analysis.compare.results import REASONS, CompareResult
 from nelcraft.cli.output import finish, format_option, note
-from nelcraft.cli.score import VERDICT_STATUS
-from nelcraft.compare.compare import DEFAULT_TAIL, compare
-from nelcraft.compare.results import REASONS, CompareResult
+from nelcraft.cli.score import VERDICT_STATUS, metric_option
 from nelcraft.errors import ExitCode, NelcraftError
 from nelcraft.execute.remote import local_copy
 from nelcraft.report.compare import as_text
@@ -21,22 +22,38 @@ DOCUMENTS = (CompareResult,)
 @click.argument("baseline")
 @click.argument("candidates", nargs=-1, required=True, metavar="CANDIDATE...")
 @click.option(
-    "--margin", type=float, metavar="LOSS", help="The largest loss that passes, in reward units or Elo points."
+    "--margin",
+    type=float,
+    metavar="LOSS",
+    help="The largest loss that passes. 0.02 and 2 both mean two points in 100. For an Elo, give Elo points.",
 )
-@click.option("--key", metavar="FIELD", help="Join tasks by this field of the rows, by `inputs` or by `position`.")
+@click.option(
+    "--cap",
+    type=float,
+    metavar="LOSS",
+    help="The largest loss that passes on any one benchmark. The margin then applies to the mean of all benchmarks.",
+)
+@metric_option
+@click.option("--key", metavar="FIELD", help="Match tasks by this field or column, by `inputs` or by `position`.")
 @click.option(
     "--allow",
     multiple=True,
     type=click.Choice(REASONS),
     metavar="REASON",
-    help=f"Compare in spite of this, and record it. May be repeated. One of: {', '.join(REASONS)}.",
+    help=f"Give a verdict in spite of this problem, and record that. May be repeated. One of: {', '.join(REASONS)}.",
 )
-@click.option("--pool", is_flag=True, help="Take the candidates for repeats of one candidate.")
+@click.option("--pool", is_flag=True, help="Treat the candidates as repeated runs of one model.")
 @click.option("--pool-baseline", multiple=True, metavar="RUN", help="One more run of the baseline. May be repeated.")
 @click.option("--agent", metavar="NAME", help="The agent on both sides, when the runs have several.")
 @click.option("--baseline-agent", metavar="NAME", help="The baseline's agent.")
 @click.option("--candidate-agent", metavar="NAME", help="The candidates' agent.")
-@click.option("--tail", default=DEFAULT_TAIL, show_default=True, metavar="LINES", help="Evidence to keep for a flip.")
+@click.option(
+    "--tail",
+    default=DEFAULT_TAIL,
+    show_default=True,
+    metavar="LINES",
+    help="Lines of verifier or judge output to keep for each changed task.",
+)
 @click.option("--logs-root", multiple=True, metavar="FOLDER", help="Also look for verifier logs here. May be repeated.")
 @click.option(
     "--output-dir",
@@ -52,13 +69,13 @@ def command(
     output_format: str,
     **options: Any,
 ) -> None:
-    """Say whether a candidate is worse than its baseline, and in which tasks.
+    """Say whether a candidate is worse than its baseline, and on which tasks.
 
-    Each run is a rollouts file, a job or invocation folder, or a launcher invocation id. Tasks are paired by
-    identity. Without --margin there is a difference and its interval, but no PASS or FAIL.
+    Each run is a file of results, a folder above one, or a launcher invocation id. Tasks are paired by their id or
+    content, in any order. Without --margin you get the difference and its interval, but no PASS or FAIL.
 
-    Runs of `new suite` give a table, with a verdict for each benchmark and one for the whole. There, --margin 0.02
-    means 2 points in 100 on every scale.
+    Several benchmarks give a table, with a verdict for each and one overall. Every benchmark must be within the
+    margin, unless you give --cap.
 
     Exit status: 0 PASS or no margin; 1 FAIL or INVALID; 3 INCONCLUSIVE. The worst candidate decides.
     """

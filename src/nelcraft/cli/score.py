@@ -1,14 +1,16 @@
 """`nelcraft score`"""
 
+from typing import Any
+
 import click
 
+from nelcraft.analysis.score.results import ScoreResult
+from nelcraft.analysis.score.score import score
 from nelcraft.cli.output import finish, format_option, note
 from nelcraft.errors import ExitCode
 from nelcraft.execute.remote import local_copy
 from nelcraft.model.problems import has_error
 from nelcraft.report.score import as_text
-from nelcraft.runs.estimates import DIMENSIONS, Dimension
-from nelcraft.runs.score import ScoreResult, score
 from nelcraft.stats.verdict import Verdict
 
 DOCUMENTS = (ScoreResult,)
@@ -22,39 +24,47 @@ VERDICT_STATUS: dict[Verdict | None, ExitCode] = {
 }
 
 
+metric_option = click.option(
+    "--metric",
+    metavar="NAME",
+    help="The figure or column to use, where a run has several, such as exact_match,strict-match.",
+)
+
+
 @click.command()
 @click.argument("run")
-@click.option("--by", multiple=True, type=click.Choice(DIMENSIONS), help="Break the score down. May be repeated.")
+@metric_option
+@click.option("--key", metavar="FIELD", help="The column that identifies a task in a table of results.")
+@click.option(
+    "--by",
+    multiple=True,
+    metavar="FIELD",
+    help="Break the score down by a field of the tasks. GDPVal has sector, occupation, reference, judge and stage. "
+    "May be repeated.",
+)
 @click.option(
     "--min-coverage",
     type=float,
     default=1.0,
     metavar="SHARE",
-    help="Report a run that scored at least this share of its data set, such as 0.95.  [default: 1]",
+    help="Accept a run that scored at least this share of its data set, such as 0.95.  [default: 1]",
 )
-@click.option("--margin", type=float, metavar="POINTS", help="Head to head: the largest Elo loss that passes.")
-@click.option("--bayes-at-n", is_flag=True, help="Add the posterior mean and standard deviation, for 0/1 rewards.")
-@click.option("--agent", metavar="NAME", help="The agent to score, when the run has several.")
+@click.option(
+    "--margin", type=float, metavar="POINTS", help="For a head-to-head run: the largest Elo loss that passes."
+)
+@click.option("--bayes-at-n", is_flag=True, help="Add the posterior mean and standard deviation, for scores of 0 or 1.")
+@click.option("--agent", metavar="NAME", help="The Gym agent to score, when the run has several.")
 @format_option
-def command(
-    run: str,
-    by: tuple[Dimension, ...],
-    min_coverage: float,
-    margin: float | None,
-    bayes_at_n: bool,
-    agent: str | None,
-    output_format: str,
-) -> None:
-    """Give a run's score and interval, and say whether it may be reported.
+def command(run: str, output_format: str, **options: Any) -> None:
+    """Give a run's score with its interval, and say whether it may be reported.
 
-    RUN is a rollouts file, a job or invocation folder, a results.yml, or a launcher invocation id. The score is
-    computed from the rows, and every planned rollout is accounted for. The benchmarks of `new suite` get one line
-    each, from their summaries.
+    RUN is a file of results, a folder above one, or a launcher invocation id. It can come from NeMo Gym, the
+    launcher's suite, lm-evaluation-harness or Inspect, or be a table of per-question results. The score is computed
+    from the samples where there are any, and every planned sample is accounted for. Several benchmarks get one
+    line each.
 
-    Exit status: 0 reportable or PASS; 1 not reportable, FAIL or Bayes@N refused; 3 INCONCLUSIVE.
+    Exit status: 0 reportable or PASS; 1 not reportable, FAIL, or Bayes@N refused; 3 INCONCLUSIVE.
     """
-    result = score(
-        local_copy(run, note), agent=agent, min_coverage=min_coverage, by=by, margin=margin, bayes_at_n=bayes_at_n
-    )
+    result = score(local_copy(run, note), **options)
     status = ExitCode.PROBLEM if has_error(result.problems) else VERDICT_STATUS[result.verdict]
     finish(result, output_format, as_text, status)

@@ -4,15 +4,14 @@ import os
 from dataclasses import replace
 from pathlib import Path
 
+from nelcraft.analysis.health.examine import CheckReport, examine, job_of
+from nelcraft.analysis.health.state import Standing, State
 from nelcraft.documents import Problem
 from nelcraft.errors import NelcraftError
 from nelcraft.execute.remote import local_copy
 from nelcraft.execute.slurm import RESUMED_AFTER, Chain, chains
 from nelcraft.execute.variables import submit_environment
 from nelcraft.progress import Progress, silent
-from nelcraft.runs.health.examine import CheckReport, examine
-from nelcraft.runs.health.state import Standing, State
-from nelcraft.runs.locate import find_run
 
 _STATES: dict[str, State] = {"PENDING": "pending", "COMPLETED": "finished", "CANCELLED": "cancelled"}
 
@@ -28,9 +27,10 @@ def check(run: str | Path, *, agent: str | None = None, progress: Progress = sil
         found = chains(run)
     except NelcraftError as error:
         found, unasked = [], (Problem("slurm-unknown", f"judged by the logs alone; {error}"),)
-    files = find_run(local_copy(run, progress))
-    chain = next((chain for chain in found if chain.job.folder.name == files.root.resolve().name), None)
-    report = examine(files, agent=agent, standing=_standing(chain) if chain else None, environment=_environment())
+    path = local_copy(run, progress)
+    name = job_of(path).root.resolve().name
+    chain = next((chain for chain in found if chain.job.folder.name == name), None)
+    report = examine(path, agent=agent, standing=_standing(chain) if chain else None, environment=_environment())
     return replace(report, warnings=report.warnings + unasked)
 
 

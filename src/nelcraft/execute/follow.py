@@ -2,11 +2,11 @@
 
 import time
 
+from nelcraft.analysis.health.examine import CheckReport
 from nelcraft.execute.check import check
 from nelcraft.execute.slurm import chains
 from nelcraft.execute.ssh import Unreachable
 from nelcraft.progress import Progress
-from nelcraft.runs.health.examine import CheckReport
 
 _FIRST_PAUSE_SECONDS, _LONGEST_PAUSE_SECONDS = 3.0, 60.0
 _MOST_FAILURES_IN_A_ROW = 10

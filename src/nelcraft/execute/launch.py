@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Literal
 
+from nelcraft.analysis.health.examine import CheckReport
 from nelcraft.config.launcher import LauncherConfig, load_config
 from nelcraft.documents import Document, Problem
 from nelcraft.errors import NelcraftError
@@ -22,7 +23,6 @@ from nelcraft.lint.engine import lint
 from nelcraft.lint.findings import Finding
 from nelcraft.progress import Progress, silent
 from nelcraft.redaction import without_secret_variables
-from nelcraft.runs.health.examine import CheckReport
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -9,7 +9,7 @@ from typing import Protocol, cast
 from nelcraft.model.run import Run
 
 # The first that recognises a path reads it. They are imported only when their turn comes.
-_MODULES: tuple[str, ...] = ()
+_MODULES: tuple[str, ...] = ("gym", "inspect_ai", "lm_eval", "tau2", "simple_evals", "nemo_skills", "table")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -24,6 +24,8 @@ class ReadOptions:
     # Where else a verifier's logs may be, and how many of their last lines are wanted.
     logs_roots: tuple[Path, ...] = ()
     tail: int = 0
+    # False when the run is only scored, so a harness may skip the work that only a comparison needs.
+    pairing: bool = True
 
 
 class Harness(Protocol):

@@ -1,10 +1,11 @@
 """Problems that either stop a number from being used, or only qualify it."""
 
-from collections.abc import Iterable
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, replace
 from typing import Literal
 
 from nelcraft.documents import Problem
+from nelcraft.wording import some_of
 
 
 @dataclass(frozen=True)
@@ -20,3 +21,14 @@ def warning(code: str, message: str, file: str | None = None, line: int | None =
 
 def has_error(problems: Iterable[RunProblem]) -> bool:
     return any(problem.severity == "error" for problem in problems)
+
+
+def labelled(problems: Mapping[str, Iterable[RunProblem]]) -> tuple[RunProblem, ...]:
+    """Each message starts with what it is about. A problem that several have is given once, with their names."""
+    having: dict[tuple[str, str, str], tuple[RunProblem, list[str]]] = {}
+    for label, some in problems.items():
+        for problem in some:
+            having.setdefault((problem.code, problem.severity, problem.message), (problem, []))[1].append(label)
+    return tuple(
+        replace(problem, message=f"{some_of(labels)}: {problem.message}") for problem, labels in having.values()
+    )

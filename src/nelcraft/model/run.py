@@ -7,12 +7,15 @@ from functools import cached_property
 from pathlib import Path
 from typing import Literal, Self
 
+from nelcraft.model.identity import TaskFacts
+from nelcraft.model.judgement import Judgement
 from nelcraft.model.problems import RunProblem
-from nelcraft.model.sample import Sample, SampleText, Task, by_task
+from nelcraft.model.sample import Sample, SampleText, Task, by_task, matchups
 from nelcraft.model.settings import Settings
 
 # How the samples were graded: by a verifier, by a judge with a rubric, or by judges' votes against references.
 Mode = Literal["rubric", "comparison", "reward"]
+MEAN_REWARD = "mean_reward"
 
 
 @dataclass(frozen=True)
@@ -53,7 +56,7 @@ class Responses:
     """The model's responses as a proxy or the harness counted them, apart from any samples."""
 
     answered: int = 0
-    cut_off: int = 0
+    cut_off: int | None = None
     # By HTTP status.
     refused: Mapping[str, int] = field(default_factory=dict)
     # The share from which the harness could extract no answer.
@@ -93,16 +96,6 @@ class Advice:
     get_plan: str | None = None
 
 
-@dataclass
-class TaskFacts:
-    """What a second look at the rows tells of a task, for a harness whose tasks have no one identity."""
-
-    # By the name of a key, the most trusted first. A value that differs among the task's repeats is None.
-    identities: dict[str, str | None] = field(default_factory=dict)
-    # The rows' other numbers, with one value for each scored repeat.
-    figures: dict[str, list[float]] = field(default_factory=dict)
-
-
 TextReader = Callable[[Sequence[Sample]], Iterable[tuple[Sample, SampleText]]]
 
 
@@ -124,6 +117,10 @@ class Run:
     # False when `benchmark` is only a guess, as a table's file name is.
     named: bool = True
     folder: Path | None = None
+    # The path by which the user named it.
+    given: str = ""
+    # The launcher's job folder, for a run whose results.yml holds its headline. Such runs are shown as a table.
+    job: Path | None = None
     # The names that --metric may choose. With several, the output says which one was used.
     metrics: tuple[str, ...] = ()
     # For a group: the benchmarks that it is made of. Its samples are theirs, with `task` unique among all of them.
@@ -143,8 +140,12 @@ class Run:
     seed: int | None = None
     # Why the run cannot be used yet, such as "ns_gpqa.0 was interrupted".
     unfinished: str | None = None
+    # Whether that is because its files could not be read.
+    unreadable: bool = False
 
     stated: Stated | None = None
+    # The same headline in other files. Each is checked against the samples too.
+    restated: Sequence[Stated] = ()
     # The harness's other summary figures.
     figures: Mapping[str, float] = field(default_factory=dict)
     responses: Responses | None = None
@@ -159,25 +160,38 @@ class Run:
     version: str | None = None
     # Equal in copies of one run and in no two independent runs, such as an id or the time of the last response.
     fingerprint: str | None = None
+    # When it started, as text that sorts, for a harness that leaves reruns side by side.
+    started: str | None = None
     # Made with a scripted model.
     rehearsal: bool = False
 
     agent: str | None = None
     mode: Mode = "reward"
-    votes: VoteCounts | None = None
+    # In a run of several stages, `samples` are those of this final one.
+    stage: int | None = None
+    earlier_stages: Sequence[Sample] = ()
+    # Whether it only judged the output of an earlier run.
+    judged_again: bool = False
+    # Every attempt that failed, also those that were repeated with success, and the file that lists them.
+    failures: Sequence[Sample] = ()
+    failures_path: Path | None = None
+    # The files that hold its tasks.
+    task_files: Sequence[Path] = ()
     # What the harness found wrong while reading. An error makes the run not reportable.
     problems: Sequence[RunProblem] = ()
     advice: Advice = Advice()
 
     # Reads the text of the given samples, in any order, in one pass over the files.
     read_texts: TextReader = _no_texts
-    # Given the user's --key, finds each task's identities. Without it, `Sample.task` is the only one.
-    identify: Callable[[str | None], Mapping[Task, TaskFacts]] | None = None
+    # Reads the files again to see whether the repeats of each task are independent trials. Returns why they are not.
+    check_trials: Callable[[], Sequence[str]] = tuple
+    # For a harness whose tasks have several identities. Without it, `Sample.task` is the only one.
+    facts: Mapping[Task, TaskFacts] | None = None
 
     @property
     def has_samples(self) -> bool:
         """Whether there is more to go by than a summary, if only a plan."""
-        return bool(self.samples) or self.planned is not None
+        return bool(self.samples) or self.planned is not None or self.stage is not None
 
     @property
     def greedy(self) -> bool:
@@ -202,6 +216,21 @@ class Run:
         missing = None if self.planned is None else max(self.planned - sum(arrived), 0)
         return RolloutCounts(self.planned, *arrived, missing)
 
+    @cached_property
+    def judgements(self) -> list[Judgement]:
+        return [] if self.mode == "reward" else [sample.judgement for sample in self.scored if sample.judgement]
+
+    @cached_property
+    def votes(self) -> VoteCounts | None:
+        if self.mode != "comparison" or not self.has_samples:
+            return None
+        each = [judgement.planned_votes for judgement in self.judgements]
+        unscored = (self.planned or len(self.samples)) - len(self.scored)
+        planned = sum(each) + unscored * max(each, default=0)
+        held = matchups(self.scored)
+        cast = sum(m.wins for m in held), sum(m.losses for m in held), sum(m.ties for m in held)
+        return VoteCounts(planned, *cast, planned - sum(cast))
+
     @property
     def complete_prefix(self) -> int:
         """How many tasks, from the first on, have a score for every repeat."""
@@ -219,5 +248,6 @@ class Run:
             tasks_left_out=0,
             unfinished=None,
             stated=None,
+            restated=(),
             figures={},
         )

@@ -6,6 +6,7 @@ from typing import Any, Literal
 
 import msgspec
 
+from nelcraft.model.judgement import Judgement
 from nelcraft.stats.elo import Matchup
 
 # "failed": an error of the judge, the network or the sandbox. "masked": the harness left it out of the score.
@@ -42,8 +43,12 @@ class Sample(msgspec.Struct, gc=False):
     prompt_hash: int | str | None = None
     response_hash: int | str | None = None
     answer_hash: int | str | None = None
-    # The judges' votes, where the metric is a rating.
-    matchups: tuple[Matchup, ...] = ()
+    # Whether its transcript shows reasoning, and the last tool that it called. `reasons` is None without a transcript.
+    reasons: bool | None = None
+    last_tool: str | None = None
+    judgement: Judgement | None = None
+    # The few fields of the task by which results are usually grouped. `Run.read_texts` gives all the others.
+    fields: Mapping[str, str] | None = None
     # Where the harness finds the text again: a line number, an offset, or anything else that is small.
     at: Any = None
 
@@ -76,3 +81,13 @@ def by_task(samples: Iterable[Sample]) -> dict[Task, list[Sample]]:
     for sample in samples:
         tasks.setdefault(sample.task, []).append(sample)
     return tasks
+
+
+def matchups(samples: Iterable[Sample]) -> list[Matchup]:
+    return [matchup for sample in samples if sample.judgement for matchup in sample.judgement.matchups.values()]
+
+
+def anchors_of(samples: Iterable[Sample]) -> dict[str, float]:
+    """The rating of each reference that these samples were judged against."""
+    judgements = filter(None, (sample.judgement for sample in samples))
+    return {name: matchup.anchor for judgement in judgements for name, matchup in judgement.matchups.items()}

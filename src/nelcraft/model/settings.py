@@ -8,8 +8,8 @@ from typing import Literal, NamedTuple
 from nelcraft.redaction import is_secret_name
 
 # A difference of kind "server" is only shown. Any other makes a comparison INVALID. "version" is the harness's,
-# "tasks" is for the data set and its scoring, and "setup" is for whatever has no kind of its own.
-Kind = Literal["sampling", "prompt", "tasks", "judge", "version", "setup", "server"]
+# "tasks" is for the data set and its scoring, "anchors" for the opponents in a rating, and "setup" for all the rest.
+Kind = Literal["sampling", "prompt", "tasks", "judge", "anchors", "version", "setup", "server"]
 
 
 class Setting(NamedTuple):
@@ -20,6 +20,7 @@ class Setting(NamedTuple):
 # By where they were recorded, such as "request", and then by name. Between two runs that have the same record, a
 # name that one of them lacks is unset there. A record that only one of them has is "not checked".
 Settings = dict[str, dict[str, Setting]]
+UNSET = "unset"
 
 
 def recorded(

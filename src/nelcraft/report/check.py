@@ -2,8 +2,8 @@
 
 from pathlib import Path
 
+from nelcraft.analysis.health.examine import CheckReport
 from nelcraft.documents import Problem
-from nelcraft.runs.health.examine import CheckReport
 
 _STATES = {"unknown": "not known to have ended", "resuming": "cut off, and will resume"}
 

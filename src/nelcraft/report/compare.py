@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from nelcraft.compare.results import CompareResult, Comparison, Flip, SideSummary
+from nelcraft.analysis.compare.results import CompareResult, Comparison, Flip, SideSummary
 from nelcraft.report import suite
 from nelcraft.report.figures import METRIC_NAMES, number, problem_lines, span, table, with_interval
 from nelcraft.stats.verdict import MOST_REPEATS

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 from urllib.parse import quote
 
-from nelcraft.compare.results import CompareResult, Comparison
+from nelcraft.analysis.compare.results import CompareResult, Comparison
 from nelcraft.files import write_atomically
 from nelcraft.report import compare, compare_plots, figures, suite
 from nelcraft.report.json_document import as_json

@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from nelcraft.compare.results import Comparison
+from nelcraft.analysis.compare.results import Comparison
 
 _MOST_BARS = 440
 

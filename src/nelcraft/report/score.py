@@ -2,10 +2,9 @@
 
 from collections.abc import Iterator
 
+from nelcraft.analysis.score.results import Breakdown, ScoreResult
 from nelcraft.report.figures import METRIC_NAMES, number, problem_lines, span, table, with_interval
 from nelcraft.report.suite import score_as_text
-from nelcraft.runs.estimates import Breakdown
-from nelcraft.runs.score import ScoreResult
 from nelcraft.wording import counted
 
 _VERDICTS = {

@@ -2,10 +2,10 @@
 
 from collections.abc import Iterator, Sequence
 
-from nelcraft.compare.results import BenchmarkComparison, Comparison
+from nelcraft.analysis.compare.results import BenchmarkComparison, Comparison
+from nelcraft.analysis.score.benchmark import RUNS_FOR_A_SPREAD
+from nelcraft.analysis.score.results import BenchmarkScore, ScoreResult
 from nelcraft.report.figures import problem_lines, table
-from nelcraft.runs.score import ScoreResult
-from nelcraft.runs.suite.scores import RUNS_FOR_A_SPREAD, BenchmarkScore
 from nelcraft.wording import counted, one_line, some_of
 
 _METRICS_SHOWN = 8

@@ -5,25 +5,24 @@ import math
 import statistics
 from pathlib import Path
 
+from nelcraft.analysis.health.examine import examine
+from nelcraft.analysis.score.score import score_runs
 from nelcraft.documents import Problem
 from nelcraft.execute.launcher import JobDescription
 from nelcraft.execute.local_job import configured_mounts, gdpval_settings
 from nelcraft.execute.rehearsal import tasks
 from nelcraft.execute.rehearsal.stand_ins import GRADED
-from nelcraft.runs.accounting import Run, read_run
-from nelcraft.runs.health.examine import examine
-from nelcraft.runs.locate import find_run
-from nelcraft.runs.score import score_rows
+from nelcraft.harnesses.search import read_runs
+from nelcraft.model.run import Run
 
 REQUESTS_LOG = "scripted_requests.jsonl"
 
 
 def review(folder: Path, job: JobDescription, status: int, level: float) -> tuple[float | None, list[Problem]]:
     """The score, and the problems."""
-    files = find_run(folder)
-    if problems := list(examine(files, agent=None, standing=None, environment={}).problems):
+    if problems := list(examine(folder, agent=None, standing=None, environment={}).problems):
         return None, problems
-    run = read_run(files)
+    run, *_ = read_runs(folder)
     if status or not run.scored:
         message = f"the job ended with status {status} and scored {len(run.scored)} task(s); read its log from the end"
         return None, [Problem("job-failed", message, str(folder / "logs" / "client-1.log"))]
@@ -31,7 +30,7 @@ def review(folder: Path, job: JobDescription, status: int, level: float) -> tupl
         problems += _wrong_marks(run, level)
     if not gdpval_settings(job).get("judge_only"):
         problems += _unseen_office_files(run, folder / "artifacts" / REQUESTS_LOG)
-    return score_rows(run).score.value, problems
+    return score_runs([run]).score.value, problems
 
 
 def _grades_earlier_work(job: JobDescription) -> bool:
@@ -42,7 +41,7 @@ def _wrong_marks(run: Run, level: float) -> list[Problem]:
     if run.mode != "rubric":
         return []
     stated = tasks.marks(level)
-    rewards = {rollout.name: rollout.reward or 0.0 for rollout in run.scored}
+    rewards = {rollout.name: rollout.score for rollout in run.scored}
     wrong = [name for name, reward in rewards.items() if not math.isclose(reward, stated.get(name, math.nan))]
     if not wrong:
         return []

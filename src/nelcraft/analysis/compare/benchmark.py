@@ -1,0 +1,153 @@
+"""One candidate against the baseline on one benchmark: the difference, and what stands in the way of a verdict."""
+
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+
+from nelcraft.analysis.compare import comparability
+from nelcraft.analysis.compare.difference import common_metric, paired_gain, paired_scores, unpaired_gain
+from nelcraft.analysis.join import Pair, choose_key, join
+from nelcraft.analysis.score.benchmark import Scored, score_benchmark
+from nelcraft.analysis.score.soundness import BROKEN
+from nelcraft.model.problems import RunProblem, labelled, warning
+from nelcraft.model.run import Metric, Run
+from nelcraft.stats.difference import Difference
+from nelcraft.stats.estimate import Estimate
+from nelcraft.stats.looks import Look
+
+DEFAULT_TAIL = 20
+# A benchmark without a headline gets no verdict, which is not the fault of its run.
+_NO_OBSTACLE = ("unknown-task", "no-headline", "coverage-unknown")
+# Any other error of a side means that it is incomplete.
+_OWN_REASONS = (BROKEN, "mixed-runs", "off-scale")
+_NO_ESTIMATE = Estimate()
+_NO_DIFFERENCE = Difference()
+
+
+@dataclass(frozen=True, kw_only=True)
+class Options:
+    margin: float | None = None
+    cap: float | None = None
+    key: str | None = None
+    allow: Collection[str] = ()
+    tail: int = DEFAULT_TAIL
+    # By benchmark: compare only the first tasks, at this look's error rates.
+    looks: Mapping[str, Look] = field(default_factory=dict)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Measurement:
+    """All that is known of one benchmark before the margin is applied."""
+
+    name: str
+    baseline: Scored
+    candidate: Scored
+    problems: list[RunProblem]
+    metric: Metric | None = None
+    key: str | None = None
+    # The tasks that were scored on both sides, and all the others.
+    paired: Sequence[Pair] = ()
+    unpaired: Sequence[Pair] = ()
+    baseline_score: Estimate = _NO_ESTIMATE
+    candidate_score: Estimate = _NO_ESTIMATE
+    # In the unit of the metric, and negative for a loss.
+    gain: Difference = _NO_DIFFERENCE
+    # The candidate's own responses are broken and the baseline's are not, which is a loss whatever the scores say.
+    only_candidate_broken: bool = False
+    # False for a benchmark that only one side ran.
+    has_both_sides: bool = True
+    stopped_early: bool = False
+
+    @property
+    def runs(self) -> list[Run]:
+        return [*self.baseline.runs, *self.candidate.runs]
+
+
+def measure(name: str, baseline: Sequence[Run], candidate: Sequence[Run], options: Options) -> Measurement:
+    stopped_early = False
+    if look := options.looks.get(name):
+        stopped_early = any(look.tasks < len(run.tasks) + (run.tasks_left_out or 0) for run in (*baseline, *candidate))
+        baseline, candidate = ([run.first(look.tasks) for run in side] for side in (baseline, candidate))
+    before, after = score_benchmark(baseline), score_benchmark(candidate)
+    result = Measurement(name=name, baseline=before, candidate=after, problems=[], stopped_early=stopped_early)
+    if not (baseline and candidate):
+        side, option = ("candidate", "--pool") if baseline else ("baseline", "--pool-baseline")
+        problems = [
+            RunProblem("unequal-coverage", f"the {side} has no run of it; run it, and add that run with {option}")
+        ]
+        return replace(result, problems=_allowed(problems, options), has_both_sides=False)
+    problems = []
+    if before.runs and after.runs:
+        result, problems = _between(result, options)
+    # One flag overrides a lost sample, whether it shows in its own run or between the two.
+    gaps = "unequal-coverage" if any(problem.code == "unequal-coverage" for problem in problems) else "incomplete-run"
+    is_broken = [any(problem.code == BROKEN for problem in side.problems) for side in (before, after)]
+    fails = is_broken == [False, True] and BROKEN not in options.allow
+    sides = {"baseline": _own(before, baseline, gaps, False), "candidate": _own(after, candidate, gaps, fails)}
+    problems = list(dict.fromkeys([*problems, *labelled(sides)]))
+    return replace(result, problems=_allowed(problems, options), only_candidate_broken=fails)
+
+
+def _between(result: Measurement, options: Options) -> tuple[Measurement, list[RunProblem]]:
+    before, after, runs = result.baseline, result.candidate, result.runs
+    have_samples = before.has_samples and after.has_samples
+    key = choose_key(runs, options.key) if have_samples else None
+    pairs = join(before.runs, after.runs, key) if key else []
+    paired = [pair for pair in pairs if pair.baseline.scored and pair.candidate.scored]
+    problems = [
+        *comparability.differences_of_models(before.runs, after.runs),
+        *(problem for other in runs[1:] for problem in comparability.differences_of_setup(runs[0], other)),
+        *comparability.doubtful_scale(runs),
+        *comparability.differences_of_tasks(pairs, runs),
+        *(_not_paired(key, paired) if have_samples else ()),
+        *comparability.replays(paired, runs),
+    ]
+    metric = common_metric(runs)
+    unpaired = [pair for pair in pairs if not (pair.baseline.scored and pair.candidate.scored)]
+    result = replace(result, metric=metric, key=key, paired=paired, unpaired=unpaired)
+    is_other_mode = any(problem.code == "other-mode" for problem in problems) and "other-mode" not in options.allow
+    if metric is None or is_other_mode or (have_samples and not paired):
+        return result, problems
+    if not paired:
+        old, new, gain = unpaired_gain(metric, before, after)
+    else:
+        is_whole = not unpaired and metric.kind == "mean" and before.metric == after.metric == metric
+        old, new = (before.estimate, after.estimate) if is_whole else paired_scores(metric, paired)
+        gain = paired_gain(metric, paired)
+    return replace(result, baseline_score=old, candidate_score=new, gain=gain), problems
+
+
+def _not_paired(key: str | None, paired: Sequence[Pair]) -> Iterator[RunProblem]:
+    if key is None:
+        yield RunProblem(
+            "no-task-identity",
+            "the runs have no id or inputs in common that tell their tasks apart, so they cannot be paired. Name a "
+            "field with --key, or give --key position if both runs read the same file in the same order",
+        )
+    elif not paired:
+        yield RunProblem(
+            "nothing-to-compare", "no task was scored on both sides; `nelcraft score` shows what each run has"
+        )
+
+
+def _own(side: Scored, given: Sequence[Run], code_of_gaps: str, fails: bool) -> Iterator[RunProblem]:
+    """What `score` says of one side. A run that is not reportable cannot be compared either."""
+    if any(run.judged_again for run in side.runs):
+        yield warning("judged-again", "it generated nothing, and only judged another run's deliverables")
+    for problem in side.problems:
+        if problem.code in _NO_OBSTACLE or (problem.code == BROKEN and fails):
+            yield replace(problem, severity="warning")
+        elif problem.code == "job-unfinished" and any(run.unreadable for run in given):
+            yield replace(problem, code="unreadable-run")
+        elif problem.severity == "error" and problem.code not in _OWN_REASONS:
+            yield replace(problem, code=code_of_gaps)
+        else:
+            yield problem
+
+
+def _allowed(problems: Sequence[RunProblem], options: Options) -> list[RunProblem]:
+    return [
+        replace(problem, severity="warning", message=f"allowed by --allow {problem.code}: {problem.message}")
+        if problem.code in options.allow
+        else problem
+        for problem in problems
+    ]

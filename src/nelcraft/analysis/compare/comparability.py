@@ -1,0 +1,212 @@
+"""The reasons for which a difference between runs would not be a difference between models."""
+
+import math
+from collections.abc import Iterator, Sequence
+
+from nelcraft.analysis.join import Attempts, Pair
+from nelcraft.analysis.score.soundness import shows_reasoning
+from nelcraft.analysis.setup import SettingDifference, differences, is_same_model, is_same_run
+from nelcraft.model.problems import RunProblem, warning
+from nelcraft.model.run import Run
+from nelcraft.model.sample import anchors_of
+from nelcraft.model.settings import Kind
+from nelcraft.wording import counted, excerpt, some_of
+
+# Each vote goes to a member of the panel at random. Below this chance, differing voters are not bad luck.
+_UNLIKELY = 0.005
+_REASONS: dict[Kind, str] = {
+    "sampling": "other-sampling",
+    "prompt": "other-tasks",
+    "tasks": "other-tasks",
+    "judge": "other-judge",
+    "anchors": "other-anchors",
+    "version": "other-gym",
+    "setup": "other-setup",
+}
+_REMEDIES = {
+    "rehearsal-against-real": "Name two real runs",
+    "other-mode": "Score both in the same way",
+    "other-scale": "Check that one harness version scored both",
+    "other-judge": "Judge both with the same judge",
+    "other-gym": "Run both on the same version",
+    "other-sampling": "Run both with the same sampling",
+    "other-anchors": "Judge both against the same references",
+    "other-tasks": "Run both with the same tasks and prompts",
+    "other-setup": "Run both with the same value",
+}
+
+
+def differences_of_setup(first: Run, other: Run) -> Iterator[RunProblem]:
+    """Between the baseline's first run and any other run. Each reason is given once, with the first difference."""
+    found: dict[str, list[SettingDifference]] = {}
+    for code, difference in _setups(first, other):
+        if difference.baseline != difference.candidate:
+            found.setdefault(code, []).append(difference)
+    for code, (one, *more) in found.items():
+        values = f"{excerpt(one.baseline)} in {first.given}, but {excerpt(one.candidate)} in {other.given}"
+        also = f" (also: {some_of(each.name for each in more)})" if more else ""
+        yield RunProblem(code, f"{one.name} differs: {values}{also}. {_REMEDIES[code]}")
+    finals = [anchors_of(run.scored).keys() for run in (first, other) if run.mode == "comparison"]
+    if "other-anchors" not in found and len(finals) == 2 and all(finals) and finals[0] != finals[1]:
+        message = "the final stages met different references, so the difference depends on their anchors being right"
+        yield warning("other-final-references", message)
+
+
+def _setups(first: Run, other: Run) -> Iterator[tuple[str, SettingDifference]]:
+    runs = first, other
+    kinds = ("a rehearsal" if run.rehearsal else "a real run" for run in runs)
+    yield "rehearsal-against-real", SettingDifference("the kind of run", *kinds)
+    if first.has_samples and other.has_samples:
+        yield "other-mode", SettingDifference("the scoring mode", first.mode, other.mode)
+    if first.metric and other.metric:
+        names = (
+            "elo" if run.metric.kind != "mean" and run.has_samples else run.metric.name for run in runs if run.metric
+        )
+        are_ratings = "mean" not in (first.metric.kind, other.metric.kind)
+        if not (are_ratings and first.metric.kind == other.metric.kind):
+            yield "other-mode", SettingDifference("the metric", *names)
+        if (
+            not are_ratings
+            and _is_in_hundreds(first) != _is_in_hundreds(other)
+            and _is_a_share(first) != _is_a_share(other)
+        ):
+            yield "other-scale", SettingDifference("the scale of the scores", *map(_range, runs))
+    yield from ((_REASONS[kind], each) for kind, each in differences(first, other) if kind != "server")
+    if first.judgements and other.judgements:
+        yield from _voters(first, other)
+        yield from _anchors(first, other)
+
+
+def _values(run: Run) -> list[float]:
+    unit = run.metric.unit if run.metric else 1
+    return [sample.score * unit for sample in run.scored] or ([run.stated.value] if run.stated else [])
+
+
+def _is_a_share(run: Run) -> bool:
+    """Whether the figures look like shares. With samples, the metric's scale has been checked against them."""
+    scale = run.metric.scale if run.metric else None
+    return scale is not None and (
+        scale[1] == 1 or (not run.has_samples and all(0 < each <= 1 for each in _values(run)))
+    )
+
+
+def _is_in_hundreds(run: Run) -> bool:
+    scale = run.metric.scale if run.metric else None
+    if scale and (run.has_samples or scale[1] == 1):
+        return scale[1] > 1
+    values = _values(run)
+    return bool(values) and math.fsum(values) / len(values) > 1 and (bool(scale) or max(values) > 2)
+
+
+def _range(run: Run) -> str:
+    return "0 to 1" if _is_a_share(run) else f"up to {max(_values(run), default=100):.4g}"
+
+
+def _voters(*runs: Run) -> Iterator[tuple[str, SettingDifference]]:
+    """The judges that voted, where they differ by more than the luck of the draw."""
+    voters = [{name for judgement in run.judgements for name in judgement.judges} for run in runs]
+    if not all(voters):
+        return
+    panel = len(voters[0] | voters[1])
+    draws = [sum(judgement.votes or 1 for judgement in run.judgements) for run in runs]
+    if math.prod((len(seen) / panel) ** count for seen, count in zip(voters, draws, strict=True)) < _UNLIKELY:
+        yield "other-judge", SettingDifference("the panel that voted", *(", ".join(sorted(seen)) for seen in voters))
+
+
+def _anchors(*runs: Run) -> Iterator[tuple[str, SettingDifference]]:
+    ours, theirs = (anchors_of([*run.earlier_stages, *run.scored]) for run in runs)
+    shared = ours.keys() & theirs.keys()
+    names = {name for name in shared if ours[name] != theirs[name]}
+    # A multistage run meets only some of its references.
+    if not shared or all(run.stage is None for run in runs):
+        names |= ours.keys() ^ theirs.keys()
+
+    def listed(anchors: dict[str, float]) -> str:
+        return some_of(f"{name} at {anchors[name]:.10g}" if name in anchors else f"no {name}" for name in sorted(names))
+
+    if ours and theirs:
+        yield "other-anchors", SettingDifference("the set of anchors", listed(ours), listed(theirs))
+
+
+def differences_of_models(baseline: Sequence[Run], candidate: Sequence[Run]) -> Iterator[RunProblem]:
+    """A comparison needs two models. Only the candidate's thinking being off is no effect of quantization either."""
+    across = [(ours, theirs) for ours in baseline for theirs in candidate]
+    if same := next((pair for pair in across if is_same_run(*pair)), None):
+        message = f"{same[1].given} is the baseline's own run, or a copy of it; name a run of the other model"
+        yield RunProblem("same-run", message)
+    elif same := next((pair for pair in across if is_same_model(*pair)), None):
+        message = (
+            f"both sides served {excerpt(same[0].checkpoint)} with the same server settings, so only noise can differ; "
+            "point the candidate's config at its own checkpoint"
+        )
+        yield RunProblem("same-checkpoint", message)
+    if baseline[0].mode == "reward" and {shows_reasoning(baseline[0]), shows_reasoning(candidate[0])} == {True, False}:
+        side = "candidate" if shows_reasoning(baseline[0]) else "baseline"
+        message = f"only the {side} shows no reasoning; check its thinking switch, chat template and reasoning parser"
+        yield warning("no-reasoning", message)
+
+
+def doubtful_scale(runs: Sequence[Run]) -> Iterator[RunProblem]:
+    """A margin of two points would pass anything between two shares that are taken for points."""
+    if all(_is_a_share(run) and run.metric and run.metric.unit > 1 for run in runs):
+        message = (
+            "both scores are at most 1 on a scale to 100, so the files may hold shares; check the harness's version"
+        )
+        yield RunProblem("other-scale", message)
+
+
+def differences_of_tasks(pairs: Sequence[Pair], runs: Sequence[Run]) -> Iterator[RunProblem]:
+    only_baseline = [pair.name for pair in pairs if not pair.candidate.samples]
+    only_candidate = [pair.name for pair in pairs if not pair.baseline.samples]
+    # Where one side only has fewer tasks, it is the coverage that differs.
+    if only_baseline and only_candidate:
+        yield RunProblem(
+            "other-tasks",
+            f"only the baseline has {counted(len(only_baseline), 'task')} ({some_of(only_baseline)}), and only the "
+            f"candidate has {len(only_candidate):,} ({some_of(only_candidate)}). Run both on one data set, or "
+            "match tasks by another field with --key",
+        )
+        pairs = [pair for pair in pairs if pair.baseline.samples and pair.candidate.samples]
+    if changed := [pair.name for pair in pairs if pair.inputs_differ]:
+        yield RunProblem(
+            "other-tasks",
+            f"the inputs of {counted(len(changed), 'task')} differ between the runs ({some_of(changed)}). "
+            "Run both on one data set, with one prompt",
+        )
+    has_plans = all(run.planned is not None for run in runs)
+    if has_plans and not (only_baseline or only_candidate) and all(len(run.scored) == len(run.samples) for run in runs):
+        return
+    for side, short in (
+        ("candidate", [pair.name for pair in pairs if _lacks(pair.candidate, pair.baseline, has_plans)]),
+        ("baseline", [pair.name for pair in pairs if _lacks(pair.baseline, pair.candidate, has_plans)]),
+    ):
+        if short:
+            yield RunProblem(
+                "unequal-coverage",
+                f"the {side} lacks scores that the other side has, for {counted(len(short), 'task')} "
+                f"({some_of(short)}). Lost samples are often the hard ones, so the rest are not a fair sample",
+            )
+
+
+def _lacks(ours: Attempts, theirs: Attempts, has_plans: bool) -> bool:
+    """Without plans, nothing shows that fewer repeats were intended."""
+    if ours.share_scored < theirs.share_scored:
+        return True
+    return not has_plans and len({each.repeat for each in ours.scored}) < len({each.repeat for each in theirs.scored})
+
+
+def replays(pairs: Sequence[Pair], runs: Sequence[Run]) -> Iterator[RunProblem]:
+    """At temperature 0, two similar models give the same words."""
+    if any(run.greedy for run in runs) or not any(sample.response_hash for sample in runs[0].scored):
+        return
+    responses = (
+        [{sample.response_hash for sample in side.scored} - {None} for side in (pair.baseline, pair.candidate)]
+        for pair in pairs
+    )
+    replayed = [ours <= theirs or theirs <= ours for ours, theirs in responses if ours and theirs]
+    if replayed and sum(replayed) >= len(replayed) / 2:
+        yield warning(
+            "replayed-responses",
+            f"in {sum(replayed):,} of {counted(len(replayed), 'task')} one side repeats the other's responses word for "
+            "word. Unless the temperature was 0, a cache, a resumed folder or a single endpoint served both runs",
+        )

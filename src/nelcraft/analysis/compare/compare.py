@@ -1,0 +1,115 @@
+"""The `compare` command: the runs at the given paths, and each candidate against the baseline."""
+
+import platform
+import shlex
+from collections.abc import Sequence
+from dataclasses import replace
+from importlib.metadata import version
+from pathlib import Path
+
+from nelcraft.analysis.benchmarks import require_metric
+from nelcraft.analysis.compare.benchmark import DEFAULT_TAIL, Options
+from nelcraft.analysis.compare.candidate import compare_runs, describe
+from nelcraft.analysis.compare.results import REASONS, CompareResult, Reason
+from nelcraft.analysis.score.score import check_margin, require_results
+from nelcraft.errors import NelcraftError
+from nelcraft.harnesses import ReadOptions
+from nelcraft.harnesses.search import read_runs
+from nelcraft.model.run import Run
+from nelcraft.redaction import redact
+
+MOST_TAIL = 1000
+
+
+def compare(
+    baseline: str | Path,
+    *candidates: str | Path,
+    margin: float | None = None,
+    key: str | None = None,
+    allow: Sequence[Reason] = (),
+    pool: bool = False,
+    pool_baseline: Sequence[str | Path] = (),
+    agent: str | None = None,
+    baseline_agent: str | None = None,
+    candidate_agent: str | None = None,
+    tail: int = DEFAULT_TAIL,
+    logs_root: Sequence[str | Path] = (),
+    metric: str | None = None,
+    cap: float | None = None,
+) -> CompareResult:
+    """Pair each candidate with the baseline, task by task. Nothing is written.
+
+    `margin` is the largest loss to accept; without it, the only verdict is INVALID. With `cap`, the margin applies to
+    the mean over the benchmarks and the cap to each one. `pool` takes the candidates for repeats of one candidate,
+    and `pool_baseline` adds runs to the baseline. `metric` chooses among a run's figures.
+    """
+    _check(candidates, margin, allow, tail, logs_root)
+    check_margin(cap, "--cap")
+    if cap is not None and margin is None:
+        raise NelcraftError("--cap needs --margin: the margin applies to the mean, and the cap to each benchmark")
+    roots = tuple(Path(root).absolute() for root in logs_root)
+    reading = ReadOptions(metric=metric, key=key, logs_roots=roots, tail=tail)
+    options = Options(margin=margin, cap=cap, key=key, allow=allow, tail=tail)
+    base = _read_side([baseline, *pool_baseline], replace(reading, agent=baseline_agent or agent))
+    # One candidate is in memory at a time.
+    comparisons = tuple(
+        compare_runs(base, _read_side(paths, replace(reading, agent=candidate_agent or agent)), options)
+        for paths in ([candidates] if pool else [[candidate] for candidate in candidates])
+    )
+
+    flags = [
+        ("--margin", None if margin is None else f"{margin:.15g}"),
+        ("--cap", None if cap is None else f"{cap:.15g}"),
+        ("--metric", metric),
+        ("--key", key),
+        ("--agent", agent),
+        ("--baseline-agent", baseline_agent),
+        ("--candidate-agent", candidate_agent),
+        ("--tail", None if tail == DEFAULT_TAIL else tail),
+        *(("--allow", reason) for reason in allow),
+        *(("--pool-baseline", run) for run in pool_baseline),
+        *(("--logs-root", root) for root in logs_root),
+    ]
+    words = [
+        baseline,
+        *candidates,
+        *["--pool"] * pool,
+        *(word for flag in flags if flag[1] is not None for word in flag),
+    ]
+    return CompareResult(
+        command=redact(shlex.join(["nelcraft", "compare", *map(str, words)])),
+        versions={"nelcraft": version("nelcraft"), "python": platform.python_version()},
+        rehearsal=any(comparison.rehearsal for comparison in comparisons),
+        margin=margin,
+        cap=cap,
+        baseline=describe(base),
+        candidates=comparisons,
+    )
+
+
+def _check(
+    candidates: Sequence[object], margin: float | None, allow: Sequence[str], tail: int, roots: Sequence[str | Path]
+) -> None:
+    check_margin(margin)
+    if not candidates:
+        raise NelcraftError("name at least one candidate after the baseline")
+    if unknown := set(allow) - set(REASONS):
+        raise NelcraftError(f"cannot allow {min(unknown)}; choose from {', '.join(REASONS)}")
+    if not 0 <= tail <= MOST_TAIL:
+        raise NelcraftError(f"--tail is a number of lines from 0 to {MOST_TAIL}")
+    for root in roots:
+        if not Path(root).is_dir():
+            raise NelcraftError(f"--logs-root {root} is not a folder; name the one that holds the verifier's logs")
+
+
+def _read_side(paths: Sequence[str | Path], options: ReadOptions) -> list[Run]:
+    runs: list[Run] = []
+    for path in paths:
+        found = read_runs(path, options)
+        require_results(found)
+        runs += found
+    require_metric(runs, options.metric)
+    files = [(run.path.resolve(), run.benchmark) for run in runs if run.has_samples and not run.job]
+    if len(set(files)) < len(files):
+        raise NelcraftError("one run is pooled with itself, which adds nothing; name each run once")
+    return runs

@@ -1,0 +1,192 @@
+"""The result of a comparison."""
+
+from dataclasses import dataclass, field
+from typing import Literal, get_args
+
+from nelcraft.analysis.score.results import Group
+from nelcraft.analysis.setup import SettingDifference
+from nelcraft.documents import Document
+from nelcraft.model.problems import RunProblem
+from nelcraft.stats.estimate import Estimate
+from nelcraft.stats.verdict import Verdict
+
+# Why two runs cannot be compared. Each is a problem's code, and a value of --allow.
+Reason = Literal[
+    "unequal-coverage",
+    "incomplete-run",
+    "other-tasks",
+    "other-mode",
+    "other-anchors",
+    "other-judge",
+    "other-gym",
+    "other-sampling",
+    "rehearsal-against-real",
+    "other-setup",
+    "other-scale",
+    "broken-run",
+    "same-run",
+    "same-checkpoint",
+    "mixed-runs",
+]
+REASONS: tuple[Reason, ...] = get_args(Reason)
+
+_NONE = Estimate()
+
+
+@dataclass(frozen=True, kw_only=True)
+class SideSummary:
+    """One run, or several pooled."""
+
+    runs: tuple[str, ...]
+    # Of the first run's rollouts or summary.
+    folder: str
+    mode: str
+    model: str | None
+    agent: str | None
+    gym: str | None
+    # What a study calls the model.
+    name: str | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class TaskCounts:
+    """Paired tasks were scored on both sides, and are identical or flipped. The others are masked or missing."""
+
+    paired: int
+    identical: int
+    flipped: int
+    masked: int
+    missing: int
+    # The flipped ones: down, up, and either way where the losing side's agent had an error.
+    regressed: int
+    improved: int
+    agent_errors: int
+
+
+@dataclass(frozen=True, kw_only=True)
+class Flip:
+    """A task whose mean reward differs. The evidence is from the losing side's worst repeat."""
+
+    task: str
+    # Only where several benchmarks are compared.
+    benchmark: str | None = None
+    sector: str | None
+    occupation: str | None
+    baseline: float
+    candidate: float
+    delta: float
+    direction: Literal["regressed", "improved"]
+    repeat: int
+    agent_error: str | None
+    evidence_source: str | None
+    evidence: str | None
+    baseline_deliverables: str | None
+    candidate_deliverables: str | None
+
+
+@dataclass(frozen=True)
+class SharedMetric:
+    """Another figure that both sides have. One that is only in their summaries has no interval."""
+
+    name: str
+    baseline: float
+    candidate: float
+    delta: Estimate
+
+
+@dataclass(frozen=True)
+class RepeatsNeeded:
+    """Repeats of each task, on each side, that would decide if the difference stayed as it is."""
+
+    # Null when no number would.
+    repeats: int | None
+    # Without repeats to learn from, all the spread is taken for noise, which is the best case.
+    best_case: bool
+
+
+@dataclass(frozen=True, kw_only=True)
+class BenchmarkComparison:
+    """One benchmark of a suite, in its own unit. A pair is the baseline's figure, then the candidate's."""
+
+    name: str
+    verdict: Verdict | None
+    metric: str | None = None
+    scale: tuple[int, int] | None = None
+    lower_is_better: bool = False
+    # The largest loss that passes for this benchmark: the cap if there is one, or else the margin.
+    margin: float | None = None
+    baseline: Estimate = _NONE
+    candidate: Estimate = _NONE
+    delta: Estimate = _NONE
+    # False where there were only summaries.
+    paired: bool = False
+    runs: tuple[int, int] = (0, 0)
+    cut_off: tuple[float | None, float | None] = (None, None)
+    # Of a task whose headline is not known.
+    metrics: dict[str, tuple[float, float]] = field(default_factory=dict)
+    # The other figures that --metric can choose.
+    other_metrics: tuple[str, ...] = ()
+    tasks: int = 0
+    # False where another row holds the same tasks, so that this one is left out of the overall verdict.
+    counted: bool = True
+    # That other row, if it is a group that this one belongs to.
+    part_of: str | None = None
+    stopped_early: bool = False
+
+
+@dataclass(frozen=True, kw_only=True)
+class Comparison:
+    """One candidate against the baseline. Scores are over the paired tasks, on the scale that `metric` names."""
+
+    candidate: SideSummary
+    verdict: Verdict | None = None
+    rehearsal: bool = False
+    metric: str
+    lower_is_better: bool = False
+    other_metrics: tuple[str, ...] = ()
+    # For one benchmark: the margin in the unit of `metric`.
+    margin: float | None = None
+    stopped_early: bool = False
+    baseline_score: Estimate = _NONE
+    candidate_score: Estimate = _NONE
+    delta: Estimate = _NONE
+    method: Literal["paired t", "Tango", "Elo sandwich"] | None = None
+    relative_change: float | None = None
+    repeats_needed: RepeatsNeeded | None = None
+    key: str | None = None
+    tasks: TaskCounts
+    # The reasons for INVALID that applied and were overridden.
+    allowed: tuple[str, ...] = ()
+    # The reasons that could not be ruled out, because a run does not record the setting.
+    unchecked: tuple[str, ...] = ()
+    # All that a run does not record, in words.
+    not_checked: tuple[str, ...] = ()
+    # Differences of the server's image, engine and flags. They do not change the verdict.
+    server_differences: tuple[SettingDifference, ...] = ()
+    problems: tuple[RunProblem, ...] = ()
+    metrics: tuple[SharedMetric, ...] = ()
+    sectors: tuple[Group, ...] = ()
+    # The worst regression comes first.
+    flips: tuple[Flip, ...] = ()
+    masked_tasks: tuple[str, ...] = ()
+    missing_tasks: tuple[str, ...] = ()
+    # For the metric `suite`. The verdict and the tasks above are then those of all counted benchmarks together.
+    benchmarks: tuple[BenchmarkComparison, ...] = ()
+    margin_points: float | None = None
+    # With a cap, `delta` is the mean over the benchmarks in points divided by 100, and this is the verdict on it.
+    cap_points: float | None = None
+    mean_verdict: Verdict | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class CompareResult(Document):
+    """Each candidate against the baseline. A difference is the candidate's figure minus the baseline's."""
+
+    command: str
+    versions: dict[str, str]
+    rehearsal: bool
+    margin: float | None
+    cap: float | None = None
+    baseline: SideSummary
+    candidates: tuple[Comparison, ...]
+    reports: tuple[str, ...] = ()

@@ -1,0 +1,81 @@
+"""All that is known of one job, and its log events as problems."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+from nelcraft.analysis.health.secrets import without_secrets
+from nelcraft.analysis.health.state import Standing
+from nelcraft.analysis.score.benchmark import score_benchmark
+from nelcraft.analysis.score.coverage import coverage_problems
+from nelcraft.documents import Problem
+from nelcraft.harnesses.launcher.jobs import JobFolder
+from nelcraft.harnesses.launcher.logs import Event, Logs, last_lines
+from nelcraft.harnesses.launcher.signatures import SIGNATURES
+from nelcraft.harnesses.launcher.signatures.kinds import Fault, Weight
+from nelcraft.model.problems import RunProblem
+from nelcraft.model.run import Run
+from nelcraft.wording import excerpt, some_of
+
+HOW_TO_RESUME = "continue it with `nel resume ID`, or the same `nelcraft launch --here` command"
+
+_LONGEST_QUOTE = 240
+
+
+@dataclass(frozen=True)
+class Case:
+    job: JobFolder
+    run: Run
+    logs: Logs
+    standing: Standing
+    secrets: Mapping[str, str]
+
+    @cached_property
+    def gaps(self) -> dict[str, Problem]:
+        """What `score` would find wanting in the rows, by code."""
+        return {problem.code: problem for problem in coverage_problems(self.run)}
+
+    @cached_property
+    def findings(self) -> list[RunProblem]:
+        """All else that `score` would say of the run."""
+        is_empty = self.run.unfinished and not self.run.has_samples
+        return [] if is_empty else score_benchmark([replace(self.run, unfinished=None)]).problems
+
+    def logged(self, weight: Weight, events: Iterable[Event] | None = None) -> list[Problem]:
+        """One problem for each fault of that weight, by default in the latest attempt."""
+        events = list(self.logs.events if events is None else events)
+        first = {event.signature: event for event in reversed(events)}
+        problems = [
+            self._problem(first[signature], signature.meaning, events)
+            for signature in SIGNATURES
+            if signature in first and isinstance(signature.meaning, Fault) and signature.meaning.weight is weight
+        ]
+        return once_each(problems)
+
+    def _problem(self, event: Event, fault: Fault, events: list[Event]) -> Problem:
+        servers = {other.server for other in events if other.signature is event.signature and other.server}
+        fields = {name: self.quoted(value or "") for name, value in event.match.groupdict().items()} | {
+            "server": some_of(sorted(servers)),
+            "quote": self.quoted(event.match.string),
+            "context": self.quoted(event.match.string, *event.following),
+            "following": self.quoted(*event.following[:1]) or "no reason given",
+        }
+        return event.problem(fault.code, fault.message.format_map(fields))
+
+    def quoted(self, *lines: str) -> str:
+        return excerpt(without_secrets(" ".join(lines), self.secrets), _LONGEST_QUOTE).rstrip(".")
+
+    def at_end_of_log(self, code: str, message: str) -> Problem:
+        """A problem that no line states. `{ending}` in the message becomes the log's last words."""
+        for path in self.logs.paths:
+            number, tail = last_lines(path)
+            if tail:
+                return Problem(code, message.replace("{ending}", self.quoted(*tail)), str(path), number)
+        return Problem(code, message.replace("{ending}", "(no log was written)"))
+
+
+def once_each(problems: Iterable[Problem]) -> list[Problem]:
+    first: dict[str, Problem] = {}
+    for problem in problems:
+        first.setdefault(problem.code, problem)
+    return list(first.values())

@@ -1,0 +1,1 @@
+"""The score of a run, and whether it may be reported."""

@@ -1,0 +1,36 @@
+"""Bayes@N, for a run of N independent trials of each task that score 0 or 1."""
+
+from collections.abc import Iterator
+
+from nelcraft.model.problems import RunProblem
+from nelcraft.model.run import Run
+from nelcraft.stats.bayes import Posterior, bayes_at_n
+from nelcraft.wording import counted, some_of
+
+_DAMAGE = {"duplicate-rows": "duplicate rows", "unplanned-rows": "unplanned rows", "broken-line": "a broken line"}
+
+
+def posterior(run: Run) -> tuple[Posterior | None, list[RunProblem]]:
+    """Bayes@N, or the reasons to refuse it."""
+    if reasons := list(_faults_of_outcomes(run)) or run.check_trials():
+        return None, [RunProblem("bayes-refused", f"no Bayes@N: {reason}") for reason in reasons]
+    successes = [sum(sample.score for sample in task) for task in run.scored_tasks]
+    return bayes_at_n(successes, len(run.scored_tasks[0])), []
+
+
+def _faults_of_outcomes(run: Run) -> Iterator[str]:
+    if run.mode != "reward":
+        yield f"GDPVal's {run.mode} grader is continuous, whatever values it gave here; use the score and its interval"
+        return
+    counts = run.counts
+    if not run.planned:
+        yield f"only a plan shows that no trial is missing; {run.advice.get_plan or 'use the score and its interval'}"
+    for count, what in ((counts.missing, "missing"), (counts.failed, "failed"), (counts.masked, "masked")):
+        if count:
+            yield f"{counted(count, f'{what} trial')}, and dropping trials would bias it; finish the run"
+    for code in _DAMAGE.keys() & {problem.code for problem in run.problems}:
+        yield f"the run has {_DAMAGE[code]}; run it again into a new folder"
+    if graded := [f"{sample.score:g}" for sample in run.scored if sample.score not in (0, 1)]:
+        yield f"it is for rewards of 0 and 1, and this run has {some_of(graded)}; use the score and its interval"
+    if len(sizes := {len(task) for task in run.tasks.values()}) > 1:
+        yield f"tasks have unequal trial counts ({min(sizes)} to {max(sizes)}); give all the same number of repeats"

@@ -1,0 +1,102 @@
+"""How the setups of two runs differ, and what cannot be checked because a run does not record it."""
+
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from nelcraft.model.run import Run
+from nelcraft.model.settings import UNSET, Kind
+from nelcraft.wording import excerpt
+
+_PRECISION_FLAG = re.compile(r"--[\w-]*(?:quant|dtype|cache-type)[\w-]* \S+")
+# What a comparison is expected to check, with the reason that it gives for a difference.
+_EXPECTED: dict[Kind, tuple[str, str]] = {
+    "judge": ("other-judge", "judge"),
+    "version": ("other-gym", "harness version"),
+    "sampling": ("other-sampling", "sampling"),
+}
+
+
+@dataclass(frozen=True)
+class SettingDifference:
+    name: str
+    baseline: str
+    candidate: str
+
+
+def differences(ours: Run, theirs: Run) -> Iterator[tuple[Kind, SettingDifference]]:
+    for source, record in ours.settings.items():
+        other = theirs.settings.get(source)
+        if other is None or other == record:
+            continue
+        for name, setting in (record | other).items():
+            before, after = (side[name].value if name in side else UNSET for side in (record, other))
+            if before != after:
+                yield setting.kind, SettingDifference(excerpt(name), *_where_they_differ(before, after))
+
+
+def _where_they_differ(ours: str, theirs: str) -> tuple[str, str]:
+    """Long values are shown from the first word that differs."""
+    if max(len(ours), len(theirs)) <= 160:
+        return excerpt(ours), excerpt(theirs)
+    first, second = (excerpt(text, 20_000).split(" ") for text in (ours, theirs))
+    same = next((at for at, pair in enumerate(zip(first, second, strict=False)) if pair[0] != pair[1]), None)
+    start = max((min(len(first), len(second)) if same is None else same) - 1, 0)
+    before, after = (excerpt("... " * bool(start) + " ".join(words[start:])) for words in (first, second))
+    return before, after
+
+
+def is_same_run(ours: Run, theirs: Run) -> bool:
+    """One run named twice, or a copy of it."""
+    is_same_file = ours.path.resolve() == theirs.path.resolve() and ours.agent == theirs.agent
+    return is_same_file or (ours.fingerprint is not None and ours.fingerprint == theirs.fingerprint)
+
+
+def is_same_model(ours: Run, theirs: Run) -> bool:
+    """One checkpoint behind the same server settings. An equal served name proves nothing."""
+    has_one_checkpoint = ours.checkpoint is not None and ours.checkpoint == theirs.checkpoint
+    return has_one_checkpoint and not any(kind == "server" for kind, _ in differences(ours, theirs))
+
+
+def different_models(runs: Sequence[Run]) -> list[str]:
+    """The models in a pool, if its runs show that there are several."""
+    checkpoints = {run.checkpoint for run in runs}
+    precisions = {
+        " ".join(flag for each in run.settings["server"].values() for flag in _PRECISION_FLAG.findall(each.value))
+        for run in runs
+        if "server" in run.settings
+    }
+    names = {run.model for run in runs} if None in checkpoints else set()
+    for found in (checkpoints, names, {flags or "no precision flag" for flags in precisions}):
+        if len(known := sorted(filter(None, found))) > 1:
+            return known
+    return []
+
+
+def not_checked(ours: Run, theirs: Run) -> tuple[list[str], list[str]]:
+    """What one of the runs does not record: as reasons for INVALID that could not be ruled out, and in words."""
+    shared = ours.settings.keys() & theirs.settings.keys()
+    records = [(source, run.settings[source]) for run in (ours, theirs) for source in run.settings]
+    checked = {setting.kind for source, record in records if source in shared for setting in record.values()}
+    recorded = {setting.kind for _, record in records for setting in record.values()}
+    has_judge = ours.mode != "reward" or "judge" in recorded
+    kinds = [kind for kind in _EXPECTED if kind not in checked and (kind != "judge" or has_judge)]
+    one_sided = [
+        source
+        for source, record in records
+        if source not in shared and any(setting.kind not in (*_EXPECTED, "server") for setting in record.values())
+    ]
+    has_prompts = ours.has_samples and theirs.has_samples and (ours.facts or _hashes_prompts(ours))
+    unknown = {
+        "prompt": not has_prompts and "prompt" not in checked and "request adapter" not in shared,
+        "context": not any(source.endswith("context") for source in shared),
+        "checkpoint": ours.checkpoint is None or theirs.checkpoint is None,
+        "server": "server" not in checked,
+    }
+    words = [*(_EXPECTED[kind][1] for kind in kinds), *(name for name in unknown if unknown[name]), *one_sided]
+    # The released reason is about Gym's version alone.
+    return [_EXPECTED[kind][0] for kind in kinds if kind != "version" or ours.harness == "gym"], words
+
+
+def _hashes_prompts(run: Run) -> bool:
+    return any(sample.prompt_hash is not None for sample in run.scored[:1])

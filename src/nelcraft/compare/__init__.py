@@ -1,1 +1,0 @@
-"""Joining two runs, their comparability and the verdict."""

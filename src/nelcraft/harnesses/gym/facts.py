@@ -1,0 +1,166 @@
+"""A second pass over the plan and the rows, for what only a comparison needs: identities, settings and figures."""
+
+import functools
+import zlib
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+import msgspec
+
+from nelcraft.harnesses.gym.accounting import Account
+from nelcraft.harnesses.gym.files import RunFiles
+from nelcraft.harnesses.gym.identity import PER_TASK, TASK_FIELDS, as_id, ids_of, inputs_digest, planned_digest
+from nelcraft.harnesses.gym.trials import take_seeds
+from nelcraft.harnesses.jsonl import read_rows
+from nelcraft.model.fields import Fields, field_at
+from nelcraft.model.identity import ID_FIELDS, INPUTS, PLANNED_INPUTS, POSITION, WHOLE_PLAN_ROW, TaskFacts
+from nelcraft.model.run import Run
+from nelcraft.model.sample import LARGEST_SCORE, Task
+from nelcraft.model.settings import UNSET, Setting, Settings, recorded
+
+_BOOKKEEPING = ("_ng_", "expected_", "accepted_stage", "stage_index", "invalid_judge", "mask_sample")
+# The score has its own line, and GDPVal's tallies depend on which references a task met.
+_NO_FIGURES = {"reward", "seed", "win", "loss", "tie", "total_wins", "total_losses", "total_ties", *ID_FIELDS}
+_USAGE = ("input_tokens", "output_tokens")
+_NUMBERS = (int, float, bool)
+# The parts of a request that are no setting of the run. Of `metadata`, only what reaches the server is one.
+_NOT_SETTINGS = frozenset({"input", "model", "user", "store", "stream", "metadata", "prompt_cache_key", *PER_TASK})
+_SENT_METADATA = ("extra_body", "chat_template_kwargs")
+# What Gym fills in when the request leaves it out.
+_DEFAULTS = {"parallel_tool_calls": True, "tool_choice": "auto"}
+# A field of the requests that has more values than this belongs to the tasks.
+_MOST_VALUES = 3
+
+
+@functools.lru_cache(maxsize=4096)
+def is_figure(field: str) -> bool:
+    """Whether a number in a row is a result that is worth comparing."""
+    return field not in _NO_FIGURES and not field.startswith(_BOOKKEEPING)
+
+
+def look_again(run: Run, files: RunFiles, account: Account, key: str | None) -> Run:
+    facts = {
+        # Rows without Gym's index have only their order.
+        task: TaskFacts({POSITION: str(task if isinstance(task, int) else order)})
+        for order, task in enumerate(run.tasks)
+    }
+    for task, samples in run.tasks.items():
+        _learn(facts[task], {"task_id": as_id(samples[0].label)})
+    reader = _Reader(facts, [*ID_FIELDS, *([key] if key and key not in (INPUTS, POSITION) else [])])
+    reader.read_plan(files, account)
+    reader.read_scored_rows(files, account)
+    settings = reader.settings()
+    temperature = settings.get("request", {}).get("temperature")
+    limit = settings.get("request", {}).get("max_output_tokens")
+    is_greedy = temperature is not None and temperature.value == "0"
+    # Without ids, two greedy runs can be equal to the byte.
+    is_unique = reader.has_responses and (reader.has_ids or not is_greedy)
+    return replace(
+        run,
+        facts=facts,
+        settings=settings,
+        temperature=0 if is_greedy else None,
+        token_limit=int(limit.value) if limit and limit.value.isdecimal() else None,
+        fingerprint=str(reader.checksum) if is_unique else None,
+    )
+
+
+def _learn(facts: TaskFacts, identities: Mapping[str, str | None]) -> None:
+    for key, value in identities.items():
+        if value is not None and facts.identities.setdefault(key, value) != value:
+            facts.identities[key] = None
+
+
+class _Reader:
+    def __init__(self, facts: dict[Task, TaskFacts], id_fields: list[str]) -> None:
+        self.facts = facts
+        self.id_fields = id_fields
+        self.not_figures = set(id_fields)
+        self.requests: dict[bytes, Fields] = {}
+        self.panels: set[str] = set()
+        self.row_forms: set[str] = set()
+        self.checksum = 0
+        self.has_responses = self.has_ids = False
+
+    def read_plan(self, files: RunFiles, account: Account) -> None:
+        """The plan also knows the tasks that were lost."""
+        at_line = {rollout.plan_line: rollout.task for rollout in account.rollouts}
+        last: Fields = {}
+        for number, row, _ in read_rows(files.plan, Fields) if files.plan and account.stage is None else ():
+            row.pop("_ng_rollout_index", None)
+            # A task's repeats usually follow each other.
+            if number in at_line and (row != last or "_ng_task_index" not in row):
+                last = row
+                self.not_figures.update(row)
+                contents = {PLANNED_INPUTS: inputs_digest(row), WHOLE_PLAN_ROW: planned_digest(row)}
+                _learn(self.facts[at_line[number]], ids_of(row, self.id_fields) | contents)
+
+    def read_scored_rows(self, files: RunFiles, account: Account) -> None:
+        at_line = {rollout.at: rollout for rollout in account.rollouts if rollout.status in ("scored", "masked")}
+        inputs = ("responses_create_params", *TASK_FIELDS, *{field.partition(".")[0] for field in self.id_fields})
+        last_inputs: dict[Task, int] = {}
+        for number, row, line in read_rows(files.rollouts, Fields) if files.rollouts else ():
+            if (rollout := at_line.get(number)) is None:
+                continue
+            facts = self.facts[rollout.task]
+            mark = hash(msgspec.json.encode(list(map(row.get, inputs))))
+            if last_inputs.get(rollout.task) != mark:
+                last_inputs[rollout.task] = mark
+                _learn(facts, ids_of(row, self.id_fields) | {INPUTS: inputs_digest(row)})
+                self._note_request(row)
+            if rollout.status == "scored":
+                self.checksum += zlib.crc32(line.strip())
+                self._note_figures(row, facts)
+                if "verify_mode" in row:
+                    self._note_judging(row)
+
+    def _note_request(self, row: Fields) -> None:
+        request = row.get("responses_create_params")
+        if not isinstance(request, dict):
+            return
+        if request.get("metadata") or "seed" in request or "extra_body" in request:
+            take_seeds(row)
+        sent = {name: value for name, value in request.items() if value is not None and name not in _NOT_SETTINGS}
+        if isinstance(metadata := request.get("metadata"), dict):
+            sent |= {name: metadata[name] for name in _SENT_METADATA if metadata.get(name)}
+        self.requests.setdefault(msgspec.json.encode(sent), sent)
+
+    def _note_figures(self, row: Fields, facts: TaskFacts) -> None:
+        numbers: dict[str, Any] = {name: value for name, value in row.items() if type(value) in _NUMBERS}
+        if isinstance(response := row.get("response"), dict):
+            self.has_responses = True
+            self.has_ids = self.has_ids or bool(response.get("id"))
+            if isinstance(usage := response.get("usage"), dict):
+                numbers = {name: usage[name] for name in _USAGE if type(usage.get(name)) in _NUMBERS} | numbers
+        for name, value in numbers.items():
+            if name not in self.not_figures and is_figure(name) and abs(value) <= LARGEST_SCORE:
+                facts.figures.setdefault(name, []).append(value)
+
+    def _note_judging(self, row: Fields) -> None:
+        self.row_forms.add("0.7 or later" if "mask_sample" in row else "before 0.7")
+        panel = field_at(row, "judge_response.judge_panel")
+        # A task with audio or video goes to a part of the panel only.
+        if isinstance(panel, list) and not field_at(row, "judge_response.av_routed"):
+            self.panels.update(str(field_at(member, "model")) for member in panel)
+
+    def settings(self) -> Settings:
+        settings: Settings = {}
+        if self.requests:
+            each = [
+                recorded({name: value for name, value in sent.items() if _DEFAULTS.get(name) != value}, "sampling")
+                for sent in self.requests.values()
+            ]
+            names = sorted({"temperature"}.union(*each))
+            values = {name: {one[name].value if name in one else UNSET for one in each} for name in names}
+            settings["request"] = {
+                name: Setting("sampling", " and ".join(sorted(found)))
+                for name, found in values.items()
+                if len(found) <= _MOST_VALUES
+            }
+        if self.panels:
+            settings["judge panel"] = {"the judge panel": Setting("judge", ", ".join(sorted(self.panels)))}
+        if self.row_forms:
+            form = Setting("version", " and ".join(sorted(self.row_forms)))
+            settings["row format"] = {"Gym's version, by the format of its rows,": form}
+        return settings

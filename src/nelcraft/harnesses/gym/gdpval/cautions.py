@@ -1,0 +1,97 @@
+"""What distorts a GDPVal score without making it incomplete."""
+
+from collections.abc import Iterator
+
+from nelcraft.harnesses.gym.files import RunFiles
+from nelcraft.harnesses.gym.gdpval.deliverables import ran_out_of_turns
+from nelcraft.model.manifest import PlannedBenchmark
+from nelcraft.model.problems import RunProblem, warning
+from nelcraft.model.run import Run
+from nelcraft.model.sample import anchors_of, matchups
+from nelcraft.stats.elo import fit
+from nelcraft.wording import counted, some_of
+
+# A rubric row names only the member that judged it, so Gym's own panel has to be known.
+_GYM_PANEL = frozenset({"gpt-5.5", "gemini-3.1-pro", "claude-opus-4.8"})
+# Each vote goes to a member at random. Below this chance of being passed over every time, it was not chance.
+_UNLIKELY = 0.02
+
+
+def cautions(run: Run, files: RunFiles, planned: PlannedBenchmark) -> Iterator[RunProblem]:
+    if run.mode == "reward":
+        return
+    if planned.own_tasks and not run.rehearsal:
+        yield warning("own-tasks", "the run used a task file of its own, so this is not a GDPVal score")
+    if names := [sample.name for sample in run.scored if ran_out_of_turns(files, sample)]:
+        yield warning(
+            "out-of-turns",
+            f"{counted(len(names), 'episode')} ran out of turns and delivered nothing ({some_of(names)}); "
+            "check that agent_max_turns is 250 and that the server parses tool calls",
+        )
+    yield from _clamped_scores(run)
+    yield from _silent_judges(run, len(planned.judge.models) if planned.judge else 0)
+    if run.mode == "comparison":
+        yield from _odd_votes(run)
+        yield from _beyond_anchors(run)
+
+
+def _clamped_scores(run: Run) -> Iterator[RunProblem]:
+    if odd := [(each, each.judgement) for each in run.scored if each.judgement and each.judgement.was_clamped]:
+        scores = some_of(f"{sample.name}: {judgement.unclamped_score:g}" for sample, judgement in odd)
+        message = (
+            f"the judge gave {counted(len(odd), 'score')} outside the range 0 to 1 ({scores}), which Gym clamped; "
+            "judge again with a model that keeps to the scale"
+        )
+        yield warning("judge-score-out-of-range", message, str(run.path), odd[0][0].at)
+
+
+def _silent_judges(run: Run, configured: int) -> Iterator[RunProblem]:
+    voted = {name for judgement in run.judgements for name in judgement.judges}
+    panel = {name for judgement in run.judgements for name in judgement.panel}
+    if run.mode == "rubric" and voted and voted < _GYM_PANEL and max(len(voted), configured) > 1:
+        panel = set(_GYM_PANEL)
+    draws = sum(judgement.votes or 1 for judgement in run.judgements)
+    if panel - voted and (1 - 1 / len(panel)) ** draws < _UNLIKELY:
+        yield warning(
+            "silent-judge",
+            f"a panel member never voted ({some_of(sorted(panel - voted))}), so the score is that of a smaller panel; "
+            "try each judge with `nelcraft preflight`",
+        )
+
+
+def _odd_votes(run: Run) -> Iterator[RunProblem]:
+    judged = [(sample, sample.judgement) for sample in run.scored if sample.judgement]
+    if imputed := sum(judgement.imputed for judgement in run.judgements):
+        yield warning("imputed-losses", f"Gym counted {counted(imputed, 'rollout')} without a deliverable as lost")
+    if ties := sum(judgement.ties_without_verdict for judgement in run.judgements):
+        message = f"this Gym counted {counted(ties, 'judge answer')} without a verdict as tied; judge again on Gym 0.7"
+        line = next(sample.at for sample, judgement in judged if judgement.ties_without_verdict)
+        yield warning("ties-without-verdict", message, str(run.path), line)
+    references = len(anchors_of(run.scored))
+    short = [sample.name for sample, cast in judged if not cast.vote_errors and len(cast.matchups) < references]
+    if short and run.stage is None:
+        yield warning(
+            "uneven-references",
+            f"{counted(len(short), 'rollout')} met only some of the references ({some_of(short)}); "
+            "check that every reference has a deliverable for every task",
+        )
+
+
+def _beyond_anchors(run: Run) -> Iterator[RunProblem]:
+    fitted = fit([matchups(run.scored)])
+    if fitted is None:
+        return
+    anchors = anchors_of(run.scored).values()
+    low, high = min(anchors), max(anchors)
+    if fitted.influences is None:
+        outcome = "won" if fitted.rating > low else "lost"
+        yield warning(
+            "elo-is-a-bound", f"all votes, or all but 0.1%, were {outcome}, so the Elo is a bound and not an estimate"
+        )
+    elif run.metric and run.metric.kind == "elo" and not low <= fitted.rating <= high:
+        span = f"{low:.0f}" if low == high else f"{low:.0f} to {high:.0f}"
+        yield warning(
+            "elo-beyond-anchors",
+            f"Elo {fitted.rating:.0f} lies beyond its anchors ({span}) and is an extrapolation; "
+            f"add a {'stronger' if fitted.rating > high else 'weaker'} reference",
+        )

@@ -1,0 +1,144 @@
+"""One benchmark of a Gym job as a Run."""
+
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+
+import msgspec
+
+from nelcraft.catalog.benchmarks import GDPVAL, Benchmark, Headline, on_gym
+from nelcraft.harnesses import ReadOptions
+from nelcraft.harnesses.gym.accounting import Account, account_for
+from nelcraft.harnesses.gym.evidence import read_texts
+from nelcraft.harnesses.gym.facts import is_figure, look_again
+from nelcraft.harnesses.gym.files import RunFiles
+from nelcraft.harnesses.gym.gdpval.cautions import cautions
+from nelcraft.harnesses.gym.gdpval.grading import ELO, WIN_RATE, mode_of, rating_metric
+from nelcraft.harnesses.gym.manifest import is_rehearsal
+from nelcraft.harnesses.gym.rollouts import is_mean_reward
+from nelcraft.harnesses.gym.settings import with_manifest
+from nelcraft.harnesses.gym.summaries import Summary, read_summaries, stated_in, summary_metric
+from nelcraft.harnesses.gym.trials import faults_of_trials
+from nelcraft.harnesses.jsonl import read_rows
+from nelcraft.model.fields import Fields, field_at
+from nelcraft.model.manifest import Manifest, PlannedBenchmark
+from nelcraft.model.run import MEAN_REWARD, Advice, Metric, Run
+
+_ADVICE = Advice(
+    resume="resume the run (`nel resume ID`, or the same `nelcraft launch --here` command)",
+    get_samples="name the job folder with its rollouts",
+    get_plan="copy the run's plan (*_materialized_inputs.jsonl or *_multistage_state.jsonl) next to the rollouts",
+)
+
+
+def read_run(files: RunFiles, manifest: Manifest, planned: PlannedBenchmark, options: ReadOptions) -> Run:
+    first = next((row for _, row, _ in read_rows(files.rollouts, Fields)), {}) if files.rollouts else {}
+    agent = options.agent or field_at(first, "agent_ref.name")
+    known = None if planned.own_tasks else on_gym(planned.name or str(agent))
+    headline = _headline(known, first, options.metric)
+    run = Run(
+        benchmark=planned.name or (known.name if known else str(agent or "gym")),
+        named=bool(planned.name) and not planned.own_tasks,
+        harness="gym",
+        path=files.rollouts or files.aggregate or files.results or files.artifacts / (planned.rollouts or "rollouts"),
+        folder=files.artifacts,
+        metric=None,
+        agent=options.agent,
+        mode=mode_of([], planned),
+        rehearsal=is_rehearsal(files.artifacts),
+        judged_again=bool(planned.settings.get("judge_only")),
+        task_files=[path for path in (files.data_set, files.plan, files.rollouts) if path],
+        advice=_ADVICE,
+    )
+    if options.metric and headline.field != options.metric:
+        figures = (name for name, value in first.items() if isinstance(value, int | float) and is_figure(name))
+        run = replace(run, metrics=("reward", *figures))
+    if files.has_rows:
+        account = account_for(files, options.agent, headline)
+        run = _with_rows(run, files, account, manifest, planned, options)
+        run = replace(run, metric=_metric(run, planned, headline, _chance(known, first)))
+        run = replace(run, problems=[*account.problems, *cautions(run, files, planned)])
+        if options.pairing:
+            run = look_again(run, files, account, options.key)
+    summaries, unreadable = read_summaries(files, run.agent, strict=not files.has_rows)
+    if not files.has_rows:
+        run = _from_summaries(run, summaries, planned, headline)
+    stated = stated_in(summaries, run.metric, headline) if run.metric else []
+    run = replace(
+        run,
+        stated=next(iter(stated), None),
+        restated=stated[1:],
+        figures=summaries[0].other_figures() if summaries else {},
+        problems=[*run.problems, *unreadable],
+    )
+    return with_manifest(run, manifest, planned)
+
+
+def _headline(known: Benchmark | None, first: Fields, wanted: str | None) -> Headline:
+    """Any number in the rows can be chosen with --metric."""
+    if wanted in ("reward", MEAN_REWARD):
+        return Headline()
+    usual = known.gym.headline if known and known.gym else Headline()
+    if wanted and wanted != usual.name and isinstance(field_at(first, wanted), int | float):
+        return Headline(name=wanted, field=wanted, stated=f"mean/{wanted}")
+    # Another benchmark may use the same agent.
+    lacks_field = "reward" in first and any(
+        name and name.split(".")[0] not in first for name in (usual.field, usual.stratum)
+    )
+    return Headline() if lacks_field else usual
+
+
+def _with_rows(
+    run: Run, files: RunFiles, account: Account, manifest: Manifest, planned: PlannedBenchmark, options: ReadOptions
+) -> Run:
+    mode = "comparison" if account.stage is not None else mode_of(account.rollouts, planned)
+    in_data_set = planned.tasks or _count_tasks(files.data_set)
+    is_cut = in_data_set is None and manifest.limit is not None and manifest.limit <= len(account.rollouts)
+    left_out = None if in_data_set is None else max(in_data_set - account.tasks_in_plan, 0)
+    name = run.benchmark if run.benchmark != "gym" else account.agent or "gym"
+    return replace(
+        run,
+        benchmark=name if mode == "reward" else planned.name or GDPVAL,
+        named=run.named or mode != "reward",
+        samples=account.rollouts,
+        planned=account.planned,
+        tasks_left_out=left_out,
+        limit=f"a limit of {manifest.limit} tasks" if manifest.limit is not None and (is_cut or left_out) else None,
+        agent=account.agent,
+        mode=mode,
+        stage=account.stage,
+        earlier_stages=account.earlier_stages,
+        failures=account.failures,
+        failures_path=files.failures,
+        read_texts=partial(read_texts, files, options),
+        check_trials=partial(faults_of_trials, files, account.other_agents, account.rollouts),
+    )
+
+
+def _count_tasks(data_set: Path | None) -> int | None:
+    # Gym takes equal lines for repeats of one task.
+    return len({hash(line.strip()) for _, _, line in read_rows(data_set, msgspec.Raw)}) if data_set else None
+
+
+def _metric(run: Run, planned: PlannedBenchmark, headline: Headline, chance: float | None) -> Metric:
+    if run.mode == "comparison":
+        return rating_metric(run, planned)
+    low, top = headline.scale
+    scores = {sample.score for sample in run.scored}
+    is_bounded = low / top <= min(scores, default=0) and max(scores, default=0) <= 1
+    name = MEAN_REWARD if is_mean_reward(headline) else headline.name
+    return Metric(name, headline.scale if is_bounded else None, chance=chance if name == MEAN_REWARD else None)
+
+
+def _chance(known: Benchmark | None, first: Fields) -> float | None:
+    options = first.get("options")
+    return (known and known.chance) or (1 / len(options) if isinstance(options, list) and len(options) > 1 else None)
+
+
+def _from_summaries(run: Run, summaries: list[Summary], planned: PlannedBenchmark, headline: Headline) -> Run:
+    if not summaries:
+        return replace(run, unfinished=f"{run.folder} has no rollouts and no summary yet")
+    summary, metric = summary_metric(summaries, headline, head_to_head=bool(planned.settings.get("head_to_head")))
+    is_gdpval = metric in (ELO, WIN_RATE) or any("gdpval" in (each.agent or "") for each in summaries)
+    name = GDPVAL if is_gdpval and not run.named else summary.agent if run.benchmark == "gym" else None
+    return replace(run, benchmark=name or run.benchmark, path=summary.path, metric=metric)

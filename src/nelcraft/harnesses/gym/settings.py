@@ -1,0 +1,52 @@
+"""The settings in a job's manifest."""
+
+from dataclasses import replace
+
+from nelcraft.harnesses.launcher.settings import server_settings
+from nelcraft.model.manifest import Manifest, PlannedBenchmark
+from nelcraft.model.run import Run
+from nelcraft.model.settings import Setting, recorded
+
+# The mode has a check of its own, and judging stored deliverables again gives the same scores.
+_NOT_COMPARED = ("mode", "head_to_head", "judge_only", "references*", "*concurrency*", "*url")
+
+
+def with_manifest(run: Run, manifest: Manifest, planned: PlannedBenchmark) -> Run:
+    gym = manifest.versions.get("nemo-gym")
+    sampling = manifest.sampling | {
+        name: value for name, value in planned.settings.items() if name in manifest.sampling
+    }
+    own = {name: value for name, value in planned.settings.items() if name not in sampling}
+    second = {"judge": planned.judge, "simulated user": planned.user}
+    server = manifest.server
+    records = {
+        "Gym version": recorded({"Gym's version": gym}, "version"),
+        "sampling": recorded(sampling, "sampling", ignored=["seed"]),
+        "context": recorded({"the context length": manifest.context_tokens}),
+        "judge": {
+            f"the {role}": Setting("judge", ", ".join(sorted(set(model.models))))
+            for role, model in second.items()
+            if model and model.models
+        },
+        "server": server_settings(
+            {"engine": server.engine, "image": server.image, "flags": server.flags} if server else {},
+            [manifest.model.name, manifest.model.source],
+        ),
+    }
+    settings = run.settings | {name: record for name, record in records.items() if record}
+    if manifest.model.name or manifest.sampling:
+        settings["benchmark settings"] = recorded(own, ignored=_NOT_COMPARED, kinds={"*judge*": "judge"})
+    source, temperature, limit = manifest.model.source, sampling.get("temperature"), sampling.get("max_output_tokens")
+    return replace(
+        run,
+        settings=settings,
+        model=manifest.model.name,
+        # One URL may serve one model today and another tomorrow.
+        checkpoint=None if "://" in (source or "") else source,
+        version=gym or next((each.value for each in settings.get("row format", {}).values()), None),
+        seed=manifest.seed,
+        temperature=temperature
+        if run.temperature is None and isinstance(temperature, int | float)
+        else run.temperature,
+        token_limit=run.token_limit or (limit if isinstance(limit, int) else None),
+    )

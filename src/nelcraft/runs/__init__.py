@@ -1,1 +1,0 @@
-"""Finding and reading a run's artifacts; accounting; health."""

@@ -1,1 +1,0 @@
-"""The benchmarks beside GDPVal, of which a job leaves only summaries."""
