@@ -106,7 +106,7 @@ def test_a_broken_line_in_the_middle_is_named(job, line):
         (b'{"reward": 1}\r{"reward": 0}\r', "one JSON object a line"),
         (b"task,reward\n" * 500, "not JSON"),
         (json.dumps({"reward": 1}, indent=2).encode(), "one JSON object a line"),
-        (b'[{"reward": 1}]', "one JSON object a line"),
+        (b'[{"reward": 1}]', "table of results"),
     ],
 )
 def test_another_kind_of_file_is_refused(tmp_path, content, cause):
