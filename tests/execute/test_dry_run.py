@@ -4,16 +4,16 @@ import re
 
 import pytest
 
+from nelcraft.catalog.engines import ENGINES
 from nelcraft.locations import SKILL, cache_dir
 from tests.support.command import REPOSITORY, nelcraft, nelcraft_json
-from tests.support.configs import ENDPOINT, SERVED, edit, manifest, new
+from tests.support.configs import CONFIG_JSON, ENDPOINT, SERVED, edit, manifest, new
 
 RECORDED = REPOSITORY / "examples" / "rehearsals" / "baseline"
 MODELS = {
     "one node": SERVED,
-    "ray": (*SERVED, "--gpus", 8),
-    "instances": (*SERVED, "--instances", 2),
-    "ray instances": (*SERVED, "--gpus", 8, "--instances", 2),
+    "two nodes": (*SERVED, "--gpus", 8),
+    "instances of two nodes": (*SERVED, "--gpus", 8, "--instances", 2),
     "endpoint": ENDPOINT,
     "here": (*ENDPOINT, "--here"),
     "judge only": ("--rejudge", "/runs/earlier"),
@@ -42,6 +42,22 @@ def scratch_home(tmp_path, monkeypatch):
 def test_every_combination_is_clean_and_passes(tmp_path, model, grading):
     config = new(tmp_path, *MODELS[model], *GRADINGS[grading](tmp_path))
     status, report = nelcraft_json("launch", "--dry-run", config)
+    assert (status, report["step"], report["findings"], report["problems"]) == (0, "dry-run", [], [])
+
+
+ENGINE_CHOICES = [
+    ("sglang", *SERVED, "--gpus", 8),
+    ("trtllm", *SERVED),
+    ("trtllm", "--checkpoint", "acme/big", "--model-config", CONFIG_JSON),
+    ("vllm", "--checkpoint", "acme/big", "--model-config", CONFIG_JSON),
+    ("llama.cpp", "--checkpoint", "/models/acme.gguf", "--context", 131072),
+]
+
+
+@pytest.mark.parametrize("choice", ENGINE_CHOICES, ids=lambda choice: f"{choice[0]} {choice[2]}")
+def test_each_engine_is_clean_and_passes(tmp_path, choice):
+    assert {choice[0] for choice in ENGINE_CHOICES} == set(ENGINES)
+    status, report = nelcraft_json("launch", "--dry-run", new(tmp_path, "--engine", *choice))
     assert (status, report["step"], report["findings"], report["problems"]) == (0, "dry-run", [], [])
 
 

@@ -138,6 +138,8 @@ def complete(
         inputs.miss("--context (or --model-config with a copy of the checkpoint's config.json)")
     elif model.context is not None:
         _check_context(model.context, facts, arguments, inputs)
+    # The model that this one is like has had its note already.
+    has_release_name = like is not None or CheckpointFacts().family(source.name, name, facts.recorded_name) is not None
     return KnownModel(
         given=model,
         source=source,
@@ -145,7 +147,7 @@ def complete(
         family=family,
         name=name,
         context=min(facts.context or 0, longest) if model.context is None else model.context,
-        thinking=_thinking(model, facts, family, inputs, notes),
+        thinking=_thinking(model, facts, family, inputs, notes, has_release_name=has_release_name),
         arguments=arguments,
         here=here,
         notes=tuple(notes),
@@ -245,13 +247,24 @@ def _check_context(context: int, facts: CheckpointFacts, arguments: Arguments | 
 
 
 def _thinking(
-    model: Model, facts: CheckpointFacts, family: Family | None, inputs: Inputs, notes: list[str]
+    model: Model,
+    facts: CheckpointFacts,
+    family: Family | None,
+    inputs: Inputs,
+    notes: list[str],
+    *,
+    has_release_name: bool,
 ) -> Mapping[str, object]:
     if model.thinking is not None:
         inputs.text("--thinking", repr(model.thinking))
         return model.thinking
     if model.reasoning_parser == NO_PARSER or (not family and facts.template_thinks in ("never", "always")):
         return {}
+    if family and family.by_template and facts.chat_template is None and not has_release_name:
+        notes.append(
+            f"its name and config.json do not show which {family.name} model this is, so it is taken to reason. If it "
+            "comes from an Instruct or Coder release, every answer would be empty: give --reasoning-parser none"
+        )
     if family is None:
         notes.append(
             "thinking is turned on with enable_thinking; give --thinking if this model has another switch, "

@@ -11,7 +11,8 @@ from nelcraft.assemble.template import Template
 
 PARAMS = "evaluation.nemo_evaluator_config.config.params"
 MOUNTS = "execution.mounts.evaluation"
-_REQUEST_FIELDS = "evaluation.nemo_evaluator_config.target.api_endpoint.adapter_config.params_to_add"
+ADAPTER = "evaluation.nemo_evaluator_config.target.api_endpoint.adapter_config"
+_REQUEST_FIELDS = f"{ADAPTER}.params_to_add"
 _STORE_ON_DISK = re.compile(r"(?:(?P<files>file:(?://)?)|sqlite:///)(?P<path>.+)")
 
 

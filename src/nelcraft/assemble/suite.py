@@ -1,6 +1,6 @@
 """Filling the suite template, with GDPVal's beside it and a baseline's twin of each."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -19,6 +19,7 @@ from nelcraft.assemble.suite_choice import Choice, choose, fitting
 from nelcraft.assemble.template import Template
 from nelcraft.assemble.writing import Draft, NewReport, write_drafts
 from nelcraft.catalog.benchmarks import DEFAULT_SET, GDPVAL, KEY_VARIABLES, ROLES, Benchmark
+from nelcraft.checkpoints import limits
 
 _HEADING = "Benchmarks for a quantized model, written by `nelcraft new`. Run it with: nelcraft launch FILE"
 
@@ -54,10 +55,9 @@ def new_suite(
     drafts: dict[str, Draft] = {}
     if chosen:
         drafts |= _twins("", [_draft(chosen, side, profile, inputs, max_new_tokens) for side in sides])
-    if paying := [benchmark.name for benchmark in chosen if benchmark.second_model]:
-        notes.append(
-            f"{', '.join(paying)}: each question and repeat also takes one or more paid calls, not counted here"
-        )
+    notes += _cost_notes(chosen, len(sides))
+    if max_new_tokens is not None and not chosen:
+        inputs.refuse("--max-new-tokens", "it does not apply to GDPVal, the only benchmark chosen")
     if choice.gdpval:
         grading = plan_grading(profile, inputs)
         drafts |= _twins(f"-{GDPVAL}", [draft_gdpval(side, grading, profile, inputs) for side in sides])
@@ -69,6 +69,18 @@ def new_suite(
     path = Path(output)
     report = write_drafts({path.parent / f"{path.stem}{end}{path.suffix}": drafts[end] for end in drafts}, force=force)
     return replace(report, notes=(*notes, *report.notes))
+
+
+def _cost_notes(benchmarks: list[Benchmark], models: int) -> list[str]:
+    notes = []
+    if judged := [benchmark for benchmark in benchmarks if benchmark.suite_judge_calls]:
+        calls = models * sum(benchmark.suite_judge_calls for benchmark in judged)
+        notes.append(f"{', '.join(benchmark.name for benchmark in judged)}: about {calls:,} paid judge calls in all")
+    if uncounted := [each.name for each in benchmarks if each.second_model and not each.suite_judge_calls]:
+        notes.append(f"{', '.join(uncounted)}: each question and repeat takes one or more paid calls, not counted here")
+    if gated := [f"{each.gated} ({each.name})" for each in benchmarks if each.gated]:
+        notes.append(f"HF_TOKEN needs access to the gated data of {', '.join(gated)}; accept the terms on Hugging Face")
+    return notes
 
 
 def _with_baseline(
@@ -107,10 +119,11 @@ def _draft(
     sections.fill_cache(template, site, inputs)
     sections.fill_execution(template, site, inputs, needs_gpus=not model.endpoint)
     sections.fill_requests(template, model)
+    seed_notes = _fill_seeds(template, model)
     longest = _longest_response(max_new_tokens, template.get(f"{sections.PARAMS}.max_new_tokens"), model, inputs)
     template.set(f"{sections.PARAMS}.max_new_tokens", longest)
     template.set("suite.context_tokens", model.context)
-    entries = [_entry(benchmark, longest, site, inputs) for benchmark in benchmarks for _ in range(benchmark.runs)]
+    entries = [entry for benchmark in benchmarks for entry in _entries(benchmark, longest, site, inputs)]
     template.set("evaluation.tasks", entries)
     # nemo-skills sends at least one request for each repeat.
     repeats = [benchmark.repeats for benchmark in benchmarks if benchmark.harness == "nemo_skills"]
@@ -133,7 +146,7 @@ def _draft(
         else:
             template.delete(f"suite.{role}_url", f"suite.{role}_model")
     sections.fill_export(template, site, inputs, "suite", sections.model_tags(model))
-    return Draft(template.text(_HEADING), summary, (*model.notes, *server.notes))
+    return Draft(template.text(_HEADING), summary, (*model.notes, *server.notes, *seed_notes))
 
 
 def _longest_response(asked: int | None, usual: int, model: KnownModel, inputs: Inputs) -> int:
@@ -145,14 +158,37 @@ def _longest_response(asked: int | None, usual: int, model: KnownModel, inputs: 
     return asked
 
 
-def _entry(benchmark: Benchmark, longest_response: int, site: Site, inputs: Inputs) -> dict[str, Any]:
-    entry = benchmark.entry()
-    params = entry["nemo_evaluator_config"]["config"]["params"]
-    if "max_new_tokens" in params:
-        params["max_new_tokens"] = min(params["max_new_tokens"], longest_response)
-    # A simulator at the judge's address takes the judge's key.
-    if benchmark.second_model == "user" and not site.get("user_simulator.url"):
-        entry["env_vars"] = {KEY_VARIABLES["user"]: f"host:{KEY_VARIABLES['judge']}"}
-    if image := site.get(label := f"images.{benchmark.harness}"):
-        return {"name": benchmark.task, "container": inputs.name(label, image)} | entry
-    return entry
+def _entries(benchmark: Benchmark, longest_response: int, site: Site, inputs: Inputs) -> Iterator[dict[str, Any]]:
+    """One item of `evaluation.tasks` for each of the benchmark's runs."""
+    for run in range(benchmark.runs):
+        entry = benchmark.entry()
+        params = entry["nemo_evaluator_config"]["config"]["params"]
+        extra = params["extra"]
+        if "max_new_tokens" in params:
+            params["max_new_tokens"] = min(params["max_new_tokens"], longest_response)
+        if benchmark.runs > 1:
+            # Otherwise every run sends seed 0.
+            extra["args"] = f"{extra.get('args', '')} ++inference.random_seed={run}".lstrip()
+        if benchmark.harness == "nemo_skills" and benchmark.second_model:
+            fields, (_, judge) = benchmark.second_model_fields, second_model("judge", site, inputs)
+            if limits.judge_sampling_problem(judge, fields.get("temperature"), fields.get("top_p")):
+                extra["judge"]["top_p"] = limits.SKILLS_TOP_P
+        # A simulator at the judge's address takes the judge's key.
+        if benchmark.second_model == "user" and not site.get("user_simulator.url"):
+            entry["env_vars"][KEY_VARIABLES["user"]] = f"host:{KEY_VARIABLES['judge']}"
+        if image := site.get(label := f"images.{benchmark.harness}"):
+            entry = {"name": benchmark.task, "container": inputs.name(label, image)} | entry
+        yield entry
+
+
+def _fill_seeds(template: Template, model: KnownModel) -> list[str]:
+    """The template renames the seed rather than removing it, since the adapter's cache tells repeats apart by it."""
+    if model.engine and model.engine.ignores_unknown_fields:
+        return []
+    template.delete(f"{sections.ADAPTER}.params_to_rename")
+    if not template.get(sections.ADAPTER):
+        template.delete(sections.ADAPTER)
+    note = (
+        "the harnesses send fixed seeds; if this server honours them, a second launch repeats the first one's answers"
+    )
+    return [note] if model.given.temperature > 0 else []

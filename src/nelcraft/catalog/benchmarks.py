@@ -1,5 +1,6 @@
 """The benchmarks that nelcraft knows, and the named sets of them, as benchmarks.toml gives them."""
 
+import copy
 import tomllib
 from typing import Any, Literal
 
@@ -71,12 +72,13 @@ class Benchmark(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields
     trap: str
     # The share of tasks that guessing gets right.
     chance: float = 0.0
-    # What it needs: tokens of context, a limit on parallel requests, images, tool calls, access to gated data.
+    # What it needs: tokens of context, a limit on parallel requests, images, tool calls.
     context: int | None = None
     most_parallel: int | None = None
     vision: bool = False
     tools: bool = False
-    gated: bool = False
+    # The id on Hugging Face of its data set, if that is gated.
+    gated: str | None = None
     gym: OnGym | None = None
 
     # The remaining keys say how the suite runs it: first the launcher's name for it, and its harness's.
@@ -102,6 +104,11 @@ class Benchmark(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields
     # Parameters that its entry sets, and those whose default a config must replace.
     params: dict[str, int] = {}
     short_defaults: dict[str, int] = {}
+    # More settings for its entry: under `params.extra`, and as variables.
+    extra: dict[str, Any] = {}
+    variables: dict[str, str] = {}
+    # The sampling fields that it sends to the second model unless the config changes them.
+    second_model_fields: dict[str, float] = {}
 
     @property
     def repeats_key(self) -> str:
@@ -121,6 +128,7 @@ class Benchmark(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields
     def entry(self) -> dict[str, Any]:
         """Its item of `evaluation.tasks`. Second models come from the `suite` section of the template."""
         extra: dict[str, Any] = {self.repeats_key: self.repeats, "args": self.argument, "dataset_split": self.split}
+        extra |= copy.deepcopy(self.extra)
         if role := self.second_model:
             extra[role] = {
                 "url": f"${{suite.{role}_url}}" + "/chat/completions" * (role == "user"),
@@ -128,7 +136,7 @@ class Benchmark(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields
                 "api_key": KEY_VARIABLES[role],
             } | ({"parallelism": _JUDGE_PARALLELISM} if self.harness == "nemo_skills" else {})
         params = _given({"parallelism": self.most_parallel, **self.params, "extra": _given(extra)})
-        variables = {KEY_VARIABLES[role]: f"host:{KEY_VARIABLES[role]}"} if role else None
+        variables = ({KEY_VARIABLES[role]: f"host:{KEY_VARIABLES[role]}"} if role else {}) | self.variables or None
         return _given(
             {"name": self.task, "env_vars": variables, "nemo_evaluator_config": {"config": {"params": params}}}
         )

@@ -71,6 +71,8 @@ class Engine(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=Tr
     # One server over several nodes takes either another command or more arguments. Without both it is refused.
     nodes_command: str = ""
     nodes_args: str = ""
+    # True if `launch --here` installs it when it is not on PATH.
+    installed_on_demand: bool = False
     # A bare server on this machine, outside any config.
     start: str
     # Arguments for every model, for parsing tool calls, and for spreading experts over GPUs.
@@ -83,6 +85,8 @@ class Engine(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=Tr
     slots: int | None = None
     # The most requests at once that are worth sending to one server.
     concurrency: int | None = None
+    # False if it refuses a request that has a field it does not know.
+    ignores_unknown_fields: bool = True
     # Every spelling of each flag. nelcraft writes the first.
     flags: dict[Role, list[str]]
     # Its names for parsers, where they differ from those in families.toml, and the name that makes it choose one.

@@ -20,6 +20,11 @@ _IGNORED = {"transformers_version", "pad_token_id", "bos_token_id", "use_cache",
 # What applies when the file does not say.
 _DEFAULTS = {"temperature": 1, "top_p": 1, "repetition_penalty": 1, "min_p": 0}
 _VOCABULARY_FILES = ("tokenizer.model", "tiktoken.model", "tekken.json", "vocab.json", "merges.txt")
+# All that the comparison reads in a folder.
+FILES = (
+    *("config.json", "generation_config.json", "tokenizer.json", "tokenizer_config.json"),
+    *("chat_template.jinja", "chat_template.json", *_VOCABULARY_FILES),
+)
 _GGUF_SAMPLING = {"temp": "temperature", "top_p": "top_p", "top_k": "top_k", "penalty_repeat": "repetition_penalty"}
 
 
@@ -34,6 +39,10 @@ class Comparison:
     differences: tuple[Difference, ...]
     # The parts that could not be read on both sides.
     unchecked: tuple[Part, ...]
+
+    @property
+    def checked(self) -> tuple[Part, ...]:
+        return tuple(part for part in _PARTS if part not in self.unchecked)
 
 
 @dataclass(frozen=True)
@@ -87,7 +96,8 @@ def _read_folder(source: Source, config: dict[str, Any]) -> _Files:
         "pre-tokenizer": _without_offsets(tokenizer.get("pre_tokenizer")),
         # Calibration leaves this behind, and it then cuts every prompt.
         "truncation": tokenizer.get("truncation"),
-        "add_bos_token": bool(settings.get("add_bos_token")),
+        # transformers states this in either file, depending on its version.
+        "the tokens added to each prompt": bool(settings.get("add_bos_token")) or _adds_tokens(tokenizer),
     } | {name: _token_text(settings.get(name)) for name in ("bos_token", "eos_token")}
     if not tokens:
         rules["tokenizer.json"] = model
@@ -115,6 +125,12 @@ def _read_gguf(path: Path) -> _Files:
 
 def _items(value: object) -> list[Any]:
     return value if isinstance(value, list) else []
+
+
+def _adds_tokens(tokenizer: dict[str, Any]) -> bool:
+    processor = section(tokenizer, "post_processor")
+    steps = [step for step in (processor, *_items(processor.get("processors"))) if isinstance(step, dict)]
+    return any("SpecialToken" in str(step.get("single")) for step in steps)
 
 
 def _token_text(token: object) -> object:

@@ -3,10 +3,14 @@
 Each function returns the reason as a clause, or None if nothing is known to be wrong.
 """
 
+import re
+
 from nelcraft.catalog.engines import Engine, FamilyNeeds
 from nelcraft.catalog.families import Family
 from nelcraft.checkpoints.facts import CheckpointFacts
 from nelcraft.checkpoints.shape import Shape
+
+SKILLS_TOP_P = 0.95
 
 
 def heads_problem(shape: Shape, tensor_parallel: int) -> str | None:
@@ -93,3 +97,11 @@ def tool_template_problem(family: Family | None, facts: CheckpointFacts) -> str 
     template = facts.chat_template
     hides_tools = family and family.hides_tools if template is None else "tools" not in template
     return "the model's chat template never lists the tools, so the model cannot call them" if hides_tools else None
+
+
+def judge_sampling_problem(judge: str, temperature: float | None, top_p: float | None) -> str | None:
+    """For a judge that nemo-skills calls. None stands for a setting that is left out."""
+    is_reasoning_model = re.search(r"gpt-5|(^|/)o\d", judge, re.IGNORECASE)
+    if is_reasoning_model and (temperature not in (None, 0) or top_p not in (None, SKILLS_TOP_P)):
+        return f"nemo-skills calls a GPT-5 or o-series judge only with temperature 0 and top_p {SKILLS_TOP_P}"
+    return None

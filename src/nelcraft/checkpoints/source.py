@@ -30,7 +30,7 @@ class Source:
 
 
 def parse_source(given: str | Path) -> Source:
-    """`owner/name` is a Hugging Face id unless it is a folder here. A folder may be on the cluster only."""
+    """`owner/name` is a Hugging Face id unless `owner` is a folder here. A folder may be on the cluster only."""
     text = str(given).strip()
     if page := _HUB_PAGE.fullmatch(text):
         return Source("hub", page["id"])
@@ -43,7 +43,8 @@ def parse_source(given: str | Path) -> Source:
         return Source("gguf" if path.is_file() and _GGUF_ENDING.search(path.name) else "folder", str(path))
     if _GGUF_ENDING.search(text):
         return Source("gguf", text)
-    return Source("hub" if isinstance(given, str) and _HUB_ID.fullmatch(text) else "folder", text)
+    is_id = isinstance(given, str) and _HUB_ID.fullmatch(text) and not path.parent.is_dir()
+    return Source("hub" if is_id else "folder", text)
 
 
 def _only_gguf_file(folder: Path) -> Path | None:

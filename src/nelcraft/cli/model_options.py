@@ -1,6 +1,8 @@
 """The options that every recipe of `nelcraft new` takes: the site, and the model under test."""
 
 import json
+import warnings
+from collections import Counter
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
@@ -8,8 +10,36 @@ import click
 
 from nelcraft.catalog.engines import ENGINES
 from nelcraft.config.yaml_file import compose_yaml
+from nelcraft.errors import NelcraftError, NelcraftWarning
 
 Command = TypeVar("Command", bound=Callable[..., Any])
+
+
+# Dropping one of these would evaluate something other than what the user asked for.
+_NEVER_DROPPED = ("checkpoint", "endpoint", "baseline", "engine_args", "vllm_args", "tasks", "references", "against")
+
+
+class RecipeGroup(click.Group):
+    """click keeps only the last value of a repeated option. These commands say so."""
+
+    def resolve_command(
+        self, ctx: click.Context, args: list[str]
+    ) -> tuple[str | None, click.Command | None, list[str]]:
+        name, recipe, words = super().resolve_command(ctx, args)
+        if recipe and not ctx.resilient_parsing:
+            _check_repeats(recipe, click.Context(recipe, parent=ctx, info_name=name), words)
+        return name, recipe, words
+
+
+def _check_repeats(recipe: click.Command, context: click.Context, words: list[str]) -> None:
+    _, _, given = recipe.make_parser(context).parse_args(list(words))
+    for option, count in Counter(given).items():
+        if count > 1 and isinstance(option, click.Option) and not (option.multiple or option.is_flag):
+            flag = max(option.opts, key=len)
+            if option.name in _NEVER_DROPPED:
+                several = "; `nelcraft new study` takes several candidates" * (option.name in _NEVER_DROPPED[:2])
+                raise NelcraftError(f"{flag} is given {count} times, but takes one value{several}")
+            warnings.warn(f"{flag} is given {count} times; only the last value counts", NelcraftWarning, stacklevel=1)
 
 
 def _json_object(_context: click.Context, _option: click.Parameter, text: str | None) -> dict[str, object] | None:

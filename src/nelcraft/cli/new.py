@@ -7,7 +7,7 @@ import click
 from nelcraft.assemble.gdpval import new_gdpval
 from nelcraft.assemble.model import Model
 from nelcraft.assemble.writing import NewReport
-from nelcraft.cli.model_options import site_and_model_options
+from nelcraft.cli.model_options import RecipeGroup, site_and_model_options
 from nelcraft.cli.new_gym import gym
 from nelcraft.cli.new_suite import suite
 from nelcraft.cli.output import finish, format_option
@@ -17,7 +17,7 @@ from nelcraft.report.new import as_text
 DOCUMENTS = (NewReport,)
 
 
-@click.group(short_help="Write a config from a site profile and a checkpoint.")
+@click.group(cls=RecipeGroup, short_help="Write a config from a site profile and a checkpoint.")
 def command() -> None:
     """Fill a recipe's template from the site profile, the checkpoint's config.json and options, and lint it."""
 

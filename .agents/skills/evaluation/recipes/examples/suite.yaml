@@ -61,6 +61,8 @@ evaluation:
       api_endpoint:
         api_key_name: POLICY_API_KEY
         adapter_config:
+          params_to_rename:  # the harnesses send fixed seeds, with which every launch would give the same answers
+            seed: harness_seed
           params_to_add:
             chat_template_kwargs:
               enable_thinking: true
@@ -109,12 +111,16 @@ evaluation:
     - name: tau2_bench_telecom
       env_vars:
         USER_API_KEY: host:USER_API_KEY
+        SLURM_UMASK: lit:0077
       nemo_evaluator_config:
         config:
           params:
             parallelism: 16
             extra:
               n_samples: 8
+              skip_failed_samples: true
+              cache:
+                cache_dir: /results/native_cache
               user:
                 url: ${suite.user_url}/chat/completions
                 model_id: ${suite.user_model}
@@ -138,6 +144,7 @@ export:
   mlflow:
     tracking_uri: ???
     experiment_name: ???
+    only_required: true  # tau2's other artifacts hold the API keys
     tags:
       model: ???
       temperature: "1.0"

@@ -1,0 +1,114 @@
+"""Where a model is, and how it differs from its baseline."""
+
+import pytest
+
+from nelcraft.assemble.inputs import Inputs
+from nelcraft.assemble.model import Model, complete, parse_model
+from nelcraft.checkpoints.differences import compare_checkpoints
+from nelcraft.checkpoints.facts import read_facts
+from nelcraft.checkpoints.source import Source, parse_source
+from nelcraft.errors import NelcraftError
+from tests.support.checkpoints import SWITCHED, folder, gguf
+from tests.support.command import nelcraft_json
+from tests.support.configs import SITE, resolved
+
+
+@pytest.mark.parametrize(
+    ("text", "kind", "name"),
+    [
+        ("/models/acme/", "folder", "acme"),
+        ("fp8=/models/lr=0.1", "folder", "fp8"),
+        ("/models/lr=0.1", "folder", "lr=0.1"),
+        ("Qwen/Qwen3-8B", "hub", "Qwen3-8B"),
+        ("https://huggingface.co/Qwen/Qwen3-8B", "hub", "Qwen3-8B"),
+        ("acme/small-GGUF:Q4_K_M", "hub", "small-GGUF-Q4_K_M"),
+        ("/models/big-00001-of-00003.gguf", "gguf", "big"),
+        ("Qwen/Qwen3-8B=http://127.0.0.1:8000/v1", "endpoint", "Qwen/Qwen3-8B"),
+        ("qwen3:8b=http://127.0.0.1:11434/v1", "endpoint", "qwen3:8b"),
+    ],
+)
+def test_a_model_is_told_by_its_text(text, kind, name):
+    model = parse_model(text)
+    source = parse_source(model.endpoint or model.checkpoint)
+    assert (source.kind, model.name or source.name, bool(model.endpoint)) == (kind, name, kind == "endpoint")
+
+
+def test_what_exists_here_is_never_taken_for_a_hugging_face_id(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    assert parse_source("models/acme").kind == "hub"
+    path = folder(tmp_path / "models" / "acme")
+    assert parse_source("models/acme") == Source("folder", str(path))
+    assert parse_source("models/mistyped").kind == "folder"
+
+
+@pytest.mark.live
+def test_a_hugging_face_model_is_read_without_its_weights():
+    inputs = Inputs()
+    model = complete(Model(checkpoint="HuggingFaceTB/SmolLM2-135M-Instruct"), inputs, calls_tools=False)
+    inputs.settle()
+    assert (model.context, model.thinking, str(model.arguments)) == (8192, {}, "")
+    assert model.facts.shape.parameters == pytest.approx(135e6, rel=0.01)
+
+
+@pytest.mark.parametrize("keep", [0, 30, 100])
+def test_a_damaged_gguf_file_is_named(tmp_path, keep):
+    path = gguf(tmp_path / "a.gguf")
+    path.write_bytes(path.read_bytes()[:keep])
+    with pytest.raises(NelcraftError, match=r"a\.gguf is not a GGUF file"):
+        read_facts(parse_source(path))
+
+
+def compared(baseline, candidate):
+    return compare_checkpoints(parse_source(baseline), parse_source(candidate))
+
+
+@pytest.mark.parametrize(
+    ("changes", "words"),
+    [
+        ({"generation_config.json": None}, "candidate has no generation_config.json"),
+        ({"generation_config.json": {"eos_token_id": 1}}, "eos_token_id is 1 and 2 in the baseline and 1 in"),
+        ({"generation_config.json": {"repetition_penalty": 1.05}}, "repetition_penalty is unset"),
+        ({"chat_template.jinja": None}, "only the baseline has a chat template"),
+        ({"chat_template.jinja": SWITCHED + "\n<think>"}, "differ from line 2"),
+        ({"tokenizer.json": None}, "lacks the baseline's tokenizer.json"),
+        ({"tokenizer.json": {"added_tokens": [{"id": 2, "content": "[PAD]"}]}}, "1 token(s), from id 2"),
+        ({"tokenizer.json": {"truncation": {"max_length": 512}}}, "truncation"),
+        ({"tokenizer.json": {"post_processor": {"single": [{"SpecialToken": {"id": "a"}}]}}}, "added to each prompt"),
+        ({"tokenizer_config.json": {"eos_token": "a"}}, "eos_token"),
+    ],
+)
+def test_what_an_export_lost_or_changed_is_found(tmp_path, changes, words):
+    (difference,) = compared(folder(tmp_path / "a"), folder(tmp_path / "b", changes)).differences
+    assert words in difference.message
+
+
+def test_saving_again_with_a_newer_transformers_is_no_difference(tmp_path):
+    changes = {
+        "generation_config.json": {"eos_token_id": [2, 1], "transformers_version": "5.0", "temperature": 1.0},
+        "tokenizer.json": {"model": {"vocab": {"b": 1, "a": 0}, "merges": [["a", "b"]]}},
+        "tokenizer_config.json": {"eos_token": {"content": "b"}, "chat_template": SWITCHED + "\n"},
+        "chat_template.jinja": None,
+    }
+    comparison = compared(folder(tmp_path / "a"), folder(tmp_path / "b", changes))
+    assert (comparison.differences, comparison.unchecked) == ((), ())
+
+
+def test_gguf_files_are_compared_with_each_other_and_with_a_folder(tmp_path):
+    intact = gguf(tmp_path / "a.gguf", {"tokenizer.chat_template": SWITCHED})
+    other = gguf(tmp_path / "b.gguf", {"tokenizer.ggml.pre": "default"})
+    assert [each.part for each in compared(intact, other).differences] == ["tokenizer", "chat template"]
+    across = compared(folder(tmp_path / "c"), intact)
+    assert (across.differences, across.unchecked) == ((), ("generation_config.json",))
+    assert compared(intact, "/elsewhere/b.gguf").checked == ()
+
+
+def test_quantizing_flags_stay_with_the_candidate_and_differences_are_noted(tmp_path):
+    candidate, baseline = folder(tmp_path / "int4", {"generation_config.json": None}), folder(tmp_path / "bf16")
+    status, report = nelcraft_json(
+        *("new", "suite", "ifbench", "--site", SITE, "-o", tmp_path / "s.yaml", "--checkpoint", candidate),
+        *("--baseline", baseline, "--vllm-args", "-q awq --kv_cache_dtype=fp8 --seed 3"),
+    )
+    flags = [resolved(tmp_path / name)["deployment"]["extra_args"] for name in ("s.yaml", "s-baseline.yaml")]
+    assert (status, flags[0].replace("-q awq --kv_cache_dtype=fp8 ", "")) == (0, flags[1])
+    assert "-q awq" in flags[0]
+    assert ["-q awq" in report["notes"][0], "generation_config.json" in report["notes"][1]] == [True, True]
