@@ -62,8 +62,14 @@ class Desk:
 def desk(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("USER", "tester")
-    for name in [*KEYS, "POLICY_API_KEY", *(name for name in os.environ if name.lower().endswith("_proxy"))]:
+    for name in [
+        *KEYS,
+        "POLICY_API_KEY",
+        "HF_HUB_OFFLINE",
+        *(name for name in os.environ if name.lower().endswith("_proxy")),
+    ]:
         monkeypatch.delenv(name, raising=False)
     with serving() as server:
         monkeypatch.setenv("NELCRAFT_SEARCH_URL", f"{server.url}/search")
+        monkeypatch.setenv("HF_ENDPOINT", server.url)
         yield Desk(tmp_path, server)

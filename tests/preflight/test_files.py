@@ -38,7 +38,8 @@ def test_a_checkpoint_that_lacks_a_file(desk, checkpoint, lost):
 def test_a_snapshot_whose_links_would_break_in_the_container(desk, checkpoint):
     (checkpoint / "m-1.safetensors").rename(desk.root / "blob")
     (checkpoint / "m-1.safetensors").symlink_to("../blob")
-    assert "link out of the folder" in desk.probe("checkpoint").message
+    assert "link out of the folder" in desk.probe("checkpoint", here=False).message
+    assert desk.probe("checkpoint", here=True).status == "passed"
 
 
 def test_an_image_file_must_be_there(desk, checkpoint):

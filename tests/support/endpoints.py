@@ -1,4 +1,4 @@
-"""A loopback server that plays policy, judge and search service, and keeps what it was asked."""
+"""A loopback server that plays policy, judge, search service and Hugging Face, and keeps what it was asked."""
 
 import contextlib
 import json
@@ -13,7 +13,10 @@ def chat(finish_reason="stop", **message):
 
 
 class Endpoints(ThreadingHTTPServer):
-    """`replies` maps a model's name, or "search", to (status, body, headers), or to None for no answer at all."""
+    """`replies` maps a model's name, "search" or the path of a GET to (status, body, headers).
+
+    A value may also be a function of the request's body that gives these, or None for no answer at all.
+    """
 
     def __init__(self):
         super().__init__(("127.0.0.1", 0), _Handler)
@@ -30,7 +33,12 @@ class Endpoints(ThreadingHTTPServer):
 class _Handler(BaseHTTPRequestHandler):
     def do_POST(self):
         body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
-        model = body.get("model", "search")
+        self._answer(body.get("model", "search"), body)
+
+    def do_GET(self):
+        self._answer(self.path, None)
+
+    def _answer(self, model, body):
         self.server.requests.append(
             {"model": model, "path": self.path, "key": self.headers["Authorization"], "body": body}
         )
@@ -39,7 +47,7 @@ class _Handler(BaseHTTPRequestHandler):
         if reply is None:
             self.server.closing.wait()
             return
-        status, content, headers = reply
+        status, content, headers = reply(body) if callable(reply) else reply
         self.send_response(status)
         for name, value in headers.items():
             self.send_header(name, value)

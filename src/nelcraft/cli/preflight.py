@@ -13,8 +13,14 @@ DOCUMENTS = (PreflightReport,)
 @click.command("preflight")
 @click.argument("config")
 @click.option("--env-file", metavar="FILE", help="Read variables from this file.  [default: ./.env]")
-@click.option("--here", is_flag=True, help="Probe this machine, as for `launch --here`, in place of the cluster.")
-@click.option("--tasks", metavar="FILE", help="Hold the references against this task file, as `launch` takes it.")
+@click.option("--here", is_flag=True, help="Check this machine instead of the cluster, as for `launch --here`.")
+@click.option("--tasks", metavar="FILE", help="Check the references against this task file, as `launch` takes it.")
+@click.option(
+    "--baseline",
+    metavar="CONFIG|MODEL",
+    help="Compare the tokenizer, chat template and generation_config.json with this one's.  "
+    "[default: NAME-baseline.yaml beside CONFIG]",
+)
 @click.option(
     "--timeout",
     type=float,
@@ -25,15 +31,23 @@ DOCUMENTS = (PreflightReport,)
 )
 @format_option
 def command(
-    config: str, env_file: str | None, here: bool, tasks: str | None, timeout: float, output_format: str
+    config: str,
+    env_file: str | None,
+    here: bool,
+    tasks: str | None,
+    baseline: str | None,
+    timeout: float,
+    output_format: str,
 ) -> None:
-    """Probe what CONFIG's job will need, before it holds a GPU.
+    """Check what CONFIG's job will need, before it holds a GPU.
 
-    Looks at variables; over ssh, at mounts, checkpoint, images, output folder, Slurm, sandbox image and
-    references; and sends one small request to each judge, the search service and an existing endpoint.
-    It names the hosts before it contacts them, and submits nothing.
+    Checks the variables and, over ssh, the mounts, checkpoint, images, output folder, Slurm request, sandbox image
+    and references. Sends one small request to each judge, user simulator, search service and running endpoint, and
+    asks Hugging Face about gated data. It names the hosts before it contacts them, and submits nothing.
 
-    Exit status: 0 no probe failed, 1 one did.
+    Exit status: 0 if no probe failed, 1 if one did.
     """
-    report = preflight(config, env_file=env_file, here=here, tasks=tasks, timeout=timeout, progress=note)
+    report = preflight(
+        config, env_file=env_file, here=here, tasks=tasks, baseline=baseline, timeout=timeout, progress=note
+    )
     finish(report, output_format, as_text, ExitCode.FINE if report.passed else ExitCode.PROBLEM)

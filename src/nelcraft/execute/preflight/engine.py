@@ -1,24 +1,34 @@
 """Every probe of a config, in one pass."""
 
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
-from nelcraft.config.launcher import LauncherConfig, load_config
+from nelcraft.catalog.benchmarks import benchmark_of
+from nelcraft.config.gym_section import GymSection, gym_section
+from nelcraft.config.launcher import JobConfig, LauncherConfig, load_config
+from nelcraft.config.sections import format_faults
 from nelcraft.documents import Document
 from nelcraft.errors import NelcraftError
-from nelcraft.execute.preflight.endpoints import Call, plan_endpoints
+from nelcraft.execute.preflight.baseline import find_baseline, plan_baseline
+from nelcraft.execute.preflight.calls import Call
+from nelcraft.execute.preflight.endpoints import plan_policy, plan_search, plan_second_models
+from nelcraft.execute.preflight.gym_job import gym_files, known_benchmarks, plan_gym_models
+from nelcraft.execute.preflight.hub import plan_gated_data, plan_hub_models
+from nelcraft.execute.preflight.judges import plan_judges
 from nelcraft.execute.preflight.paths import plan_paths
 from nelcraft.execute.preflight.probe import Probe, Setting, Step, Subject
 from nelcraft.execute.preflight.references import plan_references
 from nelcraft.execute.preflight.sandbox import plan_sandbox
 from nelcraft.execute.preflight.scheduler import plan_scheduler
+from nelcraft.execute.preflight.server import probe_engine
 from nelcraft.execute.preflight.variables import probe_variables
 from nelcraft.execute.ssh import Login, Unreachable, run_script
 from nelcraft.execute.task_file import read_task_file
 from nelcraft.execute.variables import submit_environment
-from nelcraft.lint.gym import gym_run
+from nelcraft.lint.gym import GymCall, gym_run
 from nelcraft.progress import Progress, silent
 from nelcraft.redaction import redact, secret_values
 
@@ -29,7 +39,7 @@ _AT_ONCE = 8
 
 @dataclass(frozen=True, kw_only=True)
 class PreflightReport(Document):
-    """`passed`: no probe failed. A skipped probe has shown nothing."""
+    """`passed`: no probe failed. A skipped probe proves nothing."""
 
     passed: bool
     config: str
@@ -43,12 +53,15 @@ def preflight(
     env_file: str | Path | None = None,
     here: bool = False,
     tasks: str | Path | None = None,
+    baseline: str | Path | None = None,
     timeout: float = DEFAULT_TIMEOUT,
     progress: Progress = silent,
 ) -> PreflightReport:
     """Probe what a config's job will need: variables, files, Slurm, the sandbox, references and endpoints.
 
     `here` and `tasks` are those of `launch`. `timeout` is each probe's limit in seconds.
+    `baseline` is a config or a model whose tokenizer, chat template and generation_config.json must match this one's.
+    By default it is the baseline's config that `new suite` wrote beside `config`, if there is one.
     The hosts are named through `progress` before any is contacted.
     """
     if not 0 < timeout <= 3600:
@@ -59,6 +72,8 @@ def preflight(
     setting = Setting(loaded, environment, here, None if here else _login(loaded), timeout)
     own_tasks = [row["task_id"] for row in read_task_file(Path(tasks), needs_rubric=False)[0]] if tasks else None
     on_host, calls = _plan(setting, own_tasks)
+    if baseline := baseline or find_baseline(Path(config)):
+        on_host.append(plan_baseline(setting, baseline))
 
     hosts = [f"{setting.login} (ssh)"] if setting.login else []
     hosts += dict.fromkeys(call.request.host or "" for call in calls if isinstance(call, Call))
@@ -81,7 +96,9 @@ def preflight(
 
 
 def _require_complete(loaded: LauncherConfig, config: str | Path) -> None:
-    if not loaded.tasks or not loaded.root.get("execution").entries:
+    for fault in format_faults(loaded.root):
+        raise NelcraftError(f"{config}: {fault.message}")
+    if not loaded.jobs or not loaded.root.get("execution").entries:
         raise NelcraftError(f"{config} has no execution or no evaluation.tasks; name a launcher config")
     for path, node in loaded.root.walk():
         if node.text and not node.known:
@@ -96,16 +113,37 @@ def _login(config: LauncherConfig) -> Login | None:
 
 
 def _plan(setting: Setting, own_tasks: list[str] | None) -> tuple[list[Probe | Step], list[Probe | Call]]:
-    """What is to be asked of the job's host, and of endpoints. Tasks that share a request share its probe."""
-    on_host = plan_paths(setting) + plan_scheduler(setting)
-    calls: list[Probe | Call] = []
-    for task in setting.config.tasks:
-        gym = gym_run(task, setting.environment)
-        gdpval = gym if gym and gym.is_gdpval else None
-        if gdpval:
-            on_host += [plan_sandbox(setting, gdpval), *plan_references(setting, gdpval, own_tasks)]
-        calls += [call for call in plan_endpoints(setting, task, gdpval) if call not in calls]
+    """What to ask of the job's host, and of endpoints. Jobs that share a request share its probe."""
+    section = gym_section(setting.config)
+    files = [need for job in setting.config.jobs for need in gym_files(job, section)] if section else []
+    on_host = [*plan_paths(setting, files), *probe_engine(setting), *plan_scheduler(setting)]
+    calls = list(plan_hub_models(setting))
+    for job in setting.config.jobs:
+        gym = gym_run(job, setting.environment)
+        if gym and gym.is_gdpval:
+            on_host += [plan_sandbox(setting, gym), *plan_references(setting, gym, own_tasks)]
+            planned = _gdpval_calls(setting, job, gym)
+        else:
+            planned = _benchmark_calls(setting, job, section)
+        calls += [call for call in (*planned, *plan_second_models(setting, job)) if call not in calls]
     return on_host, calls
+
+
+def _gdpval_calls(setting: Setting, job: JobConfig, gdpval: GymCall) -> Iterator[Probe | Call]:
+    if gdpval.generates:
+        yield plan_policy(setting, job, calls_tools=True, must_reason=True)
+    else:
+        yield Subject("policy", job.endpoint.get("model_id").text).skipped("a run that only judges does not call it")
+    yield from plan_judges(setting, gdpval)
+    yield from plan_search(setting, job, is_used=gdpval.generates)
+
+
+def _benchmark_calls(setting: Setting, job: JobConfig, section: GymSection | None) -> Iterator[Probe | Call]:
+    benchmarks = known_benchmarks(section) if section else list(filter(None, [benchmark_of(job.name)]))
+    yield plan_policy(setting, job, calls_tools=any(benchmark.tools for benchmark in benchmarks))
+    yield from plan_gated_data(setting, job, benchmarks)
+    if section:
+        yield from plan_gym_models(setting, job, section)
 
 
 def _on_the_host(planned: list[Probe | Step], setting: Setting, pool: ThreadPoolExecutor) -> list[Probe]:
@@ -116,7 +154,7 @@ def _on_the_host(planned: list[Probe | Step], setting: Setting, pool: ThreadPool
             run_script(setting.login, "true", timeout=setting.timeout)
         except Unreachable as error:
             return [subject.failed(str(error)), *(probe for step in planned for probe in _unasked(step))]
-        probes.append(subject.passed("logs in without a question"))
+        probes.append(subject.passed("logs in without a prompt"))
     return probes + [probe for answer in pool.map(_run, planned) for probe in answer]
 
 

@@ -1,11 +1,16 @@
-"""The request that Gym would send to each of GDPVal's judges, without its messages."""
+"""The request that Gym would send to each of GDPVal's judges."""
 
 import copy
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
 from nelcraft.config.text import is_known
-from nelcraft.execute.preflight.probe import Setting
+from nelcraft.execute.preflight.calls import GREETING, Call, JsonCall
+from nelcraft.execute.preflight.http import Request
+from nelcraft.execute.preflight.pdf_judge import PdfJudgeCall
+from nelcraft.execute.preflight.probe import Probe, Setting, Subject
+from nelcraft.execute.preflight.replies import answers_with_text
 from nelcraft.lint.gym import GymCall, Judge
 from nelcraft.lint.gym_keys import PANEL, PROXY, RESOURCES, SINGLE_JUDGE
 
@@ -13,7 +18,7 @@ Fields = dict[str, Any]
 
 _GPT, _GEMINI, _CLAUDE = PANEL
 _THINKING = {"thinking": {"type": "adaptive"}, "output_config": {"effort": "high"}}
-# Three tables from Gym's config, to which a test holds them.
+# Three tables from Gym's config, against which a test checks them.
 DEFAULT_MODELS = {
     SINGLE_JUDGE: "gcp/google/gemini-3.1-pro-preview",
     _GPT: "openai/openai/gpt-5.5",
@@ -40,6 +45,20 @@ class JudgeRequest:
     base_url: str | None
     fields: Fields
     key: str = field(repr=False)
+    # False if Gym turns PDFs into page images for it.
+    gets_pdfs: bool
+
+
+def plan_judges(setting: Setting, gdpval: GymCall) -> Iterator[Probe | Call]:
+    for judge in judge_requests(setting, gdpval):
+        subject = Subject("judge", judge.model)
+        if judge.base_url is None:
+            yield subject.skipped("the config leaves it at Gym's default host, or sets it as the job runs")
+            continue
+        body = {"messages": GREETING, **judge.fields, "model": judge.model}
+        request = Request(f"{judge.base_url}/chat/completions", body, judge.key)
+        call = PdfJudgeCall(subject, request) if judge.gets_pdfs else JsonCall(subject, request, answers_with_text)
+        yield call.if_sendable()
 
 
 def judge_requests(setting: Setting, gym: GymCall) -> list[JudgeRequest]:
@@ -53,6 +72,7 @@ def judge_requests(setting: Setting, gym: GymCall) -> list[JudgeRequest]:
                 str(judge.url) if is_settled else None,
                 _fields(gym, judge.server),
                 _key(setting, gym, judge),
+                _media_mode(gym, judge.server) != "images_and_text",
             )
         )
     return requests
@@ -61,7 +81,7 @@ def judge_requests(setting: Setting, gym: GymCall) -> list[JudgeRequest]:
 def _key(setting: Setting, gym: GymCall, judge: Judge) -> str:
     """Empty when only the job knows it."""
     if judge.key_variable:
-        return setting.variable(gym.task, judge.key_variable) or ""
+        return setting.variable(gym.job, judge.key_variable) or ""
     written = gym.value(f"{judge.server}.{PROXY}.openai_api_key", _DEFAULT_KEY)
     return str(written) if is_known(written) else ""
 
@@ -75,16 +95,26 @@ def _fields(gym: GymCall, server: str) -> Fields:
     return _overridden(gym, f"{server}.{PROXY}.extra_body", PROXY_FIELDS.get(server, {})) | asked | extra
 
 
-def _member(gym: GymCall, server: str) -> Fields:
-    panel = gym.get(f"{RESOURCES}.judge_panel")
-    if panel is None:
-        return MEMBER_FIELDS.get(server, {})
-    members = [member for member in panel.value if isinstance(member, dict)] if isinstance(panel.value, list) else []
-    if not members:
-        return _overridden(gym, f"{RESOURCES}.judge_responses_create_params_overrides", {})
-    # A member that names no server uses the single judge's.
+def _listed_member(gym: GymCall, server: str) -> Fields | None:
+    """Its entry in a panel that the config spells out. A member that names no server uses the single judge's."""
+    panel = gym.value(f"{RESOURCES}.judge_panel", None)
+    members = [member for member in panel if isinstance(member, dict)] if isinstance(panel, list) else []
     seated = [member for member in members if server in str(member.get("model_server", server))]
-    overrides = (seated or members)[0].get("create_params_overrides")
+    return next(iter(seated or members), None)
+
+
+def _media_mode(gym: GymCall, server: str) -> object:
+    own = (_listed_member(gym, server) or {}).get("media_mode") if gym.mode == "comparison" else None
+    return own or gym.value(f"{RESOURCES}.judge_media_mode", None)
+
+
+def _member(gym: GymCall, server: str) -> Fields:
+    if gym.get(f"{RESOURCES}.judge_panel") is None:
+        return MEMBER_FIELDS.get(server, {})
+    member = _listed_member(gym, server)
+    if member is None:
+        return _overridden(gym, f"{RESOURCES}.judge_responses_create_params_overrides", {})
+    overrides = member.get("create_params_overrides")
     return overrides if isinstance(overrides, dict) else {}
 
 

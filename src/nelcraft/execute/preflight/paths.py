@@ -1,14 +1,18 @@
 """The folders and files that a job mounts, reads and writes."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Literal
 
-from nelcraft.config.launcher import Server, Task
+from nelcraft.catalog.engines import served_model
+from nelcraft.config.launcher import JobConfig, Server
 from nelcraft.errors import NelcraftError
 from nelcraft.execute.preflight.probe import Probe, Setting, Step, Subject
 from nelcraft.execute.ssh import last_words, run_script
 
-Test = Literal["readable", "writable", "creatable", "checkpoint", "image"]
+Test = Literal[
+    "readable", "writable", "creatable", "checkpoint", "local_checkpoint", "gguf", "image", "task_file", "manual_file"
+]
 
 # Prints a fault of the links under a folder that will be mounted.
 LINK_FAULT = r"""
@@ -33,7 +37,7 @@ _SCRIPT = (
     + r"""
 readable() {
     if [[ ! -e $1 ]]; then echo "does not exist; correct the path, or create the folder"
-    elif [[ ! -d $1 ]]; then echo "is no folder, and the launcher mounts only folders; mount the one that holds it"
+    elif [[ ! -d $1 ]]; then echo "is not a folder, and the launcher mounts only folders; mount its parent"
     elif [[ ! -r $1 || ! -x $1 ]]; then echo "cannot be read by $(id -un); ask its owner for access"
     else return 0
     fi
@@ -43,20 +47,24 @@ writable() {
     local trial
     readable "$1" || return
     if trial=$(mktemp "$1/.nelcraft-XXXXXX" 2>/dev/null) && echo trial 2>/dev/null >"$trial"; then :
-    else echo "cannot be written: $1 is closed to $(id -un), read-only or over its quota; choose another folder"
+    else echo "cannot be written: $(id -un) may not write to $1, or is over quota; choose another folder"
     fi
     rm -f "$trial"
 }
 creatable() {
     local folder=$1
     while [[ ! -e $folder && ! -L $folder ]]; do folder=$(dirname "$folder"); done
-    if [[ -d $folder ]]; then writable "$folder"; else echo "cannot be made: $folder is no folder; correct the path"; fi
+    if [[ -d $folder ]]; then writable "$folder"; else echo "cannot be made: $folder is a file; correct the path"; fi
 }
 checkpoint() {
-    local shard fault
+    local fault
     readable "$1" || return
     fault=$(link_fault "$1" 1)
-    [[ -z $fault ]] || { echo "$fault"; return; }
+    if [[ -n $fault ]]; then echo "$fault"; else local_checkpoint "$1"; fi
+}
+local_checkpoint() {
+    local shard
+    readable "$1" || return
     cd "$1" || return
     shopt -s nullglob
     local weights=(*.safetensors *.bin *.pt *.pth *.gguf *.engine) ggufs=(*.gguf)
@@ -69,11 +77,29 @@ checkpoint() {
         mapfile -t weights < <(grep -o '"[^"]*\.safetensors"' model.safetensors.index.json | tr -d '"' | sort -u)
     for shard in "${weights[@]}"; do
         [[ -s $shard && -r $shard ]] ||
-            { echo "lacks $shard, or it is empty or closed to you; finish the download or the export"; return; }
+            { echo "lacks $shard, or it is empty or unreadable; finish the download or the export"; return; }
     done
 }
+gguf() {
+    local part parts=("$1")
+    if [[ $1 =~ ^(.*)-00001-of-([0-9]{5})\.gguf$ ]]; then
+        for ((part = 2; part <= 10#${BASH_REMATCH[2]}; part++)); do
+            parts+=("$(printf '%s-%05d-of-%s.gguf' "${BASH_REMATCH[1]}" "$part" "${BASH_REMATCH[2]}")")
+        done
+    fi
+    for part in "${parts[@]}"; do
+        [[ $(head -c 4 "$part" 2>/dev/null | tr -d '\0') == GGUF ]] ||
+            { echo "${part##*/} is missing or is not a GGUF file; correct the path, or download it again"; return; }
+    done
+}
+task_file() {
+    [[ -s $1 && -r $1 ]] || echo "is missing, empty or unreadable; copy the task file that \`nelcraft new\` wrote there"
+}
+manual_file() {
+    [[ -s $1 && -r $1 ]] || echo "is missing, and Gym cannot download it; get it as Gym's README for it says"
+}
 image() {
-    [[ -f $1 && -s $1 && -r $1 ]] || echo "is missing, empty or closed to you; make it with enroot import"
+    [[ -f $1 && -s $1 && -r $1 ]] || echo "is missing, empty or unreadable; make it with enroot import"
 }
 while (($#)); do
     fault=$("$1" "$2")
@@ -87,22 +113,26 @@ _PASSED: dict[Test, str] = {
     "writable": "can be written",
     "creatable": "can be written",
     "checkpoint": "has its config and weights",
-    "image": "is there",
+    "local_checkpoint": "has its config and weights",
+    "gguf": "is a GGUF file",
+    "image": "exists",
+    "task_file": "can be read",
+    "manual_file": "can be read",
 }
 
 
 @dataclass(frozen=True)
-class _Need:
+class Need:
     subject: Subject
     test: Test
 
 
-def plan_paths(setting: Setting) -> list[Probe | Step]:
-    needs = [*_mounts(setting), _Need(Subject("output", _output_dir(setting)), "creatable")]
+def plan_paths(setting: Setting, files: Iterable[Need] = ()) -> list[Probe | Step]:
+    needs = [*_mounts(setting), *files, Need(Subject("output", _output_dir(setting)), "creatable")]
     settled: list[Probe | Step] = []
     for image in _images(setting):
         if image.startswith(("/", ".")) or image.endswith(".sqsh"):
-            needs.append(_Need(Subject("image", image), "image"))
+            needs.append(Need(Subject("image", image), "image"))
         else:
             settled.append(Subject("image", image).skipped("the job pulls it from a registry"))
     testable = []
@@ -118,35 +148,43 @@ def _output_dir(setting: Setting) -> str:
     return str(setting.config.root.get("execution", "output_dir").text)
 
 
-def _mounts(setting: Setting) -> list[_Need]:
+def _mounts(setting: Setting) -> list[Need]:
     needs = []
-    parts: list[Server | Task] = [*setting.config.servers, *setting.config.tasks]
+    parts: list[Server | JobConfig] = [*setting.config.servers, *setting.config.jobs]
     for part in parts:
         for mount in part.mounts:
             if mount.container == "/checkpoint" and mount.host == part.node.get("checkpoint_path").text:
-                needs.append(_Need(Subject("checkpoint", mount.host), "checkpoint"))
+                needs.append(_checkpoint(part, setting))
             elif "cache" in mount.container and not mount.read_only:
-                needs.append(_Need(Subject("mount", mount.host), "creatable" if setting.here else "writable"))
+                needs.append(Need(Subject("mount", mount.host), "creatable" if setting.here else "writable"))
             else:
-                needs.append(_Need(Subject("mount", mount.host), "readable"))
+                needs.append(Need(Subject("mount", mount.host), "readable"))
     return needs
+
+
+def _checkpoint(server: Server | JobConfig, setting: Setting) -> Need:
+    path = str(served_model(server.node.plain() | {"hf_model_handle": None}))
+    if server.node.get("model_file").text:
+        return Need(Subject("checkpoint", path), "gguf")
+    # Nothing is mounted on this machine, so links that leave the folder still work.
+    return Need(Subject("checkpoint", path), "local_checkpoint" if setting.here else "checkpoint")
 
 
 def _images(setting: Setting) -> list[str]:
     if setting.here:
         return []
     config = setting.config
-    nodes = [server.node.get("image") for server in config.servers] + [t.node.get("container") for t in config.tasks]
+    nodes = [server.node.get("image") for server in config.servers] + [t.node.get("container") for t in config.jobs]
     nodes.append(config.root.get("execution", "auto_export", "export_image"))
     return list(dict.fromkeys(str(node.text) for node in nodes if node.text))
 
 
-def _probe(needs: list[_Need], setting: Setting) -> list[Probe]:
+def _probe(needs: list[Need], setting: Setting) -> list[Probe]:
     arguments = [word for need in needs for word in (need.test, need.subject.target)]
     done = run_script(setting.login, _SCRIPT, *arguments, timeout=setting.timeout)
     faults = done.stdout.split("\n")[:-1]
     if len(faults) != len(needs):
-        raise NelcraftError(f"could not look: {last_words(done.stderr)}")
+        raise NelcraftError(f"the check could not run: {last_words(done.stderr)}")
     return [
         need.subject.failed(fault) if fault else need.subject.passed(_PASSED[need.test])
         for need, fault in zip(needs, faults, strict=True)

@@ -5,13 +5,13 @@ from dataclasses import dataclass
 from pathlib import PurePosixPath
 from typing import Literal
 
-from nelcraft.config.launcher import LauncherConfig, Task
+from nelcraft.config.launcher import JobConfig, LauncherConfig, Server
 from nelcraft.execute.ssh import Login
 
 
 @dataclass(frozen=True)
 class Probe:
-    """`name` is the kind of probe, and `target` what it looked at. A failure's message has cause and remedy."""
+    """`name` is the kind of probe, and `target` what it looked at. A failure's message gives cause and fix."""
 
     name: str
     target: str
@@ -21,7 +21,7 @@ class Probe:
 
 @dataclass(frozen=True)
 class Subject:
-    """What a probe is to look at."""
+    """What a probe looks at."""
 
     name: str
     target: str
@@ -54,17 +54,17 @@ class Setting:
     login: Login | None
     timeout: float
 
-    def variable(self, task: Task, name: str) -> str | None:
-        """Its value in the task's container. None if it has none, or only the running job knows it."""
-        declared = task.env_vars.get(name)
+    def variable(self, owner: JobConfig | Server, name: str) -> str | None:
+        """Its value in the owner's container. None if it has none, or only the running job knows it."""
+        declared = owner.env_vars.get(name)
         if declared is None or declared.prefix not in ("host", "lit"):
             return None
         return str(declared.value) if declared.prefix == "lit" else self.environment.get(declared.value)
 
 
-def host_path(task: Task, path: str) -> str | None:
-    """Where a path of the task's container lies outside it. None if no mount holds it."""
+def host_path(job: JobConfig, path: str) -> str | None:
+    """Where a path of the job's container is outside it. None if no mount holds it."""
     inside = PurePosixPath(path)
-    holders = [mount for mount in task.mounts if inside.is_relative_to(mount.container)]
+    holders = [mount for mount in job.mounts if inside.is_relative_to(mount.container)]
     mount = max(holders, key=lambda mount: len(mount.container), default=None)
     return str(PurePosixPath(mount.host, inside.relative_to(mount.container))) if mount else None

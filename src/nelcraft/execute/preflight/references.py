@@ -22,7 +22,7 @@ _SCRIPT = (
 for folder in "${@:2}"; do
     echo folder
     if [[ ! -d $folder ]]; then
-        echo "fault $folder is no folder; correct the mount"
+        echo "fault $folder is not a folder; correct the mount"
     elif closed=$(find -H "$folder" ! -type l \( ! -readable -o -type d ! -executable \) -print -quit)
         [[ $closed ]]; then
         echo "fault $(id -un) cannot read $closed; ask its owner for access"
@@ -58,7 +58,7 @@ def plan_references(setting: Setting, gdpval: GymCall, own_tasks: list[str] | No
     for subject, path in _judged_folders(gdpval).items():
         if not is_known(path):
             settled.append(subject.skipped("its path is known only once the job runs"))
-        elif folder := host_path(gdpval.task, path):
+        elif folder := host_path(gdpval.job, path):
             folders[subject] = folder
         else:
             settled.append(subject.failed(f"no mount holds {path}; add one under execution.mounts.evaluation"))
@@ -67,7 +67,7 @@ def plan_references(setting: Setting, gdpval: GymCall, own_tasks: list[str] | No
 
 def _judged_folders(gdpval: GymCall) -> dict[Subject, str]:
     """Paths in the container. nelcraft's template hands Gym links and copies, so there the originals count."""
-    is_template = gdpval.task.params.get("extra", "gdpval").present
+    is_template = gdpval.job.params.get("extra", "gdpval").present
     references = gdpval.references if gdpval.mode == "comparison" else {}
     folders = {
         Subject("reference", name): f"/references/{name}" if is_template else str(folder.value)
@@ -80,8 +80,8 @@ def _judged_folders(gdpval: GymCall) -> dict[Subject, str]:
 
 
 def _probe(folders: dict[Subject, str], setting: Setting, gdpval: GymCall, own_tasks: list[str] | None) -> list[Probe]:
-    named_file = None if own_tasks else setting.variable(gdpval.task, TASKS_VARIABLE)
-    in_file, listings = _list(setting, host_path(gdpval.task, named_file) if named_file else None, [*folders.values()])
+    named_file = None if own_tasks else setting.variable(gdpval.job, TASKS_VARIABLE)
+    in_file, listings = _list(setting, host_path(gdpval.job, named_file) if named_file else None, [*folders.values()])
     if named_file and not in_file:
         return [subject.skipped(f"no task ids could be read from {named_file}") for subject in folders]
     limit = gdpval.value("limit")
@@ -112,7 +112,7 @@ def _list(setting: Setting, task_file: str | None, folders: list[str]) -> tuple[
             case ["fault", fault]:
                 listings[-1].fault = fault
     if len(listings) != len(folders):
-        raise NelcraftError(f"could not look: {last_words(done.stderr)}")
+        raise NelcraftError(f"the check could not run: {last_words(done.stderr)}")
     return list(dict.fromkeys(wanted)), listings
 
 

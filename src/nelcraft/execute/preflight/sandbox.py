@@ -26,7 +26,7 @@ def plan_sandbox(setting: Setting, gdpval: GymCall) -> Probe | Step:
         return subject.failed(
             "no image is set; mount the folder of gdpval-sif.sh's image, and name it in this variable"
         )
-    image = host_path(gdpval.task, str(named.value))
+    image = host_path(gdpval.job, str(named.value))
     if image is None:
         return subject.skipped(f"no mount holds {named.value}, so it has to be inside the task's container image")
     subject = Subject("sandbox", image)
