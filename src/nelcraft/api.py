@@ -11,6 +11,7 @@ from nelcraft.assemble.install import InstallReport, install
 from nelcraft.assemble.model import Model
 from nelcraft.assemble.suite import new_suite
 from nelcraft.assemble.writing import NewReport
+from nelcraft.drift.measure import DriftResult, drift
 from nelcraft.errors import NelcraftError
 from nelcraft.execute.check import check
 from nelcraft.execute.launch import LaunchReport, launch
@@ -25,6 +26,7 @@ from nelcraft.report.compare_files import write_reports
 __all__ = [
     "CheckReport",
     "CompareResult",
+    "DriftResult",
     "InstallReport",
     "LaunchReport",
     "LintReport",
@@ -37,6 +39,7 @@ __all__ = [
     "StopResult",
     "check",
     "compare",
+    "drift",
     "install",
     "launch",
     "lint",

@@ -27,6 +27,7 @@ COMMANDS = (
     "stop",
     "score",
     "compare",
+    "drift",
     "install",
 )
 _WANTS_JSON = "nelcraft.wants_json"

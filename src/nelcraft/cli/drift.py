@@ -1,0 +1,45 @@
+"""`nelcraft drift`."""
+
+from typing import Any
+
+import click
+
+from nelcraft.catalog.engines import ENGINES
+from nelcraft.cli.output import finish, format_option
+from nelcraft.cli.progress_display import progress_display
+from nelcraft.drift.measure import DEFAULT_ALARM, DEFAULT_POSITIONS, DriftResult, drift
+from nelcraft.errors import ExitCode
+from nelcraft.report.drift import as_text
+
+DOCUMENTS = (DriftResult,)
+
+
+@click.command(short_help="Catch a broken checkpoint by its next-token probabilities.")
+@click.argument("baseline")
+@click.argument("candidates", nargs=-1, metavar="[CANDIDATE]...")
+@click.option("--text", metavar="FILE", help="The text to score. [default: two pages of prose, code and arithmetic]")
+@click.option("--positions", type=int, metavar="N", help=f"The most tokens to score. [default: {DEFAULT_POSITIONS}]")
+@click.option("--save", metavar="FILE", help="Save the baseline's side, to give as BASELINE later.")
+@click.option(
+    "--alarm-above", type=float, default=DEFAULT_ALARM, show_default=True, metavar="KL", help="The alarm's limit."
+)
+@click.option("--engine", metavar="NAME", help=f"For the models that are served here: {', '.join(ENGINES)}.")
+@click.option("--engine-args", default="", metavar="WORDS", help="More flags for that engine.")
+@click.option("--env-file", metavar="FILE", help="The file that holds POLICY_API_KEY or HF_TOKEN. [default: ./.env]")
+@format_option
+def command(baseline: str, candidates: tuple[str, ...], output_format: str, **options: Any) -> None:
+    """Measure KL divergence and top-token agreement between a baseline and each candidate, on the same tokens.
+
+    \b
+    nelcraft drift model-f16.gguf model-q4.gguf
+    nelcraft drift http://node1:8000/v1 fp8=http://node2:8000/v1 --text sample.txt
+
+    Each model is [NAME=] and a folder, a Hugging Face id, a GGUF file or the URL of vLLM, SGLang or llama-server.
+    Those that are not URLs are served on this machine, one at a time. Drift can raise an alarm, but it never
+    gives PASS.
+
+    Exit status: 0 no alarm, 1 an alarm.
+    """
+    with progress_display() as progress:
+        result = drift(baseline, candidates, progress=progress, **options)
+    finish(result, output_format, as_text, ExitCode.PROBLEM if result.alarm else ExitCode.FINE)

@@ -1,0 +1,81 @@
+"""Reaching a model: at its endpoint, or through a server that is started for the time it is needed."""
+
+import re
+import shlex
+import shutil
+import tempfile
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+
+import httpx
+
+from nelcraft.assemble.model import Model, choose_engine
+from nelcraft.catalog.engines import Engine
+from nelcraft.checkpoints.source import Source, parse_source
+from nelcraft.drift.connection import Connection
+from nelcraft.drift.routes import TOP_TOKENS, Route, route_to
+from nelcraft.errors import NelcraftError
+from nelcraft.execute.local_server import HOST, serving_model
+from nelcraft.execute.preflight.variables import is_sendable
+from nelcraft.progress import Progress
+
+_KEY = "POLICY_API_KEY"
+_REQUEST_SECONDS = 300
+# More than a passage needs. A model's own context could take most of the memory.
+_CONTEXT_TOKENS = 512
+_API_PATH = re.compile(r"(/v1)?(/chat)?(/completions)?/*$")
+
+
+def source_of(model: Model) -> Source:
+    """Refuses a model that this machine cannot find, before any other one is loaded."""
+    source = parse_source(model.endpoint or model.checkpoint or "")
+    if source.kind in ("folder", "gguf") and not (source.location and Path(source.location).exists()):
+        raise NelcraftError(
+            f"{source.location or 'an empty name'} does not exist on this machine; give a checkpoint folder, "
+            "a GGUF file, a Hugging Face id or the URL of a running server"
+        )
+    if source.kind == "folder" and not Path(source.location).is_dir():
+        raise NelcraftError(f"{source.location} is neither a checkpoint folder nor a .gguf file")
+    if source.kind != "endpoint":
+        _arguments(model, choose_engine(model, source, here=True))
+    return source
+
+
+@contextmanager
+def reached(model: Model, environment: Mapping[str, str], progress: Progress) -> Iterator[Route]:
+    source = source_of(model)
+    if source.kind == "endpoint":
+        key = environment.get(_KEY, "")
+        if key and not is_sendable(key):
+            raise NelcraftError(f"{_KEY} holds a space, a line break or another character that no key has; correct it")
+        headers = {"Authorization": f"Bearer {key}"} if key else {}
+        # A proxy cannot reach the servers on this machine.
+        direct = dict.fromkeys((f"all://{HOST}", "all://localhost"))
+        with httpx.Client(timeout=_REQUEST_SECONDS, headers=headers, mounts=direct) as client:
+            yield route_to(Connection(client, _API_PATH.sub("", source.location, count=1)), model.name)
+        return
+    engine = choose_engine(model, source, here=True)
+    progress(f"{engine.title} is loading {source.location}")
+    # Kept after a failure, since the message points at the log in it.
+    logs = Path(tempfile.mkdtemp(prefix="nelcraft-drift-"))
+    log, arguments = logs / "server.log", _arguments(model, engine)
+    with (
+        serving_model(engine, source.location, log, arguments, environment=environment, progress=progress) as server,
+        httpx.Client(timeout=_REQUEST_SECONDS, trust_env=False) as client,
+    ):
+        shutil.rmtree(logs)
+        yield route_to(Connection(client, server.url), None)
+
+
+def _arguments(model: Model, engine: Engine) -> list[str]:
+    """The user's own flags come last, so that they win."""
+    arguments = [engine.flags["context"][0], str(_CONTEXT_TOKENS)]
+    if model.gpus and engine.splits_tensors:
+        arguments += [engine.flags["tensor_parallel"][0], str(model.gpus)]
+    if engine.accepts("--max-logprobs"):
+        arguments += ["--max-logprobs", str(TOP_TOKENS)]
+    try:
+        return arguments + shlex.split(f"{model.vllm_args} {model.engine_args}")
+    except ValueError as error:
+        raise NelcraftError(f"--engine-args: {str(error).lower()}; write the flags as you would in a shell") from None
