@@ -1,4 +1,4 @@
-"""Write docs/lint-rules.md from the rules' docstrings. A test holds the page to this."""
+"""Write docs/lint-rules.md from the rules' docstrings. A test checks that the page is current."""
 
 import textwrap
 from pathlib import Path
@@ -12,8 +12,8 @@ INTRODUCTION = """\
 
 <!-- Written by tools/generate_lint_rules.py; edit the rules' docstrings instead. -->
 
-`nelcraft lint --explain RULE` prints one entry. [lint.md](lint.md) says how to run the linter and accept a finding.
-Each example is a change to [this config](../tests/lint/example_base.yaml), and a test runs them all."""
+`nelcraft lint --explain RULE` prints one entry. [lint.md](lint.md) explains how to run lint and accept a finding.
+Each example is a change to [this config](../tests/lint/example_base.yaml), and a test runs all of them."""
 
 
 def entry(rule: Rule) -> str:

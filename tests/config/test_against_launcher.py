@@ -1,4 +1,4 @@
-"""Our composition, resolution, rendering and tables of keys, held against the pinned launcher and evaluator."""
+"""Our composition, resolution, rendering and tables of keys, checked against the pinned launcher and evaluator."""
 
 import copy
 import json

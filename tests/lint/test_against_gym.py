@@ -1,4 +1,4 @@
-"""Our tables of Gym's keys, held against the source of the pinned Gym."""
+"""Our tables of Gym's keys, checked against the source of the pinned Gym."""
 
 import ast
 import re

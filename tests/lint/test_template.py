@@ -3,10 +3,12 @@
 import pytest
 
 from nelcraft.config.launcher import load_config
+from nelcraft.lint.engine import lint
 from nelcraft.lint.gym import Judge, gym_run
 from tests.support.command import REPOSITORY, nelcraft
 from tests.support.lint_cases import check
 
+RELEASED = REPOSITORY / "tests/project/released/gdpval-1.yaml"
 MOUNT = "mount_home: false\n    evaluation:\n"
 COMPARISON = {"mode: rubric  #": "mode: comparison  #", "      mode: rubric\n": ""}
 REFERENCES = {"references: {}": "references: {a: 1200}"}
@@ -30,7 +32,7 @@ def config(tmp_path_factory):
         ("", COMPARISON | REFERENCES | MOUNTED),
         ("", COMPARISON | REFERENCES | MOUNTED | LIMITED | {"two_stages: false": "two_stages: true"}),
         ("", MOUNTED | {"judge_only: false": "judge_only: true"}),
-        ("", {"deployment: vllm": "deployment: vllm_ray"}),
+        ("several-nodes?", {"deployment: vllm": "deployment: vllm_ray"}),
         ("missing-references", COMPARISON),
         ("unmounted-path?", COMPARISON | REFERENCES),
         ("unmounted-path", {"lit:/sandbox/": "lit:/images/"}),
@@ -43,6 +45,31 @@ def config(tmp_path_factory):
         ("default-judge?", {"    JUDGE_BASE_URL:": "    ▸JUDGE_URL:"}),
         ("no-tool-calling", {"--enable-auto-tool-choice ": ""}),
         ("unknown-gym-key?", {"agent_max_turns": "max_turns"}),
+        ("unmounted-path", {"sandbox_image: ": "sandbox_image: /shared/sandbox/"}),
+        ("unsafe-character", {"output_dir: /": "output_dir: ▸/my runs/"}),
+        ("unsafe-character", {"checkpoint_path: /": "checkpoint_path: ▸/a,b/"}),
+        ("unsafe-character?", {"served_model_name: ": "served_model_name: ▸50%"}),
+        ("empty-value", {"account: ": "▸account: # "}),
+        ("default-judge?", {"    JUDGE_API_KEY: host:JUDGE_API_KEY\n": ""}),
+        ("unwritable-path", {": /cache\n": ": ▸/cache:ro\n"}),
+        ("unwritable-path unmounted-path?", {": /cache\n": ": /store\n"}),
+        ("shared-cache?", {"lit:/results/gdpval/deliverables_cache": "lit:▸/cache/deliverables"}),
+        ("shared-cache?", {"=/results/evaluator_rollouts": "=▸/cache/evaluator_rollouts"}),
+        ("shared-cache?", {MOUNT: f"{MOUNT}      /kept: ▸/results/kept\n"}),
+        ("missing-references?", REFERENCES | MOUNTED),
+        (
+            "missing-references",
+            COMPARISON
+            | MOUNTED
+            | {"references: {}": "references: {a: 1, baseline: 2}", "/old: /graded": "/old: /references/baseline"},
+        ),
+        ("section-setting?", {"two_stages: false": "two_stages: false\n  ▸temperature: 0.6"}),
+        ("section-setting", {"two_stages: false": "two_stages: ▸0"}),
+        ("bad-url", {"judge_url: https://": "judge_url: ▸https://me@"}),
+        ("out-of-range stale-tag?", {"  temperature: 1.0": "  temperature: ▸2.5"}),
+        ("config-format", {"format: 1": "format: ▸99\n  something: new", "agent_max_turns": "turns"}),
+        ("lost-parameter?", {"limit_samples: null": "limit_samples: null\n        ▸max_new_tokens: 32768"}),
+        ("unknown-gym-key?", {"++split=benchmark": "++split=benchmark ▸++think_harder=true"}),
         ("stale-tag?", {"  temperature: 1.0": "  temperature: 0.6"}),
     ],
 )
@@ -52,6 +79,16 @@ def test_edits(tmp_path, config, expected, edits):
         assert old in text
         text = text.replace(old, new, 1)
     check(tmp_path, expected, text)
+
+
+@pytest.mark.parametrize(
+    ("rule", "old", "new"),
+    [("section-setting", "judge_models: [", "judge_models: [a, "), ("out-of-range", "samples: null", "samples: 0.1")],
+)
+def test_what_the_job_would_reject_is_found_in_todays_and_in_the_released_template(tmp_path, config, rule, old, new):
+    for source, expected in ((config, {rule}), (RELEASED, {rule, "job-exits"})):
+        (tmp_path / "a.yaml").write_text(source.read_text().replace(old, new, 1))
+        assert expected <= {finding.rule for finding in lint(tmp_path / "a.yaml").findings}
 
 
 def test_the_judges_are_found(config):

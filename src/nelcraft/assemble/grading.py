@@ -8,7 +8,7 @@ from nelcraft.assemble.references import Reference, baseline_reference, delivera
 from nelcraft.assemble.sections import MOUNTS
 from nelcraft.assemble.site import Site
 from nelcraft.assemble.template import Template
-from nelcraft.catalog.gdpval import BASELINE_ID, TASKS
+from nelcraft.catalog.gdpval import BASELINE_ID, TASKS, judge_count_problem
 
 VOTES_PER_MATCHUP = 4
 FIRST_STAGE_TASKS, NEAREST_REFERENCES = 45, 4
@@ -75,8 +75,8 @@ def plan_grading(
 def _judge_models(site: Site, inputs: Inputs) -> list[str]:
     given = site.get("judge.models") or [None]
     models = [inputs.name("judge.models", model) for model in ([given] if isinstance(given, str) else given)]
-    if len(models) not in (1, 3):
-        inputs.refuse("judge.models", "give the panel's three (GPT, Gemini, Claude), or one as the single judge")
+    if problem := judge_count_problem(len(models)):
+        inputs.refuse("judge.models", problem)
     return models
 
 

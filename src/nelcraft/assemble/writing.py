@@ -4,11 +4,17 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from nelcraft.config.text import Source
 from nelcraft.documents import Document
 from nelcraft.errors import NelcraftError
 from nelcraft.files import write_atomically
 from nelcraft.lint.engine import lint
 from nelcraft.lint.findings import Finding
+from nelcraft.lint.suppression import with_accepted
+
+# These warn of what the user asked for with an option, or cannot see the files that `new` was given. `new` passes the
+# warning on as a note, and accepts it in the config.
+_USERS_CHOICES = ("thinking-off", "thinking-switch", "thinking-budget", "reasoning-parser", "model-limit", "own-judge")
 
 
 @dataclass(frozen=True)
@@ -55,12 +61,19 @@ def write_drafts(drafts: Mapping[Path, Draft], *, force: bool) -> NewReport:
         for file, text in [*draft.files.items(), (path, draft.text)]:
             write_atomically(file, text)
     linted = lint(list(drafts))
+    chosen = [it for it in linted.findings if it.rule in _USERS_CHOICES and it.severity == "warning"]
+    if chosen:
+        for path, draft in drafts.items():
+            accepted = (finding for finding in chosen if finding.file == str(path))
+            write_atomically(path, with_accepted(Source(str(path), draft.text), accepted))
+        linted = lint(list(drafts))
+    notes = [*(note for draft in drafts.values() for note in draft.notes), *(finding.message for finding in chosen)]
     return NewReport(
         passed=linted.passed,
         configs=tuple(
             WrittenConfig(str(path), draft.summary, draft.judge_calls, draft.rollouts, draft.here)
             for path, draft in drafts.items()
         ),
-        notes=tuple(dict.fromkeys(note for draft in drafts.values() for note in draft.notes)),
+        notes=tuple(dict.fromkeys(notes)),
         findings=linted.findings,
     )

@@ -116,9 +116,11 @@ class _Composer:
         elif not optional:
             self.result.complete = False
             if "internal/" in name or "${" in name:
-                fault = Fault("unchecked", option.at(), f"`{name}` is not here, so what it sets was not checked")
+                fault = Fault(
+                    "unchecked", option.at(), f"`{name}` is not available here, so its settings were not checked"
+                )
             else:
-                message = f"`{name}` is neither a file beside the config nor one of the launcher's groups"
+                message = f"`{name}` is neither a file next to the config nor one of the launcher's groups"
                 fault = Fault("missing-include", option.at(), message + did_you_mean(name, GROUPS))
             self.result.faults.append(fault)
 

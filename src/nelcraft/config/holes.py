@@ -1,4 +1,4 @@
-"""Finding the holes of a template that nobody filled: `???`, `<NAME>` and `$<NAME>`."""
+"""Finding the unfilled placeholders of a template: `???`, `<NAME>` and `$<NAME>`."""
 
 import re
 from collections.abc import Iterator

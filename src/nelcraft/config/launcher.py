@@ -1,15 +1,15 @@
-"""A launcher config as its job will see it: composed, resolved, and merged for each task and server."""
+"""A launcher config as its job will see it: composed, resolved, and merged for each job and server."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from nelcraft.config.compose import Composition, Reader, compose
 from nelcraft.config.resolve import Resolution, resolve
-from nelcraft.config.sections import format_faults
-from nelcraft.config.text import UNKNOWN, Fault, Source, Text
+from nelcraft.config.sections import JOB_FILES, format_faults
+from nelcraft.config.text import UNKNOWN, Fault, Position, Source, Text
 from nelcraft.config.tree import Node
 from nelcraft.config.yaml_file import YamlError, YamlFile, parse_yaml
 from nelcraft.files import read_text
@@ -54,6 +54,8 @@ class Mount:
     host: str
     container: str
     read_only: bool = False
+    # Of its entry under `execution.mounts`.
+    at: Position | None = field(default=None, compare=False)
 
 
 @dataclass(frozen=True)
@@ -79,6 +81,7 @@ class JobConfig:
     post_cmd: Text
     # Without /results, which is always there.
     mounts: list[Mount]
+    files: dict[str, Text]
 
     @property
     def params(self) -> Node:
@@ -186,7 +189,8 @@ class LauncherConfig:
         if dataset_dir := node.get("dataset_dir").text:
             mounts.append(Mount(str(dataset_dir), str(node.get("dataset_mount_path").text or "/datasets")))
         pre_cmd, post_cmd = (node.get(key).text or evaluation.get(key).text for key in ("pre_cmd", "post_cmd"))
-        return JobConfig(str(node.get("name").text), node, env_vars, merged, pre_cmd, post_cmd, mounts)
+        files = {path: file.text for path, file in self.root.get(JOB_FILES).entries.items()}
+        return JobConfig(str(node.get("name").text), node, env_vars, merged, pre_cmd, post_cmd, mounts, files)
 
     def _launcher_additions(self, job: Node) -> dict[str, Any]:
         deployment, target = self.root.get("deployment"), self.root.get("target", "api_endpoint")
@@ -220,7 +224,7 @@ def load_config(path: Path, environment: Mapping[str, str] | None = None) -> Lau
 
 def _mounts(table: Node) -> list[Mount]:
     targets = {host: node.text.split(":") for host, node in table.entries.items()}
-    return [Mount(host, target[0], "ro" in target[1:]) for host, target in targets.items()]
+    return [Mount(host, target[0], "ro" in target[1:], table.get(host).at) for host, target in targets.items()]
 
 
 def _model_mounts(server: Node) -> list[Mount]:

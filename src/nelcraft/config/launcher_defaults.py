@@ -1,4 +1,4 @@
-"""The values that the launcher's own `defaults` groups supply. A test holds them against the pinned launcher."""
+"""The values that the launcher's own `defaults` groups supply. A test checks them against the pinned launcher."""
 
 from typing import Any
 

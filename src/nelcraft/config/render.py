@@ -1,4 +1,4 @@
-"""Rendering a task command as the evaluator does, again and again until it is stable, but in a sandbox."""
+"""Rendering a task command as the evaluator does, repeatedly until it stops changing, in a sandbox."""
 
 import re
 from collections.abc import Iterator, Mapping, Sized
@@ -191,7 +191,9 @@ class _RenderPass:
                 return
             use = re.search(rf"\{{[{{%][^}}]*?\b({re.escape(name)})\b", self._template)
             hint = did_you_mean(name, parent if isinstance(parent, dict) else ("config", "target"))
-            self._note("jinja", use.start(1) if use else 0, f"Jinja knows no `{name}` here, so the job fails{hint}")
+            self._note(
+                "jinja", use.start(1) if use else 0, f"`{name}` is not defined for Jinja here, so the job fails{hint}"
+            )
 
         def reporting(result: Any) -> Any:
             def method(self: Undefined, *_arguments: object) -> Any:
@@ -221,7 +223,9 @@ class _RenderPass:
         end = start + len(lines[min(error.lineno, len(lines)) - 1])
         message = f"Jinja cannot parse this: {error.message}"
         if "end of comment" in message:
-            message = "`{#` opens a Jinja comment, even inside `raw`, as the text is rendered again; count with `wc`"
+            message = (
+                "`{#` opens a Jinja comment, even inside `raw`, because the text is rendered twice; count with `wc`"
+            )
         tags = list(re.finditer(r"\{\{(?:(?!\{\{).)*?\}\}|\{%.*?%\}|\{#.*?#\}|\{[{%#]", self._template))
         on_line = [tag for tag in tags if start <= tag.start() <= end]
         bad = next((tag for tag in [*on_line, *tags] if not self._parses(tag[0])), None)

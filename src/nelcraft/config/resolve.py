@@ -157,7 +157,9 @@ class _Resolver:
             if step not in node.children:
                 if not is_known(node.value) or not is_known(step) or (self._partial and "." in key):
                     return Node.of(UNKNOWN, written)
-                raise _UnresolvedError(f"refers to nothing: there is no `{step}`{did_you_mean(step, node.entries)}")
+                raise _UnresolvedError(
+                    f"cannot be resolved, because there is no `{step}`{did_you_mean(step, node.entries)}"
+                )
             node = node.children[step]
         return node if resolved else self.node(target, node)
 
@@ -176,15 +178,19 @@ class _Resolver:
             with warnings.catch_warnings(action="ignore"):
                 return Node.of(GrammarVisitor(referred, called, None).visit(_syntax_tree(str(written))), written)
         except OmegaConfBaseException:
-            raise _UnresolvedError("is not an interpolation that OmegaConf can load, even in a comment") from None
+            raise _UnresolvedError(
+                "is not a valid interpolation, and the launcher rejects it even in a comment"
+            ) from None
 
     def _call(self, name: str, arguments: tuple[Any, ...], path: KeyPath, written: Text) -> Any:
         if name in _UNPREDICTABLE:
             return UNKNOWN
         if name not in ("oc.env", "oc.select", "select_not_null", "oc.decode", "oc.create"):
-            raise _UnresolvedError(f"names no resolver{did_you_mean(name, ['oc.env', 'oc.select', 'oc.decode'])}")
+            raise _UnresolvedError(
+                f"does not name a resolver{did_you_mean(name, ['oc.env', 'oc.select', 'oc.decode'])}"
+            )
         if len(arguments) not in (1, 2):
-            raise _UnresolvedError("takes a name and at most one default; quote a default that holds a comma")
+            raise _UnresolvedError("takes a name and at most one default; quote a default that contains a comma")
         first, *default = arguments
         if name == "oc.env":
             self.result.host_reads.append(HostRead(str(first), written.at(), path))

@@ -152,7 +152,7 @@ class _Builder:
                     inherited = parent.entries | inherited
                 continue
             if key in own:
-                message = f"the key `{key}` is already set at line {own[key].key_at.line}; keep one of the two"
+                message = f"the key `{key}` is already set at line {own[key].key_at.line}; keep only one of the two"
                 self.file.duplicates.append(Fault("duplicate-key", key.at(), message))
             own[str(key)] = replace(value, key=key)
         return inherited | own

@@ -44,7 +44,7 @@ def is_for_the_launcher(text: str) -> bool:
 
 
 def yaml_blocks(page: Source) -> Iterator[Source]:
-    """Each block, after as many empty lines as stand before it, so that its positions are the page's."""
+    """Each block, after as many empty lines as come before it, so that its positions are the page's."""
     lines = page.text.split("\n")
     opening, start = None, 0
     for number, line in enumerate(lines):
@@ -79,6 +79,6 @@ def has_launcher_section(root: Node) -> bool:
 
 
 def starts_like_a_config(file: Path) -> bool:
-    """For a file in a folder that cannot be read whole: other people's big YAML is none of our business."""
+    """For a file in a folder that cannot be read whole: a large YAML file is refused only if it is a config."""
     with file.open(errors="replace") as stream:
         return is_for_the_launcher(stream.read(100_000).replace("\0", ""))

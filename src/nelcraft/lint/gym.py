@@ -1,4 +1,4 @@
-"""What a task tells NeMo Gym, once Jinja, the shell and Hydra have each had their turn."""
+"""What a job tells NeMo Gym, after Jinja, the shell and Hydra have processed it."""
 
 import re
 from collections.abc import Iterator, Mapping
@@ -52,13 +52,13 @@ class Judge(NamedTuple):
 
 @dataclass
 class GymCall:
-    """One command of Gym's."""
+    """One Gym command."""
 
     job: JobConfig
     container: Container
     call: Call
     collects: bool
-    # In the order given. `settings` has the last word on each key, with maps spread into dotted keys.
+    # In the order given. `settings` has the last value of each key, with maps spread into dotted keys.
     overrides: list[Setting] = field(default_factory=list)
     settings: dict[str, Setting] = field(default_factory=dict)
     refused: list[tuple[Text, str]] = field(default_factory=list)
@@ -94,7 +94,7 @@ class GymCall:
         return default if setting is None else setting.value
 
     def is_on(self, key: str) -> bool:
-        """Or may be."""
+        """True also when only the job will know."""
         return str(self.value(key, False)).lower() not in ("false", "0", "no", "off", "none")
 
     @property
@@ -135,7 +135,7 @@ class GymCall:
 
     @property
     def judges(self) -> list[Judge]:
-        """Those that GDPVal will call."""
+        """The judges that GDPVal will call."""
         single = self.value(f"{RESOURCES}.judge_model_server.name", gym_keys.SINGLE_JUDGE)
         panel = self.value(f"{RESOURCES}.judge_panel", [{"model_server": {"name": name}} for name in gym_keys.PANEL])
         members = [member for member in panel if isinstance(member, dict)] if isinstance(panel, list) else []
@@ -152,7 +152,7 @@ class GymCall:
 
 
 def gym_run(job: JobConfig, environment: Mapping[str, str] | None = None) -> GymCall | None:
-    """The task's last command that collects rollouts. `environment` is the submitting host's."""
+    """The job's last command that collects rollouts. `environment` is the submitting host's."""
     runs = [call for call in gym_calls(job_container(job, environment or {}, [])) if call.collects]
     return runs[-1] if runs else None
 
@@ -209,7 +209,7 @@ def _read_flag(gym: GymCall, word: Text, pending: list[Text], *, has_flags: bool
     if flag in ("--help", "-h"):
         gym.collects = False
     elif not has_flags:
-        gym.refused.append((word, "is a flag, but the `ng_*` commands take only `++key=value`"))
+        gym.refused.append((word, "is a flag, but the `ng_*` commands accept only `++key=value`"))
     elif flag in ("--benchmark", "--environment", "--resources-server"):
         gym.config_paths.append(str(value))
     elif flag == "--config":
@@ -218,7 +218,7 @@ def _read_flag(gym: GymCall, word: Text, pending: list[Text], *, has_flags: bool
         typed = int(value) if value.isdecimal() else str(value) if value else True
         gym.overrides.append(Setting(gym_keys.FLAGS[flag], typed, written))
     elif gym.collects and is_known(flag) and not any(known.startswith(flag) for known in gym_keys.ALL_FLAGS):
-        gym.refused.append((word, f"is no flag of `gym eval run`{did_you_mean(flag, gym_keys.ALL_FLAGS)}"))
+        gym.refused.append((word, f"is not a flag of `gym eval run`{did_you_mean(flag, gym_keys.ALL_FLAGS)}"))
 
 
 def _read_override(gym: GymCall, word: Text, pending: list[Text]) -> None:

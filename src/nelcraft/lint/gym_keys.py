@@ -1,4 +1,4 @@
-"""The keys, servers and flags of NeMo Gym that GDPVal uses. A test holds them against the pinned Gym."""
+"""The keys, servers and flags of NeMo Gym that GDPVal uses. A test checks them against the pinned Gym."""
 
 from typing import Literal
 

@@ -1,14 +1,24 @@
 """Whether a path exists inside a container."""
 
+import re
 from pathlib import PurePosixPath
 
 from nelcraft.config.launcher import RESULTS_DIR, Mount
 from nelcraft.config.text import is_known
 from nelcraft.lint.subject import Subject
 
+# What any image has without a mount.
+IMAGE_FOLDERS = re.compile(r"/(?:bin|dev|etc|lib\w*|opt|proc|root|run|sbin|srv|sys|tmp|usr|var|workspace|app)(?:/|$)")
+
 
 def is_under(path: str, folder: str) -> bool:
     return PurePosixPath(path).is_relative_to(folder)
+
+
+def mount_of(path: str, mounts: list[Mount]) -> Mount | None:
+    """The innermost mount that holds this path of the container."""
+    holding = (mount for mount in mounts if mount.container.startswith("/") and is_under(path, mount.container))
+    return max(holding, key=lambda mount: len(mount.container), default=None)
 
 
 def is_unmounted(subject: Subject, path: str, mounts: list[Mount]) -> bool:

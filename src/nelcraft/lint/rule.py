@@ -25,7 +25,7 @@ class Hit(NamedTuple):
     message: str
     fix: str | None = None
     related: str | None = None
-    # Where it differs from the rule's.
+    # Only if it differs from the rule's.
     severity: Severity | None = None
     # Only where nothing else can have been meant. Any other `fix` is a suggestion.
     repair: Repair = ()
@@ -63,7 +63,7 @@ def rule(id: str, severity: Severity, example_under: str = "") -> Callable[[Chec
 
 
 def faults_of_kind(subject: Subject, kind: str, fix: str | None = None) -> Iterator[Hit]:
-    """What loading and rendering the config ran into."""
+    """The problems of one kind that came up while the config was loaded and rendered."""
     return (Hit(fault.at, fault.message, fix) for fault in subject.faults if fault.kind == kind)
 
 

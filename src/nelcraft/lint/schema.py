@@ -1,4 +1,4 @@
-"""Holding a config against the launcher's JSON Schema."""
+"""Checking a config against the launcher's JSON Schema."""
 
 import json
 from collections.abc import Iterator
@@ -56,7 +56,7 @@ def violations(root: Node) -> Iterator[UnknownKey | WrongValue]:
 
 @cache
 def parents_by_key() -> dict[str, list[KeyPath]]:
-    """For each key, the maps in which it has a meaning. What a task can hold is listed under `evaluation`."""
+    """For each key, the maps in which it has a meaning. What a job can hold is listed under `evaluation`."""
     found: dict[str, list[KeyPath]] = {}
     pending: list[tuple[KeyPath, Any]] = [((), launcher_schema())]
     for path, schema in pending:

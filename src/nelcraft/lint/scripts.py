@@ -48,6 +48,7 @@ def job_container(job: JobConfig, host: Mapping[str, str], servers: list[Server]
     """`host` gives the values of `host:` variables that are no secrets."""
     shell = _shell(job.env_vars, host, job.endpoint.get("api_key_name").text)
     shell.effects.handled.update(name for server in servers for name in _addresses(server))
+    shell.effects.bundled = job.files
     rendering = job.rendering or _assumed_command(job)
     _follow(shell, job.pre_cmd)
     if rendering:

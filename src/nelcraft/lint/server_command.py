@@ -1,36 +1,41 @@
-"""The flags with which a deployment starts vLLM, SGLang or TensorRT-LLM."""
+"""The flags with which a deployment starts its serving engine."""
 
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import NamedTuple
 
+from nelcraft.catalog.engines import Engine, engine_of
 from nelcraft.config.launcher import Server
 from nelcraft.config.text import Position, Text, is_known
 from nelcraft.lint.scripts import Container
 from nelcraft.shell.state import MAYBE
 
-_ENGINES = {
-    "vllm": r"(?:^|[/ ])vllm serve\b|\bvllm\.entrypoints\.",
-    "sglang": r"\bsglang(?:\.launch_server| serve)\b",
-    "trtllm": r"\btrtllm-serve\b",
-}
-_SPELLINGS = {
-    "tensor-parallel-size": ("tp", "tp-size"),
-    "pipeline-parallel-size": ("pp", "pp-size"),
-    "data-parallel-size": ("dp", "dp-size"),
-    "max-model-len": ("context-length", "max-seq-len"),
-    "model": ("model-path", "serve"),
-}
-_CANONICAL = {spelling: name for name, spellings in _SPELLINGS.items() for spelling in spellings}
-_TOOL_FLAGS = {"vllm": ("enable-auto-tool-choice", "tool-call-parser"), "sglang": ("tool-call-parser",)}
 _MULTIPLIERS = {"": 1, "k": 1000, "K": 1024, "m": 1000**2, "M": 1024**2}
+_READ_A_FILE = {"config", "extra-llm-api-options"}
+
+
+class Flag(NamedTuple):
+    # Up to any `=`.
+    written: Text
+    values: list[Text]
+
+    @property
+    def name(self) -> str:
+        return self.written.removesuffix(MAYBE).lstrip("-").replace("_", "-")
+
+    @property
+    def is_switch(self) -> bool:
+        return self.name.startswith(("enable-", "disable-", "no-", "trust-", "enforce-"))
 
 
 @dataclass(frozen=True)
 class ServerCommand:
     server: Server
-    engine: str
-    # Each flag, under vLLM's name and without its dashes, with the words that follow it.
+    engine: Engine
+    # In the order given.
+    given: list[Flag]
+    # The values of each flag, under its role where it has one (such as `context`), and else under its name.
     flags: dict[str, list[Text]]
     # Where a flag would be added.
     at: Position
@@ -39,12 +44,21 @@ class ServerCommand:
 
     @property
     def missing_tool_flags(self) -> list[str]:
-        """Those that the server surely lacks, of the flags that make it parse tool calls."""
-        return [f"--{flag}" for flag in _TOOL_FLAGS.get(self.engine, ()) if self.sees_all and flag not in self.flags]
+        """The flags for parsing tool calls that the server certainly lacks."""
+        needed = {flag.lstrip("-"): flag for flag in self.engine.tool_args.split()}
+        if "tool_parser" in self.engine.flags:
+            needed["tool_parser"] = self.engine.flags["tool_parser"][0]
+        return [flag for key, flag in needed.items() if self.sees_all and key not in self.flags]
 
     @property
     def lacks_reasoning_parser(self) -> bool:
-        return self.sees_all and "reasoning-parser" not in self.flags
+        return self.sees_all and "reasoning_parser" in self.engine.flags and "reasoning_parser" not in self.flags
+
+    @property
+    def context(self) -> int | None:
+        """The tokens that one request may use."""
+        total = self.number("context")
+        return total and total // ((self.engine.slots and self.number("sequences")) or 1)
 
     def text(self, flag: str) -> Text | None:
         """The flag's value, if it is given and known."""
@@ -61,30 +75,37 @@ def server_commands(container: Container) -> Iterator[ServerCommand]:
         return
     extra_args = container.owner.node.get("extra_args")
     for call in container.effects.calls:
-        start = " ".join(call.words[:8])
-        engine = next((name for name, pattern in _ENGINES.items() if re.search(pattern, start)), None)
-        if engine and not call.is_builtin:
-            flags = _flags(call.words)
-            is_packaged = not call.words[0].origin().verbatim
-            at = extra_args.at if is_packaged and extra_args.text else call.words[0].at()
-            # An unknown word after a flag's one value, or after a switch, may hold more flags.
-            loose = [word for name, words in flags.items() for word in words[0 if _is_switch(name) else 1 :]]
-            yield ServerCommand(container.owner, engine, flags, at, "config" not in flags and all(map(is_known, loose)))
+        starts = (number for number in range(min(len(call.words), 8)) if engine_of(" ".join(call.words[: number + 1])))
+        start = None if call.is_builtin or call.words[1:2] == ["-v"] else next(starts, None)
+        if start is None or not (engine := engine_of(" ".join(call.words[: start + 1]))):
+            continue
+        model, given = _flags([word for word in call.words[start + 1 :] if word != "serve"])
+        flags = {"model": model} if model else {}
+        flags |= {engine.role_of(flag.written.removesuffix(MAYBE)) or flag.name: flag.values for flag in given}
+        if flags.keys() & {"version", "help"}:
+            continue
+        is_packaged = not call.words[0].origin().verbatim
+        at = extra_args.at if is_packaged and extra_args.text else call.words[0].at()
+        # An unknown word after a flag's one value, or after a switch, may hold more flags.
+        loose = [*model[1:], *(word for flag in given for word in flag.values[0 if flag.is_switch else 1 :])]
+        sees_all = not _READ_A_FILE & flags.keys() and all(map(is_known, loose))
+        yield ServerCommand(container.owner, engine, given, flags, at, sees_all)
 
 
-def _is_switch(name: str) -> bool:
-    return name.startswith(("enable-", "disable-", "no-", "trust-", "enforce-"))
+def vllm_minor_version(image: str) -> int | None:
+    """The 26 of `vllm/vllm-openai:v0.26.0`, or of a .sqsh file that is named after that image."""
+    version = re.search(r"vllm-openai[:+_-]v?0\.(\d+)", image)
+    return int(version[1]) if version else None
 
 
-def _flags(words: list[Text]) -> dict[str, list[Text]]:
-    flags: dict[str, list[Text]] = {}
-    values: list[Text] = []
+def _flags(words: list[Text]) -> tuple[list[Text], list[Flag]]:
+    """The words before the first flag, and the flags."""
+    leading: list[Text] = []
+    flags: list[Flag] = []
     for word in words:
-        if word == "serve" or re.match(r"--?[A-Za-z]", word):
+        if re.match(r"--?[A-Za-z]", word):
             written, has_value, _ = word.partition("=")
-            name = written.removesuffix(MAYBE).lstrip("-").replace("_", "-")
-            values = [word.cut(len(written) + 1)] if has_value else []
-            flags[_CANONICAL.get(name, name)] = values
+            flags.append(Flag(word.cut(0, len(written)), [word.cut(len(written) + 1)] if has_value else []))
         else:
-            values.append(word)
-    return flags
+            (flags[-1].values if flags else leading).append(word)
+    return leading, flags

@@ -5,11 +5,13 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from nelcraft.config.launcher import EnvVar, LauncherConfig
+from nelcraft.config.sections import own_section
 from nelcraft.config.text import Fault, Source, Text
 from nelcraft.config.tree import KeyPath, Node
 from nelcraft.lint.gym import GymCall, gym_calls
 from nelcraft.lint.schema import UnknownKey, WrongValue, violations
 from nelcraft.lint.scripts import Container, containers_of
+from nelcraft.lint.served_model import ServedModel, model_under_test
 from nelcraft.lint.server_command import ServerCommand, server_commands
 from nelcraft.shell.effects import Effects
 
@@ -17,7 +19,7 @@ from nelcraft.shell.effects import Effects
 @dataclass(frozen=True)
 class Subject:
     config: LauncherConfig
-    # Unfilled holes are allowed.
+    # Unfilled placeholders are allowed.
     template: bool
     # A part of a config, such as a block in a recipe.
     fragment: bool
@@ -40,7 +42,7 @@ class Subject:
 
     @property
     def is_complete(self) -> bool:
-        """Whether what is absent here is absent from the job."""
+        """Whether this is the whole config, so that a setting that is missing here is missing from the job."""
         return not self.fragment and self.config.composition.complete and not self.syntax_fault
 
     @property
@@ -85,6 +87,16 @@ class Subject:
     @property
     def policy_commands(self) -> list[ServerCommand]:
         return [command for command in self.server_commands if command.server.name == "deployment"]
+
+    @cached_property
+    def model(self) -> ServedModel:
+        return model_under_test(self.root)
+
+    @cached_property
+    def template_name(self) -> str | None:
+        """Which of nelcraft's templates the config was made from, if any."""
+        section = own_section(self.root)
+        return section[0] if section else None
 
     def declared_variables(self) -> Iterator[tuple[str, EnvVar]]:
         """Every entry of every `env_vars` that the launcher reads, even one that a later entry replaces."""

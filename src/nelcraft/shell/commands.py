@@ -210,7 +210,7 @@ def _set_options(shell: Shell, words: list[Text]) -> None:
         if "a" in option or named == "allexport":
             shell.state.export_all = option[0] == "-"
     if pending and not is_known(pending[0]):
-        shell.effects.unchecked.append((words[0].at(), "whether this turns tracing on is not known"))
+        shell.effects.unchecked.append((words[0].at(), "lint cannot tell whether this turns tracing on"))
     elif pending == ["-"]:
         shell.state.tracing = None
     elif pending:
@@ -242,7 +242,7 @@ def _eval(shell: Shell, words: list[Text]) -> None:
     script = joined(words[1:], words[0])
     if script.startswith(UNKNOWN[:-2]):
         shell.effects.sources_unknown_file = True
-        shell.effects.unchecked.append((words[0].at(), "what this `eval` runs is not known"))
+        shell.effects.unchecked.append((words[0].at(), "lint cannot tell what this `eval` runs"))
     shell.run_text(script)
 
 

@@ -1,9 +1,9 @@
-"""What following a script brings to light."""
+"""What a simulated script does."""
 
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
-from nelcraft.config.text import LimitError, Position, Text
+from nelcraft.config.text import LimitError, Position, Text, is_known
 from nelcraft.shell.state import SECRET_MARK
 from nelcraft.shell.syntax import Syntax
 
@@ -87,6 +87,8 @@ class Effects:
     # The script, and each that it writes or passes to another shell.
     scripts: list[Text] = field(default_factory=list)
     files: dict[str, Sink] = field(default_factory=dict)
+    # The scripts that the config carries and the job unpacks into a temporary folder, by their path in it.
+    bundled: dict[str, Text] = field(default_factory=dict)
     # Names of variables that were read, with no default, while nothing had set them.
     unset_reads: list[Text] = field(default_factory=list)
     # Those of them that were read under `set -u`, which ends the script.
@@ -126,7 +128,10 @@ class Effects:
 
     def file(self, path: str) -> Text | None:
         sink = self.files.get(path.removeprefix("./"))
-        return Text.glue(sink.parts) if sink and sink.parts else None
+        if sink and sink.parts:
+            return Text.glue(sink.parts)
+        folder, _, name = path.partition("/")
+        return None if is_known(folder) else self.bundled.get(name)
 
     def write(self, sink: Sink, text: Text) -> None:
         if sink.exposure != "log":

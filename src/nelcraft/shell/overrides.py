@@ -40,7 +40,7 @@ def parse_override(word: str) -> Override:
 
 def _why_unparsable(word: str) -> str:
     if "=" not in word:
-        return "is no `key=value`, so Hydra refuses it"
+        return "is not of the form `key=value`, so Hydra refuses it"
     if word.count("[") > word.count("]") or word.count("{") > word.count("}"):
-        return "ends inside a bracket: the shell splits an unquoted value at its spaces"
-    return "has a value that Hydra cannot parse once the shell has removed its quotes"
+        return "ends inside a bracket, because the shell splits an unquoted value at its spaces"
+    return "has a value that Hydra cannot parse after the shell has removed its quotes"

@@ -103,14 +103,14 @@ class Expander:
             return [place.stand_in(UNKNOWN)]
         prefix, name, subscript, operator = match.groups()
         rest = inside.cut(match.end())
-        if rest.startswith("."):
+        if rest.startswith(".") and not operator:
             self.effects.bad_substitutions.append(place)
             return [place.stand_in(UNKNOWN)]
         if prefix == "!":
             name = "".join(self.state.variables.get(name, [UNKNOWN]))
             if subscript or not is_known(name):
                 if not subscript:
-                    self.effects.unchecked.append((place.at(), "which variable this names is not known"))
+                    self.effects.unchecked.append((place.at(), "lint cannot tell which variable this names"))
                 return [place.stand_in(UNKNOWN)]
         values = self._values(name, subscript, place)
         if operator:

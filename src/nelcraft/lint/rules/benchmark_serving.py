@@ -1,21 +1,24 @@
-"""The model server, against what the benchmarks beside GDPVal need of it."""
+"""What the benchmarks other than GDPVal need from the model server."""
 
 import re
 from collections.abc import Iterator
 
-from nelcraft.lint.benchmark_jobs import benchmark_jobs, whole_number
+from nelcraft.catalog.benchmarks import benchmark_of
+from nelcraft.config.text import Position
+from nelcraft.lint.benchmark_jobs import benchmark_jobs, served_benchmarks, whole_number
+from nelcraft.lint.mounts import is_under
 from nelcraft.lint.rule import Hit, rule
+from nelcraft.lint.server_command import vllm_minor_version
 from nelcraft.lint.subject import Subject
 
 _NO_IMAGES = re.compile(r"""image["']?\s*[:=]\s*0\b""")
-_VLLM_IMAGE = re.compile(r"vllm-openai[:+_-]v?0\.(\d+)")
 _FIRST_WITH_CUDA_13 = 20
 
 
 @rule("benchmark-context", "error")
 def benchmark_context(subject: Subject) -> Iterator[Hit]:
-    """AA-LCR needs 196,608 tokens of context and SciCode 65,536. The server refuses a request whose prompt and
-    `max_new_tokens` do not fit.
+    """AA-LCR needs 196,608 tokens of context, and SciCode needs 65,536. The server also refuses any request whose
+    prompt and `max_new_tokens` together exceed its context.
 
     Before:
         deployment: {extra_args: --max-model-len 32768}
@@ -24,23 +27,34 @@ def benchmark_context(subject: Subject) -> Iterator[Hit]:
         deployment: {extra_args: --max-model-len 131072}
         evaluation: {tasks: [name: ns_scicode]}
     """
-    for command in subject.policy_commands:
-        served, written = command.number("max-model-len"), command.text("max-model-len")
-        if not served or not written:
-            continue
-        for benchmark, job in benchmark_jobs(subject):
-            longest = job.params.get("max_new_tokens")
+    for served, at in _contexts(subject):
+        for benchmark, _ in benchmark_jobs(subject):
             if benchmark.context and served < benchmark.context:
                 message = f"{benchmark.title} needs {benchmark.context:,} tokens of context, but gets {served:,}"
-                yield Hit(written.at(), message, "serve more, or leave the benchmark out")
-            elif (whole_number(longest) or 0) >= served:
-                message = f"`max_new_tokens` leaves no room for a prompt in {served:,} tokens of context"
-                yield Hit(longest.at, message, "lower it, or serve more context")
+                yield Hit(at, message, "serve a longer context, or leave the benchmark out")
+        limits = [
+            job.params.get("max_new_tokens")
+            for job in subject.config.jobs
+            if subject.template_name or benchmark_of(job.name)
+        ]
+        limits += [entry.get("max_output_tokens") for entry in subject.root.get("gym", "benchmarks").items]
+        for limit in (limit for limit in limits if (whole_number(limit) or 0) >= served):
+            message = f"`{limit.key}` leaves no room for a prompt in {served:,} tokens of context"
+            yield Hit(limit.at, message, "lower it, or serve a longer context")
+
+
+def _contexts(subject: Subject) -> Iterator[tuple[int, Position]]:
+    for command in subject.policy_commands:
+        if command.context and (written := command.text("context")):
+            yield command.context, written.at()
+    stated = subject.root.get(subject.template_name or "", "context_tokens")
+    if not subject.config.servers and (whole_number(stated) or 0) > 0:
+        yield stated.value, stated.at
 
 
 @rule("benchmark-server", "error")
 def benchmark_server(subject: Subject) -> Iterator[Hit]:
-    """tau2 needs a server that parses tool calls, and MMMU-Pro one that takes images.
+    """Benchmarks such as tau2 need a server that parses tool calls, and MMMU-Pro needs one that accepts images.
 
     Before:
         deployment: {extra_args: --reasoning-parser qwen3}
@@ -51,19 +65,21 @@ def benchmark_server(subject: Subject) -> Iterator[Hit]:
     """
     for command in subject.policy_commands:
         limits = " ".join(command.flags.get("limit-mm-per-prompt", ()))
-        for benchmark, _ in benchmark_jobs(subject):
+        for benchmark in served_benchmarks(subject):
             if benchmark.tools and command.missing_tool_flags and subject.is_complete:
                 message = f"the server does not parse tool calls, which {benchmark.title} needs"
                 yield Hit(command.at, message, f"add {' and '.join(command.missing_tool_flags)}")
-            if benchmark.vision and ("language-model-only" in command.flags or _NO_IMAGES.search(limits)):
-                message = f"the server takes no images, which {benchmark.title} needs"
-                yield Hit(command.at, message, "serve a vision model in full, or leave the benchmark out")
+            is_text_only = "language-model-only" in command.flags or subject.model.facts.vision is False
+            if benchmark.vision and (is_text_only or _NO_IMAGES.search(limits)):
+                message = f"the server does not accept images, which {benchmark.title} needs"
+                yield Hit(command.at, message, "serve a vision model with images enabled, or leave the benchmark out")
 
 
 @rule("fragile-deployment", "warning")
 def fragile_deployment(subject: Subject) -> Iterator[Hit]:
-    """On Slurm each benchmark is a job with its own server. With `hf_model_handle` each may download the model while
-    it holds its GPUs. With the home folder mounted, which is the default, each fails if `~/.cache` is a link.
+    """On Slurm, each benchmark is a job with its own server. With `hf_model_handle` and no shared cache, each job
+    downloads the model while it holds its GPUs. With the home folder mounted, which is the default, each job fails if
+    `~/.cache` is a link.
 
     Before:
         execution: {mounts: {mount_home: true}}
@@ -81,14 +97,20 @@ def fragile_deployment(subject: Subject) -> Iterator[Hit]:
     if home.value is True and subject.is_complete:
         message = "the home folder is mounted, so the server fails if ~/.cache is a link to elsewhere"
         yield Hit(home.at, message, "set `execution.mounts.mount_home: false`")
-    if handle.text:
-        yield Hit(handle.key_at, "each job may download the model on its GPUs' time", "give `checkpoint_path`")
+    server = subject.config.servers[0]
+    cache = server.env_vars.get("HF_HOME")
+    if handle.text and not (cache and any(is_under(cache.value, mount.container) for mount in server.mounts)):
+        yield Hit(
+            handle.key_at,
+            "each job may download the model while it holds its GPUs",
+            "use `checkpoint_path`, or put HF_HOME on a mount",
+        )
 
 
 @rule("cuda-version", "error")
 def cuda_version(subject: Subject) -> Iterator[Hit]:
-    """NVFP4 on B300 or GB300 needs CUDA 13: vLLM's `-cu130` images up to 0.19, and the plain ones from 0.20. The
-    format is read from the model's name, and the GPU from the partition, `gres` and the flags for sbatch.
+    """NVFP4 on B300 or GB300 needs CUDA 13. Up to vLLM 0.19 that is in the `-cu130` images, and from 0.20 in the plain
+    ones. Lint takes the format from the model's name, and the GPU from the partition, `gres` and the sbatch flags.
 
     Before:
         execution: {partition: gb300}
@@ -104,7 +126,7 @@ def cuda_version(subject: Subject) -> Iterator[Hit]:
             server.node.get(key).text for key in ("checkpoint_path", "hf_model_handle", "served_model_name")
         )
         image = server.node.get("image")
-        version = _VLLM_IMAGE.search(image.text)
-        if "fp4" in model.lower() and version and int(version[1]) < _FIRST_WITH_CUDA_13 and "cu13" not in image.text:
+        version = vllm_minor_version(image.text)
+        if "fp4" in model.lower() and version and version < _FIRST_WITH_CUDA_13 and "cu13" not in image.text:
             message = "this image is built for CUDA 12, which has no NVFP4 kernels for B300 or GB300"
-            yield Hit(image.at, message, "take its `-cu130` tag, or vLLM 0.20 or later")
+            yield Hit(image.at, message, "use its `-cu130` tag, or vLLM 0.20 or later")

@@ -1,9 +1,12 @@
-"""The entries of the benchmarks beside GDPVal."""
+"""The settings of the suite's benchmarks."""
 
+import json
 from collections.abc import Iterator
 
 from nelcraft.catalog.benchmarks import KEY_VARIABLES, ROLES, Benchmark, SecondModel
-from nelcraft.config.launcher import RESULTS_DIR, JobConfig
+from nelcraft.checkpoints import limits
+from nelcraft.config.launcher import JobConfig
+from nelcraft.config.tree import Node
 from nelcraft.lint.benchmark_jobs import benchmark_jobs, own_params, place, whole_number
 from nelcraft.lint.findings import Severity
 from nelcraft.lint.rule import Hit, rule
@@ -17,7 +20,7 @@ _IGNORED_BY_NEMO_SKILLS = ("request_timeout", "max_retries")
 @rule("benchmark-variant", "warning", "evaluation")
 def benchmark_variant(subject: Subject) -> Iterator[Hit]:
     """With another prompt or split, a benchmark still gives a score, but not the one that others quote under its name.
-    `args` replaces the task's own, and with them AA-Omniscience's `++parse_reasoning=False`.
+    Setting `args` replaces the entry's default arguments, which for AA-Omniscience include `++parse_reasoning=False`.
 
     Before:
         tasks:
@@ -38,13 +41,16 @@ def benchmark_variant(subject: Subject) -> Iterator[Hit]:
             message = f"{benchmark.title} runs without `{benchmark.argument}`, so its score is not the usual one"
             yield Hit(place(job, arguments), message, "add it to `params.extra.args`")
         if benchmark.split and split.present and (split.known or split.value is None) and split.text != benchmark.split:
-            yield Hit(split.at, f"{benchmark.title} is usually scored on another split", f"write `{benchmark.split}`")
+            yield Hit(
+                split.at, f"{benchmark.title} is usually scored on a different split", f"write `{benchmark.split}`"
+            )
 
 
 @rule("second-model", "error", "evaluation")
 def second_model(subject: Subject) -> Iterator[Hit]:
-    """HLE, AA-LCR, AA-Omniscience and AIME need a judge, and tau2 a user simulator. Left out, it is a host of NVIDIA's
-    or none at all, which shows only after the GPUs have done their work. Its `api_key` names a declared variable.
+    """HLE, AA-LCR, AA-Omniscience and AIME need a judge, and tau2 needs a user simulator. If you leave it out, the job
+    uses a host of NVIDIA's or none at all, and you find out only after the GPUs have done their work. Its `api_key` is
+    the name of a declared variable.
 
     Before:
         tasks:
@@ -69,7 +75,7 @@ def second_model(subject: Subject) -> Iterator[Hit]:
 def _second_models_gap(benchmark: Benchmark, job: JobConfig, role: SecondModel) -> Hit | None:
     model = job.params.get("extra", role)
     if lacking := [f"`{key}`" for key in ("url", "model_id") if model.get(key).value is None]:
-        message = f"the {ROLES[role]} of {benchmark.title} has no {' and no '.join(lacking)} of yours"
+        message = f"the {ROLES[role]} of {benchmark.title} has no {' and no '.join(lacking)} in this config"
         # NVIDIA's host does answer those who have a key for it.
         severity: Severity = "warning" if benchmark.has_default_model else "error"
         return Hit(place(job), message, f"set {' and '.join(lacking)} under `params.extra.{role}`", None, severity)
@@ -87,17 +93,17 @@ def _second_models_route(benchmark: Benchmark, job: JobConfig, role: SecondModel
         return
     is_full = url.text.rstrip("/").endswith(_CHAT_ROUTE)
     if benchmark.harness == "simple_evals" and is_full != (model.get("backend").value == "generic"):
-        message = "the `generic` backend takes the judge's full URL, and the default one takes it up to /v1"
+        message = "the `generic` backend needs the judge's full URL, and the default backend needs it only up to /v1"
         yield Hit(url.at, message, f"{'remove' if is_full else 'add'} {_CHAT_ROUTE}")
     elif benchmark.harness == "tau2_bench" and not is_full:
-        message = "tau2 is documented to take the simulator's full URL, though release 26.03 takes this one too"
+        message = "tau2's documentation asks for the simulator's full URL, although release 26.03 accepts this one"
         yield Hit(url.at, message, f"add {_CHAT_ROUTE}", severity="note")
 
 
 @rule("benchmark-key", "warning", "evaluation")
 def benchmark_key(subject: Subject) -> Iterator[Hit]:
-    """GPQA's data is gated, so its job needs `HF_TOKEN`. nemo-skills needs a key for the model under test, even when
-    the server ignores keys.
+    """Some data sets, such as GPQA's, are gated, so the job needs `HF_TOKEN`. nemo-skills also needs a key for the
+    model under test, even when the server ignores keys.
 
     Before:
         env_vars: {POLICY_API_KEY: "lit:dummy"}
@@ -116,14 +122,14 @@ def benchmark_key(subject: Subject) -> Iterator[Hit]:
             yield Hit(place(job), message, "add `HF_TOKEN: host:HF_TOKEN` under `env_vars`")
         has_key = job.endpoint.get("api_key_name").value is not None or "OPENAI_API_KEY" in job.env_vars
         if benchmark.harness == "nemo_skills" and not has_key:
-            fix = "set `target.api_endpoint.api_key_name`, and declare that variable; `lit:dummy` does for a deployment"
-            yield Hit(place(job), "nemo-skills needs a key for the model, even one that the server ignores", fix)
+            fix = "set `target.api_endpoint.api_key_name`, and declare that variable; for a deployment, use `lit:dummy`"
+            yield Hit(place(job), "nemo-skills needs a key for the model, even if the server ignores it", fix)
 
 
 @rule("benchmark-repeats", "warning", "evaluation")
 def benchmark_repeats(subject: Subject) -> Iterator[Hit]:
-    """nemo-skills counts repeats in `num_repeats`, and the other harnesses in `n_samples`. Each ignores the other's
-    key. Fewer repeats than usual, which is a note, leave a small loss hidden in noise.
+    """nemo-skills takes the number of repeats from `num_repeats`, and the other harnesses take it from `n_samples`.
+    Each ignores the other key. Using fewer repeats than usual is a note, because noise can then hide a small loss.
 
     Before:
         tasks:
@@ -148,8 +154,8 @@ def benchmark_repeats(subject: Subject) -> Iterator[Hit]:
 
 @rule("benchmark-parallelism", "warning", "evaluation")
 def benchmark_parallelism(subject: Subject) -> Iterator[Hit]:
-    """AA-LCR's long prompts exhaust the server's cache above 32 requests at once, and SciCode is run at 8. nemo-skills
-    divides `parallelism` among the repeats, but gives each at least one request.
+    """AA-LCR's long prompts exhaust the server's cache above 32 requests at once, and SciCode is normally run with 8.
+    nemo-skills divides `parallelism` among the repeats, but gives each repeat at least one request.
 
     Before:
         tasks:
@@ -164,11 +170,11 @@ def benchmark_parallelism(subject: Subject) -> Iterator[Hit]:
         setting = job.params.get("parallelism")
         asked, repeats = whole_number(setting), whole_number(job.params.get("extra", "num_repeats"))
         if asked and benchmark.most_parallel and asked > benchmark.most_parallel:
-            message = f"{benchmark.title} takes at most {benchmark.most_parallel} requests at once, not {asked}"
-            fix = f"give this task `parallelism: {benchmark.most_parallel}`"
+            message = f"{benchmark.title} allows at most {benchmark.most_parallel} requests at once, not {asked}"
+            fix = f"give this entry `parallelism: {benchmark.most_parallel}`"
             yield Hit(place(job, own_params(job).get("parallelism")), message, fix)
         elif asked and repeats and benchmark.harness == "nemo_skills" and asked < repeats:
-            message = f"each repeat of {benchmark.title} gets one request, so {repeats} run at once, not {asked}"
+            message = f"each repeat gets one request, so {repeats} run at once, not {asked}"
             yield Hit(setting.at, message, "raise `parallelism` to a multiple of `num_repeats`")
 
 
@@ -189,33 +195,92 @@ def benchmark_limits(subject: Subject) -> Iterator[Hit]:
     for benchmark, job in benchmark_jobs(subject):
         for key, default in benchmark.short_defaults.items() if subject.is_complete else ():
             if not job.params.get(key).present:
-                message = f"{benchmark.title} keeps its `{key}` of {default}, which is too short for reasoning"
+                message = f"{benchmark.title} keeps its default `{key}` of {default}, which is too low for reasoning"
                 yield Hit(place(job), message, f"set `params.{key}`")
         for key in _IGNORED_BY_NEMO_SKILLS if benchmark.harness == "nemo_skills" else ():
             if own_params(job).get(key).present:
                 yield Hit(own_params(job).get(key).key_at, f"nemo-skills ignores `{key}`", "delete it")
 
 
-@rule("shared-cache", "warning", "evaluation")
-def shared_cache(subject: Subject) -> Iterator[Hit]:
-    """The adapter replays the responses in its cache. In a folder that outlives the job, a second run is no second
-    sample, and a model of the same name gets the other's answers.
+@rule("judge-sampling", "error", "evaluation")
+def judge_sampling(subject: Subject) -> Iterator[Hit]:
+    """nemo-skills calls a GPT-5 or o-series judge only with temperature 0 and `top_p` 0.95. With anything else it fails
+    after all the answers have been generated. AA-LCR's default `top_p` for its judge is 1.0.
 
     Before:
         tasks:
-          - name: ns_ifbench
-            nemo_evaluator_config:
-              target: {api_endpoint: {adapter_config: {use_caching: true, caching_dir: /cache/responses}}}
+          - name: ns_aa_lcr
+            nemo_evaluator_config: {config: {params: {extra: {judge: {model_id: gpt-5.5}}}}}
     After:
         tasks:
-          - name: ns_ifbench
-            nemo_evaluator_config:
-              target: {api_endpoint: {adapter_config: {use_caching: true}}}
+          - name: ns_aa_lcr
+            nemo_evaluator_config: {config: {params: {extra: {judge: {model_id: gpt-5.5, top_p: 0.95}}}}}
     """
-    for _, job in benchmark_jobs(subject):
-        adapter = job.endpoint.get("adapter_config")
-        folder = adapter.get("caching_dir")
-        is_mounted = any(f"{folder.text}/".startswith(f"{mount.container.rstrip('/')}/") for mount in job.mounts)
-        if folder.text and is_mounted and adapter.get("use_caching").value is not False:
-            fix = f"delete it; the default is under {RESULTS_DIR}, which each job has to itself"
-            yield Hit(folder.at, "later runs would replay the responses that are cached here", fix)
+    for benchmark, job in benchmark_jobs(subject):
+        judge = job.params.get("extra", "judge")
+        fields = benchmark.second_model_fields if subject.is_complete else {}
+        fields = fields | {
+            key: node.value for key, node in judge.entries.items() if isinstance(node.value, int | float)
+        }
+        problem = limits.judge_sampling_problem(
+            judge.get("model_id").text, fields.get("temperature"), fields.get("top_p")
+        )
+        if problem and benchmark.harness == "nemo_skills" and benchmark.second_model:
+            yield Hit(judge.key_at, problem, f"set the judge's `temperature: 0` and `top_p: {limits.SKILLS_TOP_P}`")
+
+
+@rule("fragile-benchmark", "warning", "evaluation")
+def fragile_benchmark(subject: Subject) -> Iterator[Hit]:
+    """By default, one empty answer ends a tau2 job with no result. Its cache is also inside the container, so a resumed
+    job starts again from nothing.
+
+    Before:
+        tasks:
+          - name: tau2_bench_telecom
+    After:
+        tasks:
+          - name: tau2_bench_telecom
+            nemo_evaluator_config:
+              config: {params: {extra: {skip_failed_samples: true, cache: {cache_dir: /results/native_cache}}}}
+    """
+    for benchmark, job in benchmark_jobs(subject) if subject.is_complete else ():
+        for path, wanted in Node.of(benchmark.extra, job.node.written).walk():
+            given = job.params.get("extra", *path)
+            is_relative = wanted.text.startswith("/") and given.known and not given.text.startswith("/")
+            if path and not wanted.children and (not given.value or is_relative):
+                key = ".".join(path)
+                message = f"{benchmark.title} can lose its work without `{key}: {json.dumps(wanted.plain())}`"
+                yield Hit(place(job, given), message, "set it under `params.extra`")
+
+
+@rule("repeated-seed", "warning", "evaluation")
+def repeated_seed(subject: Subject) -> Iterator[Hit]:
+    """With one repeat, nemo-skills sends seed 0 with every request. If the server honors it, several entries of one
+    benchmark give the same answers, and look more precise than they are.
+
+    Before:
+        tasks:
+          - name: ns_scicode
+          - name: ns_scicode
+    After:
+        tasks:
+          - name: ns_scicode
+          - name: ns_scicode
+            nemo_evaluator_config: {config: {params: {extra: {args: ++inference.random_seed=1}}}}
+    """
+    seen: list[object] = []
+    for benchmark, job in benchmark_jobs(subject):
+        adapter, settings = job.endpoint.get("adapter_config"), job.evaluator_config.plain()
+        drops_seed = "seed" in (
+            *adapter.get("params_to_rename").entries,
+            *(it.text for it in adapter.get("params_to_remove").items),
+        )
+        if (
+            settings in seen
+            and benchmark.harness == "nemo_skills"
+            and job.params.get("temperature").value != 0
+            and not drops_seed
+        ):
+            message = f"this run of {benchmark.title} sends the same seeds as an earlier one"
+            yield Hit(place(job), message, "give each run its own `++inference.random_seed=N` in `params.extra.args`")
+        seen.append(settings)

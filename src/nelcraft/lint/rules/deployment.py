@@ -1,4 +1,4 @@
-"""The model server, against what the rest of the config expects of it."""
+"""Whether the model server fits the rest of the config."""
 
 import math
 import re
@@ -7,17 +7,18 @@ from collections.abc import Iterator
 from nelcraft.config.text import is_known
 from nelcraft.lint.mounts import inside_name, is_unmounted, mount_advice
 from nelcraft.lint.rule import Hit, line_of, rule
-from nelcraft.lint.server_command import ServerCommand
+from nelcraft.lint.server_command import ServerCommand, vllm_minor_version
 from nelcraft.lint.subject import Subject
 
-_PARALLEL_FLAGS = ("tensor-parallel-size", "pipeline-parallel-size", "data-parallel-size")
+_PARALLEL_FLAGS = ("tensor_parallel", "pipeline_parallel", "data_parallel")
+_FIRST_WITHOUT_RAY = 19
 _SERVER_SETTINGS = ("tensor_parallel_size", "pipeline_parallel_size", "data_parallel_size", "gpu_memory_utilization")
 
 
 @rule("served-name", "error", "deployment")
 def served_name(subject: Subject) -> Iterator[Hit]:
-    """Requests name the model by `served_model_name`, and go to `port`. A server that was given another name answers
-    each with 404, and one on another port is never found.
+    """Requests ask for the model by `served_model_name`, and are sent to `port`. A server that was started with another
+    name answers each of them with 404, and one that listens on another port is never found.
 
     Before:
         command: vllm serve /checkpoint --port 8000
@@ -26,20 +27,24 @@ def served_name(subject: Subject) -> Iterator[Hit]:
     """
     for command in subject.server_commands:
         wanted = command.server.node.get("served_model_name")
-        names = command.flags.get("served-model-name")
-        fix = "write `--served-model-name ${deployment.served_model_name}`"
+        names = command.flags.get("name")
+        fix = (
+            f"write `{command.engine.flags.get('name', ['--served-model-name'])[0]} ${{deployment.served_model_name}}`"
+        )
         if names and wanted.known and all(map(is_known, names)) and str(wanted.value) not in " ".join(names).split():
-            yield Hit(names[0].at(), f"the server calls the model `{names[0]}`, but requests say `{wanted.value}`", fix)
-        is_named_by_path = names is None and command.engine == "vllm" and command.sees_all
+            yield Hit(
+                names[0].at(), f"the server calls the model `{names[0]}`, but requests ask for `{wanted.value}`", fix
+            )
+        is_named_by_path = names is None and command.engine.name == "vllm" and command.sees_all
         if is_named_by_path and wanted.present and command.text("model") not in (None, wanted.value):
-            yield Hit(command.at, "the server is not told the model's name, so every request is a 404", fix)
+            yield Hit(command.at, "the server is not given the model's name, so it answers every request with 404", fix)
         port, given = command.server.node.get("port"), command.text("port")
         if given and port.known and given != str(port.value):
-            message = f"the server listens on port {given}, but the launcher waits on {port.value}"
+            message = f"the server listens on port {given}, but the launcher expects port {port.value}"
             yield Hit(given.at(), message, "write `--port ${deployment.port}`")
     for run in subject.gym_calls:
         asked = run.get("policy_model_name")
-        for names in filter(None, (command.flags.get("served-model-name") for command in subject.policy_commands)):
+        for names in filter(None, (command.flags.get("name") for command in subject.policy_commands)):
             is_its_own = asked and asked.value != run.job.endpoint.get("model_id").value
             if asked and is_its_own and asked.known and all(map(is_known, names)) and str(asked.value) not in names:
                 message = f"Gym asks for the model `{asked.value}`, but the server calls it `{names[0]}`"
@@ -48,8 +53,8 @@ def served_name(subject: Subject) -> Iterator[Hit]:
 
 @rule("gpu-count", "error")
 def gpu_count(subject: Subject) -> Iterator[Hit]:
-    """The server needs as many GPUs as the product of its parallel sizes. With fewer it fails after the queue wait.
-    With more, the rest are idle but charged, which is a warning. `gres` is `gpu:8` unless you set it.
+    """The server needs as many GPUs as the product of its parallel sizes. With fewer, it fails after waiting in the
+    queue. With more, the rest are idle but still charged, which is a warning. `gres` is `gpu:8` unless you set it.
 
     Before:
         execution: {gres: "gpu:4"}
@@ -84,15 +89,51 @@ def gpu_count(subject: Subject) -> Iterator[Hit]:
 def _gpus_needed(command: ServerCommand) -> int | None:
     flags = [flag for flag in _PARALLEL_FLAGS if flag in command.flags]
     if "enable-dp-attention" in command.flags:  # SGLang then divides the tensor-parallel GPUs
-        flags = [flag for flag in flags if flag != "data-parallel-size"]
+        flags = [flag for flag in flags if flag != "data_parallel"]
     sizes = [command.number(flag) for flag in flags]
-    return math.prod(filter(None, sizes)) if command.sees_all and None not in sizes else None
+    return (
+        math.prod(filter(None, sizes))
+        if command.sees_all and command.engine.splits_tensors and None not in sizes
+        else None
+    )
+
+
+@rule("several-nodes", "warning")
+def several_nodes(subject: Subject) -> Iterator[Hit]:
+    """A vLLM server that spans nodes needs either `--nnodes` with a rank for each node, or Ray. The official vLLM
+    images have not included Ray since 0.19.
+
+    Before:
+        execution: {num_nodes: 2}
+        deployment: {pipeline_parallel_size: 2}
+    After:
+        execution: {num_nodes: 2}
+        deployment:
+          pipeline_parallel_size: 2
+          command: >-
+            ${deployment.base_command} --nnodes 2 --node-rank "$PROC_ID" --master-addr "$MASTER_IP"
+            $([ "$PROC_ID" = 0 ] || echo --headless)
+    """
+    nodes, instances = (subject.root.get("execution", key).value for key in ("num_nodes", "num_instances"))
+    spans_nodes = isinstance(nodes, int) and isinstance(instances, int) and nodes // max(instances, 1) > 1
+    fix = "run the server on every node with --nnodes, --node-rank and --master-addr, as `nelcraft new` does"
+    for command in (each for each in subject.policy_commands if each.engine.nodes_command and each.sees_all):
+        node = command.server.node
+        scripts = node.get("pre_cmd").text + node.get("command").text
+        uses_ray = "ray" in (command.text("distributed-executor-backend"), command.text("data-parallel-backend"))
+        uses_ray |= bool(re.search(r"\bray (?:start|symmetric-run)\b", scripts))
+        version = vllm_minor_version(node.get("image").text)
+        if uses_ray and version and version >= _FIRST_WITHOUT_RAY and not re.search(r"install\b.*\bray\b", scripts):
+            yield Hit(node.get("image").at, "the server uses Ray, which this image does not include", fix)
+        elif spans_nodes and not uses_ray and not command.flags.keys() & {"nnodes", "n", "data-parallel-address"}:
+            message = "the job has several nodes for one server, but nothing connects them"
+            yield Hit(subject.root.get("execution", "num_nodes").at, message, fix)
 
 
 @rule("ignored-setting", "warning", "deployment")
 def ignored_setting(subject: Subject) -> Iterator[Hit]:
-    """`tensor_parallel_size`, `extra_args` and their kin work only through the launcher's own command. A custom
-    `command` must pass them on. Likewise, the local executor ignores `execution.mounts.evaluation`.
+    """Settings such as `tensor_parallel_size` and `extra_args` work only through the launcher's own command, so a
+    custom `command` must pass them on. In the same way, the local executor ignores `execution.mounts.evaluation`.
 
     Before:
         extra_args: --kv-cache-dtype fp8
@@ -107,7 +148,11 @@ def ignored_setting(subject: Subject) -> Iterator[Hit]:
         for key in (*_SERVER_SETTINGS, "extra_args"):
             node = deployment.get(key)
             is_set_here = node.known and node.value != "" and node.written.origin().verbatim
-            agrees = command.text(key.replace("_", "-")) == str(node.value) or node.value == 1
+            agrees = (
+                command.text(key.removesuffix("_size") if key.endswith("_size") else key.replace("_", "-"))
+                == str(node.value)
+                or node.value == 1
+            )
             if is_set_here and ("deployment", key) not in used and not agrees:
                 fix = f"pass `${{deployment.{key}}}` in `command`, or delete it"
                 yield Hit(node.key_at, f"the custom `command` does not use `{key}`", fix)
@@ -118,8 +163,9 @@ def ignored_setting(subject: Subject) -> Iterator[Hit]:
 
 @rule("host-path", "error", "evaluation.env_vars")
 def host_path(subject: Subject) -> Iterator[Hit]:
-    """Inside a container, a mounted folder has the path on the right of its mount, and the checkpoint is /checkpoint.
-    The host's path does not exist there. For a variable this is a warning, since a cache is then only lost.
+    """Inside a container, a mounted folder has the path on the right side of its mount, and the checkpoint is
+    /checkpoint. The host's path does not exist there. For a variable this is a warning, because it usually costs only a
+    cache.
 
     Before:
         HF_HOME: lit:/shared/cache/hf
@@ -132,7 +178,12 @@ def host_path(subject: Subject) -> Iterator[Hit]:
             path, mounts = variable.value, owner.mounts
             is_the_hosts = inside_name(path, mounts) and is_unmounted(subject, path, mounts)
             if variable.prefix == "lit" and is_the_hosts and path.at() not in checked_for_gdpval:
-                yield Hit(path.at(), f"{name} is a path of the host", mount_advice(path, mounts), severity="warning")
+                yield Hit(
+                    path.at(),
+                    f"{name} is a path on the host, which does not exist in the container",
+                    mount_advice(path, mounts),
+                    severity="warning",
+                )
     for command in subject.server_commands if subject.executor == "slurm" else ():
         mounts = command.server.mounts
         for flag, path in ((flag, words[0]) for flag, words in command.flags.items() if words):
@@ -141,4 +192,4 @@ def host_path(subject: Subject) -> Iterator[Hit]:
             )
             if is_surely_outside and is_unmounted(subject, path, mounts):
                 fix = "set `checkpoint_path`" if path == "/checkpoint" else mount_advice(path, mounts)
-                yield Hit(path.at(), f"{path} is under no mount of the server's container", fix)
+                yield Hit(path.at(), f"{path} is not mounted in the server's container", fix)

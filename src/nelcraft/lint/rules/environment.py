@@ -1,4 +1,4 @@
-"""Variables: how they are declared, where they are read, and names against values."""
+"""Variables: how they are declared, where they are read, and names confused with values."""
 
 import re
 from collections.abc import Iterator
@@ -18,7 +18,7 @@ from nelcraft.redaction import SECRET_SHAPE, is_secret_name
 
 @rule("env-prefix", "error", "evaluation.env_vars")
 def env_prefix(subject: Subject) -> Iterator[Hit]:
-    """Each value under `env_vars` is `lit:TEXT`, `host:NAME` or `runtime:NAME`, with no space after the colon. The
+    """Each value under `env_vars` must be `lit:TEXT`, `host:NAME` or `runtime:NAME`, with no space after the colon. The
     launcher writes a literal between double quotes without escaping it, so the cluster's shell expands any `$` in it.
 
     Before:
@@ -62,8 +62,9 @@ def _prefix_fault(name: str, variable: EnvVar) -> Hit | None:
 
 @rule("unset-variable", "warning", "evaluation")
 def unset_variable(subject: Subject) -> Iterator[Hit]:
-    """Only the variables under `env_vars` reach a container, and those of `deployment` and `evaluation` are apart.
-    Any other is empty there, unless the image sets it. A new shell sees only what was exported.
+    """Only the variables under `env_vars` reach a container, and `deployment` and `evaluation` each have their own. Any
+    other variable is empty there unless the image sets it, and under `set -u` reading it ends the script. A new shell
+    sees only exported variables.
 
     Before:
         pre_cmd: mkdir -p "$SCRATCH_DIR/work"
@@ -92,7 +93,7 @@ def _unset_in(subject: Subject, container: Container) -> Iterator[Hit]:
         wanted += [name for name in names if _is_a_name(name) and name not in container.env_vars | effects.exports]
     for name in {str(name): name for name in reversed(wanted)}.values():
         if is_known(name) and not is_always_set(name):
-            message = f"${name} is used here, but never passed in{did_you_mean(name, container.env_vars)}"
+            message = f"${name} is used here, but the container does not get it{did_you_mean(name, container.env_vars)}"
             yield Hit(name.at(), message, "declare it under this container's `env_vars`, or export it first")
 
 
@@ -108,8 +109,8 @@ def _key_names(job: JobConfig) -> Iterator[Node]:
 
 @rule("host-variable", "warning", GYM_BLOCK)
 def host_variable(subject: Subject) -> Iterator[Hit]:
-    """`${oc.env:NAME}` reads the shell that submits the job. It sees nothing of `env_vars`, `pre_cmd` or Slurm, so it
-    fails, or quietly gives its default.
+    """`${oc.env:NAME}` reads the environment of the shell that submits the job. It cannot see what `env_vars`,
+    `pre_cmd` or Slurm set inside the job, so it either fails or silently gives its default.
 
     Before:
         overrides: ++cache_dir=${oc.env:HF_HOME,/tmp}
@@ -130,7 +131,8 @@ def host_variable(subject: Subject) -> Iterator[Hit]:
 
 @rule("name-for-value", "error", "evaluation.env_vars")
 def name_for_value(subject: Subject) -> Iterator[Hit]:
-    """Gym, and a `lit:` variable, take a key's value. Given its name, they send the name, and every request is refused.
+    """Gym and `lit:` variables need the value of a key. If you give them its name, they send that name as the key, and
+    every request is refused.
 
     Before:
         JUDGE_API_KEY: lit:JUDGE_API_KEY
@@ -149,7 +151,7 @@ def name_for_value(subject: Subject) -> Iterator[Hit]:
             if is_a_name and (_names_a_key(name) or name in gym.container.env_vars) and not is_placeholder(name):
                 is_harmless = is_placeholder(gym.call.environment.get(name, ""))
                 is_harmless |= setting.key == "policy_api_key" and bool(subject.policy_commands)
-                message = f"`{setting.key.rpartition('.')[2]}` gets the name {name}, where Gym wants its value"
+                message = f"`{setting.key.rpartition('.')[2]}` gets the name {name}, but Gym needs its value"
                 fix = f"write `='\\${{oc.env:{name}}}'`"
                 yield Hit(
                     setting.value_at,
@@ -169,7 +171,7 @@ def _names_a_key(value: str) -> bool:
 
 @rule("value-for-name", "error", "evaluation.nemo_evaluator_config.target.api_endpoint")
 def value_for_name(subject: Subject) -> Iterator[Hit]:
-    """`api_key_name`, and a harness's `api_key`, take the bare name of the variable that holds the key.
+    """`api_key_name` and a harness's `api_key` need the bare name of the variable that holds the key.
 
     Before:
         api_key_name: $JUDGE_API_KEY
@@ -178,5 +180,5 @@ def value_for_name(subject: Subject) -> Iterator[Hit]:
     """
     for node in (node for job in subject.config.jobs for node in _key_names(job)):
         if node.known and node.text and not _is_a_name(node.text) and not is_placeholder(node.text):
-            fix = "write the name alone, and declare that variable under `env_vars`"
-            yield Hit(node.at, "this setting takes the name of a variable, not its value", fix)
+            fix = "write only the name, and declare that variable under `env_vars`"
+            yield Hit(node.at, "this setting needs the name of a variable, not its value", fix)

@@ -22,8 +22,8 @@ def _destinations(subject: Subject) -> Node:
 
 @rule("export-not-run", "warning")
 def export_not_run(subject: Subject) -> Iterator[Hit]:
-    """An `export` section does nothing until `auto_export` names it. On Slurm the export is a second job without GPUs,
-    which many GPU partitions refuse.
+    """An `export` section does nothing unless `auto_export` lists it. On Slurm, the export is a second job without
+    GPUs, which many GPU partitions refuse.
 
     Before:
         export:
@@ -55,7 +55,8 @@ def export_not_run(subject: Subject) -> Iterator[Hit]:
 
 @rule("export-interpolation", "error")
 def export_interpolation(subject: Subject) -> Iterator[Hit]:
-    """For the export job, the launcher resolves `export` apart from the rest, so it cannot refer to other sections.
+    """For the export job, the launcher resolves `export` separately from the rest of the config, so it cannot refer to
+    other sections.
 
     Before:
         execution: {auto_export: {destinations: [mlflow]}}
@@ -78,7 +79,8 @@ def export_interpolation(subject: Subject) -> Iterator[Hit]:
 
 @rule("tag-type", "warning", "export.mlflow.tags")
 def tag_type(subject: Subject) -> Iterator[Hit]:
-    """The MLflow exporter takes only text as a tag. A number, boolean or null loses the whole export.
+    """The MLflow exporter accepts only text as the value of a tag. A number, a boolean or null makes the whole export
+    fail.
 
     Before:
         seed: 42
@@ -94,8 +96,8 @@ def tag_type(subject: Subject) -> Iterator[Hit]:
 
 @rule("stale-tag", "warning", "export.mlflow.tags")
 def stale_tag(subject: Subject) -> Iterator[Hit]:
-    """Tags are typed by hand, since `export` cannot refer to the settings. One that disagrees with the run misleads
-    whoever compares runs later.
+    """Tags are typed by hand, because `export` cannot refer to the settings. A tag that disagrees with the run misleads
+    anyone who compares runs later.
 
     Before:
         temperature: "0.6"

@@ -8,13 +8,14 @@ from nelcraft.lint.rule import GYM_BLOCK, RULE_IDS, Hit, faults_of_kind, rule
 from nelcraft.lint.subject import Subject
 from nelcraft.lint.suppression import suppressions
 
-# Linux's limit on one argument, less the launcher's own words around the config.
+# Linux's limit on one argument, minus the launcher's own text around the config.
 MAX_ARGUMENT_BYTES = 128 * 1024 - 1024
 
 
 @rule("yaml-syntax", "error", "execution")
 def yaml_syntax(subject: Subject) -> Iterator[Hit]:
-    """The launcher cannot read the file. Until it parses, only secrets that are written out in it can be found.
+    """The launcher cannot read the file. Until the file parses, lint can only look for secrets that are written out in
+    it.
 
     Before:
         sbatch_comment: nightly: fp8
@@ -26,7 +27,7 @@ def yaml_syntax(subject: Subject) -> Iterator[Hit]:
 
 @rule("duplicate-key", "error", "execution")
 def duplicate_key(subject: Subject) -> Iterator[Hit]:
-    """The launcher refuses a map that has one key twice.
+    """The launcher refuses a map that has the same key twice.
 
     Before:
         partition: batch
@@ -39,7 +40,7 @@ def duplicate_key(subject: Subject) -> Iterator[Hit]:
 
 @rule("missing-include", "error")
 def missing_include(subject: Subject) -> Iterator[Hit]:
-    """An entry of `defaults` must be one of the launcher's groups, or a `.yaml` file under the config's folder.
+    """Each entry of `defaults` must be one of the launcher's groups, or a `.yaml` file under the config's folder.
 
     Before:
         defaults:
@@ -53,7 +54,7 @@ def missing_include(subject: Subject) -> Iterator[Hit]:
 
 @rule("self-order", "error")
 def self_order(subject: Subject) -> Iterator[Hit]:
-    """Later entries of `defaults` win, so a group after `_self_` silently replaces the file's own values.
+    """Later entries of `defaults` win, so a group that comes after `_self_` silently replaces the file's own values.
 
     Before:
         defaults: [_self_, execution: slurm/default]
@@ -80,8 +81,9 @@ def config_format(subject: Subject) -> Iterator[Hit]:
 
 @rule("config-size", "error", GYM_BLOCK)
 def config_size(subject: Subject) -> Iterator[Hit]:
-    """The config travels to the container in one argument of at most 128 KiB, as base64: once as written, comments
-    included, and twice resolved. Past that, the job ends with "Argument list too long".
+    """The launcher passes the config to the container as base64 in one argument, which may be at most 128 KiB. That
+    argument holds the file as written, with its comments, and two resolved copies. If it is too long, the job ends with
+    "Argument list too long".
 
     Before:
         page: &page [&a a sentence that stands for a long prompt, *a, *a, *a, *a, *a, *a, *a, *a, *a]
@@ -99,14 +101,14 @@ def config_size(subject: Subject) -> Iterator[Hit]:
         sent = job.evaluator_config.plain() | {"metadata": {"config": subject.root.plain(), "scripts": scripts}}
         size = (written + len(scripts.encode()) + len(dump_yaml(sent, width=80).encode())) * 4 // 3
         if size > MAX_ARGUMENT_BYTES:
-            message = f"the config takes about {size // 1024} KiB in the job's command line, where 128 KiB fit"
-            yield Hit(subject.sources[0].at(0), message, "drop comments, and move long texts to a file on a mount")
+            message = f"the config takes about {size // 1024} KiB in the job's command line, and the limit is 128 KiB"
+            yield Hit(subject.sources[0].at(0), message, "delete comments, and move long texts to a file on a mount")
             return
 
 
 @rule("unknown-suppression", "warning", "execution")
 def unknown_suppression(subject: Subject) -> Iterator[Hit]:
-    """A suppression that names no rule suppresses nothing.
+    """An `ignore` comment that does not name a real rule has no effect.
 
     Before:
         gres: gpu:8  # nelcraft: ignore[gpu-cuont]
@@ -121,8 +123,8 @@ def unknown_suppression(subject: Subject) -> Iterator[Hit]:
 
 @rule("unchecked", "note", "evaluation")
 def unchecked(subject: Subject) -> Iterator[Hit]:
-    """Something could not be checked, so no finding there does not mean no mistake. This is an error when a whole
-    file was refused: it is over 1 MB, nests over 100 levels, or its aliases, interpolations or Jinja run away.
+    """Lint could not check this part, so it may hold a mistake that was not reported. This is an error when a whole
+    file was refused, because it is over 1 MB, nests more than 100 levels deep, or expands without end.
 
     Before:
         pre_cmd: eval "$(cat /cache/setup.txt)"
@@ -131,14 +133,14 @@ def unchecked(subject: Subject) -> Iterator[Hit]:
     """
     yield from faults_of_kind(subject, "unchecked")
     if subject.syntax_fault:
-        yield Hit(subject.syntax_fault.at, "the file does not parse, so it was searched for written-out secrets only")
+        yield Hit(subject.syntax_fault.at, "the file does not parse, so lint only searched it for secrets")
     for effects in subject.effects:
         yield from (Hit(at, f"{why}, so a mistake or leak here may be missed") for at, why in effects.unchecked)
     for run in subject.gdpval_runs:
         if run.hidden:
-            message = "Gym gets settings here that are not in the config, so missing ones are not reported"
+            message = "Gym gets settings here that lint cannot see, so missing settings are not reported"
             yield Hit(run.hidden.at(), message)
     if subject.gdpval_runs and subject.config.servers and subject.is_complete:
         deployment = subject.root.get("deployment")
         if deployment.get("command").text and not any(command.sees_all for command in subject.policy_commands):
-            yield Hit(deployment.key_at, "the server's flags cannot all be seen, so tool calling was not checked")
+            yield Hit(deployment.key_at, "lint cannot see all of the server's flags, so it did not check tool calling")

@@ -10,8 +10,8 @@ from nelcraft.shell.folding import joined_commands
 
 @rule("folded-comment", "error", GYM_BLOCK)
 def folded_comment(subject: Subject) -> Iterator[Hit]:
-    """Inside `>-`, a `#` is text to YAML. The lines are then joined, and the shell takes all that follows for a
-    comment: the rest of the block, and any block pasted after it. The job runs on without those arguments.
+    """Inside a `>-` block, YAML treats `#` as ordinary text and joins the lines. The shell then treats everything after
+    the `#` as a comment, including any block that is pasted after this one. The job runs without those arguments.
 
     Before:
         overrides: >-
@@ -39,8 +39,8 @@ def folded_comment(subject: Subject) -> Iterator[Hit]:
 
 @rule("folded-backslash", "error", GYM_BLOCK)
 def folded_backslash(subject: Subject) -> Iterator[Hit]:
-    r"""YAML has already joined the lines of a folded block, so a closing `\` escapes the space between them, and the
-    next argument starts with a space.
+    r"""YAML already joins the lines of a folded block. A `\` at the end of a line therefore escapes the space between
+    them, and the next argument starts with a space.
 
     Before:
         overrides: >-
@@ -59,8 +59,8 @@ def folded_backslash(subject: Subject) -> Iterator[Hit]:
 
 @rule("split-command", "error", GYM_BLOCK)
 def split_command(subject: Subject) -> Iterator[Hit]:
-    """A line break ends a command, and the arguments after it are run as a command of their own. `>-` keeps the break
-    at a blank or more-indented line, `>` keeps the last one, and `|` keeps them all.
+    """A line break ends a command, so the arguments after it run as a command of their own. A `>-` block keeps the line
+    break at a blank or more-indented line, `>` also keeps the last one, and `|` keeps all of them.
 
     Before:
         overrides: >-

@@ -19,13 +19,17 @@ _INSTALLS_PIN = re.compile(
     r"\b(?:git\b[^\n;&|]*\b(?:checkout|switch|reset --hard)\b|pip install\b[^\n;&|]*(?i:nemo.gym|/Gym))[^\n;]*"
 )
 _HAS_CHECKOUT = r"(?:(?:\[+|test)\s+-[de]\s+\S*\.git\b|git\b[^\n;]*rev-parse)"
+_UNFORWARDED = {
+    "max_new_tokens": "override the agent's `max_completion_tokens_cap` instead",
+    "parallelism": "set `gdpval.concurrency` instead",
+}
 _CUTS_LINES = ("head", "sed", "shuf", "awk", "split")
 
 
 @rule("bad-override", "error", GYM_BLOCK)
 def bad_override(subject: Subject) -> Iterator[Hit]:
-    """The shell splits Gym's arguments at spaces and removes their quotes; Hydra then parses each one. What it cannot
-    parse ends the job, and its error prints the whole argument.
+    """The shell splits Gym's arguments at spaces and removes their quotes, and then Hydra parses each one. An argument
+    that Hydra cannot parse ends the job, and the error message prints the whole argument.
 
     Before:
         overrides: ++count_failure_classes_as_zero=[skipped, timeout_exceeded]
@@ -42,8 +46,8 @@ def bad_override(subject: Subject) -> Iterator[Hit]:
 
 @rule("duplicate-override", "warning", GYM_BLOCK)
 def duplicate_override(subject: Subject) -> Iterator[Hit]:
-    """When a command gets one key twice, the last value wins, so editing the other has no effect. With a single `+`
-    on the later one, Hydra fails, which is an error.
+    """When a command gets the same key twice, the last value wins, so editing the first has no effect. If the later one
+    has a single `+`, Hydra fails, which is an error.
 
     Before:
         overrides: ++num_repeats=2 ++num_repeats=1
@@ -59,14 +63,14 @@ def duplicate_override(subject: Subject) -> Iterator[Hit]:
             if earlier := seen.get(setting.key):
                 message = f"`{setting.key}` is already set at {line_of(earlier.at, setting.at)}"
                 fails = re.match(r"\+\w", setting.written)
-                yield Hit(setting.at, message, "keep one of the two", severity="error" if fails else None)
+                yield Hit(setting.at, message, "keep only one of the two", severity="error" if fails else None)
             seen[setting.key] = setting
 
 
 @rule("unknown-gym-key", "warning", GYM_BLOCK)
 def unknown_gym_key(subject: Subject) -> Iterator[Hit]:
-    """`++` adds any key, and Gym ignores those it does not know, so the default applies. A wrong server name loses
-    every setting under it, which is an error. The keys are those of the Gym version that nelcraft pins.
+    """`++` can add any key, and Gym ignores the keys that it does not know, so the default applies. A wrong server name
+    loses every setting under it, which is an error. The keys are those of the Gym version that nelcraft pins.
 
     Before:
         overrides: ++gdpval_stirrup_agent.responses_api_agents.stirrup_agent.max_turns=100
@@ -75,7 +79,7 @@ def unknown_gym_key(subject: Subject) -> Iterator[Hit]:
     """
     for gym in subject.gym_calls:
         for setting in gym.settings.values():
-            if is_known(setting.key) and (hit := _wrong_server(gym, setting) or _wrong_key(gym, setting)):
+            if is_known(setting.key) and (hit := _wrong_server(gym, setting) or _wrong_key(subject, gym, setting)):
                 yield hit
 
 
@@ -120,7 +124,7 @@ def _key_table(setting: Setting) -> tuple[str, Mapping[str, ValueKind], bool]:
     return setting.key.partition(".")[0], gym_keys.TOP_LEVEL, False
 
 
-def _wrong_key(gym: GymCall, setting: Setting) -> Hit | None:
+def _wrong_key(subject: Subject, gym: GymCall, setting: Setting) -> Hit | None:
     key, known, lists_every_key = _key_table(setting)
     is_referred_to = any(f"${{{key}" in word for word in gym.call.words)
     if key in known or key in _SERVER_NAMES or key.startswith("_") or is_referred_to:
@@ -128,6 +132,8 @@ def _wrong_key(gym: GymCall, setting: Setting) -> Hit | None:
     parents_by_key = [path for path, keys in gym_keys.SERVERS.items() if key in keys and not path.startswith("policy")]
     if parents_by_key and gym.is_gdpval and known is not gym_keys.SAMPLING:
         return Hit(setting.at, f"Gym does not read `{key}` here", f"write `++{parents_by_key[0]}.{key}`")
+    # The template passes no config that could read a key of the user's own.
+    lists_every_key |= subject.template_name == "gdpval" and known is gym_keys.TOP_LEVEL and not gym.hidden
     if lists_every_key or nearest(key, known, 0.82) or key in ("limit_samples", "max_tokens", "max_new_tokens"):
         return Hit(setting.at, f"Gym has no key `{key}` here{did_you_mean(key, known)}")
     return None
@@ -135,7 +141,8 @@ def _wrong_key(gym: GymCall, setting: Setting) -> Hit | None:
 
 @rule("gym-value", "error", GYM_BLOCK)
 def gym_value(subject: Subject) -> Iterator[Hit]:
-    """Gym checks its values only when its servers start, after the queue wait and the model's loading.
+    """Gym checks its values only when its servers start, which is after the job has waited in the queue and loaded the
+    model.
 
     Before:
         overrides: ++gdpval_resources_server.resources_servers.gdpval.reward_mode=rubrics
@@ -155,7 +162,7 @@ def gym_value(subject: Subject) -> Iterator[Hit]:
 
 
 def _meant_config(path: str) -> str | None:
-    """Only a slip of a letter or two, since Gym has many configs with similar names."""
+    """Only a typo of a letter or two, since Gym has many configs with similar names."""
     meant = nearest(path, gym_keys.CONFIGS, 0.94 if "/" in path else 0.8)
     return meant if meant and abs(len(meant) - len(path)) <= 2 else None
 
@@ -176,8 +183,9 @@ def _wanted(setting: Setting) -> str | None:
 
 @rule("lost-parameter", "error", PARAMS_BLOCK)
 def lost_parameter(subject: Subject) -> Iterator[Hit]:
-    """The evaluator hands nothing to Gym by itself. Unless the command forwards `limit_samples`, a run meant as a
-    trial does all the tasks, and pays the judge for them. A lost `temperature` or `top_p` is a warning.
+    """The evaluator passes nothing to Gym by itself. Unless the command forwards `limit_samples`, a trial run does all
+    the tasks and pays the judge for them. Any other parameter that does not reach Gym, such as `temperature`, is a
+    warning.
 
     Before:
         limit_samples: 2
@@ -195,6 +203,7 @@ def lost_parameter(subject: Subject) -> Iterator[Hit]:
         if limit.known and not _is_limited_to(run, limit.value):
             fix = "pass `++limit={{config.params.limit_samples}}`, guarded by `{% if ... is not none %}`"
             yield Hit(limit.key_at, "`limit_samples` never reaches Gym, so it limits nothing", fix)
+        yield from _unused_by_gdpval(subject, run)
         for name in gym_keys.DEFAULT_SAMPLING if run.is_gdpval else ():
             stated, used = run.job.params.get(name), run.sampling(name)
             if isinstance(stated.value, int | float) and used is not None and used != stated.value != 0:
@@ -202,6 +211,18 @@ def lost_parameter(subject: Subject) -> Iterator[Hit]:
                 yield Hit(
                     stated.key_at, f"`{name}` does not reach Gym, which samples with {used}", fix, None, "warning"
                 )
+
+
+def _unused_by_gdpval(subject: Subject, run: GymCall) -> Iterator[Hit]:
+    templates = " ".join(run.container.rendering.templates) if run.container.rendering else ""
+    for name, advice in _UNFORWARDED.items() if subject.template_name == "gdpval" else ():
+        if (stated := run.job.params.get(name)).known and f"params.{name}" not in templates:
+            yield Hit(stated.key_at, f"`{name}` never reaches Gym, so it has no effect", advice, severity="warning")
+    for name in gym_keys.DEFAULT_SAMPLING if run.is_gdpval else ():
+        own, used = run.settings.get(f"{gym_keys.AGENT}.{name}"), run.sampling(name)
+        if own and isinstance(own.value, int | float) and used not in (None, own.value):
+            message = f"this has no effect, because each request sets `{name}` to {used}"
+            yield Hit(own.at, message, f"change `params.{name}` instead", severity="warning")
 
 
 def _is_limited_to(run: GymCall, limit: object) -> bool:
@@ -218,8 +239,8 @@ def _is_limited_to(run: GymCall, limit: object) -> bool:
 
 @rule("idle-pin", "warning", GYM_BLOCK)
 def idle_pin(subject: Subject) -> Iterator[Hit]:
-    """A pinned commit matters only if the job installs it. NVIDIA's `nemo-gym` image holds no git checkout, so a
-    checkout that is skipped without one, or may fail quietly, leaves the image's own Gym to produce the score.
+    """A pinned commit matters only if the job installs it. NVIDIA's `nemo-gym` image is not a git checkout. If the
+    checkout step is skipped for that reason, or fails silently, the image's own Gym produces the score.
 
     Before:
         commit: 4f2a9c1
@@ -230,7 +251,7 @@ def idle_pin(subject: Subject) -> Iterator[Hit]:
           git -C /opt/Gym checkout {{config.params.extra.nemo_gym.commit}}
           gym eval run --benchmark gdpval
     """
-    fix = "install that version in the job, and fail when that does not work"
+    fix = "install that version in the job, and stop the job if that fails"
     for run in (run for run in subject.gym_calls if run.collects):
         scripts = run.container.effects.scripts
         words = [word for call in run.container.effects.calls if not call.is_builtin for word in call.words]
@@ -247,7 +268,9 @@ def idle_pin(subject: Subject) -> Iterator[Hit]:
         for script in scripts:
             for step in _INSTALLS_PIN.finditer(script):
                 if _may_be_skipped(step) or (has_no_checkout and step[0].startswith("git")):
-                    yield Hit(script.at(step.start()), "the image's own Gym runs when this step does not happen", fix)
+                    yield Hit(
+                        script.at(step.start()), "the image's own Gym runs whenever this step is skipped or fails", fix
+                    )
 
 
 def _may_be_skipped(step: re.Match[str]) -> bool:

@@ -16,9 +16,9 @@ _NEVER_RENDERED = ("execution", "deployment", "auxiliary_deployments", "evaluati
 
 @rule("jinja", "error", GYM_BLOCK)
 def jinja(subject: Subject) -> Iterator[Hit]:
-    """The evaluator renders the task command, and whatever that pastes, inside the job. An unknown name or a broken
-    tag fails it there, after the queue wait and the server's start. `{#`, as in bash's length of an array, opens a
-    Jinja comment, and single braces are not a tag at all.
+    """The evaluator renders the task's command with Jinja inside the job, along with every block that the command
+    pastes. An unknown name or a broken tag therefore fails only after the server has started. `{#`, as in bash's syntax
+    for the length of an array, opens a Jinja comment. Single braces are not a tag.
 
     Before:
         overrides: ++num_samples_in_parallel={{config.params.paralelism}}
@@ -34,7 +34,7 @@ def jinja(subject: Subject) -> Iterator[Hit]:
 
 @rule("rendered-none", "error", GYM_BLOCK)
 def rendered_none(subject: Subject) -> Iterator[Hit]:
-    """A parameter that is not set is printed as the word `None`, which the program then takes for its value.
+    """Jinja prints a parameter that is not set as the word `None`, and the program takes that word as the value.
 
     Before:
         overrides: ++limit={{config.params.limit_samples}}
@@ -59,8 +59,8 @@ def _places_of_none(container: Container) -> set[object]:
 
 @rule("unrendered-jinja", "error", "deployment")
 def unrendered_jinja(subject: Subject) -> Iterator[Hit]:
-    """Only the task command is rendered with Jinja. In `pre_cmd`, `post_cmd`, `env_vars` and the deployment, a tag
-    stays as it is; `${...}` works everywhere.
+    """Only the task's command is rendered with Jinja. In `pre_cmd`, `post_cmd`, `env_vars` and the deployment, a Jinja
+    tag stays as it is. `${...}` works everywhere.
 
     Before:
         extra_args: --max-num-seqs {{config.params.parallelism}}

@@ -3,7 +3,8 @@
 import re
 from collections.abc import Iterator
 
-from nelcraft.config.spelling import did_you_mean, nearest
+from nelcraft.config.sections import JOB_FILES
+from nelcraft.config.spelling import did_you_mean, misspelling_of, nearest
 from nelcraft.config.tree import KeyPath
 from nelcraft.lint.repairs.quoting import quote
 from nelcraft.lint.rule import PARAMS_BLOCK, Hit, rule
@@ -31,6 +32,8 @@ _SYNONYMS = {
     "user": "username",
     "api_key": "api_key_name",
 }
+# In the wrong place, these lose no setting that the job depends on. Another rule finds a variable that is missing.
+_DESCRIPTIVE = ("name", "description", "type", "tags", "metadata", "format", "stream", "endpoint_type", "env_vars")
 _REMOVED = {
     ("execution", "env_vars"): "move them to `env_vars` at the top, in `deployment` or in `evaluation`",
     ("deployment", "multiple_instances"): "use `execution.num_instances`",
@@ -41,9 +44,10 @@ _SLURM_TIME = re.compile(r"(?:\d+-)?\d+(?::\d+){0,2}")
 
 @rule("unknown-key", "error", "execution")
 def unknown_key(subject: Subject) -> Iterator[Hit]:
-    """The launcher ignores most keys that it does not know, so the default applies. In `params` and `adapter_config`
-    they fail the job after the queue wait, and under `export` they lose the export. A key that is ignored and
-    resembles no real one is a warning; a key of your own that `${...}` reads is fine.
+    """The launcher ignores most keys that it does not know, so the default applies. Under `params` and `adapter_config`
+    they fail the job after it has waited in the queue, and under `export` they make the export fail. A key that is
+    ignored harmlessly is a warning. A near miss of a real key is an error, and so is a real setting in the wrong place.
+    A key of your own that `${...}` reads is fine.
 
     Before:
         wall_time: "04:00:00"
@@ -66,34 +70,39 @@ def _is_in_use(subject: Subject, path: KeyPath) -> bool:
 
 def _describe(subject: Subject, unknown: UnknownKey) -> Hit:
     *parent, key = unknown.path
-    at = subject.root.get(*unknown.path).key_at
+    node = subject.root.get(*unknown.path)
     if unknown.path in _REMOVED:
-        return Hit(at, f"the launcher refuses `{'.'.join(unknown.path)}`", _REMOVED[unknown.path])
-    effect = "is refused" if unknown.is_refused else "is ignored"
-    message = f"`{key}` is no key of `{'.'.join(parent)}`, and {effect}"
-    meant = _SYNONYMS[key] if _SYNONYMS.get(key) in unknown.known else nearest(key, unknown.known)
-    # A longer name, such as `data_parallel_size_local`, is more likely another setting than a slip.
-    is_slip = meant is not None and not (key.startswith(f"{meant}_") and len(meant) > 10)
+        return Hit(node.key_at, f"the launcher refuses `{'.'.join(unknown.path)}`", _REMOVED[unknown.path])
+    # The evaluator validates the adapter's other keys only when there is no list of interceptors.
+    is_refused = unknown.is_refused and not subject.root.get(*parent, "interceptors").items
+    message = f"`{'.'.join(parent)}` has no key `{key}`, so it is {'refused' if is_refused else 'ignored'}"
     if key in parents_by_key():
         home = max(parents_by_key()[key], key=lambda path: len(set(path) & set(parent)))
         if parent[:2] == ["evaluation", "tasks"] and home[:2] == ("evaluation", "nemo_evaluator_config"):
             home = (*parent[:3], *home[1:])
         fix = f"move it to `{'.'.join(home)}`" if home else "move it to the top level"
-        return Hit(at, message, fix).as_warning_if(key == "env_vars" and not unknown.is_refused)
-    if is_slip:
-        return Hit(at, f"{message}; did you mean `{meant}`?")
+        in_effect = subject.root.get(*home, key).plain()
+        is_harmless = key in _DESCRIPTIVE or node.plain() == in_effect or not (node.value or in_effect)
+        return Hit(node.key_at, message, fix).as_warning_if(is_harmless and not is_refused)
+    shortened = [known for known in unknown.known if known.startswith(f"{key}_") and "_" in key]
+    synonym = _SYNONYMS[key] if _SYNONYMS.get(key) in unknown.known else None
+    if meant := synonym or misspelling_of(key, unknown.known) or next(iter(shortened), None) or _reworded(unknown):
+        return Hit(node.key_at, f"{message}; did you mean `{meant}`?")
     fix = "move it under `extra`, if the harness reads it" if parent[-1] == "params" else "delete it"
-    return Hit(
-        at,
-        message,
-        fix,
-    ).as_warning_if(not unknown.is_refused)
+    return Hit(node.key_at, message + did_you_mean(key, unknown.known), fix).as_warning_if(not is_refused)
+
+
+def _reworded(unknown: UnknownKey) -> str | None:
+    """A close name that starts alike. `expert_parallel_size` and `data_parallel_size_local` are other settings."""
+    key = unknown.path[-1]
+    meant = nearest(key, unknown.known)
+    return meant if meant and meant[:3] == key[:3] and not (key.startswith(f"{meant}_") and len(meant) > 10) else None
 
 
 @rule("unread-section", "warning")
 def unread_section(subject: Subject) -> Iterator[Hit]:
-    """A top-level section that the launcher does not know has an effect only through `${...}` or an alias. One that
-    is a misspelling of a real section, or belongs inside one, is an error.
+    """A top-level section that the launcher does not know has an effect only through `${...}` or a YAML alias. It is an
+    error if it is a misspelling of a real section, or belongs inside one.
 
     Before:
         cluster:
@@ -104,7 +113,8 @@ def unread_section(subject: Subject) -> Iterator[Hit]:
     """
     known = launcher_schema()["properties"]
     for name, node in subject.written.entries.items():
-        if name in known or subject.is_read((name,)) or not subject.is_complete:
+        is_for_the_job = name == subject.template_name or (name == JOB_FILES and subject.template_name)
+        if name in known or is_for_the_job or subject.is_read((name,)) or not subject.is_complete:
             continue
         message = f"nothing reads `{name}`"
         if meant := nearest(name, known, 0.8):
@@ -117,7 +127,8 @@ def unread_section(subject: Subject) -> Iterator[Hit]:
 
 @rule("missing-section", "error")
 def missing_section(subject: Subject) -> Iterator[Hit]:
-    """The launcher needs an executor, a deployment and a task; without a deployment, it needs the endpoint's address.
+    """The launcher needs an executor, a deployment and at least one task. Without a deployment, it needs the address of
+    the endpoint.
 
     Before:
         deployment: {type: none}
@@ -127,6 +138,8 @@ def missing_section(subject: Subject) -> Iterator[Hit]:
           api_endpoint: {url: "https://llm.example.com/v1/chat/completions", model_id: acme}
     """
     needed = ["execution.type", "deployment.type", "evaluation.tasks"]
+    if any(f'"{JOB_FILES}"' in job.pre_cmd for job in subject.config.jobs):
+        needed.append(JOB_FILES)
     if subject.root.get("deployment", "type").value == "none":
         needed += ["target.api_endpoint.url", "target.api_endpoint.model_id"]
     for key in needed if subject.is_complete else ():
@@ -140,7 +153,7 @@ def missing_section(subject: Subject) -> Iterator[Hit]:
 
 @rule("wrong-value", "error", PARAMS_BLOCK)
 def wrong_value(subject: Subject) -> Iterator[Hit]:
-    """A value of the wrong type, or outside a fixed set, mostly fails only inside the job.
+    """A value that has the wrong type, or is not one of the allowed choices, usually fails only inside the job.
 
     Before:
         request_timeout: 10h
@@ -164,14 +177,16 @@ def wrong_value(subject: Subject) -> Iterator[Hit]:
         for key, node in adapter.entries.items() if adapter.get("interceptors").items else ():
             if key not in modern and key in parents_by_key():
                 yield Hit(
-                    node.key_at, f"the evaluator refuses `{key}` beside `interceptors`", "use one of the two forms"
+                    node.key_at,
+                    f"the evaluator refuses `{key}` together with `interceptors`",
+                    "use only one of the two forms",
                 )
 
 
 @rule("relative-path", "error", "execution")
 def relative_path(subject: Subject) -> Iterator[Hit]:
-    """On Slurm, the output folder, the checkpoint and both sides of a mount become container mounts, which take only
-    absolute paths. A model's name on the Hugging Face Hub belongs in `hf_model_handle`.
+    """On Slurm, the output folder, the checkpoint and both sides of a mount become container mounts, which must be
+    absolute paths. A model's Hugging Face id belongs in `hf_model_handle`.
 
     Before:
         output_dir: runs
@@ -187,12 +202,12 @@ def relative_path(subject: Subject) -> Iterator[Hit]:
     paths += [text for mount in mounts if mount.key and mount.key != "mount_home" for text in (mount.key, mount.text)]
     for path in paths if subject.executor == "slurm" else ():
         if re.match(r"[A-Za-z0-9]", path):
-            yield Hit(path.at(), f"`{path}` is not an absolute path", "write it from `/`, as the cluster sees it")
+            yield Hit(path.at(), f"`{path}` is not an absolute path", "write the full path, as the cluster sees it")
 
 
 @rule("walltime", "error", "execution")
 def walltime(subject: Subject) -> Iterator[Hit]:
-    """YAML reads an unquoted `4:00:00` as the base-60 number 14400, which Slurm takes for minutes: ten days.
+    """YAML reads an unquoted `4:00:00` as the base-60 number 14400. Slurm takes that for minutes, which is ten days.
 
     Before:
         walltime: 4:00:00

@@ -1,7 +1,8 @@
-"""The ways by which a key reaches a log, a saved config or the process list."""
+"""The ways in which a key reaches a log, a saved config or the process list."""
 
 from collections.abc import Iterator
 
+from nelcraft.config.launcher_tasks import harnesses_of
 from nelcraft.config.text import Position
 from nelcraft.lint.literal_secrets import could_be_secret, literal_secrets
 from nelcraft.lint.repairs.tracing import pause_tracing
@@ -16,9 +17,9 @@ _SAVED = "run.sub, the saved configs and any export"
 
 @rule("traced-secret", "error", "evaluation")
 def traced_secret(subject: Subject) -> Iterator[Hit]:
-    r"""Under `set -x`, bash prints each command with its variables expanded, in tests and assignments too. The job log
-    is kept on a shared disk, and exported. `(set +x)` ends with its parentheses, and tracing that `pre_cmd` leaves on
-    is still on in `post_cmd`.
+    r"""Under `set -x`, bash prints each command with its variables expanded, including tests and assignments. The job
+    log is kept on a shared disk and exported. `(set +x)` lasts only until its closing parenthesis, and tracing that
+    `pre_cmd` leaves on is still on in `post_cmd`.
 
     Before:
         pre_cmd: |
@@ -44,8 +45,8 @@ def traced_secret(subject: Subject) -> Iterator[Hit]:
 
 @rule("printed-secret", "error", "evaluation")
 def printed_secret(subject: Subject) -> Iterator[Hit]:
-    """What a script prints goes to the job log, and what it writes under /results goes with the artifacts. Both are
-    kept on a shared disk, and exported.
+    """What a script prints goes to the job log, and what it writes under /results becomes part of the artifacts. Both
+    are kept on a shared disk and exported.
 
     Before:
         pre_cmd: env | sort
@@ -58,13 +59,13 @@ def printed_secret(subject: Subject) -> Iterator[Hit]:
             names.setdefault((_place(leak)[0], leak.way), {})[f"${leak.name}"] = None
     for (at, way), leaked in names.items():
         where = "the job log" if way == "log" else "a file under /results"
-        yield Hit(at, f"this writes {', '.join(leaked)} to {where}", "leave the value out")
+        yield Hit(at, f"this writes {', '.join(leaked)} to {where}", "do not print the value")
 
 
 @rule("secret-in-argument", "warning", GYM_BLOCK)
 def secret_in_argument(subject: Subject) -> Iterator[Hit]:
-    r"""Every user of the node can read a program's arguments. Gym also saves its own in a world-readable folder, and
-    serves them without a password. It reads `HF_TOKEN`, `JUDGE_API_KEY` and `TAVILY_API_KEY` from the environment,
+    r"""Every user of the node can read a program's arguments. Gym also saves its arguments in a world-readable folder
+    and serves them without a password. Gym reads `HF_TOKEN`, `JUDGE_API_KEY` and `TAVILY_API_KEY` from the environment,
     and can resolve any other variable itself.
 
     Before:
@@ -79,7 +80,7 @@ def secret_in_argument(subject: Subject) -> Iterator[Hit]:
             for mark in SECRET_MARK.finditer(word):
                 fix = "let the program read it from the environment or from standard input"
                 if call in gym_calls:
-                    fix = f"let Gym read it from the environment, as with `='\\${{oc.env:{mark[1]}}}'`"
+                    fix = f"let Gym read it from the environment, for example with `='\\${{oc.env:{mark[1]}}}'`"
                 if word.at(mark.start()) not in reported:
                     reported.add(word.at(mark.start()))
                     message = f"${mark[1]} is an argument of `{call.program}`, so `ps` shows it to everyone on the node"
@@ -89,7 +90,7 @@ def secret_in_argument(subject: Subject) -> Iterator[Hit]:
 @rule("resolved-secret", "error", "evaluation.env_vars")
 def resolved_secret(subject: Subject) -> Iterator[Hit]:
     """`${oc.env:...}` puts the value itself into the config, which is saved in `run.sub`, in the artifacts and in
-    MLflow. `host:` passes it through a separate file.
+    MLflow. `host:` passes the value through a separate file instead.
 
     Before:
         HF_TOKEN: lit:${oc.env:HF_TOKEN}
@@ -106,7 +107,7 @@ def resolved_secret(subject: Subject) -> Iterator[Hit]:
 
 @rule("literal-secret", "error", "evaluation.env_vars")
 def literal_secret(subject: Subject) -> Iterator[Hit]:
-    """The file is copied, comments included, into `run.sub`, the artifacts and MLflow, and usually into git.
+    """The config, including its comments, is copied into `run.sub`, the artifacts and MLflow, and usually into git.
 
     Before:
         JUDGE_API_KEY: lit:7c1e55d09b2a4f63
@@ -120,6 +121,24 @@ def literal_secret(subject: Subject) -> Iterator[Hit]:
     for at, name in names.items():
         fix = f"keep it in .env, pass it with `{name}: host:{name}`, and rotate it if this file was shared or run"
         yield Hit(at, f"a secret is written out here, and would be copied into {_SAVED}", fix)
+
+
+@rule("exported-secret", "error")
+def exported_secret(subject: Subject) -> Iterator[Hit]:
+    """tau2 writes the API keys of the model and the user simulator into its results. With `only_required: false`, the
+    export uploads that file.
+
+    Before:
+        evaluation: {tasks: [name: tau2_bench_telecom]}
+        export: {mlflow: {only_required: false}}
+    After:
+        evaluation: {tasks: [name: tau2_bench_telecom]}
+        export: {mlflow: {only_required: true}}
+    """
+    if any("tau2_bench" in harnesses_of(job.name) for job in subject.config.jobs):
+        for name, destination in subject.root.get("export").entries.items():
+            if (setting := destination.get("only_required")).value is False:
+                yield Hit(setting.key_at, f"the export to {name} would include the keys in tau2's results", "delete it")
 
 
 def _leaks(subject: Subject) -> Iterator[Leak]:

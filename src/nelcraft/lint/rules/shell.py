@@ -1,4 +1,4 @@
-"""Faults in the scripts themselves."""
+"""Mistakes in the scripts themselves."""
 
 import json
 import re
@@ -9,7 +9,9 @@ from nelcraft.lint.rule import GYM_BLOCK, Hit, rule
 from nelcraft.lint.subject import Subject
 from nelcraft.shell.effects import Call, Effects
 from nelcraft.shell.shellcheck import ShellcheckComment, shellcheck
+from nelcraft.shell.state import MAYBE, without_marks
 from nelcraft.shell.syntax import parse
+from nelcraft.wording import excerpt
 
 _LEFT_OUT = {
     *(2050, 2078, 2157, 2194, 2043, 2041, 2193, 2170),  # constants, which is what rendered parameters look like
@@ -20,13 +22,17 @@ _LEFT_OUT = {
 _OWN_PROCESSES = re.compile(r"-\w*[PsgF]\d*|--(?:parent|session|pgroup|pidfile)\b.*")
 _ARCHITECTURE = re.compile(r"(?<![a-z])(?:x86[_-]64|amd64|aarch64|arm64|linux[_-]x?64)(?![a-z0-9])", re.IGNORECASE)
 _ASKS_ARCHITECTURE = re.compile(r"uname -[mpi]|--print-architecture|\$\(arch\)|\$\{?(?:HOSTTYPE|MACHTYPE)")
+_TESTS_ARCHITECTURE = re.compile(
+    rf"""(?im)^.*(?:\s(?:=[=~]?|!=|grep -\w+)\s+["'*]*{_ARCHITECTURE.pattern}|{_ARCHITECTURE.pattern}["'*]*[|)]).*$"""
+)
 _INSTALLERS = re.compile(r"wget|curl|apt(?:-get)?|dpkg|rpm|yum|dnf|pip3?|uv|python[\d.]*|conda|(?:micro)?mamba")
 
 
 @rule("shellcheck", "error", "evaluation")
 def shellcheck_complaint(subject: Subject) -> Iterator[Hit]:
-    """Every script goes through shellcheck as the job will see it, and so does each script that it writes and starts.
-    shellcheck's warnings are warnings here. Matters of style are left out, and `# shellcheck disable=` works.
+    """Lint runs shellcheck on every script as the job will see it, including the scripts that a job writes and then
+    starts. shellcheck's warnings stay warnings, and its style advice is left out. `# shellcheck disable=` comments
+    work.
 
     Before:
         pre_cmd: if [ -d /cache ]; then echo warm
@@ -36,7 +42,12 @@ def shellcheck_complaint(subject: Subject) -> Iterator[Hit]:
     scripts = [script for script in subject.scripts if script.origin().verbatim or "\n" in script]
     for script, complaints in zip(scripts, shellcheck(scripts), strict=True):
         if complaints is None:
-            yield Hit(script.at(), "shellcheck did not run on this script", "put shellcheck on PATH", severity="note")
+            yield Hit(
+                script.at(),
+                "shellcheck did not run on this script",
+                "put shellcheck on PATH, and keep a script under 100,000 characters",
+                severity="note",
+            )
         for code, level, offset, message in _worth_reporting(complaints or []):
             yield Hit(script.at(offset), f"{message} (SC{code})", severity="error" if level == "error" else "warning")
 
@@ -73,7 +84,9 @@ def unquoted_data(subject: Subject) -> Iterator[Hit]:
     for command in subject.server_commands:
         for flag, values in command.flags.items():
             if values and _is_broken_json(values[0]) and values[0].at()[:2] not in lines:
-                yield Hit(values[0].at(), f"the value of `--{flag}` is not JSON once the shell has read it", fix)
+                yield Hit(
+                    values[0].at(), f"the value of `--{flag}` is not JSON after the shell has removed its quotes", fix
+                )
 
 
 def _is_broken_json(text: str) -> bool:
@@ -84,10 +97,28 @@ def _is_broken_json(text: str) -> bool:
     return False
 
 
+@rule("job-exits", "error", "evaluation")
+def job_exits(subject: Subject) -> Iterator[Hit]:
+    """With these settings, every path through a script reaches an `exit` with an error status. Usually one of the job's
+    own checks rejects a value, which you would otherwise learn after the server has started.
+
+    Before:
+        pre_cmd: |
+          [ "$HF_HOME" = /cache/huggingface ] || { echo "HF_HOME is wrong"; exit 1; }
+    After:
+        pre_cmd: |
+          [ "$HF_HOME" = /cache/hf ] || { echo "HF_HOME is wrong"; exit 1; }
+    """
+    for command, said in (failure for effects in subject.effects for failure in effects.failures):
+        if subject.is_complete and not subject.template:
+            reason = f": {excerpt(without_marks(said))}" if said else ""
+            yield Hit(command.at(), f"with these settings the job always stops here{reason}", "change the setting")
+
+
 @rule("kill-by-name", "warning", "evaluation")
 def kill_by_name(subject: Subject) -> Iterator[Hit]:
-    """A container on Slurm sees all of your processes on the node. Killing by name, or by an id kept under a fixed
-    name in /tmp, also hits your other jobs there.
+    """A container on Slurm sees all of your processes on the node. Killing by name, or by a process id that is stored
+    under a fixed name in /tmp, also kills your other jobs there.
 
     Before:
         post_cmd: pkill -f raylet
@@ -98,14 +129,14 @@ def kill_by_name(subject: Subject) -> Iterator[Hit]:
     for container in subject.containers:
         for call in container.effects.calls:
             if _kills_by_name(call, container.effects):
-                yield Hit(call.words[0].at(), "killing by name also hits your other jobs on this node", fix)
+                yield Hit(call.words[0].at(), "killing by name also kills your other jobs on this node", fix)
         for path, sink in container.effects.files.items():
             if (
                 sink.parts
                 and is_known(path)
                 and re.fullmatch(r"/(?:tmp|var/tmp|dev/shm)/.*(?<![a-z])(?:pid|pgid).*", path)
             ):
-                yield Hit(sink.parts[0].at(), f"your other jobs on this node keep their id in {path} too", fix)
+                yield Hit(sink.parts[0].at(), f"your other jobs on this node also keep their process id in {path}", fix)
 
 
 def _kills_by_name(call: Call, effects: Effects) -> bool:
@@ -124,20 +155,23 @@ def _kills_by_name(call: Call, effects: Effects) -> bool:
 
 @rule("one-architecture", "warning", "evaluation")
 def one_architecture(subject: Subject) -> Iterator[Hit]:
-    """GPU nodes come as x86_64 and as aarch64. A package that is named for one of them fails on the other.
+    """GPU nodes can be x86_64 or aarch64, and a package that is built for one of them fails on the other. A package
+    that the script chooses by `uname -m` is fine.
 
     Before:
         pre_cmd: curl -fsSLO https://files.example.com/tool_amd64.deb
     After:
         pre_cmd: curl -fsSLO "https://files.example.com/tool_$(dpkg --print-architecture).deb"
     """
-    for container in subject.containers:
-        if any(map(_ASKS_ARCHITECTURE.search, container.effects.scripts)):
-            continue
+    for effects in subject.effects:
+        scripts = "\n".join(effects.scripts)
+        tests = _TESTS_ARCHITECTURE.findall(scripts) if _ASKS_ARCHITECTURE.search(scripts) else []
+        is_guarded = any(re.search(r"\b(?:exit|fail|die)\b", test) for test in tests)
         named: dict[str, Text] = {}
-        for call in container.effects.calls:
+        for call in effects.calls:
             for word in call.words if _INSTALLERS.fullmatch(call.program) else ():
-                if found := _ARCHITECTURE.search(word):
+                is_chosen = tests and (is_guarded or call.is_conditional or MAYBE in word)
+                if (found := _ARCHITECTURE.search(word)) and not is_chosen:
                     named.setdefault(word.rpartition("/")[2], word.cut(*found.span()))
         for name in named.values():
-            yield Hit(name.at(), f"this package is for {name} only", "choose it by `uname -m`")
+            yield Hit(name.at(), f"this package is for {name} only", "choose the package by `uname -m`")
