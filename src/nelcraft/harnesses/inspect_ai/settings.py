@@ -7,6 +7,7 @@ from nelcraft.model.settings import Kind, Settings, recorded
 _KINDS: dict[str, Kind] = {
     "generate.system_message": "prompt",
     "generate.*": "sampling",
+    "packages.*": "version",
     "solver.*": "prompt",
     "model_roles.*": "judge",
     "scorer.*model*": "judge",
@@ -36,7 +37,7 @@ def settings_of(header: Header, scorer: str | None) -> Settings:
             f"{number}.{step.get('solver')}": step.get("params") or "on" for number, step in enumerate(steps, 1)
         },
         "scorer": next(options, None),
-        **{name: spec.get(name) for name in ("task_version", "task_args", "model_args", "model_roles")},
+        **{name: spec.get(name) for name in ("task_version", "task_args", "model_args", "model_roles", "packages")},
         **{name: field_at(spec, f"config.{name}") for name in _LIMITS},
     }
     return {"log": recorded(described, kinds=_KINDS, ignored=_HARMLESS)}

@@ -57,6 +57,12 @@ def model_name(results: Results) -> str | None:
     return " ".join(map(str, [name, *(arguments[key] for key in _NAMES_THE_WEIGHTS if arguments.get(key))]))
 
 
+def checkpoint_of(results: Results) -> str | None:
+    """Known only where lm-eval loaded the weights itself."""
+    arguments = model_arguments(results)
+    return model_name(results) if "pretrained" in arguments and "base_url" not in arguments else None
+
+
 def settings_of(results: Results, task: str, figure: str) -> Settings:
     settings: Settings = {}
     if config := results.configs.get(task):
@@ -81,7 +87,9 @@ def settings_of(results: Results, task: str, figure: str) -> Settings:
         settings["task"] = recorded(described, "tasks", kinds=_TASK_KINDS)
     if results.config:
         arguments = model_arguments(results) | {"backend": results.config.get("model")}
-        settings["model"] = recorded(arguments, "server", kinds=_MODEL_KINDS, ignored=_HARMLESS_IN_MODEL)
+        settings["model and context"] = recorded(arguments, "server", kinds=_MODEL_KINDS, ignored=_HARMLESS_IN_MODEL)
+    if results.lm_eval_version:
+        settings["version"] = recorded({"lm-eval's version": results.lm_eval_version}, "version")
     return settings
 
 

@@ -8,7 +8,14 @@ from nelcraft.errors import NelcraftError
 from nelcraft.harnesses.figures import agree, chosen_figure, mean_of, scale_of, sounds_lower_is_better
 from nelcraft.harnesses.lm_eval.files import Evaluation
 from nelcraft.harnesses.lm_eval.rows import NotAMean, filters_in, metrics_in, read_samples
-from nelcraft.harnesses.lm_eval.settings import entries_of, entry_of, model_name, settings_of, temperature_of
+from nelcraft.harnesses.lm_eval.settings import (
+    checkpoint_of,
+    entries_of,
+    entry_of,
+    model_name,
+    settings_of,
+    temperature_of,
+)
 from nelcraft.harnesses.lm_eval.texts import text_of
 from nelcraft.harnesses.row_file import RowFile
 from nelcraft.model.fields import Fields, field_at, mapping_at
@@ -114,6 +121,7 @@ class TaskReader:
             else Stated(value, evaluation.standard_error(self.task, figure), size, 1, evaluation.path),
             figures={name: other for name, other in figures.items() if name != figure},
             model=model_name(results),
+            checkpoint=checkpoint_of(results),
             settings=settings_of(results, self.task, figure),
             temperature=temperature_of(self.config),
             token_limit=_count(field_at(self.config, "generation_kwargs.max_gen_toks")),
