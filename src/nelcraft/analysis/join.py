@@ -113,11 +113,20 @@ def _same_order(runs: Sequence[Run]) -> bool:
 def join(baseline: Sequence[Run], candidate: Sequence[Run], key: str) -> list[Pair]:
     """Every task of either side, in the baseline's order."""
     before, after = pool(baseline, key), pool(candidate, key)
+    _share_strata(before, after)
     is_name = key not in (*BY_CONTENT, POSITION) and baseline[0].facts is not None
     return [
         Pair(task if is_name and type(task) is str else None, before.get(task, _ABSENT), after.get(task, _ABSENT))
         for task in before | after
     ]
+
+
+def _share_strata(before: Mapping[object, Attempts], after: Mapping[object, Attempts]) -> None:
+    """lm-eval shows that a group is a macro average only through its score, and not at all if its tasks tie."""
+    if next((task.samples[0].stratum for task in after.values()), None) is not None:
+        for identity in before.keys() & after.keys():
+            for sample in before[identity].samples:
+                sample.stratum = sample.stratum or after[identity].samples[0].stratum
 
 
 def pool(runs: Sequence[Run], key: str) -> dict[object, Attempts]:

@@ -120,6 +120,7 @@ def _weighted(tasks: Sequence[Run], unit: int, *, by_size: bool) -> list[Sample]
             msgspec.structs.replace(
                 each,
                 task=f"{prefix}{each.task}",
+                label=f"{prefix}{each.label}",
                 score=each.score * rescale,
                 weight=each.weight * factor,
                 stratum=stratum,
