@@ -98,7 +98,7 @@ def test_a_benchmark_that_a_side_lacks_or_lost_is_never_a_pass(sides):
     write_job(sides[0], "hle", 20)
     assert judged(*sides)[2]["hle"] == "INVALID"
     allowed = nelcraft("compare", *sides, "--margin", 2, "--allow", "unequal-coverage")
-    assert (allowed.exit_code, "on 1 benchmark of 2" in allowed.stdout) == (0, True)
+    assert (allowed.exit_code, "on gpqa. Not compared: " in allowed.stdout) == (0, True)
     waiting_job(sides[1], "ns_hle_aa")
     assert "candidate: ns_hle_aa.1 has no results" in message(judged(*sides)[1], "incomplete-run")
     assert judged(*sides, "--allow", "incomplete-run")[1]["verdict"] == "INCONCLUSIVE"
@@ -133,10 +133,10 @@ def test_an_unknown_task_is_undecided_and_its_names_stay_text_in_the_reports(sid
     assert (status, verdicts["mine"]) == (3, "INCONCLUSIVE")
     assert result["benchmarks"][1]["metrics"] == {"<b>/a|b": [0.5, 0.25]}
     page, markdown, data = (sides[1].joinpath(f"compare_report.{kind}").read_text() for kind in ("html", "md", "json"))
-    assert "<td>gpqa</td><td>PASS</td><td>70.00</td><td>69.80</td>" in page
-    assert "<td>&lt;b&gt;/a|b</td>" in page
+    assert '<td>gpqa</td><td><b class="PASS">PASS</b></td><td>70.00</td><td>69.80</td>' in page
+    assert "&lt;b&gt;/a|b</td>" in page
     assert "| gpqa | PASS | 70.00 | 69.80 | -0.20 |" in markdown
-    assert r"| \<b\>/a\|b | 0.5 | 0.25 |" in markdown
+    assert r" \<b\>/a\|b | 0.5 | 0.25 |" in markdown
     assert json.loads(data)["candidates"][0] == result
 
 

@@ -141,7 +141,8 @@ def test_wrong_usage(baseline, flags):
 def test_the_figures_of_an_invalid_comparison_are_marked(tmp_path):
     runs = write_run(tmp_path / "a", [0.2, 0.6, 0.9]), write_run(tmp_path / "b", [None, 0.7, 0.8])
     printed = nelcraft("compare", *runs, "--output-dir", tmp_path).stdout
-    assert "0.7500 -> 0.7500, over the paired tasks only" in printed
+    assert "b INVALID 75.0 - - -" in " ".join(printed.split())
+    assert "over the paired tasks only" in printed
     page = (tmp_path / "compare_report.md").read_text()
-    assert "not to be quoted" in page
+    assert "| b | INVALID | 75.0 | - | - | - |" in page
     assert "over the paired tasks only" in page

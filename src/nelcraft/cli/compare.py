@@ -33,6 +33,15 @@ DOCUMENTS = (CompareResult,)
     metavar="LOSS",
     help="The largest loss that passes on any one benchmark. The margin then applies to the mean of all benchmarks.",
 )
+@click.option(
+    "--max-token-growth",
+    type=float,
+    metavar="SHARE",
+    help="Also fail a candidate whose output tokens grow by more than this on any benchmark, such as 0.05 for 5%.",
+)
+@click.option(
+    "--by", multiple=True, metavar="FIELD", help="Break the difference down by a field of the tasks. May be repeated."
+)
 @metric_option
 @click.option("--key", metavar="FIELD", help="Match tasks by this field or column, by `inputs` or by `position`.")
 @click.option(
@@ -69,7 +78,7 @@ def command(
     output_format: str,
     **options: Any,
 ) -> None:
-    """Say whether a candidate is worse than its baseline, and on which tasks.
+    """Say whether a candidate is worse than its baseline, why, and on which tasks.
 
     Each run is a file of results, a folder above one, or a launcher invocation id. Tasks are paired by their id or
     content, in any order. Without --margin you get the difference and its interval, but no PASS or FAIL.
@@ -85,7 +94,7 @@ def command(
         **options,
     )
     try:
-        result = write_reports(result, output_dir=output_dir)
+        result = write_reports(result, output_dir=output_dir, progress=note)
     except NelcraftError as error:
         if output_dir:
             raise

@@ -1,143 +1,119 @@
-"""A comparison as text, and the sentences that its reports share."""
+"""A comparison as text that fits one screen: the verdicts, the table, and the details of the worst candidate."""
 
+import textwrap
 from collections.abc import Iterator
+from dataclasses import replace
 
-from nelcraft.analysis.compare.results import CompareResult, Comparison, Flip, SideSummary
-from nelcraft.report import suite
-from nelcraft.report.figures import METRIC_NAMES, number, problem_lines, span, table, with_interval
-from nelcraft.stats.verdict import MOST_REPEATS
-from nelcraft.wording import counted, one_line, some_of
+from nelcraft.analysis.behaviour.results import Attempt
+from nelcraft.analysis.compare.results import CompareResult, Flip
+from nelcraft.model.problems import RunProblem
+from nelcraft.report import behaviour, compare_details, compare_words
+from nelcraft.report.compare_table import Candidate, Overview
+from nelcraft.report.figures import REHEARSAL, first_rows, problem_lines, table
+from nelcraft.wording import one_line
 
-_FLIPS_SHOWN = 3
+_WIDTH = 120
+_REGRESSIONS_SHOWN = 3
 _EVIDENCE_LINES_SHOWN = 2
-_METRICS_SHOWN = 6
-_SETTINGS = {"other-judge": "judge", "other-gym": "Gym version", "other-sampling": "sampling"}
-
-
-def headline(comparison: Comparison, margin: float | None) -> str:
-    """What the verdict means."""
-    if comparison.benchmarks:
-        return suite.headline(comparison)
-    if comparison.verdict == "INVALID":
-        return "These runs cannot be compared."
-    if margin is None:
-        return "Give --margin, the largest loss to accept, for a verdict."
-    limit = f"the margin of {margin:g}{' Elo points' if comparison.metric == 'elo' else ''}"
-    if comparison.verdict == "INCONCLUSIVE":
-        return f"The data cannot tell whether the loss is within {limit}."
-    return f"Any loss is within {limit}." if comparison.verdict == "PASS" else f"The candidate lost more than {limit}."
-
-
-def advice(comparison: Comparison) -> str | None:
-    """What would turn the verdict into PASS or FAIL."""
-    if comparison.verdict == "INVALID":
-        return "Mend the errors, or override a reason with --allow and its code."
-    if comparison.verdict != "INCONCLUSIVE":
-        return None
-    if comparison.benchmarks:
-        return suite.MORE_RUNS
-    needed = comparison.repeats_needed
-    if needed is None:
-        return "Without an interval there is no telling how many repeats would decide."
-    if needed.repeats is None:
-        return f"No number of repeats up to {MOST_REPEATS} would decide; it takes more tasks or another margin."
-    about = "At best, about" if needed.best_case else "About"
-    repeats = f"{about} {needed.repeats} repeats of each task on each side would decide, counting those at hand"
-    return f"{repeats}, if the difference holds. Add runs with --pool and --pool-baseline."
-
-
-def name_of(side: SideSummary) -> str:
-    runs = some_of(side.runs, 2, 200)
-    return f"{one_line(side.model)} ({runs})" if side.model else runs
-
-
-def task_summary(comparison: Comparison) -> str:
-    tasks = comparison.tasks
-    errors = f", {counted(tasks.agent_errors, 'agent error')}" if tasks.agent_errors else ""
-    directions = f" ({tasks.regressed:,} down, {tasks.improved:,} up{errors})" if tasks.flipped else ""
-    paired = f"{tasks.paired:,} paired: {tasks.identical:,} identical, {tasks.flipped:,} flipped{directions}"
-    return f"{paired}; {tasks.masked:,} masked, {tasks.missing:,} missing"
-
-
-def scope(comparison: Comparison) -> str:
-    """Why a side's score here can differ from the one that `score` gives."""
-    return ", over the paired tasks only" if comparison.tasks.missing or comparison.tasks.masked else ""
-
-
-def not_checked(comparison: Comparison) -> str:
-    """The settings that the runs' files do not tell, or nothing."""
-    return ", ".join(_SETTINGS[reason] for reason in comparison.unchecked)
-
-
-def versions(result: CompareResult) -> str:
-    made_with = ", ".join(f"{name} {version}" for name, version in result.versions.items())
-    sides = [result.baseline, *(comparison.candidate for comparison in result.candidates)]
-    gyms = some_of(side.gym for side in sides if side.gym)
-    return f"Made with {made_with}{f', from runs on Gym {gyms}' if gyms else ''}."
-
-
-def relative(comparison: Comparison) -> str:
-    return "" if comparison.relative_change is None else f"{comparison.relative_change:+z.1%}"
-
-
-def metric_rows(comparison: Comparison) -> list[tuple[str, ...]]:
-    rows = [
-        (
-            m.name,
-            number(m.baseline),
-            number(m.candidate),
-            number(m.delta.value, signed=True),
-            span(m.delta.ci95, signed=True),
-        )
-        for m in comparison.metrics
-    ]
-    return [("metric", "baseline", "candidate", "difference", "95% interval"), *rows]
+_METRICS_SHOWN = 4
+_GROUPS_SHOWN = 12
+# A longer table leaves no room for the tables of behaviour and other metrics.
+_SHORT_TABLE = 12
 
 
 def as_text(result: CompareResult) -> str:
-    blocks = ["\n".join(_candidate(result, comparison)) for comparison in result.candidates]
-    pages = [f"report: {path} (also .md and .json)" for path in result.reports if path.endswith(".html")]
-    return "\n".join(["\n\n".join(blocks), *pages])
+    overview = Overview(result)
+    rows = table(overview.table())
+    lines = [line for candidate in overview.candidates for line in _verdict(candidate)]
+    lines += ["", *rows, *_wrapped(" ".join(overview.notes()))]
+    if shown := _in_detail(overview):
+        several = len(overview.candidates) > 1
+        lines += ["", *[f"{shown.name} in detail:"] * several]
+        lines += _facts(shown)
+        if len(rows) <= _SHORT_TABLE:
+            lines += _tables(shown, with_metrics=not several)
+        lines += _regressions(shown)
+        for title, groups in compare_details.breakdowns(shown, only_requested=True):
+            lines += ["", *first_rows(compare_details.group_table(title, groups), _GROUPS_SHOWN)]
+    lines += problem_lines(_problems(overview))
+    pages = [path for path in result.reports if path.endswith(".html")]
+    copies = "; each candidate has a copy" * (len(pages) > 1)
+    return "\n".join([*lines, *(f"report: {page} (also .md and .json{copies})" for page in pages[:1])])
 
 
-def _candidate(result: CompareResult, comparison: Comparison) -> Iterator[str]:
-    rehearsal = "REHEARSAL, no model's score: " if comparison.rehearsal else ""
-    verdict = comparison.verdict or "NO VERDICT"
-    yield f"{rehearsal}{verdict}. {headline(comparison, result.margin)} {advice(comparison) or ''}".rstrip()
-    yield f"  baseline     {name_of(result.baseline)}"
-    yield f"  candidate    {name_of(comparison.candidate)}"
-    metric, delta = comparison.metric, comparison.delta
-    if comparison.benchmarks:
-        yield from ["", *suite.comparison_lines(comparison), *problem_lines(comparison.problems)]
-        return
-    if delta.value is not None:
-        scores = (number(score.value, metric) for score in (comparison.baseline_score, comparison.candidate_score))
-        yield f"  {METRIC_NAMES[metric]:<12} {' -> '.join(scores)}{scope(comparison)}"
-        notes = relative(comparison), "not to be quoted" * (comparison.verdict == "INVALID")
-        yield "  difference   " + ", ".join(
-            filter(None, (with_interval(delta.value, delta.ci95, metric, signed=True), *notes))
-        )
-    if comparison.key:
-        yield f"  tasks        {task_summary(comparison)}; joined by {one_line(comparison.key)}"
-    if comparison.unchecked:
-        yield f"  not checked  {not_checked(comparison)}: the runs' files do not tell"
-    # Several candidates, or errors, fill the screen by themselves.
-    if len(result.candidates) == 1 and comparison.verdict != "INVALID":
-        yield from _details(comparison)
-    yield from problem_lines(comparison.problems)
+def _verdict(candidate: Candidate) -> Iterator[str]:
+    comparison = candidate.comparison
+    yield f"{REHEARSAL * comparison.rehearsal}{comparison.verdict or 'NO VERDICT'}. {compare_words.headline(candidate)}"
+    for sentences in (comparison.explanation, compare_words.advice(comparison)):
+        yield from _wrapped(sentences or "")
 
 
-def _details(comparison: Comparison) -> Iterator[str]:
-    if comparison.metrics:
-        yield from ["", *table(metric_rows(comparison)[: 1 + _METRICS_SHOWN])]
-    if regressions := [flip for flip in comparison.flips if flip.direction == "regressed"][:_FLIPS_SHOWN]:
+def _wrapped(text: str) -> list[str]:
+    return textwrap.wrap(text, _WIDTH, initial_indent="  ", subsequent_indent="  ", break_on_hyphens=False)
+
+
+def _in_detail(overview: Overview) -> Candidate | None:
+    """The only candidate, or else the one that most needs explaining. The errors of an INVALID one come first."""
+    paired = [each for each in overview.candidates if each.comparison.verdict != "INVALID"]
+    if len(overview.candidates) > 1 and not any(each.comparison.breakdowns for each in paired):
+        paired = [each for each in paired if each.comparison.verdict != "PASS" and each.comparison.tasks.paired]
+    return min(
+        paired, key=lambda each: (each.comparison.verdict != "FAIL", each.comparison.delta.value or 0), default=None
+    )
+
+
+def _facts(candidate: Candidate) -> Iterator[str]:
+    comparison = candidate.comparison
+    labelled = {
+        "tasks": comparison.key and compare_words.task_summary(comparison),
+        "answers": comparison.behaviour and behaviour.answers_changed(comparison.behaviour),
+        **compare_words.setup(comparison),
+    }
+    yield from (f"  {label:<12} {text}" for label, text in labelled.items() if text)
+
+
+def _tables(candidate: Candidate, *, with_metrics: bool) -> Iterator[str]:
+    comparison = candidate.comparison
+    if comparison.behaviour and (rows := behaviour.comparison_table(comparison.behaviour)):
+        yield from ["", *table(rows)]
+    if with_metrics and (rows := compare_details.metric_table(comparison, only_changed=True)):
+        yield from ["", *first_rows(rows, _METRICS_SHOWN)]
+
+
+def _regressions(candidate: Candidate) -> Iterator[str]:
+    if worst := [flip for flip in candidate.comparison.flips[:_REGRESSIONS_SHOWN] if flip.direction == "regressed"]:
         yield "\n  worst regressions"
-        for flip in regressions:
-            yield from _flip(flip)
+    for flip in worst:
+        yield from _regression(flip)
 
 
-def _flip(flip: Flip) -> Iterator[str]:
-    error = f", agent error: {flip.agent_error}" if flip.agent_error else ""
-    yield f"  {one_line(flip.task)}: {flip.baseline:.4g} -> {flip.candidate:.4g}{error}"
-    for line in (flip.evidence or "").splitlines()[-_EVIDENCE_LINES_SHOWN:]:
-        yield f"    | {one_line(line, 110)}"
+def _regression(flip: Flip) -> Iterator[str]:
+    example = flip.example
+    faults = [behaviour.NAMES[fault] for fault in example.candidate.faults] if example else []
+    remarks = "".join(
+        f", {remark}" for remark in [*faults, *filter(None, [flip.agent_error and f"agent error: {flip.agent_error}"])]
+    )
+    question = f"  {one_line(example.question, 70)}" if example and example.question else ""
+    yield f"  {one_line(compare_words.title_of(flip))}: {flip.baseline:.4g} -> {flip.candidate:.4g}{remarks}{question}"
+    if flip.evidence:
+        yield from (f"    | {one_line(line, 110)}" for line in flip.evidence.splitlines()[-_EVIDENCE_LINES_SHOWN:])
+    elif example:
+        expected = f'expected "{one_line(example.expected, 24)}", ' if example.expected else ""
+        yield f"    {expected}baseline {_answer(example.baseline)}, candidate {_answer(example.candidate)}"
+
+
+def _answer(attempt: Attempt) -> str:
+    """The extracted answer, or else the end of the response, where the answer usually is."""
+    line = " ".join((attempt.answer or attempt.response or "").split())
+    return "gave nothing" if not line else f'"{line}"' if len(line) <= 32 else f'"...{line[-29:]}"'
+
+
+def _problems(overview: Overview) -> Iterator[RunProblem]:
+    """A problem that all candidates have is listed once."""
+    holders: dict[RunProblem, list[str]] = {}
+    for candidate in overview.candidates:
+        for problem in dict.fromkeys(candidate.comparison.problems):
+            holders.setdefault(problem, []).append(candidate.name)
+    for problem, names in holders.items():
+        is_shared = len(names) == len(overview.candidates)
+        yield problem if is_shared else replace(problem, message=f"{', '.join(names)}: {problem.message}")

@@ -9,10 +9,16 @@ from typing import TYPE_CHECKING
 from urllib.parse import quote
 
 from nelcraft.analysis.compare.results import CompareResult, Comparison
+from nelcraft.errors import NelcraftError
 from nelcraft.files import write_atomically
-from nelcraft.report import compare, compare_plots, figures, suite
+from nelcraft.locks import locked
+from nelcraft.progress import Progress, silent
+from nelcraft.redaction import redact
+from nelcraft.report import behaviour, compare_details, compare_plots, compare_words, figures
+from nelcraft.report.compare_table import Overview
 from nelcraft.report.json_document import as_json
 from nelcraft.report.plain import printable
+from nelcraft.wording import counted, some_of
 
 if TYPE_CHECKING:
     from jinja2 import Template
@@ -22,33 +28,48 @@ _KINDS = ("md", "json", "html")
 _MARKUP = re.compile(r"[\\`*\[\]<>|#&~!$@]|(?<![A-Za-z0-9])_|_(?![A-Za-z0-9])|:(?=//)|(?<=www)\.")
 
 
-def write_reports(result: CompareResult, *, output_dir: str | Path | None = None) -> CompareResult:
+def write_reports(
+    result: CompareResult, *, output_dir: str | Path | None = None, progress: Progress = silent
+) -> CompareResult:
     """Write compare_report.md, .json and .html into `output_dir`, or else beside each candidate.
 
+    The page and the Markdown always show all candidates. The JSON beside a candidate holds that candidate alone.
     Returns the result with the files' paths in `reports`.
     """
     in_folder: dict[Path, list[Comparison]] = {}
     for comparison in result.candidates:
         in_folder.setdefault(Path(output_dir or comparison.candidate.folder).absolute(), []).append(comparison)
+    overview = Overview(result)
     written: list[str] = []
     for folder, comparisons in in_folder.items():
-        paths = [folder / f"{_NAME}.{kind}" for kind in _KINDS]
-        report = replace(result, candidates=tuple(comparisons), reports=tuple(map(str, paths)))
-        texts = [as_json(report) + "\n" if kind == "json" else _render(report, kind, folder) for kind in _KINDS]
-        for path, text in zip(paths, texts, strict=True):
-            write_atomically(path, text)
-        written += report.reports
+        paths = {kind: folder / f"{_NAME}.{kind}" for kind in _KINDS}
+        own = replace(result, candidates=tuple(comparisons), reports=tuple(map(str, paths.values())))
+        texts = {kind: as_json(own) + "\n" if kind == "json" else _render(overview, kind, folder) for kind in _KINDS}
+        _write_together({paths[kind]: text for kind, text in texts.items()}, folder, progress)
+        written += own.reports
     return replace(result, reports=tuple(written))
 
 
-def _render(result: CompareResult, kind: str, folder: Path) -> str:
-    def href(path: str) -> str:
-        return f"./{quote(os.fsencode(os.path.relpath(path, folder.resolve())))}/"
+def _write_together(texts: dict[Path, str], folder: Path, progress: Progress) -> None:
+    """Two commands that write to one folder take turns, so that its three files are of one comparison."""
+    lock = folder / f".{_NAME}.lock"
+    try:
+        with locked(lock, "another command that is writing these reports", progress):
+            try:
+                for path, text in texts.items():
+                    write_atomically(path, text)
+            finally:
+                # The folder is the user's, and may be exported or shared.
+                lock.unlink(missing_ok=True)
+    except OSError as error:
+        raise NelcraftError(f"cannot write the reports into {folder}: {error.strerror}") from None
 
-    page = _template(kind).render(
-        result=result, href=href, words=compare, suite=suite, figures=figures, plots=compare_plots
-    )
-    return printable(page)
+
+def _render(overview: Overview, kind: str, folder: Path) -> str:
+    def href(path: str) -> str:
+        return f"./{quote(os.fsencode(redact(os.path.relpath(path, folder.resolve()))))}/"
+
+    return printable(_template(kind).render(overview=overview, result=overview.result, href=href))
 
 
 @functools.cache
@@ -63,16 +84,24 @@ def _template(kind: str) -> "Template":
         trim_blocks=True,
         lstrip_blocks=True,
         keep_trailing_newline=True,
+        finalize=_without_keys if kind == "html" else None,
     )
+    environment.globals |= {"words": compare_words, "plots": compare_plots, "figures": figures, "behaviour": behaviour}
+    environment.globals |= {"details": compare_details, "counted": counted, "some_of": some_of}
     environment.filters |= {"text": _markdown_text, "fenced": _fenced}
     return environment.get_template(f"{_NAME}.{kind}.j2")
 
 
+def _without_keys(value: object) -> object:
+    """A key is masked before it is escaped, which could disguise it. A macro's output is a subclass, and is done."""
+    return redact(value) if type(value) is str else value
+
+
 def _markdown_text(text: object) -> str:
     """One line that Markdown shows as it is, in a paragraph or a table."""
-    return _MARKUP.sub(r"\\\g<0>", " ".join(str(text).split()))
+    return _MARKUP.sub(r"\\\g<0>", " ".join(redact(str(text)).split()))
 
 
 def _fenced(text: str) -> str:
     fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", text))])
-    return f"{fence}text\n{text}\n{fence}"
+    return f"{fence}text\n{redact(text)}\n{fence}"

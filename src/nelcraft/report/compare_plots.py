@@ -3,10 +3,19 @@
 import math
 from collections.abc import Iterable
 from dataclasses import dataclass
+from itertools import pairwise
+from statistics import fmean
 
+from nelcraft.analysis.behaviour.results import FAULTS, Lengths
 from nelcraft.analysis.compare.results import Comparison
+from nelcraft.report.compare_rows import ELO_POINTS, POINTS, Row
+from nelcraft.report.compare_table import Candidate, Overview
+from nelcraft.stats.estimate import Estimate
 
 _MOST_BARS = 440
+_MOST_LENGTH_LABELS = 7
+# The normalized Elo runs from 0 to 100 over 2,000 Elo points.
+_ELO_PER_POINT = 20
 
 
 @dataclass(frozen=True)
@@ -25,6 +34,36 @@ class Bar:
     task: str
 
 
+@dataclass(frozen=True)
+class Whisker:
+    """A row of the table on the plot's common axis."""
+
+    label: str
+    row: Row
+    delta: Estimate
+    limit: float | None
+
+
+@dataclass(frozen=True)
+class Forest:
+    """Every difference against its limit. A group is one candidate, and has a title if it has several benchmarks."""
+
+    axis: Axis
+    unit: str
+    groups: list[tuple[Candidate | None, list[Whisker]]]
+    # Where each limit is on the axis, by its name.
+    limits: dict[str, float]
+
+
+@dataclass(frozen=True)
+class LengthBin:
+    title: str
+    label: str
+    # In percent of the tallest bar.
+    baseline: float
+    candidate: float
+
+
 def axis(values: Iterable[float | None]) -> Axis:
     """An axis that holds zero and the values, with a few round ticks."""
     known = [0, *(value for value in values if value is not None)]
@@ -37,8 +76,77 @@ def axis(values: Iterable[float | None]) -> Axis:
     return Axis(low, high, [count * step for count in range(math.ceil(low / step), math.floor(high / step) + 1)])
 
 
+def forest(overview: Overview) -> Forest | None:
+    units = {row.unit for row in overview.rows if row.delta.value is not None}
+    if not units:
+        return None
+    # Benchmarks in different units share the axis in points, as the verdict counts them.
+    in_points = len(units) > 1 or (len(overview.benchmarks) > 1 and units == {""})
+
+    def whiskers(candidate: Candidate, label: str | None) -> list[Whisker]:
+        return [_whisker(label or row.benchmark, row, _to_points(row) if in_points else 1) for row in candidate.rows]
+
+    groups: list[tuple[Candidate | None, list[Whisker]]]
+    if len(overview.benchmarks) == 1:
+        groups = [(None, [one for candidate in overview.candidates for one in whiskers(candidate, candidate.name)])]
+    else:
+        groups = [(candidate, whiskers(candidate, None)) for candidate in overview.candidates]
+    every = [one for _, some in groups for one in some]
+    limits = {one.row.limit_name: one.limit for one in every if one.limit is not None}
+    return Forest(
+        axis([*limits.values(), *reach(one.delta for one in every)]),
+        POINTS if in_points else min(units),
+        groups,
+        limits,
+    )
+
+
+def _whisker(label: str, row: Row, factor: float) -> Whisker:
+    limit = None if row.limit is None else -row.limit * factor
+    return Whisker(label, row, row.gain.mapped(lambda value: value * factor), limit)
+
+
+def _to_points(row: Row) -> float:
+    """Without a scale, a point is one percent of the baseline's figure."""
+    return {POINTS: 1, ELO_POINTS: 1 / _ELO_PER_POINT}.get(row.unit) or 100 / abs(row.baseline.value or 1)
+
+
+def reach(estimates: Iterable[Estimate]) -> list[float | None]:
+    return [value for estimate in estimates for value in (estimate.value, *(estimate.ci95 or ()))]
+
+
+def causes(candidate: Candidate) -> dict[str, float]:
+    """The points gained or lost to each recorded cause, averaged over the benchmarks. Empty if none is recorded."""
+    rows = [row for row in candidate.rows if row.source.loss_by_cause]
+    recorded = [cause for cause in FAULTS if any(getattr(row.source.behaviour, cause) for row in rows)]
+    points: dict[str, float] = {
+        cause: fmean(getattr(row.source.loss_by_cause, cause) * row.factor for row in rows)
+        for cause in (*recorded, "other")
+        if recorded
+    }
+    return points if any(points.values()) else {}
+
+
+def length_bins(lengths: Lengths) -> list[LengthBin]:
+    shares = [[count / sum(side) for count in side] for side in (lengths.baseline, lengths.candidate)]
+    tallest = max(map(max, shares))
+    label_every = math.ceil(len(lengths.baseline) / _MOST_LENGTH_LABELS)
+    bins = []
+    for index, ((low, high), before, after) in enumerate(zip(pairwise(lengths.edges), *shares, strict=True)):
+        tokens = f"{low:,}" if high == low + 1 else f"{low:,} to {high - 1:,}"
+        title = f"{tokens} tokens: {before:.1%} of the baseline's responses, {after:.1%} of the candidate's"
+        label = "" if index % label_every else f"{low / 1000:.3g}k" if low >= 1000 else str(low)
+        bins.append(LengthBin(title, label, round(100 * before / tallest, 1), round(100 * after / tallest, 1)))
+    return bins
+
+
 def bars(comparison: Comparison) -> list[Bar]:
-    """Each paired task's difference, worst first. Of very many, evenly spaced ones with both extremes."""
+    """Each paired task's difference, worst first; of very many, evenly spaced ones with both extremes.
+
+    Empty if all changes have one size, since counts then say it all, or if they may be on different scales.
+    """
+    if len({abs(flip.delta) for flip in comparison.flips}) <= 1 or len(comparison.benchmarks) > 1:
+        return []
     flipped = [Bar(flip.delta, flip.task) for flip in comparison.flips]
     every = sorted(flipped + [Bar(0, "")] * comparison.tasks.identical, key=lambda bar: bar.delta)
     if len(every) <= _MOST_BARS:

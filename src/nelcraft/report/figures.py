@@ -1,18 +1,26 @@
 """Numbers, tables and problems as score and compare write them."""
 
 from collections.abc import Iterable, Sequence
+from itertools import zip_longest
 
 from nelcraft.model.problems import RunProblem
-from nelcraft.wording import one_line
+from nelcraft.wording import excerpt
 
 Interval = tuple[float, float] | None
+# The first row is the heading. A cell is one line of text, or a tuple of several.
+Cell = str | tuple[str, ...]
+Table = Sequence[Sequence[Cell]]
 
-METRIC_NAMES = {
-    "mean_reward": "mean reward",
-    "normalized_elo": "normalized Elo",
-    "win_rate": "win rate",
-    "elo": "Elo",
-}
+NOTHING = "-"
+# A table with more rows than this leaves out the benchmarks that are parts of a group.
+MOST_WITH_PARTS = 12
+REHEARSAL = "REHEARSAL, no model's score: "
+
+_METRIC_NAMES = {"mean_reward": "mean reward", "normalized_elo": "normalized Elo", "win_rate": "win rate", "elo": "Elo"}
+
+
+def metric_name(metric: str) -> str:
+    return _METRIC_NAMES.get(metric, metric)
 
 
 def number(value: float | None, metric: str = "", *, signed: bool = False) -> str:
@@ -33,11 +41,31 @@ def with_interval(value: float | None, interval: Interval, metric: str = "", *, 
     return f"{number(value, metric, signed=signed)} ({spread})"
 
 
-def table(rows: Sequence[Sequence[str]]) -> list[str]:
-    """Indented columns: the first to the left, the others to the right."""
-    cells = [[one_line(cell) for cell in row] for row in rows]
-    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
-    return ["  " + "  ".join([row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:])]).rstrip() for row in cells]
+def written(value: float | None, form: str) -> str:
+    return NOTHING if value is None else format(value, form)
+
+
+def written_span(interval: Interval, form: str) -> str:
+    return " to ".join(format(end, form) for end in interval) if interval else NOTHING
+
+
+def lines_of(cell: Cell) -> tuple[str, ...]:
+    return (cell,) if isinstance(cell, str) else cell
+
+
+def table(rows: Table) -> list[str]:
+    """Indented columns: the first is aligned to the left, the others to the right."""
+    lines = [
+        [excerpt(text, 60) for text in line] for row in rows for line in zip_longest(*map(lines_of, row), fillvalue="")
+    ]
+    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
+    return ["  " + "  ".join([row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:])]).rstrip() for row in lines]
+
+
+def first_rows(rows: Table, shown: int) -> list[str]:
+    """A table of at most `shown` rows, which says what it leaves out."""
+    left_out = len(rows) - 1 - shown
+    return table(rows[: shown + 1]) + [f"  and {left_out:,} more; --format json lists all"] * (left_out > 0)
 
 
 def problem_lines(problems: Iterable[RunProblem], shown: int = 12) -> list[str]:

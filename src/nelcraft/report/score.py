@@ -1,48 +1,82 @@
-"""A score as text."""
+"""A score as text: one benchmark in detail, or a table of several."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
-from nelcraft.analysis.score.results import Breakdown, ScoreResult
-from nelcraft.report.figures import METRIC_NAMES, number, problem_lines, span, table, with_interval
-from nelcraft.report.suite import score_as_text
-from nelcraft.wording import counted
+from nelcraft.analysis.behaviour.results import MEASURES
+from nelcraft.analysis.score.results import BenchmarkScore, Breakdown, ScoreResult
+from nelcraft.report import behaviour
+from nelcraft.report.figures import (
+    MOST_WITH_PARTS,
+    NOTHING,
+    REHEARSAL,
+    Table,
+    first_rows,
+    metric_name,
+    number,
+    problem_lines,
+    span,
+    table,
+    with_interval,
+    written,
+    written_span,
+)
+from nelcraft.wording import counted, one_line, some_of
 
+_METRICS_SHOWN = 8
+_GROUPS_SHOWN = 60
 _VERDICTS = {
     "PASS": "the candidate is less than {} Elo points behind its baseline",
     "FAIL": "the candidate is more than {} Elo points behind its baseline",
-    "INCONCLUSIVE": "the votes do not settle whether the candidate is within {} Elo points; more repeats may",
-    "INVALID": "no verdict at a margin of {} Elo points, as the run is not reportable",
+    "INCONCLUSIVE": "the votes do not show whether the candidate is within {} Elo points; more repeats may",
+    "INVALID": "there is no verdict at a margin of {} Elo points, because the run is not reportable",
 }
 
 
 def as_text(result: ScoreResult) -> str:
+    lines = [REHEARSAL * result.rehearsal + _standing(result)]
     if result.benchmarks:
-        return score_as_text(result)
-    lines = [_standing(result), *(f"  {label:<15} {text}" for label, text in (*_figures(result), *_counts(result)))]
+        shown = [score for score in result.benchmarks if not score.part_of or len(result.benchmarks) <= MOST_WITH_PARTS]
+        lines += table(_benchmark_table(shown))
+        if hidden := len(result.benchmarks) - len(shown):
+            lines.append(f"  --format json also lists the {hidden:,} benchmarks that these are made of")
+    else:
+        lines += [f"  {one_line(label):<17} {text}" for label, text in _details(result)]
+    offered = [*result.other_metrics, *(name for score in result.benchmarks for name in score.other_metrics)]
+    if others := some_of(offered, 6):
+        lines.append(f"  --metric can choose another figure: {others}")
+    for score in result.benchmarks:
+        if figures := [(name, f"{value:.6g}") for name, value in score.metrics.items()]:
+            lines += ["", *first_rows([(f"metrics of {score.name}", ""), *figures], _METRICS_SHOWN)]
     for breakdown in result.breakdowns:
         lines += _breakdown(breakdown)
     return "\n".join(lines + problem_lines(result.problems))
 
 
 def _standing(result: ScoreResult) -> str:
-    mode = "head to head" if result.head_to_head else f"{result.mode} mode"
     if result.verdict:
-        standing = f"{result.verdict}: {_VERDICTS[result.verdict].format(f'{result.margin:g}')}"
-    elif result.reportable:
-        standing = f"{'complete' if result.rehearsal else 'Reportable'} ({mode})"
-    else:
-        standing = (
-            f"NOT REPORTABLE ({mode}): {'no score' if result.score.value is None else 'the score is provisional'}"
-        )
-    return f"REHEARSAL, no model's score: {standing}" if result.rehearsal else standing
+        return f"{result.verdict}: {_VERDICTS[result.verdict].format(f'{result.margin:g}')}"
+    mode = "" if result.benchmarks else " (head to head)" if result.head_to_head else f" ({result.mode} mode)"
+    if result.reportable:
+        return f"{'complete' if result.rehearsal else 'Reportable'}{mode}"
+    lacking = some_of((score.name for score in result.benchmarks if not score.reportable), 12)
+    return (
+        f"NOT REPORTABLE{mode}: {lacking or ('no score' if result.score.value is None else 'the score is provisional')}"
+    )
+
+
+def _details(result: ScoreResult) -> Iterator[tuple[str, str]]:
+    yield from _figures(result)
+    yield from _counts(result)
+    if result.behaviour:
+        yield from behaviour.of_one_run(result.behaviour)
 
 
 def _figures(result: ScoreResult) -> Iterator[tuple[str, str]]:
     score = result.score
     provisional = "" if result.reportable or score.value is None else ", provisional"
-    yield METRIC_NAMES[score.name], with_interval(score.value, score.ci95) + provisional
+    yield metric_name(score.name), with_interval(score.value, score.ci95) + provisional
     if score.open_range:
-        yield "could end at", f"{span(score.open_range)}, were all that is lacking to go worst or best"
+        yield "could end at", f"{span(score.open_range)}, depending on the rollouts that have no score"
     if result.elo and result.elo.value is not None:
         yield "Elo", with_interval(result.elo.value, result.elo.ci95, "elo") + provisional
     if (lead := result.elo_difference) and lead.value is not None:
@@ -67,9 +101,41 @@ def _counts(result: ScoreResult) -> Iterator[tuple[str, str]]:
     yield "coverage", share + (f", from {counted(result.tasks, 'task')}" if result.tasks else "")
 
 
+def _benchmark_table(scores: Sequence[BenchmarkScore]) -> Table:
+    """A measure of behaviour gets a column only if some benchmark shows it."""
+    measures = [name for name in MEASURES if any(_measured(score, name) for score in scores)]
+    head = ("benchmark", "metric", "score", "95% interval", "error from", "tasks", *map(behaviour.NAMES.get, measures))
+    return [tuple(map(str, head)), *(_benchmark_row(score, measures) for score in scores)]
+
+
+def _benchmark_row(score: BenchmarkScore, measures: Sequence[str]) -> tuple[str, ...]:
+    form = "z.2f" if score.scale and score.scale[1] > 1 else "z.4f"
+    repeats = f" x{score.repeats}" if (score.repeats or 1) > 1 else ""
+    size = f"{score.questions or '?'}{repeats}" + f", {score.runs} runs" * (score.runs > 1)
+    measured = ((name, _measured(score, name)) for name in measures)
+    return (
+        score.name,
+        (score.metric or NOTHING)
+        + (f" ({score.scale[0]}..{score.scale[1]})" if score.metric and score.scale else "")
+        + ", lower is better" * score.lower_is_better,
+        written(score.value, form) + " (provisional)" * (score.value is not None and not score.reportable),
+        written_span(score.ci95, form),
+        score.error_from or NOTHING,
+        NOTHING if score.value is None else size,
+        *(written(value, behaviour.form_of(name, value or 0)) for name, value in measured),
+    )
+
+
+def _measured(score: BenchmarkScore, name: str) -> float | None:
+    found = getattr(score.behaviour, name, None)
+    # A summary may count cut-offs though it has no samples.
+    return found.value if found else score.cut_off if name == "cut_off" else None
+
+
 def _breakdown(breakdown: Breakdown) -> list[str]:
+    by = f"{breakdown.benchmark} by {breakdown.by}" if breakdown.benchmark else f"by {breakdown.by}"
     if not breakdown.groups:
-        return [f"by {breakdown.by}: no scored row names one"]
+        return [f"{one_line(by, 120)}: no scored row names one"]
     metric = breakdown.metric
     rows = [(g.name, f"{g.tasks:,}", number(g.value, metric), span(g.ci95, metric)) for g in breakdown.groups]
-    return ["", *table([(breakdown.by, "tasks", METRIC_NAMES[metric], "95% interval"), *rows])]
+    return ["", *first_rows([(by, "tasks", metric_name(metric), "95% interval"), *rows], _GROUPS_SHOWN)]

@@ -4,9 +4,7 @@ from nelcraft.analysis.behaviour.results import FAULTS, Attempt, Example
 from nelcraft.model.sample import Sample, SampleText
 from nelcraft.wording import shortened
 
-# How many tasks of a comparison keep their text. This bounds the size of the reports.
-REGRESSIONS_WITH_TEXT = 20
-IMPROVEMENTS_WITH_TEXT = 5
+# In characters.
 _LONG = 1600
 _SHORT = 400
 

@@ -19,7 +19,7 @@ from nelcraft.analysis.behaviour.tasks import Tasks, recorded, recorded_by_both
 from nelcraft.analysis.behaviour.tokens import lengths, token_growth
 from nelcraft.model.sample import Sample
 from nelcraft.stats.estimate import Estimate, mean_of
-from nelcraft.stats.paired import paired_difference
+from nelcraft.stats.paired import paired_difference, tango
 from nelcraft.stats.rewards import mean_reward, task_means, wilson
 
 
@@ -29,8 +29,12 @@ def behaviour_of(tasks: Tasks) -> Behaviour | None:
     return Behaviour(**found) if any(found.values()) else None
 
 
+def _values(tasks: Tasks, name: str) -> set[object]:
+    return set(map(attrgetter(name), chain.from_iterable(tasks)))
+
+
 def _measure(tasks: Tasks, name: str) -> Estimate | None:
-    seen = set(map(attrgetter(name), chain.from_iterable(tasks)))
+    seen = _values(tasks, name)
     if seen <= {None}:
         return None
     if name in FAULTS and seen == {False} and len(tasks) > 1:
@@ -54,6 +58,8 @@ def compare_behaviour(baseline: Tasks, candidate: Tasks) -> BehaviourComparison:
 
 
 def _change(baseline: Tasks, candidate: Tasks, name: str) -> Change | None:
+    if name in FAULTS and baseline and _values(baseline, name) == {False} == _values(candidate, name):
+        return Change(0.0, 0.0, Estimate(0.0, tango(0, 0, len(baseline))))
     before, after = recorded_by_both(baseline, candidate, name)
     if not before:
         return None

@@ -30,6 +30,8 @@ class Options:
     key: str | None = None
     allow: Collection[str] = ()
     tail: int = DEFAULT_TAIL
+    by: Sequence[str] = ()
+    max_token_growth: float | None = None
     # By benchmark: compare only the first tasks, at this look's error rates.
     looks: Mapping[str, Look] = field(default_factory=dict)
 

@@ -7,6 +7,7 @@ from pathlib import Path
 from nelcraft.analysis.benchmarks import by_benchmark, counted_in
 from nelcraft.analysis.compare.benchmark import Measurement, Options, measure
 from nelcraft.analysis.compare.difference import as_delta, by_sector, repeats_needed
+from nelcraft.analysis.compare.explanation import explained
 from nelcraft.analysis.compare.flips import count_tasks, find_flips
 from nelcraft.analysis.compare.metrics import shared_metrics
 from nelcraft.analysis.compare.results import REASONS, BenchmarkComparison, Comparison, Flip, SideSummary
@@ -55,7 +56,9 @@ def compare_runs(baseline: Sequence[Run], candidate: Sequence[Run], options: Opt
         result = replace(
             result, metric=SUITE, benchmarks=tuple(_row(each, ruling, groups[each.name]) for each in every)
         )
-    return result if ruling.mean is None else replace(result, delta=ruling.mean.estimate())
+    if ruling.mean is not None:
+        result = replace(result, delta=ruling.mean.estimate())
+    return explained(result, counted, ruling, options)
 
 
 def _with_members_errors(group: Measurement, members: Sequence[Measurement]) -> Measurement:
@@ -163,6 +166,7 @@ def _with_difference(result: Comparison, measured: Measurement, ruling: Ruling) 
     return replace(
         result,
         metric=metric.name,
+        scale=metric.scale,
         lower_is_better=metric.lower_is_better,
         other_metrics=other_metrics(measured.baseline),
         margin=limit,

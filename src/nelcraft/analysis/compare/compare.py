@@ -7,6 +7,7 @@ from dataclasses import replace
 from importlib.metadata import version
 from pathlib import Path
 
+from nelcraft.analysis.behaviour.tokens import check_growth_limit
 from nelcraft.analysis.benchmarks import require_metric
 from nelcraft.analysis.compare.benchmark import DEFAULT_TAIL, Options
 from nelcraft.analysis.compare.candidate import compare_runs, describe
@@ -36,20 +37,24 @@ def compare(
     logs_root: Sequence[str | Path] = (),
     metric: str | None = None,
     cap: float | None = None,
+    by: Sequence[str] = (),
+    max_token_growth: float | None = None,
 ) -> CompareResult:
     """Pair each candidate with the baseline, task by task. Nothing is written.
 
     `margin` is the largest loss to accept; without it, the only verdict is INVALID. With `cap`, the margin applies to
     the mean over the benchmarks and the cap to each one. `pool` takes the candidates for repeats of one candidate,
-    and `pool_baseline` adds runs to the baseline. `metric` chooses among a run's figures.
+    and `pool_baseline` adds runs to the baseline. `metric` chooses among a run's figures. `by` names fields of the
+    tasks to break the difference down by. `max_token_growth` is the share by which output tokens may grow.
     """
     _check(candidates, margin, allow, tail, logs_root)
     check_margin(cap, "--cap")
+    check_growth_limit(max_token_growth)
     if cap is not None and margin is None:
         raise NelcraftError("--cap needs --margin: the margin applies to the mean, and the cap to each benchmark")
     roots = tuple(Path(root).absolute() for root in logs_root)
     reading = ReadOptions(metric=metric, key=key, logs_roots=roots, tail=tail)
-    options = Options(margin=margin, cap=cap, key=key, allow=allow, tail=tail)
+    options = Options(margin=margin, cap=cap, key=key, allow=allow, tail=tail, by=by, max_token_growth=max_token_growth)
     base = _read_side([baseline, *pool_baseline], replace(reading, agent=baseline_agent or agent))
     # One candidate is in memory at a time.
     comparisons = tuple(
@@ -60,12 +65,14 @@ def compare(
     flags = [
         ("--margin", None if margin is None else f"{margin:.15g}"),
         ("--cap", None if cap is None else f"{cap:.15g}"),
+        ("--max-token-growth", max_token_growth),
         ("--metric", metric),
         ("--key", key),
         ("--agent", agent),
         ("--baseline-agent", baseline_agent),
         ("--candidate-agent", candidate_agent),
         ("--tail", None if tail == DEFAULT_TAIL else tail),
+        *(("--by", field) for field in by),
         *(("--allow", reason) for reason in allow),
         *(("--pool-baseline", run) for run in pool_baseline),
         *(("--logs-root", root) for root in logs_root),

@@ -94,9 +94,16 @@ def repeats_needed(
 
 
 def by_sector(metric: Metric, paired: Sequence[Pair]) -> tuple[Group, ...]:
-    sectors: dict[str, list[Pair]] = {}
-    for pair in paired:
-        if (fields := pair.baseline.scored[0].fields) and "sector" in fields:
-            sectors.setdefault(fields["sector"], []).append(pair)
-    groups = (group(name, len(some), as_delta(metric, paired_gain(metric, some))) for name, some in sectors.items())
-    return tuple(sorted(groups, key=lambda sector: (sector.value or 0, sector.name)))
+    fields = (pair.baseline.scored[0].fields for pair in paired)
+    return by_group(metric, paired, [known.get("sector") if known else None for known in fields])
+
+
+def by_group(metric: Metric, paired: Sequence[Pair], names: Sequence[str | None]) -> tuple[Group, ...]:
+    """The difference among the tasks of each name, with the worst first."""
+    members: dict[str, list[Pair]] = {}
+    for pair, name in zip(paired, names, strict=True):
+        if name is not None:
+            members.setdefault(name, []).append(pair)
+    sign = -1 if metric.lower_is_better else 1
+    groups = (group(name, len(some), as_delta(metric, paired_gain(metric, some))) for name, some in members.items())
+    return tuple(sorted(groups, key=lambda found: (sign * (found.value or 0), found.name)))

@@ -3,7 +3,8 @@
 from dataclasses import dataclass, field
 from typing import Literal, get_args
 
-from nelcraft.analysis.score.results import Group
+from nelcraft.analysis.behaviour.results import BehaviourComparison, Example, GrowthCheck, LossByCause
+from nelcraft.analysis.score.results import Breakdown, Group
 from nelcraft.analysis.setup import SettingDifference
 from nelcraft.documents import Document
 from nelcraft.model.problems import RunProblem
@@ -82,6 +83,8 @@ class Flip:
     evidence: str | None
     baseline_deliverables: str | None
     candidate_deliverables: str | None
+    # Only for the few tasks that the reports show.
+    example: Example | None = None
 
 
 @dataclass(frozen=True)
@@ -132,6 +135,12 @@ class BenchmarkComparison:
     # That other row, if it is a group that this one belongs to.
     part_of: str | None = None
     stopped_early: bool = False
+    behaviour: BehaviourComparison | None = None
+    loss_by_cause: LossByCause | None = None
+    # The main cause of a loss and the next step, in a sentence or two.
+    explanation: str | None = None
+    # Only with a limit on the growth of output tokens.
+    growth_check: GrowthCheck | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -142,6 +151,7 @@ class Comparison:
     verdict: Verdict | None = None
     rehearsal: bool = False
     metric: str
+    scale: tuple[int, int] | None = None
     lower_is_better: bool = False
     other_metrics: tuple[str, ...] = ()
     # For one benchmark: the margin in the unit of `metric`.
@@ -166,6 +176,15 @@ class Comparison:
     problems: tuple[RunProblem, ...] = ()
     metrics: tuple[SharedMetric, ...] = ()
     sectors: tuple[Group, ...] = ()
+    # The difference for each value of the fields that --by names, with the worst first.
+    breakdowns: tuple[Breakdown, ...] = ()
+    # With several benchmarks, the behaviour is over all their tasks, and the causes split the mean that a cap asks for.
+    behaviour: BehaviourComparison | None = None
+    loss_by_cause: LossByCause | None = None
+    # The main cause of a loss and the next step, in a sentence or two.
+    explanation: str | None = None
+    # Only with a limit on the growth of output tokens.
+    growth_check: GrowthCheck | None = None
     # The worst regression comes first.
     flips: tuple[Flip, ...] = ()
     masked_tasks: tuple[str, ...] = ()

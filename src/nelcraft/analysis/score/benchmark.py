@@ -14,6 +14,7 @@ from nelcraft.analysis.setup import different_models, is_same_run
 from nelcraft.catalog.benchmarks import BENCHMARKS
 from nelcraft.model.problems import RunProblem, warning
 from nelcraft.model.run import Metric, Run, Stated
+from nelcraft.model.sample import Sample
 from nelcraft.stats.estimate import Estimate, Z
 from nelcraft.stats.unpaired import Measured, across_runs, largest_error
 from nelcraft.wording import counted, some_of
@@ -37,6 +38,8 @@ class Scored:
     error_from: ErrorSource | None = None
     tasks: int | None = None
     repeats: int | None = None
+    # For each task, its scored samples in all the runs.
+    scored_tasks: Sequence[Sequence[Sample]] = ()
 
     @property
     def has_samples(self) -> bool:
@@ -78,6 +81,7 @@ def score_benchmark(every: Sequence[Run], min_coverage: float = 1.0) -> Scored:
             else None,
             error_from="rollouts" if score.ci95 else None,
             tasks=len(tasks),
+            scored_tasks=tasks,
             repeats=max(map(len, runs[0].tasks.values()), default=None),
         )
     figures = [stated for run, score in zip(runs, each, strict=True) if (stated := _as_stated(run, score))]

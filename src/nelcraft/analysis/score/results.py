@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Literal
 
+from nelcraft.analysis.behaviour.results import Behaviour
 from nelcraft.documents import Document
 from nelcraft.model.problems import RunProblem
 from nelcraft.model.run import Mode, RolloutCounts, VoteCounts
@@ -40,6 +41,8 @@ class Breakdown:
     by: str
     metric: str
     groups: tuple[Group, ...]
+    # Only where there are several.
+    benchmark: str | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -67,6 +70,7 @@ class BenchmarkScore:
     other_metrics: tuple[str, ...] = ()
     # The group whose row includes this one's tasks.
     part_of: str | None = None
+    behaviour: Behaviour | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -92,6 +96,7 @@ class ScoreResult(Document):
     coverage: float | None = None
     rollouts: RolloutCounts | None = None
     votes: VoteCounts | None = None
+    behaviour: Behaviour | None = None
     breakdowns: tuple[Breakdown, ...] = ()
     # For several benchmarks, or a job of the suite. With several, `score` has no value, as their scales differ.
     benchmarks: tuple[BenchmarkScore, ...] = ()

@@ -6,7 +6,9 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
+from nelcraft.analysis.behaviour.measures import behaviour_of
 from nelcraft.analysis.benchmarks import by_benchmark, counted_in, require_metric
+from nelcraft.analysis.grouping import require_fields
 from nelcraft.analysis.score.bayes import posterior
 from nelcraft.analysis.score.benchmark import Scored, score_benchmark
 from nelcraft.analysis.score.coverage import coverage, open_range
@@ -126,6 +128,7 @@ def _with_score(result: ScoreResult, scored: Scored) -> ScoreResult:
         elo=scored.estimate if kind == "elo" else None,
         elo_difference=scored.estimate.mapped(lead_at) if kind == "win_rate" else None,
         tasks=scored.tasks,
+        behaviour=behaviour_of(scored.scored_tasks),
         agent=scored.runs[0].agent if scored.runs else None,
     )
     if not scored.has_samples:
@@ -164,23 +167,32 @@ def _row(
         metrics=dict(scored.runs[0].figures) if scored.runs and not metric else {},
         other_metrics=other_metrics(scored),
         part_of=None if group == name else group,
+        behaviour=behaviour_of(scored.scored_tasks),
     )
 
 
 def _with_details(result: ScoreResult, runs: Sequence[Run], by: Sequence[str], bayes_at_n: bool) -> ScoreResult:
     """A group stands for its members."""
     members = {member for run in runs for member in run.members}
-    run, *others = [run for run in runs if run.benchmark not in members]
-    if others:
-        raise NelcraftError(
-            f"--by and --bayes-at-n are for one run, and {run.given} has several; name the files of one"
-        )
-    if not (run.has_samples and run.metric):
-        raise NelcraftError(f"--by and --bayes-at-n need the samples, and {run.given} has only summaries")
-    result = replace(result, breakdowns=tuple(break_down(run, run.metric, field) for field in dict.fromkeys(by)))
+    tops = [run for run in runs if run.benchmark not in members]
+    given, is_pooled = tops[0].given, len(by_benchmark(tops)) < len(tops)
+    if is_pooled or (bayes_at_n and len(tops) > 1):
+        option = "--bayes-at-n is for one run" if bayes_at_n else "--by is for one run of each benchmark"
+        raise NelcraftError(f"{option}, and {given} has several; name the files of one")
+    measured = [(run, run.metric) for run in tops if run.has_samples and run.metric]
+    if not measured:
+        raise NelcraftError(f"--by and --bayes-at-n need the samples, and {given} has only summaries")
+    breakdowns = tuple(
+        replace(break_down(run, metric, field), benchmark=run.benchmark if len(tops) > 1 else None)
+        for run, metric in measured
+        for field in dict.fromkeys(by)
+    )
+    if any(run.scored for run in tops):
+        require_fields(by, {each.by for each in breakdowns if each.groups}, tops)
+    result = replace(result, breakdowns=breakdowns)
     if not bayes_at_n:
         return result
-    bayes, refusals = posterior(run)
+    bayes, refusals = posterior(tops[0])
     return replace(result, bayes=bayes, problems=(*refusals, *result.problems))
 
 

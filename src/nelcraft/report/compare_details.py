@@ -1,0 +1,121 @@
+"""The lists and tables that explain one candidate's result."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+from nelcraft.analysis.compare.examples import featured
+from nelcraft.analysis.compare.results import Comparison, Flip
+from nelcraft.analysis.score.results import Group
+from nelcraft.report import behaviour, compare_plots
+from nelcraft.report.compare_rows import Row
+from nelcraft.report.compare_table import Candidate
+from nelcraft.report.figures import Table, number, span, written, written_span
+from nelcraft.stats.estimate import Estimate
+
+# The table of behaviour covers these.
+_TOKEN_METRICS = ("input_tokens", "output_tokens", "mean/total_tokens")
+_FLIP_TITLES = ("Worst regressions", "Changed by an agent error", "Largest improvements")
+
+
+def flip_lists(comparison: Comparison) -> Iterator[tuple[str, Sequence[Flip], int]]:
+    """Each list's title, the tasks that it shows, and how many there are in all."""
+    totals = comparison.tasks.regressed, comparison.tasks.agent_errors, comparison.tasks.improved
+    return (found for found in zip(_FLIP_TITLES, featured(comparison.flips), totals, strict=True) if found[1])
+
+
+def breakdowns(candidate: Candidate, *, only_requested: bool = False) -> Iterator[tuple[str, list[Group]]]:
+    """Each breakdown's title and its groups, in the unit of the table and with the worst first."""
+    comparison = candidate.comparison
+
+    def shown(benchmark: str | None, groups: Sequence[Group]) -> list[Group]:
+        row = next((row for row in candidate.rows if row.benchmark == benchmark), candidate.rows[0])
+        return [_scaled(group, row.factor) for group in groups]
+
+    for each in comparison.breakdowns:
+        yield (
+            f"{each.benchmark} by {each.by}" if each.benchmark else f"By {each.by}",
+            shown(each.benchmark, each.groups),
+        )
+    if only_requested:
+        return
+    if comparison.sectors and all(each.by != "sector" for each in comparison.breakdowns):
+        benchmark = next((flip.benchmark for flip in comparison.flips if flip.sector), None)
+        yield "By sector", shown(benchmark, comparison.sectors)
+    in_table = {row.benchmark for row in candidate.rows}
+    parts = [Row(each) for each in comparison.benchmarks if each.name not in in_table]
+    if groups := [Group(row.benchmark, row.source.tasks, row.delta.value, row.delta.ci95) for row in parts]:
+        yield "By part", sorted(groups, key=lambda group: group.value or 0)
+
+
+def benchmark_table(candidate: Candidate) -> Table:
+    """Each benchmark's loss by cause and token growth. Empty if there is only one, or no cause is recorded."""
+    rows = [row for row in candidate.rows if row.source.behaviour and row.source.paired and row.verdict != "INVALID"]
+    causes = compare_plots.causes(candidate)
+    if len(rows) < 2 or not (causes or any(map(_growth, rows))):
+        return []
+    head = ("benchmark", *(behaviour.NAMES[cause] for cause in causes), "output tokens", "95% interval")
+    return [head, *((row.benchmark, *(_loss(row, cause) for cause in causes), *_growth_cells(row)) for row in rows)]
+
+
+def _loss(row: Row, cause: str) -> str:
+    loss = row.source.loss_by_cause
+    return written(getattr(loss, cause) * row.factor if loss else None, "+z.1f")
+
+
+def _growth(row: Row) -> Estimate | None:
+    return row.source.behaviour.token_growth if row.source.behaviour else None
+
+
+def _growth_cells(row: Row) -> tuple[str, str]:
+    growth = _growth(row) or Estimate()
+    return written(growth.value, "+z.1%"), written_span(growth.ci95, "+z.1%")
+
+
+def _scaled(group: Group, factor: float) -> Group:
+    interval = group.ci95 and (group.ci95[0] * factor, group.ci95[1] * factor)
+    return replace(group, value=group.value and group.value * factor, ci95=interval)
+
+
+def group_table(title: str, groups: Sequence[Group]) -> Table:
+    rows = [
+        (one.name, f"{one.tasks:,}", written(one.value, "+z.1f"), written_span(one.ci95, "+z.1f")) for one in groups
+    ]
+    return [(title, "tasks", "difference", "95% interval"), *rows]
+
+
+def metric_table(comparison: Comparison, *, only_changed: bool = False) -> Table:
+    """Empty if the runs share no other figure."""
+    has_tokens = comparison.behaviour and comparison.behaviour.output_tokens
+    rows = [
+        (
+            metric.name,
+            number(metric.baseline),
+            number(metric.candidate),
+            number(metric.delta.value, signed=True),
+            span(metric.delta.ci95, signed=True),
+        )
+        for metric in comparison.metrics
+        if not (has_tokens and metric.name in _TOKEN_METRICS) and (metric.delta.value or not only_changed)
+    ]
+    rows += [
+        (f"{row.name}: {name}", f"{before:.6g}", f"{after:.6g}", f"{after - before:+z.6g}", span(None))
+        for row in comparison.benchmarks
+        for name, (before, after) in row.metrics.items()
+    ]
+    return [("other metrics", "baseline", "candidate", "difference", "95% interval"), *rows] if rows else []
+
+
+def tables(candidate: Candidate) -> Iterator[tuple[str, Table]]:
+    """With their titles. They stand in for the page's plots."""
+    comparison = candidate.comparison
+    if causes := compare_plots.causes(candidate):
+        rows = [(behaviour.NAMES[cause], written(points, "+z.1f")) for cause, points in causes.items()]
+        yield "Where the points went", [("cause", "points"), *rows]
+    if comparison.behaviour and (measures := behaviour.comparison_table(comparison.behaviour)):
+        yield "Behaviour", measures
+    if by_benchmark := benchmark_table(candidate):
+        yield "Loss by cause and token growth, by benchmark", by_benchmark
+    for title, groups in breakdowns(candidate):
+        yield title, group_table("group", groups)
+    if metrics := metric_table(comparison):
+        yield "Other metrics", metrics

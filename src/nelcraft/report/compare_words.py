@@ -1,0 +1,136 @@
+"""The sentences that all forms of a comparison share."""
+
+from nelcraft.analysis.behaviour.results import Attempt
+from nelcraft.analysis.compare.results import CompareResult, Comparison, Flip, SideSummary
+from nelcraft.report import behaviour
+from nelcraft.report.compare_rows import Row
+from nelcraft.report.compare_table import Candidate
+from nelcraft.stats.verdict import MOST_REPEATS
+from nelcraft.wording import counted, one_line, some_of
+
+_ON_TOKENS = {
+    "PASS": "Output tokens stayed within",
+    "FAIL": "Output tokens grew by more than",
+    "INCONCLUSIVE": "The data does not show whether output tokens grew by more than",
+}
+
+
+def headline(candidate: Candidate) -> str:
+    """What the verdict means."""
+    comparison = candidate.comparison
+    check = comparison.growth_check
+    on_score = _on_score(candidate, check.verdict_on_score if check else comparison.verdict)
+    if check is None or comparison.verdict == "INVALID":
+        return on_score
+    limit = f"the limit of {check.limit * 100:g}%"
+    rows = tuple(row for row in candidate.rows if row.source.growth_check)
+    where = _on([row for row in rows if (own := row.source.growth_check) and own.verdict == check.verdict], rows)
+    return f"{on_score} {_ON_TOKENS[check.verdict]} {limit}{where}."
+
+
+def _on_score(candidate: Candidate, verdict: str | None) -> str:
+    name, rows = candidate.name, tuple(row for row in candidate.rows if row.source.counted)
+    if verdict == "INVALID":
+        return (
+            f"{name} cannot be compared with the baseline{_on([row for row in rows if row.verdict == verdict], rows)}."
+        )
+    if verdict is None:
+        return f"For a verdict on {name}, give --margin, the largest loss to accept."
+    deciding = [row for row in rows if row.verdict_on_score == verdict]
+    if verdict == "PASS":
+        left_out = some_of(row.benchmark for row in rows if row.verdict is None)
+        return f"Any loss of {name} is within {_limits(deciding, rows)}." + f" Not compared: {left_out}." * bool(
+            left_out
+        )
+    if verdict == "FAIL" and (beyond := [row for row in deciding if _is_beyond_limit(row)]):
+        return f"{name} lost more than {_limits(beyond, rows)}."
+    if verdict == "FAIL":
+        return f"The responses of {name} are broken{_on(deciding, rows)}, and the baseline's are not."
+    return f"The data does not show whether the loss of {name} is within {_limits(deciding, rows)}."
+
+
+def _is_beyond_limit(row: Row) -> bool:
+    """A broken candidate fails even where its score is not."""
+    return bool(row.gain.ci95 and row.limit is not None and row.gain.ci95[1] < -row.limit)
+
+
+def _limits(deciding: list[Row], rows: tuple[Row, ...]) -> str:
+    """Each limit that decided, with the benchmarks that it applies to."""
+    by_limit: dict[str, list[Row]] = {}
+    for row in sorted(deciding, key=lambda row: not row.is_mean):
+        size = "" if row.limit is None else f" of {row.limit:.6g} {row.unit}".rstrip()
+        by_limit.setdefault(f"the {row.limit_name}{size.removesuffix('s') if row.limit == 1 else size}", []).append(row)
+    return ", and ".join(limit + _on(some, rows) for limit, some in by_limit.items()) or "the margin"
+
+
+def _on(some: list[Row], rows: tuple[Row, ...]) -> str:
+    names = [row.benchmark for row in some if not row.is_mean]
+    if len(rows) == 1 or not some:
+        return ""
+    if not names:
+        return " on average"
+    total = sum(not row.is_mean for row in rows)
+    return " on every benchmark" if len(names) == total > 1 else f" on {some_of(names, 6)}"
+
+
+def advice(comparison: Comparison) -> str | None:
+    """What would turn the verdict into PASS or FAIL."""
+    if comparison.verdict == "INVALID":
+        return "Fix the errors below, or override one with --allow and its code."
+    if comparison.verdict != "INCONCLUSIVE":
+        return None
+    if comparison.growth_check and comparison.growth_check.verdict_on_score == "PASS":
+        checked = [each.behaviour for each in comparison.benchmarks if each.growth_check] or [comparison.behaviour]
+        if all(found and found.output_tokens for found in checked):
+            return "More tasks or repeats may decide."
+        return "The runs do not record output tokens; compare them without --max-token-growth."
+    needed = comparison.repeats_needed
+    if needed is None:
+        return "More tasks or more runs of each side (--pool, --pool-baseline) may decide."
+    if needed.repeats is None:
+        return f"No number of repeats up to {MOST_REPEATS} would decide; it takes more tasks or another margin."
+    about = "At best, about" if needed.best_case else "About"
+    repeats = f"{about} {needed.repeats} repeats of each task on each side, in total, would decide"
+    return f"{repeats} if the difference holds. Add runs with --pool and --pool-baseline."
+
+
+def source_of(side: SideSummary) -> str:
+    runs = some_of(side.runs, 2, 200)
+    return f"{runs} (served as {one_line(side.model)})" if side.model else runs
+
+
+def task_summary(comparison: Comparison) -> str:
+    tasks = comparison.tasks
+    counts = {
+        "regressed": tasks.regressed,
+        "improved": tasks.improved,
+        "identical": tasks.identical,
+        **({"changed by an agent error": tasks.agent_errors} if tasks.agent_errors else {}),
+    }
+    paired = ", ".join(f"{count:,} {label}" for label, count in counts.items())
+    unpaired = f"; {tasks.masked:,} masked, {tasks.missing:,} missing" if tasks.masked or tasks.missing else ""
+    return f"{tasks.paired:,} paired by {one_line(comparison.key or '')}: {paired}{unpaired}"
+
+
+def setup(comparison: Comparison) -> dict[str, str]:
+    """By label: how the servers differ, and the settings that could not be compared."""
+    servers = [f"{each.name}: {each.baseline} -> {each.candidate}" for each in comparison.server_differences]
+    unknown = some_of(comparison.not_checked, 12)
+    found = {"server": some_of(servers, 6, 120), "not checked": unknown and f"{unknown} (not recorded by both runs)"}
+    return {label: text for label, text in found.items() if text}
+
+
+def title_of(flip: Flip) -> str:
+    return f"{flip.benchmark}: {flip.task}" if flip.benchmark else flip.task
+
+
+def remarks(attempt: Attempt) -> list[str]:
+    tokens = [] if attempt.output_tokens is None else [counted(attempt.output_tokens, "token")]
+    return [*tokens, *(behaviour.NAMES[fault] for fault in attempt.faults)]
+
+
+def versions(result: CompareResult) -> str:
+    made_with = ", ".join(f"{name} {version}" for name, version in result.versions.items())
+    sides = [result.baseline, *(comparison.candidate for comparison in result.candidates)]
+    gyms = some_of(side.gym for side in sides if side.gym)
+    return f"Made with {made_with}{f', from runs on Gym {gyms}' if gyms else ''}."

@@ -1,0 +1,116 @@
+"""The table of several models and benchmarks, in all three forms."""
+
+import fcntl
+import json
+import re
+import threading
+from dataclasses import replace
+
+import pytest
+from markdown_it import MarkdownIt
+
+from nelcraft import api
+from nelcraft.report.compare import as_text
+from tests.support.command import nelcraft
+from tests.support.gym_runs import write_run
+from tests.support.responses import response, said
+
+
+def model(folder, *, cut=0, tokens=100, benchmarks=("algebra", "law"), tasks=200):
+    """It gets four tasks in five right, but for `cut` more of the last benchmark's."""
+    for number, name in enumerate(benchmarks):
+        rows = {}
+        for task in range(tasks):
+            is_cut = name == benchmarks[-1] and task % 5 == 1 and task < 5 * cut
+            text = said(f"{folder.name} on {task}")
+            length = tokens if name == benchmarks[-1] else 100
+            reward = float(task % 5 > 0 and not is_cut)
+            rows[f"{name}-{task}"] = {"reward": reward, "response": response(text, tokens=length, cut_off=is_cut)}
+        write_run(folder / f"nemo_gym.{number}", rows, agent=name)
+    return folder
+
+
+@pytest.fixture(scope="module")
+def models(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("models")
+    return model(folder / "bf16"), model(folder / "fp8", tokens=120), model(folder / "nvfp4", cut=40)
+
+
+def cells(html):
+    rows = re.findall(r"<tr>(.*?)</tr>", html.partition("</table>")[0], re.DOTALL)
+    return [[" ".join(re.sub("<.*?>", " ", cell).split()) for cell in re.split("</t[dh]>", row)[:-1]] for row in rows]
+
+
+def test_one_table_of_models_by_benchmarks(models, tmp_path):
+    result = nelcraft("compare", *models, "--margin", 0.03, "--cap", 0.05, "--output-dir", tmp_path)
+    page = cells((tmp_path / "compare_report.html").read_text())
+    card = cells(MarkdownIt("commonmark").enable("table").render((tmp_path / "compare_report.md").read_text()))
+    assert page == card
+    assert [row[:2] for row in page[1:4]] == [["algebra", "80.0"], ["law", "80.0"], ["mean", "80.0"]]
+    assert (page[0], page[-1]) == (["benchmark", "bf16", "fp8", "nvfp4"], ["verdict", "", "PASS", "FAIL"])
+    assert re.fullmatch(r"60\.0 \(75\.0%\) FAIL -20\.0 \(-26\.\d to -15\.\d\)", page[2][3])
+    assert page[3][3].startswith("70.0 (87.5%) FAIL -10.0")
+    assert "60.0 (75.0%) FAIL" in result.stdout
+    assert "nvfp4 lost more than the margin of 3 points on average, and the cap of 5 points on law." in result.stdout
+    assert "law: The whole loss of 20 points is responses cut off" in result.stdout
+    assert len(result.stdout.splitlines()) <= 40
+
+
+def test_with_a_cap_the_causes_add_up_to_the_mean(models):
+    found = api.compare(models[0], models[2], margin=0.03, cap=0.05).candidates[0]
+    assert (found.loss_by_cause.cut_off, found.loss_by_cause.other) == pytest.approx((found.delta.value, 0))
+    assert [row.loss_by_cause.cut_off for row in found.benchmarks] == pytest.approx([0, -0.2])
+    assert found.behaviour.cut_off.candidate == pytest.approx(0.1)
+
+
+def test_token_growth_on_one_benchmark_fails_the_candidate(models):
+    result = api.compare(*models[:2], margin=0.05, max_token_growth=0.15)
+    assert [row.verdict for row in (*result.candidates, *result.candidates[0].benchmarks)] == ["FAIL", "PASS", "FAIL"]
+    assert "Output tokens grew by more than the limit of 15% on law." in as_text(result)
+
+
+def test_score_breaks_down_each_benchmark(models):
+    found = api.score(models[2], by=["task_id"])
+    assert [(each.benchmark, len(each.groups)) for each in found.breakdowns] == [("algebra", 200), ("law", 200)]
+    assert [row.behaviour.cut_off.value for row in found.benchmarks] == pytest.approx([0, 0.2])
+
+
+def test_a_run_that_stopped_early_is_marked_in_every_form(models, tmp_path):
+    result = api.compare(*(path / "nemo_gym.1" for path in models), margin=0.05)
+    result = replace(result, candidates=(result.candidates[0], replace(result.candidates[1], stopped_early=True)))
+    api.write_reports(result, output_dir=tmp_path)
+    for text in (as_text(result), *((tmp_path / f"compare_report.{kind}").read_text() for kind in ("md", "html"))):
+        assert re.findall(r"(\d+\.\d)\\?\*", text) == ["60.0"]
+        assert "Stopped early" in text
+
+
+def test_each_candidates_folder_gets_the_whole_table_and_its_own_json(models):
+    nelcraft("compare", *models, "--margin", 0.05)
+    for folder in models[1:]:
+        assert cells((folder / "compare_report.html").read_text())[0] == ["benchmark", "bf16", "fp8", "nvfp4"]
+        (only,) = json.loads((folder / "compare_report.json").read_text())["candidates"]
+        assert only["candidate"]["runs"] == [str(folder)]
+
+
+def test_a_second_writer_waits_and_says_so(models, tmp_path):
+    result, waiting = api.compare(*models[:2]), threading.Event()
+    options = {"output_dir": tmp_path, "progress": lambda _message: waiting.set()}
+    writer = threading.Thread(target=api.write_reports, args=(result,), kwargs=options)
+    with (tmp_path / ".compare_report.lock").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        writer.start()
+        assert waiting.wait(60)
+        assert not list(tmp_path.glob("compare_report.*"))
+    writer.join()
+    assert sorted(path.suffix for path in tmp_path.iterdir()) == [".html", ".json", ".md"]
+
+
+def test_the_reports_stay_small_however_long_the_responses(tmp_path):
+    def side(name, reward):
+        text = " ".join(f"{name}{number}" for number in range(6000))
+        return write_run(tmp_path / name, [{"reward": reward, "response": response(said(text))}] * 100 + [0.5, 1])
+
+    nelcraft("compare", side("a", 1), side("b", 0), "--output-dir", tmp_path)
+    page = (tmp_path / "compare_report.html").read_text()
+    assert all(text in page for text in ("b0 b1", "b5998 b5999", "characters left out"))
+    assert max(path.stat().st_size for path in tmp_path.glob("compare_report.*")) < 200_000
