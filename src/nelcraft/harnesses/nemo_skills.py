@@ -187,7 +187,7 @@ def _samples(file: RowFile, repeat: int, key: str, score: _Score) -> Iterator[Sa
         if key not in row:
             raise NelcraftError(f"{file.path}:{number}: the row has no `{key}`, which identifies its question")
         task = duplicates.distinct(content_id(row[key]))
-        label = row[key] if key not in ("problem", "prompt") else number
+        label = row[key] if key not in ("problem", "prompt") else f"line {number}"
         sample = Sample(task, repeat, label=label, at=number)
         try:
             sample.score = float(score.of(row))  # type: ignore[arg-type]

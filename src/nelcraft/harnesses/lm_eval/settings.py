@@ -98,7 +98,7 @@ def temperature_of(config: Fields) -> float | None:
     if config.get("output_type") in ("multiple_choice", "loglikelihood", "loglikelihood_rolling"):
         return 0.0
     sampling = mapping_at(config, "generation_kwargs")
-    temperature = sampling.get("temperature", 0.0 if sampling.get("do_sample") is False else None)
+    temperature = sampling.get("temperature", 0.0 if sampling and not sampling.get("do_sample") else None)
     return float(temperature) if isinstance(temperature, int | float) else None
 
 
