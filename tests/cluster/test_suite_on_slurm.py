@@ -47,3 +47,28 @@ def test_each_job_is_followed_checked_and_accounted_for(cluster):
     assert "no data set" in hle["problems"][0]["message"]
     status, result = cluster.nelcraft_json("score", launched["run"])
     assert (status, [(row["name"], row["value"]) for row in result["benchmarks"]]) == (1, [("gpqa", 70), ("hle", None)])
+
+
+def test_only_its_owner_can_read_what_tau2_writes(cluster):
+    """tau2 stores the API keys in its artifacts."""
+    evaluator = cluster.program("writer", "echo key >/results/simulations.json; exit 1")
+    image = cluster.image(
+        "tau2.sqsh", "--ro-bind", evaluator, "/tools/nemo-evaluator", "--setenv", "PATH", "/tools:/usr/bin"
+    )
+    site = {
+        "cluster": {"hostname": "login", "account": "research", "partition": "batch"},
+        "paths": {"output": str(cluster.root / "tau2-runs"), "cache": str(cluster.root / "tmp")},
+        "images": {"tau2_bench": str(image)},
+        "judge": {"url": f"{MODELS}/judge/v1", "models": "judge"},
+    }
+    (cluster.root / "tau2-site.yaml").write_text(json.dumps(site))
+    model = ("--endpoint", f"{MODELS}/v1", "--name", "acme", "--context", 131072)
+    assert (
+        cluster.nelcraft("new", "suite", "tau2", *model, "--site", "tau2-site.yaml", "-o", "tau2.yaml").returncode == 0
+    )
+    keys = {name: f"made-up-{name.lower()}" for name in ("HF_TOKEN", "JUDGE_API_KEY", "POLICY_API_KEY")}
+
+    cluster.nelcraft("launch", "tau2.yaml", "--wait", "--skip-preflight", env=keys)
+
+    (artifacts,) = cluster.root.glob("tau2-runs/*/*/artifacts")
+    assert (artifacts / "simulations.json").stat().st_mode & 0o777 == 0o600

@@ -9,6 +9,7 @@ from nelcraft.execute import toolchain
 from nelcraft.execute.preflight.engine import preflight
 from nelcraft.execute.preflight.paths import _SCRIPT
 from nelcraft.execute.rehearsal.sandbox_image import small_sandbox_image
+from tests.support.checkpoints import folder, gguf
 from tests.support.cluster import running_cluster
 
 pytestmark = pytest.mark.live
@@ -81,3 +82,21 @@ def test_a_sandbox_image_that_runs(desk):
     assert [probe for probe in report.probes if probe.status == "failed"] == []
     image.write_bytes(image.read_bytes()[:50_000])
     assert "does not run" in desk.probe("sandbox").message
+
+
+def test_two_checkpoints_are_compared_over_ssh(cluster):
+    candidate = folder(cluster.root / "int4", {"tokenizer.json": {"truncation": {"max_length": 512}}})
+    config = {
+        "defaults": [{"execution": "slurm/default"}, {"deployment": "vllm"}, "_self_"],
+        "execution": {"hostname": "login", "account": "research", "output_dir": str(cluster.root / "runs")},
+        "deployment": {"checkpoint_path": str(candidate), "served_model_name": "int4"},
+        "evaluation": {"tasks": [{"name": "mmlu"}]},
+    }
+    (cluster.root / "pair.yaml").write_text(yaml.safe_dump(config))
+    for baseline, words in (
+        (folder(cluster.root / "bf16"), "truncation"),
+        (gguf(cluster.root / "a.gguf"), "from line 1"),
+    ):
+        _, report = cluster.nelcraft_json("preflight", "pair.yaml", "--baseline", baseline)
+        (probe,) = [probe for probe in report["probes"] if probe["name"] == "baseline"]
+        assert (probe["status"], words in probe["message"]) == ("failed", True)

@@ -4,13 +4,15 @@ import pytest
 
 from nelcraft.assemble.inputs import Inputs
 from nelcraft.assemble.model import Model, complete, parse_model
+from nelcraft.assemble.pairing import as_baseline
 from nelcraft.checkpoints.differences import compare_checkpoints
 from nelcraft.checkpoints.facts import read_facts
 from nelcraft.checkpoints.source import Source, parse_source
 from nelcraft.errors import NelcraftError
 from tests.support.checkpoints import SWITCHED, folder, gguf
 from tests.support.command import nelcraft_json
-from tests.support.configs import SITE, resolved
+from tests.support.configs import CONFIG_JSON, SITE, resolved
+from tests.support.suite_configs import new_suite
 
 
 @pytest.mark.parametrize(
@@ -112,3 +114,22 @@ def test_quantizing_flags_stay_with_the_candidate_and_differences_are_noted(tmp_
     assert (status, flags[0].replace("-q awq --kv_cache_dtype=fp8 ", "")) == (0, flags[1])
     assert "-q awq" in flags[0]
     assert ["-q awq" in report["notes"][0], "generation_config.json" in report["notes"][1]] == [True, True]
+
+
+@pytest.mark.parametrize(
+    ("checkpoint", "engine", "words"),
+    [
+        ("/m/a", "vllm", "--load-format bitsandbytes --quantization-config.moe x"),
+        ("/m/a", "vllm", """--hf-overrides '{"quantization_config": {}}' """),
+        ("/m/a", "sglang", "--quantization=modelopt_fp4 --quantize-and-serve"),
+        ("/m/a.gguf", None, "-ctk q4_0 --cache-type-v q4_0"),
+    ],
+)
+def test_no_way_of_quantizing_reaches_the_baseline(checkpoint, engine, words):
+    model = Model(checkpoint=checkpoint, engine=engine, engine_args=f"{words} --chat-template /quantized/t.jinja")
+    assert as_baseline(model).engine_args == "--chat-template /quantized/t.jinja"
+
+
+def test_the_baselines_name_shows_the_release_of_a_renamed_export(tmp_path):
+    pair = ("--checkpoint", "/m/fp8", "--baseline", "/m/Qwen3-30B-A3B-Instruct-2507", "--model-config", CONFIG_JSON)
+    assert "reasoning" not in resolved(new_suite(tmp_path, "ifbench", *pair))["deployment"]["extra_args"]

@@ -1,6 +1,7 @@
 """Filling a template's `deployment` section, for any engine."""
 
 import math
+import shutil
 from dataclasses import dataclass
 from pathlib import PurePosixPath
 
@@ -46,6 +47,11 @@ def fill_server(
     notes += _fill_weights(template, model, site)
     if model.here:
         description = f"{engine.title} on this machine"
+        if not engine.installed_on_demand and not shutil.which(engine.program):
+            notes.append(
+                f"`{engine.program}` is not on PATH, and `launch --here` needs it. Without a GPU, give a GGUF file "
+                "instead: nelcraft installs llama.cpp for it"
+            )
     elif engine.splits_tensors:
         description = f"{engine.title}, {serving.describe()}"
     else:

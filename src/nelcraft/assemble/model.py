@@ -106,10 +106,12 @@ def complete(
     allows_greedy: bool = True,
     label: str | None = None,
     like: KnownModel | None = None,
+    derived_from: str = "",
 ) -> KnownModel:
     """The result is of use only if `inputs` then settles. `label` is the option that named the model.
 
     `like` is another form of the same model. It gives the family, and the facts if this one's files are out of reach.
+    `derived_from` is its baseline's name, which often still shows the release when an export's name does not.
     """
     if model.checkpoint and model.endpoint:
         inputs.refuse("--endpoint", "give either a checkpoint to serve or an endpoint, not both")
@@ -119,7 +121,8 @@ def complete(
     name = inputs.name("--name", model.name) if model.name or is_endpoint else source.name
     if like and facts.model_type is None:
         facts = replace(like.facts, quantization=None, weight_bytes=None, shape=like.facts.shape.unquantized())
-    family = like.family if like and like.facts.model_type == facts.model_type else facts.family(source.name, name)
+    names = (source.name, name, facts.recorded_name, derived_from)
+    family = like.family if like and like.facts.model_type == facts.model_type else facts.family(*names)
     if problem := limits.temperature_problem(model.temperature, allows_greedy=allows_greedy):
         inputs.refuse("--temperature", problem)
     if problem := limits.top_p_problem(model.top_p):
@@ -139,7 +142,7 @@ def complete(
     elif model.context is not None:
         _check_context(model.context, facts, arguments, inputs)
     # The model that this one is like has had its note already.
-    has_release_name = like is not None or CheckpointFacts().family(source.name, name, facts.recorded_name) is not None
+    has_release_name = like is not None or CheckpointFacts().family(*names) is not None
     return KnownModel(
         given=model,
         source=source,
@@ -265,7 +268,7 @@ def _thinking(
             f"its name and config.json do not show which {family.name} model this is, so it is taken to reason. If it "
             "comes from an Instruct or Coder release, every answer would be empty: give --reasoning-parser none"
         )
-    if family is None:
+    if family is None and "enable_thinking" not in (facts.chat_template or ""):
         notes.append(
             "thinking is turned on with enable_thinking; give --thinking if this model has another switch, "
             "or --reasoning-parser none if it does not reason"

@@ -6,11 +6,8 @@ from dataclasses import replace
 from nelcraft.assemble.inputs import Inputs
 from nelcraft.assemble.model import KnownModel, Model, choose_engine
 from nelcraft.assemble.server_args import Arguments
-from nelcraft.catalog.engines import Role
 from nelcraft.checkpoints.differences import compare_checkpoints
 from nelcraft.checkpoints.source import parse_source
-
-_QUANTIZING: tuple[Role, ...] = ("quantization", "cache_type")
 
 
 def as_baseline(model: Model) -> Model:
@@ -21,7 +18,7 @@ def as_baseline(model: Model) -> Model:
 
     def kept(text: str) -> str:
         try:
-            return str(Arguments.parse(engine, text).without(_QUANTIZING))
+            return str(Arguments.parse(engine, text).unquantized())
         except ValueError:  # `complete` reports it
             return text
 

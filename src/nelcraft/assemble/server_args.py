@@ -12,6 +12,8 @@ from nelcraft.checkpoints import limits
 from nelcraft.checkpoints.facts import CheckpointFacts
 
 NO_PARSER = "none"
+# Less common ways to quantize: by a flag's name, by a load format, or by overriding config.json.
+_QUANTIZING = re.compile(r"^[\w-]*quant|[ =]bitsandbytes$|quantization_config")
 
 
 @dataclass(frozen=True)
@@ -39,6 +41,11 @@ class Arguments:
 
     def without(self, roles: Collection[Role]) -> "Arguments":
         return Arguments(self.engine, tuple(group for group in self.groups if self._role(group) not in roles))
+
+    def unquantized(self) -> "Arguments":
+        """Without the flags that quantize the weights or the KV cache."""
+        groups = self.without(("quantization", "cache_type")).groups
+        return Arguments(self.engine, tuple(group for group in groups if not _QUANTIZING.search(" ".join(group))))
 
     def over(self, defaults: "Arguments") -> "Arguments":
         """These, after those of `defaults` that they do not replace."""

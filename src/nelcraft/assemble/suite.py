@@ -20,6 +20,7 @@ from nelcraft.assemble.template import Template
 from nelcraft.assemble.writing import Draft, NewReport, write_drafts
 from nelcraft.catalog.benchmarks import DEFAULT_SET, GDPVAL, KEY_VARIABLES, ROLES, Benchmark
 from nelcraft.checkpoints import limits
+from nelcraft.checkpoints.source import parse_source
 
 _HEADING = "Benchmarks for a quantized model, written by `nelcraft new`. Run it with: nelcraft launch FILE"
 
@@ -45,7 +46,10 @@ def new_suite(
     choice = choose(benchmarks, without)
     profile = load_site(site, settings or {})
     inputs = Inputs()
-    sides = [complete(model, inputs, calls_tools=choice.calls_tools, allows_greedy=not choice.gdpval)]
+    origin = parse_source(baseline or "").name or baseline_name or ""
+    sides = [
+        complete(model, inputs, calls_tools=choice.calls_tools, allows_greedy=not choice.gdpval, derived_from=origin)
+    ]
     if baseline:
         sides = _with_baseline(sides[0], baseline, baseline_name, choice, inputs)
     if baseline_name and not baseline:

@@ -1,4 +1,4 @@
-"""Which benchmarks a suite holds: those asked for, less those that the model cannot take."""
+"""Which benchmarks a suite holds: those asked for, except any that the model cannot run."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -27,7 +27,7 @@ def choose(wanted: str | Sequence[str], without: str | Sequence[str]) -> Choice:
     named, dropped = _names(wanted), _members(_names(without))
     kept = [name for name in _members(named) if name not in dropped]
     if not kept:
-        raise NelcraftError("no benchmark is left to run; name a set or a benchmark, or leave out less")
+        raise NelcraftError("no benchmark is left to run; name a set or a benchmark, or use fewer --without options")
     return Choice([BENCHMARKS[name] for name in kept if name != GDPVAL], GDPVAL in kept, named)
 
 
@@ -77,7 +77,7 @@ def fitting(choice: Choice, model: KnownModel, inputs: Inputs) -> tuple[list[Ben
 
 def _obstacle(benchmark: Benchmark, model: KnownModel, *, named: bool) -> str | None:
     if benchmark.vision and model.facts.vision is False:
-        return "it shows images, and by its config.json this model reads only text"
+        return "it shows images, and config.json says that this model reads only text"
     if benchmark.vision and model.facts.vision is None and not named:
         return f"it shows images; if this model reads them, name {benchmark.name} too"
     if benchmark.context and 0 < model.context < benchmark.context:

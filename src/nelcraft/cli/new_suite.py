@@ -19,9 +19,11 @@ _EPILOG = f"Benchmarks: {', '.join([*BENCHMARKS, GDPVAL])}.\n\n\b\nSets, besides
 @click.command(short_help="Several benchmarks, to validate a quantized model.", epilog=_EPILOG)
 @click.argument("benchmarks", nargs=-1, metavar="[SET|BENCHMARK]...")
 @site_and_model_options
-@click.option("--baseline", metavar="DIR|URL", help="The unquantized model; it gets a twin of each config.")
-@click.option("--baseline-name", metavar="NAME", help="Its name in requests. [default: its folder]")
-@click.option("--without", multiple=True, metavar="BENCHMARK", help="Leave out this one, such as gdpval. Repeatable.")
+@click.option(
+    "--baseline", metavar="MODEL", help="The unquantized model, as a checkpoint or a URL. It gets its own configs."
+)
+@click.option("--baseline-name", metavar="NAME", help="Its name in requests. [default: the checkpoint's name]")
+@click.option("--without", multiple=True, metavar="BENCHMARK", help="Leave this one out, such as gdpval. Repeatable.")
 @click.option("--max-new-tokens", type=int, help="The longest response. [default: 65536, at most half the context]")
 @click.option("-o", "--output", default="suite.yaml", show_default=True, metavar="FILE", help="The candidate's config.")
 @click.option("--force", is_flag=True, help="Replace the files that exist.")
@@ -42,7 +44,7 @@ def suite(
     """Write a config for the sets and benchmarks named, by default the set `aa`.
 
     GDPVal gets a config of its own, suite-gdpval.yaml. With --baseline there are also suite-baseline.yaml and
-    suite-baseline-gdpval.yaml, which differ from the candidate's only in the model.
+    suite-baseline-gdpval.yaml, which differ from the candidate's only in the model and in any flag that quantizes it.
     """
     report = new_suite(
         output,
