@@ -72,3 +72,5 @@ def test_only_its_owner_can_read_what_tau2_writes(cluster):
 
     (artifacts,) = cluster.root.glob("tau2-runs/*/*/artifacts")
     assert (artifacts / "simulations.json").stat().st_mode & 0o777 == 0o600
+    (outside_the_container,) = artifacts.parent.glob(".slurm_job_id.list")
+    assert outside_the_container.stat().st_mode & 0o044, "the cluster's own umask must not be what protects the file"

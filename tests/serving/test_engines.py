@@ -4,16 +4,19 @@ import json
 import re
 import shlex
 import subprocess
+import tomllib
 
+import msgspec
 import pytest
 
 from nelcraft import pins
 from nelcraft.assemble.inputs import Inputs
 from nelcraft.assemble.model import Model, complete
-from nelcraft.catalog.engines import ENGINES, NAMES_FOLDER, engine_of, served_model
+from nelcraft.catalog.engines import ENGINES, NAMES_FOLDER, Engine, engine_of, served_model
 from nelcraft.catalog.families import FAMILIES
 from nelcraft.execute import toolchain
 from tests.support.checkpoints import gguf
+from tests.support.command import REPOSITORY
 from tests.support.configs import CONFIG_JSON, SERVED, resolved
 from tests.support.suite_configs import new_suite, try_suite
 from tools.generate_engine_names import READERS, names_in_wheel
@@ -100,3 +103,13 @@ def test_an_engine_flag_that_is_also_an_option_sets_that_option():
     known = complete(Model(checkpoint="/m/acme", config_json=CONFIG_JSON, vllm_args=words), Inputs())
     assert (known.context, known.given.gpus) == (8192, 2)
     assert str(known.arguments).endswith("hermes --reasoning-parser deepseek_r1 --seed 1")
+
+
+def test_the_table_in_the_contributing_guide_is_a_working_engine(tmp_path, monkeypatch):
+    guide = (REPOSITORY / "docs" / "contributing.md").read_text().partition("## Adding an engine")[2]
+    table = tomllib.loads(re.search(r"```toml\n(.*?)```", guide, re.DOTALL)[1])["acme"]
+    monkeypatch.setitem(ENGINES, "acme", msgspec.convert(table | {"name": "acme"}, Engine))
+    config = new_suite(tmp_path, "tau2", *SERVED, "--engine", "acme", "--set", "images.acme=/images/acme.sqsh")
+    deployment = resolved(config)["deployment"]
+    assert deployment["command"].endswith("--tp 4 --context 262144 --batch 64 --tools json")
+    assert deployment["image"] == "/images/acme.sqsh"

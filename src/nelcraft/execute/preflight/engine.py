@@ -9,7 +9,6 @@ from pathlib import Path
 from nelcraft.catalog.benchmarks import benchmark_of
 from nelcraft.config.gym_section import GymSection, gym_section
 from nelcraft.config.launcher import JobConfig, LauncherConfig, load_config
-from nelcraft.config.sections import format_faults
 from nelcraft.documents import Document
 from nelcraft.errors import NelcraftError
 from nelcraft.execute.preflight.baseline import find_baseline, plan_baseline
@@ -96,8 +95,6 @@ def preflight(
 
 
 def _require_complete(loaded: LauncherConfig, config: str | Path) -> None:
-    for fault in format_faults(loaded.root):
-        raise NelcraftError(f"{config}: {fault.message}")
     if not loaded.jobs or not loaded.root.get("execution").entries:
         raise NelcraftError(f"{config} has no execution or no evaluation.tasks; name a launcher config")
     for path, node in loaded.root.walk():
