@@ -18,6 +18,7 @@ from nelcraft.execute.isolation import QUIET_ENVIRONMENT
 from nelcraft.execute.launcher import JobDescription
 from nelcraft.execute.processes import Command, require_linux
 from nelcraft.execute.task_file import read_task_file
+from nelcraft.execute.variables import with_local_key
 from nelcraft.locks import locked
 from nelcraft.model.manifest import EXIT_STATUS
 from nelcraft.progress import Progress
@@ -50,6 +51,7 @@ class LocalJob:
     def of(cls, path: Path, environment: Mapping[str, str], tasks: Path | None = None) -> "LocalJob":
         """Refuses a config that cannot run on this machine."""
         config = load_config(path, environment)
+        environment = with_local_key(environment, config)
         gdpval, gym = config.root.get("gdpval"), config.root.get("gym")
         if not (gdpval.get("packages").present or gym.get("packages").present):
             raise NelcraftError(

@@ -75,7 +75,7 @@ def launch(
         raise NelcraftError(f"{path} has no task under evaluation.tasks; make a config with `nelcraft new`")
     local = LocalJob.of(path, environment, Path(tasks) if tasks else None) if here else None
     overrides = [] if canary is None else canary_overrides(loaded, canary)
-    report = replace(report, summary=summarize(loaded, environment, canary, here))
+    report = replace(report, summary=summarize(loaded, local.environment if local else environment, canary, here))
     if local and not (dry_run or again or canary) and (folder := local.folder()) and is_finished(folder):
         return _ended(replace(report, run=str(folder), reused=True), (check(folder),))
     try:

@@ -2,14 +2,19 @@
 
 import getpass
 import os
+import re
 import shlex
 import stat
 import warnings
+from collections.abc import Mapping
 from pathlib import Path
 
+from nelcraft.config.launcher import LauncherConfig
 from nelcraft.env_file import read_variables
 from nelcraft.errors import NelcraftWarning
 from nelcraft.redaction import DEFAULT_ENV_FILE, MIN_SECRET_LENGTH, remember, secret_values
+
+_LOOPBACK_URL = re.compile(r"https?://(?:localhost|127(?:\.\d+){3}|\[::1\])(?::\d+)?/", re.IGNORECASE)
 
 
 def submit_environment(env_file: str | Path | None = None) -> dict[str, str]:
@@ -17,6 +22,16 @@ def submit_environment(env_file: str | Path | None = None) -> dict[str, str]:
     environment = _read_env_file(env_file) | dict(os.environ)
     # The launcher needs USER, which not every shell sets.
     return environment if "USER" in environment else environment | {"USER": getpass.getuser()}
+
+
+def with_local_key(environment: Mapping[str, str], config: LauncherConfig) -> dict[str, str]:
+    """A server on this machine rarely wants a key, so a placeholder stands in for one that is not set."""
+    placeholders = {}
+    for job in config.jobs:
+        key = job.env_vars.get(str(job.endpoint.get("api_key_name").text))
+        if key and key.prefix == "host" and _LOOPBACK_URL.match(job.endpoint.get("url").text):
+            placeholders[str(key.value)] = "dummy"
+    return placeholders | dict(environment)
 
 
 def _read_env_file(env_file: str | Path | None) -> dict[str, str]:

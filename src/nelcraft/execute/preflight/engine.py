@@ -26,7 +26,7 @@ from nelcraft.execute.preflight.server import probe_engine
 from nelcraft.execute.preflight.variables import probe_variables
 from nelcraft.execute.ssh import Login, Unreachable, run_script
 from nelcraft.execute.task_file import read_task_file
-from nelcraft.execute.variables import submit_environment
+from nelcraft.execute.variables import submit_environment, with_local_key
 from nelcraft.lint.gym import GymCall, gym_run
 from nelcraft.progress import Progress, silent
 from nelcraft.redaction import redact, secret_values
@@ -68,6 +68,8 @@ def preflight(
     environment = submit_environment(env_file)
     loaded = load_config(Path(config), environment)
     _require_complete(loaded, config)
+    if here:
+        environment = with_local_key(environment, loaded)
     setting = Setting(loaded, environment, here, None if here else _login(loaded), timeout)
     own_tasks = [row["task_id"] for row in read_task_file(Path(tasks), needs_rubric=False)[0]] if tasks else None
     on_host, calls = _plan(setting, own_tasks)
