@@ -25,13 +25,15 @@ class SettingDifference:
 
 
 def differences(ours: Run, theirs: Run) -> Iterator[tuple[Kind, SettingDifference]]:
+    # A run that only judged had no server and no agent.
+    unused = ("setup", "server") if ours.judged_again or theirs.judged_again else ()
     for source, record in ours.settings.items():
         other = theirs.settings.get(source)
         if other is None or other == record:
             continue
         for name, setting in (record | other).items():
             before, after = (side[name].value if name in side else UNSET for side in (record, other))
-            if before != after:
+            if before != after and setting.kind not in unused:
                 yield setting.kind, SettingDifference(excerpt(name), *_where_they_differ(before, after))
 
 
@@ -54,7 +56,8 @@ def is_same_run(ours: Run, theirs: Run) -> bool:
 
 def is_same_model(ours: Run, theirs: Run) -> bool:
     """One checkpoint behind the same server settings. An equal served name proves nothing."""
-    has_one_checkpoint = ours.checkpoint is not None and ours.checkpoint == theirs.checkpoint
+    # A rehearsal's model is scripted, whatever its config names.
+    has_one_checkpoint = ours.checkpoint is not None and ours.checkpoint == theirs.checkpoint and not ours.rehearsal
     return has_one_checkpoint and not any(kind == "server" for kind, _ in differences(ours, theirs))
 
 

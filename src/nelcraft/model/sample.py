@@ -31,6 +31,8 @@ class Sample(msgspec.Struct, gc=False):
     cause: str | None = None
     # What people call the task.
     label: Any = None
+    # An error of the judge, the network or the sandbox that the harness noted, yet took the sample as valid.
+    noted_error: str | None = None
     # The headline is the mean over strata of each stratum's weighted mean over tasks.
     weight: float = 1.0
     stratum: str | None = None

@@ -59,47 +59,33 @@ def _setups(first: Run, other: Run) -> Iterator[tuple[str, SettingDifference]]:
     if first.has_samples and other.has_samples:
         yield "other-mode", SettingDifference("the scoring mode", first.mode, other.mode)
     if first.metric and other.metric:
-        names = (
-            "elo" if run.metric.kind != "mean" and run.has_samples else run.metric.name for run in runs if run.metric
-        )
-        are_ratings = "mean" not in (first.metric.kind, other.metric.kind)
-        if not (are_ratings and first.metric.kind == other.metric.kind):
-            yield "other-mode", SettingDifference("the metric", *names)
-        if (
-            not are_ratings
-            and _is_in_hundreds(first) != _is_in_hundreds(other)
-            and _is_a_share(first) != _is_a_share(other)
-        ):
-            yield "other-scale", SettingDifference("the scale of the scores", *map(_range, runs))
+        # Ratings against references and against a baseline are told apart by their anchors.
+        names = ("elo" if run.mode == "comparison" and run.has_samples else _name(run) for run in runs)
+        yield "other-mode", SettingDifference("the metric", *names)
+        if {_magnitude(first), _magnitude(other)} == {1, 100}:
+            yield "other-scale", SettingDifference("the scale", *(f"0 to {_magnitude(run)}" for run in runs))
     yield from ((_REASONS[kind], each) for kind, each in differences(first, other) if kind != "server")
     if first.judgements and other.judgements:
         yield from _voters(first, other)
         yield from _anchors(first, other)
 
 
-def _values(run: Run) -> list[float]:
-    unit = run.metric.unit if run.metric else 1
-    return [sample.score * unit for sample in run.scored] or ([run.stated.value] if run.stated else [])
+def _name(run: Run) -> str:
+    return run.metric.name if run.metric else "unknown"
 
 
-def _is_a_share(run: Run) -> bool:
-    """Whether the figures look like shares. With samples, the metric's scale has been checked against them."""
-    scale = run.metric.scale if run.metric else None
-    return scale is not None and (
-        scale[1] == 1 or (not run.has_samples and all(0 < each <= 1 for each in _values(run)))
-    )
-
-
-def _is_in_hundreds(run: Run) -> bool:
-    scale = run.metric.scale if run.metric else None
-    if scale and (run.has_samples or scale[1] == 1):
-        return scale[1] > 1
-    values = _values(run)
-    return bool(values) and math.fsum(values) / len(values) > 1 and (bool(scale) or max(values) > 2)
-
-
-def _range(run: Run) -> str:
-    return "0 to 1" if _is_a_share(run) else f"up to {max(_values(run), default=100):.4g}"
+def _magnitude(run: Run) -> int | None:
+    """1 for scores that look like shares, 100 for those that look like points, and None for any others."""
+    metric = run.metric
+    if metric is None or metric.kind != "mean" or metric.lower_is_better:
+        return None
+    if metric.scale and (run.has_samples or not run.stated or metric.scale[0] < 0):
+        return metric.unit
+    values = [sample.score for sample in run.scored] or [run.stated.value if run.stated else 0]
+    mean = math.fsum(values) / len(values)
+    if mean > 1 and (metric.scale or max(values) > 2):
+        return 100
+    return 1 if metric.scale and mean > 0 else None
 
 
 def _voters(*runs: Run) -> Iterator[tuple[str, SettingDifference]]:
@@ -148,7 +134,7 @@ def differences_of_models(baseline: Sequence[Run], candidate: Sequence[Run]) -> 
 
 def doubtful_scale(runs: Sequence[Run]) -> Iterator[RunProblem]:
     """A margin of two points would pass anything between two shares that are taken for points."""
-    if all(_is_a_share(run) and run.metric and run.metric.unit > 1 for run in runs):
+    if all(_magnitude(run) == 1 and run.metric and run.metric.unit > 1 for run in runs):
         message = (
             "both scores are at most 1 on a scale to 100, so the files may hold shares; check the harness's version"
         )
@@ -192,7 +178,7 @@ def _lacks(ours: Attempts, theirs: Attempts, has_plans: bool) -> bool:
     """Without plans, nothing shows that fewer repeats were intended."""
     if ours.share_scored < theirs.share_scored:
         return True
-    return not has_plans and len({each.repeat for each in ours.scored}) < len({each.repeat for each in theirs.scored})
+    return not has_plans and not {each.repeat for each in theirs.scored} <= {each.repeat for each in ours.scored}
 
 
 def replays(pairs: Sequence[Pair], runs: Sequence[Run]) -> Iterator[RunProblem]:

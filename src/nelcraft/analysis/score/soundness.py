@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterator
 
 from nelcraft.analysis.score.coverage import is_canary
-from nelcraft.model.problems import RunProblem, warning
+from nelcraft.model.problems import RunProblem, has_error, warning
 from nelcraft.model.run import Run
 from nelcraft.stats.estimate import Estimate
 from nelcraft.wording import counted, some_of
@@ -16,6 +16,7 @@ _MOSTLY = 0.5
 # A weak model often fails to mark its answer, so this share has to be higher.
 _ALMOST_ALL = 0.8
 _NOTABLE_SHARE = 0.02
+_MANY_ERRORS = 0.1
 # As a share of the scale.
 _NEAR_CHANCE = 0.1
 
@@ -23,8 +24,10 @@ _NEAR_CHANCE = 0.1
 def soundness(run: Run, score: Estimate) -> list[RunProblem]:
     """`score` is in the unit of the run's metric."""
     broken = _unanswered(run, score) or _all_zeros(run, score)
+    errors = list(_noted_errors(run))
     return [
-        *([RunProblem(BROKEN, broken)] if broken else _doubts(run, score)),
+        *errors,
+        *([RunProblem(BROKEN, broken)] if broken and not has_error(errors) else _doubts(run, score)),
         *_refused(run),
         *_no_reasoning(run),
         *_disagreements(run, score.value),
@@ -37,6 +40,17 @@ def cut_off_counts(run: Run) -> tuple[int, int]:
         return sum(known), len(known)
     counted_ = run.responses
     return (counted_.cut_off, counted_.answered) if counted_ and counted_.cut_off is not None else (0, 0)
+
+
+def _noted_errors(run: Run) -> Iterator[RunProblem]:
+    """Where they are common, these and not the model decide the score."""
+    if errors := [sample.noted_error for sample in run.scored if sample.noted_error and sample.score <= 0]:
+        message = (
+            f"{len(errors):,} of {counted(len(run.scored), 'rollout')} scored 0 after an error of the judge, the "
+            f"network or the sandbox ({some_of(errors, 2)}); `nelcraft check` reads the logs for the cause"
+        )
+        is_common = len(errors) > _MANY_ERRORS * len(run.scored)
+        yield RunProblem("failed-rollouts", message) if is_common else warning("errors-scored-zero", message)
 
 
 def _unanswered(run: Run, score: Estimate) -> str | None:

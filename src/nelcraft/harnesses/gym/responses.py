@@ -41,6 +41,7 @@ class Response(msgspec.Struct, gc=False):
     usage: _Usage | list[Any] | _Scalar = None
     incomplete_details: Any = None
     status: Any = None
+    error: Any = None
 
 
 class _Turn(msgspec.Struct, gc=False):

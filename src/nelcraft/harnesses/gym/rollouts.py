@@ -20,6 +20,8 @@ from nelcraft.wording import excerpt
 # Whether a model reasons is plain long before this many transcripts. GDPVal's are all read.
 _TRANSCRIPTS_READ = 1000
 _Reward = Annotated[float, msgspec.Meta(ge=-LARGEST_SCORE, le=LARGEST_SCORE)]
+# The values of `failure_kind` that the model itself can cause.
+_THE_MODELS_FAULT = ("agent_timeout", "agent_command_not_allowed")
 _NO_TOOLS = msgspec.Raw(b"")
 
 
@@ -47,6 +49,7 @@ class _Row(_PlannedRow, gc=False):
     extracted_answer: Any = msgspec.UNSET
     mask_sample: Any = None
     failure_class: Any = msgspec.field(default=None, name="_ng_failure_class")
+    failure_kind: Any = None
     invalid_judge_response: Any = None
     verify_mode: Any = None
     sector: Any = None
@@ -129,7 +132,11 @@ def _score_by(headline: Headline, rollout: Rollout, row: Fields) -> None:
 
 
 def _add_behaviour(rollout: Rollout, row: _Row, number: int) -> None:
+    if row.failure_kind and row.failure_kind not in _THE_MODELS_FAULT:
+        rollout.noted_error = str(row.failure_kind)
     if type(row.response) is Response:
+        if row.response.error:
+            rollout.noted_error = excerpt(field_at(row.response.error, "message") or row.response.error)
         request = row.responses_create_params
         transcript = record_behaviour(rollout, row.response, request.tools if type(request) is _Request else _NO_TOOLS)
         if (number <= _TRANSCRIPTS_READ or rollout.judgement) and transcript and row.response.output:

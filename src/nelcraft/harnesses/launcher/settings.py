@@ -19,12 +19,23 @@ from nelcraft.wording import excerpt
 # Everything else is compared. These change how fast a job runs, where it reads and writes, or how many samples it
 # takes, which the statistics allow for.
 _HARMLESS = (
-    *("*parallel*", "*concurren*", "*workers", "*threads", "*timeout*", "*retries", "*attempts", "*retry*"),
+    *(
+        "*parallelism",
+        "*concurren*",
+        "*workers",
+        "*threads",
+        "*request_timeout",
+        "timeout",
+        "*tokenizer*",
+        "*retries",
+        "*attempts",
+        "*retry*",
+    ),
     *("*cache*", "*_dir", "*_fpath", "*url", "*port", "*api_key*", "*venv*", "*telemetry*", "*resume*", "*_log*"),
     *("*num_repeats", "*n_samples", "*limit_samples", "*downsampling_ratio", "limit", "seed", "*[._]seed"),
     *("*policy_model_name", "*skip_failed_samples", "*require_complete", "*judge_only", "*rerun_incomplete"),
-    # Scripts, whose overrides are compared one by one, and what has a check of its own.
-    *("extra.nemo_gym.*", "extra.gdpval.format", "extra.gdpval.mode", "extra.gdpval.packages"),
+    # These have a check of their own.
+    *("extra.gdpval.format", "extra.gdpval.mode", "extra.gdpval.packages"),
     *("extra.gdpval.references*", "*.reference_models.*", "*reward_mode", "multistage.stages"),
 )
 _KINDS: dict[str, Kind] = {
@@ -52,7 +63,10 @@ _JUDGE_MODEL = re.compile(
 )
 _GYM_PIN = re.compile(r"\bnemo[-_]gym==(\d[\w.]*)")
 _NONE = Setting("sampling", UNSET)
-_OVERRIDE = re.compile(r"""\+\+([\w.-]+)=([^\s"'{}$]+)(?=[\s"']|$)""")
+_OVERRIDE = re.compile(r"""\+\+([\w.-]+)=("[^"\n]*"|'[^'\n]*'|[^\s"']+)""")
+_FILLED_IN_LATER = re.compile(r"\{\{|\{%|\$")
+# Variables that set up the machine, and the judges' models, which have a record of their own.
+_PLUMBING = ("hf_*", "ray_*", "uv_*", "nemo_evaluator_*", "*proxy", "no_color", "judge_*model*", "*_path", "*_file")
 
 
 def with_job_settings(run: Run, job: JobFolder) -> Run:
@@ -103,27 +117,43 @@ def _plain_flags(text: str, names: set[str]) -> str:
 
 def _of_evaluator(config: Any, job: JobFolder, model_names: Sequence[object]) -> Settings:
     records: Settings = {}
+    # nelcraft's templates were rewritten when they got a manifest, so old and new jobs share only the basics.
+    has_manifest = (job.artifacts / MANIFEST).is_file()
+    template = "current template's" if has_manifest else "harness's"
+    names = {str(name) for name in model_names if name}
     if params := mapping_at(config, "config.params"):
-        # A job with a manifest records there what its own section means.
-        has_manifest = (job.artifacts / MANIFEST).is_file()
-        if isinstance(arguments := field_at(params, "extra.args"), str):
-            params = params | {"extra": params["extra"] | {"args": " ".join(_SEED_ARGUMENT.sub("", arguments).split())}}
-        own = recorded(params, kinds=_KINDS, ignored=(*_HARMLESS, *["extra.*"] * has_manifest))
-        scripts = "\n".join(text for _, text in _texts(field_at(params, "extra.nemo_gym")))
-        overrides = recorded(dict(_OVERRIDE.findall(scripts)), kinds=_KINDS, ignored=_HARMLESS)
-        names = {str(name) for name in model_names if name}
-        found = {
-            name: each for name, each in (own | overrides).items() if each.value not in names or each.kind == "judge"
+        basics = {name: value for name, value in params.items() if name != "extra"}
+        records["evaluator parameters"] = {"temperature": _NONE} | _compared(basics, names)
+        records[f"{template} parameters"] = _compared(_harness_parameters(params, has_manifest), names)
+    if variables := mapping_at(job.launcher_config, "evaluation.env_vars"):
+        literal = {
+            str(name).lower(): str(text)[len("lit:") :] for name, text in variables.items() if str(text)[:4] == "lit:"
         }
-        shared = {name: each for name, each in found.items() if name in own and not name.startswith("extra.")}
-        records["evaluator parameters"] = {"temperature": _NONE} | shared
-        rest = "job script" if has_manifest else "harness parameters"
-        records[rest] = {name: each for name, each in found.items() if name not in shared}
+        values = {name: value for name, value in literal.items() if not value.startswith("/") and "://" not in value}
+        records[f"{template} variables"] = _compared(values, names, *_PLUMBING)
     if isinstance(adapter := field_at(config, "target.api_endpoint.adapter_config"), dict):
         records["request adapter"] = recorded(_adapter(adapter), kinds=_KINDS, ignored=(*_HARMLESS, "*stats*"))
     if build := field_at(job.document, "git_hash"):
         records["harness build"] = recorded({"the harness's build": build}, "tasks")
     return records
+
+
+def _compared(tree: Fields, model_names: set[str], *ignored: str) -> dict[str, Setting]:
+    found = recorded(tree, kinds=_KINDS, ignored=(*_HARMLESS, *ignored))
+    return {name: each for name, each in found.items() if each.value not in model_names or each.kind == "judge"}
+
+
+def _harness_parameters(params: Fields, has_manifest: bool) -> Fields:
+    """A script that starts Gym is compared by its overrides. A manifest says what the other parameters mean."""
+    extra = dict(mapping_at(params, "extra"))
+    gym = mapping_at(extra, "nemo_gym")
+    scripts = {name: text for name, text in gym.items() if isinstance(text, str) and ("\n" in text or "++" in text)}
+    overrides = (found for text in scripts.values() for found in _OVERRIDE.findall(text))
+    extra["nemo_gym"] = {name: value for name, value in gym.items() if name not in scripts}
+    if isinstance(arguments := extra.get("args"), str):
+        extra["args"] = " ".join(_SEED_ARGUMENT.sub("", arguments).split())
+    fixed = {name: value.strip("\"'") for name, value in overrides if not _FILLED_IN_LATER.search(value)}
+    return fixed if has_manifest else fixed | {"extra": extra}
 
 
 def _adapter(adapter: Fields) -> Fields:
