@@ -174,6 +174,7 @@ def test_a_figure_that_is_no_mean_has_no_samples(tmp_path, metric, values):
     write_lm_eval(tmp_path, {"t": lm_eval_rows(values, metric)}, stated=stated, configs=custom("t", metric))
     run = only_run(tmp_path)
     assert (run.samples, run.metric.from_samples, run.stated.value) == ((), False, 0.9)
+    assert "--log_samples" not in nelcraft("score", tmp_path).stdout
 
 
 @pytest.mark.parametrize(("after", "verdict"), [(9.0, "FAIL"), (3.0, "PASS")])

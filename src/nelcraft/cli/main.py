@@ -1,5 +1,6 @@
 """The `nelcraft` command."""
 
+import gc
 import importlib
 import signal
 import sys
@@ -88,4 +89,6 @@ def main() -> None:
     signal.signal(signal.SIGTERM, lambda number, _frame: sys.exit(128 + number))
     # A bug's traceback can quote a server's reply, and so a key.
     sys.excepthook = lambda _kind, error, _frames: note("".join(traceback.format_exception(error)).rstrip())
+    # A large run makes many small objects and no cycles. Searching them at the default rate takes a tenth of the time.
+    gc.set_threshold(100_000)
     cli(prog_name="nelcraft")

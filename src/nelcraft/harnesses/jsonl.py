@@ -65,14 +65,19 @@ def lines_at(path: Path, numbers: Collection[int]) -> Iterator[tuple[int, bytes]
 
 
 def read_rows(
-    path: Path, shape: type[Shape], broken: list[BrokenLine] | None = None
+    path: Path, shape: type[Shape], broken: list[BrokenLine] | None = None, containing: bytes = b""
 ) -> Iterator[tuple[int, Shape, bytes]]:
-    """Each row's line number, fields and text. Lines that hold no row are added to `broken`."""
+    """Each row's line number, fields and text. Lines that hold no row are added to `broken`.
+
+    Lines without the text in `containing` are skipped, which is much faster than decoding them.
+    """
     decode_quickly = msgspec.json.Decoder(shape).decode
     faults: list[BrokenLine] = []
     last_row = 0
     cut_short = False
     for number, line in enumerate(lines_of(path), 1):
+        if containing not in line:
+            continue
         try:
             row = decode_quickly(line)
         except (ValueError, msgspec.DecodeError, RecursionError):

@@ -3,6 +3,7 @@
 import codecs
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -40,13 +41,18 @@ class RowFile:
     items: Sequence[msgspec.Raw] | None = None
     broken: list[BrokenLine] = field(default_factory=list)
 
-    def rows(self, shape: type[Shape]) -> Iterator[tuple[int, Shape, bytes]]:
+    def rows(self, shape: type[Shape], containing: bytes = b"") -> Iterator[tuple[int, Shape, bytes]]:
+        """Rows that lack the text in `containing` may be left out."""
         self.broken = []
         items = self._array()
-        return read_rows(self.path, shape, self.broken) if items is None else self._decoded(items, shape)
+        return read_rows(self.path, shape, self.broken, containing) if items is None else self._decoded(items, shape)
 
     def first(self) -> Fields:
-        return next((row for _, row, _ in self.rows(dict[str, Any])), {})
+        return self.first_with_text[0]
+
+    @cached_property
+    def first_with_text(self) -> tuple[Fields, bytes]:
+        return next(((row, text) for _, row, text in self.rows(dict[str, Any])), ({}, b""))
 
     def texts(
         self, samples: Sequence[Sample], text_of: Callable[[Fields], SampleText]

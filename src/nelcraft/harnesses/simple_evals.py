@@ -69,6 +69,7 @@ def read(path: Path, options: ReadOptions) -> list[Run]:
         problems=[] if is_whole else [RunProblem("broken-line", torn, str(page))],
         advice=Advice(resume="run simple-evals again", get_samples=f"copy {page.name} as well"),
         read_texts=partial(_texts, page),
+        has_evidence=False,
     )
     return [run]
 

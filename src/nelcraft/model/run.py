@@ -183,6 +183,8 @@ class Run:
 
     # Reads the text of the given samples, in any order, in one pass over the files.
     read_texts: TextReader = _no_texts
+    # False if no text has a verifier's output, an agent's error or deliverables, so it need not be read for them.
+    has_evidence: bool = True
     # Reads the files again to see whether the repeats of each task are independent trials. Returns why they are not.
     check_trials: Callable[[], Sequence[str]] = tuple
     # For a harness whose tasks have several identities. Without it, `Sample.task` is the only one.

@@ -29,6 +29,8 @@ def find_flips(
     regressed = [sign * (pair.candidate.mean - pair.baseline.mean) < 0 for pair in flipped]
     texts: dict[int, SampleText] = {}
     for side, runs in enumerate((baseline, candidate)):
+        if not any(run.has_evidence for run in runs):
+            continue
         # The winner's row is read only for its deliverables.
         wanted = [
             both[side] for both, lost in zip(worst, regressed, strict=True) if lost == side or both[side].judgement

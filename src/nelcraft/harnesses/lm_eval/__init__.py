@@ -28,4 +28,14 @@ def read(path: Path, options: ReadOptions) -> list[Run]:
 def _all_runs(evaluation: Evaluation, options: ReadOptions) -> list[Run]:
     metric = options.metric
     readers = {task: TaskReader(evaluation, task, options.key) for task in evaluation.tasks}
-    return [*group_runs(evaluation, readers, metric), *(reader.run(metric) for reader in readers.values())]
+    runs = [*group_runs(evaluation, readers, metric), *(reader.run(metric) for reader in readers.values())]
+    # Each group comes just before its members.
+    parents = {member: run.benchmark for run in runs for member in run.members}
+
+    def lineage(name: str) -> list[str]:
+        names = [name]
+        while names[0] in parents and parents[names[0]] not in names:
+            names.insert(0, parents[names[0]])
+        return names
+
+    return sorted(runs, key=lambda run: lineage(run.benchmark))

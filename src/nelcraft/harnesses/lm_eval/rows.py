@@ -111,7 +111,9 @@ def _shape(metric: str, likelihoods: bool) -> Any:
 
 def _rows_of_filter(file: RowFile, shape: Any, name: str, place: int) -> Iterator[tuple[int, Any]]:
     seen: Counter[int] = Counter()
-    for number, row, _ in file.rows(shape):
+    # If the file is as lm-eval wrote it, the rows of other filters need not be decoded.
+    has_others = name not in ("", "none") and name.isascii() and b'"filter": "' in file.first_with_text[1]
+    for number, row, _ in file.rows(shape, f'"filter": {json.dumps(name)}'.encode() if has_others else b""):
         if row.filter is None:
             seen[row.doc_id] += 1
             if seen[row.doc_id] == place + 1:

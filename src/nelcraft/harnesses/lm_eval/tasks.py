@@ -22,11 +22,11 @@ from nelcraft.model.fields import Fields, field_at, mapping_at
 from nelcraft.model.run import Advice, Metric, Run, Stated
 from nelcraft.model.sample import Sample
 
-ADVICE = Advice(
+_ADVICE = Advice(
     resume="run lm-eval again",
     get_samples="run lm-eval with --log_samples and --output_path, and keep its samples files beside the results",
-    get_plan="keep lm-eval's results file beside its samples",
 )
+_WITHOUT_RESULTS = replace(_ADVICE, get_plan="keep lm-eval's results file beside its samples")
 _MEANS = ("mean", "nanmean")
 # Figures that lm-eval computes over the whole data set at once, unless the task says otherwise, and their scales.
 _WHOLE_SET: dict[str, tuple[int, int] | None] = {
@@ -127,7 +127,8 @@ class TaskReader:
             token_limit=_count(field_at(self.config, "generation_kwargs.max_gen_toks")),
             version=str(results.lm_eval_version) if results.lm_eval_version else None,
             fingerprint=f"{results.date} {value}" if results.date else None,
-            advice=ADVICE,
+            advice=_ADVICE if results.results else _WITHOUT_RESULTS,
+            has_evidence=False,
         )
 
     def _with_samples(self, summary: Run, figure: str) -> Run:

@@ -74,6 +74,7 @@ def read(path: Path, options: ReadOptions) -> list[Run]:
         temperature=0.0 if settings.get("temperature") == "0" else None,
         problems=[*file.problems(), *table.problems],
         read_texts=partial(_texts, file, options, columns),
+        has_evidence=False,
     )
     return [run]
 
