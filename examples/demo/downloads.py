@@ -18,11 +18,16 @@ _ONLY_INSTALL = "++evaluation.tasks.0.pre_cmd='${evaluation.pre_cmd}\nexit 0'"
 
 def fetch_all(progress: Progress = silent) -> None:
     models = [gguf_file(precision, progress) for precision in (ORIGINAL, LIGHT, HEAVY)]
+    install_programs(models[-1], progress)
+
+
+def install_programs(model: Path, progress: Progress = silent) -> None:
+    """What a first `launch --here` of a GGUF file installs: the launcher, Python, llama.cpp and Gym."""
     with tempfile.TemporaryDirectory() as name:
         config = Path(name, "gym.yaml")
         api.new_gym(
             [],
-            model=api.Model(checkpoint=models[-1], context=512),
+            model=api.Model(checkpoint=model, context=512),
             tasks=write_tasks(Path(name, "tasks.jsonl"), 1),
             resources_server="exact_answer",
             here=True,
