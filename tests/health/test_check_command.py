@@ -5,8 +5,8 @@ import json
 import jsonschema
 import pytest
 
-from nelcraft.analysis.health.secrets import NEVER_UPLOADED
 from nelcraft.execute.environments import launcher_environment
+from nelcraft.harnesses.launcher.leaks import NEVER_UPLOADED
 from nelcraft.harnesses.launcher.signatures import SIGNATURES
 from nelcraft.harnesses.launcher.signatures.kinds import Fault
 from nelcraft.locations import SCHEMAS

@@ -74,6 +74,7 @@ def test_a_stored_job_gives_the_stored_result(stored_jobs, result, schema, statu
 @pytest.mark.parametrize(
     ("status", "command"),
     [
+        (0, "score baseline --by sector --by occupation --by judge --by reference --by stage"),
         (0, "compare baseline candidate"),
         (0, "compare candidate baseline --margin 0.9"),
         (1, "compare baseline suite-candidate --margin 0.02"),

@@ -20,9 +20,9 @@ _STATUS = {"HEALTHY": ExitCode.FINE, "UNHEALTHY": ExitCode.PROBLEM, "TOO_EARLY":
 def command(run: str, agent: str | None, output_format: str) -> None:
     """Say whether a running or finished run is healthy, and if not, why.
 
-    RUN is a launcher invocation id or job id (read over ssh), a job's folder, or a rollouts file.
-    HEALTHY needs evidence that the sandbox ran, the policy reasoned and called tools, the judges
-    answered, and rows arrive. A resumed run is judged by its latest attempt.
+    RUN is a launcher id (read over ssh), the folder of a job or of a whole invocation, or a results file.
+    HEALTHY means that nothing is wrong and that rows arrive. For GDPVal it also means that the sandbox ran, the
+    model reasoned and called tools, and the judges answered. A resumed run is judged by its latest attempt.
 
     Exit status: 0 HEALTHY, 1 UNHEALTHY, 3 TOO_EARLY.
     """

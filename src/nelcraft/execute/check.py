@@ -1,19 +1,25 @@
 """The health of a run, wherever it is."""
 
 import os
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from nelcraft.analysis.health.examine import CheckReport, examine, job_of
-from nelcraft.analysis.health.state import Standing, State
+from nelcraft.analysis.health.examine import CheckReport, examine, jobs_at
+from nelcraft.analysis.health.invocation import absent, summed_up
 from nelcraft.documents import Problem
 from nelcraft.errors import NelcraftError
+from nelcraft.execute.local_folder import is_finished, is_running, ran_here
 from nelcraft.execute.remote import local_copy
 from nelcraft.execute.slurm import RESUMED_AFTER, Chain, chains
 from nelcraft.execute.variables import submit_environment
+from nelcraft.harnesses.launcher.status import JobStatus, State
+from nelcraft.model.manifest import EXIT_STATUS
 from nelcraft.progress import Progress, silent
 
+_ON_HOLD = ("SUSPENDED", "STOPPED", "REQUEUE_HOLD")
 _STATES: dict[str, State] = {"PENDING": "pending", "COMPLETED": "finished", "CANCELLED": "cancelled"}
+_STATES |= dict.fromkeys(_ON_HOLD, "pending")
 
 
 def check(run: str | Path, *, agent: str | None = None, progress: Progress = silent) -> CheckReport:
@@ -26,23 +32,48 @@ def check(run: str | Path, *, agent: str | None = None, progress: Progress = sil
     try:
         found = chains(run)
     except NelcraftError as error:
-        found, unasked = [], (Problem("slurm-unknown", f"judged by the logs alone; {error}"),)
-    path = local_copy(run, progress)
-    name = job_of(path).root.resolve().name
-    chain = next((chain for chain in found if chain.job.folder.name == name), None)
-    report = examine(path, agent=agent, standing=_standing(chain) if chain else None, environment=_environment())
+        message = f"Slurm could not be asked, so only the logs were read: {error}"
+        found, unasked = [], (Problem("slurm-unknown", message),)
+    report = summed_up(check_each_job(run, found, agent=agent, progress=progress))
     return replace(report, warnings=report.warnings + unasked)
 
 
-def _standing(chain: Chain) -> Standing | None:
+def check_each_job(
+    run: str | Path, found: Sequence[Chain], *, agent: str | None = None, progress: Progress = silent
+) -> tuple[CheckReport, ...]:
+    """`found` is what Slurm has just said of the run's jobs."""
+    path, environment = local_copy(run, progress), _environment()
+    by_name = {chain.job.folder.name: chain for chain in found}
+    jobs = jobs_at(path)
+    reports = []
+    for job in jobs:
+        chain = by_name.get(job.root.resolve().name)
+        standing = _standing(chain) if chain else _standing_here(job.root)
+        if not job.root.exists():
+            reports.append(absent(job))
+        else:
+            place = path if len(jobs) == 1 else job.root
+            reports.append(examine(place, agent=agent, standing=standing, environment=environment))
+    return tuple(reports)
+
+
+def _standing_here(folder: Path) -> JobStatus | None:
+    """A job on this machine holds its folder's lock for as long as it lives, and leaves an exit status."""
+    if is_running(folder):
+        return JobStatus(state="running")
+    was_killed = folder in ran_here(folder) and not (folder / EXIT_STATUS).exists() and not is_finished(folder)
+    return JobStatus(state="cancelled", detail="killed") if was_killed else None
+
+
+def _standing(chain: Chain) -> JobStatus | None:
     latest, export = chain.latest, chain.export
     if latest is None or latest.state == "UNKNOWN":
         return None
     state = "resuming" if chain.resuming else _STATES.get(latest.state, "failed" if latest.ended else "running")
-    return Standing(
+    return JobStatus(
         state=state,
         attempt=latest.id,
-        detail=latest.reason or (latest.state if state in ("failed", "resuming") else None),
+        detail=latest.reason or (latest.state if state in ("failed", "resuming") or latest.state in _ON_HOLD else None),
         walltime_seconds_left=latest.seconds_left,
         cut_off=latest.state in RESUMED_AFTER,
         export_end=export.state if export and export.ended else None,

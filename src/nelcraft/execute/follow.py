@@ -3,7 +3,7 @@
 import time
 
 from nelcraft.analysis.health.examine import CheckReport
-from nelcraft.execute.check import check
+from nelcraft.execute.check import check_each_job
 from nelcraft.execute.slurm import chains
 from nelcraft.execute.ssh import Unreachable
 from nelcraft.progress import Progress
@@ -18,7 +18,7 @@ def follow(run: str, progress: Progress) -> tuple[CheckReport, ...]:
     while True:
         try:
             jobs = chains(run)
-            reports = tuple(check(f"{run}.{index}") for index in range(len(jobs) or 1))
+            reports = check_each_job(run, jobs)
         except Unreachable:
             failures += 1
             if failures == _MOST_FAILURES_IN_A_ROW:

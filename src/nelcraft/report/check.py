@@ -2,37 +2,47 @@
 
 from pathlib import Path
 
-from nelcraft.analysis.health.examine import CheckReport
+from nelcraft.analysis.health.examine import CheckReport, JobHealth
 from nelcraft.documents import Problem
 
-_STATES = {"unknown": "not known to have ended", "resuming": "cut off, and will resume"}
+_STATES = {
+    "pending": "is waiting",
+    "running": "is running",
+    "resuming": "was cut off and will resume",
+    "finished": "has finished",
+    "failed": "failed",
+    "cancelled": "was stopped",
+}
 
 
 def as_text(report: CheckReport) -> str:
-    lines = [f"{report.verdict}: {progress_line(report)}"]
-    if not report.problems:
-        lines += [
-            f"  {'seen' if item.seen else 'not seen':<8}  {item.name:<10}  {item.detail}" for item in report.evidence
-        ]
+    if report.jobs:
+        width = max(len(Path(job.folder).name) for job in report.jobs)
+        healthy = sum(job.verdict == "HEALTHY" for job in report.jobs)
+        lines = [f"{report.verdict}: {healthy} of {len(report.jobs)} jobs are healthy"]
+        lines += [f"  {Path(job.folder).name:<{width}}  {job.verdict:<9}  {progress_line(job)}" for job in report.jobs]
+        lines += [f"  not seen  {item.name}: {item.detail}" for item in report.evidence if not item.seen]
+    else:
+        lines = [f"{report.verdict}: {progress_line(report)}"]
+        evidence = () if report.problems else report.evidence
+        lines += [f"  {'seen' if item.seen else 'not seen':<8}  {item.name:<10}  {item.detail}" for item in evidence]
     lines += [problem_line(report.folder, "error", problem) for problem in report.problems]
     lines += [problem_line(report.folder, "warning", problem) for problem in report.warnings]
     if any(problem.file for problem in report.problems + report.warnings):
-        lines.append(f"files are in {report.folder}")
-    if report.state == "unknown":
-        lines.append("note: files cannot tell a running job from a killed one; `nelcraft check ID` asks Slurm")
+        lines.append(f"The files are in {report.folder}")
+    if report.state == "unknown" and report.rows.done != report.rows.planned:
+        lines.append("The files cannot tell a running job from a killed one. `nelcraft check ID` asks Slurm.")
     if report.verdict == "TOO_EARLY" and report.state != "finished":
-        lines.append("next: check again in a few minutes")
+        lines.append("Check again in a few minutes.")
     return "\n".join(lines)
 
 
-def progress_line(report: CheckReport) -> str:
-    """The job's state, its rows and the time left."""
-    rows = report.rows
-    job = f"job {report.attempt}" if report.attempt else "the job"
-    parts = [
-        f"{job} {_STATES.get(report.state, report.state)}"
-        + (f" ({report.state_detail})" if report.state_detail else "")
-    ]
+def progress_line(report: JobHealth) -> str:
+    """The job's state where it is known, its rows and the time left."""
+    rows, parts = report.rows, []
+    if report.state in _STATES:
+        job = f"job {report.attempt}" if report.attempt else "the job"
+        parts.append(f"{job} {_STATES[report.state]}" + (f" ({report.state_detail})" if report.state_detail else ""))
     parts.append(f"{rows.done:,} rows done" if rows.planned is None else f"{rows.done:,} of {rows.planned:,} rows done")
     if rows.failed:
         parts.append(f"{rows.failed:,} failed")

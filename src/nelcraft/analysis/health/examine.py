@@ -5,27 +5,27 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Literal
 
-from nelcraft.analysis.health.case import Case, once_each
-from nelcraft.analysis.health.causes import early_signs, root_causes
+from nelcraft.analysis.health.causes import early_signs, root_causes, sign_of_life
 from nelcraft.analysis.health.evidence import Evidence, gather_evidence
 from nelcraft.analysis.health.export import lost_export
-from nelcraft.analysis.health.secrets import known_secrets, leaked_secrets
-from nelcraft.analysis.health.spoilers import spoilers
-from nelcraft.analysis.health.state import Rows, Standing, State, rows_of, seconds_left, standing_from_files
+from nelcraft.analysis.health.losses import is_whole
+from nelcraft.analysis.health.observation import Observation, once_each
+from nelcraft.analysis.health.progress import Rows, rows_of, seconds_left, sum_of_rows
+from nelcraft.analysis.health.silent_faults import silent_faults
 from nelcraft.documents import Document, Problem
-from nelcraft.errors import NelcraftError
 from nelcraft.harnesses import ReadOptions
 from nelcraft.harnesses.launcher.jobs import JobFolder, job_around, jobs_in
+from nelcraft.harnesses.launcher.leaks import known_secrets, leaked_secrets
 from nelcraft.harnesses.launcher.logs import read_logs
+from nelcraft.harnesses.launcher.status import JobStatus, State, standing_from_files
 from nelcraft.harnesses.search import locate, read_runs
-from nelcraft.wording import some_of
 
 Verdict = Literal["HEALTHY", "UNHEALTHY", "TOO_EARLY"]
 
 
 @dataclass(frozen=True, kw_only=True)
-class CheckReport(Document):
-    """Any problem makes a run UNHEALTHY. Without one it is HEALTHY once all the evidence is seen."""
+class JobHealth:
+    """Any problem makes a job UNHEALTHY. Without one it is HEALTHY once all the evidence is seen."""
 
     verdict: Verdict
     folder: str
@@ -40,48 +40,50 @@ class CheckReport(Document):
     warnings: tuple[Problem, ...]
 
 
-def job_of(run: str | Path) -> JobFolder:
-    """The one job at a path: a file or folder of results, a job's folder, or an invocation."""
+@dataclass(frozen=True, kw_only=True)
+class CheckReport(JobHealth, Document):
+    """For an invocation of several jobs, `jobs` has each of them, and the other fields sum them up."""
+
+    jobs: tuple[JobHealth, ...] = ()
+
+
+def jobs_at(run: str | Path) -> list[JobFolder]:
+    """The jobs at a path: a file or folder of results, a job's folder, or an invocation."""
     path = locate(run)
-    jobs = jobs_in(path) if path.is_dir() else []
-    if len(jobs) > 1:
-        raise NelcraftError(
-            f"{path} holds {len(jobs)} jobs ({some_of(job.root.name for job in jobs)}); name one of them"
-        )
-    return jobs[0] if jobs else job_around(path)
+    return (jobs_in(path) if path.is_dir() else []) or [job_around(path)]
 
 
 def examine(
-    run: str | Path, *, agent: str | None, standing: Standing | None, environment: Mapping[str, str]
+    run: str | Path, *, agent: str | None, standing: JobStatus | None, environment: Mapping[str, str]
 ) -> CheckReport:
-    """`standing` is Slurm's view, if it has one. `environment` holds the keys to look for and to keep unquoted."""
-    job, runs = job_of(run), read_runs(run, ReadOptions(agent=agent, pairing=False))
+    """The health of one job. `standing` is Slurm's view, if it has one. `environment` holds the keys to look for."""
+    job, runs = jobs_at(run)[0], read_runs(run, ReadOptions(agent=agent, pairing=False))
     logs = read_logs(job, standing.attempt if standing else None)
     standing = standing or standing_from_files(job, logs)
     secrets = known_secrets(job, environment)
-    cases = [Case(job, each, logs, standing, secrets) for each in runs if not each.members]
-    causes = once_each(cause for case in cases for cause in root_causes(case))
-    spoiled: list[Problem] = []
-    warnings = [] if causes else once_each(sign for case in cases for sign in early_signs(case))
+    observations = [Observation(job, each, logs, standing, secrets) for each in runs if not each.members]
+    causes = once_each(cause for observed in observations for cause in root_causes(observed))
+    faults: list[Problem] = []
+    warnings = [] if causes else once_each(sign for observed in observations for sign in early_signs(observed))
     evidence: list[Evidence] = []
-    for case in cases:
-        label = f"{case.run.benchmark}: " * (len(cases) > 1)
-        for found, into in zip(spoilers(case), (spoiled, warnings), strict=True):
+    for observed in observations:
+        label = f"{observed.run.benchmark}: " * (len(observations) > 1)
+        for found, into in zip(silent_faults(observed), (faults, warnings), strict=True):
             into += [replace(problem, message=label + problem.message) for problem in found]
-        evidence += [replace(item, name=label + item.name) for item in gather_evidence(case.run, logs)]
+        evidence += [replace(item, name=label + item.name) for item in gather_evidence(observed.run, logs)]
     if any(cause.code.startswith("judge-") for cause in causes):
         warnings = [warning for warning in warnings if warning.code != "silent-judge"]
-    each = [rows_of(case.run, logs, standing) for case in cases]
-    planned = None if any(rows.planned is None for rows in each) else sum(rows.planned or 0 for rows in each)
-    rows = Rows(sum(rows.done for rows in each), planned, sum(rows.failed for rows in each))
-    problems = (*causes, *spoiled, *lost_export(cases[0]), *leaked_secrets(job, secrets))
+    # A job runs one benchmark after another, so it is alive if any unfinished one is.
+    signs = [sign_of_life(observed) for observed in observations if not is_whole(observed)]
+    evidence += signs[0] if signs and all(signs) else []
+    problems = (*causes, *faults, *lost_export(observations[0]), *leaked_secrets(job, secrets))
     return CheckReport(
         verdict="UNHEALTHY" if problems else "HEALTHY" if all(item.seen for item in evidence) else "TOO_EARLY",
         folder=str(job.root),
         state=standing.state,
         state_detail=standing.detail,
         attempt=logs.attempt,
-        rows=rows,
+        rows=sum_of_rows([rows_of(observed.run, logs, standing) for observed in observations]),
         seconds_left=seconds_left(logs, standing),
         walltime_seconds_left=standing.walltime_seconds_left,
         evidence=tuple(evidence),

@@ -1,17 +1,17 @@
 """Whether the result reached its store. The export job exits 0 even when it did not."""
 
-from nelcraft.analysis.health.case import Case
+from nelcraft.analysis.health.observation import Observation
 from nelcraft.documents import Problem
 from nelcraft.harnesses.launcher.signatures.kinds import Fault, Mark, Weight
 
-_REMEDY = "the rows are safe; mend that, then run `sbatch export.sbatch` in the job's folder"
+_REMEDY = "the rows are safe; fix that, then run `sbatch export.sbatch` in the job's folder"
 
 
-def lost_export(case: Case) -> list[Problem]:
-    logs, end = case.logs, case.standing.export_end
+def lost_export(observed: Observation) -> list[Problem]:
+    logs, end = observed.logs, observed.standing.export_end
     unsubmitted = [e for e in logs.events if isinstance(e.meaning, Fault) and e.meaning.code == "export-lost"]
     # A later export, started by hand, makes up for one that could not be submitted.
-    found = case.logged(Weight.CRASH, logs.export_events if logs.export_log else unsubmitted)
+    found = observed.logged(Weight.CRASH, logs.export_events if logs.export_log else unsubmitted)
     has_failed = any(problem.code == "export-lost" for problem in found)
     has_completed = any(event.meaning is Mark.EXPORTED for event in logs.export_events)
     if not has_failed and (has_completed or end is None):

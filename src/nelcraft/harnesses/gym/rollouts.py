@@ -13,6 +13,7 @@ from nelcraft.harnesses.gym.identity import ids_of, inputs_digest
 from nelcraft.harnesses.gym.responses import Dialogue, Response, record_behaviour, record_dialogue
 from nelcraft.harnesses.gym.rollout import Rollout
 from nelcraft.harnesses.jsonl import BrokenLine, decode, read_rows
+from nelcraft.harnesses.nested_errors import innermost_cause
 from nelcraft.model.fields import Fields, field_at
 from nelcraft.model.sample import LARGEST_SCORE, Task
 from nelcraft.wording import excerpt
@@ -162,9 +163,11 @@ def _cause_of_failure(rollout: Rollout, line: bytes) -> str:
     fields = decode(line, Fields)
     judge_error = rollout.judgement and rollout.judgement.error
     causes = (
+        # For a failed request, the message is only "Internal Server Error", and the body has the cause.
+        fields.get("_ng_failure_response_body"),
         fields.get("error_message"),
         fields.get("_ng_failure_message"),
         judge_error and f"the judge gave no usable result: {judge_error}",
         fields.get("_ng_failure_class"),
     )
-    return excerpt(next(filter(None, causes), "the judge gave no usable result"))
+    return excerpt(innermost_cause(str(next(filter(None, causes), "the judge gave no usable result"))))

@@ -57,7 +57,7 @@ class Event:
 class Logs:
     attempt: str | None
     resumed: bool
-    # The files of the latest attempt that exist, the most telling first.
+    # The files of the latest attempt that exist, the most informative first.
     paths: list[Path]
     events: list[Event]
     earlier_events: list[Event]

@@ -60,7 +60,7 @@ GYM_SIGNATURES = (
         r"\[model_retry_stop ",
         "judge-quota",
         Weight.FATAL,
-        "the judge's quota is spent, and {server} stays off until Gym restarts: {quote}; add credit, then "
+        "the judge's quota is used up, and {server} stays off until Gym restarts: {quote}; add credit, then "
         "resume the run",
     ),
     fault(
@@ -141,7 +141,7 @@ GYM_SIGNATURES = (
         r"Warning: failed to (?:copy local file|download) ",
         "input-file-lost",
         Weight.LASTING,
-        "a task did not get its input file and is scored all the same: {quote}; make the file reachable from the "
+        "a task did not get its input file and was scored anyway: {quote}; make the file reachable from the "
         "job (HF_TOKEN, network or path), and launch a new run",
     ),
     fault(
@@ -150,7 +150,7 @@ GYM_SIGNATURES = (
         r"|Unexpected error installing libreoffice|libreoffice --version failed)",
         "libreoffice-missing",
         Weight.LASTING,
-        "Gym could not install LibreOffice, so the judge sees Office files by name alone: {quote}; install it in "
+        "Gym could not install LibreOffice, so the judge sees only the names of Office files: {quote}; install it in "
         "the container or in pre_cmd, and launch a new run",
     ),
     fault(
@@ -173,14 +173,14 @@ GYM_SIGNATURES = (
         r"│ <error>Tavily exhausted ",
         "search-failed",
         Weight.NOTICE,
-        "the search service refused the policy, which lowers the score; check TAVILY_API_KEY with `nelcraft preflight`",
+        "the search service refused requests, which lowers the score; check TAVILY_API_KEY with `nelcraft preflight`",
     ),
     fault(
         ("policy",),
         _answered("40[134]"),
         "policy-error",
         Weight.FATAL,
-        "the policy endpoint refuses its key, address or model name (HTTP {status}); try it with `nelcraft preflight`",
+        "the model's endpoint refuses its key, address or model name (HTTP {status}); try it with `nelcraft preflight`",
     ),
     fault(
         ("policy",),
@@ -203,7 +203,7 @@ GYM_SIGNATURES = (
         r"- (?P<rows>[1-9]\d*) hit max_attempts",
         "attempts-spent",
         Weight.CAUSE,
-        "Gym no longer tries {rows} of the rollouts, which failed too often; mend their cause, raise "
+        "Gym no longer tries {rows} of the rollouts, which failed too often; fix their cause, raise "
         "NEMO_GYM_MAX_ROLLOUT_ATTEMPTS, and resume the run",
     ),
     fault(
@@ -228,7 +228,7 @@ GYM_SIGNATURES = (
         "a task ran out of time: {quote}; resume the run, in which the tasks left get the server to themselves. "
         "If they time out again, raise STIRRUP_PER_TASK_TIMEOUT_S in a new run of both models",
     ),
-    fault(_GYM, _ROW_FAILED, "task-failed", Weight.SYMPTOM, "a task failed: {quote}; mend that, then resume the run"),
+    fault(_GYM, _ROW_FAILED, "task-failed", Weight.SYMPTOM, "a task failed: {quote}; fix that, then resume the run"),
     fault(
         ("gym", "judge", "policy"),
         EXCEPTION,

@@ -12,6 +12,7 @@ JOB_SIGNATURES = (
         Mark.CUT_OFF,
     ),
     mark(("slurm",), _SLURM_SAYS + r"\*\*\* JOB .* CANCELLED AT ", Mark.CANCELLED),
+    mark(("client",), r"(?:\^C)?(?:KeyboardInterrupt|Aborted!|Terminated|Killed)$", Mark.INTERRUPTED),
     mark(("client", "model"), _SLURM_SAYS + r"\*\*\* STEP .* CANCELLED AT ", Mark.STEP_STOPPED),
     mark(
         ("slurm",),
@@ -40,7 +41,7 @@ JOB_SIGNATURES = (
         r"(?:ERROR [^\]]*\] )?(?:[\w.]*EngineDeadError|EngineCore encountered a fatal error)",
         "model-server-died",
         Weight.FATAL,
-        "the model server's engine died: {quote}; read this log above that line, mend the deployment, and "
+        "the model server's engine died: {quote}; read this log above that line, fix the deployment, and "
         "resume the run",
     ),
     fault(
@@ -48,7 +49,7 @@ JOB_SIGNATURES = (
         rf"(?:ERROR [^\]]*\] )?(?P<cause>(?:{EXCEPTION}|[\w .]+: error: ).*)",
         "model-server-error",
         Weight.CRASH,
-        "the model server died: {cause}; mend the deployment, and launch again",
+        "the model server died: {cause}; fix the deployment, and launch again",
     ),
     fault(
         ("slurm",),
@@ -72,7 +73,7 @@ JOB_SIGNATURES = (
         _SLURM_SAYS + r"(?:Detected \d+ oom[_-]kill|srun: error: .*Out Of Memory)",
         "out-of-memory",
         Weight.CRASH,
-        "Slurm killed a process for want of memory: {quote}; ask for more, or lower the concurrency",
+        "Slurm killed a process that ran out of memory: {quote}; ask for more, or lower the concurrency",
     ),
     fault(
         ("slurm", "client", "model"),
@@ -86,14 +87,14 @@ JOB_SIGNATURES = (
         r"ERROR: Maximum total walltime",
         "walltime-spent",
         Weight.FATAL,
-        "the chain has used up execution.max_walltime; raise it in run.sub, and resume the run",
+        "the run and its resumed jobs have used up execution.max_walltime; raise it in run.sub, and resume the run",
     ),
     fault(
         ("client",),
         r"\S+: (?:-c: )?line \d+: ",
         "command-failed",
         Weight.CRASH,
-        "the task's command or pre_cmd failed in bash: {quote}; `nelcraft lint` shows where a command is cut "
+        "the job's command or pre_cmd failed in bash: {quote}; `nelcraft lint` shows where a command is cut "
         "or misquoted",
     ),
     fault(

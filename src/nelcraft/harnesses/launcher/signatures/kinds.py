@@ -37,6 +37,7 @@ class Mark(Enum):
     EVALUATOR_FAILED = auto()
     CUT_OFF = auto()
     CANCELLED = auto()
+    INTERRUPTED = auto()
     STEP_STOPPED = auto()
     STEP_FAILED = auto()
     NOT_AN_ATTEMPT = auto()

@@ -9,7 +9,7 @@ from pathlib import Path
 from nelcraft.documents import Problem
 from nelcraft.harnesses.launcher.jobs import JobFolder
 from nelcraft.harnesses.launcher.logs import is_transcript, numbered_lines
-from nelcraft.redaction import MASK, SECRET_SHAPE, is_secret_name, redact
+from nelcraft.redaction import LABELLED_KEY, SECRET_SHAPE, is_secret_name, keys_in
 from nelcraft.wording import some_of
 
 # What the launcher's exporters always leave out.
@@ -17,14 +17,9 @@ NEVER_UPLOADED = (
     *("*cache*", "*.db", "*.lock", "synthetic", "debug.json", "preprocessed_datasets"),
     *("evaluator_rollouts.jsonl", "evaluator_rollouts_materialized_inputs.jsonl"),
 )
-# Shorter values are placeholders, which the saved configs hold by right.
+# Shorter values are placeholders, which the saved configs rightly hold.
 _SHORTEST_KEY = 12
 _STORED = re.compile(r'^export (\w+?)_[0-9a-f]{4}_\w+="(.*)"$', re.MULTILINE)
-# A key of no known shape, given away by what stands before it.
-_LABELLED = re.compile(
-    r"""(?:Bearer |(?:api_key|API_KEY|_TOKEN|_PASSWORD|_SECRET)(?:=|['"]?: )['"]?)"""
-    r"(?P<key>(?=[\w-]*\d)(?=[\w-]*[a-z])[\w-]{20,})"
-)
 
 
 def known_secrets(job: JobFolder, environment: Mapping[str, str]) -> dict[str, str]:
@@ -33,15 +28,8 @@ def known_secrets(job: JobFolder, environment: Mapping[str, str]) -> dict[str, s
     named = list(environment.items())
     if os.access(stored, os.R_OK):
         named += _STORED.findall(stored.read_text(errors="replace"))
-    return {
-        value: name
-        for name, value in named
-        if is_secret_name(name) and len(value) >= _SHORTEST_KEY and not value.startswith("/")
-    }
-
-
-def without_secrets(text: str, secrets: Mapping[str, str]) -> str:
-    return _LABELLED.sub(lambda match: match[0].replace(match["key"], MASK), redact(text, secrets))
+    keys = {key: name for name, value in named if is_secret_name(name) for key in keys_in(value)}
+    return {key: name for key, name in keys.items() if len(key) >= _SHORTEST_KEY and not key.startswith("/")}
 
 
 def leaked_secrets(job: JobFolder, secrets: Mapping[str, str]) -> list[Problem]:
@@ -84,6 +72,6 @@ def _first_leak(path: Path, secrets: Mapping[str, str]) -> tuple[int, str] | Non
                 return number, f"the value of {name}"
         if not (holds_transcripts or is_transcript(line)):
             text = line.decode(errors="replace")
-            if SECRET_SHAPE.search(text) or _LABELLED.search(text):
+            if SECRET_SHAPE.search(text) or LABELLED_KEY.search(text):
                 return number, "a key"
     return None

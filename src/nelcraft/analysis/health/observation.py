@@ -1,11 +1,9 @@
-"""All that is known of one job, and its log events as problems."""
+"""All that is known of one benchmark in a job, and its log events as problems."""
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 
-from nelcraft.analysis.health.secrets import without_secrets
-from nelcraft.analysis.health.state import Standing
 from nelcraft.analysis.score.benchmark import score_benchmark
 from nelcraft.analysis.score.coverage import coverage_problems
 from nelcraft.documents import Problem
@@ -13,8 +11,11 @@ from nelcraft.harnesses.launcher.jobs import JobFolder
 from nelcraft.harnesses.launcher.logs import Event, Logs, last_lines
 from nelcraft.harnesses.launcher.signatures import SIGNATURES
 from nelcraft.harnesses.launcher.signatures.kinds import Fault, Weight
+from nelcraft.harnesses.launcher.status import JobStatus
+from nelcraft.harnesses.nested_errors import innermost_cause
 from nelcraft.model.problems import RunProblem
 from nelcraft.model.run import Run
+from nelcraft.redaction import redact
 from nelcraft.wording import excerpt, some_of
 
 HOW_TO_RESUME = "continue it with `nel resume ID`, or the same `nelcraft launch --here` command"
@@ -23,16 +24,16 @@ _LONGEST_QUOTE = 240
 
 
 @dataclass(frozen=True)
-class Case:
+class Observation:
     job: JobFolder
     run: Run
     logs: Logs
-    standing: Standing
+    standing: JobStatus
     secrets: Mapping[str, str]
 
     @cached_property
     def gaps(self) -> dict[str, Problem]:
-        """What `score` would find wanting in the rows, by code."""
+        """What `score` would find missing from the rows, by code."""
         return {problem.code: problem for problem in coverage_problems(self.run)}
 
     @cached_property
@@ -63,7 +64,7 @@ class Case:
         return event.problem(fault.code, fault.message.format_map(fields))
 
     def quoted(self, *lines: str) -> str:
-        return excerpt(without_secrets(" ".join(lines), self.secrets), _LONGEST_QUOTE).rstrip(".")
+        return excerpt(innermost_cause(redact(" ".join(lines), self.secrets)), _LONGEST_QUOTE).rstrip(".")
 
     def at_end_of_log(self, code: str, message: str) -> Problem:
         """A problem that no line states. `{ending}` in the message becomes the log's last words."""

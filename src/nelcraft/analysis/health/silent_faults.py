@@ -1,10 +1,10 @@
-"""Faults that Gym passes over: the rows arrive, and measure something else than they should."""
+"""Faults that do not stop a job: the rows arrive, but do not measure what they should."""
 
 import re
 from collections.abc import Iterator
 
-from nelcraft.analysis.health.case import Case
 from nelcraft.analysis.health.evidence import generates, scored_rows
+from nelcraft.analysis.health.observation import Observation
 from nelcraft.documents import Problem
 from nelcraft.harnesses.launcher.logs import numbered_lines
 from nelcraft.harnesses.launcher.responses import COUNTS
@@ -13,61 +13,61 @@ from nelcraft.wording import counted, some_of
 
 _OFFICE_FILE = re.compile(rb"\w\.(?:docx|xlsx|pptx)\b")
 # Of what `score` says. The rest qualifies a figure, or is what a canary or an unfinished job is expected to have.
-_GRAVE = (
+_ERRORS = (
     *("broken-run", "broken-line", "unplanned-rows", "no-headline"),
     *("no-reasoning", "judge-score-out-of-range", "ties-without-verdict"),
 )
-_LESSER = (
+_WARNINGS = (
     *("out-of-turns", "silent-judge", "uneven-references"),
     *("cut-off", "refused-requests", "off-scale", "replayed-responses", "at-chance"),
 )
 
 
-def spoilers(case: Case) -> tuple[list[Problem], list[Problem]]:
+def silent_faults(observed: Observation) -> tuple[list[Problem], list[Problem]]:
     """Errors and warnings. An earlier attempt counts here, since its rows stay."""
-    events = case.logs.earlier_events + case.logs.events
+    events = observed.logs.earlier_events + observed.logs.events
     errors: list[Problem] = []
-    warnings = case.logged(Weight.NOTICE, events)
-    for problem in case.logged(Weight.LASTING, events):
-        is_harmless = problem.code == "libreoffice-missing" and not _has_office_files(case)
+    warnings = observed.logged(Weight.NOTICE, events)
+    for problem in observed.logged(Weight.LASTING, events):
+        is_harmless = problem.code == "libreoffice-missing" and not _has_office_files(observed)
         (warnings if is_harmless else errors).append(problem)
-    for found in case.findings:
+    for found in observed.findings:
         # Without samples, this comes from the harness's own count.
-        is_grave = found.code in _GRAVE or (found.code == "failed-rollouts" and not case.run.counts.failed)
+        is_error = found.code in _ERRORS or (found.code == "failed-rollouts" and not observed.run.counts.failed)
         # Outside GDPVal, the thinking switch may be set for a model that never thinks.
-        is_grave = is_grave and (found.code != "no-reasoning" or case.run.mode != "reward")
-        if is_grave or found.code in (*_LESSER, "no-reasoning"):
-            (errors if is_grave else warnings).append(Problem(found.code, found.message, found.file, found.line))
-    return [*errors, *_mostly_refused(case), *_no_tool_calls(case), *_resumed_from_a_canary(case)], warnings
+        is_error = is_error and (found.code != "no-reasoning" or observed.run.mode != "reward")
+        if is_error or found.code in (*_WARNINGS, "no-reasoning"):
+            (errors if is_error else warnings).append(Problem(found.code, found.message, found.file, found.line))
+    return [*errors, *_mostly_refused(observed), *_no_tool_calls(observed), *_resumed_from_a_canary(observed)], warnings
 
 
-def _mostly_refused(case: Case) -> Iterator[Problem]:
-    responses = case.run.responses
+def _mostly_refused(observed: Observation) -> Iterator[Problem]:
+    responses = observed.run.responses
     if responses and sum(responses.refused.values()) > responses.answered:
         message = (
             f"the server refuses most requests (status {some_of(sorted(responses.refused))}); "
             "read logs/server-*.log, and check the model's name, the key and the context"
         )
-        yield Problem("policy-refused", message, str(case.job.artifacts / COUNTS))
+        yield Problem("policy-refused", message, str(observed.job.artifacts / COUNTS))
 
 
-def _has_office_files(case: Case) -> bool:
-    return any(_OFFICE_FILE.search(line) for path in case.run.task_files for _, line in numbered_lines(path))
+def _has_office_files(observed: Observation) -> bool:
+    return any(_OFFICE_FILE.search(line) for path in observed.run.task_files for _, line in numbered_lines(path))
 
 
-def _no_tool_calls(case: Case) -> Iterator[Problem]:
-    rows = [row for row in scored_rows(case.run) if row.reasons is not None]
+def _no_tool_calls(observed: Observation) -> Iterator[Problem]:
+    rows = [row for row in scored_rows(observed.run) if row.reasons is not None]
     idle = [row for row in rows if row.last_tool is None]
-    if generates(case.run, case.logs) and len(idle) > len(rows) / 2:
+    if generates(observed.run, observed.logs) and len(idle) > len(rows) / 2:
         message = (
             f"{len(idle):,} of {counted(len(rows), 'transcript')} end without a tool call, so nothing was delivered; "
             "start the server with --enable-auto-tool-choice and this model's --tool-call-parser, and launch a new run"
         )
-        yield Problem("no-tool-calls", message, str(case.run.path), idle[0].at)
+        yield Problem("no-tool-calls", message, str(observed.run.path), idle[0].at)
 
 
-def _resumed_from_a_canary(case: Case) -> Iterator[Problem]:
-    run, idle = case.run, case.logs.marked(Mark.NOTHING_TO_RUN)
+def _resumed_from_a_canary(observed: Observation) -> Iterator[Problem]:
+    run, idle = observed.run, observed.logs.marked(Mark.NOTHING_TO_RUN)
     if idle and run.tasks_left_out and run.limit is None:
         message = (
             f"the run resumed a canary's plan, did nothing and leaves out {counted(run.tasks_left_out, 'task')}; "
