@@ -1,8 +1,10 @@
 """Reads the job's config, and writes the manifest in which the job describes itself."""
 
+import hashlib
 import json
 import os
 import platform
+import random
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -20,6 +22,16 @@ RESULTS = Path(os.environ["JOB_RESULTS"])
 MANIFEST = RESULTS / "nelcraft_job.json"
 _SAMPLING = {"temperature": "temperature", "top_p": "top_p", "max_new_tokens": "max_output_tokens"}
 SAMPLING = {name: PARAMS[key] for key, name in _SAMPLING.items() if PARAMS.get(key) is not None}
+
+
+def ordered(tasks: list[bytes], seed: int | None) -> Json:
+    """What the manifest says of a benchmark's tasks. Without a seed they keep their order."""
+    order, digest = list(range(len(tasks))), hashlib.sha256()
+    if seed is not None:
+        random.Random(seed).shuffle(order)
+    for task in tasks:
+        digest.update(task)
+    return {"tasks": len(tasks), "digest": digest.hexdigest()[:16], "order": order}
 
 
 def describe(section: Json, benchmarks: list[Json]) -> Json:

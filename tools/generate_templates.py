@@ -9,9 +9,13 @@ from nelcraft.locations import SKILL
 
 SCRIPTS = Path(__file__).parents[1] / "job_scripts"
 EXAMPLES = SKILL / "recipes" / "examples"
+_ORIGIN = "pre_cmd unpacks these. They are copies, without comments, of job_scripts/ in nelcraft's repository."
 _SHARED = ("job_manifest.py", "core_evals")
 # For each template, the scripts that make its pre_cmd, and the files and folders of its job_files.
-TEMPLATES = {"gym": (("setup.sh",), (*_SHARED, "gym_job", "resources_servers"))}
+TEMPLATES = {
+    "gym": (("install.sh", "unpack.sh"), (*_SHARED, "gym_job", "resources_servers")),
+    "gdpval": (("install.sh", "gdpval_tools.sh", "unpack.sh"), (*_SHARED, "gdpval_job")),
+}
 
 
 def source(path: Path) -> str:
@@ -38,7 +42,7 @@ def block(key: str, text: str, depth: int) -> str:
 def job_files(names: tuple[str, ...]) -> str:
     paths = [path for name in names for path in [SCRIPTS / name, *sorted((SCRIPTS / name).rglob("*"))]]
     files = [path for path in paths if path.is_file() and "__pycache__" not in path.parts]
-    return "job_files:\n" + "".join(block(path.relative_to(SCRIPTS).as_posix(), source(path), 1) for path in files)
+    return f"job_files:  # {_ORIGIN}\n" + "".join(block(path.relative_to(SCRIPTS).as_posix(), source(path), 1) for path in files)
 
 
 def replaced(text: str, key: str, depth: int, new: str) -> str:

@@ -2,6 +2,7 @@
 
 import gc
 import json
+import os
 import signal
 import sys
 import traceback
@@ -16,7 +17,8 @@ def main(url: str) -> None:
     if limit is not None and (limit < 1 or limit != int(limit)):
         raise JobError("limit_samples must be a whole number of tasks, 1 or more")
     # Everything is planned first, so that a mistake in the last benchmark shows before the first is paid for.
-    benchmarks = [wiring.wire(entry, section, url) for entry in section["benchmarks"]]
+    entries = [entry for entry in section["benchmarks"] if entry["name"] not in os.environ.get("JOB_SKIP", "").split()]
+    benchmarks = [wiring.wire(entry, section, url) for entry in entries]
     plans = [plan.draw_up(benchmark, section["seed"], limit and int(limit)) for benchmark in benchmarks]
     manifest = job_manifest.describe(section, [planned.record for planned in plans])
     if MANIFEST.exists() and any(planned.has_rows for planned in plans):

@@ -1,9 +1,7 @@
 """Prepares a benchmark's tasks and writes the plan that Gym follows: shuffled, with each task's repeats together."""
 
 import fcntl
-import hashlib
 import os
-import random
 import shutil
 import subprocess
 import sys
@@ -17,7 +15,7 @@ from nemo_gym.prompt import apply_prompt_to_row, load_prompt_config
 
 from gym_job import JobError, roles
 from gym_job.wiring import DATA, Benchmark, find
-from job_manifest import RESULTS, SAMPLING, Json
+from job_manifest import RESULTS, SAMPLING, Json, ordered
 
 
 @dataclass
@@ -46,25 +44,21 @@ def draw_up(benchmark: Benchmark, seed: int, limit: int | None) -> Plan:
     if not lines:
         raise JobError(f"{benchmark.name} has no tasks")
     _point_at_prepared_files(benchmark)
-    order = list(range(len(lines)))
-    random.Random(seed).shuffle(order)
-    digest = hashlib.sha256()
-    for line in lines:
-        digest.update(line)
+    tasks = ordered(lines, seed)
+    chosen = tasks["order"][:limit]
     repeats = entry.get("repeats") or data_set.get("num_repeats") or 1
     rollouts = Path(benchmark.name, "rollouts.jsonl")
     settings = {
         key: entry[key] for key in ("config", "server", "verifier", "max_output_tokens", "overrides") if entry.get(key)
     }
-    record = {"name": benchmark.name, "rollouts": str(rollouts), "repeats": repeats, "tasks": len(lines)}
-    record |= {"own_tasks": not data_set, "digest": digest.hexdigest()[:16], "settings": settings, **benchmark.second}
-    plan = Plan(RESULTS / rollouts, len(order[:limit]) * repeats, record | {"order": order})
+    record = {"name": benchmark.name, "rollouts": str(rollouts), "repeats": repeats, "own_tasks": not data_set}
+    plan = Plan(RESULTS / rollouts, len(chosen) * repeats, record | {"settings": settings} | benchmark.second | tasks)
 
     sampling = SAMPLING | {key: entry[key] for key in ["max_output_tokens"] if entry.get(key)}
     prompt = data_set.get("prompt_config")
     plan.rollouts.parent.mkdir(parents=True, exist_ok=True)
     with plan.file("_plan.tmp").open("wb") as file:
-        for position, task in enumerate(order[:limit]):
+        for position, task in enumerate(chosen):
             row = {key: value for key, value in orjson.loads(lines[task]).items() if not key.startswith("_ng_")}
             if prompt and not row.get("responses_create_params", {}).get("input"):
                 row = apply_prompt_to_row(row, load_prompt_config(prompt))
@@ -75,14 +69,14 @@ def draw_up(benchmark: Benchmark, seed: int, limit: int | None) -> Plan:
 
 
 def _tasks_file(benchmark: Benchmark) -> Path:
+    own = Path(os.environ.get("JOB_TASKS", "/tasks"), benchmark.entry.get("tasks_file") or "")
+    if benchmark.data_set is None and own.is_file():
+        return own
     if folder := os.environ.get("JOB_EXAMPLES"):
         return _examples(benchmark, Path(folder, f"{benchmark.name}.jsonl"))
-    if benchmark.data_set is not None:
-        return _prepared(benchmark, DATA / benchmark.data_set["jsonl_fpath"])
-    path = Path(os.environ["JOB_TASKS"], benchmark.entry["tasks_file"])
-    if not path.is_file():
-        raise JobError(f"{path} is missing; copy the task file into the folder that is mounted at /tasks")
-    return path
+    if benchmark.data_set is None:
+        raise JobError(f"{own} is missing; copy the task file into the folder that is mounted at /tasks")
+    return _prepared(benchmark, DATA / benchmark.data_set["jsonl_fpath"])
 
 
 def _examples(benchmark: Benchmark, given: Path) -> Path:

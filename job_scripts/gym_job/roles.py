@@ -1,5 +1,6 @@
 """What the servers in a Gym config are for: which model is a judge or a user, and which server runs model code."""
 
+import re
 from collections.abc import Iterator
 from typing import Any
 
@@ -7,7 +8,11 @@ Json = dict[str, Any]
 MODELS, AGENTS, RESOURCES = "responses_api_models", "responses_api_agents", "resources_servers"
 KINDS = (MODELS, AGENTS, RESOURCES, "environment_servers")
 # These execute what the model writes, with the job's own rights.
-_RUN_CODE = {"code_gen", "scicode"}
+_RUN_CODE = re.compile(
+    "bigcodebench|bird_sql|code_fim|code_gen|competitive_coding_challenges|evalplus|litmus_agent|math_with_code"
+    "|math_advanced_calculations|newton_bench|ns_tools|nvarc|scicode|scicodepile|spider2_lite|browsecomp_advanced_harness"
+    "|(claude_code|cline|codex|hermes|kilocode|openclaw|opencode|pi|prime|simple_strands|stirrup|terminus_2)_agent"
+)
 
 
 def servers(config: Json) -> dict[str, tuple[str, str, Json]]:
@@ -45,4 +50,4 @@ def second_models(config: Json) -> Iterator[tuple[str, Json]]:
 
 
 def runs_code(config: Json) -> bool:
-    return any(program in _RUN_CODE for _, program, _ in servers(config).values())
+    return any(_RUN_CODE.fullmatch(program) for _, program, _ in servers(config).values())

@@ -42,10 +42,12 @@ def from_environment(variable: str) -> str:
 
 class _Parser(GlobalConfigDictParser):
     def raise_on_missing_values(self, config: DictConfig) -> None:
-        """Some configs leave their judge's address open. It is replaced later, so any value will do here."""
-        for name, (kind, program, settings) in roles.servers(_plain(config)).items():
-            for key in [key for key, value in settings.items() if kind == roles.MODELS and value == "???"]:
-                config[name][kind][program][key] = "unused"
+        """Some configs leave their judge open. It is replaced later, so any server will do here."""
+        plain = _plain(config)
+        for name in {reference["name"] for _, reference in roles.second_models(plain)}:
+            if not name.startswith("policy"):
+                extra_body = roles.servers(plain).get(name, ("", "", {}))[2].get("extra_body")
+                config[name] = {roles.MODELS: {"openai_model": {"entrypoint": "app.py", "extra_body": extra_body}}}
         super().raise_on_missing_values(config)
 
 

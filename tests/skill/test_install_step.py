@@ -9,7 +9,7 @@ from nelcraft.config.yaml_file import load_yaml
 from nelcraft.locations import SKILL
 
 pytestmark = pytest.mark.skipif(not shutil.which("flock"), reason="jobs run on Linux, which has flock")
-PRE_CMD = load_yaml(SKILL / "recipes/examples/gdpval.yaml")["evaluation"]["pre_cmd"]
+PRE_CMD = load_yaml(SKILL / "recipes/examples/gym.yaml")["evaluation"]["pre_cmd"]
 
 
 def job(folder, build):
@@ -28,6 +28,6 @@ def test_jobs_that_start_together_install_once_and_all_wait_for_it(tmp_path):
 
 def test_a_failed_install_stops_the_job_and_the_next_one_starts_afresh(tmp_path):
     failed = job(tmp_path, 'mkdir "$1" && touch "$1/half" && false')
-    assert "GDPVal setup failed: could not install" in failed.communicate()[0]
+    assert "Job setup failed: could not install" in failed.communicate()[0]
     assert failed.returncode == 1
     assert job(tmp_path, 'mkdir "$1" && touch "$1/whole"').communicate()[0] == "whole\n"

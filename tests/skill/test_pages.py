@@ -153,5 +153,6 @@ def test_an_agent_reads_little_for_one_gdpval_run():
     assert sum((SKILL / name).stat().st_size for name in needed) <= 20_000
 
 
-def test_the_gdpval_template_is_short():
-    assert len((SKILL / "recipes/examples/gdpval.yaml").read_text().splitlines()) <= 250
+@pytest.mark.parametrize("template", TEMPLATES, ids=lambda path: path.stem)
+def test_a_template_is_short_up_to_its_generated_files(template):
+    assert len(template.read_text().partition("\njob_files:")[0].splitlines()) <= 250

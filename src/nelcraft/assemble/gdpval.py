@@ -11,6 +11,7 @@ from nelcraft.assemble.deployment import fill_server, use_endpoint
 from nelcraft.assemble.grading import Grading, fill_grading, plan_grading
 from nelcraft.assemble.inputs import Inputs
 from nelcraft.assemble.model import LONGEST_CONTEXT, KnownModel, Model, complete
+from nelcraft.assemble.opponent import check_opponent
 from nelcraft.assemble.site import Site, load_site, this_machine
 from nelcraft.assemble.sizing import size_concurrency
 from nelcraft.assemble.template import Template
@@ -46,10 +47,11 @@ def new_gdpval(
     grading = plan_grading(profile, inputs, mode=mode, manifest=references, against=against, rejudge=rejudge)
     known = model if rejudge else complete(model, inputs, here=here, allows_greedy=False)
     draft = draft_gdpval(known, grading, profile, inputs, concurrency)
+    notes = [*draft.notes, *([] if here else _local_runs(against, rejudge))]
+    if against and isinstance(known, KnownModel):
+        notes += check_opponent(against, grading.references[-1].deliverables, known, inputs)
     inputs.settle()
-    if not here:
-        draft = replace(draft, notes=[*draft.notes, *_local_runs(against, rejudge)])
-    return write_drafts({Path(output): draft}, force=force)
+    return write_drafts({Path(output): replace(draft, notes=notes, here=here)}, force=force)
 
 
 def _local_runs(*runs: str | Path | None) -> list[str]:
@@ -63,10 +65,20 @@ def _local_runs(*runs: str | Path | None) -> list[str]:
 
 
 def draft_gdpval(
-    model: KnownModel | Model, grading: Grading, site: Site, inputs: Inputs, concurrency: int | None = None
+    model: KnownModel | Model,
+    grading: Grading,
+    site: Site,
+    inputs: Inputs,
+    concurrency: int | None = None,
+    *,
+    seed: int | None = None,
 ) -> Draft:
-    """The draft is of use only if `inputs` then settles. A job that only judges has no model to know."""
+    """The draft is usable only if `inputs` then settles. A job that only grades gets a bare Model.
+
+    With a `seed`, the tasks run in a shuffled order.
+    """
     template = Template("gdpval")
+    template.set("gdpval.seed", seed)
     sections.fill_cache(template, site, inputs)
     sections.fill_execution(template, site, inputs, needs_gpus=not model.endpoint and grading.graded is None)
     if image := site.get("images.job"):
@@ -80,7 +92,8 @@ def draft_gdpval(
         summary, tags, notes = _fill_no_policy(template, model, grading, inputs, concurrency)
     fill_grading(template, grading, inputs)
     sections.fill_export(template, site, inputs, "gdpval", tags | {"mode": grading.kind})
-    return Draft(template.text(_HEADING), summary | grading.summary(), notes, grading.judge_calls)
+    rollouts = None if grading.graded else TASKS
+    return Draft(template.text(_HEADING), summary | grading.summary(), notes, grading.judge_calls, rollouts)
 
 
 def _fill_policy(

@@ -146,7 +146,7 @@ def _check(settings: Mapping[str, Any], model: KnownModel, site: Site, inputs: I
     for problem in problems(section, model.name, model.endpoint):
         # A missing judge is listed already, by its name in the site profile.
         if problem.code != "second-model":
-            inputs.refuse(".".join(["gym", problem.key[0]]), problem.message)
+            inputs.refuse("gym." + problem.key[0], problem.message)
     return [
         f"{entry.name}: put that file at {site.get('paths.cache')}/{section.data_folder}/{known.gym.manual_file}"
         for entry in section.benchmarks

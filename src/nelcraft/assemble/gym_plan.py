@@ -9,8 +9,9 @@ from pathlib import Path
 from typing import Any
 
 from nelcraft.assemble.inputs import Inputs
-from nelcraft.assemble.own_tasks import EXACT_ANSWER, OwnTasks, gym_rows
+from nelcraft.assemble.own_tasks import OwnTasks, gym_rows
 from nelcraft.catalog.benchmarks import CATALOG, GDPVAL, SETS, Benchmark, SecondModel, on_gym
+from nelcraft.config.gym_section import EXACT_ANSWER, BenchmarkEntry
 
 DEFAULT_SEED = 42
 
@@ -20,13 +21,15 @@ class GymEntry:
     """One benchmark of a job. The size of one outside the catalog is unknown."""
 
     name: str
-    title: str
     # Its item of `gym.benchmarks`.
     setting: dict[str, Any]
     known: Benchmark | None = None
     tasks: int | None = None
     repeats: int
-    second_models: tuple[SecondModel, ...] = ()
+
+    @property
+    def second_models(self) -> tuple[SecondModel, ...]:
+        return BenchmarkEntry(**self.setting).second_models
 
     @property
     def rollouts(self) -> int | None:
@@ -88,6 +91,12 @@ def plan_gym(
         entry, text = _own_tasks(tasks, repeats, inputs, notes)
         entries.append(entry)
         task_files[entry.setting["tasks_file"]] = text
+    notes += [
+        f"{entry.name} needs more settings than nelcraft knows, such as a sandbox provider or a search key; see its "
+        "README in Gym, and add them under `overrides` in the config"
+        for entry in entries
+        if (found := BenchmarkEntry(**entry.setting).on_gym) and found.needs_overrides
+    ]
     if not benchmarks and not tasks:
         inputs.miss("a benchmark, such as gpqa, or --tasks FILE")
     for label, count in (("--max-output-tokens", max_output_tokens), *(("--repeats", e.repeats) for e in entries)):
@@ -142,21 +151,22 @@ def _benchmark(name: str, repeats: int | Mapping[str, int] | None, inputs: Input
         notes.append(f"{name}: {trap}")
     return GymEntry(
         name=name,
-        title=gym.title or known.title,
         setting={"name": name, "config": gym.name, "repeats": count},
         known=known,
         tasks=gym.tasks,
         repeats=count,
-        second_models=(gym.second_model,) if gym.second_model else (),
     )
 
 
 def _outside_catalog(name: str, repeats: int | Mapping[str, int] | None, inputs: Inputs, notes: list[str]) -> GymEntry:
     short = _folder_name(name)
-    count = _repeats(repeats, short, 1)
-    notes.append(f"{name} is not in nelcraft's catalog, so its score is the mean reward, and its size is unknown")
-    setting = {"name": short, "config": inputs.name("BENCHMARK", name), "repeats": count}
-    return GymEntry(name=short, title=name, setting=setting, repeats=count)
+    setting: dict[str, Any] = {"name": short, "config": inputs.name("BENCHMARK", name)}
+    count = _repeats(repeats, short, found.repeats if (found := BenchmarkEntry(**setting).on_gym) else 1)
+    notes.append(
+        f"{name} is not in nelcraft's catalog, so its score is the mean reward, which may differ from its published "
+        "figure. If its data is gated, add `HF_TOKEN: host:HF_TOKEN` to evaluation.env_vars."
+    )
+    return GymEntry(name=short, setting=setting | {"repeats": count}, repeats=count)
 
 
 def _own_tasks(
@@ -175,4 +185,4 @@ def _own_tasks(
         "server": inputs.name("--resources-server", tasks.resources_server or EXACT_ANSWER),
         "repeats": count,
     } | ({"verifier": {"case_sensitive": True}} if tasks.case_sensitive else {})
-    return GymEntry(name=name, title=Path(tasks.file).name, setting=setting, tasks=len(rows), repeats=count), text
+    return GymEntry(name=name, setting=setting, tasks=len(rows), repeats=count), text

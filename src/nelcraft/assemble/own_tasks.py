@@ -7,13 +7,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from nelcraft.config.gym_section import EXACT_ANSWER
 from nelcraft.errors import NelcraftError
 from nelcraft.execute.task_records import Record, read_records
 from nelcraft.spreadsheet import field_name
 from nelcraft.wording import excerpt
 
-# The verifier that the template brings.
-EXACT_ANSWER = "exact_answer"
 _REQUEST = "responses_create_params"
 _IDS = ("id", "task_id", "question_id")
 _CHOICE_COLUMN = re.compile(r"(?:(?:choice|option)_?)?([a-j])|(?:choice|option)_?(\d+)")

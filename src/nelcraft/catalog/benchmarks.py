@@ -53,6 +53,8 @@ class OnGym(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=Tru
     second_model: SecondModel | None = None
     # Requests to the second model for each rollout. For a user simulator this is an estimate.
     second_calls: int = 1
+    # What its judge says of a right answer and of a wrong one. The scripted judge of a rehearsal says the same.
+    verdicts: tuple[str, str] | None = None
     # Whether the model's code runs without a sandbox, or in one that the job must have.
     runs_code: bool = False
     sandbox: bool = False

@@ -7,14 +7,19 @@ from typing import Annotated, Any, Literal
 
 import msgspec
 
-from nelcraft.catalog.benchmarks import ROLES, Benchmark, SecondModel, on_gym
+from nelcraft import pins
+from nelcraft.catalog.benchmarks import CATALOG, ROLES, Benchmark, SecondModel, on_gym
+from nelcraft.catalog.gym_index import GymConfig, gym_index
 from nelcraft.config.launcher import LauncherConfig
+from nelcraft.config.spelling import did_you_mean
 from nelcraft.errors import NelcraftError
 from nelcraft.formats import require_known
 
 FORMAT = 1
 # Where the job sees the folder of the user's task files.
 TASKS_DIR = "/tasks"
+# The verifier that the template brings for the user's own tasks.
+EXACT_ANSWER = "exact_answer"
 _Count = Annotated[int, msgspec.Meta(ge=1)]
 
 
@@ -39,13 +44,16 @@ class BenchmarkEntry(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_f
         return on_gym(self.config) if self.config else None
 
     @property
-    def second_models(self) -> tuple[SecondModel, ...]:
-        gym = self.known.gym if self.known else None
-        return (gym.second_model,) if gym and gym.second_model else ()
+    def on_gym(self) -> GymConfig | None:
+        """None if the pinned Gym does not have it."""
+        if self.config:
+            return gym_index().benchmarks.get(self.config.removesuffix("/config"))
+        folder, _, variant = (self.server or "").partition("/")
+        return gym_index().servers.get(folder, GymConfig() if variant or folder == EXACT_ANSWER else None)
 
     @property
-    def runs_code(self) -> bool:
-        return bool(self.known and self.known.gym and self.known.gym.runs_code)
+    def second_models(self) -> tuple[SecondModel, ...]:
+        return self.on_gym.second_models if self.on_gym else ()
 
 
 class GymSection(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
@@ -66,10 +74,14 @@ class GymSection(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_field
         return (self.judge_url, self.judge_model) if role == "judge" else (self.user_url, self.user_model)
 
     @property
+    def gym_version(self) -> str | None:
+        pinned = re.search(r"nemo-gym==(\S+)", self.packages)
+        return pinned[1] if pinned else None
+
+    @property
     def data_folder(self) -> str:
         """Under the cache: where the job prepares Gym's data, and looks for files that were downloaded by hand."""
-        version = re.search(r"nemo-gym==(\S+)", self.packages)
-        return f"gym-{version[1] if version else 'VERSION'}-data"
+        return f"gym-{self.gym_version or 'VERSION'}-data"
 
 
 def parse_section(data: object, source: object = "gym") -> GymSection:
@@ -103,6 +115,8 @@ def problems(section: GymSection, model_name: str | None, model_url: str | None 
             yield SectionProblem("entry", at, f"two benchmarks are named {entry.name}; rename or remove one")
         if (bool(entry.tasks_file), bool(entry.server)) != (not entry.config,) * 2:
             yield SectionProblem("entry", at, f"{entry.name} needs either `config`, or both `tasks_file` and `server`")
+        elif entry.on_gym is None and section.gym_version == pins.GYM:
+            yield SectionProblem("entry", at, _not_in_gym(entry))
         yield from _unmet_needs(section, entry, at)
     for role, title in ROLES.items():
         url, name = section.second_model(role)
@@ -111,12 +125,21 @@ def problems(section: GymSection, model_name: str | None, model_url: str | None 
             yield SectionProblem("own-judge", (f"{role}_model",), message)
 
 
+def _not_in_gym(entry: BenchmarkEntry) -> str:
+    if entry.config:
+        advice = did_you_mean(entry.config, [*CATALOG, *gym_index().benchmarks])
+        return f"Gym {pins.GYM} has no benchmark `{entry.config}`" + (advice or "; `gym list benchmarks` shows them")
+    return f"Gym {pins.GYM} has no resources server `{entry.server}`" + did_you_mean(
+        entry.server or "", gym_index().servers
+    )
+
+
 def _unmet_needs(section: GymSection, entry: BenchmarkEntry, at: tuple[str, ...]) -> Iterator[SectionProblem]:
     for role in entry.second_models:
         if not all(section.second_model(role)):
             message = f"{entry.name} needs a {ROLES[role]}; set gym.{role}_url and gym.{role}_model"
             yield SectionProblem("second-model", at, message)
-    if entry.runs_code and not section.run_model_code:
+    if entry.on_gym and entry.on_gym.runs_code and not section.run_model_code:
         message = (
             f"{entry.name} runs the model's code with no sandbox, so that code can read and change whatever the job "
             "can; to accept that, use --run-model-code (gym.run_model_code in a config)"

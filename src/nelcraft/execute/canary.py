@@ -1,4 +1,4 @@
-"""Turning a config into a canary: a few tasks, in a job folder of their own, never exported."""
+"""Turning a config into a canary: a few tasks of each benchmark, in a new job folder, and not exported."""
 
 import json
 from pathlib import PurePosixPath

@@ -3,8 +3,9 @@
 import json
 import os
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 from nelcraft.errors import NelcraftError
 from nelcraft.execute.ssh import Login
@@ -19,6 +20,7 @@ class LaunchedJob:
     folder: Path
     login: Login | None = None  # None: the folder is on this machine
     slurm_id: str | None = None  # the first job of its chain
+    config: dict[str, Any] = field(default_factory=dict, compare=False, repr=False)  # as the launcher resolved it
 
 
 def job_database() -> Path:
@@ -67,12 +69,12 @@ def _recorded_jobs() -> dict[str, LaunchedJob]:
         for line in lines:
             try:
                 record = json.loads(line)
-                data = record["data"]
+                data, config = record["data"], record.get("config") or {}
                 if record["executor"] == "slurm":
                     login = Login(str(data["username"]), str(data["hostname"]))
-                    job = LaunchedJob(Path(data["remote_rundir_path"]), login, str(data["slurm_job_id"]))
+                    job = LaunchedJob(Path(data["remote_rundir_path"]), login, str(data["slurm_job_id"]), config)
                 else:
-                    job = LaunchedJob(Path(data["output_dir"]))
+                    job = LaunchedJob(Path(data["output_dir"]), config=config)
                 jobs[str(record["job_id"])] = job
             except (ValueError, KeyError, TypeError, NelcraftError):
                 continue  # a torn line, or an executor that keeps no folder

@@ -40,6 +40,8 @@ class PlannedBenchmark(msgspec.Struct, frozen=True, kw_only=True):
     # In the whole data set, whatever the limit. Unknown until the data is prepared.
     tasks: int | None = None
     own_tasks: bool = False
+    # A hash of the data set, by which a resumed job notices that its tasks have changed.
+    digest: str | None = None
     # Task n of the run, whose rows have `_ng_task_index` n, is task order[n] of the data set.
     order: tuple[int, ...] = ()
     judge: SecondModel | None = None

@@ -9,7 +9,10 @@ gdpval:
   mode: rubric  # rubric, or comparison with references
   judge_url: ???  # OpenAI-compatible, up to and including /v1
   judge_models: ???  # [GPT, Gemini, Claude] in this order, or [one] for a single judge
+  judge_media: native_pdf  # images_and_text for a judge that cannot read PDFs
   context_tokens: ???
+  max_turns: 250
+  seed: null  # a number shuffles the order of the tasks
   concurrency: 32  # needs as many CPUs on the first node
   sandbox_image: gdpval-0.7.0.sif  # a file in the folder mounted at /sandbox
   references: {}  # id: anchor Elo, with that model's deliverables mounted at /references/id
@@ -21,6 +24,8 @@ gdpval:
 
 env_vars:
   NEMO_EVALUATOR_TELEMETRY_LEVEL: lit:0
+  ENROOT_REMAP_ROOT: lit:y  # these two let apt-get install LibreOffice in the container
+  ENROOT_ROOTFS_WRITABLE: lit:y
 
 execution:
   hostname: ???
@@ -70,7 +75,9 @@ evaluation:
     RERUN_INCOMPLETE: lit:true  # without it, a resume generates finished deliverables again
     NEMO_GYM_MAX_ROLLOUT_ATTEMPTS: lit:10
     HF_HOME: lit:/cache/huggingface
-    RAY_USAGE_STATS_ENABLED: lit:0
+    JOB_RESULTS: lit:/results
+    JOB_CACHE: lit:/cache
+    JOB_PACKAGES: lit:${gdpval.packages}
   nemo_evaluator_config:
     config:
       params:
@@ -87,19 +94,35 @@ evaluation:
             chat_template_kwargs:
               enable_thinking: true
   pre_cmd: |
-    # The launcher sources this where `set -e` has no effect, so each step checks itself.
-    fail() { echo "GDPVal setup failed: $*" >&2; exit 1; }
+    # Installs Gym into the cache once. The launcher sources this where `set -e` has no effect, so each step checks itself.
+    fail() { echo "Job setup failed: $*" >&2; exit 1; }
     install_once() {
-      ( flock 9 && { [ -e "$1/.ready" ] || { rm -rf "$1" && "$2" "$1" && touch "$1/.ready"; }; } ) 9>"$1.lock" ||
+      [ -e "$1/.ready" ] ||
+        ( flock 9 && { [ -e "$1/.ready" ] || { rm -rf "$1" && "$2" "$1" && touch "$1/.ready"; }; } ) 9>"$1.lock" ||
         fail "could not install into $1; the job needs the package indexes and a writable cache"
     }
     python_range='>=3.13.14,<3.14'
-    export UV_CACHE_DIR=/cache/uv CONDA_PKGS_DIRS=/cache/conda NO_COLOR=1
-    install_tools() { conda create -qy -p "$1" --override-channels -c conda-forge "python$python_range" apptainer=1.4.5 uv; }
+    export UV_CACHE_DIR="$JOB_CACHE/uv" CONDA_PKGS_DIRS="$JOB_CACHE/conda" NO_COLOR=1
+    unset PYTHONDONTWRITEBYTECODE
+    from_conda() { conda create -qy --override-channels -c conda-forge -p "$@"; }
+    install_python() { from_conda "$1" "python$python_range" uv; }
     install_gym() { uv venv -q --python "$python" "$1" && uv pip install -q --python "$1" -r - <<<"$requirements"; }
-    if ! { command -v apptainer && uv python find --system "$python_range"; } >/dev/null 2>&1; then
-      tools=/cache/tools-apptainer-1.4.5-$(uname -m)
-      install_once "$tools" install_tools
+    find_python() { python=$(uv python find --no-project --system "$python_range" 2>/dev/null); }
+    if ! find_python; then
+      tools=$JOB_CACHE/python-3.13-$(uname -m)
+      install_once "$tools" install_python
+      export PATH="$PATH:$tools/bin"
+      find_python || fail "no Python $python_range"
+    fi
+    requirements=$(tr ' ' '\n' <<<"$JOB_PACKAGES")
+    GYM_ENV=$JOB_CACHE/gym-$(uname -m)-$(sha256sum <<<"$python $requirements" | cut -c1-12)
+    install_once "$GYM_ENV" install_gym
+    export GYM_ENV PATH="$GYM_ENV/bin:$PATH"
+    # GDPVal's agent works in Apptainer, and LibreOffice turns its files into PDFs for the judge.
+    install_apptainer() { from_conda "$1" apptainer=1.4.5; }
+    if ! command -v apptainer >/dev/null; then
+      tools=$JOB_CACHE/apptainer-1.4.5-$(uname -m)
+      install_once "$tools" install_apptainer
       export PATH="$PATH:$tools/bin"
     fi
     if ! { command -v libreoffice && command -v java && command -v ps; } >/dev/null; then
@@ -107,33 +130,20 @@ evaluation:
         libreoffice-{writer,calc,impress,java-common} default-jre-headless fonts-liberation >/dev/null; } ||
         fail "LibreOffice is missing and apt-get could not install it; run the container as root"
     fi
-    python=$(uv python find --system "$python_range") || fail "no Python $python_range"
-    requirements=$(tr ' ' '\n' <<<'${gdpval.packages}')
-    GYM_ENV=/cache/gym-$(uname -m)-$(sha256sum <<<"$python $requirements" | cut -c1-12)
-    install_once "$GYM_ENV" install_gym
-    harness=$(mktemp -d)
-    export GYM_ENV PATH="$GYM_ENV/bin:$PATH" PYTHONPATH="$harness"
-    mkdir -p "$harness/core_evals/nemo_gym" && touch "$harness/core_evals/nemo_gym/__init__.py"
-    cat >"$harness/core_evals/nemo_gym/framework.yml" <<'YAML'
-    framework: {name: nemo_gym, pkg_name: nemo_gym}
-    defaults: {command: "{{config.params.extra.nemo_gym.command}}", config: {params: {}}, target: {api_endpoint: {}}}
-    evaluations: [{name: nemo_gym, defaults: {config: {type: nemo_gym, supported_endpoint_types: [chat]}}}]
-    YAML
-    cat >"$harness/core_evals/nemo_gym/output.py" <<'PYTHON'
-    import json, pathlib
-    from nemo_evaluator.api.api_dataclasses import EvaluationResult
-    def parse_output(folder):
-        metrics = {}
-        # Against a baseline the anchor is arbitrary, and an exported Elo would pass for a leaderboard's.
-        head_to_head = json.loads(pathlib.Path(folder, "gdpval_job.json").read_text())["head_to_head"]
-        for agent in json.loads(pathlib.Path(folder, "evaluator_rollouts_aggregate_metrics.json").read_text()):
-            for key, value in (agent["agent_metrics"] | agent["key_metrics"]).items():
-                if isinstance(value, (int, float)) and not (head_to_head and key.endswith("_elo")):
-                    name = agent["agent_ref"]["name"] + "/" + key
-                    metrics[name] = dict(scores={name: dict(value=value, stats={})})
-        section = dict(nemo_gym=dict(metrics=metrics))
-        return EvaluationResult(groups=section, tasks=section)
+    # Unpacks job_files.
+    JOB_FILES=$(mktemp -d)
+    export JOB_FILES JOB_CONFIG="$PWD/config_ef.yaml" PYTHONPATH="$JOB_FILES"
+    python - <<'PYTHON' || fail "could not unpack job_files"
+    import os, pathlib, yaml
+    config = yaml.load(open(os.environ["JOB_CONFIG"]), yaml.CSafeLoader)["metadata"]["launcher_resolved_config"]
+    for name, text in config["job_files"].items():
+        path = pathlib.Path(os.environ["JOB_FILES"], name)
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(text, encoding="utf-8")
     PYTHON
+    # Without this file in its home folder, Ray asks cloud metadata addresses where it runs.
+    export HOME="$JOB_FILES" RAY_USAGE_STATS_ENABLED=0 HF_HUB_DISABLE_TELEMETRY=1
+    echo 'min_workers: 0' >"$HOME/ray_bootstrap_config.yaml"
   tasks:
     - name: nemo_gym
       container: condaforge/miniforge3:25.3.1-0
@@ -144,60 +154,25 @@ evaluation:
               gdpval: ${gdpval}
               nemo_gym:
                 command: |
-                  {% set job = config.params.extra.gdpval %}{% set limit = config.params.limit_samples -%}
+                  {% set job = config.params.extra.gdpval -%}
                   set -eu
-                  fail() { echo "GDPVal setup failed: $*" >&2; exit 1; }
                   work=$(mktemp -d) && cd "$work"
                   session=
                   # Ray's workers outlive Gym and would hold the job open; they share the session that it starts.
                   end_session() { [ -z "$session" ] || ps -o pid= -s "$session" | xargs -r kill -9 2>/dev/null || true; }
                   trap 'end_session; rm -rf "$work" /results/gdpval/references_cache' EXIT
-                  {% if job.judge_models | length not in (1, 3) %}fail "judge_models takes one name or three"{% endif %}
-                  {% if limit is not none and limit < 1 %}fail "limit_samples is a number of tasks, 1 or more"{% endif %}
-                  python - <<'PYTHON'
-                  import importlib.metadata as installed, json, os, platform
-                  job = json.loads(r"""{{job | tojson}}""")
-                  judge = dict(url=os.environ["JUDGE_BASE_URL"], models=job["judge_models"])
-                  record = dict(format=1, gym=installed.version("nemo-gym"), evaluator=installed.version("nemo-evaluator"),
-                      python=platform.python_version(), mode=job["mode"], judge=judge, judge_only=job["judge_only"],
-                      head_to_head=list(job["references"]) == ["baseline"], limit=json.loads("{{limit | tojson}}"),
-                      own_tasks=bool(os.environ.get("GDPVAL_TASKS_FILE")))
-                  json.dump(record, open("/results/gdpval_job.json", "w"))
-                  print("Versions: nemo-gym {gym}, nemo-evaluator {evaluator}, Python {python}".format(**record))
-                  import docx, openpyxl, pptx
-                  docx.Document().save("a.docx"); openpyxl.Workbook().save("b.xlsx"); pptx.Presentation().save("c.pptx")
-                  PYTHON
-                  uv pip freeze -q --python "$GYM_ENV" >/results/packages.txt
-                  libreoffice --version
-                  libreoffice "-env:UserInstallation=file://$work/office" --headless --convert-to pdf a.docx b.xlsx c.pptx >/dev/null || true
-                  for pdf in a b c; do [ -s "$pdf.pdf" ] || fail "LibreOffice cannot convert Office files, so the judge would not see them"; done
-                  mkdir -p "$PERSIST_DELIVERABLES_DIR" /results/gdpval/references_cache benchmarks
+                  export POLICY_MODEL='{{target.api_endpoint.model_id}}' HF_DATASETS_CACHE="$work/datasets"
+                  bash "$JOB_FILES/gdpval_job/prepare.sh"
+                  mkdir -p "$PERSIST_DELIVERABLES_DIR" /results/gdpval/references_cache
                   {% if job.judge_only -%}
                   # Without the verdicts stored there, which Gym would replay.
                   tar -C /graded --exclude='*_verify_response*.json' -c . | tar -C "$PERSIST_DELIVERABLES_DIR" -x --no-same-owner
-                  {% else -%}
-                  apptainer --version
-                  apptainer -q exec --writable-tmpfs --cleanenv --pid --no-mount home,tmp,bind-paths --home /root \
-                    "$GDPVAL_CONTAINER_PATH" bash -c 'touch /root/probe && rm /root/probe' </dev/null ||
-                    fail "Apptainer cannot run the sandbox image $GDPVAL_CONTAINER_PATH; build or check it with gdpval-sif.sh"
-                  built_for=$(apptainer -q inspect "$GDPVAL_CONTAINER_PATH" | sed -n 's/^nelcraft.gym: //p')
-                  [ -n "$built_for" ] || echo "warning: the sandbox image does not say which Gym it was built for"
-                  [ -z "$built_for" ] || grep -qx "nemo-gym==$built_for" /results/packages.txt ||
-                    fail "the sandbox image was built for Gym $built_for; build a new one with gdpval-sif.sh"
                   {% endif -%}
                   {% for id in job.references -%}
                   # Links, because Gym writes its PDFs beside a reference's files.
                   cp -rsfH --no-preserve=mode /references/{{id}} /results/gdpval/references_cache/
                   {% endfor -%}
-                  cp -r "$GYM_ENV"/lib/python3.13/site-packages/benchmarks/gdpval benchmarks/
-                  [ -z "$GDPVAL_TASKS_FILE" ] || install -D "$GDPVAL_TASKS_FILE" openai/gdpval/train.jsonl
-                  for server in responses_api_models/{vllm_model,openai_model} resources_servers/gdpval \
-                    responses_api_agents/stirrup_agent environment_servers/legacy_agent; do
-                    mkdir -p "venvs/$server" && ln -s "$GYM_ENV" "venvs/$server/.venv"
-                  done
-                  export POLICY_MODEL='{{target.api_endpoint.model_id}}' HF_DATASETS_CACHE="$work/datasets"
                   port=$(python -c 'import socket; print(socket.create_server(("127.0.0.1", 0)).getsockname()[1])')
-                  gym eval prepare --benchmark gdpval
                   setsid gym eval run --benchmark gdpval --model-type vllm_model {{config.params.extra.nemo_gym.overrides}} &
                   session=$!
                   wait "$session"
@@ -210,11 +185,12 @@ evaluation:
                   ++policy_model_name='$''{oc.env:POLICY_MODEL}' ++policy_api_key='$''{oc.env:POLICY_API_KEY}'
                   ++responses_create_params.temperature={{config.params.temperature}}
                   ++responses_create_params.top_p={{config.params.top_p}}
-                  ++gdpval_stirrup_agent.responses_api_agents.stirrup_agent.agent_max_turns=250
+                  ++gdpval_stirrup_agent.responses_api_agents.stirrup_agent.agent_max_turns={{job.max_turns}}
                   ++gdpval_stirrup_agent.responses_api_agents.stirrup_agent.concurrency={{job.concurrency}}
                   ++gdpval_stirrup_agent.responses_api_agents.stirrup_agent.context_window_tokens={{job.context_tokens}}
                   ++gdpval_resources_server.resources_servers.gdpval.reward_mode={{job.mode}}
                   ++gdpval_resources_server.resources_servers.gdpval.strict_comparison_trials=true
+                  ++gdpval_resources_server.resources_servers.gdpval.judge_media_mode={{job.judge_media}}
                   {% if job.judge_models | length == 1 %}++gdpval_resources_server.resources_servers.gdpval.judge_panel=null{% endif %}
                   {% for id, elo in job.references.items() %}
                   ++gdpval_resources_server.resources_servers.gdpval.reference_models.{{id}}.elo={{elo}}
@@ -238,3 +214,146 @@ export:
       mode: rubric
       temperature: "1.0"
       top_p: "0.95"
+
+job_files:  # pre_cmd unpacks these. They are copies, without comments, of job_scripts/ in nelcraft's repository.
+  job_manifest.py: |
+    """Reads the job's config, and writes the manifest in which the job describes itself."""
+    import hashlib
+    import json
+    import os
+    import platform
+    import random
+    from importlib.metadata import version
+    from pathlib import Path
+    from typing import Any
+    import yaml
+    Json = dict[str, Any]
+    _EVALUATOR = yaml.load(Path(os.environ["JOB_CONFIG"]).read_text(), yaml.CSafeLoader)
+    CONFIG: Json = _EVALUATOR["metadata"]["launcher_resolved_config"]
+    PARAMS: Json = _EVALUATOR["config"]["params"]
+    ENDPOINT: Json = _EVALUATOR["target"]["api_endpoint"]
+    REQUEST_FIELDS: Json = (ENDPOINT.get("adapter_config") or {}).get("params_to_add") or {}
+    RESULTS = Path(os.environ["JOB_RESULTS"])
+    MANIFEST = RESULTS / "nelcraft_job.json"
+    _SAMPLING = {"temperature": "temperature", "top_p": "top_p", "max_new_tokens": "max_output_tokens"}
+    SAMPLING = {name: PARAMS[key] for key, name in _SAMPLING.items() if PARAMS.get(key) is not None}
+    def ordered(tasks: list[bytes], seed: int | None) -> Json:
+      order, digest = list(range(len(tasks))), hashlib.sha256()
+      if seed is not None:
+        random.Random(seed).shuffle(order)
+      for task in tasks:
+        digest.update(task)
+      return {"tasks": len(tasks), "digest": digest.hexdigest()[:16], "order": order}
+    def describe(section: Json, benchmarks: list[Json]) -> Json:
+      deployment, server, source = CONFIG["deployment"], None, ENDPOINT["url"]
+      if deployment["type"] != "none":
+        folder = deployment.get("checkpoint_path")
+        source = str(Path(folder, deployment.get("model_file") or "")) if folder else deployment.get("hf_model_handle")
+        engine = "llama.cpp" if "llama-server" in deployment["command"] else deployment["type"].removesuffix("_ray")
+        flags = deployment.get("extra_args") or deployment["command"]
+        server = {"engine": engine, "image": deployment.get("image"), "flags": " ".join(flags.split())}
+      versions = {name: version(name) for name in ("nemo-gym", "nemo-evaluator")} | {"python": platform.python_version()}
+      print("Versions: nemo-gym {}, nemo-evaluator {}, Python {}".format(*versions.values()))
+      return {
+        "format": 1,
+        "model": {"name": ENDPOINT["model_id"], "source": source},
+        "server": server,
+        "sampling": SAMPLING | REQUEST_FIELDS,
+        "context_tokens": section.get("context_tokens") or None,
+        "versions": versions,
+        "seed": section.get("seed"),
+        "limit": PARAMS.get("limit_samples"),
+        "benchmarks": benchmarks,
+      }
+    def write(manifest: Json) -> None:
+      draft = MANIFEST.with_suffix(".tmp")
+      draft.write_text(json.dumps(manifest) + "\n")
+      draft.replace(MANIFEST)
+  core_evals/nemo_gym/__init__.py: |
+    """The `nemo_gym` task, as the evaluator looks it up."""
+  core_evals/nemo_gym/framework.yml: |
+    framework: {name: nemo_gym, pkg_name: nemo_gym}
+    defaults: {command: "{{config.params.extra.nemo_gym.command}}", config: {params: {}}, target: {api_endpoint: {}}}
+    evaluations: [{name: nemo_gym, defaults: {config: {type: nemo_gym, supported_endpoint_types: [chat]}}}]
+  core_evals/nemo_gym/output.py: |
+    """Hands Gym's own figures to the evaluator, for results.yml and MLflow."""
+    import json
+    from pathlib import Path
+    from nemo_evaluator.api.api_dataclasses import EvaluationResult
+    def parse_output(folder: str) -> EvaluationResult:
+      metrics: dict[str, object] = {}
+      for benchmark in json.loads(Path(folder, "nelcraft_job.json").read_text())["benchmarks"]:
+        head_to_head = benchmark["settings"].get("head_to_head")
+        figures = Path(folder, benchmark["rollouts"].removesuffix(".jsonl") + "_aggregate_metrics.json")
+        for agent in json.loads(figures.read_text()):
+          for key, value in (agent["agent_metrics"] | agent["key_metrics"]).items():
+            if isinstance(value, int | float) and not (head_to_head and key.endswith("_elo")):
+              name = f"{agent['agent_ref']['name']}/{key}"
+              metrics[name] = {"scores": {name: {"value": value, "stats": {}}}}
+      section = {"nemo_gym": {"metrics": metrics}}
+      return EvaluationResult(groups=section, tasks=section)
+  gdpval_job/prepare.sh: |
+    # Checks GDPVal's tools, and prepares its tasks and Gym's servers in the working folder.
+    set -eu
+    fail() { echo "Job setup failed: $*" >&2; exit 1; }
+    python -m gdpval_job.record
+    uv pip freeze -q --python "$GYM_ENV" >"$JOB_RESULTS/packages.txt"
+
+    python -c 'import docx, openpyxl, pptx
+    docx.Document().save("a.docx"); openpyxl.Workbook().save("b.xlsx"); pptx.Presentation().save("c.pptx")'
+    libreoffice --version
+    libreoffice "-env:UserInstallation=file://$PWD/office" --headless --convert-to pdf a.docx b.xlsx c.pptx >/dev/null || true
+    for pdf in a b c; do
+      [ -s "$pdf.pdf" ] || fail "LibreOffice cannot convert Office files, so the judge would not see them"
+    done
+
+    if [ "\${JUDGE_ONLY,,}" != true ]; then
+      apptainer --version
+      apptainer -q exec --writable-tmpfs --cleanenv --pid --no-mount home,tmp,bind-paths --home /root \
+        "$GDPVAL_CONTAINER_PATH" bash -c 'touch /root/probe && rm /root/probe' </dev/null ||
+        fail "Apptainer cannot run the sandbox image $GDPVAL_CONTAINER_PATH; build or check it with gdpval-sif.sh"
+      built_for=$(apptainer -q inspect "$GDPVAL_CONTAINER_PATH" | sed -n 's/^nelcraft.gym: //p')
+      [ -n "$built_for" ] || echo "warning: the sandbox image does not say which Gym it was built for"
+      [ -z "$built_for" ] || grep -qx "nemo-gym==$built_for" "$JOB_RESULTS/packages.txt" ||
+        fail "the sandbox image was built for Gym $built_for; build a new one with gdpval-sif.sh"
+    fi
+
+    for server in responses_api_models/{vllm_model,openai_model} resources_servers/gdpval \
+      responses_api_agents/stirrup_agent environment_servers/legacy_agent; do
+      mkdir -p "venvs/$server" && ln -s "$GYM_ENV" "venvs/$server/.venv"
+    done
+    mkdir -p benchmarks && cp -r "$GYM_ENV"/lib/python3.13/site-packages/benchmarks/gdpval benchmarks/
+    [ -z "$GDPVAL_TASKS_FILE" ] || install -D "$GDPVAL_TASKS_FILE" openai/gdpval/train.jsonl
+    gym eval prepare --benchmark gdpval
+    python -m gdpval_job.record benchmarks/gdpval/data/gdpval_benchmark.jsonl
+  gdpval_job/record.py: |
+    """Writes GDPVal's manifest. Given the prepared tasks, it also counts them, and shuffles them if there is a seed."""
+    import json
+    import os
+    import sys
+    from pathlib import Path
+    import job_manifest
+    from job_manifest import CONFIG, PARAMS, RESULTS, Json
+    def main(tasks_file: str | None = None) -> None:
+      section, limit = CONFIG["gdpval"], PARAMS.get("limit_samples")
+      if len(section["judge_models"]) not in (1, 3):
+        sys.exit("Job setup failed: judge_models takes one name or three")
+      if limit is not None and limit < 1:
+        sys.exit("Job setup failed: limit_samples is a number of tasks, 1 or more")
+      judge = {"url": os.environ["JUDGE_BASE_URL"], "models": section["judge_models"]}
+      own_tasks = bool(os.environ.get("GDPVAL_TASKS_FILE"))
+      grading = {key: section[key] for key in ("mode", "judge_only")}
+      grading["head_to_head"] = list(section["references"]) == ["baseline"]
+      settings = grading | {key: section[key] for key in ("references", "judge_media", "max_turns")}
+      benchmark: Json = {"name": "gdpval", "rollouts": "evaluator_rollouts.jsonl", "repeats": 1, "own_tasks": own_tasks}
+      if tasks_file:
+        tasks = Path(tasks_file).read_bytes().splitlines(keepends=True)
+        benchmark |= job_manifest.ordered(tasks, section["seed"])
+        Path(tasks_file).write_bytes(b"".join(tasks[task] for task in benchmark["order"]))
+      manifest = job_manifest.describe(section, [benchmark | {"judge": judge, "settings": settings}])
+      job_manifest.write(manifest | ({"sampling": {}, "context_tokens": None} if section["judge_only"] else {}))
+      versions = dict(zip(("gym", "evaluator", "python"), manifest["versions"].values(), strict=True))
+      record = {"format": 1, **versions, **grading, "judge": judge, "limit": limit, "own_tasks": own_tasks}
+      (RESULTS / "gdpval_job.json").write_text(json.dumps(record))
+    if __name__ == "__main__":
+      main(*sys.argv[1:])

@@ -100,8 +100,7 @@ evaluation:
                   export TQDM_DISABLE=1 RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER=0
                   exec python -m gym_job '{{target.api_endpoint.url}}'
   pre_cmd: |
-    # Installs Gym into the cache once, and unpacks job_files. The launcher sources this where `set -e` has no effect,
-    # so each step checks itself.
+    # Installs Gym into the cache once. The launcher sources this where `set -e` has no effect, so each step checks itself.
     fail() { echo "Job setup failed: $*" >&2; exit 1; }
     install_once() {
       [ -e "$1/.ready" ] ||
@@ -111,20 +110,23 @@ evaluation:
     python_range='>=3.13.14,<3.14'
     export UV_CACHE_DIR="$JOB_CACHE/uv" CONDA_PKGS_DIRS="$JOB_CACHE/conda" NO_COLOR=1
     unset PYTHONDONTWRITEBYTECODE
-    install_tools() { conda create -qy -p "$1" --override-channels -c conda-forge "python$python_range" uv; }
+    from_conda() { conda create -qy --override-channels -c conda-forge -p "$@"; }
+    install_python() { from_conda "$1" "python$python_range" uv; }
     install_gym() { uv venv -q --python "$python" "$1" && uv pip install -q --python "$1" -r - <<<"$requirements"; }
     find_python() { python=$(uv python find --no-project --system "$python_range" 2>/dev/null); }
     if ! find_python; then
       tools=$JOB_CACHE/python-3.13-$(uname -m)
-      install_once "$tools" install_tools
+      install_once "$tools" install_python
       export PATH="$PATH:$tools/bin"
       find_python || fail "no Python $python_range"
     fi
     requirements=$(tr ' ' '\n' <<<"$JOB_PACKAGES")
     GYM_ENV=$JOB_CACHE/gym-$(uname -m)-$(sha256sum <<<"$python $requirements" | cut -c1-12)
     install_once "$GYM_ENV" install_gym
+    export GYM_ENV PATH="$GYM_ENV/bin:$PATH"
+    # Unpacks job_files.
     JOB_FILES=$(mktemp -d)
-    export GYM_ENV JOB_FILES JOB_CONFIG="$PWD/config_ef.yaml" PATH="$GYM_ENV/bin:$PATH" PYTHONPATH="$JOB_FILES"
+    export JOB_FILES JOB_CONFIG="$PWD/config_ef.yaml" PYTHONPATH="$JOB_FILES"
     python - <<'PYTHON' || fail "could not unpack job_files"
     import os, pathlib, yaml
     config = yaml.load(open(os.environ["JOB_CONFIG"]), yaml.CSafeLoader)["metadata"]["launcher_resolved_config"]
@@ -137,12 +139,14 @@ evaluation:
     export HOME="$JOB_FILES" RAY_USAGE_STATS_ENABLED=0 HF_HUB_DISABLE_TELEMETRY=1
     echo 'min_workers: 0' >"$HOME/ray_bootstrap_config.yaml"
 
-job_files:
+job_files:  # pre_cmd unpacks these. They are copies, without comments, of job_scripts/ in nelcraft's repository.
   job_manifest.py: |
     """Reads the job's config, and writes the manifest in which the job describes itself."""
+    import hashlib
     import json
     import os
     import platform
+    import random
     from importlib.metadata import version
     from pathlib import Path
     from typing import Any
@@ -157,6 +161,13 @@ job_files:
     MANIFEST = RESULTS / "nelcraft_job.json"
     _SAMPLING = {"temperature": "temperature", "top_p": "top_p", "max_new_tokens": "max_output_tokens"}
     SAMPLING = {name: PARAMS[key] for key, name in _SAMPLING.items() if PARAMS.get(key) is not None}
+    def ordered(tasks: list[bytes], seed: int | None) -> Json:
+      order, digest = list(range(len(tasks))), hashlib.sha256()
+      if seed is not None:
+        random.Random(seed).shuffle(order)
+      for task in tasks:
+        digest.update(task)
+      return {"tasks": len(tasks), "digest": digest.hexdigest()[:16], "order": order}
     def describe(section: Json, benchmarks: list[Json]) -> Json:
       deployment, server, source = CONFIG["deployment"], None, ENDPOINT["url"]
       if deployment["type"] != "none":
@@ -213,6 +224,7 @@ job_files:
     """Usage: python -m gym_job CHAT_COMPLETIONS_URL"""
     import gc
     import json
+    import os
     import signal
     import sys
     import traceback
@@ -223,7 +235,8 @@ job_files:
       section, limit = CONFIG["gym"], PARAMS.get("limit_samples")
       if limit is not None and (limit < 1 or limit != int(limit)):
         raise JobError("limit_samples must be a whole number of tasks, 1 or more")
-      benchmarks = [wiring.wire(entry, section, url) for entry in section["benchmarks"]]
+      entries = [entry for entry in section["benchmarks"] if entry["name"] not in os.environ.get("JOB_SKIP", "").split()]
+      benchmarks = [wiring.wire(entry, section, url) for entry in entries]
       plans = [plan.draw_up(benchmark, section["seed"], limit and int(limit)) for benchmark in benchmarks]
       manifest = job_manifest.describe(section, [planned.record for planned in plans])
       if MANIFEST.exists() and any(planned.has_rows for planned in plans):
@@ -322,9 +335,7 @@ job_files:
   gym_job/plan.py: |
     """Prepares a benchmark's tasks and writes the plan that Gym follows: shuffled, with each task's repeats together."""
     import fcntl
-    import hashlib
     import os
-    import random
     import shutil
     import subprocess
     import sys
@@ -336,7 +347,7 @@ job_files:
     from nemo_gym.prompt import apply_prompt_to_row, load_prompt_config
     from gym_job import JobError, roles
     from gym_job.wiring import DATA, Benchmark, find
-    from job_manifest import RESULTS, SAMPLING, Json
+    from job_manifest import RESULTS, SAMPLING, Json, ordered
     @dataclass
     class Plan:
       rollouts: Path
@@ -356,24 +367,20 @@ job_files:
       if not lines:
         raise JobError(f"{benchmark.name} has no tasks")
       _point_at_prepared_files(benchmark)
-      order = list(range(len(lines)))
-      random.Random(seed).shuffle(order)
-      digest = hashlib.sha256()
-      for line in lines:
-        digest.update(line)
+      tasks = ordered(lines, seed)
+      chosen = tasks["order"][:limit]
       repeats = entry.get("repeats") or data_set.get("num_repeats") or 1
       rollouts = Path(benchmark.name, "rollouts.jsonl")
       settings = {
         key: entry[key] for key in ("config", "server", "verifier", "max_output_tokens", "overrides") if entry.get(key)
       }
-      record = {"name": benchmark.name, "rollouts": str(rollouts), "repeats": repeats, "tasks": len(lines)}
-      record |= {"own_tasks": not data_set, "digest": digest.hexdigest()[:16], "settings": settings, **benchmark.second}
-      plan = Plan(RESULTS / rollouts, len(order[:limit]) * repeats, record | {"order": order})
+      record = {"name": benchmark.name, "rollouts": str(rollouts), "repeats": repeats, "own_tasks": not data_set}
+      plan = Plan(RESULTS / rollouts, len(chosen) * repeats, record | {"settings": settings} | benchmark.second | tasks)
       sampling = SAMPLING | {key: entry[key] for key in ["max_output_tokens"] if entry.get(key)}
       prompt = data_set.get("prompt_config")
       plan.rollouts.parent.mkdir(parents=True, exist_ok=True)
       with plan.file("_plan.tmp").open("wb") as file:
-        for position, task in enumerate(order[:limit]):
+        for position, task in enumerate(chosen):
           row = {key: value for key, value in orjson.loads(lines[task]).items() if not key.startswith("_ng_")}
           if prompt and not row.get("responses_create_params", {}).get("input"):
             row = apply_prompt_to_row(row, load_prompt_config(prompt))
@@ -382,14 +389,14 @@ job_files:
           file.writelines(orjson.dumps(row | {"_ng_rollout_index": repeat}) + b"\n" for repeat in range(repeats))
       return plan
     def _tasks_file(benchmark: Benchmark) -> Path:
+      own = Path(os.environ.get("JOB_TASKS", "/tasks"), benchmark.entry.get("tasks_file") or "")
+      if benchmark.data_set is None and own.is_file():
+        return own
       if folder := os.environ.get("JOB_EXAMPLES"):
         return _examples(benchmark, Path(folder, f"{benchmark.name}.jsonl"))
-      if benchmark.data_set is not None:
-        return _prepared(benchmark, DATA / benchmark.data_set["jsonl_fpath"])
-      path = Path(os.environ["JOB_TASKS"], benchmark.entry["tasks_file"])
-      if not path.is_file():
-        raise JobError(f"{path} is missing; copy the task file into the folder that is mounted at /tasks")
-      return path
+      if benchmark.data_set is None:
+        raise JobError(f"{own} is missing; copy the task file into the folder that is mounted at /tasks")
+      return _prepared(benchmark, DATA / benchmark.data_set["jsonl_fpath"])
     def _examples(benchmark: Benchmark, given: Path) -> Path:
       servers = roles.servers(benchmark.config).values()
       found = given if given.exists() else find(*(f"{kind}/{program}/data/example.jsonl" for kind, program, _ in servers))
@@ -422,12 +429,17 @@ job_files:
             raise JobError(f"{benchmark.name} needs {DATA / value}, which must be downloaded by hand")
   gym_job/roles.py: |
     """What the servers in a Gym config are for: which model is a judge or a user, and which server runs model code."""
+    import re
     from collections.abc import Iterator
     from typing import Any
     Json = dict[str, Any]
     MODELS, AGENTS, RESOURCES = "responses_api_models", "responses_api_agents", "resources_servers"
     KINDS = (MODELS, AGENTS, RESOURCES, "environment_servers")
-    _RUN_CODE = {"code_gen", "scicode"}
+    _RUN_CODE = re.compile(
+      "bigcodebench|bird_sql|code_fim|code_gen|competitive_coding_challenges|evalplus|litmus_agent|math_with_code"
+      "|math_advanced_calculations|newton_bench|ns_tools|nvarc|scicode|scicodepile|spider2_lite|browsecomp_advanced_harness"
+      "|(claude_code|cline|codex|hermes|kilocode|openclaw|opencode|pi|prime|simple_strands|stirrup|terminus_2)_agent"
+    )
     def servers(config: Json) -> dict[str, tuple[str, str, Json]]:
       return {
         name: (kind, program, settings)
@@ -454,7 +466,7 @@ job_files:
           if reference["type"] == MODELS and not unused and (grades or not reference["name"].startswith("policy")):
             yield "user" if "user" in key or "simulat" in key else "judge", reference
     def runs_code(config: Json) -> bool:
-      return any(program in _RUN_CODE for _, program, _ in servers(config).values())
+      return any(_RUN_CODE.fullmatch(program) for _, program, _ in servers(config).values())
   gym_job/servers.py: |
     """Starts a benchmark's Gym servers as forks of this process, which has imported Gym already."""
     import multiprocessing
@@ -576,9 +588,11 @@ job_files:
       return "$" + "{oc.env:" + variable + ",unused}"
     class _Parser(GlobalConfigDictParser):
       def raise_on_missing_values(self, config: DictConfig) -> None:
-        for name, (kind, program, settings) in roles.servers(_plain(config)).items():
-          for key in [key for key, value in settings.items() if kind == roles.MODELS and value == "???"]:
-            config[name][kind][program][key] = "unused"
+        plain = _plain(config)
+        for name in {reference["name"] for _, reference in roles.second_models(plain)}:
+          if not name.startswith("policy"):
+            extra_body = roles.servers(plain).get(name, ("", "", {}))[2].get("extra_body")
+            config[name] = {roles.MODELS: {"openai_model": {"entrypoint": "app.py", "extra_body": extra_body}}}
         super().raise_on_missing_values(config)
     def _plain(config: DictConfig) -> Any:
       return OmegaConf.to_container(config)

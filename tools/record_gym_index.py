@@ -1,0 +1,80 @@
+"""Record what each of Gym's benchmarks and resources servers needs, in catalog/gym_index.toml.
+
+Run it after Gym's version changes. It builds every config with the job's own code, which takes about two minutes.
+"""
+
+import json
+import os
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+REPOSITORY = Path(__file__).resolve().parents[1]
+INDEX = REPOSITORY / "src" / "nelcraft" / "catalog" / "gym_index.toml"
+_ANY_MODEL = {"url": "http://127.0.0.1:9/v1", "model_id": "policy"}
+_SECTION = {"run_model_code": True} | {
+    f"{role}_{key}": value for role in ("judge", "user") for key, value in (("url", "unused"), ("model", role))
+}
+
+
+def facts(entry):
+    from gym_job import roles, wiring
+
+    try:
+        benchmark = wiring.wire({"name": "any", **entry}, _SECTION, _ANY_MODEL["url"])
+    except Exception as error:
+        print(entry, type(error).__name__, " ".join(str(error).split())[:150], file=sys.stderr)
+        return {"needs_overrides": True}
+    found = {
+        "repeats": (benchmark.data_set or {}).get("num_repeats", 1),
+        "second_models": sorted(benchmark.second),
+        "runs_code": roles.runs_code(benchmark.config),
+        "needs_overrides": any(
+            settings.get("sandbox_provider") == "sandbox" and "sandbox" not in benchmark.config
+            for _, _, settings in roles.servers(benchmark.config).values()
+        ),
+    }
+    return {key: value for key, value in found.items() if value is True or value not in (1, [], False)}
+
+
+def table(title, key, names):
+    lines = [f"\n[{title}]"]
+    for name in sorted(names):
+        values = ", ".join(f"{fact} = {json.dumps(value)}" for fact, value in facts({key: name}).items())
+        lines.append(f"{json.dumps(name)} = {{{f' {values} ' if values else ''}}}")
+    return "\n".join(lines) + "\n"
+
+
+def write_index():
+    """Runs in Gym's environment."""
+    from nemo_gym import PARENT_DIR, __version__
+    from nemo_gym.benchmarks import BENCHMARKS_DIR, _benchmark_config_paths
+
+    paths = [path.relative_to(BENCHMARKS_DIR) for path in _benchmark_config_paths(BENCHMARKS_DIR)]
+    benchmarks = [path.with_suffix("").as_posix().removesuffix("/config") for path in paths]
+    servers = [
+        path.name
+        for path in PARENT_DIR.glob("resources_servers/*")
+        if (path / "configs" / f"{path.name}.yaml").exists()
+    ]
+    heading = f"# What the configs of NeMo Gym {__version__} need. Written by tools/record_gym_index.py.\n"
+    INDEX.write_text(heading + table("benchmarks", "config", benchmarks) + table("servers", "server", servers))
+
+
+def main():
+    from nelcraft import pins
+    from nelcraft.execute import environments, isolation, toolchain
+
+    gym = environments.python_environment("gym", str(toolchain.job_python()), [f"nemo-gym=={pins.GYM}"])
+    with tempfile.TemporaryDirectory() as scratch:
+        config = {"metadata": {"launcher_resolved_config": {}}, "config": {"params": {}}}
+        Path(scratch, "job.json").write_text(json.dumps(config | {"target": {"api_endpoint": _ANY_MODEL}}))
+        variables = dict.fromkeys(("JOB_RESULTS", "JOB_CACHE", "GYM_ENV"), scratch)
+        variables |= {"JOB_CONFIG": "job.json", "PYTHONPATH": str(REPOSITORY / "job_scripts"), "PATH": os.defpath}
+        command = [*isolation.without_network(), gym / "bin" / "python", Path(__file__).resolve(), "in-gym"]
+        subprocess.run(command, cwd=scratch, env=variables, check=True)
+
+
+if __name__ == "__main__":
+    write_index() if sys.argv[1:] == ["in-gym"] else main()
