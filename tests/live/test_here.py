@@ -11,8 +11,9 @@ import pytest
 
 from nelcraft.execute import toolchain
 from nelcraft.execute.environments import launcher_environment
-from nelcraft.execute.rehearsal import packages, tasks
-from nelcraft.execute.rehearsal.sandbox_image import small_sandbox_image
+from nelcraft.execute.rehearsal import packages
+from nelcraft.execute.rehearsal.gdpval import tasks
+from nelcraft.execute.rehearsal.gdpval.sandbox_image import small_sandbox_image
 from tests.support.command import PROGRAM, nelcraft_json
 from tests.support.configs import edit, new, resolved
 from tests.support.gym_runs import read_lines

@@ -108,7 +108,7 @@ def test_the_job_ends_its_own_orphans_and_no_other_process(tmp_path):
     """In Gym's place, a command that leaves a worker behind, in a process group of its own and holding stdout."""
     gym = "setsid bash -c 'set -m; (exec -a orphaned-worker sleep 600) & exit 1'"
     config = edit(new(tmp_path, *SERVED), "setsid gym eval run", gym)
-    edit(config, PREPARE, "true")
+    edit(config, 'bash "$JOB_FILES/gdpval_job/prepare.sh"', "true")
     bystander = "    (exec -a another-job sleep 600) >/dev/null 2>&1 &\n"
     edit(config, "  pre_cmd: |\n", f"  post_cmd: ps -eo args >/results/left\n  pre_cmd: |\n{bystander}")
     _, _, artifacts = rehearse(config)

@@ -12,9 +12,10 @@ from uv import find_uv_bin
 
 from nelcraft.execute import toolchain
 from nelcraft.execute.environments import python_environment
-from nelcraft.execute.rehearsal import packages, tasks
+from nelcraft.execute.rehearsal import packages
+from nelcraft.execute.rehearsal.gdpval import tasks
+from nelcraft.execute.rehearsal.gdpval.sandbox_image import small_sandbox_image
 from nelcraft.execute.rehearsal.key_search import MadeUpKeys
-from nelcraft.execute.rehearsal.sandbox_image import small_sandbox_image
 from nelcraft.locations import PACKAGE, SKILL
 from tests.support.cluster import FILES, wait_until
 from tests.support.sif import NAME

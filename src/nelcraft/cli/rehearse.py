@@ -7,8 +7,8 @@ import click
 from nelcraft.cli.output import finish, format_option
 from nelcraft.cli.progress_display import progress_display
 from nelcraft.errors import ExitCode
+from nelcraft.execute.rehearsal.gdpval.tasks import HIGHEST_LEVEL, LOWEST_LEVEL
 from nelcraft.execute.rehearsal.run import DEFAULT_LEVEL, RehearsalReport, rehearse
-from nelcraft.execute.rehearsal.tasks import HIGHEST_LEVEL, LOWEST_LEVEL
 from nelcraft.report.rehearse import as_text
 
 DOCUMENTS = (RehearsalReport,)
@@ -22,14 +22,14 @@ DOCUMENTS = (RehearsalReport,)
     type=click.FloatRange(LOWEST_LEVEL, HIGHEST_LEVEL),
     default=DEFAULT_LEVEL,
     show_default=True,
-    help="The rubric mean that the scripted judge gives the scripted model.",
+    help="About how well the scripted model does: its share of right answers, or its GDPVal rubric mean.",
 )
 @format_option
 def command(config: Path, output_dir: str, level: float, output_format: str) -> None:
-    """Run CONFIG's own commands on this machine, through the real evaluator, Gym and Apptainer.
+    """Run a Gym or GDPVal config's own commands on this machine, through the real evaluator and Gym.
 
-    It needs no GPU and no key: the model and the judge are scripted, the tasks and keys made up, and the job has no
-    network. It takes a minute or two; the first use also installs about 2 GB into the cache.
+    It needs no GPU and no key. The model and the judge are scripted, the keys are made up, and the job has no network.
+    It takes a minute or two, and the first use also installs about 2 GB into the cache.
     """
     with progress_display() as progress:
         report = rehearse(config, output_dir=output_dir, level=level, progress=progress)

@@ -44,10 +44,10 @@ class Container:
     network: bool
 
 
-def require_system_programs() -> None:
+def require_system_programs(*, office: bool = True) -> None:
     """List all the missing programs at once, with the command that installs them."""
     require_linux()
-    if missing := [program for program in _DEBIAN_PACKAGES if not shutil.which(program)]:
+    if missing := [program for program in (_DEBIAN_PACKAGES if office else ["bwrap"]) if not shutil.which(program)]:
         packages = " ".join(dict.fromkeys(_DEBIAN_PACKAGES[program] for program in missing))
         raise NelcraftError(
             f"missing programs: {', '.join(missing)}\n"

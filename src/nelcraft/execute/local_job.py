@@ -9,7 +9,6 @@ from pathlib import Path, PurePosixPath
 from uv import find_uv_bin
 
 from nelcraft.config.launcher import RESULTS_DIR
-from nelcraft.errors import NelcraftError
 from nelcraft.execute.container import Mount
 from nelcraft.execute.isolation import RAY_ON_LOOPBACK, make_quiet_home
 from nelcraft.execute.launcher import JobDescription
@@ -22,17 +21,6 @@ TASKS_VARIABLE = "GDPVAL_TASKS_FILE"
 # Without a container, the launcher's command finds the artifacts through this link in its working folder.
 RESULTS_LINK = "results"
 _TICK_SECONDS = 0.25
-
-
-def gdpval_settings(job: JobDescription) -> Mapping[str, object]:
-    """The `gdpval` section. Without it a job relies on what its image holds, which is not on this machine."""
-    settings = job.config.get("gdpval")
-    if not isinstance(settings, dict) or "packages" not in settings:
-        raise NelcraftError(
-            "this config cannot run on this machine, because it has no `gdpval.packages` and so expects to find its "
-            "programs in a container image; write one that installs them with `nelcraft new gym` or `new gdpval`"
-        )
-    return settings
 
 
 def configured_mounts(job: JobDescription) -> list[Mount]:

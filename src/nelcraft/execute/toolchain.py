@@ -11,18 +11,18 @@ from nelcraft.execute.environments import conda_forge_environment
 from nelcraft.progress import Progress, silent
 
 
-def job_python(progress: Progress = silent) -> Path:
+def job_python(progress: Progress = silent, versions: str = pins.JOB_PYTHON) -> Path:
     """An interpreter that both Gym and the evaluator accept."""
-    search = [find_uv_bin(), "python", "find", "--no-project", "--system", pins.JOB_PYTHON]
+    search = [find_uv_bin(), "python", "find", "--no-project", "--system", versions]
     if found := subprocess.run(search, capture_output=True, text=True).stdout.strip():
         return Path(found).resolve()
-    return (conda_forge_environment("python", pins.JOB_PYTHON, progress) / "bin" / "python").resolve()
+    return (conda_forge_environment("python", versions, progress) / "bin" / "python").resolve()
 
 
-def apptainer(progress: Progress = silent) -> Path:
+def apptainer(progress: Progress = silent, version: str = pins.APPTAINER) -> Path:
     if found := shutil.which("apptainer"):
         return Path(found).resolve()
-    return conda_forge_environment("apptainer", f"={pins.APPTAINER}", progress) / "bin" / "apptainer"
+    return conda_forge_environment("apptainer", f"={version}", progress) / "bin" / "apptainer"
 
 
 def llama_cpp(progress: Progress = silent) -> Path:

@@ -10,9 +10,13 @@ def as_text(report: RehearsalReport) -> str:
         f"  job folder: {report.job_folder}",
     ]
     if report.score is not None:
-        lines.append(
-            f"  score:      {report.score:.4f}, from a scripted policy and judge; it says nothing about any model"
-        )
+        lines.append(f"  score:      {report.score:.4f}, from a scripted model; it says nothing about a real one")
+    elif report.scores:
+        scores = ", ".join(f"{name} {value:.4g}" for name, value in report.scores.items())
+        lines.append(f"  scores:     {scores}; they come from a scripted model, and say nothing about a real one")
+    lines += [
+        f"  skipped:    {name}, because {reason}; test it with a canary" for name, reason in report.skipped.items()
+    ]
     if report.passed:
         lines += ["  keys:       found in no file and in no process's arguments", "next: nelcraft preflight CONFIG"]
     return "\n".join([*lines, *(problem_line(report.job_folder, "error", problem) for problem in report.problems)])

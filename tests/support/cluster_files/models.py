@@ -12,7 +12,8 @@ import time
 from http import HTTPStatus
 from pathlib import Path
 
-from nelcraft.execute.rehearsal.scripted_policy import task_in
+from nelcraft.execute.rehearsal.gdpval.script import ScriptedWork
+from nelcraft.execute.rehearsal.gdpval.scripted_policy import task_in
 from nelcraft.execute.rehearsal.scripted_server import Handler, ScriptedServer
 
 CONTROLS = Path(os.environ["CONTROLS"])
@@ -36,7 +37,7 @@ parser.add_argument("--port", type=int)
 parser.add_argument("--served-model-name", default="")
 options, _ = parser.parse_known_args()
 server = ScriptedServer(
-    options.port, options.served_model_name, float(os.environ["LEVEL"]), CONTROLS / "requests.jsonl"
+    options.port, options.served_model_name, ScriptedWork(float(os.environ["LEVEL"])), CONTROLS / "requests.jsonl"
 )
 server.RequestHandlerClass = FaultyHandler
 server.serve_forever()

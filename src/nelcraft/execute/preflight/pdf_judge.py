@@ -13,7 +13,10 @@ WORD = "marmalade"
 _QUESTION = "Which one word is written in the attached document? Reply with that word."
 # These would be the answer to any request.
 _NOT_ABOUT_THE_CONTENT = (401, 403, 404, 429)
-_FIX = f"choose a judge that reads PDFs, or send it page images with ++{RESOURCES}.judge_media_mode=images_and_text"
+_FIX = (
+    "choose a judge that reads PDFs, or send it page images: set gdpval.judge_media to images_and_text, or in a "
+    f"config without that setting, add ++{RESOURCES}.judge_media_mode=images_and_text"
+)
 
 
 @dataclass(frozen=True)

@@ -1,1 +1,1 @@
-"""A config's job on this machine: real evaluator, Gym and Apptainer; scripted policy and judge."""
+"""Running a config's job on this machine with the real evaluator and Gym, and a scripted model and judge."""

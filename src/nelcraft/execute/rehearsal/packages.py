@@ -20,7 +20,9 @@ def job_cache(packages: str, python: Path, progress: Progress = silent) -> Path:
     requirements = packages.split()
     for requirement in requirements:
         if not _NAME_AND_VERSION.fullmatch(requirement):
-            raise NelcraftError(f"gdpval.packages: a rehearsal installs only NAME==VERSION, not {requirement!r}")
+            raise NelcraftError(
+                f"a rehearsal installs packages only by name and version, so it cannot use {requirement!r}"
+            )
 
     def build(folder: Path) -> None:
         uv: list[str | Path] = [find_uv_bin(), "--no-config", "--cache-dir", folder / "uv"]

@@ -1,44 +1,59 @@
-"""Setting the stage for a rehearsal, and running it."""
+"""Running a rehearsal, and reporting on it."""
 
 import json
 import secrets
 import tempfile
 import time
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 
-from nelcraft.config.launcher import load_config
+from nelcraft.analysis.health.examine import examine
+from nelcraft.analysis.score.score import score_runs
+from nelcraft.config.gym_section import gym_section
+from nelcraft.config.launcher import RESULTS_DIR, LauncherConfig, load_config
 from nelcraft.documents import Document, Problem
 from nelcraft.errors import NelcraftError
 from nelcraft.execute import launcher, local_folder, local_job, toolchain
 from nelcraft.execute.container import Container, Mount, in_container, require_system_programs
 from nelcraft.execute.isolation import QUIET_ENVIRONMENT
-from nelcraft.execute.rehearsal import packages, stand_ins, tasks
+from nelcraft.execute.processes import Command
+from nelcraft.execute.rehearsal import packages
+from nelcraft.execute.rehearsal.gdpval import review as gdpval_review
+from nelcraft.execute.rehearsal.gdpval import stage as gdpval_stage
+from nelcraft.execute.rehearsal.gdpval.tasks import HIGHEST_LEVEL, LOWEST_LEVEL
+from nelcraft.execute.rehearsal.gym import review as gym_review
+from nelcraft.execute.rehearsal.gym import stage as gym_stage
 from nelcraft.execute.rehearsal.key_search import MadeUpKeys
-from nelcraft.execute.rehearsal.review import REQUESTS_LOG, review
-from nelcraft.execute.rehearsal.sandbox_image import small_sandbox_image
+from nelcraft.execute.rehearsal.stage import DATA, POLICY_URL, PORT, REQUESTS_LOG, JobPins, Stage, Venue
 from nelcraft.execute.variables import submit_environment
+from nelcraft.harnesses.search import read_runs
 from nelcraft.locations import PACKAGE
+from nelcraft.model.run import Run
 from nelcraft.progress import Progress, silent
 from nelcraft.redaction import is_secret_name, without_secret_variables
 
 DEFAULT_LEVEL = 0.7
-_PORT = 8999
-_SERVER = f"http://127.0.0.1:{_PORT}"
-_POLICY_OVERRIDE = f"++evaluation.nemo_evaluator_config.target.api_endpoint.url={_SERVER}/v1/chat/completions"
-_DATA, _LIBRARY = "/rehearsal/data", "/rehearsal/lib"
+_POLICY_OVERRIDE = f"++evaluation.nemo_evaluator_config.target.api_endpoint.url={POLICY_URL}/chat/completions"
+_LIBRARY = "/rehearsal/lib"
+# How to stage and to review a job, by the section that its template has.
+_KINDS = {"gdpval": (gdpval_stage.stage, gdpval_review.review), "gym": (gym_stage.stage, gym_review.review)}
 
 
 @dataclass(frozen=True, kw_only=True)
 class RehearsalReport(Document):
+    """The scores come from a scripted model, and say nothing about a real one."""
+
     passed: bool
     job_folder: str
     level: float
-    # The rubric mean or, in comparison mode, what `score` gives first. It says nothing about any model.
+    # The headline that `score` gives, if the job has one benchmark.
     score: float | None
     seconds: float
     problems: tuple[Problem, ...]
+    # By benchmark: the headline of each that ran, and the reason for each that cannot run without a network.
+    scores: dict[str, float] = field(default_factory=dict)
+    skipped: dict[str, str] = field(default_factory=dict)
 
 
 def rehearse(
@@ -48,76 +63,106 @@ def rehearse(
     level: float = DEFAULT_LEVEL,
     progress: Progress = silent,
 ) -> RehearsalReport:
-    """Run the config's job with no network, made-up keys and a scripted policy whose work is marked `level`."""
-    if not tasks.LOWEST_LEVEL <= level <= tasks.HIGHEST_LEVEL:
-        raise NelcraftError(f"the level must be between {tasks.LOWEST_LEVEL} and {tasks.HIGHEST_LEVEL}")
-    begun = time.monotonic()
-    keys = MadeUpKeys()
-    host = _host_environment(Path(config), keys)
-    require_system_programs()
+    """Run the config's job with no network, made-up keys, and a scripted model that should score about `level`."""
+    if not LOWEST_LEVEL <= level <= HIGHEST_LEVEL:
+        raise NelcraftError(f"the level must be between {LOWEST_LEVEL} and {HIGHEST_LEVEL}")
+    begun, keys, loaded = time.monotonic(), MadeUpKeys(), load_config(Path(config))
+    kind = _kind(loaded, config)
+    overrides = [_POLICY_OVERRIDE, *_gym_overrides(loaded)]
+    require_system_programs(office=kind == "gdpval")
     progress("asking the launcher what it would run")
-    job = launcher.describe_job(Path(config), [_POLICY_OVERRIDE], host, progress)
+    job = launcher.describe_job(Path(config), overrides, _host_environment(loaded, keys), progress)
+    job_pins = JobPins.of(str(job.config[kind]["packages"]), loaded.jobs[0].pre_cmd)
+    python = toolchain.job_python(progress, job_pins.python)
+    cache = packages.job_cache(job_pins.packages, python, progress)
     folder = local_folder.new_job_folder(Path(output_dir), secrets.token_hex(8), job.task)
-    with tempfile.TemporaryDirectory(prefix="nelcraft-rehearsal-") as scratch:
-        container, server = _stage(job, folder, Path(scratch).resolve(), level, keys, progress)
+    set_stage, review = _KINDS[kind]
+    with tempfile.TemporaryDirectory(prefix="nelcraft-rehearsal-") as temporary:
+        scratch, variables = Path(temporary).resolve(), local_job.variable_values(job.variables, keys.value)
+        (scratch / "data").mkdir()
+        venue = Venue(
+            job=job, pins=job_pins, python=python, cache=cache, scratch=scratch, variables=variables, level=level
+        )
+        stage = set_stage(venue, progress)
         marker = {"format": 1, "level": level, "note": "Scripted policy and judge: this is no model's score."}
         (folder / "artifacts" / "rehearsal.json").write_text(json.dumps(marker) + "\n")
-        command = [*server, "--", "bash", "-c", job.command]
-        status = local_job.run_job(folder, in_container(container, command), progress, keys.look_at_processes)
-    score, problems = review(folder, job, status, level)
+        status = local_job.run_job(folder, _command(venue, stage, folder), progress, keys.look_at_processes)
+    runs, problems = _outcome(folder, status)
+    problems += review(folder, job, runs, level) if runs else []
     problems += keys.problems(folder)
+    scores = {run.benchmark: value for run in runs if (value := score_runs([run]).score.value) is not None}
     return RehearsalReport(
         passed=not problems,
         job_folder=str(folder),
         level=level,
-        score=score,
+        score=scores.get(runs[0].benchmark) if len(runs) == 1 else None,
         seconds=round(time.monotonic() - begun, 1),
         problems=tuple(problems),
+        scores=scores,
+        skipped=dict(stage.skipped),
     )
 
 
-def _host_environment(config: Path, keys: MadeUpKeys) -> dict[str, str]:
+def _kind(config: LauncherConfig, path: str | Path) -> str:
+    kind = next((name for name in _KINDS if config.root.get(name, "packages").present), None)
+    if kind is None or not config.jobs:
+        raise NelcraftError(
+            f"{path} cannot be rehearsed, because it has no `gym.packages` or `gdpval.packages` and so expects to find "
+            "its programs in a container image. Test it with `nelcraft launch --canary` instead."
+        )
+    return kind
+
+
+def _gym_overrides(config: LauncherConfig) -> list[str]:
+    if (section := gym_section(config)) is None:
+        return []
+    obstacles = gym_stage.offline_obstacles(section)
+    if len(obstacles) == len(section.benchmarks):
+        reasons = "; ".join(f"{name}: {reason}" for name, reason in obstacles.items())
+        raise NelcraftError(f"a rehearsal has no network ({reasons}). Use `nelcraft launch --canary` instead.")
+    return gym_stage.overrides(section)
+
+
+def _host_environment(config: LauncherConfig, keys: MadeUpKeys) -> dict[str, str]:
     """The submitting shell as the launcher gets it, with a made-up value for each key that the config reads there."""
     environment = without_secret_variables(submit_environment())
-    names = [read.name for read in load_config(config).resolution.host_reads]
+    names = [read.name for read in config.resolution.host_reads]
     return environment | {name: keys.value(name) for name in names if is_secret_name(name)}
 
 
-def _stage(
-    job: launcher.JobDescription, folder: Path, scratch: Path, level: float, keys: MadeUpKeys, progress: Progress
-) -> tuple[Container, list[str]]:
-    """The container, and the command that starts the scripted models in it."""
-    settings = local_job.gdpval_settings(job)
-    python, apptainer = toolchain.job_python(progress), toolchain.apptainer(progress)
-    cache = packages.job_cache(str(settings["packages"]), python, progress)
-    scripted = packages.scripted_environment(python, progress)
-    variables = local_job.variable_values(job.variables, keys.value)
-
-    mounts = [stand_ins.stand_in(mount, settings, level, cache, scratch) for mount in local_job.configured_mounts(job)]
-    image = small_sandbox_image(apptainer, progress)
-    stand_ins.place_sandbox_image(image, variables.get("GDPVAL_CONTAINER_PATH", ""), mounts, scratch)
-    tasks.write_data_set(scratch / "data", _DATA)
-    mounts += [
+def _command(venue: Venue, stage: Stage, folder: Path) -> Command:
+    """The scripted server, which starts the job, in a container with no network."""
+    mounts = [
+        *stage.mounts,
         local_job.results_mount(folder),
-        Mount(scratch / "data", _DATA),
+        Mount(venue.scratch / "data", DATA),
         Mount(PACKAGE, f"{_LIBRARY}/nelcraft"),
-        Mount(scripted, str(scripted)),
     ]
-    container = Container(scratch, mounts, [python, apptainer], variables | _redirections(variables), network=False)
-    server = [str(scripted / "bin" / "python"), "-m", "nelcraft.execute.rehearsal.scripted_server", f"--port={_PORT}"]
-    return container, [*server, f"--model={job.model}", f"--level={level}", f"--log=/results/{REQUESTS_LOG}"]
-
-
-def _redirections(variables: Mapping[str, str]) -> dict[str, str]:
-    return {
+    variables = {
+        **venue.variables,
         **QUIET_ENVIRONMENT,
         **packages.offline_variables(),
+        **stage.variables,
         "HF_HUB_OFFLINE": "1",
-        # There is no /dev/fuse to mount the image with.
-        "APPTAINER_UNSQUASH": "1",
-        "JUDGE_BASE_URL": f"{_SERVER}/judge/v1",
-        local_job.TASKS_VARIABLE: f"{_DATA}/tasks.jsonl",
         "PYTHONPATH": _LIBRARY,
-        "SCRIPTED_JUDGE_KEY": variables.get("JUDGE_API_KEY", "a key that the config does not pass"),
-        "SCRIPTED_POLICY_KEY": variables.get("POLICY_API_KEY", ""),
+        "SCRIPTED_JUDGE_KEY": venue.variables.get("JUDGE_API_KEY", "a key that the config does not pass"),
+        "SCRIPTED_POLICY_KEY": venue.variables.get("POLICY_API_KEY", ""),
     }
+    server = [str(stage.server_python), "-m", "nelcraft.execute.rehearsal.scripted_server", *stage.server_options]
+    server += [f"--port={PORT}", f"--model={venue.job.model}", f"--level={venue.level}"]
+    container = Container(venue.scratch, mounts, [venue.python, *stage.programs], variables, network=False)
+    return in_container(
+        container, [*server, f"--log={RESULTS_DIR}/{REQUESTS_LOG}", "--", "bash", "-c", venue.job.command]
+    )
+
+
+def _outcome(folder: Path, status: int) -> tuple[Sequence[Run], list[Problem]]:
+    """The job's runs if it was healthy, or else its problems."""
+    if problems := list(examine(folder, agent=None, standing=None, environment={}).problems):
+        return [], problems
+    runs = read_runs(folder)
+    if status or not all(run.scored for run in runs):
+        scored = sum(len(run.scored) for run in runs)
+        message = f"the job ended with status {status} and scored {scored} task(s); read its log from the end"
+        return [], [Problem("job-failed", message, str(folder / "logs" / "client-1.log"))]
+    return runs, []

@@ -1,9 +1,12 @@
 """The scripted policy and judge behind OpenAI-compatible routes on loopback.
 
-Usage: python -m nelcraft.execute.rehearsal.scripted_server --port P --model NAME --level L --log FILE [-- COMMAND...]
+Usage: python -m nelcraft.execute.rehearsal.scripted_server --port P --model NAME --level L --log FILE
+    [--verdicts FILE] [-- COMMAND...]
 
 The judge is at /judge/v1 and the policy at /v1. Each insists on the key in SCRIPTED_JUDGE_KEY or SCRIPTED_POLICY_KEY
-where that is set. With a command, the server lasts as long as the command and exits with its status.
+where that is set.
+It plays GDPVal, or with --verdicts the benchmarks of a Gym job whose artifacts folder holds the log.
+With a command, the server lasts as long as the command and exits with its status.
 """
 
 import argparse
@@ -15,17 +18,23 @@ import threading
 from http import HTTPStatus
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol
 
-from nelcraft.execute.rehearsal import scripted_judge, scripted_policy
+
+class Script(Protocol):
+    """Gives the reply to a request, and what the log should say about it."""
+
+    def policy(self, request: dict[str, Any]) -> dict[str, Any]: ...
+    def judge(self, request: dict[str, Any]) -> dict[str, Any]: ...
+    def notes(self, request: dict[str, Any]) -> dict[str, Any]: ...
 
 
 class ScriptedServer(ThreadingHTTPServer):
     request_queue_size = 128
 
-    def __init__(self, port: int, model: str, level: float, log: Path) -> None:
+    def __init__(self, port: int, model: str, script: Script, log: Path) -> None:
         super().__init__(("127.0.0.1", port), Handler)
-        self.model, self.level, self.log = model, level, log
+        self.model, self.script, self.log = model, script, log
 
 
 class Handler(BaseHTTPRequestHandler):
@@ -47,17 +56,14 @@ class Handler(BaseHTTPRequestHandler):
             self.complete(role, request)
 
     def record(self, role: str, request: dict[str, Any]) -> None:
-        task = scripted_policy.task_in(json.dumps(request["messages"]))
         settings = {name: value for name, value in request.items() if name not in ("messages", "tools")}
-        entry = {"role": role, "task": task and task.id, "pdf": scripted_judge.saw_marked_pdf(request), **settings}
+        entry = {"role": role, **self.server.script.notes(request), **settings}
         with self.server.log.open("a") as log:
             log.write(json.dumps(entry) + "\n")
 
     def complete(self, role: str, request: dict[str, Any]) -> None:
-        message = (
-            scripted_judge.reply(request) if role == "judge" else scripted_policy.reply(request, self.server.level)
-        )
-        choice = {"index": 0, "message": message, "finish_reason": "tool_calls" if role == "policy" else "stop"}
+        message = self.server.script.judge(request) if role == "judge" else self.server.script.policy(request)
+        choice = {"index": 0, "message": message, "finish_reason": "tool_calls" if "tool_calls" in message else "stop"}
         usage = {"prompt_tokens": 100, "completion_tokens": 20, "total_tokens": 120}
         completion = {"id": "scripted", "object": "chat.completion", "created": 0, "model": request["model"]}
         self.send(HTTPStatus.OK, completion | {"choices": [choice], "usage": usage})
@@ -74,15 +80,27 @@ class Handler(BaseHTTPRequestHandler):
         """Requests would clutter the job's log."""
 
 
+def _script(options: argparse.Namespace) -> Script:
+    """Imported late, since only GDPVal's needs the libraries for Office files."""
+    if options.verdicts:
+        from nelcraft.execute.rehearsal.gym.script import ScriptedAnswers
+
+        return ScriptedAnswers(options.log.parent, options.level, json.loads(options.verdicts.read_text()))
+    from nelcraft.execute.rehearsal.gdpval.script import ScriptedWork
+
+    return ScriptedWork(options.level)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser()
     parser.add_argument("--port", type=int, required=True)
     parser.add_argument("--model", required=True)
     parser.add_argument("--level", type=float, required=True)
     parser.add_argument("--log", type=Path, required=True)
+    parser.add_argument("--verdicts", type=Path)
     parser.add_argument("command", nargs="*")
     options = parser.parse_args()
-    server = ScriptedServer(options.port, options.model, options.level, options.log)
+    server = ScriptedServer(options.port, options.model, _script(options), options.log)
     if not options.command:
         server.serve_forever()
     threading.Thread(target=server.serve_forever, daemon=True).start()

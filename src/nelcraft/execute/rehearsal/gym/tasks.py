@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
-from nelcraft.execute.rehearsal.scripted_answers import CUE, REPLY
+from nelcraft.execute.rehearsal.gym.script import CUE, REPLY
 
 TASKS = 10
 # Writes SciCode's test_data.h5, with the one target that every made-up step has.

@@ -1,36 +1,25 @@
-"""Whether a finished rehearsal did what a real run must."""
+"""Whether GDPVal's deliverables reached the judge as they should."""
 
 import json
 import math
 import statistics
+from collections.abc import Sequence
 from pathlib import Path
 
-from nelcraft.analysis.health.examine import examine
-from nelcraft.analysis.score.score import score_runs
 from nelcraft.documents import Problem
 from nelcraft.execute.launcher import JobDescription
-from nelcraft.execute.local_job import configured_mounts, gdpval_settings
-from nelcraft.execute.rehearsal import tasks
-from nelcraft.execute.rehearsal.stand_ins import GRADED
-from nelcraft.harnesses.search import read_runs
+from nelcraft.execute.local_job import configured_mounts
+from nelcraft.execute.rehearsal.gdpval import tasks
+from nelcraft.execute.rehearsal.gdpval.stage import GRADED
+from nelcraft.execute.rehearsal.stage import REQUESTS_LOG
 from nelcraft.model.run import Run
 
-REQUESTS_LOG = "scripted_requests.jsonl"
 
-
-def review(folder: Path, job: JobDescription, status: int, level: float) -> tuple[float | None, list[Problem]]:
-    """The score, and the problems."""
-    if problems := list(examine(folder, agent=None, standing=None, environment={}).problems):
-        return None, problems
-    run, *_ = read_runs(folder)
-    if status or not run.scored:
-        message = f"the job ended with status {status} and scored {len(run.scored)} task(s); read its log from the end"
-        return None, [Problem("job-failed", message, str(folder / "logs" / "client-1.log"))]
-    if not _grades_earlier_work(job):
-        problems += _wrong_marks(run, level)
-    if not gdpval_settings(job).get("judge_only"):
-        problems += _unseen_office_files(run, folder / "artifacts" / REQUESTS_LOG)
-    return score_runs([run]).score.value, problems
+def review(folder: Path, job: JobDescription, runs: Sequence[Run], level: float) -> list[Problem]:
+    problems = [] if _grades_earlier_work(job) else _wrong_marks(runs[0], level)
+    if not job.config["gdpval"].get("judge_only"):
+        problems += _unseen_office_files(runs[0], folder / "artifacts" / REQUESTS_LOG)
+    return problems
 
 
 def _grades_earlier_work(job: JobDescription) -> bool:

@@ -14,15 +14,17 @@ _PROGRAMS = ("base64", "bash", "cat", "cp", "dirname", "ls", "mkdir", "mv", "rm"
 _FOLDERS = ("bin", "dev", "etc", "proc", "root", "sys", "tmp", "var/tmp", "workspace_io", ".singularity.d")
 
 
-def small_sandbox_image(apptainer: Path, progress: Progress = silent) -> Path:
+def small_sandbox_image(apptainer: Path, progress: Progress = silent, gym: str = pins.GYM) -> Path:
+    """Its label names the Gym version, which the job checks."""
+
     def build(folder: Path) -> None:
         root = folder / "root"
         _copy_programs(root)
-        (root / ".singularity.d" / "labels.json").write_text(f'{{"nelcraft.gym": "{pins.GYM}"}}')
+        (root / ".singularity.d" / "labels.json").write_text(f'{{"nelcraft.gym": "{gym}"}}')
         run_installer(apptainer, "-q", "build", folder / "sandbox.sif", root)
         shutil.rmtree(root)
 
-    return cached("sandbox-image", [pins.GYM, *_PROGRAMS], build, progress) / "sandbox.sif"
+    return cached("sandbox-image", [gym, *_PROGRAMS], build, progress) / "sandbox.sif"
 
 
 def _copy_programs(root: Path) -> None:

@@ -8,7 +8,7 @@ from typing import Any
 import docx
 import openpyxl
 
-from nelcraft.execute.rehearsal.tasks import INPUT_FILE, TASKS, Task, marks, work_text
+from nelcraft.execute.rehearsal.gdpval.tasks import INPUT_FILE, TASKS, Task, marks, work_text
 
 
 def task_in(text: str) -> Task | None:

@@ -1,0 +1,1 @@
+"""Rehearsing the benchmarks of the Gym template."""
