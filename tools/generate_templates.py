@@ -42,7 +42,8 @@ def block(key: str, text: str, depth: int) -> str:
 def job_files(names: tuple[str, ...]) -> str:
     paths = [path for name in names for path in [SCRIPTS / name, *sorted((SCRIPTS / name).rglob("*"))]]
     files = [path for path in paths if path.is_file() and "__pycache__" not in path.parts]
-    return f"job_files:  # {_ORIGIN}\n" + "".join(block(path.relative_to(SCRIPTS).as_posix(), source(path), 1) for path in files)
+    blocks = [block(path.relative_to(SCRIPTS).as_posix(), source(path), 1) for path in files]
+    return f"job_files:  # {_ORIGIN}\n" + "".join(blocks)
 
 
 def replaced(text: str, key: str, depth: int, new: str) -> str:

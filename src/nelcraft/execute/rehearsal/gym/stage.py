@@ -29,7 +29,7 @@ def offline_obstacles(section: GymSection) -> dict[str, str]:
 
 def stage(venue: Venue, progress: Progress) -> Stage:
     section, data = parse_section(venue.job.config["gym"]), venue.scratch / "data"
-    verdicts = {}
+    verdicts: dict[str, tuple[str, str]] = {}
     for entry in section.benchmarks:
         _write_made_up_tasks(entry, data / f"{entry.name}.jsonl")
         if gym := entry.known.gym if entry.known else None:
