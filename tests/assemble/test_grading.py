@@ -46,6 +46,35 @@ def test_a_local_copy_of_a_baseline_is_pointed_out(tmp_path, monkeypatch, run, n
     assert (printed.exit_code, "the cluster must see" in printed.output) == (0, noted)
 
 
+@pytest.mark.parametrize(
+    ("by_id", "options", "difference"),
+    [
+        (False, ("--temperature", 0.6), None),
+        (True, (), "--temperature 0.6, but this run would use 1.0"),
+        (False, ("--temperature", 0.6, "--context", 131072), "--context 262144"),
+        (True, ("--temperature", 0.6, "--thinking", "{}"), "--thinking"),
+    ],
+)
+def test_a_baseline_must_have_had_the_same_context_and_sampling(tmp_path, monkeypatch, by_id, options, difference):
+    config = resolved(new(tmp_path, *SERVED, "--temperature", 0.6, name="baseline.yaml"))
+    if by_id:
+        data = {"username": "u", "hostname": "h", "slurm_job_id": 1, "remote_rundir_path": f"{INVOCATION}/nemo_gym.0"}
+        (tmp_path / "db").write_text(
+            json.dumps({"job_id": "0123.0", "executor": "slurm", "data": data, "config": config})
+        )
+        monkeypatch.setenv("NEMO_EVALUATOR_EXEC_DB_FILE", str(tmp_path / "db"))
+    else:
+        (tmp_path / "run" / DELIVERABLES / "task_a").mkdir(parents=True)
+        (tmp_path / "run/artifacts/metadata.yaml").write_text(json.dumps({"launcher_resolved_config": config}))
+    result = try_new(tmp_path, *SERVED, "--against", "0123" if by_id else tmp_path / "run", *options)
+    assert result.exit_code == (2 if difference else 0)
+    assert difference in result.stderr if difference else "could not be read" not in result.stdout
+
+
+def test_a_baseline_whose_setup_is_unknown_gets_a_note(tmp_path):
+    assert "check that it had the same --context" in try_new(tmp_path, *SERVED, "--against", INVOCATION).stdout
+
+
 def test_judging_again_serves_no_model_and_reads_the_run_only(tmp_path):
     config = resolved(new(tmp_path, "--rejudge", RECORDED, "--set", "judge.models=another"))
     assert mount_of(config, "/graded:ro") == str(RECORDED / DELIVERABLES)

@@ -21,6 +21,16 @@ def new(folder, *options, site=SITE, name="gdpval.yaml"):
     return folder / name
 
 
+def try_new_gym(folder, *options):
+    return nelcraft("new", "gym", "--site", SITE, "--output", folder / "gym.yaml", *options)
+
+
+def new_gym(folder, *options):
+    result = try_new_gym(folder, *options)
+    assert result.exit_code == 0, result.output
+    return folder / "gym.yaml"
+
+
 def resolved(config):
     return load_config(config, {"USER": "someone"}).root.plain()
 

@@ -5,7 +5,7 @@ import unicodedata
 
 _MARK = re.compile(
     r"(\\boxed\s*\{)|(<answer>)|^####(?!\s*(?:final\s+)?answer\b)"
-    r"|\banswer(?:\*\*|__)?\s*(?::|\uff1a|is\b:?)|^\W*(?:final\s+)?answer\W*$",
+    r"|\banswer(?:\*\*|__)?\s*(?::|\uff1a|is\b:?)|^[#* ]*(?:final )?answer[* ]*$",
     re.IGNORECASE | re.MULTILINE,
 )
 # Formatting around a marked answer, and the full stop of its sentence.

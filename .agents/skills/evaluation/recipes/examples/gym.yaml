@@ -720,7 +720,7 @@ job_files:  # pre_cmd unpacks these. They are copies, without comments, of job_s
     import unicodedata
     _MARK = re.compile(
       r"(\\boxed\s*\{)|(<answer>)|^####(?!\s*(?:final\s+)?answer\b)"
-      r"|\banswer(?:\*\*|__)?\s*(?::|\uff1a|is\b:?)|^\W*(?:final\s+)?answer\W*$",
+      r"|\banswer(?:\*\*|__)?\s*(?::|\uff1a|is\b:?)|^[#* ]*(?:final )?answer[* ]*$",
       re.IGNORECASE | re.MULTILINE,
     )
     _WRAPPED = re.compile(
