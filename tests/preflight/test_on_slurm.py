@@ -8,12 +8,8 @@ import yaml
 from nelcraft.execute import toolchain
 from nelcraft.execute.preflight.engine import preflight
 from nelcraft.execute.preflight.paths import _SCRIPT
-<<<<<<< HEAD
 from nelcraft.execute.rehearsal.gdpval.sandbox_image import small_sandbox_image
 from tests.support.checkpoints import folder, gguf
-=======
-from nelcraft.execute.rehearsal.gdpval.sandbox_image import small_sandbox_image
->>>>>>> 1306214 (Rehearse any Gym config, and an old config with its own pins)
 from tests.support.cluster import running_cluster
 
 pytestmark = pytest.mark.live
