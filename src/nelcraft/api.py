@@ -22,6 +22,9 @@ from nelcraft.execute.stop import StopResult, stop
 from nelcraft.lint.engine import lint
 from nelcraft.lint.findings import LintReport
 from nelcraft.report.compare_files import write_reports
+from nelcraft.study.commands import check_study, compare_study, launch_study, stop_study
+from nelcraft.study.new import NewStudyReport, new_study
+from nelcraft.study.status import StudyReport
 
 __all__ = [
     "CheckReport",
@@ -33,23 +36,30 @@ __all__ = [
     "Model",
     "NelcraftError",
     "NewReport",
+    "NewStudyReport",
     "PreflightReport",
     "RehearsalReport",
     "ScoreResult",
     "StopResult",
+    "StudyReport",
     "check",
+    "check_study",
     "compare",
+    "compare_study",
     "drift",
     "install",
     "launch",
+    "launch_study",
     "lint",
     "local_copy",
     "new_gdpval",
     "new_gym",
+    "new_study",
     "new_suite",
     "preflight",
     "rehearse",
     "score",
     "stop",
+    "stop_study",
     "write_reports",
 ]

@@ -28,9 +28,9 @@ class Site:
         return value
 
 
-def load_site(path: str | Path | None, settings: Mapping[str, object]) -> Site:
+def load_site(path: str | Path | None, settings: Mapping[str, object], *, use_default: bool = True) -> Site:
     """The profile, or ./site.yaml if there is one, with `settings` (by dotted key) put over it."""
-    if path is None and DEFAULT_PROFILE.exists():
+    if path is None and use_default and DEFAULT_PROFILE.exists():
         path = DEFAULT_PROFILE
     data = without_blanks(load_yaml(Path(path)) or {}) if path else {}
     if not isinstance(data, dict):

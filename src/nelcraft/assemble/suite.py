@@ -58,7 +58,7 @@ def new_suite(
 
     drafts: dict[str, Draft] = {}
     if chosen:
-        drafts |= _twins("", [_draft(chosen, side, profile, inputs, max_new_tokens) for side in sides])
+        drafts |= _twins("", [draft_suite(chosen, side, profile, inputs, max_new_tokens) for side in sides])
     notes += _cost_notes(chosen, len(sides))
     if max_new_tokens is not None and not chosen:
         inputs.refuse("--max-new-tokens", "it does not apply to GDPVal, the only benchmark chosen")
@@ -116,7 +116,7 @@ def _twins(ending: str, drafts: list[Draft]) -> dict[str, Draft]:
     }
 
 
-def _draft(
+def draft_suite(
     benchmarks: list[Benchmark], model: KnownModel, site: Site, inputs: Inputs, max_new_tokens: int | None
 ) -> Draft:
     template = Template("suite")

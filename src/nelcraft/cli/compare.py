@@ -14,13 +14,14 @@ from nelcraft.errors import ExitCode, NelcraftError
 from nelcraft.execute.remote import local_copy
 from nelcraft.report.compare import as_text
 from nelcraft.report.compare_files import write_reports
+from nelcraft.study import is_study
 
 DOCUMENTS = (CompareResult,)
 
 
 @click.command()
 @click.argument("baseline")
-@click.argument("candidates", nargs=-1, required=True, metavar="CANDIDATE...")
+@click.argument("candidates", nargs=-1, metavar="CANDIDATE...")
 @click.option(
     "--margin",
     type=float,
@@ -86,15 +87,24 @@ def command(
     Several benchmarks give a table, with a verdict for each and one overall. Every benchmark must be within the
     margin, unless you give --cap.
 
+    `nelcraft compare study.yaml` compares all the models of a study, by the rule in that file.
+
     Exit status: 0 PASS or no margin; 1 FAIL or INVALID; 3 INCONCLUSIVE. The worst candidate decides.
     """
-    result = compare(
-        *(local_copy(run, note) for run in (baseline, *candidates)),
-        pool_baseline=[local_copy(run, note) for run in pool_baseline],
-        **options,
-    )
+    if is_study(baseline):
+        from nelcraft.cli import study
+
+        result, usual_dir = study.compare(baseline, candidates, options)
+    elif not candidates:
+        raise click.UsageError("Missing argument 'CANDIDATE...'. Only a study file needs none.")
+    else:
+        runs = (local_copy(run, note) for run in (baseline, *candidates))
+        result, usual_dir = (
+            compare(*runs, pool_baseline=[local_copy(run, note) for run in pool_baseline], **options),
+            None,
+        )
     try:
-        result = write_reports(result, output_dir=output_dir, progress=note)
+        result = write_reports(result, output_dir=output_dir or usual_dir, progress=note)
     except NelcraftError as error:
         if output_dir:
             raise

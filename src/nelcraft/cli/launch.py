@@ -10,6 +10,7 @@ from nelcraft.errors import ExitCode
 from nelcraft.execute.canary import DEFAULT_TASKS
 from nelcraft.execute.launch import LaunchReport, launch
 from nelcraft.report.launch import as_text
+from nelcraft.study import is_study
 
 DOCUMENTS = (LaunchReport,)
 
@@ -48,8 +49,15 @@ def command(config: str, output_format: str, **options: Any) -> None:
     """Lint CONFIG, run preflight, and submit it through the pinned launcher, which is set up on first use.
 
     Unless it is a dry run, this spends GPU hours and judge calls.
+
+    CONFIG may be a study. It then takes every next step that it can: lint, preflight, canaries, the full runs,
+    resuming and stopping early. Running it again is always safe.
     """
     try:
+        if is_study(config):
+            from nelcraft.cli import study
+
+            study.launch(config, output_format, options)
         with progress_display() as progress:
             report = launch(config, progress=progress, **options)
     except KeyboardInterrupt as interrupt:

@@ -6,6 +6,7 @@ from nelcraft.cli.output import finish, note
 from nelcraft.errors import ExitCode
 from nelcraft.lint.findings import LintReport
 from nelcraft.report.lint import as_github, as_text, explanation_as_text, summary
+from nelcraft.study import is_study
 
 DOCUMENTS = (LintReport,)
 
@@ -28,8 +29,8 @@ DOCUMENTS = (LintReport,)
 def command(paths: tuple[str, ...], explain: str | None, output_format: str, **options: bool) -> None:
     """Find mistakes in launcher configs without running anything.
 
-    PATH is a config, a Markdown page with YAML blocks, or a folder to search for both. To accept a finding, add the
-    YAML comment `# nelcraft: ignore[RULE]` to its line, or to the line that opens its block.
+    PATH is a config, a study, a Markdown page with YAML blocks, or a folder to search for configs and pages. To accept
+    a finding, add the YAML comment `# nelcraft: ignore[RULE]` to its line, or to the line that opens its block.
     """
     from nelcraft.lint.engine import lint
     from nelcraft.lint.rules import find_rule
@@ -39,6 +40,10 @@ def command(paths: tuple[str, ...], explain: str | None, output_format: str, **o
         return
     if options["diff"] and output_format in ("github", "sarif"):
         raise click.UsageError(f"--format {output_format} has no place for a diff; use text or json with --diff")
+    if not options["only_configs"] and any(map(is_study, paths)):
+        from nelcraft.cli import study
+
+        paths = study.with_configs(paths)
     report = lint(paths, **options)
     status = ExitCode.FINE if report.passed else ExitCode.PROBLEM
     if output_format == "sarif":

@@ -65,7 +65,7 @@ def _settings(_context: click.Context, _option: click.Parameter, assignments: Se
 
 
 # Each of these is named as the field of Model that it sets.
-_MODEL = (
+_WHICH_MODEL = (
     click.option(
         "--checkpoint",
         metavar="MODEL",
@@ -73,6 +73,8 @@ _MODEL = (
     ),
     click.option("--endpoint", metavar="URL", help="Use a server that is already running. Include /v1."),
     click.option("--name", help="The model's name in requests. [default: the checkpoint's name]"),
+)
+_MODEL = (
     click.option("--model-config", "config_json", metavar="FILE", help="A copy of the checkpoint's config.json."),
     click.option("--context", type=int, help="Context length in tokens. [default: the checkpoint's, at most 262144]"),
     click.option("--gpus", type=int, help="GPUs for one server. It spans several nodes if one has too few."),
@@ -103,7 +105,16 @@ _SITE = (
 )
 
 
-def site_and_model_options(command: Command) -> Command:
-    for option in reversed([*_SITE, *_MODEL]):
+def with_options(command: Command, options: Sequence[Callable[[Command], Command]]) -> Command:
+    for option in reversed(options):
         command = option(command)
     return command
+
+
+def site_and_model_options(command: Command) -> Command:
+    return with_options(command, [*_SITE, *_WHICH_MODEL, *_MODEL])
+
+
+def site_and_shared_model_options(command: Command) -> Command:
+    """For a recipe that names several models in its own way."""
+    return with_options(command, [*_SITE, *_MODEL])

@@ -9,12 +9,17 @@ from nelcraft.assemble.model import Model
 from nelcraft.assemble.writing import NewReport
 from nelcraft.cli.model_options import RecipeGroup, site_and_model_options
 from nelcraft.cli.new_gym import gym
+from nelcraft.cli.new_study import study
 from nelcraft.cli.new_suite import suite
 from nelcraft.cli.output import finish, format_option
 from nelcraft.errors import ExitCode
 from nelcraft.report.new import as_text
+from nelcraft.study.new import NewStudyReport
+from nelcraft.study.status import StudyReport
+from nelcraft.study.trials import StudyTrials
 
-DOCUMENTS = (NewReport,)
+# The other commands import the results of a study only when they are given one.
+DOCUMENTS = (NewReport, NewStudyReport, StudyReport, StudyTrials)
 
 
 @click.group(cls=RecipeGroup, short_help="Write a config from a site profile and a checkpoint.")
@@ -23,6 +28,7 @@ def command() -> None:
 
 
 command.add_command(gym)
+command.add_command(study)
 command.add_command(suite)
 
 

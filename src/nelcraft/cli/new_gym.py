@@ -10,12 +10,35 @@ from nelcraft.assemble.gym import new_gym
 from nelcraft.assemble.gym_plan import DEFAULT_SEED
 from nelcraft.assemble.model import Model
 from nelcraft.catalog.benchmarks import CATALOG, GDPVAL
-from nelcraft.cli.model_options import site_and_model_options
+from nelcraft.cli.model_options import Command, site_and_model_options, with_options
 from nelcraft.cli.output import finish, format_option
 from nelcraft.errors import ExitCode
 from nelcraft.report.new import as_text
 
 _NAMES = ", ".join(name for name, known in CATALOG.items() if known.gym and name != GDPVAL)
+_TASK_OPTIONS = (
+    click.option(
+        "--tasks", metavar="FILE", help="Your own tasks: CSV or JSONL with `question` and `answer`, or Gym rows."
+    ),
+    click.option("--system-prompt", metavar="TEXT", help="A system message for each of your own tasks."),
+    click.option("--case-sensitive", is_flag=True, help="Letter case counts in the answers to your own tasks."),
+    click.option("--resources-server", metavar="NAME", help="The Gym server that grades your own tasks, such as mcqa."),
+    click.option(
+        "--max-output-tokens",
+        "--max-new-tokens",
+        type=int,
+        help="The longest reply, thinking included. [default: as much as fits the context]",
+    ),
+    click.option("--seed", type=int, default=DEFAULT_SEED, show_default=True, help="For the order in which tasks run."),
+    click.option(
+        "--concurrency", type=int, help="Rollouts at once. [default: 64 for each instance; fewer for llama.cpp]"
+    ),
+    click.option("--run-model-code", is_flag=True, help="Let a benchmark run the model's code without a sandbox."),
+)
+
+
+def task_options(command: Command) -> Command:
+    return with_options(command, _TASK_OPTIONS)
 
 
 @click.command(
@@ -23,21 +46,9 @@ _NAMES = ", ".join(name for name, known in CATALOG.items() if known.gym and name
     epilog=f"Benchmarks in nelcraft's catalog: {_NAMES}. Any other name that `gym list benchmarks` shows works too.",
 )
 @click.argument("benchmarks", nargs=-1, metavar="[BENCHMARK]...")
-@click.option("--tasks", metavar="FILE", help="Your own tasks: CSV or JSONL with `question` and `answer`, or Gym rows.")
-@click.option("--system-prompt", metavar="TEXT", help="A system message for each of your own tasks.")
-@click.option("--case-sensitive", is_flag=True, help="Letter case counts in the answers to your own tasks.")
-@click.option("--resources-server", metavar="NAME", help="The Gym server that grades your own tasks, such as mcqa.")
+@task_options
 @site_and_model_options
 @click.option("--repeats", type=int, help="Attempts at each task. [default: the benchmark's; 1 for your own tasks]")
-@click.option(
-    "--max-output-tokens",
-    "--max-new-tokens",
-    type=int,
-    help="The longest reply, thinking included. [default: as much as fits the context]",
-)
-@click.option("--seed", type=int, default=DEFAULT_SEED, show_default=True, help="For the order in which tasks run.")
-@click.option("--concurrency", type=int, help="Rollouts at once. [default: 64 for each instance; fewer for llama.cpp]")
-@click.option("--run-model-code", is_flag=True, help="Let a benchmark run the model's code without a sandbox.")
 @click.option("--here", is_flag=True, help="For `launch --here` on this machine. It needs no site profile.")
 @click.option("-o", "--output", default="gym.yaml", show_default=True, metavar="FILE", help="The config to write.")
 @click.option("--force", is_flag=True, help="Replace the file if it exists.")

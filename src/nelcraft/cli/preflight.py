@@ -6,6 +6,7 @@ from nelcraft.cli.output import finish, format_option, note
 from nelcraft.errors import ExitCode
 from nelcraft.execute.preflight.engine import DEFAULT_TIMEOUT, PreflightReport, preflight
 from nelcraft.report.preflight import as_text
+from nelcraft.study import is_study
 
 DOCUMENTS = (PreflightReport,)
 
@@ -44,9 +45,14 @@ def command(
     Checks the variables and, over ssh, the mounts, checkpoint, images, output folder, Slurm request, sandbox image
     and references. Sends one small request to each judge, user simulator, search service and running endpoint, and
     asks Hugging Face about gated data. It names the hosts before it contacts them, and submits nothing.
+    For a study, it checks every config.
 
     Exit status: 0 if no probe failed, 1 if one did.
     """
+    if is_study(config):
+        from nelcraft.cli import study
+
+        study.preflight(config, output_format, env_file, timeout)
     report = preflight(
         config, env_file=env_file, here=here, tasks=tasks, baseline=baseline, timeout=timeout, progress=note
     )

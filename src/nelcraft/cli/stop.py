@@ -6,6 +6,7 @@ from nelcraft.cli.output import finish, format_option, note
 from nelcraft.errors import ExitCode
 from nelcraft.execute.stop import StopResult, stop
 from nelcraft.report.stop import as_text
+from nelcraft.study import is_study
 
 DOCUMENTS = (StopResult,)
 
@@ -18,9 +19,15 @@ def command(run: str, output_format: str) -> None:
 
     RUN is a launcher invocation id, a job id (ID.0) or, on the cluster, the run's folder. The running
     attempt, its queued successor and the export are all cancelled. The folder of a job that
-    `launch --here` is running will do as well. The run's files are kept.
+    `launch --here` is running will do as well. So will a study, which `launch` can resume later.
+    The run's files are kept.
 
     Exit status: 0 every job has ended, 1 one has not.
     """
-    result = stop(run, progress=note)
+    if is_study(run):
+        from nelcraft.study.commands import stop_study
+
+        result = stop_study(run, progress=note)
+    else:
+        result = stop(run, progress=note)
     finish(result, output_format, as_text, ExitCode.FINE if result.stopped else ExitCode.PROBLEM)

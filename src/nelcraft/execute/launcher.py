@@ -44,9 +44,15 @@ def dry_run(config: Path, overrides: Sequence[str], environment: Mapping[str, st
     _run(config, overrides, ["--dry-run"], environment, progress, prefix=without_network())
 
 
-def submit(config: Path, overrides: Sequence[str], environment: Mapping[str, str], progress: Progress) -> str:
-    """The invocation id of the submitted run."""
-    printed = _run(config, overrides, [], environment, progress)
+def submit(
+    config: Path,
+    overrides: Sequence[str],
+    environment: Mapping[str, str],
+    progress: Progress,
+    locks: Sequence[int] = (),
+) -> str:
+    """The invocation id of the submitted run. The launcher holds the file descriptors in `locks` until it ends."""
+    printed = _run(config, overrides, [], environment, progress, locks=locks)
     found = _INVOCATION_ID.search(printed)
     if found is None:
         raise LauncherRefusal("the launcher printed no invocation id; look for the job with `squeue` before you retry")
@@ -77,20 +83,22 @@ def _run(
     environment: Mapping[str, str],
     progress: Progress,
     prefix: Sequence[str] = (),
+    locks: Sequence[int] = (),
 ) -> str:
     nel = launcher_environment(progress) / "bin" / "nel"
     changes = [word for override in overrides for word in ("-o", override)]
     # Left to read a .env itself, the launcher logs the last characters of each key.
     with tempfile.NamedTemporaryFile(suffix=".env") as no_variables:
         run: list[str | Path] = [nel, "run", "--config", config.absolute(), "--env-file", no_variables.name]
-        return _call([*prefix, *run, *changes, *flags], environment)
+        return _call([*prefix, *run, *changes, *flags], environment, locks)
 
 
-def _call(command: Sequence[str | Path], environment: Mapping[str, str]) -> str:
+def _call(command: Sequence[str | Path], environment: Mapping[str, str], locks: Sequence[int] = ()) -> str:
     done = subprocess.run(
         command,
         env={**QUIET_ENVIRONMENT, **environment, **_TRUST, **_PLAIN},
         stdin=subprocess.DEVNULL,
+        pass_fds=locks,
         capture_output=True,
         encoding="utf-8",
         errors="replace",

@@ -46,12 +46,15 @@ def compare_rewards(baseline: Repeats, candidate: Repeats, weighting: Weighting 
     if weighting.is_equal and {*before, *after} <= {0, 1} and are_binary(baseline) and are_binary(candidate):
         return _from_flips(differences.count(1), differences.count(-1), len(differences))
     mean = weighting.mean(differences)
-    changed = len(differences) - differences.count(0)
-    if few_differ(changed, len(differences)) and are_binary(baseline) and are_binary(candidate):
-        gained, lost = (weighting.mean([max(sign * each, 0) for each in differences]).value for sign in (1, -1))
-        return _from_flips(gained * mean.effective_tasks, lost * mean.effective_tasks, mean.effective_tasks)
     score = weighting.mean(before).value
     collapse = score - min(0, *before, *after) or abs(score) or max(map(abs, after))
+    changed = len(differences) - differences.count(0)
+    if few_differ(changed, len(differences)) and are_binary(baseline) and are_binary(candidate):
+        # With repeats, a task may change only in part. Such changes count as whole flips of their typical size.
+        gained, lost = (weighting.mean([max(sign * each, 0) for each in differences]).value for sign in (1, -1))
+        size = weighting.mean([each**2 for each in differences]).value / (gained + lost) if gained + lost else 1
+        flips = _from_flips(*(share * mean.effective_tasks for share in (gained / size, lost / size, 1)))
+        return replace(flips.scaled(size), value=mean.value, collapse=collapse if size < 1 else 0)
     found = from_task_terms(mean.value, mean.influences, collapse, mean.freedom)
     return replace(found, method="paired t", tasks=mean.effective_tasks)
 
@@ -71,7 +74,7 @@ def _differences(baseline: Repeats, candidate: Repeats) -> list[float]:
 
 def noise_share(baseline: Repeats, candidate: Repeats) -> float | None:
     """The part of the differences' variance that more repeats would shrink. None without repeats to tell."""
-    within = [_within_variance(baseline), _within_variance(candidate)]
+    within = [within_variance(baseline), within_variance(candidate)]
     known = [variance for variance in within if variance is not None]
     if not known or len(baseline) < 2:
         return None
@@ -83,7 +86,8 @@ def noise_share(baseline: Repeats, candidate: Repeats) -> float | None:
     return min(noise / total, 1) if total else 0
 
 
-def _within_variance(side: Repeats) -> float | None:
+def within_variance(side: Repeats) -> float | None:
+    """The mean variance between a task's repeats. None without repeats."""
     variances = [_variance(task) for task in side if len(task) > 1]
     return fmean(variances) if variances else None
 

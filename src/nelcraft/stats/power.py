@@ -28,6 +28,8 @@ class Design:
     binary: bool = True
     # At temperature 0 every repeat is the same, so only more tasks help.
     greedy: bool = False
+    # Its repeats cannot be changed.
+    fixed: bool = False
     # The probability in the lower tail at which PASS is decided. Looks on the way make it smaller.
     pass_tail: float = TAIL
 
@@ -102,7 +104,7 @@ def cheapest_repeats(designs: Sequence[Design], margin: float, cap: float | None
     def with_repeats(repeats: Sequence[int]) -> float:
         return pass_chance([replace(each, repeats=n) for each, n in zip(designs, repeats, strict=True)], margin, cap)
 
-    most = [each.repeats if each.greedy else max(each.repeats, MOST_REPEATS) for each in designs]
+    most = [each.repeats if each.greedy or each.fixed else max(each.repeats, MOST_REPEATS) for each in designs]
     if with_repeats(most) < WANTED_CHANCE:
         return None
     repeats = [each.repeats for each in designs]

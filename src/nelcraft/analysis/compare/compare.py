@@ -85,13 +85,17 @@ def compare(
     ]
     return CompareResult(
         command=redact(shlex.join(["nelcraft", "compare", *map(str, words)])),
-        versions={"nelcraft": version("nelcraft"), "python": platform.python_version()},
+        versions=versions(),
         rehearsal=any(comparison.rehearsal for comparison in comparisons),
         margin=margin,
         cap=cap,
         baseline=describe(base),
         candidates=comparisons,
     )
+
+
+def versions() -> dict[str, str]:
+    return {"nelcraft": version("nelcraft"), "python": platform.python_version()}
 
 
 def _check(

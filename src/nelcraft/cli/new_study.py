@@ -1,0 +1,60 @@
+"""`nelcraft new study`."""
+
+from collections.abc import Sequence
+from dataclasses import fields
+from typing import Any
+
+import click
+
+from nelcraft.assemble.model import Model
+from nelcraft.catalog.benchmarks import DEFAULT_SET, SETS
+from nelcraft.cli.model_options import site_and_shared_model_options
+from nelcraft.cli.new_gym import task_options
+from nelcraft.cli.output import finish, format_option, note
+from nelcraft.errors import ExitCode
+from nelcraft.report.study import plan_as_text
+from nelcraft.study.new import new_study
+
+
+def _repeats(_context: click.Context, _option: click.Parameter, given: Sequence[str]) -> int | dict[str, int] | None:
+    counts = {name: count for name, _, count in (text.rpartition("=") for text in given)}
+    if not all(map(str.isdecimal, counts.values())) or ("" in counts and len(given) > 1):
+        raise click.BadParameter("give one number for all benchmarks, or BENCHMARK=NUMBER for each")
+    return int(counts[""]) if "" in counts else {name: int(count) for name, count in counts.items()} or None
+
+
+@click.command(
+    short_help="A baseline and its candidates on the same benchmarks, with the cost and the chance of a PASS.",
+    epilog=f"Sets: {', '.join(SETS)}. With no benchmark and no --tasks, the set is {DEFAULT_SET}.",
+)
+@click.argument("benchmarks", nargs=-1, metavar="[SET or BENCHMARK]...")
+@click.option("--baseline", required=True, metavar="MODEL", help="The original model, or a finished run or study.")
+@click.option("--candidate", "candidates", required=True, multiple=True, metavar="MODEL", help="Repeatable.")
+@click.option("--margin", required=True, type=float, metavar="LOSS", help="The largest loss that passes, such as 0.02.")
+@click.option("--cap", type=float, metavar="LOSS", help="The same for each benchmark; the margin is then for the mean.")
+@click.option("--max-token-growth", type=float, metavar="SHARE", help="Also limit the growth of output tokens.")
+@click.option("--without", multiple=True, metavar="BENCHMARK", help="Leave this out of a set. Repeatable.")
+@click.option("--repeats", multiple=True, callback=_repeats, metavar="[BENCHMARK=]N", help="Attempts at each task.")
+@task_options
+@site_and_shared_model_options
+@click.option("--stop-early/--full", default=True, help="--full runs every task, which a published score needs.")
+@click.option("--drift/--no-drift", default=True, help="Measure token-level drift first, where models can be reached.")
+@click.option("--here", is_flag=True, help="Run on this machine. It needs no site profile.")
+@click.option("--parallel", type=int, metavar="N", help="With --here: models at once. [default: 1, or 4 endpoints]")
+@click.option("-o", "--output", default="study.yaml", show_default=True, metavar="FILE", help="The study to write.")
+@click.option("--force", is_flag=True, help="Replace the file if it exists. Samples that still fit are kept.")
+@format_option
+def study(benchmarks: Sequence[str], output_format: str, **options: Any) -> None:
+    """Write a study and the configs behind it, and print the plan. Nothing is launched.
+
+    MODEL is `[NAME=]` and a folder, a Hugging Face id, a GGUF file or a URL. Engine flags for that model alone may
+    follow, inside the same quotes.
+
+    \b
+    nelcraft new study aa --baseline /m/bf16 --candidate /m/fp8 --margin 0.02 --cap 0.05
+    nelcraft new study gpqa --baseline /m/bf16 --candidate "kv8=/m/bf16 --kv-cache-dtype fp8" --margin 0.03
+    nelcraft new study --tasks questions.csv --baseline f16.gguf --candidate q4.gguf --margin 0.05 --here
+    """
+    model = Model(**{field.name: options.pop(field.name) for field in fields(Model) if field.name in options})
+    report = new_study(benchmarks, model=model, progress=note, **options)
+    finish(report, output_format, plan_as_text, ExitCode.FINE if report.passed else ExitCode.PROBLEM)

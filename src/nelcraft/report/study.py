@@ -1,0 +1,140 @@
+"""A study's plan, its progress, and its dry runs, as text."""
+
+import shlex
+from collections.abc import Iterator
+from pathlib import Path
+from textwrap import indent
+
+from nelcraft.report import launch, preflight, rehearse
+from nelcraft.report.figures import problem_lines, table
+from nelcraft.report.lint import finding_as_text
+from nelcraft.stats.power import WANTED_CHANCE
+from nelcraft.study.new import NewStudyReport
+from nelcraft.study.plan import Plan
+from nelcraft.study.status import BenchmarkStatus, JobStatus, ModelStatus, StudyReport
+from nelcraft.study.trials import ConfigTrial, StudyTrials
+from nelcraft.wording import counted
+
+_MOST_NOTES = 12
+
+
+def plan_as_text(report: NewStudyReport) -> str:
+    plan, folder = report.plan, Path(report.configs[0].file).parent
+    rows = [["for each model", "tasks", "repeats", "rollouts", "judge calls", "expected interval"]]
+    for each in plan.benchmarks:
+        width = "unknown" if each.half_width is None else f"±{_points(each.half_width, 1)}"
+        rows.append([each.name, *map(_count, (each.tasks, each.repeats, each.rollouts, each.judge_calls)), width])
+    gpus = f", {counted(plan.gpus, 'GPU')} if all run at once" if plan.gpus else ""
+    lines = [
+        f"wrote {report.study}, and {counted(len(report.configs), 'config')} in {folder}",
+        *table(rows),
+        f"cost:   at most {_count(plan.rollouts)} rollouts and {_count(plan.judge_calls)} judge calls "
+        f"for {counted(plan.models, 'model')}, in {counted(plan.jobs, 'job')}{gpus}",
+        f"rule:   {_rule(plan)}",
+        *_chance(plan),
+        *(f"note: {note}" for note in report.notes[:_MOST_NOTES]),
+        *[f"and {len(report.notes) - _MOST_NOTES} more notes; --format json lists all"]
+        * (len(report.notes) > _MOST_NOTES),
+        *map(finding_as_text, report.findings),
+    ]
+    wait = "" if report.configs[0].here else " --wait"
+    step = f"nelcraft launch {shlex.quote(report.study)}{wait}" if report.passed else "fix the errors above"
+    return "\n".join([*lines, f"next: {step}"])
+
+
+def _count(number: int | None) -> str:
+    return "unknown" if number is None else f"{number:,}"
+
+
+def _points(share: float, digits: int | None = None) -> str:
+    figure = f"{share * 100:.3g}" if digits is None else f"{share * 100:.{digits}f}"
+    return f"{figure} point{'s' * (figure != '1')}"
+
+
+def _rule(plan: Plan) -> str:
+    if len(plan.benchmarks) == 1:
+        return f"PASS if the loss is shown to be under {_points(min(plan.margin, plan.cap or plan.margin))}"
+    if plan.cap is None:
+        return f"PASS if the loss on every benchmark is shown to be under {_points(plan.margin)}"
+    return f"PASS if the mean loss is shown to be under {_points(plan.margin)}, and each under {_points(plan.cap)}"
+
+
+def _percent(chance: float) -> str:
+    return "under 1%" if chance < 0.01 else "over 99%" if chance > 0.99 else f"{chance:.0%}"
+
+
+def _chance(plan: Plan) -> Iterator[str]:
+    if plan.pass_chance is None:
+        yield "chance: unknown, because the size of a benchmark outside nelcraft's catalog is not known"
+        return
+    yield f"chance: a model that has lost nothing passes {_percent(plan.pass_chance)} of the time"
+    yield f"        assuming that {'; '.join(plan.assumptions)}"
+    if remedy := plan.remedy:
+        limits = f"--margin {remedy.margin:g}" + (f" --cap {remedy.cap:g}" if remedy.cap else "")
+        if remedy.repeats:
+            repeats = " ".join(f"--repeats {name}={count}" for name, count in remedy.repeats.items())
+            yield f"warning: for {WANTED_CHANCE:.0%}, use {repeats} ({_count(remedy.rollouts)} rollouts), or {limits}"
+        else:
+            yield f"warning: no number of repeats reaches {WANTED_CHANCE:.0%}; {limits} would"
+        if remedy.chance_with_cap is not None and remedy.chance_with_cap > plan.pass_chance + 0.1:
+            yield (
+                f"         with --cap {remedy.suggested_cap:g}, your margin applies to the mean, "
+                f"and the chance is {_percent(remedy.chance_with_cap)}"
+            )
+
+
+def status_as_text(report: StudyReport) -> str:
+    names = list(dict.fromkeys(row.name for model in report.models for job in model.jobs for row in job.benchmarks))
+    rows = [["", *(model.name for model in report.models)]]
+    rows += [[name, *(_cell(model, name) for model in report.models)] for name in names]
+    rows.append(
+        ["state", *("/".join(dict.fromkeys(job.state for job in model.jobs)) or "given" for model in report.models)]
+    )
+    rows.append(["verdict", *map(_verdict, report.models)])
+    heading = "FINISHED" if report.finished else "IN PROGRESS" if report.active else "NOT RUNNING"
+    lines = [f"{heading}: {report.study}", *table(rows)]
+    lines += [f"drift of {model.name}: {model.drift}" for model in report.models if model.drift]
+    lines += problem_lines(problem for problem in report.problems if problem.code != "drift-alarm")
+    return "\n".join([*lines, f"next: {_next(report)}"])
+
+
+def _cell(model: ModelStatus, benchmark: str) -> str:
+    found = [(job, row) for job in model.jobs for row in job.benchmarks if row.name == benchmark]
+    return _progress(*found[0]) if found else "-"
+
+
+def _progress(job: JobStatus, row: BenchmarkStatus) -> str:
+    return f"{row.done:,}/{row.planned:,}" if row.planned else "done" if job.state == "finished" else "-"
+
+
+def _verdict(model: ModelStatus) -> str:
+    return model.role if model.role == "baseline" else (model.verdict or "-") + " (early)" * model.stopped_early
+
+
+def _next(report: StudyReport) -> str:
+    study = shlex.quote(report.study)
+    if report.finished:
+        return f"nelcraft compare {study}"
+    if not report.passed:
+        return f"fix the errors above, then: nelcraft launch {study}"
+    return (
+        f"nelcraft check {study}"
+        if report.here and report.active
+        else f"nelcraft launch {study}" + " --wait" * (not report.here)
+    )
+
+
+def trials_as_text(report: StudyTrials) -> str:
+    lines = [f"{'passed' if each.passed else 'FAILED'}  {each.config}" for each in report.configs]
+    # The configs are alike, so they mostly fail alike.
+    details = dict.fromkeys(_details(each) for each in report.configs if not each.passed)
+    lines += [indent(text, "  ") for text in details]
+    return "\n".join([*lines, *[f"next: nelcraft launch {shlex.quote(report.study)}"] * report.passed])
+
+
+def _details(trial: ConfigTrial) -> str:
+    if trial.preflight:
+        return preflight.as_text(trial.preflight)
+    if trial.rehearsal:
+        return rehearse.as_text(trial.rehearsal)
+    return launch.as_text(trial.dry_run) if trial.dry_run else ""

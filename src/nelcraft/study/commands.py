@@ -1,0 +1,117 @@
+"""`launch`, `check`, `stop` and `compare` on a study file."""
+
+import shlex
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+
+import msgspec
+
+from nelcraft.analysis.compare.candidate import describe
+from nelcraft.analysis.compare.compare import versions
+from nelcraft.analysis.compare.results import CompareResult, Reason
+from nelcraft.errors import NelcraftError
+from nelcraft.execute.stop import StopResult, stop
+from nelcraft.progress import Progress, silent
+from nelcraft.study.drift import measure_drift
+from nelcraft.study.on_cluster import Controller, recover
+from nelcraft.study.on_this_machine import LocalController
+from nelcraft.study.readiness import LaunchOptions
+from nelcraft.study.record import folder_of, locked, read_record, request_stop, write_record
+from nelcraft.study.standing import Standing
+from nelcraft.study.status import StudyReport, progress_line, study_report
+from nelcraft.study.workspace import open_study
+
+
+def launch_study(
+    study: str | Path,
+    *,
+    wait: bool = False,
+    here: bool = False,
+    canary: int | None = None,
+    env_file: str | Path | None = None,
+    skip_preflight: bool = False,
+    progress: Progress = silent,
+) -> StudyReport:
+    """Take every next step that is possible: lint, preflight, canaries, full runs, resuming and stopping.
+
+    It is always safe to call again. `wait` goes on to the end, as a study on this machine always does.
+    With `canary`, a number of tasks, no full run is started.
+    """
+    options = LaunchOptions(env_file=env_file, skip_preflight=skip_preflight, canary=canary)
+    while True:
+        workspace = open_study(study, progress)
+        if here and not workspace.study.here:
+            raise NelcraftError(f"{study} is set up for a cluster; to run it on this machine, add `here: true` to it")
+        standing = Standing(workspace, progress)
+        describe_progress = partial(progress_line, standing)
+        first = partial(measure_drift, workspace, options, progress)
+        if workspace.study.here:
+            LocalController(standing, options, progress, first).run(describe_progress)
+        elif not wait:
+            Controller(standing, options, progress, first).step()
+        elif not Controller(standing, options, progress, first).follow(describe_progress):
+            progress(f"{study} has changed; going on with the new settings")
+            continue
+        standing.refresh()
+        return study_report(standing)
+
+
+def check_study(study: str | Path, *, progress: Progress = silent) -> StudyReport:
+    """The progress and the health of every job. Nothing is started or stopped."""
+    standing = Standing(open_study(study, progress), progress)
+    standing.refresh()
+    return study_report(standing, with_health=True)
+
+
+def stop_study(study: str | Path, *, progress: Progress = silent) -> StopResult:
+    """End every job, and every `launch` that is following the study. A later `launch` resumes it.
+
+    It reads only the record, so it also works when the study file has a mistake.
+    """
+    folder = folder_of(Path(study))
+    request_stop(folder)
+    with locked(folder, progress):
+        record = read_record(folder)
+        for entry in record.jobs.values():
+            recover(entry)
+        write_record(folder, record)
+        # A `launch` on this machine holds the lock until it has stopped its jobs.
+        runs = [entry.run or entry.canary for entry in record.jobs.values() if not entry.here and not entry.copy]
+        results = [stop(run, progress=progress) for run in runs if run]
+    return StopResult(
+        stopped=all(result.stopped for result in results),
+        jobs=[job for result in results for job in result.jobs],
+        problems=[problem for result in results for problem in result.problems],
+    )
+
+
+def compare_study(
+    study: str | Path, *, allow: Sequence[Reason] = (), by: Sequence[str] = (), progress: Progress = silent
+) -> CompareResult:
+    """Each candidate against the baseline, by the rule in the study file. No report is written."""
+    workspace = open_study(study, progress)
+    workspace.study = settings = msgspec.structs.replace(workspace.study, allow=(*workspace.study.allow, *allow))
+    standing = Standing(workspace, progress, by)
+    standing.refresh()
+    if not standing.baseline.runs:
+        raise NelcraftError(f"the baseline has no samples yet with the present settings; run `nelcraft launch {study}`")
+    comparisons = tuple(standing.comparison(entry.name) for entry in settings.candidates)
+    return CompareResult(
+        command=shlex.join(
+            [
+                "nelcraft",
+                "compare",
+                str(study),
+                *(f"--allow={each}" for each in allow),
+                *(f"--by={each}" for each in by),
+            ]
+        ),
+        versions=versions(),
+        rehearsal=any(comparison.rehearsal for comparison in comparisons),
+        margin=settings.margin,
+        cap=settings.cap,
+        baseline=replace(describe(standing.baseline.runs), name=settings.baseline.name),
+        candidates=comparisons,
+    )

@@ -1,0 +1,195 @@
+"""Writing a new study: its file, the configs behind it, and the plan."""
+
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import msgspec
+
+from nelcraft.analysis.compare.verdict import in_points
+from nelcraft.assemble.gym_plan import DEFAULT_SEED
+from nelcraft.assemble.inputs import Inputs
+from nelcraft.assemble.model import Model
+from nelcraft.assemble.site import DEFAULT_PROFILE
+from nelcraft.assemble.suite_choice import Choice, fitting
+from nelcraft.assemble.writing import NewReport
+from nelcraft.catalog.benchmarks import DEFAULT_SET, SETS, Benchmark
+from nelcraft.errors import NelcraftError
+from nelcraft.files import write_atomically
+from nelcraft.progress import Progress, silent
+from nelcraft.redaction import redact
+from nelcraft.study.baseline import finished_baseline
+from nelcraft.study.drafts import catalog_entry, draft_configs, known_models, site_of
+from nelcraft.study.entries import baseline_entry, candidate_entry, inherited_settings
+from nelcraft.study.file import Study, as_study, study_text
+from nelcraft.study.plan import Plan, plan_study
+from nelcraft.study.record import folder_of, locked, read_record, write_record
+from nelcraft.study.workspace import write_configs
+from nelcraft.wording import excerpt
+
+
+@dataclass(frozen=True, kw_only=True)
+class NewStudyReport(NewReport):
+    study: str
+    plan: Plan
+
+
+def new_study(
+    benchmarks: str | Sequence[str] = (),
+    output: str | Path = "study.yaml",
+    *,
+    baseline: str | Path,
+    candidates: Sequence[str | Path],
+    margin: float,
+    cap: float | None = None,
+    max_token_growth: float | None = None,
+    without: Sequence[str] = (),
+    model: Model = Model(),  # noqa: B008 - frozen
+    site: str | Path | None = None,
+    settings: Mapping[str, object] | None = None,
+    tasks: str | Path | None = None,
+    resources_server: str | None = None,
+    system_prompt: str | None = None,
+    case_sensitive: bool = False,
+    repeats: int | Mapping[str, int] | None = None,
+    max_output_tokens: int | None = None,
+    seed: int = DEFAULT_SEED,
+    concurrency: int | None = None,
+    run_model_code: bool = False,
+    stop_early: bool = True,
+    drift: bool = True,
+    here: bool = False,
+    parallel: int | None = None,
+    force: bool = False,
+    progress: Progress = silent,
+) -> NewStudyReport:
+    """Write a study and its configs, lint them, and return the plan. Nothing is launched.
+
+    A model is `[NAME=]MODEL [ENGINE FLAGS]`; the baseline may also be a finished run or study.
+    `model` holds the options that all models share, such as the temperature.
+    """
+    path = Path(output)
+    _check_usage(path, model, force=force, parallel=parallel, here=here)
+    if site is None and DEFAULT_PROFILE.exists():
+        site = DEFAULT_PROFILE
+    first = baseline_entry(str(baseline), path)
+    shared = ("context", "gpus", "instances", "engine", "tool_parser", "reasoning_parser", "temperature", "top_p")
+    data = {key: getattr(model, key) for key in shared} | {
+        "baseline": first,
+        "candidates": [
+            candidate_entry(str(each)) for each in ([candidates] if isinstance(candidates, str) else candidates)
+        ],
+        "benchmarks": _words([benchmarks] if isinstance(benchmarks, str) else benchmarks),
+        "tasks": _from_study(path, tasks),
+        "repeats": repeats,
+        "margin": margin,
+        "cap": cap,
+        "max_token_growth": max_token_growth,
+        "stop_early": stop_early,
+        "drift": drift,
+        "system_prompt": system_prompt,
+        "case_sensitive": case_sensitive,
+        "resources_server": resources_server,
+        "run_model_code": run_model_code,
+        "seed": seed,
+        "max_output_tokens": max_output_tokens,
+        "thinking": model.thinking,
+        "model_config": _from_study(path, model.config_json),
+        "engine_args": f"{model.vllm_args} {model.engine_args}",
+        "concurrency": concurrency,
+        "here": here,
+        "parallel": parallel,
+        "site": _from_study(path, site),
+        "site_settings": settings,
+    }
+    study = as_study(msgspec.json.decode(msgspec.json.encode(data)), "what you gave")
+    study = inherited_settings(study, path, progress)
+    study, notes = _with_chosen_benchmarks(study, path, _words(without))
+    return _write(study, path, notes, progress)
+
+
+def _check_usage(path: Path, model: Model, *, force: bool, parallel: int | None, here: bool) -> None:
+    if path.suffix != ".yaml":
+        raise NelcraftError(f"{path}: the name of a study file must end in .yaml")
+    if not force and (path.exists() or path.is_symlink()):
+        raise NelcraftError(f"{path} exists. Edit it, choose another --output, or replace it with --force")
+    if folder_of(path).exists() and not folder_of(path).is_dir():
+        raise NelcraftError(
+            f"the study needs the folder {folder_of(path)}, but that is a file; choose another --output"
+        )
+    if model.checkpoint or model.endpoint or model.name:
+        raise NelcraftError("a study takes its models from --baseline and --candidate, each as [NAME=]MODEL")
+    if parallel and not here:
+        raise NelcraftError("--parallel goes with --here; on a cluster, all models run at once")
+
+
+def _words(given: Sequence[str]) -> list[str]:
+    return [word.strip() for text in given for word in text.split(",") if word.strip()]
+
+
+def _from_study(path: Path, file: str | Path | None) -> str | None:
+    if file is None:
+        return None
+    given = Path(file).expanduser()
+    if not given.exists():
+        raise NelcraftError(f"{file} does not exist")
+    return str(given) if given.is_absolute() else os.path.relpath(given, path.absolute().parent)
+
+
+def _with_chosen_benchmarks(study: Study, path: Path, without: Sequence[str]) -> tuple[Study, list[str]]:
+    """Sets become their members, less those that cannot run. A benchmark that was named is refused instead."""
+
+    def members(names: Sequence[str]) -> list[str]:
+        found = (member for name in names for member in SETS.get(name, [name]))
+        return list(dict.fromkeys(known.name if (known := catalog_entry(name)) else name for name in found))
+
+    wanted = study.benchmarks or ([] if study.tasks else [DEFAULT_SET])
+    names, named = members(wanted), members([name for name in wanted if name not in SETS])
+    if strays := [name for name in without if not set(members([name])) & set(names)]:
+        raise NelcraftError(f"--without {excerpt(strays[0])}: that is not among the benchmarks ({', '.join(names)})")
+    names = [name for name in names if name not in members(without)]
+    known = [each for each in map(catalog_entry, names) if each]
+    notes = {each.name: why for each in known if each.name not in named and (why := _not_by_default(each, study))}
+    if known:
+        inputs = Inputs()
+        model, *_ = known_models(study, path, study.models, Inputs(), calls_tools=False, is_agentic=False).values()
+        kept, more = fitting(Choice([each for each in known if each.name not in notes], True, named), model, inputs)
+        inputs.settle()
+        names = [name for name in names if not catalog_entry(name) or name in [each.name for each in kept]]
+    else:
+        more = []
+    left_out = [*(f"{name} is left out: {why}" for name, why in notes.items()), *more]
+    if not names and not study.tasks:
+        raise NelcraftError("\n  ".join(["no benchmark is left to run; name one, or give --tasks FILE", *left_out]))
+    return msgspec.structs.replace(study, benchmarks=tuple(names)), left_out
+
+
+def _not_by_default(benchmark: Benchmark, study: Study) -> str | None:
+    if benchmark.gym is None:
+        return "Gym does not have it, so it runs only on a cluster" if study.here else None
+    if benchmark.gym.runs_code and not study.run_model_code:
+        return "it runs the model's code without a sandbox; --run-model-code allows that"
+    return None
+
+
+def _write(study: Study, path: Path, notes: list[str], progress: Progress) -> NewStudyReport:
+    for option, limit in (("--margin", study.margin), ("--cap", study.cap)):
+        in_points(limit, option, is_plain=not study.benchmarks)
+    folder = folder_of(path)
+    fresh = read_record(folder)
+    drafts = draft_configs(study, path, fresh.id, study.models)
+    names = [name for job in next(iter(drafts.jobs.values())) for name in job.benchmarks]
+    given = finished_baseline(study, path, names, progress) if study.baseline.run else []
+    plan = plan_study(study, drafts, site_of(study, path), given)
+    # Written down, so that a candidate that is added later gets the same context as the others.
+    study = msgspec.structs.replace(study, context=min(each.context for each in drafts.models.values()) or None)
+    text = study_text(study)
+    if redact(text) != text:
+        raise NelcraftError("an option holds what looks like a key, which would be saved in the study; keys go in .env")
+    with locked(folder, progress):
+        record = msgspec.structs.replace(read_record(folder), id=fresh.id)
+        written = write_configs(study, path, record, drafts, progress)
+        write_record(folder, record)
+        write_atomically(path, text)
+    return NewStudyReport(**vars(replace(written, notes=(*notes, *written.notes))), study=str(path), plan=plan)

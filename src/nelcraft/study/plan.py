@@ -1,0 +1,178 @@
+"""What a study will cost, and how likely it is to pass a candidate that has lost nothing."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from statistics import fmean
+
+from nelcraft.assemble.inputs import Inputs
+from nelcraft.assemble.site import Site
+from nelcraft.assemble.sizing import size_serving
+from nelcraft.catalog.benchmarks import CATALOG, GDPVAL, Headline
+from nelcraft.model.run import Run
+from nelcraft.stats import power
+from nelcraft.stats.paired import within_variance
+from nelcraft.stats.power import Design
+from nelcraft.stats.rewards import are_binary, task_means
+from nelcraft.study.drafts import Drafts
+from nelcraft.study.file import Study
+from nelcraft.study.verdicts import looks_at, share
+
+# The variance of a reward within a task: right or wrong, at temperature 0, and from GDPVal's judge.
+_SAMPLED_VARIANCE, _GREEDY_VARIANCE, _JUDGED_VARIANCE = 0.12, 0.025, 0.021
+_ASSUMED_SCORE = 0.7
+
+
+@dataclass(frozen=True, kw_only=True)
+class PlannedBenchmark:
+    """For one model. What is null is unknown until the job has downloaded the tasks."""
+
+    name: str
+    tasks: int | None
+    repeats: int
+    rollouts: int | None
+    judge_calls: int | None
+    # Half the width of the 95% interval of the difference, in points divided by 100.
+    half_width: float | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Remedy:
+    """What would give a lossless model an 80% chance: these repeats or, if they are null, this margin and cap."""
+
+    repeats: dict[str, int] | None
+    rollouts: int | None
+    margin: float
+    cap: float | None
+    # The chance with a cap, for a study of several benchmarks that has none.
+    suggested_cap: float | None = None
+    chance_with_cap: float | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Plan:
+    """The totals are for all models and a full run, without canaries. Stopping early can only lower them."""
+
+    rollouts: int | None
+    judge_calls: int | None
+    # For a candidate that has lost nothing. Null if the size of a benchmark is unknown.
+    pass_chance: float | None
+    models: int
+    jobs: int
+    # If all jobs run at once.
+    gpus: int
+    # In points divided by 100.
+    margin: float
+    cap: float | None
+    benchmarks: tuple[PlannedBenchmark, ...]
+    assumptions: tuple[str, ...]
+    remedy: Remedy | None = None
+
+
+def plan_study(study: Study, drafts: Drafts, site: Site, baseline: Sequence[Run]) -> Plan:
+    """`baseline` holds the runs of a baseline that has run already, which replace the assumptions."""
+    rows = list(_benchmarks(drafts))
+    found = [_design(study, row, len(rows), baseline, drafts) for row in rows]
+    designs = [design for design in found if design]
+    margin, cap = share(study.margin), study.cap and share(study.cap)
+    chance = power.pass_chance(designs, margin, cap) if len(designs) == len(rows) else None
+    models = len(drafts.jobs)
+    jobs = bool(drafts.recipes.gym) + drafts.recipes.gdpval + sum(each.runs for each in drafts.recipes.suite)
+    served = [drafts.models[name] for name in drafts.jobs if not study.here]
+    servings = [size_serving(model, model.engine, site, Inputs()) for model in served if model.engine]
+    plan = Plan(
+        rollouts=_total([row.rollouts for row in rows], models),
+        judge_calls=_total([row.judge_calls for row in rows], models),
+        pass_chance=chance,
+        models=models,
+        jobs=models * jobs,
+        gpus=jobs * sum(each.nodes * each.gpus_per_node for each in servings),
+        margin=margin,
+        cap=cap,
+        benchmarks=tuple(
+            replace(row, half_width=power.half_width(design) if design else None)
+            for row, design in zip(rows, found, strict=True)
+        ),
+        assumptions=tuple(_assumptions(study, rows, baseline)),
+    )
+    return plan if chance is None or chance >= power.WANTED_CHANCE else replace(plan, remedy=_remedy(plan, designs))
+
+
+def _total(counts: Sequence[int | None], models: int) -> int | None:
+    return None if None in counts else models * sum(filter(None, counts))
+
+
+def _benchmarks(drafts: Drafts) -> Iterator[PlannedBenchmark]:
+    recipes = drafts.recipes
+    for entry in recipes.gym.entries if recipes.gym else ():
+        yield _planned(entry.name, entry.tasks, entry.repeats, entry.judge_calls)
+    if recipes.gdpval and (gdpval := CATALOG[GDPVAL].gym):
+        job = next(job for jobs in drafts.jobs.values() for job in jobs if job.benchmarks == [GDPVAL])
+        yield _planned(GDPVAL, gdpval.tasks, 1, job.draft.judge_calls)
+    for known in recipes.suite:
+        yield _planned(known.name, known.questions, known.repeats * known.runs, known.suite_judge_calls)
+
+
+def _planned(name: str, tasks: int | None, repeats: int, judge_calls: int | None) -> PlannedBenchmark:
+    rollouts = tasks and tasks * repeats
+    return PlannedBenchmark(name=name, tasks=tasks, repeats=repeats, rollouts=rollouts, judge_calls=judge_calls)
+
+
+def _design(study: Study, row: PlannedBenchmark, count: int, baseline: Sequence[Run], drafts: Drafts) -> Design | None:
+    if not row.tasks:
+        return None
+    known, greedy = CATALOG.get(row.name), study.temperature == 0
+    headline = known.gym.headline if known and known.gym else Headline()
+    variance = _JUDGED_VARIANCE if row.name == GDPVAL else _GREEDY_VARIANCE if greedy else _SAMPLED_VARIANCE
+    on_gym = drafts.recipes.gym and row.name in [entry.name for entry in drafts.recipes.gym.entries]
+    design = Design(
+        row.tasks,
+        row.repeats,
+        # Where a wrong answer costs a point, the rewards spread twice as far.
+        variance * (2 if headline.scale[0] < 0 else 1),
+        _ASSUMED_SCORE,
+        binary=row.name != GDPVAL and not headline.values and not headline.total,
+        greedy=greedy,
+        fixed=not on_gym or bool(baseline),
+    )
+    if study.stop_early:
+        design = replace(design, pass_tail=looks_at(study, row.tasks, count)[-1].pass_tail)
+    if not (rewards := _rewards(row.name, baseline)):
+        return design
+    measured = None if greedy else within_variance(rewards)
+    score = fmean(task_means(rewards))
+    return replace(design, variance=measured or design.variance, score=abs(score), binary=are_binary(rewards))
+
+
+def _rewards(name: str, baseline: Sequence[Run]) -> list[list[float]]:
+    runs = [run for run in baseline if run.benchmark == name and run.metric and run.metric.kind == "mean"]
+    return [[sample.score for sample in task] for run in runs for task in run.scored_tasks]
+
+
+def _assumptions(study: Study, rows: Sequence[PlannedBenchmark], baseline: Sequence[Run]) -> Iterator[str]:
+    greedy = study.temperature == 0
+    measured = [row.name for row in rows if not greedy and within_variance(_rewards(row.name, baseline))]
+    assumed = [row.name for row in rows if row.name not in measured]
+    if measured:
+        yield f"the variance of {', '.join(measured)} is that of the baseline's repeats"
+    if greedy:
+        yield f"{2 * _GREEDY_VARIANCE:.0%} of the answers change between right and wrong"
+    elif set(assumed) - {GDPVAL}:
+        yield f"a reward has a variance of {_SAMPLED_VARIANCE} within a task (0.25 at most)"
+    if GDPVAL in assumed:
+        yield f"GDPVal's judge gives a variance of {_JUDGED_VARIANCE}"
+    if not baseline:
+        yield f"the baseline scores about {_ASSUMED_SCORE:.0%}"
+
+
+def _remedy(plan: Plan, designs: Sequence[Design]) -> Remedy:
+    repeats = power.cheapest_repeats(designs, plan.margin, plan.cap)
+    margin, cap = power.smallest_limits(designs, plan.margin, plan.cap)
+    remedy = Remedy(repeats=None, rollouts=None, margin=margin, cap=cap)
+    if repeats:
+        raised = {row.name: count for row, count in zip(plan.benchmarks, repeats, strict=True) if count > row.repeats}
+        rollouts = plan.models * sum(design.tasks * count for design, count in zip(designs, repeats, strict=True))
+        remedy = replace(remedy, repeats=raised, rollouts=rollouts)
+    if plan.cap is None and len(designs) > 1:
+        chance = power.pass_chance(designs, plan.margin, margin)
+        remedy = replace(remedy, suggested_cap=margin, chance_with_cap=chance)
+    return remedy

@@ -1,0 +1,50 @@
+"""What must hold before a job may spend anything, and why one has failed."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from nelcraft.analysis.health.examine import CheckReport
+from nelcraft.documents import Problem
+from nelcraft.errors import NelcraftError
+from nelcraft.execute.preflight.engine import preflight
+from nelcraft.lint.engine import lint
+from nelcraft.progress import Progress
+from nelcraft.study.workspace import Job, Workspace
+
+
+@dataclass(frozen=True, kw_only=True)
+class LaunchOptions:
+    env_file: str | Path | None = None
+    skip_preflight: bool = False
+    # A number of tasks. The launch then ends with the canaries.
+    canary: int | None = None
+
+
+def obstacle(workspace: Workspace, job: Job, options: LaunchOptions, progress: Progress) -> Problem | None:
+    """The first error of lint, or the first probe of preflight that fails."""
+    if errors := [finding for finding in lint(job.config).findings if finding.severity == "error"]:
+        return Problem("lint-failed", f"{errors[0].message} [{errors[0].rule}]", str(job.config), errors[0].line)
+    if options.skip_preflight:
+        return None
+    try:
+        probes = preflight(
+            job.config,
+            env_file=options.env_file,
+            here=workspace.study.here,
+            baseline=workspace.baseline_config(job),
+            progress=lambda line: progress(f"{job.name}: {line}"),
+        ).probes
+    except NelcraftError as error:
+        return Problem("preflight-failed", str(error))
+    failed = [probe for probe in probes if probe.status == "failed"]
+    more = f" ({len(failed) - 1} more: `nelcraft preflight {job.config}`)" * (len(failed) > 1)
+    return Problem("preflight-failed", f"{failed[0].target}: {failed[0].message}{more}") if failed else None
+
+
+def failure_of(run: str, health: Sequence[CheckReport], stage: str) -> Problem:
+    """The first problem that `check` found in a job that cannot go on."""
+    found = next((problem for report in health for problem in report.problems), None)
+    unseen = [item.name for report in health for item in report.evidence if not item.seen]
+    cause = found.message if found else f"it ended with no sign of: {', '.join(unseen) or 'its results'}"
+    return Problem(found.code if found else "job-unfinished", f"{stage}: {cause} (details: `nelcraft check {run}`)")

@@ -1,0 +1,103 @@
+"""Where a study stands: what each model has so far, which verdicts are settled, and which jobs are still needed."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from nelcraft.analysis.compare.comparability import differences_of_setup
+from nelcraft.analysis.compare.flips import count_tasks
+from nelcraft.analysis.compare.results import Comparison, SideSummary
+from nelcraft.documents import Problem
+from nelcraft.harnesses.search import read_runs
+from nelcraft.model.problems import RunProblem, warning
+from nelcraft.progress import Progress
+from nelcraft.study.baseline import finished_baseline
+from nelcraft.study.observe import Observer, Seen
+from nelcraft.study.verdicts import Referee, Side
+from nelcraft.study.workspace import Job, Workspace
+
+
+class Standing:
+    """Call `refresh` first, and again to see what has happened since."""
+
+    def __init__(self, workspace: Workspace, progress: Progress, by: Sequence[str] = ()) -> None:
+        study = workspace.study
+        self.workspace = workspace
+        self.observer = Observer(workspace)
+        self.seen: dict[Job, Seen] = {}
+        self.settled: set[str] = set()
+        self._referees = {entry.name: Referee(study, workspace.benchmarks, by) for entry in study.candidates}
+        self._given = study.baseline.run and finished_baseline(study, workspace.path, workspace.benchmarks, progress)
+
+    def refresh(self) -> None:
+        self.seen = {job: self.observer.see(job) for job in self.workspace.jobs}
+        baseline = self.baseline
+        self.settled = {name for name, each in self._referees.items() if each.is_settled(baseline, self.side(name))}
+
+    @property
+    def baseline(self) -> Side:
+        return Side(self._given, True) if self._given else self.side(self.workspace.study.baseline.name)
+
+    def side(self, model: str) -> Side:
+        seen = [self.seen[job] for job in self.workspace.jobs_of(model)]
+        return Side([run for each in seen for run in each.runs], all(each.finished for each in seen))
+
+    def failures(self, model: str) -> list[Problem]:
+        return [failure for job in self.workspace.jobs_of(model) if (failure := self.workspace.entry(job).failure)]
+
+    def is_needed(self, job: Job) -> bool:
+        """Whether more samples of it could still matter. The baseline is needed as long as a candidate needs it."""
+        if self.seen[job].finished:
+            return False
+        if not job.is_baseline:
+            return job.model not in self.settled
+        waiting = [name for name in self._referees if name not in self.settled]
+        return any(
+            not self.workspace.entry(other).failure for name in waiting for other in self.workspace.jobs_of(name)
+        )
+
+    def setup_problem(self, job: Job, canary: Path) -> Problem | None:
+        """How a candidate's first samples were made differently from those of a baseline that has run already."""
+        if not self._given:
+            return None
+        pairs = ((before, run) for run in read_runs(canary) for before in self.baseline.of(run.benchmark))
+        found = (problem for pair in pairs for problem in differences_of_setup(*pair))
+        allowed = self.workspace.study.allow
+        return next(
+            (Problem(p.code, p.message) for p in found if p.severity == "error" and p.code not in allowed), None
+        )
+
+    def comparison(self, candidate: str) -> Comparison:
+        """A candidate that is not settled is INCONCLUSIVE, or INVALID if one of its jobs or the baseline's failed."""
+        result = self._referees[candidate].compare(self.baseline, self.side(candidate))
+        if result is None:
+            empty = SideSummary(
+                runs=(), folder=str(self.workspace.folder), mode="summary", model=None, agent=None, gym=None
+            )
+            result = Comparison(
+                candidate=empty, verdict="INVALID", metric="mean_reward", tasks=count_tasks(0, (), 0, 0)
+            )
+        result = replace(result, candidate=replace(result.candidate, name=candidate))
+        if candidate in self.settled:
+            return replace(
+                result, stopped_early=bool(self._referees[candidate].early_looks(self.baseline, self.side(candidate)))
+            )
+        problems = list(self._unsettled(candidate))
+        return replace(
+            result,
+            verdict="INVALID" if any(problem.severity == "error" for problem in problems) else "INCONCLUSIVE",
+            stopped_early=False,
+            benchmarks=tuple(replace(row, stopped_early=False) for row in result.benchmarks),
+            repeats_needed=None,
+            problems=(*problems, *(problem for problem in result.problems if problem.severity == "error")),
+        )
+
+    def _unsettled(self, candidate: str) -> Iterator[RunProblem]:
+        for model in (self.workspace.study.baseline.name, candidate):
+            yield from (RunProblem(each.code, f"{model}: {each.message}") for each in self.failures(model))
+            errors = (self.seen[job].error for job in self.workspace.jobs_of(model))
+            yield from (RunProblem("unreadable-run", f"{model}: {error}") for error in errors if error)
+        yield warning(
+            "study-unfinished",
+            f"no verdict yet, and any figures are on the tasks so far; `nelcraft launch {self.workspace.path}` goes on",
+        )

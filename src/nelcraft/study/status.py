@@ -1,0 +1,150 @@
+"""Every model and benchmark of a study on one screen."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import Literal
+
+from nelcraft.documents import Document, Problem
+from nelcraft.model.problems import RunProblem, warning
+from nelcraft.progress import Count
+from nelcraft.stats.verdict import Verdict
+from nelcraft.study import observe
+from nelcraft.study.standing import Standing
+from nelcraft.study.workspace import Job
+
+# "paused": it was started, is still needed, and waits for the next `launch`. "stopped": no verdict needs more of it.
+State = Literal["not started", "canary", "queued", "running", "paused", "stopped", "finished", "failed"]
+
+
+@dataclass(frozen=True)
+class BenchmarkStatus:
+    name: str
+    # Rollouts. The plan is null until the job has written it.
+    done: int
+    planned: int | None
+
+
+@dataclass(frozen=True, kw_only=True)
+class JobStatus:
+    name: str
+    config: str
+    state: State
+    # What `check` and `score` take: an invocation id, or a folder on this machine.
+    canary: str | None
+    run: str | None
+    benchmarks: tuple[BenchmarkStatus, ...]
+
+
+@dataclass(frozen=True, kw_only=True)
+class ModelStatus:
+    name: str
+    role: Literal["baseline", "candidate"]
+    # Null for the baseline, and for a candidate whose verdict is not settled.
+    verdict: Verdict | None = None
+    stopped_early: bool = False
+    drift: str | None = None
+    # Empty for a baseline that had run already.
+    jobs: tuple[JobStatus, ...]
+
+
+@dataclass(frozen=True, kw_only=True)
+class StudyReport(Document):
+    """`passed`: no job has failed or is unhealthy. `finished`: every candidate has its verdict."""
+
+    study: str
+    passed: bool
+    finished: bool
+    # Some job is queued or running.
+    active: bool
+    here: bool
+    models: tuple[ModelStatus, ...]
+    problems: tuple[RunProblem, ...]
+
+
+def study_report(standing: Standing, *, with_health: bool = False) -> StudyReport:
+    """`with_health` also reads the logs of the jobs that have not finished."""
+    workspace = standing.workspace
+    models, problems = [], []
+    for entry in (workspace.study.baseline, *workspace.study.candidates):
+        jobs = {job: _job_status(standing, job) for job in workspace.jobs_of(entry.name)}
+        role: Literal["baseline", "candidate"] = "baseline" if entry == workspace.study.baseline else "candidate"
+        drift = workspace.record.drift.get(entry.name)
+        model = ModelStatus(
+            name=entry.name, role=role, drift=drift.summary if drift else None, jobs=tuple(jobs.values())
+        )
+        if drift and drift.alarm:
+            problems.append(warning("drift-alarm", f"{entry.name}: {drift.summary}"))
+        if entry.name in standing.settled:
+            result = standing.comparison(entry.name)
+            model = replace(model, verdict=result.verdict, stopped_early=result.stopped_early)
+        models.append(model)
+        for job, status in jobs.items():
+            found = _problems(standing, job, status, with_health)
+            problems += [RunProblem(each.code, f"{job.name}: {each.message}", each.file, each.line) for each in found]
+    return StudyReport(
+        study=str(workspace.path),
+        passed=all(problem.severity != "error" for problem in problems),
+        finished=len(standing.settled) == len(workspace.study.candidates),
+        active=any(job.state in ("canary", "queued", "running") for model in models for job in model.jobs),
+        here=workspace.study.here,
+        models=tuple(models),
+        problems=tuple(problems),
+    )
+
+
+def progress_line(standing: Standing) -> str:
+    parts, done, planned = [], 0, 0
+    for job in standing.workspace.jobs:
+        rows = _benchmarks(standing, job)
+        has, needs = sum(row.done for row in rows), sum(row.planned or 0 for row in rows)
+        state = _state(standing, job, ask=False)
+        parts.append(f"{job.name} {has:,}/{needs:,}" if state == "running" and needs else f"{job.name} {state}")
+        done, planned = done + (needs if state == "stopped" else has), planned + needs
+    return Count.of(done, planned, ", ".join(parts)) if planned else ", ".join(parts)
+
+
+def _job_status(standing: Standing, job: Job) -> JobStatus:
+    return JobStatus(
+        name=job.name,
+        config=str(job.config),
+        state=_state(standing, job, ask=True),
+        canary=standing.workspace.entry(job).canary,
+        run=standing.observer.run_of(job),
+        benchmarks=_benchmarks(standing, job),
+    )
+
+
+def _benchmarks(standing: Standing, job: Job) -> tuple[BenchmarkStatus, ...]:
+    rows = []
+    for name in job.benchmarks:
+        runs = [run for run in standing.seen[job].runs if run.benchmark == name]
+        planned = sum(run.planned or 0 for run in runs) or None
+        rows.append(BenchmarkStatus(name, sum(len(run.scored) for run in runs), planned))
+    return tuple(rows)
+
+
+def _state(standing: Standing, job: Job, *, ask: bool) -> State:
+    """`ask` has Slurm say whether a canary is still running."""
+    entry, seen = standing.workspace.entry(job), standing.seen[job]
+    if seen.finished:
+        return "finished"
+    if seen.active:
+        return "queued" if seen.queued else "running"
+    is_settled = len(standing.settled) == len(standing.workspace.study.candidates) or job.model in standing.settled
+    if is_settled:
+        return "stopped"
+    if entry.failure or seen.error:
+        return "failed"
+    if entry.canary and not entry.canary_passed and (not ask or observe.see_on_cluster(entry.canary).active):
+        return "canary"
+    return "paused" if entry.run or entry.canary or entry.submitting else "not started"
+
+
+def _problems(standing: Standing, job: Job, status: JobStatus, with_health: bool) -> Iterator[Problem]:
+    entry, seen = standing.workspace.entry(job), standing.seen[job]
+    if status.state == "failed":
+        yield entry.failure or Problem("unreadable-run", seen.error or "")
+    elif with_health and status.state in ("canary", "running", "paused") and (run := status.run or status.canary):
+        # A job that was cancelled or interrupted is only paused.
+        reports = [report for report in observe.health_of(run) if report.state != "cancelled"]
+        yield from (report.problems[0] for report in reports if report.problems)
