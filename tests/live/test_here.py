@@ -17,7 +17,7 @@ from nelcraft.execute.rehearsal.gdpval.sandbox_image import small_sandbox_image
 from tests.support.command import PROGRAM, nelcraft_json
 from tests.support.configs import edit, new, resolved
 from tests.support.gym_runs import read_lines
-from tests.support.loopback import on_loopback
+from tests.support.loopback import observed_on_loopback
 
 pytestmark = pytest.mark.live
 SERVER = "http://127.0.0.1:8998"
@@ -64,13 +64,15 @@ def test_a_multistage_run_interrupted_in_its_last_stage_resumes_without_generati
     environment = os.environ | packages.offline_variables() | {"HF_HUB_OFFLINE": "1", "APPTAINER_UNSQUASH": "1"}
     environment |= {"SCRIPTED_JUDGE_KEY": KEYS["JUDGE_API_KEY"], "SCRIPTED_POLICY_KEY": KEYS["POLICY_API_KEY"]}
     done = subprocess.run(
-        on_loopback(*server, "--level=0.6", f"--log={log}", "--", *driver),
+        observed_on_loopback("connections.json", *server, "--level=0.6", f"--log={log}", "--", *driver),
         env=environment,
         capture_output=True,
         text=True,
     )
     assert done.returncode == 0, done.stdout + done.stderr
     assert "the same command resumes" in done.stderr
+    # This run starts Ray, which by default reports its use and probes cloud metadata addresses.
+    assert json.loads((tmp_path / "connections.json").read_text())["outside"] == []
 
     sent = read_lines(log)
     after = sent[sent.index({"role": "interrupt"}) :]

@@ -6,7 +6,7 @@ import tempfile
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from nelcraft.catalog.engines import served_model
@@ -82,6 +82,10 @@ class LocalJob:
         """Where it has run before, finished or not. A changed setting, task file or model file makes it a new job."""
         return local_folder.find_job(self.config, self.tasks)
 
+    def finished_folder(self) -> Path | None:
+        folder = self.folder()
+        return folder if folder and local_folder.is_finished(folder) else None
+
 
 def run_here(
     job: LocalJob,
@@ -95,6 +99,8 @@ def run_here(
 
     With `overrides`, as for a canary, it always runs in a new folder. Raises ServerFailure and AlreadyRunning.
     """
+    if not (overrides or again) and (finished := job.finished_folder()):
+        return finished
     job.require_programs(progress)
     with ExitStack() as stack:
         port = stack.enter_context(local_server.reserved_port())
@@ -106,10 +112,9 @@ def run_here(
 
         folder = _choose_folder(job, fresh=bool(overrides), again=again, progress=progress)
         locks = [stack.enter_context(local_folder.occupied(folder))]
+        # Another command may have finished it in the meantime.
         if local_folder.is_finished(folder):
             return folder
-        scratch = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="nelcraft-")))
-        command = _job_command(job, described, folder, scratch, programs, variables)
         attempt, look = local_job.next_attempt(folder), _Lookout(folder, watch)
         stack.enter_context(_recording_an_early_end(folder, resumable=not overrides))
         if server:
@@ -117,6 +122,8 @@ def run_here(
             progress(f"{engine.title} is loading {served_model(described.config['deployment'])}")
             log = folder / "logs" / f"server-{attempt}.log"
             look.server = stack.enter_context(local_server.serving(engine, server, port, log, watch=look, locks=locks))
+        scratch = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="nelcraft-")))
+        command = _job_command(job, described, folder, scratch, programs, variables)
         local_job.run_job(folder, command, progress, look, attempt=attempt, locks=locks)
     return folder
 
@@ -195,7 +202,7 @@ def _job_command(
         mounts.append(Mount(scratch / "tasks.jsonl", _OWN_TASKS))
         variables[local_job.TASKS_VARIABLE] = _OWN_TASKS
     container = Container(scratch, mounts, programs, variables, network=True)
-    return in_container(container, ["bash", "-c", described.command])
+    return replace(in_container(container, ["bash", "-c", described.command]), scratch=scratch)
 
 
 def _server_command(job: LocalJob, described: JobDescription, progress: Progress) -> Command:

@@ -15,7 +15,6 @@ from nelcraft.execute.check import check
 from nelcraft.execute.follow import follow
 from nelcraft.execute.here import LocalJob, run_here
 from nelcraft.execute.launch_summary import host_variables, summarize
-from nelcraft.execute.local_folder import is_finished
 from nelcraft.execute.local_server import ServerFailure
 from nelcraft.execute.preflight.engine import PreflightReport, preflight
 from nelcraft.execute.variables import submit_environment
@@ -76,7 +75,7 @@ def launch(
     local = LocalJob.of(path, environment, Path(tasks) if tasks else None) if here else None
     overrides = [] if canary is None else canary_overrides(loaded, canary)
     report = replace(report, summary=summarize(loaded, local.environment if local else environment, canary, here))
-    if local and not (dry_run or again or canary) and (folder := local.folder()) and is_finished(folder):
+    if local and not (dry_run or again or canary) and (folder := local.finished_folder()):
         return _ended(replace(report, run=str(folder), reused=True), (check(folder),))
     try:
         if dry_run:

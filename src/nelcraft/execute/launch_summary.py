@@ -32,6 +32,8 @@ def summarize(config: LauncherConfig, environment: Mapping[str, str], canary: in
     names = Counter(task.name for task in config.jobs)
     tasks = ", ".join(name + f" ({times} times)" * (times > 1) for name, times in names.items())
     summary = {"tasks": tasks + limit, "model": model}
+    if benchmarks := [str(entry.get("name").text) for entry in config.root.get("gym", "benchmarks").items]:
+        summary["benchmarks"] = ", ".join(benchmarks)
     if execution["type"] == "slurm" and not here:
         summary["cluster"] = "{username}@{hostname}, account {account}, partition {partition}".format_map(execution)
         gpus = f"with {execution['gres']} each" if execution.get("gres") else "without GPUs"

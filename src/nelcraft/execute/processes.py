@@ -1,5 +1,6 @@
 """Starting a long-running program so that it, and all that it starts, ends when nelcraft does."""
 
+import json
 import subprocess
 import sys
 from collections.abc import Iterator, Mapping, Sequence
@@ -41,7 +42,6 @@ def started(
     with log.open("wb") as output:
         supervisor = subprocess.Popen(
             [sys.executable, "-IS", _SUPERVISOR, status_file or "", command.scratch or "", *command.arguments],
-            env=command.environment,
             cwd=command.scratch,
             stdin=subprocess.PIPE,
             stdout=output,
@@ -51,6 +51,10 @@ def started(
             start_new_session=True,
         )
     try:
+        # The supervisor keeps our environment, which this Python may need in order to start.
+        assert supervisor.stdin
+        supervisor.stdin.write(json.dumps(dict(command.environment)).encode() + b"\n")
+        supervisor.stdin.flush()
         yield supervisor
     finally:
         supervisor.communicate()

@@ -4,10 +4,12 @@ nelcraft holds the other end of standard input, so the kernel closes it however 
 process adopts the command's orphans, so a worker that leaves its session or its parent is still found.
 
 Usage: supervisor_script.py STATUS_FILE SCRATCH_FOLDER COMMAND...    (either of the first two may be empty)
+The first line of standard input is the command's environment, as JSON.
 """
 
 import contextlib
 import ctypes
+import json
 import os
 import select
 import shutil
@@ -61,7 +63,7 @@ def end_all() -> None:
         time.sleep(0.02)
 
 
-def run(command: list[str]) -> int:
+def run(command: list[str], environment: dict[str, str]) -> int:
     stop_signals: list[int] = []
     for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
         signal.signal(number, lambda received, _frame: stop_signals.append(received))
@@ -70,9 +72,10 @@ def run(command: list[str]) -> int:
         with contextlib.suppress(OSError):
             os.set_inheritable(descriptor, descriptor <= 2)
     no_input = [(os.POSIX_SPAWN_OPEN, 0, os.devnull, os.O_RDONLY, 0)]
+    program = shutil.which(command[0], path=environment.get("PATH")) or command[0]
     try:
-        child = os.posix_spawnp(
-            command[0], command, os.environ, file_actions=no_input, setsigdef=(signal.SIGPIPE, signal.SIGXFSZ)
+        child = os.posix_spawn(
+            program, command, environment, file_actions=no_input, setsigdef=(signal.SIGPIPE, signal.SIGXFSZ)
         )
     except OSError as error:
         print(f"cannot start {command[0]}: {error.strerror}", file=sys.stderr)
@@ -87,7 +90,7 @@ def run(command: list[str]) -> int:
 
 def main(status_file: str, scratch: str, *command: str) -> int:
     ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
-    status = run(list(command))
+    status = run(list(command), json.loads(sys.stdin.buffer.readline()))
     end_all()
     if scratch:
         shutil.rmtree(scratch, ignore_errors=True)
