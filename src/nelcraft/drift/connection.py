@@ -20,8 +20,8 @@ class Refused(NelcraftError):
         self.status = status
 
 
-class UnexpectedReply(NelcraftError):
-    """The server answered, but not with what was asked for."""
+class Unanswered(NelcraftError):
+    """The server could not be reached, or dropped the request."""
 
 
 @dataclass(frozen=True)
@@ -37,7 +37,7 @@ class Connection:
             response = self.client.request("GET" if body is None else "POST", url, json=body)
         except (httpx.HTTPError, httpx.InvalidURL) as error:
             cause = excerpt(error) or type(error).__name__
-            raise NelcraftError(f"cannot reach {url} ({cause}); check the URL and that the server is running") from None
+            raise Unanswered(f"cannot reach {url} ({cause}); check the URL and that the server is running") from None
         status = response.status_code
         if status in (httpx.codes.UNAUTHORIZED, httpx.codes.FORBIDDEN):
             raise Refused(
@@ -51,4 +51,4 @@ class Connection:
         try:
             return msgspec.json.decode(response.content, type=reply)
         except msgspec.DecodeError as error:
-            raise UnexpectedReply(f"{url} did not answer as a model server does ({excerpt(error)})") from None
+            raise NelcraftError(f"{url} did not answer as a model server does ({excerpt(error)})") from None

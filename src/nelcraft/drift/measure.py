@@ -90,7 +90,7 @@ def drift(
     first, *others = (
         given if isinstance(given, Model) else parse_model(str(given), like) for given in (baseline, *candidates)
     )
-    names = [_name(model) for model in others]
+    names = [_name(model, progress) for model in others]
     environment = submit_environment(env_file)
     reference = _baseline(first, text, positions, environment, progress)
     if save:
@@ -139,8 +139,8 @@ def _check_usage(candidates: Sequence[object], positions: int | None, save: str 
             ) from None
 
 
-def _name(model: Model) -> str:
-    source = source_of(model)
+def _name(model: Model, progress: Progress) -> str:
+    source = source_of(model, progress)
     return redact(model.name or source.name or source.location)
 
 
@@ -156,7 +156,7 @@ def _baseline(
         return loaded
     if not words.strip():
         raise NelcraftError(f"{text} is empty; give a file with a few pages of text")
-    name = _name(model)
+    name = _name(model, progress)
     with reached(model, environment, progress) as route:
         return score_baseline(route, name, words, positions or DEFAULT_POSITIONS, progress)
 

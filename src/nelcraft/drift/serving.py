@@ -3,9 +3,10 @@
 import re
 import shlex
 import shutil
+import subprocess
 import tempfile
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
 
 import httpx
@@ -13,22 +14,23 @@ import httpx
 from nelcraft.assemble.model import Model, choose_engine
 from nelcraft.catalog.engines import Engine
 from nelcraft.checkpoints.source import Source, parse_source
-from nelcraft.drift.connection import Connection
+from nelcraft.drift.connection import Connection, Unanswered
 from nelcraft.drift.routes import TOP_TOKENS, Route, route_to
 from nelcraft.errors import NelcraftError
-from nelcraft.execute.local_server import HOST, serving_model
+from nelcraft.execute.local_server import HOST, ServerFailure, program_folder, serving_model
 from nelcraft.execute.preflight.variables import is_sendable
 from nelcraft.progress import Progress
 
 _KEY = "POLICY_API_KEY"
 _REQUEST_SECONDS = 300
+_SECONDS_TO_EXIT = 5
 # More than a passage needs. A model's own context could take most of the memory.
 _CONTEXT_TOKENS = 512
 _API_PATH = re.compile(r"(/v1)?(/chat)?(/completions)?/*$")
 
 
-def source_of(model: Model) -> Source:
-    """Refuses a model that this machine cannot find, before any other one is loaded."""
+def source_of(model: Model, progress: Progress) -> Source:
+    """Refuses a model that this machine cannot find or serve. Call it for all models before the first is loaded."""
     source = parse_source(model.endpoint or model.checkpoint or "")
     if source.kind in ("folder", "gguf") and not (source.location and Path(source.location).exists()):
         raise NelcraftError(
@@ -38,34 +40,60 @@ def source_of(model: Model) -> Source:
     if source.kind == "folder" and not Path(source.location).is_dir():
         raise NelcraftError(f"{source.location} is neither a checkpoint folder nor a .gguf file")
     if source.kind != "endpoint":
-        _arguments(model, choose_engine(model, source, here=True))
+        engine = choose_engine(model, source, here=True)
+        _arguments(model, engine)
+        program_folder(engine, progress)
     return source
 
 
-@contextmanager
-def reached(model: Model, environment: Mapping[str, str], progress: Progress) -> Iterator[Route]:
-    source = source_of(model)
+def reached(model: Model, environment: Mapping[str, str], progress: Progress) -> AbstractContextManager[Route]:
+    source = source_of(model, progress)
     if source.kind == "endpoint":
-        key = environment.get(_KEY, "")
-        if key and not is_sendable(key):
-            raise NelcraftError(f"{_KEY} holds a space, a line break or another character that no key has; correct it")
-        headers = {"Authorization": f"Bearer {key}"} if key else {}
-        # A proxy cannot reach the servers on this machine.
-        direct = dict.fromkeys((f"all://{HOST}", "all://localhost"))
-        with httpx.Client(timeout=_REQUEST_SECONDS, headers=headers, mounts=direct) as client:
-            yield route_to(Connection(client, _API_PATH.sub("", source.location, count=1)), model.name)
-        return
+        return _at_endpoint(source.location, model.name, environment.get(_KEY, ""))
+    return _served_here(model, source, environment, progress)
+
+
+@contextmanager
+def _at_endpoint(url: str, name: str | None, key: str) -> Iterator[Route]:
+    if key and not is_sendable(key):
+        raise NelcraftError(f"{_KEY} holds a space, a line break or another character that no key has; correct it")
+    headers = {"Authorization": f"Bearer {key}"} if key else {}
+    # A proxy cannot reach the servers on this machine.
+    direct = dict.fromkeys((f"all://{HOST}", "all://localhost"))
+    with httpx.Client(timeout=_REQUEST_SECONDS, headers=headers, mounts=direct) as client:
+        yield route_to(Connection(client, _API_PATH.sub("", url, count=1)), name)
+
+
+@contextmanager
+def _served_here(model: Model, source: Source, environment: Mapping[str, str], progress: Progress) -> Iterator[Route]:
     engine = choose_engine(model, source, here=True)
     progress(f"{engine.title} is loading {source.location}")
-    # Kept after a failure, since the message points at the log in it.
-    logs = Path(tempfile.mkdtemp(prefix="nelcraft-drift-"))
-    log, arguments = logs / "server.log", _arguments(model, engine)
     with (
-        serving_model(engine, source.location, log, arguments, environment=environment, progress=progress) as server,
+        _log_file() as log,
+        serving_model(engine, source.location, log, _arguments(model, engine), environment, progress) as server,
         httpx.Client(timeout=_REQUEST_SECONDS, trust_env=False) as client,
     ):
-        shutil.rmtree(logs)
-        yield route_to(Connection(client, server.url), None)
+        try:
+            yield route_to(Connection(client, server.url), None)
+        except Unanswered:
+            with suppress(subprocess.TimeoutExpired):
+                server.process.wait(_SECONDS_TO_EXIT)
+            server.require_alive()
+            raise
+
+
+@contextmanager
+def _log_file() -> Iterator[Path]:
+    """It is kept if the server fails, since the message points at it."""
+    folder, keep = Path(tempfile.mkdtemp(prefix="nelcraft-drift-")), False
+    try:
+        yield folder / "server.log"
+    except ServerFailure:
+        keep = True
+        raise
+    finally:
+        if not keep:
+            shutil.rmtree(folder)
 
 
 def _arguments(model: Model, engine: Engine) -> list[str]:

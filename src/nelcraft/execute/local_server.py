@@ -124,7 +124,6 @@ def serving_model(
     model: str,
     log: Path,
     arguments: Sequence[str] = (),
-    *,
     environment: Mapping[str, str] = os.environ,
     progress: Progress = silent,
 ) -> Iterator[RunningServer]:
