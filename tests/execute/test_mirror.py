@@ -9,6 +9,7 @@ import pytest
 
 from nelcraft.execute import mirror as mirroring
 from nelcraft.execute.ssh import Login
+from tests.support.harness_runs import only_run, tau2_dialogue, write_json, write_tau2
 
 pytestmark = pytest.mark.skipif(not shutil.which("rsync"), reason="needs rsync")
 
@@ -77,3 +78,11 @@ def test_the_dialogues_are_fetched_again_only_when_they_change(job):
     original.unlink()
     copy_of(job)
     assert not keyless.exists()
+
+
+def test_the_copy_has_what_pairing_needs(job):
+    shutil.rmtree(job / "artifacts")
+    path = write_tau2(job / "artifacts", [tau2_dialogue("a", 0, 1), tau2_dialogue("b", 0, 0)])
+    write_json(path.with_name(f"{path.stem}_results.json"), {"metrics": {"pass_at_k": {"1": 0.5}}})
+    run = only_run(copy_of(job))
+    assert ([sample.score for sample in run.samples], run.stated.value) == ([1, 0], 0.5)

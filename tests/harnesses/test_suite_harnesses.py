@@ -1,7 +1,9 @@
 """nemo-skills, tau2 and simple-evals: the harnesses of the suite."""
 
 import json
+import sqlite3
 import tempfile
+from contextlib import closing
 from pathlib import Path
 
 import pytest
@@ -152,3 +154,18 @@ def test_a_page_that_was_cut_short_is_not_reportable(tmp_path):
     page = write_simple_evals(tmp_path, [(f"q{at}", "4", True, 3) for at in range(9)])
     page.write_text(page.read_text()[:600])
     assert "broken-line" in codes(nelcraft_json("score", page)[1], "error")
+
+
+def test_without_its_page_simple_evals_is_read_from_its_cache(tmp_path):
+    page = write_simple_evals(tmp_path, [("Short", "4", True, 3), ("Long", "5", False, 9000)])
+    expected = [(sample.task, sample.score) for sample in only_run(page).samples]
+    heading = "<h3>Prompt conversation</h3>"
+    short, long = ({"html": heading + section} for section in page.read_text().split(heading)[1:])
+    cache = write_json(tmp_path / "cache/cache.sqlite/ab/cd/ef.val", long).parents[2] / "cache.db"
+    with closing(sqlite3.connect(cache)) as database, database:
+        database.execute("CREATE TABLE Cache (value BLOB, filename TEXT)")
+        rows = [(json.dumps(short).encode(), None), (None, "ab/cd/ef.val")]
+        database.executemany("INSERT INTO Cache VALUES (?, ?)", rows)
+    page.unlink()
+    for path in (tmp_path, cache):
+        assert [(sample.task, sample.score) for sample in only_run(path).samples] == expected

@@ -1,12 +1,15 @@
 """simple-evals: `<name>.json` has the score, and the page `<name>.html` beside it has every sample.
 
-Its cache has the samples too, but a copy of a job leaves caches out.
+Its cache holds the same section of the page for each sample. A copy of a job leaves caches out, so the cache is
+read only when there is no page.
 """
 
 import html
 import re
+import sqlite3
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from contextlib import closing
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -16,13 +19,14 @@ from nelcraft.errors import NelcraftError
 from nelcraft.harnesses import ReadOptions
 from nelcraft.harnesses.figures import as_number
 from nelcraft.harnesses.identity import content_id
-from nelcraft.harnesses.jsonl import lines_of, read_json
+from nelcraft.harnesses.jsonl import decode, lines_of, read_json
 from nelcraft.harnesses.response_flags import note_response, with_reasoning
 from nelcraft.harnesses.row_file import first_bytes
 from nelcraft.model.fields import field_at
 from nelcraft.model.problems import RunProblem
 from nelcraft.model.run import Advice, Metric, Run, Stated
 from nelcraft.model.sample import Sample, SampleText
+from nelcraft.wording import excerpt
 
 FORMAT = "simple-evals (<name>.html and <name>.json)"
 ONLY_BY_NAME = False
@@ -35,10 +39,13 @@ _SAMPLE = re.compile(
 )
 _TEXT = re.compile(r"<pre>([^<]*)</pre>")
 _RESULT = re.compile(r"<(?:p|li)>([A-Za-z ]+): ([^<]*)</")
+_CACHE = "cache/cache.sqlite/cache.db"
 _SCORES = {"True": 1.0, "False": 0.0}
 
 
 def recognises(path: Path) -> bool:
+    if path.match(_CACHE):
+        return _summary_above(path) is not None
     if path.suffix == ".html":
         return _NEXT_SAMPLE in first_bytes(path)
     if path.suffix != ".json":
@@ -48,12 +55,15 @@ def recognises(path: Path) -> bool:
 
 
 def read(path: Path, options: ReadOptions) -> list[Run]:
-    page, summary_file = path.with_suffix(".html"), path.with_suffix(".json")
+    path = (path.match(_CACHE) and _summary_above(path)) or path
+    page, summary_file, cache = path.with_suffix(".html"), path.with_suffix(".json"), path.parent / _CACHE
+    if not page.is_file() and cache.is_file():
+        page = cache
     summary = read_json(summary_file, dict[str, Any]) if summary_file.is_file() else {}
     name = str(summary.get("task_name") or path.stem)
     known = next((each for each in BENCHMARKS.values() if each.data_set == name), None)
     samples, is_whole = _samples(page) if page.is_file() else ([], True)
-    _note_cut_offs(samples, page.parent.parent / "eval_factory_metrics.json")
+    _note_cut_offs(samples, path.parent.parent / "eval_factory_metrics.json")
     tasks, repeats = len({sample.task for sample in samples}), int(as_number(summary.get("n_repeats")) or 1)
     value, error = as_number(summary.get("score")), as_number(summary.get("score:stderr"))
     torn = "the page ends before its last sample; copy it again"
@@ -61,6 +71,7 @@ def read(path: Path, options: ReadOptions) -> list[Run]:
         benchmark=known.name if known else name,
         harness="simple-evals",
         path=page if samples else summary_file,
+        folder=path.parent,
         metric=Metric(known.metric if known else "score"),
         samples=samples,
         key="prompt",
@@ -72,6 +83,10 @@ def read(path: Path, options: ReadOptions) -> list[Run]:
         has_evidence=False,
     )
     return [run]
+
+
+def _summary_above(cache: Path) -> Path | None:
+    return next(filter(recognises, sorted(cache.parents[2].glob("*.json"))), None)
 
 
 def _samples(page: Path) -> tuple[list[Sample], bool]:
@@ -96,11 +111,14 @@ def _samples(page: Path) -> tuple[list[Sample], bool]:
         samples.append(sample)
     if not samples:
         raise NelcraftError(f"{page} holds no samples; check that simple-evals finished, and copy it again")
-    return sorted(samples, key=lambda sample: str(sample.task)), "</html>" in section
+    return sorted(samples, key=lambda sample: str(sample.task)), page.match(_CACHE) or "</html>" in section
 
 
 def _sections(page: Path) -> Iterator[str]:
     """One at a time, because a page with long reasoning has hundreds of megabytes."""
+    if page.match(_CACHE):
+        yield from _cached_sections(page)
+        return
     lines: list[bytes] = []
     for line in lines_of(page):
         if _NEXT_SAMPLE in line:
@@ -108,6 +126,18 @@ def _sections(page: Path) -> Iterator[str]:
             lines = []
         lines.append(line)
     yield _as_text(lines)
+
+
+def _cached_sections(cache: Path) -> Iterator[str]:
+    """A large value is in a file of its own, two folders below the database."""
+    try:
+        with closing(sqlite3.connect(f"{cache.absolute().as_uri()}?immutable=1", uri=True)) as database:
+            for value, name in database.execute("SELECT value, filename FROM Cache ORDER BY rowid"):
+                if name and not re.fullmatch(r"\w+/\w+/\w+\.val", name):
+                    raise ValueError(f"it names the file {name}")
+                yield str(decode((cache.parent / name).read_bytes() if name else value, dict[str, Any])["html"])
+    except (sqlite3.Error, ValueError, TypeError, KeyError) as error:
+        raise NelcraftError(f"{cache} cannot be read ({excerpt(error)}); copy the run's HTML page instead") from None
 
 
 def _as_text(lines: list[bytes]) -> str:

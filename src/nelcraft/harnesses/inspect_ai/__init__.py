@@ -26,7 +26,7 @@ from nelcraft.wording import excerpt
 FORMAT = "Inspect (*.eval, or a log in JSON)"
 ONLY_BY_NAME = False
 
-_JSON_LOG = re.compile(rb'\{\s*"version"\s*:\s*\d+\s*,\s*"status"\s*:\s*"\w+"\s*,\s*"eval"\s*:')
+_JSON_LOG = re.compile(rb'\{\s*(?:"(?:version|status)"\s*:\s*"?\w+"?\s*,\s*)+"eval"\s*:\s*\{')
 _ADVICE = Advice(resume="finish it with `inspect eval-retry`", get_samples="run Inspect without --no-log-samples")
 
 

@@ -105,7 +105,7 @@ def open_log(path: Path) -> Log:
 
 @contextmanager
 def _reading(path: Path, *damage: type[Exception]) -> Iterator[None]:
-    errors = (ValueError, msgspec.DecodeError, RecursionError, *damage)
+    errors: tuple[type[Exception], ...] = (ValueError, msgspec.DecodeError, RecursionError, *damage)
     try:
         yield
     except OSError as error:
