@@ -3,8 +3,8 @@
 import pytest
 
 from tests.support.command import nelcraft, nelcraft_json
-from tests.support.gym_runs import compared, edit_lines, file_of, write_run
-from tests.support.responses import LOOP, response, said
+from tests.support.gym_runs import compared, edit_lines, file_of, said, write_run
+from tests.support.responses import LOOP, response
 
 BAD_CALL = {"type": "function_call", "name": "add", "arguments": '{"a":'}
 
@@ -56,9 +56,9 @@ def test_score_reports_one_runs_behaviour(runs):
 
 
 def test_what_is_not_recorded_is_null(tmp_path):
-    sides = [write_run(tmp_path / name, [{"reward": reward, "response": None}, 1]) for name, reward in ("a1", "b0")]
-    for side, reward in zip(sides, (1, 0), strict=True):
-        edit_lines(file_of(side), lambda row, reward=reward: row.update(response=None, reward=reward))
+    sides = [
+        write_run(tmp_path / name, [{"reward": reward, "response": None}] * 2) for name, reward in [("a", 1), ("b", 0)]
+    ]
     result = compared(*sides)[1]
     assert [result["behaviour"][name] for name in ("output_tokens", "cut_off", "loop")] == [None] * 3
     assert (result["loss_by_cause"]["other"], result["explanation"]) == (-1, None)

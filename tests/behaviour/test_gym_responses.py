@@ -6,7 +6,8 @@ import pytest
 from nelcraft.harnesses.gym.responses import Dialogue, Response, record_behaviour, record_dialogue
 from nelcraft.harnesses.gym.texts import text_of_row
 from nelcraft.model.sample import Sample
-from tests.support.responses import ADD, LOOP, call, reasoning, reply, response, said
+from tests.support.gym_runs import said
+from tests.support.responses import ADD, LOOP, call, reasoning, reply, response
 
 FLAGS = ("cut_off", "empty", "loop", "invalid_tool_call")
 
@@ -22,6 +23,7 @@ def observed(fields, tools=()):
     [
         (response(said("4")), set()),
         (response(said("It is"), cut_off=True), {"cut_off"}),
+        (response({"type": "message", "content": "4"}), set()),
         (response(), {"empty"}),
         (response(said("<think>Hmm.</think> \n")), {"empty"}),
         (response(said("<think>Hmm, so"), cut_off=True), {"cut_off", "empty"}),
@@ -43,6 +45,9 @@ def test_how_a_response_went(fields, flags):
 
 def test_what_a_row_does_not_record_stays_unknown():
     assert observed({}) == observed({"output": [said("Judge-only mode: reused")]}) == Sample("task")
+    rewarded = Sample("task", score=0.7)
+    record_behaviour(rewarded, Response(output=[]))
+    assert rewarded.empty is None
     agent = observed({"output": [call(a=1)], "incomplete_details": None})
     assert (agent.cut_off, agent.output_tokens, agent.empty) == (None, None, False)
 

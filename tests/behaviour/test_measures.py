@@ -69,8 +69,12 @@ def test_the_sentence_names_the_main_cause_and_a_next_step(parts, start):
     assert explain(LossByCause(*parts), 100, 8192, is_certain=True).startswith(start)
 
 
+def test_wrong_answers_are_not_blamed_alone_where_cut_offs_are_unknown():
+    assert "or cut-offs" in explain(LossByCause(0, 0, 0, 0, -0.2), 1, None, is_certain=True, knows_cut_offs=False)
+
+
 def test_noise_and_gains_get_no_advice():
-    assert explain(LossByCause(0, 0, 0, 0, -0.02), 1, None, is_certain=False).endswith("which may be noise.")
+    assert explain(LossByCause(0, 0, 0, 0, -0.02), 1, None, is_certain=False).endswith("This may be noise.")
     assert explain(LossByCause(-0.01, 0, 0, 0, 0.03), 1, None, is_certain=True) is None
 
 

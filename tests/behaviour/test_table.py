@@ -12,28 +12,14 @@ from markdown_it import MarkdownIt
 from nelcraft import api
 from nelcraft.report.compare import as_text
 from tests.support.command import nelcraft
-from tests.support.gym_runs import write_run
-from tests.support.responses import response, said
-
-
-def model(folder, *, cut=0, tokens=100, benchmarks=("algebra", "law"), tasks=200):
-    """It gets four tasks in five right, but for `cut` more of the last benchmark's."""
-    for number, name in enumerate(benchmarks):
-        rows = {}
-        for task in range(tasks):
-            is_cut = name == benchmarks[-1] and task % 5 == 1 and task < 5 * cut
-            text = said(f"{folder.name} on {task}")
-            length = tokens if name == benchmarks[-1] else 100
-            reward = float(task % 5 > 0 and not is_cut)
-            rows[f"{name}-{task}"] = {"reward": reward, "response": response(text, tokens=length, cut_off=is_cut)}
-        write_run(folder / f"nemo_gym.{number}", rows, agent=name)
-    return folder
+from tests.support.gym_runs import said, write_run
+from tests.support.responses import response, write_model
 
 
 @pytest.fixture(scope="module")
 def models(tmp_path_factory):
     folder = tmp_path_factory.mktemp("models")
-    return model(folder / "bf16"), model(folder / "fp8", tokens=120), model(folder / "nvfp4", cut=40)
+    return write_model(folder / "bf16"), write_model(folder / "fp8", tokens=120), write_model(folder / "nvfp4", cut=40)
 
 
 def cells(html):
@@ -53,6 +39,7 @@ def test_one_table_of_models_by_benchmarks(models, tmp_path):
     assert "60.0 (75.0%) FAIL" in result.stdout
     assert "nvfp4 lost more than the margin of 3 points on average, and the cap of 5 points on law." in result.stdout
     assert "law: The whole loss of 20 points is responses cut off" in result.stdout
+    assert "on every benchmark.\n  Output tokens grew by 10%.\nFAIL" in result.stdout
     assert len(result.stdout.splitlines()) <= 40
 
 

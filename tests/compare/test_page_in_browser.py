@@ -6,6 +6,7 @@ import pytest
 
 from tests.support.command import nelcraft
 from tests.support.gym_runs import rubric, write_json, write_run
+from tests.support.responses import write_model
 
 pytestmark = pytest.mark.live
 
@@ -30,6 +31,19 @@ def report(tmp_path_factory):
     runs = write_side(folder / "before", 0), write_side(folder / "after", 0.04)
     assert nelcraft("compare", *runs, "--margin", 0.02).exit_code == 1
     return runs[1] / "artifacts/compare_report.html"
+
+
+@pytest.fixture(scope="module")
+def several(tmp_path_factory):
+    """The report on two candidates and two benchmarks."""
+    folder = tmp_path_factory.mktemp("several")
+    models = (
+        write_model(folder / "bf16"),
+        write_model(folder / "fp8", tokens=120),
+        write_model(folder / ("nvfp4-" * 12), cut=40),
+    )
+    assert nelcraft("compare", *models, "--margin", 0.03, "--cap", 0.05, "--output-dir", folder).exit_code == 1
+    return folder / "compare_report.html"
 
 
 @pytest.fixture(scope="module")
@@ -59,13 +73,13 @@ def edges(page, selector):
 def test_verdict_and_interval_come_first_and_nothing_overflows(page, width):
     page.set_viewport_size({"width": width, "height": 700})
     assert page.locator("h1").inner_text().startswith("FAIL")
-    assert page.locator(".main").bounding_box()["y"] < 600
+    assert page.locator(".forest .track").bounding_box()["y"] < 600
     assert page.evaluate("document.documentElement.scrollWidth") <= width
 
 
 def test_the_interval_is_drawn_to_scale_against_the_margin(page):
-    zero, margin = edges(page, ".main .zero")[0], edges(page, ".beyond")[1]
-    low, high = edges(page, ".main .whisker")
+    zero, margin = edges(page, ".forest .zero")[0], edges(page, ".beyond")[1]
+    low, high = edges(page, ".forest .whisker")
     assert low < high < margin < zero
     assert ((low + high) / 2 - zero) / (zero - margin) * 0.02 == pytest.approx(-0.1, rel=0.02)
 
@@ -74,7 +88,7 @@ def test_each_differing_task_and_each_sector_is_plotted(page):
     heights = page.locator("rect.regressed").evaluate_all("bars => bars.map(bar => bar.getBBox().height)")
     assert (len(heights), page.locator("rect.improved").count()) == (30, 5)
     assert heights[0] == pytest.approx(6 * heights[-1], rel=0.01)
-    assert page.locator(".sectors .dot").count() == 3
+    assert page.locator(".groups .dot").count() == 3
 
 
 @pytest.mark.parametrize(("side", "file"), [("Baseline", "before.json"), ("Candidate", "after.json")])
@@ -84,13 +98,44 @@ def test_links_lead_to_the_deliverables(page, side, file):
     assert page.url.endswith("/task_15/repeat_0/")
 
 
+@pytest.mark.parametrize(("width", "side_by_side"), [(360, False), (1280, True)])
+def test_regressions_are_folded_and_fit_the_screen(page, several, width, side_by_side):
+    page.set_viewport_size({"width": width, "height": 700})
+    page.goto(several.as_uri())
+    last = page.locator("details").last
+    assert not last.locator(".answers").is_visible()
+    last.locator("summary").click()
+    won, lost = (last.locator(f".{side} pre").bounding_box() for side in ("won", "lost"))
+    assert (won["y"] == lost["y"], won["x"] < lost["x"]) == (side_by_side, side_by_side)
+    assert last.locator(".lost h4").inner_text().endswith("100 tokens, cut off")
+    assert page.evaluate("document.documentElement.scrollWidth") <= width
+
+
+def test_benchmarks_are_drawn_against_the_cap_and_their_mean_against_the_margin(page, several):
+    page.goto(several.as_uri())
+    zero = edges(page, ".forest .zero")[0]
+    ends = page.locator(".beyond").evaluate_all("all => all.map(one => one.getBoundingClientRect().right)")
+    assert [5 * (zero - end) / (zero - ends[0]) for end in ends] == pytest.approx([5, 5, 3] * 2, rel=0.02)
+
+
+def test_the_causes_and_the_lengths_are_plotted(page, several):
+    page.goto(several.as_uri())
+
+    def sizes(selector, side):
+        return page.locator(selector).evaluate_all(f"all => all.map(one => one.getBoundingClientRect().{side})")
+
+    assert [width > 1 for width in sizes(".causes .bar", "width")] == [False, True, False, False, False]
+    before, after = (sizes(f"#candidate-1 .histogram .of-{side}", "height") for side in ("baseline", "candidate"))
+    assert (before[-1], after[0], after[-1]) == pytest.approx((0, before[0] / 2, before[0] / 2), abs=1)
+
+
 def test_it_loads_nothing_and_runs_nothing(page, report):
     requests = []
     page.on("request", lambda request: requests.append(request.url))
     page.reload()
     assert requests == [report.as_uri()]
     assert page.title().startswith("FAIL")
-    assert page.locator("article pre").first.inner_text() == SCRIPT
+    assert page.locator("pre.evidence").first.inner_text() == SCRIPT
 
 
 def test_it_follows_the_readers_colour_scheme(page):

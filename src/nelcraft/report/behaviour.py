@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from nelcraft.analysis.behaviour.results import MEASURES, Behaviour, BehaviourComparison, Change
+from nelcraft.analysis.behaviour.results import FAULTS, MEASURES, Behaviour, BehaviourComparison, Change
 from nelcraft.report.figures import Table, written, written_span
 from nelcraft.stats.estimate import Estimate
 
@@ -22,6 +22,7 @@ _PLURALS = {
     "invalid_tool_call": "invalid tool calls",
 }
 _SHARE = "z.1%"
+_NOTABLE_GROWTH = 0.05
 
 
 def form_of(name: str, value: float) -> str:
@@ -58,6 +59,19 @@ def comparison_table(behaviour: BehaviourComparison) -> Table:
             # The difference of two shares is in points.
             rows.append((NAMES[name], *sides, *(text if growth else text.replace("%", "") for text in figures)))
     return [("behaviour", "baseline", "candidate", "change", "95% interval"), *rows] if rows else []
+
+
+def what_got_worse(behaviour: BehaviourComparison) -> str | None:
+    """A sentence on the changes for the worse that are beyond noise. A candidate that passes may still have them."""
+    found = []
+    growth = behaviour.token_growth
+    if growth and growth.ci95 and growth.ci95[0] > _NOTABLE_GROWTH:
+        found.append(f"output tokens grew by {growth.value:.0%}")
+    for name in FAULTS:
+        change: Change | None = getattr(behaviour, name)
+        if change and change.delta.ci95 and change.delta.ci95[0] > 0:
+            found.append(f"{_PLURALS[name]} rose from {change.baseline:{_SHARE}} to {change.candidate:{_SHARE}}")
+    return f"{'; '.join(found).capitalize()}." if found else None
 
 
 def absent_and_unknown(behaviour: BehaviourComparison) -> str:

@@ -44,8 +44,8 @@ def as_text(result: CompareResult) -> str:
 def _verdict(candidate: Candidate) -> Iterator[str]:
     comparison = candidate.comparison
     yield f"{REHEARSAL * comparison.rehearsal}{comparison.verdict or 'NO VERDICT'}. {compare_words.headline(candidate)}"
-    for sentences in (comparison.explanation, compare_words.advice(comparison)):
-        yield from _wrapped(sentences or "")
+    for sentences in compare_words.under_headline(comparison):
+        yield from _wrapped(sentences)
 
 
 def _wrapped(text: str) -> list[str]:
@@ -95,11 +95,13 @@ def _regression(flip: Flip) -> Iterator[str]:
     )
     question = f"  {one_line(example.question, 70)}" if example and example.question else ""
     yield f"  {one_line(compare_words.title_of(flip))}: {flip.baseline:.4g} -> {flip.candidate:.4g}{remarks}{question}"
-    if flip.evidence:
-        yield from (f"    | {one_line(line, 110)}" for line in flip.evidence.splitlines()[-_EVIDENCE_LINES_SHOWN:])
-    elif example:
+    if example and (example.candidate.answer or not flip.evidence):
         expected = f'expected "{one_line(example.expected, 24)}", ' if example.expected else ""
         yield f"    {expected}baseline {_answer(example.baseline)}, candidate {_answer(example.candidate)}"
+    else:
+        yield from (
+            f"    | {one_line(line, 110)}" for line in (flip.evidence or "").splitlines()[-_EVIDENCE_LINES_SHOWN:]
+        )
 
 
 def _answer(attempt: Attempt) -> str:

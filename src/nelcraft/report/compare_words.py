@@ -73,7 +73,14 @@ def _on(some: list[Row], rows: tuple[Row, ...]) -> str:
     return " on every benchmark" if len(names) == total > 1 else f" on {some_of(names, 6)}"
 
 
-def advice(comparison: Comparison) -> str | None:
+def under_headline(comparison: Comparison) -> list[str]:
+    """Why the candidate lost, or else what got worse although its score did not, and what would decide."""
+    is_comparable = comparison.verdict != "INVALID"
+    worse = behaviour.what_got_worse(comparison.behaviour) if comparison.behaviour and is_comparable else None
+    return [sentences for sentences in (comparison.explanation or worse, _advice(comparison)) if sentences]
+
+
+def _advice(comparison: Comparison) -> str | None:
     """What would turn the verdict into PASS or FAIL."""
     if comparison.verdict == "INVALID":
         return "Fix the errors below, or override one with --allow and its code."
@@ -121,7 +128,8 @@ def setup(comparison: Comparison) -> dict[str, str]:
 
 
 def title_of(flip: Flip) -> str:
-    return f"{flip.benchmark}: {flip.task}" if flip.benchmark else flip.task
+    task = f"#{flip.task}" if flip.task.isdecimal() else flip.task
+    return f"{flip.benchmark} {task}" if flip.benchmark else task
 
 
 def remarks(attempt: Attempt) -> list[str]:

@@ -57,7 +57,9 @@ def mean_loss(parts: Sequence[tuple[LossByCause | None, float]], difference: flo
     return LossByCause(loop, cut_off, empty, invalid_tool_call, difference - sum(named))
 
 
-def explain(loss: LossByCause, unit: float, token_limit: int | None, *, is_certain: bool) -> str | None:
+def explain(
+    loss: LossByCause, unit: float, token_limit: int | None, *, is_certain: bool, knows_cut_offs: bool = True
+) -> str | None:
     """The main cause of a loss and the next step. `is_certain` is false when the loss could be noise."""
     points = dict(zip(CAUSES, (-100 * part / unit for part in astuple(loss)), strict=True))
     total = sum(points.values())
@@ -75,8 +77,10 @@ def explain(loss: LossByCause, unit: float, token_limit: int | None, *, is_certa
         sentence = f"{part} of the {whole} points lost are {what}"
         if points[second] >= _NOTABLE_SHARE * total:
             sentence += f", and {_figure(points[second])} are {_DESCRIPTIONS[second].format(limit=limit)}"
+    if main == "other" and not knows_cut_offs:
+        sentence += " (or cut-offs, which these runs do not record)"
     if main == "other" and not is_certain:
-        return f"{sentence}, which may be noise."
+        return f"{sentence}. This may be noise."
     return f"{sentence}. {_NEXT_STEPS[main]}"
 
 

@@ -75,8 +75,13 @@ def _findings(measured: Measurement, verdict: Verdict | None, options: Options) 
         loss = loss_by_cause(before, after, weighting_of(before), metric.unit)
         if verdict not in ("PASS", "INVALID") and any(getattr(behaviour, fault) for fault in FAULTS):
             interval = measured.gain.estimate().ci95
-            limit = measured.candidate.runs[0].token_limit
-            explanation = explain(loss, metric.unit, limit, is_certain=bool(interval and interval[1] < 0))
+            explanation = explain(
+                loss,
+                metric.unit,
+                measured.candidate.runs[0].token_limit,
+                is_certain=bool(interval and interval[1] < 0),
+                knows_cut_offs=behaviour.cut_off is not None,
+            )
     if options.max_token_growth is not None and measured.has_both_sides and verdict != "INVALID":
         limit_of_growth = options.max_token_growth
         check = GrowthCheck(limit_of_growth, judge_growth(behaviour.token_growth, limit_of_growth), verdict)

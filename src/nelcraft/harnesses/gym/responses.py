@@ -89,7 +89,7 @@ def transcript_of(response: Response) -> Transcript | None:
     for item in response.output:
         if type(item) is not _Item:
             continue
-        if item.role == "assistant":
+        if item.role == "assistant" or (item.role is None and item.type in ("message", None)):
             texts.append(last_message := _text_of(item.content))
         elif item.type == "function_call_output":
             replies.append(item.output)
@@ -104,14 +104,15 @@ def transcript_of(response: Response) -> Transcript | None:
 
 
 def record_behaviour(sample: Sample, response: Response, tools: msgspec.Raw = _NOTHING) -> Transcript | None:
-    """Fill in how the sample's response went. `tools` are the request's. This runs for every row, so it is lean."""
+    """Fill in how the sample's response went. Its score must be set, and `tools` are the request's."""
     usage, details = response.usage, response.incomplete_details
     if usage is not None:
         sample.output_tokens = _tokens(usage)
     # An agent that writes the response itself, as GDPVal's does, records none of these.
     if details or usage or response.status:
         sample.cut_off = type(details) is dict and details.get("reason") == "max_output_tokens"
-    if (transcript := transcript_of(response)) is None:
+    # No output at all, in a row that was rewarded or whose deliverable was judged, means that it was not kept.
+    if (not response.output and (sample.score > 0 or sample.judgement)) or not (transcript := transcript_of(response)):
         return None
     texts, calls = transcript.texts, transcript.calls
     if calls:
