@@ -1,13 +1,20 @@
 PYTHON ?= python3
 BIN := .venv/bin
-DEMO := build/demo
+DEMO := build/demo-gdpval
 
 # Some images set this, and every start of the launcher would then compile it anew.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-live rehearse check generate
+.PHONY: demo demo-downloads demo-gdpval test test-live rehearse check generate
 
-demo: $(DEMO)/gdpval.yaml
+demo: .venv/.installed
+	$(BIN)/python -m examples.demo build/demo
+
+# After this, `make demo` needs no network.
+demo-downloads: .venv/.installed
+	$(BIN)/python -m examples.demo.downloads
+
+demo-gdpval: $(DEMO)/gdpval.yaml
 	$(BIN)/nelcraft lint $<
 	$(BIN)/nelcraft launch --dry-run $<
 	$(BIN)/nelcraft score examples/rehearsals/baseline
