@@ -7,12 +7,18 @@ import signal
 import sys
 import traceback
 
-import job_manifest
-from gym_job import JobError, collect, plan, wiring
-from job_manifest import CONFIG, MANIFEST, PARAMS, Json
+# Importing Gym makes millions of objects and no garbage, so collecting meanwhile only costs time.
+gc.disable()
+
+import job_manifest  # noqa: E402
+from gym_job import JobError, collect, plan, wiring  # noqa: E402
+from job_manifest import CONFIG, MANIFEST, PARAMS, Json  # noqa: E402
 
 
 def main(url: str) -> None:
+    # The servers are forks of this process. Frozen objects stay shared, and no collection scans them.
+    gc.freeze()
+    gc.enable()
     section, limit = CONFIG["gym"], PARAMS.get("limit_samples")
     if limit is not None and (limit < 1 or limit != int(limit)):
         raise JobError("limit_samples must be a whole number of tasks, 1 or more")
@@ -26,8 +32,6 @@ def main(url: str) -> None:
     job_manifest.write(manifest)
     for planned in plans:
         planned.adopt()
-    # The servers are forks of this process. Frozen objects stay shared, and no collection scans them.
-    gc.freeze()
     failed = []
     for benchmark, planned in zip(benchmarks, plans, strict=True):
         try:

@@ -1,6 +1,8 @@
 """Starts a benchmark's Gym servers as forks of this process, which has imported Gym already."""
 # `gym eval run` starts a Ray cluster and a new interpreter for each server, which takes several times as long.
 
+import functools
+import importlib
 import multiprocessing
 import os
 import runpy
@@ -13,12 +15,13 @@ from contextlib import ExitStack, contextmanager, suppress
 from importlib.metadata import PackageNotFoundError, version
 from multiprocessing.process import BaseProcess
 from pathlib import Path
+from typing import Any
 
 import nemo_gym.base_responses_api_agent
 import nemo_gym.responses_converter  # noqa: F401 - imported once, for all the forks
 import psutil
 import yaml
-from nemo_gym.base_environment_server import BaseEnvironmentServer
+from nemo_gym import server_utils
 from nemo_gym.cli.setup_command import get_venv_path, setup_env_command
 from packaging.requirements import InvalidRequirement, Requirement
 
@@ -27,8 +30,6 @@ from gym_job.wiring import find
 from job_manifest import Json
 
 _START_SECONDS = 1800
-# It only relays requests. A server that does use Ray starts it by itself.
-BaseEnvironmentServer.ray_enabled = False
 
 
 @contextmanager
@@ -50,6 +51,7 @@ def forked(name: str, function: Callable[..., None], *arguments: object) -> Iter
 def running(config: Json, logs: Path) -> Iterator[list[BaseProcess]]:
     logs.mkdir(exist_ok=True)
     servers = roles.servers(config)
+    relays = [servers.pop(name)[2] for name, (_, program, _) in list(servers.items()) if program == "legacy_agent"]
     with ExitStack() as stack:
         for _, _, settings in servers.values():
             # Bound but not listening: the server can take this port, and no other job can be given it.
@@ -57,6 +59,9 @@ def running(config: Json, logs: Path) -> Iterator[list[BaseProcess]]:
             reserved.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
             reserved.bind(("127.0.0.1", 0))
             settings["host"], settings["port"] = reserved.getsockname()
+        # A relay would only pass each request on to its agent, so the agent answers at its address.
+        for relay in relays:
+            relay |= {key: servers[relay["agent_server"]["name"]][2][key] for key in ("host", "port")}
         os.environ["NEMO_GYM_CONFIG_DICT"] = yaml.safe_dump(config)
         processes = [stack.enter_context(forked(name, _serve, name, config, logs)) for name in servers]
         deadline = time.monotonic() + _START_SECONDS
@@ -95,10 +100,18 @@ def _serve(name: str, config: Json, logs: Path) -> None:
     os.environ |= {"NEMO_GYM_CONFIG_PATH": name, "PYTHONPATH": f"{folder}:{os.environ['PYTHONPATH']}"}
     if kind == roles.MODELS or _has_its_packages(folder):
         sys.path.insert(0, str(folder))
+        server_utils._get_ray = _ray_without_dashboard
         runpy.run_path(str(entrypoint), run_name="__main__")
     else:
         start = shlex.join([str(get_venv_path(folder, config) / "bin" / "python"), str(entrypoint)])
         os.execvp("bash", ["bash", "-c", f"{setup_env_command(folder, config, name)} && exec {start}"])
+
+
+def _ray_without_dashboard() -> Any:
+    """A server that needs Ray starts it by itself. The dashboard would cost a dozen more processes."""
+    ray: Any = importlib.import_module("ray")
+    ray.init = functools.partial(ray.init, include_dashboard=False)
+    return ray
 
 
 def _has_its_packages(folder: Path) -> bool:

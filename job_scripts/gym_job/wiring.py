@@ -88,6 +88,9 @@ def wire(entry: Json, section: Json, url: str) -> Benchmark:
     agent, data_set = _agent_and_data(parsed, config, own_tasks=bool(server))
     _drop_unused(config, agent)
     for kind, _, settings in roles.servers(config).values():
+        # Gym's HLE config says `max_steps: null`, which its own agent rejects.
+        if settings.get("max_steps", 0) is None:
+            del settings["max_steps"]
         settings.update(entry.get("verifier") or {} if kind == roles.RESOURCES else {})
     second = _redirect_second_models(config, section, name)
     _drop_unused(config, agent)

@@ -1,6 +1,10 @@
 """The Gym verifier for a user's own tasks."""
 
+from statistics import fmean
+
 from nemo_gym.base_resources_server import (
+    AggregateMetrics,
+    AggregateMetricsRequest,
     BaseResourcesServerConfig,
     BaseVerifyRequest,
     BaseVerifyResponse,
@@ -32,6 +36,11 @@ class ExactAnswer(SimpleResourcesServer):
         accepted = [body.expected_answer, *body.also_accepted]
         right, answer = grade(body.response.output_text, accepted, case_sensitive=self.config.case_sensitive)
         return Graded(**dict(body), reward=float(right), extracted_answer=answer)
+
+    async def aggregate_metrics(self, body: AggregateMetricsRequest) -> AggregateMetrics:
+        """Only the mean. Gym's statistics for each task would take about as long as its other work on the rollouts."""
+        figures = {"mean/reward": fmean(row["reward"] for row in body.verify_responses)}
+        return AggregateMetrics(agent_metrics=figures, key_metrics=figures)
 
 
 if __name__ == "__main__":

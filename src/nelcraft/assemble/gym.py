@@ -148,7 +148,8 @@ def _check(settings: Mapping[str, Any], model: KnownModel, site: Site, inputs: I
         if problem.code != "second-model":
             inputs.refuse("gym." + problem.key[0], problem.message)
     return [
-        f"{entry.name}: put that file at {site.get('paths.cache')}/{section.data_folder}/{known.gym.manual_file}"
+        f"{entry.name} needs a file that you download by hand (see Gym's README for it): put it at "
+        f"{site.get('paths.cache')}/{section.data_folder}/{known.gym.manual_file}"
         for entry in section.benchmarks
         if (known := entry.known) and known.gym and known.gym.manual_file
     ]

@@ -178,6 +178,13 @@ def _own_tasks(
     # Under a catalog name, the tasks would be scored by that benchmark's rules.
     name = f"own-{name}" if name in CATALOG or on_gym(name) else name
     count = _repeats(repeats, name, 1)
+    if all(len(row["responses_create_params"]["input"]) == 1 and "also_accepted" not in row for row in rows) and not (
+        tasks.resources_server
+    ):
+        notes.append(
+            'a reply is right only if it is the answer, or marks it as in "Answer: ..."; if your questions do not ask '
+            "for that, add --system-prompt 'Reply with only the answer.'"
+        )
     setting = {
         "name": name,
         # Named after its content, so that changed tasks make a changed config.

@@ -228,10 +228,13 @@ job_files:  # pre_cmd unpacks these. They are copies, without comments, of job_s
     import signal
     import sys
     import traceback
-    import job_manifest
-    from gym_job import JobError, collect, plan, wiring
-    from job_manifest import CONFIG, MANIFEST, PARAMS, Json
+    gc.disable()
+    import job_manifest  # noqa: E402
+    from gym_job import JobError, collect, plan, wiring  # noqa: E402
+    from job_manifest import CONFIG, MANIFEST, PARAMS, Json  # noqa: E402
     def main(url: str) -> None:
+      gc.freeze()
+      gc.enable()
       section, limit = CONFIG["gym"], PARAMS.get("limit_samples")
       if limit is not None and (limit < 1 or limit != int(limit)):
         raise JobError("limit_samples must be a whole number of tasks, 1 or more")
@@ -244,7 +247,6 @@ job_files:  # pre_cmd unpacks these. They are copies, without comments, of job_s
       job_manifest.write(manifest)
       for planned in plans:
         planned.adopt()
-      gc.freeze()
       failed = []
       for benchmark, planned in zip(benchmarks, plans, strict=True):
         try:
@@ -469,6 +471,8 @@ job_files:  # pre_cmd unpacks these. They are copies, without comments, of job_s
       return any(_RUN_CODE.fullmatch(program) for _, program, _ in servers(config).values())
   gym_job/servers.py: |
     """Starts a benchmark's Gym servers as forks of this process, which has imported Gym already."""
+    import functools
+    import importlib
     import multiprocessing
     import os
     import runpy
@@ -481,18 +485,18 @@ job_files:  # pre_cmd unpacks these. They are copies, without comments, of job_s
     from importlib.metadata import PackageNotFoundError, version
     from multiprocessing.process import BaseProcess
     from pathlib import Path
+    from typing import Any
     import nemo_gym.base_responses_api_agent
     import nemo_gym.responses_converter  # noqa: F401 - imported once, for all the forks
     import psutil
     import yaml
-    from nemo_gym.base_environment_server import BaseEnvironmentServer
+    from nemo_gym import server_utils
     from nemo_gym.cli.setup_command import get_venv_path, setup_env_command
     from packaging.requirements import InvalidRequirement, Requirement
     from gym_job import JobError, roles
     from gym_job.wiring import find
     from job_manifest import Json
     _START_SECONDS = 1800
-    BaseEnvironmentServer.ray_enabled = False
     @contextmanager
     def forked(name: str, function: Callable[..., None], *arguments: object) -> Iterator[BaseProcess]:
       process = multiprocessing.get_context("fork").Process(target=function, args=arguments, name=name)
@@ -510,12 +514,15 @@ job_files:  # pre_cmd unpacks these. They are copies, without comments, of job_s
     def running(config: Json, logs: Path) -> Iterator[list[BaseProcess]]:
       logs.mkdir(exist_ok=True)
       servers = roles.servers(config)
+      relays = [servers.pop(name)[2] for name, (_, program, _) in list(servers.items()) if program == "legacy_agent"]
       with ExitStack() as stack:
         for _, _, settings in servers.values():
           reserved = stack.enter_context(socket.socket())
           reserved.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
           reserved.bind(("127.0.0.1", 0))
           settings["host"], settings["port"] = reserved.getsockname()
+        for relay in relays:
+          relay |= {key: servers[relay["agent_server"]["name"]][2][key] for key in ("host", "port")}
         os.environ["NEMO_GYM_CONFIG_DICT"] = yaml.safe_dump(config)
         processes = [stack.enter_context(forked(name, _serve, name, config, logs)) for name in servers]
         deadline = time.monotonic() + _START_SECONDS
@@ -548,10 +555,15 @@ job_files:  # pre_cmd unpacks these. They are copies, without comments, of job_s
       os.environ |= {"NEMO_GYM_CONFIG_PATH": name, "PYTHONPATH": f"{folder}:{os.environ['PYTHONPATH']}"}
       if kind == roles.MODELS or _has_its_packages(folder):
         sys.path.insert(0, str(folder))
+        server_utils._get_ray = _ray_without_dashboard
         runpy.run_path(str(entrypoint), run_name="__main__")
       else:
         start = shlex.join([str(get_venv_path(folder, config) / "bin" / "python"), str(entrypoint)])
         os.execvp("bash", ["bash", "-c", f"{setup_env_command(folder, config, name)} && exec {start}"])
+    def _ray_without_dashboard() -> Any:
+      ray: Any = importlib.import_module("ray")
+      ray.init = functools.partial(ray.init, include_dashboard=False)
+      return ray
     def _has_its_packages(folder: Path) -> bool:
       try:
         lines = [line.partition(" #")[0].strip() for line in (folder / "requirements.txt").read_text().splitlines()]
@@ -629,6 +641,8 @@ job_files:  # pre_cmd unpacks these. They are copies, without comments, of job_s
       agent, data_set = _agent_and_data(parsed, config, own_tasks=bool(server))
       _drop_unused(config, agent)
       for kind, _, settings in roles.servers(config).values():
+        if settings.get("max_steps", 0) is None:
+          del settings["max_steps"]
         settings.update(entry.get("verifier") or {} if kind == roles.RESOURCES else {})
       second = _redirect_second_models(config, section, name)
       _drop_unused(config, agent)
@@ -674,7 +688,10 @@ job_files:  # pre_cmd unpacks these. They are copies, without comments, of job_s
       return second
   resources_servers/exact_answer/app.py: |
     """The Gym verifier for a user's own tasks."""
+    from statistics import fmean
     from nemo_gym.base_resources_server import (
+      AggregateMetrics,
+      AggregateMetricsRequest,
       BaseResourcesServerConfig,
       BaseVerifyRequest,
       BaseVerifyResponse,
@@ -696,6 +713,9 @@ job_files:  # pre_cmd unpacks these. They are copies, without comments, of job_s
         accepted = [body.expected_answer, *body.also_accepted]
         right, answer = grade(body.response.output_text, accepted, case_sensitive=self.config.case_sensitive)
         return Graded(**dict(body), reward=float(right), extracted_answer=answer)
+      async def aggregate_metrics(self, body: AggregateMetricsRequest) -> AggregateMetrics:
+        figures = {"mean/reward": fmean(row["reward"] for row in body.verify_responses)}
+        return AggregateMetrics(agent_metrics=figures, key_metrics=figures)
     if __name__ == "__main__":
       ExactAnswer.run_webserver()
   resources_servers/exact_answer/configs/exact_answer.yaml: |
