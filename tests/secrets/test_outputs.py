@@ -36,6 +36,23 @@ def test_an_error_is_json_too_and_quotes_no_key(words):
     assert not nelcraft(*words).stdout
 
 
+@pytest.mark.parametrize("output_format", ["text", "json"])
+def test_no_key_from_the_env_file_is_printed_or_reported(tmp_path, output_format):
+    for side, reward in (("baseline", 1), ("candidate", 0)):
+        answer = {"output": [{"type": "message", "content": [{"type": "output_text", "text": f"It is {KEY}."}]}]}
+        rows = [
+            {"task_id": f"{KEY}-{n}", "_ng_task_index": n, "reward": reward or n % 2, "response": answer}
+            for n in range(6)
+        ]
+        (tmp_path / side).mkdir()
+        (tmp_path / side / "rollouts.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))
+    printed = nelcraft("compare", "baseline", "candidate", "--output-dir", "reports", "--format", output_format).output
+    reports = [path.read_text() for path in (tmp_path / "reports").glob("compare_report.*")]
+    assert len(reports) == 3
+    assert all("redacted" in text for text in [printed, *reports])
+    assert not any(KEY[:8] in text for text in [printed, *reports])
+
+
 def test_an_env_file_that_others_can_read_draws_one_warning(env_file):
     with warnings.catch_warnings():
         warnings.simplefilter("error", NelcraftWarning)
