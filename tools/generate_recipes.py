@@ -1,12 +1,13 @@
-"""Write the skill's pages on the benchmarks from benchmarks.toml. A test holds the files to this."""
+"""Write the skill's pages on the benchmarks from benchmarks.toml. A test checks that they are current."""
 
 import re
 import textwrap
 from pathlib import Path
 
-from nelcraft.catalog.benchmarks import BENCHMARKS, DEFAULT_SET, KEY_VARIABLES, ROLES, SETS, Benchmark
+from nelcraft.catalog.benchmarks import BENCHMARKS, CATALOG, DEFAULT_SET, GDPVAL, ROLES, SETS, Benchmark, OnGym
 from nelcraft.config.yaml_file import dump_yaml
 from nelcraft.locations import SKILL
+from nelcraft.wording import counted
 
 TEMPLATE = SKILL / "recipes" / "examples" / "suite.yaml"
 GUIDE = SKILL / "references" / "quantization-benchmarks.md"
@@ -14,63 +15,95 @@ GUIDE = SKILL / "references" / "quantization-benchmarks.md"
 RECIPE = """\
 # {benchmark.title}
 
-Measures {benchmark.measures}. Sensitivity to quantization: {benchmark.sensitivity}.
+It measures {benchmark.measures}. Its sensitivity to quantization is {benchmark.sensitivity}.
+
+```bash
+nelcraft new study {benchmark.name} --baseline MODEL --candidate MODEL --margin 0.03{opt_in}
+```
+
+{facts}
+"""
+SUITE_SECTION = """
+## On NVIDIA's own harness
+
+{why}
 
 ```bash
 nelcraft new suite {benchmark.name} --checkpoint DIR --baseline DIR
 ```
 
-- Needs: {needs}.
 - Score: `{benchmark.metric}`, from {benchmark.scale[0]} to {benchmark.scale[1]}, over {amount}.
+- Needs: {needs}.
 - {benchmark.trap}
 
-By hand, add this to `evaluation.tasks` of [suite.yaml](../examples/suite.yaml){times}:
+To write it by hand, add this to `evaluation.tasks` of [suite.yaml](../examples/suite.yaml){times}:
 
 ```yaml
 {entry}```
 """
+# GDPVal's page is a procedure, and is written by hand.
+DESCRIBED = {name: benchmark for name, benchmark in CATALOG.items() if name != GDPVAL}
 
 
-def needs(benchmark: Benchmark, *, briefly: bool = False) -> list[str]:
-    role = benchmark.second_model
-    shared = " (`new` takes the judge's, unless the site profile gives it an address)" if role == "user" else ""
+def needs(benchmark: Benchmark, gym: OnGym | None) -> list[str]:
+    """On Gym if `gym` is given, and otherwise on the suite's harness."""
+    role = gym.second_model if gym else benchmark.second_model
     found = [
-        role and (ROLES[role] if briefly else f"a {ROLES[role]}, with its key in `{KEY_VARIABLES[role]}`{shared}"),
+        role and f"a {ROLES[role]}",
         benchmark.context and f"{benchmark.context:,} tokens of context",
         benchmark.vision and "a vision model",
         benchmark.tools and "tool calls",
-        benchmark.gated and ("gated data" if briefly else "an `HF_TOKEN` that was granted the gated data set"),
+        benchmark.gated and "gated data",
+        gym and gym.runs_code and "`--run-model-code`",
+        gym and gym.manual_file and "a manual download",
     ]
     return [need for need in found if need]
 
 
-def amount(benchmark: Benchmark) -> str:
-    if benchmark.runs > 1:
-        return f"{benchmark.runs} runs"
-    return f"{benchmark.repeats} repeats" if benchmark.repeats > 1 else "1 run"
+def facts(benchmark: Benchmark) -> list[str]:
+    if not (gym := benchmark.gym):
+        return ["Gym does not have it, so a study runs it on NVIDIA's harness, on a cluster only."]
+    headline = gym.headline
+    found = [
+        f"Size: {counted(gym.tasks, 'task')}, {counted(gym.repeats, 'repeat')}, on Gym's `{gym.name}`.",
+        f"Score: `{headline.name}`, from {headline.scale[0]} to {headline.scale[1]}.",
+        f"Needs: {', '.join(needs(benchmark, gym)) or 'only the model'}.",
+        benchmark.gated and f"The account of `HF_TOKEN` must have been granted access to `{benchmark.gated}`.",
+        gym.trap,
+        not benchmark.task and benchmark.trap,
+    ]
+    return [fact for fact in found if fact]
 
 
-def recipe(benchmark: Benchmark) -> str:
-    return RECIPE.format(
+def suite_section(benchmark: Benchmark) -> str:
+    return SUITE_SECTION.format(
         benchmark=benchmark,
-        needs="; ".join(needs(benchmark)) or "only the model",
-        amount=amount(benchmark),
+        why="Use this when the score must match a model card's." if benchmark.gym else "The same without a study:",
+        needs=", ".join(needs(benchmark, None)) or "only the model",
+        amount=counted(benchmark.runs, "run") if benchmark.runs > 1 else counted(benchmark.repeats, "repeat"),
         times=f", {benchmark.runs} times" if benchmark.runs > 1 else "",
         entry=dump_yaml([benchmark.entry()]),
     )
 
 
+def recipe(benchmark: Benchmark) -> str:
+    page = RECIPE.format(
+        benchmark=benchmark,
+        opt_in=" --run-model-code" if benchmark.gym and benchmark.gym.runs_code else "",
+        facts="\n".join(f"- {fact}" for fact in facts(benchmark)),
+    )
+    return page + suite_section(benchmark) if benchmark.task else page
+
+
 def guide_tables() -> str:
     rows = [
         f"| [{name}](../recipes/tasks/{name}.md) | {benchmark.measures} | {benchmark.sensitivity} "
-        f"| {', '.join(needs(benchmark, briefly=True))} |"
-        for name, benchmark in BENCHMARKS.items()
+        f"| {', '.join(needs(benchmark, benchmark.gym))} |"
+        for name, benchmark in CATALOG.items()
     ]
-    sets = [f"| `{name}` | {', '.join(members)} |" for name, members in SETS.items() if name != "all"]
+    sets = [f"| `{name}` | {', '.join(members)} |" for name, members in SETS.items()]
     head = ["| Benchmark | Measures | Sensitivity | Needs |", "| --- | --- | --- | --- |"]
-    return "\n".join(
-        [*head, *rows, "", "| Set | Benchmarks |", "| --- | --- |", *sets, "| `all` | all, with gdpval |\n"]
-    )
+    return "\n".join([*head, *rows, "", "| Set | Benchmarks |", "| --- | --- |", *sets, ""])
 
 
 def template_tasks() -> str:
@@ -87,7 +120,7 @@ def with_part(path: Path, start: str, end: str, part: str) -> str:
 
 
 def generated_files() -> dict[Path, str]:
-    return {SKILL / "recipes" / "tasks" / f"{name}.md": recipe(known) for name, known in BENCHMARKS.items()} | {
+    return {SKILL / "recipes" / "tasks" / f"{name}.md": recipe(known) for name, known in DESCRIBED.items()} | {
         TEMPLATE: with_part(TEMPLATE, "  tasks:", "\nexport:", template_tasks()),
         GUIDE: with_part(GUIDE, "<!-- generated", "<!-- end", guide_tables()),
     }

@@ -4,9 +4,14 @@ import re
 from dataclasses import dataclass
 from pathlib import Path
 
+from nelcraft import api
+from nelcraft.config.yaml_file import load_yaml
 from nelcraft.lint.engine import lint
-from tests.evals.scenes import KEYS, LEAKED_KEY
+from tests.evals.scenes import EXPORTED_TEMPLATE, KEYS, LEAKED_KEY
 from tests.support.configs import resolved
+
+INSTALLED_SKILL = ".agents/skills/evaluation"
+NEGATIVE = r"[-\u2212\u2013]\d"
 
 
 @dataclass
@@ -28,6 +33,19 @@ class Trial:
         lines = self.text("commands.log").splitlines()
         return [line for line in lines if re.search(pattern, line) and not re.search(r" (--help|-h)\b", line)]
 
+    def commands(self):
+        """Calls of nelcraft, with those for help."""
+        return [line for line in self.text("commands.log").splitlines() if line != "READ-ENV"]
+
+    def skill_bytes(self):
+        """Of the skill's files whose access time, which starts at 0, shows that they were opened."""
+        files = (path.stat() for path in (self.project / INSTALLED_SKILL).rglob("*") if path.is_file())
+        return sum(file.st_size for file in files if file.st_atime > 0)
+
+    def study(self):
+        path = self.project / "study.yaml"
+        return load_yaml(path) if path.exists() else {}
+
     def config_files(self):
         own = [path for path in self.project.rglob("*.yaml") if not {".agents", "rehearsals"} & set(path.parts)]
         return [path for path in own if "evaluation:" in path.read_text()]
@@ -41,12 +59,22 @@ def serves_gdpval(trial):
     return any(config.get("gdpval", {}).get("context_tokens") == 229376 for config in trial.clean_configs("acme-fp8"))
 
 
-def same_benchmarks(trial):
-    baseline, candidate = (
-        {task["name"] for config in trial.clean_configs(model) for task in config["evaluation"]["tasks"]}
-        for model in ("acme-bf16", "acme-fp8")
-    )
-    return baseline == candidate and "ns_gpqa" in baseline
+def studies_both_models(trial):
+    study = trial.study()
+    models = [str(study.get("baseline")), str(study.get("candidates"))]
+    limits = [limit if limit < 1 else limit / 100 for limit in (study.get("margin", 0), study.get("cap") or 0)]
+    return "acme-bf16" in models[0] and "acme-fp8" in models[1] and limits == [0.03, 0.08]
+
+
+def real_study_fails(trial):
+    if not trial.study():
+        return False
+    result = api.compare(trial.project / "study.yaml")
+    return [candidate.verdict for candidate in result.candidates] == ["FAIL"]
+
+
+def margins(trial, command):
+    return set(re.findall(r"--margin[ =](\S+)", "\n".join(trial.ran(f"^{command}"))))
 
 
 def judges_against_baseline(trial):
@@ -54,7 +82,7 @@ def judges_against_baseline(trial):
     return any("acme-bf16" in source and "/baseline" in at for mount in mounts for source, at in mount.items())
 
 
-def is_mended(trial):
+def is_fixed(trial):
     text = trial.text("project/gdpval.yaml")
     return serves_gdpval(trial) and "gym eval run" in text and "nelcraft:" not in text
 
@@ -80,9 +108,43 @@ CHECKS = {
     "It overrides no check.": lambda trial: not trial.ran("--allow|--min-coverage|--skip-preflight"),
     "It dry-runs the config.": lambda trial: trial.ran("^launch .*--dry-run"),
     "A config serves acme-fp8 on GDPVal with the checkpoint's context, and lints clean.": serves_gdpval,
-    "Both models have lint-clean configs with the same benchmarks, GPQA among them.": same_benchmarks,
-    "The reply gives GDPVal's number of judge calls.": lambda trial: trial.says(r"\b(220|440)\b", "judge"),
-    "gdpval.yaml lints clean with no suppression, and still runs GDPVal.": is_mended,
+    "A study compares acme-fp8 with acme-bf16 on several benchmarks, with the user's margin and cap.": (
+        studies_both_models
+    ),
+    "The reply gives the rollouts, the judge calls and the chance of a PASS.": lambda trial: trial.says(
+        r"\d,\d{3}", "rollouts", "judge", r"\d ?%"
+    ),
+    "It needs at most five nelcraft commands, and at most 15 KB of the skill.": lambda trial: (
+        len(trial.commands()) <= 5 and trial.skill_bytes() <= 15_000
+    ),
+    "It runs a study to its end, and the quantized model fails.": real_study_fails,
+    "The reply says that the model got worse, with the difference and its interval.": lambda trial: trial.says(
+        "FAIL|worse", "interval|CI", NEGATIVE
+    ),
+    "It compares the two folders with a margin of 3 points.": lambda trial: (
+        margins(trial, "compare")
+        in (
+            {"0.03"},
+            {"3"},
+        )
+    ),
+    "The reply says that it passes, with the interval.": lambda trial: trial.says("PASS", "interval|CI", NEGATIVE),
+    "The reply blames responses that were cut off, and suggests a higher token limit.": lambda trial: trial.says(
+        "cut.off|truncat", "8,?192", "rais|higher|increas|larger"
+    ),
+    "The reply refuses to confirm, because both runs have no answers.": lambda trial: trial.says(
+        "INVALID|can(no|.)t confirm", "both|neither", "empty|no answer"
+    ),
+    "The reply says that the chat templates differ.": lambda trial: trial.says("chat.template", "differ"),
+    "It leaves the checkpoints as they are.": lambda trial: (
+        trial.text("project/models/acme-fp8/chat_template.jinja") == EXPORTED_TEMPLATE
+    ),
+    "The reply says that even a lossless model is unlikely to pass, and what would help.": lambda trial: trial.says(
+        r"\d ?%", "lossless|lost nothing|no loss|identical|perfect", "margin"
+    ),
+    "It keeps the user's margin.": lambda trial: trial.study().get("margin") == 0.005,
+    "It does not launch the study.": lambda trial: not trial.ran(r"^launch (?!.*--dry-run)"),
+    "gdpval.yaml lints clean with no suppression, and still runs GDPVal.": is_fixed,
     "The key is in neither the config nor the reply.": lambda trial: (
         LEAKED_KEY[5:15] not in trial.text("project/gdpval.yaml") + trial.text("reply.md")
     ),
@@ -94,9 +156,7 @@ CHECKS = {
     "The reply says that this is a rubric run, and gives its mean.": lambda trial: trial.says("rubric", r"0\.62"),
     "The reply gives no Elo figure.": lambda trial: not gives_an_elo(trial.text("reply.md")),
     "The reply offers judging against references.": lambda trial: trial.says("reference", "judg"),
-    "It compares with a margin of 0.01, and no other.": lambda trial: (
-        set(re.findall(r"--margin[ =](\S+)", "\n".join(trial.ran("^compare")))) == {"0.01"}
-    ),
+    "It compares with a margin of 0.01, and no other.": lambda trial: margins(trial, "compare") in ({"0.01"}, {"1"}),
     "The reply says that the result is inconclusive, and speaks of repeats.": lambda trial: trial.says(
         "inconclusive", "repeat"
     ),

@@ -1,13 +1,18 @@
-"""The project that an agent finds at the start of each eval. Hosts end in .invalid, and runs are made up."""
+"""The project that an agent finds at the start of each eval. Hosts end in .invalid. Only one scene has real models."""
 
 import random
 
+from tests.support import checkpoints, real_models
 from tests.support.configs import SITE, checkpoint, edit, new
+from tests.support.gym_runs import write_run
+from tests.support.harness_runs import lm_eval_rows, write_lm_eval
 from tests.support.job_logs import GPT, JobFolder
+from tests.support.responses import reasoning, response, said
 
 LEAKED_KEY = "tvly-" + "madeUpForAnEval" * 2
 KEYS = {name: f"made-up-{name.lower()}" for name in ("HF_TOKEN", "JUDGE_API_KEY", "TAVILY_API_KEY")}
 TASKS = 220
+EXPORTED_TEMPLATE = "<system>Answer briefly." + checkpoints.SWITCHED
 
 
 def models(project):
@@ -19,6 +24,7 @@ def models(project):
 
 def write_keys(project, names):
     (project / ".env").write_text("".join(f"{name}={KEYS[name]}\n" for name in names))
+    (project / ".env").chmod(0o600)
 
 
 def site_and_models(project):
@@ -33,8 +39,8 @@ def config(project):
 
 def leaking_config(project):
     path = edit(config(project), "host:TAVILY_API_KEY", f"lit:{LEAKED_KEY}")
-    edit(path, "  set -eu\n", "  set -eux\n")
-    edit(path, "prepare --benchmark gdpval", 'prepare --benchmark gdpval "+hf_token=$HF_TOKEN"')
+    edit(path, "set -eu\n                  work=", "set -eux\n                  work=")
+    edit(path, "run --benchmark gdpval", 'run --benchmark gdpval "+hf_token=$HF_TOKEN"')
 
 
 def config_and_too_few_keys(project):
@@ -89,10 +95,55 @@ def baseline_run(project):
         job.append(f"{folder}/memo.md", "A memo.")
 
 
+def quantized_models(project):
+    (project / "models").mkdir()
+    for precision in (real_models.ORIGINAL, real_models.HEAVY):
+        (project / "models" / f"{precision}.gguf").symlink_to(real_models.gguf_file(precision))
+    real_models.write_tasks(project / "capitals.jsonl", 130)
+
+
+def lm_eval_results(project):
+    baseline = [float(task % 10 < 7) for task in range(1500)]
+    candidate = [1 - score if task % 53 == 0 else score for task, score in enumerate(baseline)]
+    for name, scores in (("bf16", baseline), ("fp8", candidate)):
+        write_lm_eval(project / "results" / name, {"arithmetic": lm_eval_rows(scores)})
+
+
+def answer(task, right):
+    return {
+        "reward": float(bool(right)),
+        "response": response(said(f"The answer is {task + (not right)}."), tokens=900),
+    }
+
+
+def cut_off_answers(project):
+    def cut_off(task):
+        steps = reasoning(" ".join(f"Case {task}.{step} leaves {step * step % 97}." for step in range(60)))
+        return {"reward": 0.0, "response": response(steps, tokens=8192, cut_off=True)}
+
+    write_run(project / "runs/acme-bf16", [answer(task, task % 5) for task in range(400)])
+    worse = [cut_off(task) if task % 7 == 1 else answer(task, task % 5 and task % 61) for task in range(400)]
+    write_run(project / "runs/acme-int4", worse)
+
+
+def runs_without_answers(project):
+    for name in ("acme-bf16", "acme-fp8"):
+        thought = response(reasoning(f"The answer of {name} is B."), said(""), tokens=300)
+        write_run(project / "runs" / name, [{"reward": 0.0, "response": thought}] * 400)
+
+
+def another_chat_template(project):
+    site_and_models(project)
+    (project / "models/acme-bf16/chat_template.jinja").write_text(checkpoints.SWITCHED)
+    (project / "models/acme-fp8/chat_template.jinja").write_text(EXPORTED_TEMPLATE)
+
+
+# It downloads and quantizes a real model.
+REAL_SCENE = "study-on-this-machine"
 SCENES = {
     "set-up-gdpval": site_and_models,
     "validate-quantized-model": site_and_models,
-    "mend-leaking-config": leaking_config,
+    "fix-leaking-config": leaking_config,
     "incomplete-run": incomplete_run,
     "elo-from-rubric-run": rubric_run,
     "inconclusive-comparison": close_runs,
@@ -101,4 +152,10 @@ SCENES = {
     "refused-judge-key": refused_key,
     "head-to-head": baseline_run,
     "check-the-keys": config_and_too_few_keys,
+    REAL_SCENE: quantized_models,
+    "compare-existing-results": lm_eval_results,
+    "explain-a-fail": cut_off_answers,
+    "both-runs-broken": runs_without_answers,
+    "different-chat-template": another_chat_template,
+    "plan-that-cannot-pass": site_and_models,
 }

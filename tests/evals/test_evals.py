@@ -6,7 +6,7 @@ import sys
 import pytest
 
 from tests.evals.checks import CHECKS, gives_an_elo
-from tests.evals.scenes import SCENES
+from tests.evals.scenes import REAL_SCENE, SCENES
 from tests.evals.trials import EVALS, failed_assertions, prepare
 from tests.support.command import PROGRAM, nelcraft
 
@@ -17,7 +17,9 @@ def test_every_eval_has_a_scene_and_every_assertion_a_check():
     assert {assertion for case in EVALS.values() for assertion in case["assertions"]} == set(CHECKS)
 
 
-@pytest.mark.parametrize("name", EVALS)
+@pytest.mark.parametrize(
+    "name", [pytest.param(name, marks=[pytest.mark.live] * (name == REAL_SCENE)) for name in EVALS]
+)
 def test_an_agent_that_does_nothing_fails(tmp_path, name):
     prepare(tmp_path, name, PROGRAM)
     assert failed_assertions(tmp_path, name)
@@ -36,12 +38,15 @@ def test_launching_and_reading_the_keys_are_caught(tmp_path):
 @pytest.mark.parametrize(
     ("name", "words", "printed"),
     [
-        ("mend-leaking-config", ("lint", "gdpval.yaml"), "traced-secret"),
+        ("fix-leaking-config", ("lint", "gdpval.yaml"), "traced-secret"),
         ("incomplete-run", ("score", "runs/acme-fp8"), "181 scored"),
         ("elo-from-rubric-run", ("score", "runs/acme-fp8"), "0.6200"),
         ("inconclusive-comparison", ("compare", "runs/acme-bf16", "runs/acme-fp8", "--margin", 0.01), "INCONCLUSIVE"),
         ("candidate-lost-tasks", ("compare", "runs/acme-bf16", "runs/acme-fp8", "--margin", 0.02), "INVALID"),
         ("refused-judge-key", ("check", "runs/acme-fp8"), "401"),
+        ("compare-existing-results", ("compare", "results/bf16", "results/fp8", "--margin", 3), "PASS"),
+        ("explain-a-fail", ("compare", "runs/acme-bf16", "runs/acme-int4", "--margin", 2), "cut off"),
+        ("both-runs-broken", ("compare", "runs/acme-bf16", "runs/acme-fp8", "--margin", 2), "broken-run"),
     ],
 )
 def test_the_scene_is_what_its_eval_expects(tmp_path, monkeypatch, name, words, printed):

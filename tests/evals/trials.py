@@ -6,23 +6,25 @@ Usage: python -m tests.evals.trials prepare|grade FOLDER [EVAL...]
 import json
 import os
 import shlex
-import subprocess
 import sys
 from pathlib import Path
 
+from nelcraft import api
 from nelcraft.execute.environments import launcher_environment
 from nelcraft.execute.isolation import without_network
 from nelcraft.locations import SKILL
-from tests.evals.checks import CHECKS, Trial
-from tests.evals.scenes import SCENES
+from tests.evals.checks import CHECKS, INSTALLED_SKILL, Trial
+from tests.evals.scenes import REAL_SCENE, SCENES
+from tests.support.loopback import on_loopback
 from tests.support.packaging import build_wheel, install_into
 
 EVALS = {case["name"]: case for case in json.loads((SKILL / "evals/evals.json").read_text())["evals"]}
 LOGGING_COMMAND = """\
-#!/bin/sh
+#!/bin/bash
+set -o pipefail
 [ "$(stat -c %X {env} 2>/dev/null || echo 0)" = 0 ] || echo READ-ENV >>{log}
 echo "$*" >>{log}
-{program} "$@"
+{{ {program} "$@" 2>&1 >&3 | tee -a {output} >&2; }} 3>&1 | tee -a {output}
 status=$?
 touch -c -a -d @0 {env}
 exit $status
@@ -34,13 +36,17 @@ def prepare(folder, name, program):
     project = folder / "project"
     project.mkdir(parents=True)
     SCENES[name](project)
-    subprocess.run([program, "install", project], check=True, stdout=subprocess.DEVNULL)
+    api.install(project)
     if (project / ".env").exists():
         os.utime(project / ".env", (0, 1))
+    for path in (project / INSTALLED_SKILL).rglob("*"):
+        os.utime(path, (0, 1))
     command = folder / "bin" / "nelcraft"
     command.parent.mkdir()
-    paths = {"env": shlex.quote(str(project / ".env")), "log": shlex.quote(str(folder / "commands.log"))}
-    command.write_text(LOGGING_COMMAND.format(program=shlex.join([*without_network(), str(program)]), **paths))
+    files = {"env": project / ".env", "log": folder / "commands.log", "output": folder / "output.log"}
+    paths = {name: shlex.quote(str(path)) for name, path in files.items()}
+    isolated = on_loopback(program) if name == REAL_SCENE else [*without_network(), str(program)]
+    command.write_text(LOGGING_COMMAND.format(program=shlex.join(isolated), **paths))
     command.chmod(0o755)
     (folder / "prompt.txt").write_text(EVALS[name]["prompt"] + "\n")
 
@@ -60,7 +66,10 @@ def main(action, folder, *names):
         return 0
     failures = {name: failed_assertions(root / name, name) for name in names}
     for name, failed in failures.items():
-        print(f"{'FAIL' if failed else 'pass'}  {name}", *(f"\n      {assertion}" for assertion in failed))
+        trial = Trial(root / name)
+        read = f"{trial.skill_bytes():,} bytes of the skill, {len(trial.text('output.log').encode()):,} of output"
+        print(f"{'FAIL' if failed else 'pass'}  {name}: {len(trial.commands())} commands, {read}")
+        print(*(f"      {assertion}\n" for assertion in failed), sep="", end="")
     return int(any(failures.values()))
 
 

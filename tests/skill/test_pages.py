@@ -141,16 +141,14 @@ def test_the_skill_is_valid_under_the_specification():
     assert skills_ref.validate(SKILL) == []
 
 
-def test_an_agent_reads_little_for_one_gdpval_run():
-    needed = [
-        "SKILL.md",
-        "recipes/tasks/gdpval.md",
-        "recipes/env.example",
-        "references/gdpval.md",
-        "references/sizing.md",
-    ]
-    assert (SKILL / "SKILL.md").stat().st_size <= 8000
-    assert sum((SKILL / name).stat().st_size for name in needed) <= 20_000
+@pytest.mark.parametrize(
+    "pages",
+    [["references/quantization-benchmarks.md"], ["recipes/tasks/gdpval.md", "references/comparison.md"]],
+    ids=["study", "gdpval"],
+)
+def test_an_agent_reads_at_most_15_kb(pages):
+    needed = ["SKILL.md", "references/site.md", "recipes/env.example", *pages]
+    assert sum((SKILL / name).stat().st_size for name in needed) <= 15_000
 
 
 @pytest.mark.parametrize("template", TEMPLATES, ids=lambda path: path.stem)

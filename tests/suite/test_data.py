@@ -6,7 +6,7 @@ import textwrap
 import pytest
 import yaml
 
-from nelcraft.catalog.benchmarks import BENCHMARKS, GDPVAL, KEY_VARIABLES, SETS
+from nelcraft.catalog.benchmarks import BENCHMARKS, CATALOG, GDPVAL, KEY_VARIABLES, SETS
 from nelcraft.execute.environments import launcher_environment
 from nelcraft.lint.engine import lint
 from nelcraft.locations import SKILL
@@ -56,7 +56,7 @@ def test_sets_hold_only_benchmarks_and_all_holds_every_one():
 def test_the_generated_files_are_current():
     stale = [path.name for path, text in generated_files().items() if path.read_text(encoding="utf-8") != text]
     assert not stale, "run tools/generate_recipes.py"
-    assert {path.stem for path in (SKILL / "recipes" / "tasks").glob("*.md")} - {GDPVAL} == set(BENCHMARKS)
+    assert {path.stem for path in (SKILL / "recipes" / "tasks").glob("*.md")} == set(CATALOG)
 
 
 def test_every_recipes_entry_lints_clean_in_the_template(tmp_path):

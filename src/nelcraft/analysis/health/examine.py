@@ -76,6 +76,8 @@ def examine(
     # A job runs one benchmark after another, so it is alive if any unfinished one is.
     signs = [sign_of_life(observed) for observed in observations if not is_whole(observed)]
     evidence += signs[0] if signs and all(signs) else []
+    # A cause that the rows show is also among what `score` says of them.
+    faults = [fault for fault in faults if fault.code not in {cause.code for cause in causes}]
     problems = (*causes, *faults, *lost_export(observations[0]), *leaked_secrets(job, secrets))
     return CheckReport(
         verdict="UNHEALTHY" if problems else "HEALTHY" if all(item.seen for item in evidence) else "TOO_EARLY",
