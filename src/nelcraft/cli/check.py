@@ -7,6 +7,7 @@ from nelcraft.cli.output import finish, format_option, note
 from nelcraft.errors import ExitCode
 from nelcraft.execute.check import check
 from nelcraft.report.check import as_text
+from nelcraft.study import is_study
 
 DOCUMENTS = (CheckReport,)
 
@@ -24,7 +25,13 @@ def command(run: str, agent: str | None, output_format: str) -> None:
     HEALTHY means that nothing is wrong and that rows arrive. For GDPVal it also means that the sandbox ran, the
     model reasoned and called tools, and the judges answered. A resumed run is judged by its latest attempt.
 
+    For a study, it shows every model and benchmark, and exits 3 until all verdicts are in.
+
     Exit status: 0 HEALTHY, 1 UNHEALTHY, 3 TOO_EARLY.
     """
+    if is_study(run):
+        from nelcraft.cli import study
+
+        study.check(run, output_format)
     report = check(run, agent=agent, progress=note)
     finish(report, output_format, as_text, _STATUS[report.verdict])

@@ -10,6 +10,7 @@ from nelcraft.errors import ExitCode
 from nelcraft.execute.rehearsal.gdpval.tasks import HIGHEST_LEVEL, LOWEST_LEVEL
 from nelcraft.execute.rehearsal.run import DEFAULT_LEVEL, RehearsalReport, rehearse
 from nelcraft.report.rehearse import as_text
+from nelcraft.study import is_study
 
 DOCUMENTS = (RehearsalReport,)
 
@@ -31,6 +32,10 @@ def command(config: Path, output_dir: str, level: float, output_format: str) -> 
     It needs no GPU and no key. The model and the judge are scripted, the keys are made up, and the job has no network.
     It takes a minute or two, and the first use also installs about 2 GB into the cache.
     """
+    if is_study(config):
+        from nelcraft.cli import study
+
+        study.rehearse(config, output_format, output_dir, level)
     with progress_display() as progress:
         report = rehearse(config, output_dir=output_dir, level=level, progress=progress)
     finish(report, output_format, as_text, ExitCode.FINE if report.passed else ExitCode.PROBLEM)

@@ -39,6 +39,7 @@ renew() {
 }
 renew "$job/run.sub" '^(#SBATCH (--[a-z]+)) ' '%s %s'
 [[ ! -e $job/.secrets.env ]] || renew "$job/.secrets.env" '^(export ([A-Za-z0-9_]+)_[0-9a-f]{4}_[A-Z0-9_]+)=' '%s=%q'
+rm -f "$job/artifacts/results.yml"
 sbatch "$job/run.sub" 9>&-
 """
 _RENEWED_OPTIONS = {"--time": "walltime", "--account": "account", "--partition": "partition"}
@@ -73,10 +74,11 @@ def adopt(login: Login, output_dir: str, folders: list[str]) -> str | None:
     return invocation
 
 
-def resume(run: str, config: LauncherConfig, environment: Mapping[str, str]) -> None:
+def resume(run: str, config: LauncherConfig, environment: Mapping[str, str], *, finished_too: bool = False) -> None:
     """Submit again each job of a launch that has ended without its results. It keeps its finished samples.
 
     It gets today's keys, walltime, account and partition, since one of those may be why it ended.
+    `finished_too` is for a launch that has its results, but lacks some samples.
     """
     execution = config.root.get("execution")
     present = {option: str(execution.get(key).plain()) for option, key in _RENEWED_OPTIONS.items()}
@@ -85,7 +87,8 @@ def resume(run: str, config: LauncherConfig, environment: Mapping[str, str]) -> 
         present |= {name: environment[source] for name, source in taken.items() if source in environment}
     for chain in chains(run):
         folder, login = str(chain.job.folder), chain.job.login
-        if not chain.active and run_script(login, "[[ -e $1/artifacts/results.yml ]]", folder).returncode:
+        is_open = finished_too or run_script(login, "[[ -e $1/artifacts/results.yml ]]", folder).returncode
+        if is_open and not chain.active:
             _run(login, _RESUME, folder, *(word for pair in present.items() for word in pair))
 
 

@@ -93,7 +93,8 @@ def status_as_text(report: StudyReport) -> str:
     rows.append(["verdict", *map(_verdict, report.models)])
     heading = "FINISHED" if report.finished else "IN PROGRESS" if report.active else "NOT RUNNING"
     lines = [f"{heading}: {report.study}", *table(rows)]
-    lines += [f"drift of {model.name}: {model.drift}" for model in report.models if model.drift]
+    for drift in dict.fromkeys(model.drift for model in report.models if model.drift):
+        lines.append(f"drift of {', '.join(model.name for model in report.models if model.drift == drift)}: {drift}")
     lines += problem_lines(problem for problem in report.problems if problem.code != "drift-alarm")
     return "\n".join([*lines, f"next: {_next(report)}"])
 

@@ -184,7 +184,7 @@ def _jobs(
     if recipes.gdpval:
         name = f"{entry.file_name}_{GDPVAL}"
         grading = plan_grading(site, inputs)
-        draft = draft_gdpval(model, grading, site_for(name), inputs, study.concurrency)
+        draft = draft_gdpval(model, grading, site_for(name), inputs, study.concurrency, seed=study.seed)
         jobs.append(JobDraft(name, [GDPVAL], replace(draft, here=study.here)))
     if recipes.suite:
         name = f"{entry.file_name}_suite"

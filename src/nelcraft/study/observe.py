@@ -4,11 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from nelcraft.analysis.health.examine import CheckReport
 from nelcraft.errors import NelcraftError
 from nelcraft.execute import local_folder
-from nelcraft.execute.check import check
-from nelcraft.execute.launched import jobs_by_id
 from nelcraft.execute.remote import local_copy
 from nelcraft.execute.slurm import chains
 from nelcraft.execute.ssh import Unreachable
@@ -41,6 +38,11 @@ class Seen:
     @property
     def has_all_samples(self) -> bool:
         return bool(self.runs) and all(run.counts.missing == 0 for run in self.runs)
+
+    @property
+    def has_gaps(self) -> bool:
+        """It has finished, but some samples failed, as when the judge was down for a while."""
+        return self.finished and any(run.counts.failed or run.counts.missing for run in self.runs)
 
 
 @dataclass
@@ -98,9 +100,3 @@ def _with_files(folder: Path, *, active: bool, queued: bool, cancelled: bool) ->
             raise
         runs = []  # it may be writing its first files
     return Seen(active=active, queued=queued, cancelled=cancelled, finished=finished, runs=runs, folder=folder)
-
-
-def health_of(run: str) -> list[CheckReport]:
-    """One report for each job of a launch."""
-    count = 1 if Path(run).is_dir() else len(jobs_by_id(run))
-    return [check(f"{run}.{index}" if count > 1 else run) for index in range(count)]

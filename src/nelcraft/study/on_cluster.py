@@ -9,6 +9,7 @@ from nelcraft.documents import Problem
 from nelcraft.errors import NelcraftError
 from nelcraft.execute import launcher, resubmit
 from nelcraft.execute.canary import DEFAULT_TASKS, canary_overrides
+from nelcraft.execute.check import check
 from nelcraft.execute.ssh import Login, Unreachable
 from nelcraft.execute.stop import stop
 from nelcraft.execute.variables import submit_environment
@@ -123,6 +124,8 @@ class Controller:
     def _advance(self, job: Job) -> bool:
         entry, seen = self.workspace.entry(job), self.standing.seen[job]
         try:
+            if self._is_first_step and entry.run and self.standing.has_gaps(job):
+                return self._resume(job, entry, entry.run, seen.samples, finished_too=True)
             if seen.finished:
                 self._close(entry, seen)
                 return False
@@ -161,9 +164,9 @@ class Controller:
             return True
         if seen.cancelled and not seen.finished and self._resumes[job] < _MOST_RESUMES:
             return self._resume(job, entry, entry.canary, 0)
-        health = observe.health_of(entry.canary)
+        health = check(entry.canary)
         stop(entry.canary)
-        if not seen.finished or not seen.folder or any(report.verdict != "HEALTHY" for report in health):
+        if not seen.finished or not seen.folder or health.verdict != "HEALTHY":
             entry.failure = failure_of(entry.canary, health, "the canary failed")
         else:
             entry.failure = self.standing.setup_problem(job, seen.folder)
@@ -189,7 +192,7 @@ class Controller:
         may_help = seen.cancelled or seen.samples > entry.samples_at_resume or job in self._retried
         if may_help and self._resumes[job] < _MOST_RESUMES:
             return self._resume(job, entry, entry.run, seen.samples)
-        entry.failure = failure_of(entry.run, observe.health_of(entry.run), "the run ended early")
+        entry.failure = failure_of(entry.run, check(entry.run), "the run ended early")
         return self._baseline_is_active()
 
     def _baseline_is_active(self) -> bool:
@@ -215,13 +218,14 @@ class Controller:
         self.progress(f"{job.name}: submitted the {'canary' if stage == 'canary' else 'full run'} as {run}")
         return True
 
-    def _resume(self, job: Job, entry: JobRecord, run: str, samples: int) -> bool:
+    def _resume(self, job: Job, entry: JobRecord, run: str, samples: int, *, finished_too: bool = False) -> bool:
         if not self._is_ready(job):
             return False
         self._retried.discard(job)
         self._resumes[job] += 1
         entry.resumes, entry.samples_at_resume = entry.resumes + 1, samples
+        entry.copy = None
         self.workspace.save()
-        resubmit.resume(run, load_config(job.config, self.environment), self.environment)
+        resubmit.resume(run, load_config(job.config, self.environment), self.environment, finished_too=finished_too)
         self.progress(f"{job.name}: resumed {run}")
         return True

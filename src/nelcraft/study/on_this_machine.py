@@ -10,10 +10,10 @@ from threading import Event
 
 from nelcraft.documents import Problem
 from nelcraft.errors import NelcraftError
+from nelcraft.execute.check import check
 from nelcraft.execute.here import LocalJob, run_here
 from nelcraft.execute.variables import submit_environment
 from nelcraft.progress import Count, Progress
-from nelcraft.study import observe
 from nelcraft.study.drafts import is_endpoint
 from nelcraft.study.readiness import LaunchOptions, failure_of, obstacle
 from nelcraft.study.record import last_stop, locked
@@ -27,8 +27,8 @@ _CANARY_SHARE, _FEWEST_CANARY_SAMPLES, _MOST_CANARY_SAMPLES = 0.05, 2, 40
 # Taking turns costs one more start of each server, which a smaller benchmark cannot win back.
 _FEWEST_SAMPLES_FOR_TURNS = 500
 _FIRST_TURN_OF_BASELINE, _FIRST_TURN_OF_CANDIDATE = 1 / 4, 1 / 2
-# Reading the samples may take this share of the time.
-_SHORTEST_PAUSE_SECONDS, _READING_SHARE = 0.5, 0.03
+# Reading the samples may take this share of one processor.
+_SHORTEST_PAUSE_SECONDS, _READING_SHARE = 0.5, 0.05
 
 
 @dataclass
@@ -64,6 +64,9 @@ class LocalController:
         with locked(workspace.folder, self.progress):
             workspace.reload()
             standing.refresh()
+            for job in filter(standing.has_gaps, workspace.jobs):
+                self._reopen(job)
+            standing.refresh()
             # Candidates are probed first: if none can run, the baseline is not needed.
             for job in reversed(workspace.jobs):
                 workspace.entry(job).failure = None
@@ -75,6 +78,12 @@ class LocalController:
             takes_turns = self._at_once == 1 and workspace.study.stop_early and len(workspace.benchmarks) == 1
             for is_first_turn in (True, False)[not takes_turns or not workspace.study.baseline.model :]:
                 self._turn(is_first_turn, describe)
+
+    def _reopen(self, job: Job) -> None:
+        """Without its summary the job counts as unfinished, and runs the samples that it lacks."""
+        if folder := self.standing.seen[job].folder:
+            (folder / "artifacts" / "results.yml").unlink()
+            self.workspace.entry(job).resumes += 1
 
     def _may_run(self, job: Job) -> bool:
         """If the baseline cannot run, the fix may change every config, so the candidates wait."""
@@ -88,14 +97,18 @@ class LocalController:
         with ThreadPoolExecutor(self._at_once) as pool:
             try:
                 while waiting or self._running:
-                    started = time.monotonic()
+                    started = time.thread_time()
                     self._look(is_first)
-                    pause = max((time.monotonic() - started) / _READING_SHARE, _SHORTEST_PAUSE_SECONDS)
+                    pause = max((time.thread_time() - started) / _READING_SHARE, _SHORTEST_PAUSE_SECONDS)
                     while waiting and len(self._running) < self._at_once:
                         if self._may_run(job := waiting.pop(0)) and not self._has_had_enough(job, is_first):
                             worker = _Worker()
                             self._running[job] = worker, pool.submit(self._run_job, job, worker)
-                    if self._running and (line := describe()) != shown:
+                    if (
+                        any(seen.samples for seen in self.standing.seen.values())
+                        and self._running
+                        and (line := describe()) != shown
+                    ):
                         self.progress(shown := line)
                     wait([future for _, future in self._running.values()], min(pause, 30), FIRST_COMPLETED)
             finally:
@@ -114,7 +127,7 @@ class LocalController:
         for job, (worker, future) in (self._running | ended).items():
             if folder := future.result() if job in ended and not future.exception() else worker.folder:
                 self._note_folder(job, folder)
-        self.standing.refresh()
+        self.standing.refresh(only=self._running | ended)
         for job, (worker, future) in ended.items():
             self._note_end(job, worker, future.exception())
         for job, (worker, _) in self._running.items():
@@ -138,7 +151,7 @@ class LocalController:
         elif error:
             raise error
         elif run and not worker.halt.is_set() and self.standing.is_needed(job):
-            entry.failure = failure_of(run, observe.health_of(run), "the run ended early")
+            entry.failure = failure_of(run, check(run), "the run ended early")
         self.workspace.save()
 
     def _judge_canary(self, job: Job) -> None:
@@ -148,8 +161,8 @@ class LocalController:
         enough = min(max(planned * _CANARY_SHARE, _FEWEST_CANARY_SAMPLES), _MOST_CANARY_SAMPLES)
         if entry.canary_passed or not seen.folder or arrived < enough:
             return
-        health = observe.health_of(str(seen.folder))
-        if any(report.verdict == "UNHEALTHY" for report in health):
+        health = check(str(seen.folder))
+        if health.verdict == "UNHEALTHY":
             entry.failure = failure_of(str(seen.folder), health, "its first tasks failed")
         else:
             entry.failure = self.standing.setup_problem(job, seen.folder)

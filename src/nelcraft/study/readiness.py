@@ -1,6 +1,5 @@
 """What must hold before a job may spend anything, and why one has failed."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -42,9 +41,9 @@ def obstacle(workspace: Workspace, job: Job, options: LaunchOptions, progress: P
     return Problem("preflight-failed", f"{failed[0].target}: {failed[0].message}{more}") if failed else None
 
 
-def failure_of(run: str, health: Sequence[CheckReport], stage: str) -> Problem:
+def failure_of(run: str, health: CheckReport, stage: str) -> Problem:
     """The first problem that `check` found in a job that cannot go on."""
-    found = next((problem for report in health for problem in report.problems), None)
-    unseen = [item.name for report in health for item in report.evidence if not item.seen]
+    found = health.problems[0] if health.problems else None
+    unseen = [item.name for item in health.evidence if not item.seen]
     cause = found.message if found else f"it ended with no sign of: {', '.join(unseen) or 'its results'}"
     return Problem(found.code if found else "job-unfinished", f"{stage}: {cause} (details: `nelcraft check {run}`)")

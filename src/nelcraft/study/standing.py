@@ -1,6 +1,6 @@
 """Where a study stands: what each model has so far, which verdicts are settled, and which jobs are still needed."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -29,8 +29,9 @@ class Standing:
         self._referees = {entry.name: Referee(study, workspace.benchmarks, by) for entry in study.candidates}
         self._given = study.baseline.run and finished_baseline(study, workspace.path, workspace.benchmarks, progress)
 
-    def refresh(self) -> None:
-        self.seen = {job: self.observer.see(job) for job in self.workspace.jobs}
+    def refresh(self, only: Collection[Job] | None = None) -> None:
+        """`only` names the jobs that can have changed."""
+        self.seen |= {job: self.observer.see(job) for job in (self.workspace.jobs if only is None else only)}
         baseline = self.baseline
         self.settled = {name for name, each in self._referees.items() if each.is_settled(baseline, self.side(name))}
 
@@ -56,6 +57,15 @@ class Standing:
             not self.workspace.entry(other).failure for name in waiting for other in self.workspace.jobs_of(name)
         )
 
+    def has_gaps(self, job: Job) -> bool:
+        """Whether it has finished without some samples, for lack of which a verdict is INVALID."""
+        if not self.seen[job].has_gaps or {"unequal-coverage", "incomplete-run"} & set(self.workspace.study.allow):
+            return False
+        return not all(map(self._stopped_early, self._referees if job.is_baseline else [job.model]))
+
+    def _stopped_early(self, candidate: str) -> bool:
+        return bool(self._referees[candidate].early_looks(self.baseline, self.side(candidate)))
+
     def setup_problem(self, job: Job, canary: Path) -> Problem | None:
         """How a candidate's first samples were made differently from those of a baseline that has run already."""
         if not self._given:
@@ -79,9 +89,7 @@ class Standing:
             )
         result = replace(result, candidate=replace(result.candidate, name=candidate))
         if candidate in self.settled:
-            return replace(
-                result, stopped_early=bool(self._referees[candidate].early_looks(self.baseline, self.side(candidate)))
-            )
+            return replace(result, stopped_early=self._stopped_early(candidate))
         problems = list(self._unsettled(candidate))
         return replace(
             result,

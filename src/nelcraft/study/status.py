@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from typing import Literal
 
 from nelcraft.documents import Document, Problem
+from nelcraft.execute.check import check
 from nelcraft.model.problems import RunProblem, warning
 from nelcraft.progress import Count
 from nelcraft.stats.verdict import Verdict
@@ -146,5 +147,5 @@ def _problems(standing: Standing, job: Job, status: JobStatus, with_health: bool
         yield entry.failure or Problem("unreadable-run", seen.error or "")
     elif with_health and status.state in ("canary", "running", "paused") and (run := status.run or status.canary):
         # A job that was cancelled or interrupted is only paused.
-        reports = [report for report in observe.health_of(run) if report.state != "cancelled"]
-        yield from (report.problems[0] for report in reports if report.problems)
+        health = check(run)
+        yield from health.problems[:1] if health.state != "cancelled" else ()
