@@ -33,7 +33,7 @@ def read_text(path: Path, limit: int = MAX_TEXT_BYTES) -> str:
 def write_atomically(path: Path, text: str, *, like: os.stat_result | None = None) -> None:
     """Readers see the old file or the whole new one, even after an interrupt.
 
-    The file gets the permissions and the owner in `like`, before it holds any text.
+    The file gets the permissions and the group in `like`, before it holds any text.
     """
     partial = path.with_name(f".{path.name}.{os.getpid()}.partial")
     try:
@@ -41,7 +41,8 @@ def write_atomically(path: Path, text: str, *, like: os.stat_result | None = Non
         try:
             if like:
                 partial.touch(0o600)
-                os.chown(partial, like.st_uid, like.st_gid)
+                # Only root may give a file away, but a member of the file's group can still keep that group.
+                os.chown(partial, like.st_uid if os.geteuid() == 0 else -1, like.st_gid)
                 partial.chmod(stat.S_IMODE(like.st_mode))
             partial.write_text(text, encoding="utf-8", errors="backslashreplace")
             partial.replace(path)

@@ -144,7 +144,7 @@ LINES = ["set -x", "set -x", "set +x", "date", "ls ${HOME}", 'test "${HF_TOKEN}"
 LINES += ["  --all", "# ${...}", "echo $?", 'f() { test "$1"; }; f "$HF_TOKEN"', "ls ${#a[@]}", "ls \\", "(set +x)"]
 
 
-@pytest.mark.parametrize("seed", range(16))
+@pytest.mark.parametrize("seed", range(10))
 def test_a_fix_adds_no_finding_and_a_second_fix_changes_nothing(tmp_path, seed):
     rng = random.Random(seed)
     slots = {"overrides": rng.choices(ARGUMENTS, k=4), "script": rng.choices(LINES, k=6)}

@@ -24,10 +24,11 @@ def config(tmp_path_factory):
     [
         ("", GPQA, GPQA),
         ("own-judge", "judge_model: ", "judge_model: ▸acme # "),
+        ("gym-section", GPQA, "config: gpqaa"),
         ("model-code", GPQA, "config: scicode"),
         ("gym-section", "judge_url: ", "judge_url: null # "),
-        ("gym-section", "  seed: 42", "  sead: 1\n  seed: 42"),
-        ("gym-section", "repeats: ", "repeats: 0 # "),
+        ("gym-section", "  seed: 42", "  ▸sead: 1\n  seed: 42"),
+        ("gym-section", "repeats: ", "▸repeats: 0 # "),
         ("gym-section", "name: hle", "name: gpqa"),
         ("gym-section", "/tasks:ro", "/data:ro"),
         ("gym-section?", "JUDGE_API_KEY: host:JUDGE_API_KEY", "OTHER: lit:1"),

@@ -78,6 +78,9 @@ def edited(text, edits):
         ("unread-extra", {"model_id: ": "▸modelid: a\n                model_id: "}),
         ("fragile-benchmark?", {"skip_failed_samples: true": "skip_failed_samples: ▸false"}),
         ("shared-cache?", {"/results/native_cache": "▸/cache/tau2"}),
+        ("empty-value second-model", {"user_url: ": "▸user_url: # "}),
+        ("benchmark-repeats", {REPEATS: "num_repeats: ▸many"}),
+        ("own-judge?", {"user_model: ": "user_model: ▸acme # "}),
         ("unread-extra?", {REPEATS: f"{EXTRA}▸temperature: 0.6"}),
         ("shared-cache?", {"  config:\n      params:": "  config:\n      output_dir: ▸/cache/results\n      params:"}),
         (

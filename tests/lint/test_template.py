@@ -70,6 +70,13 @@ def config(tmp_path_factory):
         ("config-format", {"format: 1": "format: ▸99\n  something: new", "agent_max_turns": "turns"}),
         ("lost-parameter?", {"limit_samples: null": "limit_samples: null\n        ▸max_new_tokens: 32768"}),
         ("unknown-gym-key?", {"++split=benchmark": "++split=benchmark ▸++think_harder=true"}),
+        ("model-limit", {"tensor_parallel_size: ": "tensor_parallel_size: ▸3 # "}),
+        ("model-limit", {"context_tokens: ": "context_tokens: ▸999999 # "}),
+        ("", {"context_tokens: ": "context_tokens: 999999 # ", "/models/acme": "/models/other"}),
+        ("", {"context_tokens: ": "context_tokens: 999999 # ", '1, "model"': '2, "model"'}),
+        ("empty-value", {"sandbox_image: ": "▸sandbox_image: # "}),
+        ("unknown-task", {"container: ": "container: # "}),
+        ("default-judge?", {"    JUDGE_GEMINI_MODEL:": "    # "}),
         ("stale-tag?", {"  temperature: 1.0": "  temperature: 0.6"}),
     ],
 )

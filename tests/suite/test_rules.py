@@ -1,5 +1,7 @@
 """Each trap of a benchmark, made by one edit of a clean config."""
 
+from functools import cache
+
 import pytest
 
 from nelcraft.lint.engine import lint
@@ -60,9 +62,17 @@ CASES = [
 ]
 
 
+@pytest.fixture(scope="module")
+def clean_text(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("suite")
+    options = ["--checkpoint", checkpoint(folder, vision_config={}), "--set=mlflow=", "--force"]
+    return cache(lambda benchmark: new_suite(folder, benchmark, *options).read_text())
+
+
 @pytest.mark.parametrize(("benchmark", "edits", "expected"), CASES)
-def test_an_edit_gives_its_finding_and_no_other(tmp_path, benchmark, edits, expected):
-    config = new_suite(tmp_path, benchmark, "--checkpoint", checkpoint(tmp_path, vision_config={}), "--set=mlflow=")
+def test_an_edit_gives_its_finding_and_no_other(tmp_path, clean_text, benchmark, edits, expected):
+    config = tmp_path / "suite.yaml"
+    config.write_text(clean_text(benchmark))
     for old, new in edits.items():
         edit(config, old, new)
     found = [f"{finding.rule} {finding.severity}" for finding in lint(config).findings]

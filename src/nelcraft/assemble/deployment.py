@@ -12,6 +12,7 @@ from nelcraft.assemble.site import Site
 from nelcraft.assemble.sizing import Serving, size_serving
 from nelcraft.assemble.template import Template
 from nelcraft.catalog.engines import Engine
+from nelcraft.lint.served_model import ServedModel, checkpoint_note
 
 _CACHE = "/cache"
 
@@ -45,6 +46,7 @@ def fill_server(
     template.set_words("deployment.extra_args", f"{limits} {experts}".strip(), str(model.arguments), nodes)
     _fill_command(template, model, engine, serving)
     notes += _fill_weights(template, model, site)
+    template.footnotes += checkpoint_note(model.source, ServedModel(model.facts, model.family))
     if model.here:
         description = f"{engine.title} on this machine"
         if not engine.installed_on_demand and not shutil.which(engine.program):

@@ -19,6 +19,8 @@ class Template:
     """Keys are dotted, with numbers for list items: `evaluation.tasks.0.container`."""
 
     def __init__(self, name: str) -> None:
+        # Comment lines for the end of the file.
+        self.footnotes: list[str] = []
         self._yaml = YAML()
         self._yaml.preserve_quotes = True
         self._yaml.width = 2**30
@@ -68,7 +70,8 @@ class Template:
         self._yaml.dump(self._root, stream)
         body = stream.getvalue().partition("\n")[2]
         # Blank lines go missing with the keys that they followed.
-        return f"# {heading}\n" + re.sub(r"\n+(?=[a-z_]+:)", "\n\n", body).rstrip("\n") + "\n"
+        body = re.sub(r"\n+(?=[a-z_]+:)", "\n\n", body).rstrip("\n")
+        return "\n".join([f"# {heading}", body, *(f"# {line}" for line in self.footnotes), ""])
 
     def _place(self, key: str) -> tuple[Any, Any]:
         *sections, name = (int(part) if part.isdigit() else part for part in key.split("."))

@@ -11,11 +11,12 @@ from nelcraft import pins
 from nelcraft.catalog.benchmarks import CATALOG, ROLES, Benchmark, SecondModel, on_gym
 from nelcraft.catalog.gym_index import GymConfig, gym_index
 from nelcraft.config.launcher import LauncherConfig
+from nelcraft.config.sections import LATEST_FORMATS
 from nelcraft.config.spelling import did_you_mean
 from nelcraft.errors import NelcraftError
 from nelcraft.formats import require_known
 
-FORMAT = 1
+FORMAT = LATEST_FORMATS["gym"]
 # Where the job sees the folder of the user's task files.
 TASKS_DIR = "/tasks"
 # The verifier that the template brings for the user's own tasks.
@@ -25,6 +26,12 @@ _Count = Annotated[int, msgspec.Meta(ge=1)]
 
 class GymSectionError(NelcraftError):
     """The section has an unknown key, lacks one, or holds a value of the wrong type."""
+
+    def __init__(self, error: msgspec.ValidationError) -> None:
+        super().__init__(f"the gym section is not valid: {str(error).replace('`$', '`gym')}")
+        # Below `gym`. msgspec gives the place only in its text.
+        problem, _, path = str(error).partition(" - at `$")
+        self.key = (*re.findall(r"\w+", path), *re.findall(r"unknown field `(.*)`", problem))
 
 
 class BenchmarkEntry(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
@@ -89,7 +96,7 @@ def parse_section(data: object, source: object = "gym") -> GymSection:
     try:
         return msgspec.convert(data, GymSection)
     except msgspec.ValidationError as error:
-        raise GymSectionError(f"the gym section is not valid: {str(error).replace('`$', '`gym')}") from None
+        raise GymSectionError(error) from None
 
 
 def gym_section(config: LauncherConfig) -> GymSection | None:
@@ -120,7 +127,7 @@ def problems(section: GymSection, model_name: str | None, model_url: str | None 
         yield from _unmet_needs(section, entry, at)
     for role, title in ROLES.items():
         url, name = section.second_model(role)
-        if name and name == model_name and (not model_url or _base(model_url) == _base(url or "")):
+        if is_own_judge(name, url, model_name, model_url):
             message = f"the model under test cannot be its own {title}; choose another model than {name}"
             yield SectionProblem("own-judge", (f"{role}_model",), message)
 
@@ -132,6 +139,10 @@ def _not_in_gym(entry: BenchmarkEntry) -> str:
     return f"Gym {pins.GYM} has no resources server `{entry.server}`" + did_you_mean(
         entry.server or "", gym_index().servers
     )
+
+
+def is_own_judge(name: str | None, url: str | None, model_name: str | None, model_url: str | None) -> bool:
+    return bool(name) and name == model_name and (not model_url or _base(model_url) == _base(url or ""))
 
 
 def _unmet_needs(section: GymSection, entry: BenchmarkEntry, at: tuple[str, ...]) -> Iterator[SectionProblem]:

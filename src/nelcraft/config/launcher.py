@@ -118,9 +118,6 @@ class JobConfig:
         return render(template, Node.of(unset, template).merged(self.evaluator_config).plain(Text))
 
 
-Task = JobConfig
-
-
 @dataclass(frozen=True)
 class LauncherConfig:
     composition: Composition

@@ -3,7 +3,7 @@
 import json
 from pathlib import PurePosixPath
 
-from nelcraft.config.launcher import LauncherConfig, Task
+from nelcraft.config.launcher import JobConfig, LauncherConfig
 from nelcraft.errors import NelcraftError
 from nelcraft.lint.gym import gym_run
 
@@ -14,27 +14,27 @@ def canary_overrides(config: LauncherConfig, count: int) -> list[str]:
     """The launcher's overrides. Every invocation gets a new job folder, so nothing can resume from a canary."""
     if count < 1:
         raise NelcraftError("--canary takes a number of tasks, 1 or more")
-    for task in config.tasks:
-        _require_contained(task)
+    for job in config.jobs:
+        _require_contained(job)
     overrides = [
         f"++evaluation.tasks.{index}.nemo_evaluator_config.config.params.limit_samples={count}"
-        for index in range(len(config.tasks))
+        for index in range(len(config.jobs))
     ]
     return overrides + ["~execution.auto_export"] * config.root.get("execution", "auto_export").present
 
 
-def _require_contained(task: Task) -> None:
-    run = gym_run(task)
+def _require_contained(job: JobConfig) -> None:
+    run = gym_run(job)
     if run is None:
         return
-    if "params.limit_samples" not in json.dumps(task.params.get("extra").plain()):
+    if "params.limit_samples" not in json.dumps(job.params.get("extra").plain()):
         raise NelcraftError(
-            f"the command of {task.name} does not hand limit_samples to Gym, so a canary would run every task; add "
+            f"the command of {job.name} does not hand limit_samples to Gym, so a canary would run every task; add "
             "{% if config.params.limit_samples is not none %}++limit={{config.params.limit_samples}}{% endif %}"
         )
-    if run.value("multistage.enabled") and "gdpval" not in task.params.get("extra").entries:
+    if run.value("multistage.enabled") and "gdpval" not in job.params.get("extra").entries:
         raise NelcraftError(
-            f"{task.name} runs in stages, which Gym's `limit` does not bound; lower each stage's num_tasks in a copy, "
+            f"{job.name} runs in stages, which Gym's `limit` does not bound; lower each stage's num_tasks in a copy, "
             "or make the config with `nelcraft new gdpval --references`"
         )
     for what in ("the deliverables folder", "the rollouts file"):

@@ -71,10 +71,6 @@ class GymCall:
         return self.call.words[0].at()
 
     @property
-    def task(self) -> JobConfig:
-        return self.job
-
-    @property
     def is_gdpval(self) -> bool:
         return any("gdpval" in name.lower() for name in (*self.config_paths, *self.settings))
 

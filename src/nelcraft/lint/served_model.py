@@ -1,13 +1,21 @@
-"""What is known about the model under test: from its files if they are on this machine, and else from its name."""
+"""What is known about the model under test: from its files, from what `new` noted about them, or from its name."""
 
-from typing import NamedTuple
+import json
+import re
+from typing import Literal, NamedTuple
+
+import msgspec
 
 from nelcraft.catalog.engines import served_model
-from nelcraft.catalog.families import Family, Thinks
+from nelcraft.catalog.families import FAMILIES, Family, Thinks
 from nelcraft.checkpoints.facts import CheckpointFacts, read_facts
-from nelcraft.checkpoints.source import parse_source
+from nelcraft.checkpoints.shape import Shape
+from nelcraft.checkpoints.source import Source, parse_source
 from nelcraft.config.tree import Node
 from nelcraft.errors import NelcraftError
+
+_NOTE_OPENING = "What `nelcraft new` read from the checkpoint, so that lint can check your edits:"
+_NOTE = re.compile(rf"^# {re.escape(_NOTE_OPENING)}\s+# (.*)", re.MULTILINE)
 
 
 class ServedModel(NamedTuple):
@@ -19,7 +27,30 @@ class ServedModel(NamedTuple):
         return self.family.thinks if self.family else self.facts.template_thinks
 
 
-def model_under_test(root: Node) -> ServedModel:
+class _Note(msgspec.Struct):
+    format: Literal[1]
+    # The note no longer applies when the config serves another model.
+    model: str
+    family: str | None = None
+    context: int | None = None
+    vision: bool | None = None
+    shape: Shape = Shape()
+
+
+def checkpoint_note(source: Source, model: ServedModel) -> list[str]:
+    """Comment lines for a config whose checkpoint lint may not be able to read. Empty if nothing is known."""
+    facts, family = model
+    if facts.model_type is None:
+        return []
+    note = msgspec.to_builtins(
+        _Note(1, source.location, family and family.name, facts.context, facts.vision, facts.shape)
+    )
+    note["shape"] = {key: value for key, value in note["shape"].items() if value != getattr(Shape(), key)}
+    return [_NOTE_OPENING, json.dumps(note)]
+
+
+def model_under_test(root: Node, text: str) -> ServedModel:
+    """`text` is that of the config's file."""
     deployment = root.get("deployment")
     is_served = deployment.get("type").value != "none"
     location = served_model({key: node.text for key, node in deployment.entries.items()}) if is_served else None
@@ -32,4 +63,16 @@ def model_under_test(root: Node) -> ServedModel:
             facts = read_facts(source)
     except (NelcraftError, OSError, ValueError):
         pass  # preflight reports a checkpoint that cannot be read
+    if facts.model_type is None and (note := _read_note(text)) and note.model == location:
+        facts = CheckpointFacts(context=note.context, vision=note.vision, shape=note.shape)
+        return ServedModel(facts, FAMILIES.get(note.family or ""))
     return ServedModel(facts, facts.family(*([source.name] if source else []), name.text))
+
+
+def _read_note(text: str) -> _Note | None:
+    """None also for a damaged note or one of a later format. It is only a comment, and the job does not need it."""
+    found = _NOTE.search(text)
+    try:
+        return msgspec.json.decode(found[1], type=_Note) if found else None
+    except msgspec.DecodeError:
+        return None

@@ -90,7 +90,7 @@ class Subject:
 
     @cached_property
     def model(self) -> ServedModel:
-        return model_under_test(self.root)
+        return model_under_test(self.root, self.sources[0].text)
 
     @cached_property
     def template_name(self) -> str | None:

@@ -1,6 +1,7 @@
 """The settings of the suite's benchmarks."""
 
 import json
+import re
 from collections.abc import Iterator
 
 from nelcraft.catalog.benchmarks import KEY_VARIABLES, ROLES, Benchmark, SecondModel
@@ -89,7 +90,12 @@ def _second_models_gap(benchmark: Benchmark, job: JobConfig, role: SecondModel) 
 def _second_models_route(benchmark: Benchmark, job: JobConfig, role: SecondModel) -> Iterator[Hit]:
     model = job.params.get("extra", role)
     url = model.get("url")
-    if not url.known or not url.text.startswith("http"):
+    if not url.known:
+        return
+    if not url.text.startswith("http"):
+        # It may be a variable that holds the address of an auxiliary deployment.
+        if not re.match(r"\W*[A-Z_]{2}", url.text):
+            yield Hit(url.at, f"the URL of the {ROLES[role]} must start with http:// or https://")
         return
     is_full = url.text.rstrip("/").endswith(_CHAT_ROUTE)
     if benchmark.harness == "simple_evals" and is_full != (model.get("backend").value == "generic"):
@@ -145,7 +151,9 @@ def benchmark_repeats(subject: Subject) -> Iterator[Hit]:
         repeats = job.params.get("extra", key)
         other = own_params(job).get("extra", next(name for name in _REPEATS_KEYS if name != key))
         is_too_few = (whole_number(repeats) or usual) < usual or (repeats.value is None and subject.is_complete)
-        if other.present:
+        if repeats.known and not str(repeats.value).lstrip("-").isdecimal():
+            yield Hit(repeats.at, f"`{key}` must be a whole number", severity="error")
+        elif other.present:
             yield Hit(other.key_at, f"{benchmark.title} ignores `{other.key}`", f"write `{key}`")
         elif is_too_few and usual > 1:
             message = f"{benchmark.title} is usually run with {usual} repeats, and is noisier with fewer"

@@ -184,6 +184,10 @@ def default_judge(subject: Subject) -> Iterator[Hit]:
             fix = "set JUDGE_BASE_URL under `env_vars`" + (", or `judge_panel=null` for one judge" if single else "")
             message = f"the deliverables would go to {gym_keys.DEFAULT_JUDGE_HOST}, Gym's default for {', '.join(left)}"
             yield Hit(single.at if single else _likely_misspelling(run, "JUDGE_BASE_URL"), message, fix)
+        if subject.template_name and (unnamed := [judge.server for judge in ours if judge.model is None]):
+            variables = (gym_keys.VARIABLES[f"{server}.{PROXY}.openai_model"][0] for server in unnamed)
+            message = "Gym would ask for its default judge model, and not for the one in `judge_models`"
+            yield Hit(run.at, message, f"set {', '.join(variables)} under `env_vars`")
         keyless = [judge for judge in ours if run.value(f"{judge.server}.{PROXY}.openai_api_key") is None]
         if any(subject.template_name or str(judge.url).startswith("https:") for judge in keyless):
             fix = "declare `JUDGE_API_KEY: host:JUDGE_API_KEY` under `env_vars`"

@@ -37,6 +37,9 @@ def unknown_task(subject: Subject) -> Iterator[Hit]:
         if len(harnesses) > 1 and not has_container:
             fix = f"write {' or '.join(f'`{harness}.{job.name}`' for harness in harnesses)}"
             yield Hit(name.at, f"several harnesses have a task `{job.name}`", fix)
+        elif job.name == _GYM_TASK and not has_container and subject.is_complete:
+            hit = Hit(name.at, f"the launcher has no image for `{_GYM_TASK}`", "set `container`")
+            yield hit.as_warning_if(not subject.template_name)
         elif name.text and is_known(job.name) and not harnesses and job.name.rpartition(".")[2] != _GYM_TASK:
             hits = _unknown_name(job, may_be_unlisted=has_container or "." in job.name)
             # A `defaults` group that is not here comes from a package that may add tasks.

@@ -5,7 +5,7 @@ from pathlib import PurePosixPath
 
 from nelcraft.catalog.benchmarks import KEY_VARIABLES, ROLES
 from nelcraft.catalog.gdpval import judge_count_problem
-from nelcraft.config.gym_section import TASKS_DIR, GymSection, GymSectionError, parse_section, problems
+from nelcraft.config.gym_section import TASKS_DIR, GymSection, GymSectionError, is_own_judge, parse_section, problems
 from nelcraft.config.launcher import JobConfig
 from nelcraft.config.spelling import misspelling_of
 from nelcraft.config.text import is_known
@@ -109,7 +109,7 @@ def gym_section(subject: Subject) -> Iterator[Hit]:
         section = parse_section(_filled(node))
     except GymSectionError as error:
         if all(is_known(each.value) for _, each in node.walk()):
-            yield Hit(node.key_at, str(error))
+            yield Hit(node.get(*error.key).key_at, str(error))
         return
     yield from _problems(subject)
     for job in subject.config.jobs:
@@ -138,13 +138,16 @@ def own_judge(subject: Subject) -> Iterator[Hit]:
     longer measures the damage. The Gym job refuses to run that way. In other configs this is a warning.
 
     Before:
-        gym: {format: 1, seed: 1, concurrency: 8, run_model_code: false, packages: a, benchmarks: [name: a],
-          judge_model: acme}
+        suite: {format: 1, judge_url: "https://llm.example.com/v1", judge_model: acme}
     After:
-        gym: {format: 1, seed: 1, concurrency: 8, run_model_code: false, packages: a, benchmarks: [name: a],
-          judge_model: gpt-5.5}
+        suite: {format: 1, judge_url: "https://llm.example.com/v1", judge_model: gpt-5.5}
     """
     yield from _problems(subject, "own-judge")
+    section = subject.root.get(subject.template_name if subject.template_name in SECTION_KEYS else "")
+    for role, title in ROLES.items():
+        for name in [section.get(f"{role}_model"), *section.get(f"{role}_models").items]:
+            if name.known and is_own_judge(name.text, section.get(f"{role}_url").text, *_model_under_test(subject)):
+                yield Hit(name.at, f"the model under test is its own {title}", "choose another model", None, "warning")
 
 
 @rule("model-code", "error")

@@ -129,7 +129,8 @@ def _calls_tools(subject: Subject) -> bool:
 def model_limit(subject: Subject) -> Iterator[Hit]:
     """The checks that `nelcraft new` makes on a model also apply after an edit: its tensor parallel size, context, KV
     cache type and weight format. A chat template that hides the tools is a warning. The facts come from the checkpoint
-    if it is on this machine. Otherwise only the model's family is known, from its name.
+    if it is on this machine, or from the comment that `new` wrote. Otherwise only the model's family is known, from its
+    name.
 
     Before:
         checkpoint_path: /shared/models/DeepSeek-V4-Flash

@@ -104,8 +104,12 @@ def _unread_fields(subject: Subject, job: JobConfig) -> Iterator[Hit]:
             yield Hit(node.key_at, f"the server does not look for `{path[-1]}` here", _PUT_IT_IN_PLACE)
         elif in_template and meant not in (None, path[-1]):
             yield Hit(node.key_at, f"the chat template does not read `{path[-1]}`; did you mean `{meant}`?")
-        elif in_template and meant and node.known and node.text:
-            yield Hit(node.at, "this is text, and the chat template expects a boolean", "write true or false unquoted")
+        elif in_template and meant and node.known and not isinstance(node.value, bool):
+            yield Hit(
+                node.at,
+                "the chat template expects a boolean, and takes any text for true",
+                "write true or false unquoted",
+            )
 
 
 def _switches_of_other_families(subject: Subject, job: JobConfig) -> Iterator[Hit]:

@@ -64,7 +64,8 @@ def _pasted_values(subject: Subject) -> Iterator[tuple[Text, PlainKind]]:
 
 @rule("empty-value", "error", "execution")
 def empty_value(subject: Subject) -> Iterator[Hit]:
-    """A required setting that is left empty reaches Slurm or the server as the word `None`.
+    """A required setting that is left empty reaches Slurm or the server as the word `None`. So does an empty setting
+    that `${...}` pastes into a longer text, which is only a warning in a config that `nelcraft new` did not write.
 
     Before:
         account:
@@ -75,12 +76,22 @@ def empty_value(subject: Subject) -> Iterator[Hit]:
     keys = ["output_dir", *["hostname", "username", "account", "partition", "walltime"] * (subject.executor == "slurm")]
     required = [execution.get(key) for key in keys]
     required += [server.node.get(key) for server in subject.config.servers for key in ("served_model_name", "image")]
-    if subject.template_name == "gdpval":
-        section = subject.root.get("gdpval")
-        required += [section.get(key) for key in ("judge_url", "context_tokens", "concurrency", "packages")]
-    for node in required if subject.executor != "lepton" and not subject.template else ():
-        if node.present and node.value in (None, ""):
-            yield Hit(node.key_at, f"`{node.key}` is empty, but the job needs it", "set it")
+    if subject.template_name:
+        required += [subject.root.get("export", "mlflow", "tracking_uri"), subject.root.get("gdpval", "concurrency")]
+    if subject.executor == "lepton" or subject.template:
+        return
+    empty = {node.key_at: node for node in required if node.present and node.value in (None, "")}
+    yield from (Hit(at, f"`{node.key}` is empty, but the job needs it", "set it") for at, node in empty.items())
+    for path, target, _ in subject.config.resolution.references:
+        node = subject.root.get(*target)
+        is_pasted = (
+            "None" in subject.root.get(*path).text and f"${{{'.'.join(target)}}}" in subject.written.get(*path).text
+        )
+        if is_pasted and node.present and node.value is None and node.key_at not in empty:
+            message = f"`{node.key}` is empty, so the text that refers to it gets the word `None`"
+            is_the_users = subject.written.get(*path).written.origin().verbatim
+            if subject.template_name or is_the_users:
+                yield Hit(node.key_at, message, "set it").as_warning_if(not subject.template_name)
 
 
 @rule("out-of-range", "error", PARAMS_BLOCK)
