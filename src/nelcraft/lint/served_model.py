@@ -43,7 +43,7 @@ def checkpoint_note(source: Source, model: ServedModel) -> list[str]:
     if facts.model_type is None:
         return []
     note = msgspec.to_builtins(
-        _Note(1, source.location, family and family.name, facts.context, facts.vision, facts.shape)
+        _Note(1, source.location, family.name if family else None, facts.context, facts.vision, facts.shape)
     )
     note["shape"] = {key: value for key, value in note["shape"].items() if value != getattr(Shape(), key)}
     return [_NOTE_OPENING, json.dumps(note)]
