@@ -11,8 +11,8 @@ import traceback
 gc.disable()
 
 import job_manifest  # noqa: E402
-from gym_job import JobError, collect, plan, wiring  # noqa: E402
-from job_manifest import CONFIG, MANIFEST, PARAMS, Json  # noqa: E402
+from gym_job import JobError, collect, plan, resume, wiring  # noqa: E402
+from job_manifest import CONFIG, MANIFEST, PARAMS  # noqa: E402
 
 
 def main(url: str) -> None:
@@ -27,8 +27,9 @@ def main(url: str) -> None:
     benchmarks = [wiring.wire(entry, section, url) for entry in entries]
     plans = [plan.draw_up(benchmark, section["seed"], limit and int(limit)) for benchmark in benchmarks]
     manifest = job_manifest.describe(section, [planned.record for planned in plans])
-    if MANIFEST.exists() and any(planned.has_rows for planned in plans):
-        require_same_setup(json.loads(MANIFEST.read_text()), json.loads(json.dumps(manifest)))
+    is_resumed = MANIFEST.exists() and any(planned.has_rows for planned in plans)
+    if is_resumed and (changed := resume.changed_settings(json.loads(MANIFEST.read_text()), manifest)):
+        raise JobError(f"this folder holds rollouts made with other settings ({', '.join(changed)}); use a new one")
     job_manifest.write(manifest)
     for planned in plans:
         planned.adopt()
@@ -41,17 +42,6 @@ def main(url: str) -> None:
             failed.append(benchmark.name)
     if failed:
         sys.exit(f"EVAL FAILED: {', '.join(failed)} did not finish. Finished rollouts are kept for a resume.")
-
-
-def require_same_setup(old: Json, new: Json) -> None:
-    """A resume may run more tasks than before. Any other change would mix two setups in one score."""
-    changed = [key for key in new if key not in ("limit", "versions") and old.get(key) != new[key]]
-    changed += ["nemo-gym"] * (old["versions"]["nemo-gym"] != new["versions"]["nemo-gym"])
-    changed += ["limit"] * ((new["limit"] or sys.maxsize) < (old["limit"] or sys.maxsize))
-    if changed:
-        raise JobError(
-            f"{MANIFEST.parent} holds rollouts made with other settings ({', '.join(changed)}); use a new folder"
-        )
 
 
 if __name__ == "__main__":

@@ -5,7 +5,7 @@ import os
 
 import pytest
 
-from job_scripts.gym_job import roles
+from job_scripts.gym_job import resume, roles
 from nelcraft import pins
 from nelcraft.catalog.benchmarks import CATALOG, GDPVAL
 from nelcraft.catalog.gym_index import gym_index
@@ -83,6 +83,22 @@ def model(name):
 def test_a_judge_or_user_is_found_even_where_gym_names_the_policy(settings, found):
     config = {"server": {"resources_servers": {"any": {"entrypoint": "app.py", **settings}}}}
     assert [role for role, _ in roles.second_models(config)] == found
+
+
+@pytest.mark.parametrize(
+    ("change", "refused"),
+    [
+        ({"limit": None}, []),
+        ({"limit": 8, "versions": {"nemo-gym": "1", "python": "3.13.99"}}, []),
+        ({"limit": 2}, ["limit"]),
+        ({"versions": {"nemo-gym": "2"}}, ["nemo-gym"]),
+        ({"sampling": {"temperature": 0}}, ["sampling"]),
+        ({"benchmarks": [{"digest": "b"}]}, ["benchmarks"]),
+    ],
+)
+def test_a_resume_may_only_run_more_tasks(change, refused):
+    old = {"limit": 4, "versions": {"nemo-gym": "1"}, "sampling": {"temperature": 1}, "benchmarks": [{"digest": "a"}]}
+    assert resume.changed_settings(old, old | change) == refused
 
 
 def test_an_old_config_keeps_its_pins_when_ours_move(monkeypatch):

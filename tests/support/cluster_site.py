@@ -77,9 +77,9 @@ def gdpval_site(cluster):
     vllm = cluster.program("vllm", f'exec {models[0]} {models[1]} "$@"')
     vllm_image = cluster.image(
         "vllm.sqsh",
-        *_visible(python.parents[1], scripted, FILES, PACKAGE),
+        *visible(python.parents[1], scripted, FILES, PACKAGE),
         *("--bind", site.controls, site.controls, "--ro-bind", vllm, "/tools/vllm"),
-        *_set({"PATH": "/tools:/usr/bin", **variables}),
+        *with_variables({"PATH": "/tools:/usr/bin", **variables}),
     )
     exporter = _add_export_image(cluster)
     _write_config(site, {"vllm": str(vllm_image), "job": str(_job_image(cluster, python))}, python)
@@ -129,7 +129,7 @@ def _job_image(cluster, python):
     """It has the tools that the job would fetch from conda-forge, and the made-up tasks in place of the Hub's."""
     apptainer = toolchain.apptainer()
     data = cluster.root / "data"
-    tasks.write_data_set(data, "/data")
+    tasks.write_datawith_variables(data, "/data")
     # Without this file Ray asks cloud metadata addresses where it runs.
     (data / "ray.yaml").write_text("min_workers: 0\n")
     variables = {
@@ -141,10 +141,10 @@ def _job_image(cluster, python):
     }
     return cluster.image(
         "job.sqsh",
-        *_visible(python.parents[1], apptainer.parents[1], "/var/cache", "/var/lib"),
+        *visible(python.parents[1], apptainer.parents[1], "/var/cache", "/var/lib"),
         *("--ro-bind", find_uv_bin(), "/tools/uv", "--ro-bind", data, "/data"),
         *("--ro-bind", data / "ray.yaml", "/root/ray_bootstrap_config.yaml"),
-        *_set(variables | packages.offline_variables()),
+        *with_variables(variables | packages.offline_variables()),
     )
 
 
@@ -154,13 +154,13 @@ def _add_export_image(cluster):
     python = Path(sys.executable).resolve()
     exporter = python_environment("exporter", str(python), ["pip", *requirements])
     variables = {"PATH": f"{exporter}/bin:/usr/bin", "PIP_NO_INDEX": "1", **QUIET_MLFLOW}
-    cluster.image("python:3.12.7-slim", *_visible(python.parents[1], exporter), *_set(variables))
+    cluster.image("python:3.12.7-slim", *visible(python.parents[1], exporter), *with_variables(variables))
     return exporter
 
 
-def _visible(*folders):
+def visible(*folders):
     return [word for folder in folders for word in ("--ro-bind", folder, folder)]
 
 
-def _set(variables):
+def with_variables(variables):
     return [word for name, value in variables.items() for word in ("--setenv", name, value)]

@@ -230,8 +230,8 @@ job_files:  # pre_cmd unpacks these. They are copies, without comments, of job_s
     import traceback
     gc.disable()
     import job_manifest  # noqa: E402
-    from gym_job import JobError, collect, plan, wiring  # noqa: E402
-    from job_manifest import CONFIG, MANIFEST, PARAMS, Json  # noqa: E402
+    from gym_job import JobError, collect, plan, resume, wiring  # noqa: E402
+    from job_manifest import CONFIG, MANIFEST, PARAMS  # noqa: E402
     def main(url: str) -> None:
       gc.freeze()
       gc.enable()
@@ -242,8 +242,9 @@ job_files:  # pre_cmd unpacks these. They are copies, without comments, of job_s
       benchmarks = [wiring.wire(entry, section, url) for entry in entries]
       plans = [plan.draw_up(benchmark, section["seed"], limit and int(limit)) for benchmark in benchmarks]
       manifest = job_manifest.describe(section, [planned.record for planned in plans])
-      if MANIFEST.exists() and any(planned.has_rows for planned in plans):
-        require_same_setup(json.loads(MANIFEST.read_text()), json.loads(json.dumps(manifest)))
+      is_resumed = MANIFEST.exists() and any(planned.has_rows for planned in plans)
+      if is_resumed and (changed := resume.changed_settings(json.loads(MANIFEST.read_text()), manifest)):
+        raise JobError(f"this folder holds rollouts made with other settings ({', '.join(changed)}); use a new one")
       job_manifest.write(manifest)
       for planned in plans:
         planned.adopt()
@@ -256,14 +257,6 @@ job_files:  # pre_cmd unpacks these. They are copies, without comments, of job_s
           failed.append(benchmark.name)
       if failed:
         sys.exit(f"EVAL FAILED: {', '.join(failed)} did not finish. Finished rollouts are kept for a resume.")
-    def require_same_setup(old: Json, new: Json) -> None:
-      changed = [key for key in new if key not in ("limit", "versions") and old.get(key) != new[key]]
-      changed += ["nemo-gym"] * (old["versions"]["nemo-gym"] != new["versions"]["nemo-gym"])
-      changed += ["limit"] * ((new["limit"] or sys.maxsize) < (old["limit"] or sys.maxsize))
-      if changed:
-        raise JobError(
-          f"{MANIFEST.parent} holds rollouts made with other settings ({', '.join(changed)}); use a new folder"
-        )
     if __name__ == "__main__":
       signal.signal(signal.SIGTERM, lambda *_: sys.exit(128 + signal.SIGTERM))
       try:
@@ -429,6 +422,16 @@ job_files:  # pre_cmd unpacks these. They are copies, without comments, of job_s
             settings[key] = str(DATA / value)
           elif key == "test_data_fpath" and value and not find(value):
             raise JobError(f"{benchmark.name} needs {DATA / value}, which must be downloaded by hand")
+  gym_job/resume.py: |
+    """Whether a job may add to the rollouts that an earlier attempt left in its folder."""
+    import json
+    import sys
+    from typing import Any
+    def changed_settings(old: dict[str, Any], manifest: dict[str, Any]) -> list[str]:
+      new = json.loads(json.dumps(manifest))
+      changed = [key for key in new if key not in ("limit", "versions") and old.get(key) != new[key]]
+      changed += ["nemo-gym"] * (old["versions"]["nemo-gym"] != new["versions"]["nemo-gym"])
+      return changed + ["limit"] * ((new["limit"] or sys.maxsize) < (old["limit"] or sys.maxsize))
   gym_job/roles.py: |
     """What the servers in a Gym config are for: which model is a judge or a user, and which server runs model code."""
     import re
