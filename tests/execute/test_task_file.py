@@ -19,6 +19,15 @@ def test_a_file_saved_on_windows_reads_like_a_clean_one(tmp_path):
     assert read_task_file(task_file(tmp_path, f"\ufeff{json.dumps(TASK)}\r", "\r", ""), needs_rubric=True) == clean
 
 
+def test_a_spreadsheet_reads_like_json(tmp_path):
+    (tmp_path / "orders.csv").touch()
+    (tmp_path / "tasks.csv").write_text(
+        "Task ID;Prompt;rubric_pretty;reference_files\na;Write a memo.;It is a memo.;orders.csv\n"
+    )
+    as_json = read_task_file(task_file(tmp_path, TASK | {"reference_files": ["orders.csv"]}), needs_rubric=True)
+    assert read_task_file(tmp_path / "tasks.csv", needs_rubric=True) == as_json
+
+
 def test_input_files_are_found_beside_the_task_file(tmp_path):
     (tmp_path / "orders.csv").touch()
     rows, inputs = read_task_file(task_file(tmp_path, TASK | {"reference_files": ["orders.csv"]}), needs_rubric=True)

@@ -15,6 +15,7 @@ def is_right(reply, answer, case_sensitive=False):
     ("reply", "answer"),
     [
         ("  paris\n", "Paris"),
+        ("New York", "New\xa0York"),
         ("STRASSE", "Straße"),
         ("cafe\u0301", "café"),
         ("Let me see.\nAnswer: 42", "42"),

@@ -19,7 +19,7 @@ def grade(reply: str, accepted: list[str], *, case_sensitive: bool) -> tuple[boo
     """Whether the reply is right, and the answer that it gives."""
 
     def normal(text: str) -> str:
-        text = unicodedata.normalize("NFC", text.strip())
+        text = unicodedata.normalize("NFC", text.strip().replace("\xa0", " "))
         return text if case_sensitive else text.casefold()
 
     # Reasoning is not the reply, and reasoning that was cut off has no reply.

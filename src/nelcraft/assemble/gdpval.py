@@ -20,7 +20,7 @@ from nelcraft.catalog.gdpval import TASKS
 
 _HEADING = "GDPVal on NeMo Gym, written by `nelcraft new`. Run it with: nelcraft launch FILE"
 _SHORT_CONTEXT = 131_072
-# The launcher insists on an endpoint. Nothing listens here, and a job that only judges never calls it.
+# The launcher requires an endpoint. Nothing listens here, and a job that only grades never calls it.
 _NO_POLICY = "http://127.0.0.1:9/v1/chat/completions"
 _JUDGING_CPUS = 4
 
@@ -113,7 +113,7 @@ def _fill_policy(
     notes = [*model.notes, *server.notes]
     if model.context < _SHORT_CONTEXT:
         notes.append(
-            f"published runs have {LONGEST_CONTEXT} tokens of context; with {model.context} the score will suffer"
+            f"published runs have {LONGEST_CONTEXT} tokens of context; with only {model.context}, expect a lower score"
         )
     summary = {
         "model": f"{model.name}, {model.context} tokens of context",

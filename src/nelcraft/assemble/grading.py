@@ -62,7 +62,7 @@ def plan_grading(
     if against:
         references.append(baseline_reference(against, inputs))
     if manifest and against:
-        inputs.refuse("--against", "a baseline has no anchor, so it cannot join the references of a manifest")
+        inputs.refuse("--against", "a baseline has no published Elo, so it cannot be combined with --references")
     if mode == "comparison" and not references:
         inputs.miss("--references or --against (comparison mode has nothing to compare with)")
     elif mode != "comparison" and mode is not None and references:
@@ -89,7 +89,7 @@ def fill_grading(template: Template, grading: Grading, inputs: Inputs) -> None:
     mounts = [(reference.deliverables, f"/references/{reference.id}") for reference in grading.references]
     for folder, target in mounts + ([(grading.graded, "/graded")] if grading.graded else []):
         if folder and folder in template.get(MOUNTS):
-            inputs.refuse(folder, "is named twice; a run cannot stand on both sides of a comparison")
+            inputs.refuse(folder, "is named twice; a run cannot be on both sides of a comparison")
         template.add_entry(MOUNTS, folder, f"{target}:ro")
     for reference in grading.references:
         template.add_entry("gdpval.references", reference.id, reference.elo, comment=reference.source)

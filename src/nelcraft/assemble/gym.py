@@ -72,7 +72,7 @@ def new_gym(
 def draft_gym(
     model: KnownModel, plan: GymPlan, site: Site, inputs: Inputs, concurrency: int | None = None, *, folder: Path
 ) -> Draft:
-    """The draft is of use only if `inputs` then settles. The user's tasks are written under `folder`."""
+    """The draft is usable only if `inputs` then settles. The user's tasks are written under `folder`."""
     template = Template("gym")
     sections.fill_cache(template, site, inputs)
     sections.fill_execution(template, site, inputs, needs_gpus=not model.endpoint)

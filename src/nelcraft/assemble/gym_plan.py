@@ -83,7 +83,7 @@ def plan_gym(
     max_output_tokens: int | None = None,
     run_model_code: bool = False,
 ) -> GymPlan:
-    """The plan is of use only if `inputs` then settles. `repeats` is one number for all, or one for each name."""
+    """The plan is usable only if `inputs` then settles. `repeats` is one number for all, or one for each name."""
     notes: list[str] = []
     entries = [_benchmark(name, repeats, inputs, notes) for name in _expanded(benchmarks, inputs, notes)]
     task_files = {}
@@ -178,9 +178,7 @@ def _own_tasks(
     # Under a catalog name, the tasks would be scored by that benchmark's rules.
     name = f"own-{name}" if name in CATALOG or on_gym(name) else name
     count = _repeats(repeats, name, 1)
-    if all(len(row["responses_create_params"]["input"]) == 1 and "also_accepted" not in row for row in rows) and not (
-        tasks.resources_server
-    ):
+    if not (tasks.resources_server or tasks.system_prompt or all("also_accepted" in row for row in rows)):
         notes.append(
             'a reply is right only if it is the answer, or marks it as in "Answer: ..."; if your questions do not ask '
             "for that, add --system-prompt 'Reply with only the answer.'"

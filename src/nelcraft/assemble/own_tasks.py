@@ -19,7 +19,8 @@ _CHOICE_COLUMN = re.compile(r"(?:(?:choice|option)_?)?([a-j])|(?:choice|option)_
 _LETTERS = string.ascii_uppercase
 _PICK_ONE = 'End your reply with "Answer:" and the letter of the correct choice.'
 _SPREADSHEET_ERROR = re.compile(r"#(?:NAME\?|VALUE!|REF!|DIV/0!|N/A|NUM!|#+)")
-_ROUNDED = re.compile(r"\d[.,]\d+E\+\d\d")
+# What a spreadsheet makes of a long number, or of anything that it takes for a date.
+_REWRITTEN = re.compile(r"\d[.,]\d+E\+\d\d|\d\d?[/.]\d\d?[/.]\d{4}|\d\d?-[A-Z][a-z]{2}(-\d\d)?")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -37,6 +38,7 @@ def gym_rows(tasks: OwnTasks, notes: list[str]) -> list[dict[str, Any]]:
     if tasks.case_sensitive and tasks.resources_server not in (None, EXACT_ANSWER):
         raise NelcraftError("--case-sensitive is for nelcraft's own verifier; leave it out with --resources-server")
     rows: dict[str, dict[str, Any]] = {}
+    doubtful = []
     for number, record in enumerate(records, start=1):
         try:
             if _REQUEST in records[0].fields:
@@ -45,13 +47,14 @@ def gym_rows(tasks: OwnTasks, notes: list[str]) -> list[dict[str, Any]]:
             row = _question_row(record, number, tasks)
             if rows.setdefault(row["task_id"], row) is not row:
                 raise ValueError(f"the id `{excerpt(row['task_id'], 40)}` is used twice")
-            if _ROUNDED.fullmatch(row["expected_answer"]) and not any("rounded" in note for note in notes):
-                notes.append(
-                    f"{record.place}: the answer {row['expected_answer']} looks like a number that a spreadsheet "
-                    "rounded; answers are compared as text, so format that column as text"
-                )
+            if _REWRITTEN.fullmatch(row["expected_answer"]):
+                doubtful.append(f"{record.place}: the answer {row['expected_answer']}")
         except ValueError as error:
             raise NelcraftError(f"{record.place}: {error}") from None
+    if doubtful:
+        notes.append(
+            f"{doubtful[0]} may have been rewritten by a spreadsheet. Answers are compared as text, so check it."
+        )
     if tasks.system_prompt:
         for row in rows.values():
             row[_REQUEST]["input"].insert(0, {"role": "system", "content": tasks.system_prompt})
@@ -85,7 +88,13 @@ def _question_row(record: Record, number: int, tasks: OwnTasks) -> dict[str, Any
         "expected_answer": accepted[0],
     }
     if tasks.resources_server not in (None, EXACT_ANSWER):
-        return row | {"question": question, "options": [{letter: text} for letter, text in choices.items()] or None}
+        # Gym's mcqa server reads these two, and would otherwise look for a boxed letter.
+        options = [{letter: text} for letter, text in choices.items()]
+        return (
+            row
+            | {"question": question}
+            | ({"options": options, "grading_mode": "lenient_answer_colon"} if options else {})
+        )
     return row | ({"also_accepted": accepted[1:]} if accepted[1:] else {})
 
 

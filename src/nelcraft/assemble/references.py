@@ -45,12 +45,12 @@ def read_manifest(path: Path, inputs: Inputs) -> list[Reference]:
 
 
 def baseline_reference(run: str | Path, inputs: Inputs) -> Reference:
-    source = "arbitrary: only the difference from it has meaning"
+    source = "an arbitrary anchor: only the difference from it is meaningful"
     return Reference(BASELINE_ID, deliverables_of("--against", run, inputs), BASELINE_ANCHOR, source)
 
 
 def deliverables_of(label: str, run: str | Path, inputs: Inputs) -> str:
-    """The folder of task_* folders. One that is on the cluster only is taken on trust until preflight."""
+    """The folder of task_* folders. If it exists only on the cluster, preflight checks it later."""
     path = Path(run)
     try:
         if path.exists():

@@ -1,4 +1,4 @@
-"""A user's own tasks, checked and put into the form of the published data set."""
+"""A user's own GDPVal tasks, checked and put into the form of the published data set."""
 
 import json
 import re
@@ -6,40 +6,29 @@ from pathlib import Path
 from typing import Any
 
 from nelcraft.errors import NelcraftError
+from nelcraft.execute.task_records import read_records
 
-MAX_BYTES = 100_000_000
 _ID = re.compile(r"[A-Za-z0-9][\w.-]*")
 
 
 def read_task_file(path: Path, needs_rubric: bool) -> tuple[list[dict[str, Any]], list[Path]]:
     """The rows, and the input files on this machine that they name."""
-    if path.stat().st_size > MAX_BYTES:
-        raise NelcraftError(f"{path} is larger than 100 MB; keep input files beside it, not in it")
-    try:
-        lines = path.read_text(encoding="utf-8-sig").split("\n")
-    except UnicodeDecodeError:
-        raise NelcraftError(f"{path} is not UTF-8 text; save it as UTF-8") from None
     rows: dict[str, dict[str, Any]] = {}
     inputs: list[Path] = []
-    for number, line in enumerate(lines, start=1):
-        if not line.strip():
-            continue
+    for record in read_records(path, ("task_id", "prompt")):
         try:
-            row = _row(json.loads(line), needs_rubric)
-            if row["task_id"] in rows:
+            row = _row(record.fields, needs_rubric)
+            if rows.setdefault(row["task_id"], row) is not row:
                 raise ValueError(f"task_id {row['task_id']} is used twice")
             inputs += _locate_inputs(row, path.parent)
         except ValueError as error:
-            raise NelcraftError(f"{path}:{number}: {error}; a task is one JSON object a line") from None
-        rows[row["task_id"]] = row
-    if not rows:
-        raise NelcraftError(f"{path} holds no task")
+            raise NelcraftError(f"{record.place}: {error}") from None
     return list(rows.values()), inputs
 
 
-def _row(task: object, needs_rubric: bool) -> dict[str, Any]:
-    if not isinstance(task, dict) or not isinstance(task.get("prompt"), str) or not task["prompt"].strip():
-        raise ValueError("there is no `prompt`")
+def _row(task: dict[str, Any], needs_rubric: bool) -> dict[str, Any]:
+    if not isinstance(task.get("prompt"), str) or not task["prompt"].strip():
+        raise ValueError("the task has no `prompt`")
     if not _ID.fullmatch(str(task.get("task_id") or "")):
         raise ValueError("`task_id` names a folder, so it must be letters, digits, `.`, `_` and `-`")
     rubric = task.get("rubric_json") or ""
@@ -58,7 +47,9 @@ def _row(task: object, needs_rubric: bool) -> dict[str, Any]:
 
 
 def _strings(task: dict[str, Any], key: str) -> list[str]:
+    """In a spreadsheet's cell, they are separated by `|`."""
     values = task.get(key) or []
+    values = [name.strip() for name in values.split("|") if name.strip()] if isinstance(values, str) else values
     if not isinstance(values, list) or not all(isinstance(value, str) for value in values):
         raise ValueError(f"`{key}` must be a list of strings")
     return values

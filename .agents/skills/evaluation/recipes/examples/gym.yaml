@@ -752,7 +752,7 @@ job_files:  # pre_cmd unpacks these. They are copies, without comments, of job_s
     _LONGEST_UNWRAPPING = 8
     def grade(reply: str, accepted: list[str], *, case_sensitive: bool) -> tuple[bool, str | None]:
       def normal(text: str) -> str:
-        text = unicodedata.normalize("NFC", text.strip())
+        text = unicodedata.normalize("NFC", text.strip().replace("\xa0", " "))
         return text if case_sensitive else text.casefold()
       reply = reply.rpartition("</think>")[2].partition("<think>")[0].strip()
       readings = [reply, *_marked(reply)]
