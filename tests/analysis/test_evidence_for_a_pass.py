@@ -129,6 +129,20 @@ def test_a_pool_of_different_models(tmp_path, runs, other):
     assert verdict(runs[0], *pool, "--pool") == ("INVALID", {"mixed-runs"})
 
 
+def test_the_rows_alone_can_show_that_models_are_mixed(tmp_path, runs):
+    third = write_run(tmp_path / "c", HALF_RIGHT)
+    for job, name in ((runs[1], "fp8"), (third, "int4")):
+        edit_lines(file_of(job), lambda row, name=name: row["response"].update(model=name))
+    assert verdict(*runs, third, "--pool") == ("INVALID", {"mixed-runs"})
+    write_lines(file_of(third), read_lines(file_of(runs[1]))[:50] + read_lines(file_of(third))[50:])
+    assert verdict(runs[0], third) == ("INVALID", {"mixed-runs"})
+
+
+def test_a_pass_that_could_not_have_failed_gets_a_warning(tmp_path):
+    result = compared(*(write_run(tmp_path / side, [1] * 4 + [0] * 196) for side in "ab"), *MARGIN)[1]
+    assert (result["verdict"], codes(result)) == ("PASS", {"odd-margin"})
+
+
 def test_sides_on_different_scales(tmp_path, runs):
     assert verdict(runs[0], write_run(tmp_path / "c", [40, 0] * 100)) == ("INVALID", {"other-scale"})
     shares, fewer, points = (write_job(tmp_path / str(value), "hle", value) for value in (0.8, 0.4, 40))

@@ -60,9 +60,9 @@ def _match(run: Run, contents: set[object], side: int, found: Sequence[_Benchmar
         if len(contents & benchmark.contents) > min(len(contents), len(benchmark.contents)) / 2:
             return benchmark
     # With other tasks, it may still be the other side's counterpart, which the comparison then refuses.
-    open_ = [each for each in possible if not each.sides[side] or not (contents and each.contents)]
-    same_name = [each for each in open_ if each.name == run.benchmark]
-    return same_name[0] if len(same_name) == 1 else open_[0] if len(found) == 1 and open_ and not contents else None
+    vacant = [each for each in possible if not each.sides[side] or not (contents and each.contents)]
+    same_name = [each for each in vacant if each.name == run.benchmark]
+    return same_name[0] if len(same_name) == 1 else vacant[0] if len(found) == 1 and vacant and not contents else None
 
 
 def _unique_name(benchmark: _Benchmark, found: Sequence[_Benchmark]) -> str:

@@ -76,7 +76,7 @@ def read_rows(
     last_row = 0
     cut_short = False
     for number, line in enumerate(lines_of(path), 1):
-        if containing not in line:
+        if containing and containing not in line:
             continue
         try:
             row = decode_quickly(line)

@@ -84,8 +84,9 @@ def measure(name: str, baseline: Sequence[Run], candidate: Sequence[Run], option
     gaps = "unequal-coverage" if any(problem.code == "unequal-coverage" for problem in problems) else "incomplete-run"
     is_broken = [any(problem.code == BROKEN for problem in side.problems) for side in (before, after)]
     fails = is_broken == [False, True] and BROKEN not in options.allow
+    rehearsals = [each for side in (before, after) for each in side.problems if each.code == "rehearsal"]
     sides = {"baseline": _own(before, baseline, gaps, False), "candidate": _own(after, candidate, gaps, fails)}
-    problems = list(dict.fromkeys([*problems, *labelled(sides)]))
+    problems = list(dict.fromkeys([*problems, *rehearsals, *labelled(sides)]))
     return replace(result, problems=_allowed(problems, options), only_candidate_broken=fails)
 
 
@@ -135,7 +136,11 @@ def _own(side: Scored, given: Sequence[Run], code_of_gaps: str, fails: bool) -> 
     """What `score` says of one side. A run that is not reportable cannot be compared either."""
     if any(run.judged_again for run in side.runs):
         yield warning("judged-again", "it generated nothing, and only judged another run's deliverables")
+    # Where the samples record cut-offs, the comparison of behaviour shows them.
+    is_shown = any(sample.cut_off for run in side.runs for sample in run.scored)
     for problem in side.problems:
+        if problem.code == "rehearsal" or (problem.code == "cut-off" and is_shown):
+            continue
         if problem.code in _NO_OBSTACLE or (problem.code == BROKEN and fails):
             yield replace(problem, severity="warning")
         elif problem.code == "job-unfinished" and any(run.unreadable for run in given):

@@ -128,6 +128,12 @@ def _doubts(measured: Measurement, limit: float | None, is_table: bool) -> Itera
             f"the score differs in {flipped} of {counted(len(measured.paired), 'task')}, which is too few to show how "
             "far it can differ, so the interval may be too narrow",
         )
+    score = measured.baseline_score.value
+    if metric.scale and score is not None and not metric.lower_is_better and score - metric.scale[0] <= limit:
+        message = (
+            f"the baseline's score of {score:.4g} is so low that no candidate could lose {limit:g} on this benchmark"
+        )
+        yield warning("odd-margin", message)
     if metric.kind != "mean" and limit < 1 and not is_table:
         yield warning("odd-margin", f"the margin is in Elo points here, and {limit:g} of a point is almost none")
 

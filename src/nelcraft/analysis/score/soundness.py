@@ -38,8 +38,8 @@ def cut_off_counts(run: Run) -> tuple[int, int]:
     """How many responses were cut off, and of how many that is known."""
     if known := [sample.cut_off for sample in run.scored if sample.cut_off is not None]:
         return sum(known), len(known)
-    counted_ = run.responses
-    return (counted_.cut_off, counted_.answered) if counted_ and counted_.cut_off is not None else (0, 0)
+    totals = run.responses
+    return (totals.cut_off, totals.answered) if totals and totals.cut_off is not None else (0, 0)
 
 
 def _noted_errors(run: Run) -> Iterator[RunProblem]:

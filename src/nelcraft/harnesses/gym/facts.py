@@ -15,9 +15,11 @@ from nelcraft.harnesses.gym.trials import take_seeds
 from nelcraft.harnesses.jsonl import read_rows
 from nelcraft.model.fields import Fields, field_at
 from nelcraft.model.identity import ID_FIELDS, INPUTS, PLANNED_INPUTS, POSITION, WHOLE_PLAN_ROW, TaskFacts
+from nelcraft.model.problems import RunProblem
 from nelcraft.model.run import Run
 from nelcraft.model.sample import LARGEST_SCORE, Task
 from nelcraft.model.settings import UNSET, Setting, Settings, recorded
+from nelcraft.wording import excerpt, some_of
 
 _BOOKKEEPING = ("_ng_", "expected_", "accepted_stage", "stage_index", "invalid_judge", "mask_sample")
 # The score has its own line, and GDPVal's tallies depend on which references a task met.
@@ -31,6 +33,8 @@ _SENT_METADATA = ("extra_body", "chat_template_kwargs")
 _DEFAULTS = {"parallel_tool_calls": True, "tool_choice": "auto"}
 # A field of the requests that has more values than this belongs to the tasks.
 _MOST_VALUES = 3
+# What agents write in place of a model's name.
+_NO_MODEL = {"None", "", "default"}
 
 
 @functools.lru_cache(maxsize=4096)
@@ -56,8 +60,12 @@ def look_again(run: Run, files: RunFiles, account: Account, key: str | None) -> 
     is_greedy = temperature is not None and temperature.value == "0"
     # Without ids, two greedy runs can be equal to the byte.
     is_unique = reader.has_responses and (reader.has_ids or not is_greedy)
+    models = sorted(reader.models - _NO_MODEL)
+    message = f"its rows come from several models ({some_of(models)}), as after a resume with another one; run it again"
     return replace(
         run,
+        model=excerpt(models[0]) if models else None,
+        problems=[*run.problems, *[RunProblem("mixed-runs", message)] * (len(models) > 1)],
         facts=facts,
         settings=settings,
         temperature=0 if is_greedy else None,
@@ -80,6 +88,7 @@ class _Reader:
         self.requests: dict[bytes, Fields] = {}
         self.panels: set[str] = set()
         self.row_forms: set[str] = set()
+        self.models: set[str] = set()
         self.checksum = 0
         self.has_responses = self.has_ids = False
 
@@ -130,6 +139,7 @@ class _Reader:
         numbers: dict[str, Any] = {name: value for name, value in row.items() if type(value) in _NUMBERS}
         if isinstance(response := row.get("response"), dict):
             self.has_responses = True
+            self.models.add(str(response.get("model")))
             self.has_ids = self.has_ids or bool(response.get("id"))
             if isinstance(usage := response.get("usage"), dict):
                 numbers = {name: usage[name] for name in _USAGE if type(usage.get(name)) in _NUMBERS} | numbers

@@ -140,6 +140,9 @@ def _add_behaviour(rollout: Rollout, row: _Row, number: int) -> None:
             rollout.noted_error = excerpt(field_at(row.response.error, "message") or row.response.error)
         request = row.responses_create_params
         transcript = record_behaviour(rollout, row.response, request.tools if type(request) is _Request else _NO_TOOLS)
+        if rollout.score > 0 and rollout.empty:
+            # It answered in some other way, as with a file.
+            rollout.empty = False
         if (number <= _TRANSCRIPTS_READ or rollout.judgement) and transcript and row.response.output:
             rollout.reasons, rollout.last_tool = transcript.shows_reasoning, transcript.last_tool
     if type(row.result) is Dialogue:

@@ -40,7 +40,7 @@ def with_manifest(run: Run, manifest: Manifest, planned: PlannedBenchmark) -> Ru
     return replace(
         run,
         settings=settings,
-        model=manifest.model.name,
+        model=manifest.model.name or run.model,
         # One URL may serve one model today and another tomorrow.
         checkpoint=None if "://" in (source or "") else source,
         version=gym or next((each.value for each in settings.get("row format", {}).values()), None),

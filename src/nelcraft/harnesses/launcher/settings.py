@@ -70,7 +70,6 @@ _PLUMBING = ("hf_*", "ray_*", "uv_*", "nemo_evaluator_*", "*proxy", "no_color", 
 
 
 def with_job_settings(run: Run, job: JobFolder) -> Run:
-    """What the run's own files recorded comes first."""
     evaluator, launcher = job.evaluator_config, job.launcher_config
     unreadable = [
         warning("unreadable-config", f"its settings are not checked: {config}")
@@ -88,7 +87,7 @@ def with_job_settings(run: Run, job: JobFolder) -> Run:
     is_unknown = run.temperature is None and run.settings.get("request", {}).get("temperature", _NONE).value == UNSET
     return replace(
         run,
-        model=run.model or (excerpt(model) if model else None),
+        model=excerpt(model) if model else run.model,
         checkpoint=run.checkpoint or (str(checkpoint).rstrip("/") if checkpoint else None),
         settings=records | run.settings,
         temperature=temperature if is_unknown and isinstance(temperature, int | float) else run.temperature,
