@@ -159,6 +159,17 @@ def test_runaway_input_is_refused(tmp_path, slots, cause):
     assert cause in result.stderr.replace(str(tmp_path), "")
 
 
+def test_a_long_script_and_an_endless_pipe_take_little_memory(tmp_path):
+    config = saved(tmp_path, script="\n".join(f'export A{n}=1 B{n}="$HOME" C{n}="$(date)"' for n in range(300)))
+    process = subprocess.Popen(["sh", "-c", f"yes | '{PROGRAM}' lint '{config}' /dev/stdin"], stdout=subprocess.PIPE)
+    with process.stdout:
+        printed = process.stdout.read()
+    # The peak of the largest process, shellcheck included, in KiB.
+    assert os.wait4(process.pid, 0)[2].ru_maxrss < 500_000
+    assert b"/dev/stdin is larger than 1 MB" in printed
+    assert b"2 files checked: 1 error\n" in printed
+
+
 def test_a_refused_file_hides_no_other(tmp_path):
     deep, other = saved(tmp_path, "a.yaml", top="a: &a [*a]"), saved(tmp_path, "b.yaml", **WARNING)
     assert [(file, rule) for file, _, rule in summary(deep, other)] == [

@@ -59,7 +59,11 @@ INTERPOLATION = [
     case("export-interpolation", top="site: {team: a}", mlflow="run_name: ▸${oc.select:site.team,b}"),
     case("", mlflow="experiment_name: ${oc.env:USER}/x\nrun_name: ${export.mlflow.experiment_name}-${.tracking_uri}"),
     case("", top="n: {gpus: [2]}", swap={"gpu:2": "gpu:${n.gpus[0]}"}),
-    case("", top="key: b\nn: {b: 1}", serve="--seed ${n.${key}} --x ${oc.env:A,'}'} --y ${oc.decode:${oc.env:B,3}}"),
+    case(
+        "",
+        top="key: b\nn: {b: 1}",
+        serve="--seed ${n.${key}} --api-key ${oc.env:A,'}'} --block-size ${oc.decode:${oc.env:B,3}}",
+    ),
     case("", script="echo '$'{A} $HOME \\${HOME:-/} \"\\${HOME/a/b}\"", swap={"'$'{A}": "'$''{A}'"}),
     case("", execution="subproject: ${now:%Y}"),
 ]

@@ -12,8 +12,8 @@ from typing import NamedTuple
 TIMEOUT_SECONDS = 20
 # A config with a longer script does not fit into the job's command line anyway.
 MAX_SCRIPT_LENGTH = 100_000
-# shellcheck's data-flow analysis needs gigabytes for a thousand lines.
-_MOST_LINES_FOR_DATA_FLOW = 200
+# shellcheck's data-flow analysis needs gigabytes for a thousand commands and assignments.
+_MOST_STEPS_FOR_DATA_FLOW = 300
 
 
 class ShellcheckComment(NamedTuple):
@@ -43,7 +43,7 @@ def _complaints(script: str) -> list[ShellcheckComment] | None:
     command = [program, "--norc", "--shell=bash", "--severity=warning", "--format=json1", "-"]
     if len(script) > MAX_SCRIPT_LENGTH:
         return None
-    if script.count("\n") + script.count(";") > _MOST_LINES_FOR_DATA_FLOW:
+    if sum(map(script.count, "\n;&|=")) > _MOST_STEPS_FOR_DATA_FLOW:
         command.insert(1, "--extended-analysis=false")
     try:
         data = script.encode(errors="replace")

@@ -3,13 +3,14 @@
 from collections.abc import Iterator
 
 from nelcraft.config.spelling import did_you_mean
-from nelcraft.config.yaml_file import dump_yaml
+from nelcraft.config.yaml_file import dumped_size
 from nelcraft.lint.rule import GYM_BLOCK, RULE_IDS, Hit, faults_of_kind, rule
 from nelcraft.lint.subject import Subject
 from nelcraft.lint.suppression import suppressions
 
 # Linux's limit on one argument, minus the launcher's own text around the config.
 MAX_ARGUMENT_BYTES = 128 * 1024 - 1024
+_ESTIMATE_MARGIN = 1.15
 
 
 @rule("yaml-syntax", "error", "execution")
@@ -99,7 +100,10 @@ def config_size(subject: Subject) -> Iterator[Hit]:
     for job in subject.config.jobs:
         scripts = str(job.pre_cmd + job.post_cmd)
         sent = job.evaluator_config.plain() | {"metadata": {"config": subject.root.plain(), "scripts": scripts}}
-        size = (written + len(scripts.encode()) + len(dump_yaml(sent, width=80).encode())) * 4 // 3
+        fixed = written + len(scripts.encode())
+        if (fixed + dumped_size(sent, exact=False) * _ESTIMATE_MARGIN) * 4 / 3 < MAX_ARGUMENT_BYTES:
+            continue
+        size = (fixed + dumped_size(sent, exact=True)) * 4 // 3
         if size > MAX_ARGUMENT_BYTES:
             message = f"the config takes about {size // 1024} KiB in the job's command line, and the limit is 128 KiB"
             yield Hit(subject.sources[0].at(0), message, "delete comments, and move long texts to a file on a mount")
