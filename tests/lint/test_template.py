@@ -77,6 +77,7 @@ def config(tmp_path_factory):
         ("empty-value", {"sandbox_image: ": "▸sandbox_image: # "}),
         ("unknown-task", {"container: ": "container: # "}),
         ("default-judge?", {"    JUDGE_GEMINI_MODEL:": "    # "}),
+        ("model-limit?", {"checkpoint_path: /models/acme": "checkpoint_path: ▸/models/acme.gguf"}),
         ("stale-tag?", {"  temperature: 1.0": "  temperature: 0.6"}),
     ],
 )

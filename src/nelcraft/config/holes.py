@@ -9,7 +9,7 @@ _HOLE = re.compile(r"(?<![?*])\?\?\?(?![?*])|(?<![<?])\$?<([A-Za-z][\w./:-]*(?: 
 # Angle brackets are ordinary in what a model reads or writes.
 _PROSE_KEY = re.compile(r"prompt|message|stop|regex|pattern|instruction|(?:reasoning|eos|bos|pad)_token|chat_template$")
 _MODEL_TAG = re.compile(r"(?i)s|eos|bos|pad|unk|mask|image|br|answer|tool_?call|\w*:?think\w*|\w+_of_\w+|extra_id_\d+")
-# What stands before a hole's look-alike on its line: a comment, a usage text, a pattern, or a glob.
+# What comes before something that only looks like a placeholder: a comment, a usage text, a pattern, or a glob.
 _NOT_A_VALUE = re.compile(r"(?i)(?:^|\s)#|\busage\b|:-$|(?:^|[\s(|])(?:sed|grep|awk|find|ls|rm|for \w+ in) [^;|&]*$")
 _MESSAGE = re.compile(r"""\b(?:echo|printf|print|fail|die)\b[^;|&]*["']""")
 

@@ -91,7 +91,7 @@ class Node:
     def merged(self, later: "Node") -> "Node":
         """As OmegaConf merges: maps by key, and anything else is replaced, though a written value never by `???`.
 
-        OmegaConf also lets one of the launcher's defaults fill a `???`. Here the hole stays, so that it is seen.
+        OmegaConf also lets one of the launcher's defaults fill a `???`. Here the placeholder stays, so it is reported.
         """
         is_written = self.present and self.written.origin().verbatim and self.value != MISSING
         if not later.present or (later.value == MISSING and is_written):

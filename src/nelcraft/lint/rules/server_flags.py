@@ -139,6 +139,10 @@ def model_limit(subject: Subject) -> Iterator[Hit]:
         extra_args: --kv-cache-dtype fp8
     """
     facts, family = subject.model
+    for folder in (server.node.get("checkpoint_path") for server in subject.config.servers):
+        if folder.text.lower().endswith((".gguf", ".safetensors")) and subject.executor == "slurm":
+            fix = "name its folder; for a GGUF file, use `nelcraft new --engine llama.cpp`"
+            yield Hit(folder.at, "the launcher mounts only a folder as the checkpoint", fix, severity="warning")
     for command in subject.policy_commands:
         engine, size, context = command.engine, command.text("tensor_parallel"), command.text("context")
         spreads_experts = engine.expert_args.partition(" ")[0].lstrip("-").replace("_", "-") in command.flags
