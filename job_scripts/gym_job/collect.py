@@ -4,6 +4,7 @@ import asyncio
 import os
 import time
 from multiprocessing.connection import wait
+from pathlib import Path
 from urllib.parse import urlsplit
 
 from nemo_gym.rollout_collection import RolloutCollectionConfig, RolloutCollectionHelper
@@ -13,6 +14,7 @@ from gym_job.plan import Plan
 from gym_job.wiring import Benchmark
 
 _PASSES = 3
+_FAILURES_IN_A_ROW = 100
 # Gym itself retries a dead endpoint forever.
 _ENDPOINT_PATIENCE_SECONDS = 300
 
@@ -23,34 +25,52 @@ def run(benchmark: Benchmark, plan: Plan, concurrency: int) -> None:
         print(f"Benchmark {benchmark.name} is complete already")
         return
     print(f"Benchmark {benchmark.name}: {_missing(plan)} of {plan.size} rollouts to run")
-    urls = [benchmark.config["policy_base_url"], *(model["url"] for model in benchmark.second.values())]
-    last_seen = dict.fromkeys(urls, time.monotonic())
+    watch = _Watch(plan, [benchmark.config["policy_base_url"], *(model["url"] for model in benchmark.second.values())])
     with (
         servers.running(benchmark.config, logs) as processes,
         servers.forked("collector", _collect, plan, concurrency) as collector,
     ):
         while collector.sentinel not in wait([process.sentinel for process in [collector, *processes]], 20):
             servers.require_alive(processes, logs)
-            _watch_endpoints(last_seen)
+            watch.endpoints()
+            watch.failures()
         collector.join()
     if collector.exitcode or _missing(plan) > plan.size / 2:
-        raise JobError(
-            f"{plan.size - _missing(plan)}/{plan.size} samples completed; see {plan.file('_failures.jsonl')}"
-        )
+        raise JobError(f"{plan.size - _missing(plan)}/{plan.size} samples completed; see {plan.failures}")
 
 
-def _watch_endpoints(last_seen: dict[str, float]) -> None:
-    for url, seen in last_seen.items():
-        parts = urlsplit(url)
-        if servers.answers(parts.hostname or "", parts.port or (443 if parts.scheme == "https" else 80)):
-            last_seen[url] = time.monotonic()
-        elif time.monotonic() - seen > _ENDPOINT_PATIENCE_SECONDS:
-            raise JobError(f"{url} has refused connections for {_ENDPOINT_PATIENCE_SECONDS} seconds")
+class _Watch:
+    """Ends a benchmark that can no longer succeed."""
+
+    def __init__(self, plan: Plan, urls: list[str]) -> None:
+        self.plan, self.last_seen = plan, dict.fromkeys(urls, time.monotonic())
+        self.size, self.failed = plan.rollouts.stat().st_size, _rows(plan.failures)
+
+    def endpoints(self) -> None:
+        for url, seen in self.last_seen.items():
+            parts = urlsplit(url)
+            if servers.answers(parts.hostname or "", parts.port or (443 if parts.scheme == "https" else 80)):
+                self.last_seen[url] = time.monotonic()
+            elif time.monotonic() - seen > _ENDPOINT_PATIENCE_SECONDS:
+                raise JobError(f"{url} has refused connections for {_ENDPOINT_PATIENCE_SECONDS} seconds")
+
+    def failures(self) -> None:
+        """A wrong judge key, say, would otherwise fail every rollout after the model has been paid for it."""
+        size, failed = self.plan.rollouts.stat().st_size, _rows(self.plan.failures)
+        if size != self.size:
+            self.size, self.failed = size, failed
+        elif failed - self.failed >= _FAILURES_IN_A_ROW and _missing(self.plan) > self.plan.size / 2:
+            raise JobError(f"the last {failed - self.failed} rollouts all failed; see {self.plan.failures}")
+
+
+def _rows(path: Path) -> int:
+    with path.open("ab+") as rows:
+        rows.seek(0)
+        return sum(row.endswith(b"\n") for row in rows)
 
 
 def _missing(plan: Plan) -> int:
-    with plan.rollouts.open("rb") as rows:
-        return plan.size - sum(row.endswith(b"\n") for row in rows)
+    return plan.size - _rows(plan.rollouts)
 
 
 def _collect(plan: Plan, concurrency: int) -> None:

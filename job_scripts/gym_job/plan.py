@@ -29,6 +29,10 @@ class Plan:
         return self.rollouts.with_name(self.rollouts.stem + ending)
 
     @property
+    def failures(self) -> Path:
+        return self.file("_failures.jsonl")
+
+    @property
     def has_rows(self) -> bool:
         return self.rollouts.exists() and self.rollouts.stat().st_size > 0
 

@@ -95,7 +95,7 @@ def plan_gym(
         f"{entry.name} needs more settings than nelcraft knows, such as a sandbox provider or a search key; see its "
         "README in Gym, and add them under `overrides` in the config"
         for entry in entries
-        if (found := BenchmarkEntry(**entry.setting).on_gym) and found.needs_overrides
+        if (found := BenchmarkEntry(**entry.setting).indexed) and found.needs_overrides
     ]
     if not benchmarks and not tasks:
         inputs.miss("a benchmark, such as gpqa, or --tasks FILE")
@@ -161,7 +161,7 @@ def _benchmark(name: str, repeats: int | Mapping[str, int] | None, inputs: Input
 def _outside_catalog(name: str, repeats: int | Mapping[str, int] | None, inputs: Inputs, notes: list[str]) -> GymEntry:
     short = _folder_name(name)
     setting: dict[str, Any] = {"name": short, "config": inputs.name("BENCHMARK", name)}
-    count = _repeats(repeats, short, found.repeats if (found := BenchmarkEntry(**setting).on_gym) else 1)
+    count = _repeats(repeats, short, found.repeats if (found := BenchmarkEntry(**setting).indexed) else 1)
     notes.append(
         f"{name} is not in nelcraft's catalog, so its score is the mean reward, which may differ from its published "
         "figure. If its data is gated, add `HF_TOKEN: host:HF_TOKEN` to evaluation.env_vars."

@@ -45,8 +45,6 @@ class OnGym(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=Tru
     # The path of its config under Gym's benchmarks/, without `.yaml`, and the agent that its rows name.
     name: str
     agent: str
-    # Only where Gym's version differs from the suite's.
-    title: str | None = None
     tasks: int
     repeats: int = 1
     headline: Headline = Headline()

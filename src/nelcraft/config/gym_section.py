@@ -51,7 +51,7 @@ class BenchmarkEntry(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_f
         return on_gym(self.config) if self.config else None
 
     @property
-    def on_gym(self) -> GymConfig | None:
+    def indexed(self) -> GymConfig | None:
         """None if the pinned Gym does not have it."""
         if self.config:
             return gym_index().benchmarks.get(self.config.removesuffix("/config"))
@@ -60,7 +60,7 @@ class BenchmarkEntry(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_f
 
     @property
     def second_models(self) -> tuple[SecondModel, ...]:
-        return self.on_gym.second_models if self.on_gym else ()
+        return self.indexed.second_models if self.indexed else ()
 
 
 class GymSection(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
@@ -122,7 +122,7 @@ def problems(section: GymSection, model_name: str | None, model_url: str | None 
             yield SectionProblem("entry", at, f"two benchmarks are named {entry.name}; rename or remove one")
         if (bool(entry.tasks_file), bool(entry.server)) != (not entry.config,) * 2:
             yield SectionProblem("entry", at, f"{entry.name} needs either `config`, or both `tasks_file` and `server`")
-        elif entry.on_gym is None and section.gym_version == pins.GYM:
+        elif entry.indexed is None and section.gym_version == pins.GYM:
             yield SectionProblem("entry", at, _not_in_gym(entry))
         yield from _unmet_needs(section, entry, at)
     for role, title in ROLES.items():
@@ -150,7 +150,7 @@ def _unmet_needs(section: GymSection, entry: BenchmarkEntry, at: tuple[str, ...]
         if not all(section.second_model(role)):
             message = f"{entry.name} needs a {ROLES[role]}; set gym.{role}_url and gym.{role}_model"
             yield SectionProblem("second-model", at, message)
-    if entry.on_gym and entry.on_gym.runs_code and not section.run_model_code:
+    if entry.indexed and entry.indexed.runs_code and not section.run_model_code:
         message = (
             f"{entry.name} runs the model's code with no sandbox, so that code can read and change whatever the job "
             "can; to accept that, use --run-model-code (gym.run_model_code in a config)"

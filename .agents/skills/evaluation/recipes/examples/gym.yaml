@@ -272,12 +272,14 @@ job_files:  # pre_cmd unpacks these. They are copies, without comments, of job_s
     import os
     import time
     from multiprocessing.connection import wait
+    from pathlib import Path
     from urllib.parse import urlsplit
     from nemo_gym.rollout_collection import RolloutCollectionConfig, RolloutCollectionHelper
     from gym_job import JobError, servers
     from gym_job.plan import Plan
     from gym_job.wiring import Benchmark
     _PASSES = 3
+    _FAILURES_IN_A_ROW = 100
     _ENDPOINT_PATIENCE_SECONDS = 300
     def run(benchmark: Benchmark, plan: Plan, concurrency: int) -> None:
       figures, logs = plan.file("_aggregate_metrics.json"), plan.rollouts.with_name("nemo_gym_logs")
@@ -285,30 +287,41 @@ job_files:  # pre_cmd unpacks these. They are copies, without comments, of job_s
         print(f"Benchmark {benchmark.name} is complete already")
         return
       print(f"Benchmark {benchmark.name}: {_missing(plan)} of {plan.size} rollouts to run")
-      urls = [benchmark.config["policy_base_url"], *(model["url"] for model in benchmark.second.values())]
-      last_seen = dict.fromkeys(urls, time.monotonic())
+      watch = _Watch(plan, [benchmark.config["policy_base_url"], *(model["url"] for model in benchmark.second.values())])
       with (
         servers.running(benchmark.config, logs) as processes,
         servers.forked("collector", _collect, plan, concurrency) as collector,
       ):
         while collector.sentinel not in wait([process.sentinel for process in [collector, *processes]], 20):
           servers.require_alive(processes, logs)
-          _watch_endpoints(last_seen)
+          watch.endpoints()
+          watch.failures()
         collector.join()
       if collector.exitcode or _missing(plan) > plan.size / 2:
-        raise JobError(
-          f"{plan.size - _missing(plan)}/{plan.size} samples completed; see {plan.file('_failures.jsonl')}"
-        )
-    def _watch_endpoints(last_seen: dict[str, float]) -> None:
-      for url, seen in last_seen.items():
-        parts = urlsplit(url)
-        if servers.answers(parts.hostname or "", parts.port or (443 if parts.scheme == "https" else 80)):
-          last_seen[url] = time.monotonic()
-        elif time.monotonic() - seen > _ENDPOINT_PATIENCE_SECONDS:
-          raise JobError(f"{url} has refused connections for {_ENDPOINT_PATIENCE_SECONDS} seconds")
+        raise JobError(f"{plan.size - _missing(plan)}/{plan.size} samples completed; see {plan.failures}")
+    class _Watch:
+      def __init__(self, plan: Plan, urls: list[str]) -> None:
+        self.plan, self.last_seen = plan, dict.fromkeys(urls, time.monotonic())
+        self.size, self.failed = plan.rollouts.stat().st_size, _rows(plan.failures)
+      def endpoints(self) -> None:
+        for url, seen in self.last_seen.items():
+          parts = urlsplit(url)
+          if servers.answers(parts.hostname or "", parts.port or (443 if parts.scheme == "https" else 80)):
+            self.last_seen[url] = time.monotonic()
+          elif time.monotonic() - seen > _ENDPOINT_PATIENCE_SECONDS:
+            raise JobError(f"{url} has refused connections for {_ENDPOINT_PATIENCE_SECONDS} seconds")
+      def failures(self) -> None:
+        size, failed = self.plan.rollouts.stat().st_size, _rows(self.plan.failures)
+        if size != self.size:
+          self.size, self.failed = size, failed
+        elif failed - self.failed >= _FAILURES_IN_A_ROW and _missing(self.plan) > self.plan.size / 2:
+          raise JobError(f"the last {failed - self.failed} rollouts all failed; see {self.plan.failures}")
+    def _rows(path: Path) -> int:
+      with path.open("ab+") as rows:
+        rows.seek(0)
+        return sum(row.endswith(b"\n") for row in rows)
     def _missing(plan: Plan) -> int:
-      with plan.rollouts.open("rb") as rows:
-        return plan.size - sum(row.endswith(b"\n") for row in rows)
+      return plan.size - _rows(plan.rollouts)
     def _collect(plan: Plan, concurrency: int) -> None:
       os.environ["NEMO_GYM_MAX_ROLLOUT_ATTEMPTS"] = "1000"
       config = RolloutCollectionConfig(
@@ -350,6 +363,9 @@ job_files:  # pre_cmd unpacks these. They are copies, without comments, of job_s
       record: Json
       def file(self, ending: str) -> Path:
         return self.rollouts.with_name(self.rollouts.stem + ending)
+      @property
+      def failures(self) -> Path:
+        return self.file("_failures.jsonl")
       @property
       def has_rows(self) -> bool:
         return self.rollouts.exists() and self.rollouts.stat().st_size > 0
