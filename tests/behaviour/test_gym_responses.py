@@ -47,7 +47,7 @@ def test_what_a_row_does_not_record_stays_unknown():
     assert observed({}) == observed({"output": [said("Judge-only mode: reused")]}) == Sample("task")
     rewarded = Sample("task", score=0.7)
     record_behaviour(rewarded, Response(output=[]))
-    assert rewarded.empty is None
+    assert rewarded.empty is False
     agent = observed({"output": [call(a=1)], "incomplete_details": None})
     assert (agent.cut_off, agent.output_tokens, agent.empty) == (None, None, False)
 

@@ -38,7 +38,7 @@ def test_one_table_of_models_by_benchmarks(models, tmp_path):
     assert page[3][3].startswith("70.0 (87.5%) FAIL -10.0")
     assert "60.0 (75.0%) FAIL" in result.stdout
     assert "nvfp4 lost more than the margin of 3 points on average, and the cap of 5 points on law." in result.stdout
-    assert "law: The whole loss of 20 points is responses cut off" in result.stdout
+    assert "law: The whole loss of 20 points is responses cut off at 100 tokens." in result.stdout
     assert "on every benchmark.\n  Output tokens grew by 10%.\nFAIL" in result.stdout
     assert len(result.stdout.splitlines()) <= 40
 

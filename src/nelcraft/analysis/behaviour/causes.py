@@ -15,7 +15,7 @@ _DESCRIPTIONS: dict[Cause, str] = {
     "cut_off": "responses cut off at {limit}",
     "empty": "empty answers",
     "invalid_tool_call": "invalid tool calls",
-    "other": "wrong answers",
+    "other": "{wrong} answers",
 }
 _NEXT_STEPS: dict[Cause, str] = {
     "loop": "A higher token limit will not help. Check that both models use the recommended sampling settings, "
@@ -58,7 +58,13 @@ def mean_loss(parts: Sequence[tuple[LossByCause | None, float]], difference: flo
 
 
 def explain(
-    loss: LossByCause, unit: float, token_limit: int | None, *, is_certain: bool, knows_cut_offs: bool = True
+    loss: LossByCause,
+    unit: float,
+    token_limit: int | None,
+    *,
+    is_certain: bool,
+    knows_cut_offs: bool = True,
+    is_graded: bool = False,
 ) -> str | None:
     """The main cause of a loss and the next step. `is_certain` is false when the loss could be noise."""
     points = dict(zip(CAUSES, (-100 * part / unit for part in astuple(loss)), strict=True))
@@ -67,7 +73,8 @@ def explain(
         return None
     main, second, *_ = sorted(points, key=lambda cause: -points[cause])
     limit = f"{token_limit:,} tokens" if token_limit else "the token limit"
-    what = _DESCRIPTIONS[main].format(limit=limit)
+    words = {"limit": limit, "wrong": "weaker" if is_graded else "wrong"}
+    what = _DESCRIPTIONS[main].format(**words)
     part, whole = _figure(points[main]), _figure(total)
     if part == whole:
         sentence = f"The whole loss of {whole} point{'s' * (whole != '1')} is {what}"
@@ -76,7 +83,7 @@ def explain(
     else:
         sentence = f"{part} of the {whole} points lost are {what}"
         if points[second] >= _NOTABLE_SHARE * total:
-            sentence += f", and {_figure(points[second])} are {_DESCRIPTIONS[second].format(limit=limit)}"
+            sentence += f", and {_figure(points[second])} are {_DESCRIPTIONS[second].format(**words)}"
     if main == "other" and not knows_cut_offs:
         sentence += " (or cut-offs, which these runs do not record)"
     if main == "other" and not is_certain:

@@ -51,6 +51,12 @@ def with_token_limit(verdict: Verdict | None, growth: Estimate | None, limit: fl
     return verdict if limit is None else joined(verdict, [judge_growth(growth, limit)])
 
 
+def apparent_limit(tasks: Tasks) -> int | None:
+    """For a run that does not record its token limit: the length of its cut-off responses, if they all have one."""
+    found = {sample.output_tokens for task in tasks for sample in task if sample.cut_off}
+    return found.pop() if len(found) == 1 else None
+
+
 def lengths(baseline: Tasks, candidate: Tasks) -> Lengths | None:
     before, after = (
         sorted(sample.output_tokens for task in side for sample in task if sample.output_tokens is not None)

@@ -8,7 +8,7 @@ from nelcraft.analysis.behaviour.causes import explain, loss_by_cause, mean_loss
 from nelcraft.analysis.behaviour.measures import compare_behaviour
 from nelcraft.analysis.behaviour.results import FAULTS, BehaviourComparison, GrowthCheck, LossByCause
 from nelcraft.analysis.behaviour.tasks import Tasks
-from nelcraft.analysis.behaviour.tokens import joined, judge_growth
+from nelcraft.analysis.behaviour.tokens import apparent_limit, joined, judge_growth
 from nelcraft.analysis.compare.benchmark import Measurement, Options
 from nelcraft.analysis.compare.difference import by_group
 from nelcraft.analysis.compare.examples import with_examples
@@ -78,9 +78,10 @@ def _findings(measured: Measurement, verdict: Verdict | None, options: Options) 
             explanation = explain(
                 loss,
                 metric.unit,
-                measured.candidate.runs[0].token_limit,
+                measured.candidate.runs[0].token_limit or apparent_limit(after),
                 is_certain=bool(interval and interval[1] < 0),
                 knows_cut_offs=behaviour.cut_off is not None,
+                is_graded=any(0 < sample.score < 1 for task in after for sample in task),
             )
     if options.max_token_growth is not None and measured.has_both_sides and verdict != "INVALID":
         limit_of_growth = options.max_token_growth

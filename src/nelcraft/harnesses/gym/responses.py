@@ -111,8 +111,7 @@ def record_behaviour(sample: Sample, response: Response, tools: msgspec.Raw = _N
     # An agent that writes the response itself, as GDPVal's does, records none of these.
     if details or usage or response.status:
         sample.cut_off = type(details) is dict and details.get("reason") == "max_output_tokens"
-    # No output at all, in a row that was rewarded or whose deliverable was judged, means that it was not kept.
-    if (not response.output and (sample.score > 0 or sample.judgement)) or not (transcript := transcript_of(response)):
+    if (transcript := transcript_of(response)) is None:
         return None
     texts, calls = transcript.texts, transcript.calls
     if calls:
@@ -121,7 +120,8 @@ def record_behaviour(sample: Sample, response: Response, tools: msgspec.Raw = _N
         sample.response_hash = hash((len(calls), *texts[:1], *texts[-1:], repr(calls[-1])))
     else:
         sample.cut_off = bool(sample.cut_off)
-        sample.empty = not transcript.answer
+        # A reward shows that there was an answer, such as a deliverable, even if the row does not hold it.
+        sample.empty = sample.score <= 0 and not transcript.answer
         sample.loop = has_loop(texts, sample.cut_off)
         sample.response_hash = hash((texts[0], texts[-1])) if texts else None
     sample.invalid_tool_call = bool(calls or len(tools) > len("null")) and tools_from_json(
