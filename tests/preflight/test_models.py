@@ -105,6 +105,13 @@ def test_a_gguf_file_and_a_task_file_must_be_there(desk):
     assert desk.probe("tasks").status == "failed"
 
 
+def test_a_link_to_a_gguf_file_works_only_where_nothing_is_mounted(desk):
+    (desk.root / "snapshot").mkdir()
+    (desk.root / "snapshot" / "a.gguf").symlink_to(gguf(desk.root / "blob"))
+    desk.write(deployment={"type": "generic", "checkpoint_path": str(desk.root / "snapshot"), "model_file": "a.gguf"})
+    assert [desk.probe("checkpoint", here=here).status for here in (True, False)] == ["passed", "failed"]
+
+
 def test_an_engine_that_is_not_installed_fails_on_this_machine(desk, monkeypatch):
     new(desk, "gym", "ifbench", "--checkpoint", folder(desk.root / "model"), "--engine", "trtllm", "--here")
     assert "`trtllm-serve` is not on PATH" in desk.probe("engine").message

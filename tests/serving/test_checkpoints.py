@@ -12,7 +12,7 @@ from nelcraft.errors import NelcraftError
 from tests.support.checkpoints import SWITCHED, folder, gguf
 from tests.support.command import nelcraft_json
 from tests.support.configs import CONFIG_JSON, SITE, resolved
-from tests.support.suite_configs import new_suite
+from tests.support.suite_configs import new_suite, try_suite
 
 
 @pytest.mark.parametrize(
@@ -133,3 +133,9 @@ def test_no_way_of_quantizing_reaches_the_baseline(checkpoint, engine, words):
 def test_the_baselines_name_shows_the_release_of_a_renamed_export(tmp_path):
     pair = ("--checkpoint", "/m/fp8", "--baseline", "/m/Qwen3-30B-A3B-Instruct-2507", "--model-config", CONFIG_JSON)
     assert "reasoning" not in resolved(new_suite(tmp_path, "ifbench", *pair))["deployment"]["extra_args"]
+
+
+def test_a_link_to_the_candidate_is_no_baseline(tmp_path):
+    (tmp_path / "link").symlink_to(folder(tmp_path / "int4"))
+    result = try_suite(tmp_path, "ifbench", "--checkpoint", tmp_path / "int4", "--baseline", tmp_path / "link")
+    assert (result.exit_code, "is the candidate itself" in result.stderr) == (2, True)

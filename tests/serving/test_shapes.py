@@ -99,3 +99,10 @@ def test_a_mixed_precision_config_of_several_megabytes_is_ordinary(tmp_path):
     path.write_text(json.dumps(QWEN_7B | {"quantization_config": {"quantized_layers": layers}}))
     assert path.stat().st_size > 3e6
     assert (read_facts(None, path).shape.group, read_facts(None, path).shape.bits) == (16, 4.5)
+
+
+@pytest.mark.parametrize(
+    ("written", "context"), [(4096.0, 4096), ("4096", 4096), (True, None), (-1, None), (1.5, None)]
+)
+def test_a_size_is_a_positive_whole_number_however_it_is_written(written, context):
+    assert config_facts({"max_position_embeddings": written}).context == context

@@ -42,14 +42,16 @@ def _sizing_note(baseline: KnownModel) -> list[str]:
     if baseline.endpoint or baseline.here or baseline.given.gpus or baseline.facts.weight_bytes:
         return []
     estimate = baseline.facts.shape.estimated_bytes
-    assumed = f"they are estimated at {estimate / 1e9:,.0f} GB, and " if estimate else ""
+    if estimate and baseline.source.kind == "hub":
+        return []
+    assumed = f"they are estimated at {estimate / 1e9:,.1f} GB, and " if estimate else ""
     return [f"the baseline's weights are not on this machine; {assumed}if they need more GPUs than chosen, give --gpus"]
 
 
 def _compare(baseline: KnownModel, candidate: KnownModel, inputs: Inputs) -> list[str]:
     """Refuses a pair that cannot be told apart, and returns a note on each difference besides the weights."""
     is_same_server = baseline.name == candidate.name if baseline.endpoint else baseline.arguments == candidate.arguments
-    if baseline.source.location and baseline.source == candidate.source and is_same_server:
+    if baseline.source.location and baseline.source.is_same(candidate.source) and is_same_server:
         inputs.refuse("--baseline", "is the candidate itself; name the model that it was quantized from")
     elif baseline.name and baseline.name == candidate.name and not baseline.endpoint:
         inputs.refuse("--baseline-name", f"both models are called {baseline.name}; rename one to tell their runs apart")
@@ -58,18 +60,27 @@ def _compare(baseline: KnownModel, candidate: KnownModel, inputs: Inputs) -> lis
     types = baseline.facts.model_type, candidate.facts.model_type
     if all(types) and types[0] != types[1] and (baseline.source.kind == "gguf") == (candidate.source.kind == "gguf"):
         notes.append(f"the baseline is a {types[0]} and {candidate.name} is a {types[1]}; check both paths")
-    if baseline.arguments and candidate.arguments:
-        only_candidate = [group for group in candidate.arguments.groups if group not in baseline.arguments.groups]
-        if only_candidate and baseline.engine == candidate.engine:
-            words = Arguments(candidate.arguments.engine, tuple(only_candidate))
-            notes.append(f"only {candidate.name}, not the baseline, is served with {words}")
+    notes += _server_notes(baseline, candidate)
     comparison = compare_checkpoints(baseline.source, candidate.source)
     notes += [
         f"{candidate.name} differs from the baseline in more than its weights: {difference.message}. Unless you "
         f"mean to test that too, give it the baseline's {difference.part}"
         for difference in comparison.differences
     ]
-    if comparison.unchecked and not baseline.endpoint and not candidate.endpoint and not baseline.here:
-        parts = ", ".join(comparison.unchecked)
-        notes.append(f"not compared, as the files are not all on this machine: {parts}; `nelcraft preflight` can")
+    if not comparison.checked and not (baseline.endpoint or candidate.endpoint):
+        notes.append(
+            "the two models' tokenizer, chat template and generation_config.json were not compared, because they are "
+            "not both on this machine; `nelcraft preflight` compares them on the cluster"
+        )
     return notes
+
+
+def _server_notes(baseline: KnownModel, candidate: KnownModel) -> list[str]:
+    before, after = baseline.arguments, candidate.arguments
+    if before is None or after is None:
+        return []
+    if before.engine.name != after.engine.name:
+        engines = f"{after.engine.title} serves {candidate.name} and {before.engine.title} the baseline"
+        return [f"{engines}, so part of any difference may come from the engine"]
+    added = tuple(group for group in after.groups if group not in before.groups)
+    return [f"only {candidate.name}, not the baseline, is served with {Arguments(after.engine, added)}"] * bool(added)

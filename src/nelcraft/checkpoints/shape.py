@@ -46,8 +46,9 @@ def section(config: dict[str, Any], key: str) -> dict[str, Any]:
 
 
 def count(config: dict[str, Any], *keys: str) -> int | None:
-    """The first of these keys that holds a positive whole number."""
-    return next((config[key] for key in keys if type(config.get(key)) is int and 0 < config[key] < 2**40), None)
+    """The first of these keys that holds a positive whole number. Some configs write one as 4096.0 or "4096"."""
+    found = (re.fullmatch(r"([1-9]\d{0,11})(\.0)?", str(config[key]), re.ASCII) for key in keys if key in config)
+    return next((int(number[1]) for number in found if number), None)
 
 
 def read_shape(config: dict[str, Any], quantization: dict[str, Any]) -> Shape:

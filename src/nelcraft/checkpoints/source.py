@@ -19,6 +19,12 @@ class Source:
     # A path that exists on this machine is absolute. Any other is as it was given.
     location: str
 
+    def is_same(self, other: "Source") -> bool:
+        """Links on this machine are followed."""
+        if self.kind in ("hub", "endpoint"):
+            return self == other
+        return os.path.realpath(self.location) == os.path.realpath(other.location)
+
     @property
     def name(self) -> str:
         """The model's own name, without the folders above it. An endpoint has none."""
@@ -43,7 +49,7 @@ def parse_source(given: str | Path) -> Source:
         return Source("gguf" if path.is_file() and _GGUF_ENDING.search(path.name) else "folder", str(path))
     if _GGUF_ENDING.search(text):
         return Source("gguf", text)
-    is_id = isinstance(given, str) and _HUB_ID.fullmatch(text) and not path.parent.is_dir()
+    is_id = isinstance(given, str) and _HUB_ID.fullmatch(text) and not os.path.isdir(path.parent)  # noqa: PTH112
     return Source("hub" if is_id else "folder", text)
 
 

@@ -37,7 +37,8 @@ def plan_baseline(setting: Setting, baseline: str | Path) -> Probe | Step:
     after = _model_of(setting.config)
     if before is None or after is None or before.kind == "endpoint":
         return subject.skipped("the files of a model behind an endpoint cannot be compared")
-    return Step([subject], lambda: [_probe(subject, before, after, setting)])
+    hosts = ("Hugging Face",) if "hub" in (before.kind, after.kind) else ()
+    return Step([subject], lambda: [_probe(subject, before, after, setting)], hosts)
 
 
 def _model_of(config: LauncherConfig) -> Source | None:

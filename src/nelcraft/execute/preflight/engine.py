@@ -78,6 +78,7 @@ def preflight(
 
     hosts = [f"{setting.login} (ssh)"] if setting.login else []
     hosts += dict.fromkeys(call.request.host or "" for call in calls if isinstance(call, Call))
+    hosts += [host for step in on_host if isinstance(step, Step) for host in step.hosts]
     progress(f"preflight will contact: {', '.join(hosts) or 'no host'}")
 
     steps = [Step([c.subject], partial(c.probe, timeout)) if isinstance(c, Call) else c for c in calls]

@@ -11,7 +11,16 @@ from nelcraft.execute.preflight.probe import Probe, Setting, Step, Subject
 from nelcraft.execute.ssh import last_words, run_script
 
 Test = Literal[
-    "readable", "writable", "creatable", "checkpoint", "local_checkpoint", "gguf", "image", "task_file", "manual_file"
+    "readable",
+    "writable",
+    "creatable",
+    "checkpoint",
+    "local_checkpoint",
+    "gguf",
+    "local_gguf",
+    "image",
+    "task_file",
+    "manual_file",
 ]
 
 # Prints a fault of the links under a folder that will be mounted.
@@ -81,6 +90,13 @@ local_checkpoint() {
     done
 }
 gguf() {
+    if [[ -L $1 && -e $1 && $(realpath "$1") != "$(realpath "${1%/*}")"/* ]]; then
+        echo "is a link out of its folder, which breaks once the folder is mounted; copy it with cp -L"
+    else
+        local_gguf "$1"
+    fi
+}
+local_gguf() {
     local part parts=("$1")
     if [[ $1 =~ ^(.*)-00001-of-([0-9]{5})\.gguf$ ]]; then
         for ((part = 2; part <= 10#${BASH_REMATCH[2]}; part++)); do
@@ -115,6 +131,7 @@ _PASSED: dict[Test, str] = {
     "checkpoint": "has its config and weights",
     "local_checkpoint": "has its config and weights",
     "gguf": "is a GGUF file",
+    "local_gguf": "is a GGUF file",
     "image": "exists",
     "task_file": "can be read",
     "manual_file": "can be read",
@@ -164,9 +181,9 @@ def _mounts(setting: Setting) -> list[Need]:
 
 def _checkpoint(server: Server | JobConfig, setting: Setting) -> Need:
     path = str(served_model(server.node.plain() | {"hf_model_handle": None}))
-    if server.node.get("model_file").text:
-        return Need(Subject("checkpoint", path), "gguf")
     # Nothing is mounted on this machine, so links that leave the folder still work.
+    if server.node.get("model_file").text:
+        return Need(Subject("checkpoint", path), "local_gguf" if setting.here else "gguf")
     return Need(Subject("checkpoint", path), "local_checkpoint" if setting.here else "checkpoint")
 
 

@@ -42,6 +42,8 @@ class Step:
 
     subjects: list[Subject]
     run: Callable[[], list[Probe]]
+    # Any that it contacts besides the job's own.
+    hosts: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
