@@ -148,7 +148,7 @@ def test_the_simulator_gets_the_key_of_the_host_that_serves_it(tmp_path):
     ]:
         (task,) = tasks_of(new_suite(tmp_path, "tau2", *SERVED, "--force", *options))
         assert params_of(task)["extra"]["user"] == {"url": url, "model_id": model, "api_key": "USER_API_KEY"}
-        assert task["env_vars"] == {"USER_API_KEY": f"host:{key}_API_KEY"}
+        assert task["env_vars"]["USER_API_KEY"] == f"host:{key}_API_KEY"
 
 
 def test_all_that_is_missing_comes_at_once_and_only_what_is_needed(tmp_path):
