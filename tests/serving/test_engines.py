@@ -15,8 +15,10 @@ from nelcraft.assemble.model import Model, complete
 from nelcraft.catalog.engines import ENGINES, NAMES_FOLDER, Engine, engine_of, served_model
 from nelcraft.catalog.families import FAMILIES
 from nelcraft.execute import toolchain
+from nelcraft.execute.container import Mount
+from nelcraft.execute.local_server import on_this_machine
 from tests.support.checkpoints import gguf
-from tests.support.command import REPOSITORY
+from tests.support.command import REPOSITORY, nelcraft_json
 from tests.support.configs import CONFIG_JSON, SERVED, resolved
 from tests.support.suite_configs import new_suite, try_suite
 from tools.generate_engine_names import READERS, names_in_wheel
@@ -113,3 +115,15 @@ def test_the_table_in_the_contributing_guide_is_a_working_engine(tmp_path, monke
     deployment = resolved(config)["deployment"]
     assert deployment["command"].endswith("--tp 4 --context 262144 --batch 64 --tools json")
     assert deployment["image"] == "/images/acme.sqsh"
+
+
+def test_a_job_on_this_machine_takes_paths_with_spaces(tmp_path, monkeypatch):
+    folder = tmp_path / "Ann's models (new)"
+    folder.mkdir()
+    monkeypatch.chdir(folder)
+    file = gguf(folder / "small model (1).gguf")
+    (folder / "tasks.csv").write_text("question,answer\nOne and one?,2\n")
+    status, report = nelcraft_json("new", "gym", "--tasks", "tasks.csv", "--checkpoint", file.name, "--here")
+    assert (status, report["findings"]) == (0, [])
+    command = on_this_machine(resolved(folder / "gym.yaml")["deployment"]["command"], [Mount(folder, "/checkpoint")])
+    assert shlex.split(command)[1:5] == ["--model", str(file), "--alias", "small-model-1"]

@@ -133,7 +133,9 @@ def _fill_own_tasks(
     if not plan.task_files:
         return {}, []
     folder = folder.absolute() / TASKS_FOLDER
-    template.add_entry(sections.MOUNTS, inputs.path("the folder of --output", folder), f"{TASKS_DIR}:ro")
+    template.add_entry(
+        sections.MOUNTS, inputs.path("the folder of --output", folder, here=model.here), f"{TASKS_DIR}:ro"
+    )
     template.set(f"{_VARIABLES}.JOB_TASKS", f"lit:{TASKS_DIR}", after="JOB_CACHE")
     note = f"the cluster must see {folder}; if it does not, copy that folder there and change its path under `mounts`"
     return {folder / name: text for name, text in plan.task_files.items()}, [] if model.here else [note]

@@ -1,4 +1,4 @@
-"""Admitting users' values to a config, and collecting all that is missing or unfit into one message."""
+"""Checking users' values before they enter a config, and listing all that are missing or refused in one message."""
 
 import re
 
@@ -37,11 +37,13 @@ class Inputs:
 
     def name(self, label: str, value: object) -> str:
         """A model or an image."""
-        return self._admit(label, value, "name", f"{_UNQUOTED}; choose a plainer name")
+        return self._admit(label, value, "name", f"{_UNQUOTED}; choose a simpler name")
 
-    def path(self, label: str, value: object) -> str:
-        """A folder on the machine that runs the job."""
-        path = self._admit(label, value, "path", f"{_UNQUOTED}; rename it, or make a link with a plainer path")
+    def path(self, label: str, value: object, *, here: bool = False) -> str:
+        """A folder or a file on the machine that runs the job."""
+        reason = "it is used in shell commands" if here else _UNQUOTED
+        kind: PlainKind = "local path" if here else "path"
+        path = self._admit(label, value, kind, f"{reason}; rename it, or make a link with a simpler path")
         if path and not path.startswith("/"):
             self.refuse(label, "must be an absolute path, as the job's machine sees it")
         return path.rstrip("/") or path

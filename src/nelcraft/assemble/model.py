@@ -16,6 +16,7 @@ from nelcraft.checkpoints import limits
 from nelcraft.checkpoints.facts import CheckpointFacts, read_facts
 from nelcraft.checkpoints.model_files import HubRefusalError, HubUnreachableError
 from nelcraft.checkpoints.source import Source, parse_source
+from nelcraft.config.plain_values import unfit_characters
 from nelcraft.config.spelling import did_you_mean
 from nelcraft.errors import NelcraftError
 from nelcraft.wording import excerpt
@@ -118,7 +119,7 @@ def complete(
     notes: list[str] = []
     source, facts = _locate(model, label, inputs, notes, here=here)
     is_endpoint = source.kind == "endpoint"
-    name = inputs.name("--name", model.name) if model.name or is_endpoint else source.name
+    name = inputs.name("--name", model.name) if model.name or is_endpoint else _plain(source.name)
     if like and facts.model_type is None:
         facts = replace(like.facts, quantization=None, weight_bytes=None, shape=like.facts.shape.unquantized())
     names = (source.name, name, facts.recorded_name, derived_from)
@@ -157,6 +158,12 @@ def complete(
     )
 
 
+def _plain(name: str) -> str:
+    """A file's name may hold characters that a served name may not."""
+    unfit = unfit_characters(name, "name")
+    return "-".join("".join(" " if char in unfit and char != "-" else char for char in name).split()).lstrip("-")
+
+
 def _locate(
     model: Model, label: str | None, inputs: Inputs, notes: list[str], *, here: bool
 ) -> tuple[Source, CheckpointFacts]:
@@ -169,7 +176,7 @@ def _locate(
     elif source.kind == "hub":
         location = inputs.name(label, source.location)
     else:
-        location = inputs.path(label, source.location)
+        location = inputs.path(label, source.location, here=here)
         if here and location and not os.path.exists(location):  # noqa: PTH110 - never raises
             inputs.refuse(label, f"{location} does not exist on this machine")
         elif source.kind == "folder" and os.path.isfile(location):  # noqa: PTH113 - never raises

@@ -19,7 +19,7 @@ _STORE_ON_DISK = re.compile(r"(?:(?P<files>file:(?://)?)|sqlite:///)(?P<path>.+)
 def fill_cache(template: Template, site: Site, inputs: Inputs) -> None:
     """In place of all the template's mounts."""
     template.get(MOUNTS).clear()
-    template.add_entry(MOUNTS, inputs.path("paths.cache", site.get("paths.cache")), "/cache")
+    template.add_entry(MOUNTS, inputs.path("paths.cache", site.get("paths.cache"), here=site.is_this_machine), "/cache")
 
 
 def fill_execution(template: Template, site: Site, inputs: Inputs, *, needs_gpus: bool) -> None:
@@ -27,7 +27,9 @@ def fill_execution(template: Template, site: Site, inputs: Inputs, *, needs_gpus
         template.set(f"execution.{key}", inputs.word(f"cluster.{key}", site.get(f"cluster.{key}")))
     partition = "cluster.partition" if needs_gpus else _cpu_partition(site)
     template.set("execution.partition", inputs.word(partition, site.get(partition)))
-    template.set("execution.output_dir", inputs.path("paths.output", site.get("paths.output")))
+    template.set(
+        "execution.output_dir", inputs.path("paths.output", site.get("paths.output"), here=site.is_this_machine)
+    )
     if username := site.get("cluster.username"):
         template.set("execution.username", inputs.word("cluster.username", username))
     if walltime := site.get("cluster.walltime"):

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from nelcraft.assemble.stored import validate, without_blanks
+from nelcraft.config.plain_values import NO_CLUSTER
 from nelcraft.config.yaml_file import load_yaml
 from nelcraft.errors import NelcraftError
 from nelcraft.locations import cache_dir
@@ -26,6 +27,10 @@ class Site:
                 return default
             value = value[part]
         return value
+
+    @property
+    def is_this_machine(self) -> bool:
+        return bool(self.get("cluster.account") == self.get("cluster.partition") == NO_CLUSTER)
 
 
 def load_site(path: str | Path | None, settings: Mapping[str, object], *, use_default: bool = True) -> Site:
@@ -51,6 +56,6 @@ def load_site(path: str | Path | None, settings: Mapping[str, object], *, use_de
 
 def this_machine(site: Site) -> Site:
     """The profile for `--here`. `launch --here` reads no Slurm setting, but the launcher needs each of them filled."""
-    cluster = {"hostname": "localhost", "account": "unused", "partition": "unused", "cpus_per_node": os.cpu_count()}
+    cluster = {"hostname": "localhost", "account": NO_CLUSTER, "partition": NO_CLUSTER, "cpus_per_node": os.cpu_count()}
     paths = {"output": str(Path.cwd() / "runs"), "cache": str(cache_dir() / "jobs")} | site.get("paths", {})
     return Site({**site.data, "cluster": cluster, "paths": paths, "mlflow": {}})

@@ -9,9 +9,17 @@ from typing import Literal
 from urllib.parse import urlsplit
 
 # A word is an account, a partition, a host or a parser. A name is a model's or an image's.
-PlainKind = Literal["word", "name", "path", "url"]
+PlainKind = Literal["word", "name", "path", "local path", "url"]
+# The account and the partition of a config for this machine. `launch --here` quotes paths, so it allows more in them.
+NO_CLUSTER = "unused"
 
-_PUNCTUATION: dict[PlainKind, str] = {"word": "._@+-", "name": "._@+-/:#=", "path": "._@+-/=~", "url": "._-/:%@+~"}
+_PUNCTUATION: dict[PlainKind, str] = {
+    "word": "._@+-",
+    "name": "._@+-/:#=",
+    "path": "._@+-/=~",
+    "local path": "._@+-/=~ ()&,'",
+    "url": "._-/:%@+~",
+}
 
 
 def unfit_characters(text: str, kind: PlainKind) -> list[str]:
