@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 
 from nelcraft.checkpoints import limits
 from nelcraft.config.holes import holes
-from nelcraft.config.plain_values import PlainKind, unfit_characters, url_problem
+from nelcraft.config.plain_values import NO_CLUSTER, PlainKind, unfit_characters, url_problem
 from nelcraft.config.text import UNKNOWN_PART, Text
 from nelcraft.config.tree import Node
 from nelcraft.lint.rule import PARAMS_BLOCK, Hit, rule
@@ -29,7 +29,9 @@ def unsafe_character(subject: Subject) -> Iterator[Hit]:
     After:
         output_dir: /shared/my-runs
     """
-    for text, kind in _pasted_values(subject) if subject.executor == "slurm" else ():
+    is_here = subject.root.get("execution", "account").value == NO_CLUSTER
+    for text, pasted_as in _pasted_values(subject) if subject.executor == "slurm" else ():
+        kind = "local path" if is_here and pasted_as == "path" else pasted_as
         unfit = unfit_characters(UNKNOWN_PART.sub("x", _SHELL_VARIABLE.sub("x", text)), kind)
         if unfit and "${" not in _SHELL_VARIABLE.sub("", text) and "???" not in text:
             message = (
