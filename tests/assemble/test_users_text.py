@@ -16,7 +16,7 @@ PIECES = [*" '\"$#,:;`\\*&|()[]!\n", "{{", "${x}", "é", "e\u0301", "模", "a", 
 @pytest.mark.parametrize("character", [" ", "'", '"', "$", "{", ",", "`"])
 @pytest.mark.parametrize("option", ["--name=a{}b", "--checkpoint=/models/a{}b", "--set=paths.output=/runs/a{}b"])
 def test_what_the_launcher_would_corrupt_is_refused_by_name(tmp_path, option, character):
-    result = try_new(tmp_path, *SERVED, option.format(character))
+    result = try_new(tmp_path, *(SERVED[2:] if "checkpoint" in option else SERVED), option.format(character))
     assert result.exit_code == 2
     assert f"holds {character!r}" in result.stderr
 
@@ -44,7 +44,7 @@ def test_free_text_keeps_every_character(tmp_path):
 
 
 def test_vllm_words_are_never_shell_syntax(tmp_path):
-    words = ["--hf-overrides", '{"a": "b # c"}', "--x", "d;e"]
+    words = ["--hf-overrides", '{"a": "b # c"}', "--response-role", "d;e"]
     options = (
         "--checkpoint",
         "/models/é",
