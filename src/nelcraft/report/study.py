@@ -36,9 +36,12 @@ def plan_as_text(report: NewStudyReport) -> str:
         *[f"and {len(report.notes) - _MOST_NOTES} more notes; --format json lists all"]
         * (len(report.notes) > _MOST_NOTES),
         *map(finding_as_text, report.findings),
+        *problem_lines(report.problems),
     ]
     wait = "" if report.configs[0].here else " --wait"
     step = f"nelcraft launch {shlex.quote(report.study)}{wait}" if report.passed else "fix the errors above"
+    if report.passed and (report.problems or plan.remedy):
+        step = f"deal with the warnings above (you can edit {report.study}), then: {step}"
     return "\n".join([*lines, f"next: {step}"])
 
 
@@ -53,7 +56,7 @@ def _points(share: float, digits: int | None = None) -> str:
 
 def _rule(plan: Plan) -> str:
     if len(plan.benchmarks) == 1:
-        return f"PASS if the loss is shown to be under {_points(min(plan.margin, plan.cap or plan.margin))}"
+        return f"PASS if the loss is shown to be under {_points(plan.margin)}"
     if plan.cap is None:
         return f"PASS if the loss on every benchmark is shown to be under {_points(plan.margin)}"
     return f"PASS if the mean loss is shown to be under {_points(plan.margin)}, and each under {_points(plan.cap)}"

@@ -9,6 +9,7 @@ from typing import Any
 import msgspec
 
 from nelcraft.analysis.compare.results import REASONS
+from nelcraft.analysis.compare.verdict import in_points
 from nelcraft.assemble.gym_plan import DEFAULT_SEED
 from nelcraft.assemble.model import Model, parse_model
 from nelcraft.assemble.stored import validate, without_blanks
@@ -138,7 +139,21 @@ def as_study(data: object, origin: str) -> Study:
         advice = did_you_mean(unknown[0], REASONS) or f"; the reasons are {', '.join(REASONS)}"
         raise NelcraftError(f"{origin}: `allow` has no reason {excerpt(unknown[0])}{advice}")
     baseline, *candidates = msgspec.to_builtins(with_names(entries))
-    return msgspec.convert(found | {"baseline": baseline, "candidates": candidates}, Study)
+    study = msgspec.convert(found | {"baseline": baseline, "candidates": candidates}, Study)
+    check_limits(study)
+    return study
+
+
+def check_limits(study: Study) -> None:
+    for name, limit in (("margin", study.margin), ("cap", study.cap)):
+        in_points(limit, f"the {name}", is_plain=not study.benchmarks)
+    if study.cap and share(study.cap) < share(study.margin):
+        raise NelcraftError("the cap is below the margin, so the margin would have no effect; did you swap the two?")
+
+
+def share(limit: float) -> float:
+    """A margin or a cap in points divided by 100."""
+    return limit / 100 if limit >= 1 else limit
 
 
 def study_text(study: Study) -> str:

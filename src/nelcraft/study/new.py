@@ -1,13 +1,12 @@
 """Writing a new study: its file, the configs behind it, and the plan."""
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 import msgspec
 
-from nelcraft.analysis.compare.verdict import in_points
 from nelcraft.assemble.gym_plan import DEFAULT_SEED
 from nelcraft.assemble.inputs import Inputs
 from nelcraft.assemble.model import Model
@@ -15,17 +14,19 @@ from nelcraft.assemble.site import DEFAULT_PROFILE
 from nelcraft.assemble.suite_choice import Choice, fitting
 from nelcraft.assemble.writing import NewReport
 from nelcraft.catalog.benchmarks import DEFAULT_SET, SETS, Benchmark
+from nelcraft.checkpoints.differences import compare_checkpoints
 from nelcraft.errors import NelcraftError
 from nelcraft.files import write_atomically
+from nelcraft.model.problems import RunProblem, warning
 from nelcraft.progress import Progress, silent
 from nelcraft.redaction import redact
 from nelcraft.study.baseline import finished_baseline
-from nelcraft.study.drafts import catalog_entry, draft_configs, known_models, site_of
+from nelcraft.study.drafts import Drafts, catalog_entry, draft_configs, known_models, site_of
 from nelcraft.study.entries import baseline_entry, candidate_entry, inherited_settings
-from nelcraft.study.file import Study, as_study, study_text
+from nelcraft.study.file import Study, as_study, check_limits, study_text
 from nelcraft.study.plan import Plan, plan_study
 from nelcraft.study.record import folder_of, locked, read_record, write_record
-from nelcraft.study.workspace import write_configs
+from nelcraft.study.workspace import digest, write_configs
 from nelcraft.wording import excerpt
 
 
@@ -33,6 +34,8 @@ from nelcraft.wording import excerpt
 class NewStudyReport(NewReport):
     study: str
     plan: Plan
+    # Warnings of what would stop a candidate at its launch.
+    problems: tuple[RunProblem, ...] = ()
 
 
 def new_study(
@@ -174,8 +177,7 @@ def _not_by_default(benchmark: Benchmark, study: Study) -> str | None:
 
 
 def _write(study: Study, path: Path, notes: list[str], progress: Progress) -> NewStudyReport:
-    for option, limit in (("--margin", study.margin), ("--cap", study.cap)):
-        in_points(limit, option, is_plain=not study.benchmarks)
+    check_limits(study)
     folder = folder_of(path)
     fresh = read_record(folder)
     drafts = draft_configs(study, path, fresh.id, study.models)
@@ -191,5 +193,24 @@ def _write(study: Study, path: Path, notes: list[str], progress: Progress) -> Ne
         record = msgspec.structs.replace(read_record(folder), id=fresh.id)
         written = write_configs(study, path, record, drafts, progress)
         write_record(folder, record)
+        if path.is_file() and (old := path.read_bytes()) != text.encode():
+            (kept := path.with_suffix("") / f"replaced-{digest(old)[:6]}.txt").write_bytes(old)
+            notes.append(f"{path} is replaced, with any edits that you made to it; the old text is in {kept}")
         write_atomically(path, text)
-    return NewStudyReport(**vars(replace(written, notes=(*notes, *written.notes))), study=str(path), plan=plan)
+    problems = tuple(_checkpoint_problems(study, drafts))
+    # `align` has a note on each of these too.
+    notes += [note for note in written.notes if not any(difference in note for difference, _ in problems)]
+    written = replace(written, notes=tuple(notes))
+    return NewStudyReport(**vars(written), study=str(path), plan=plan, problems=tuple(each for _, each in problems))
+
+
+def _checkpoint_problems(study: Study, drafts: Drafts) -> Iterator[tuple[str, RunProblem]]:
+    """What preflight will refuse, each with the words that describe the difference."""
+    for entry in study.candidates if study.baseline.model else ():
+        sources = (drafts.models[each.name].source for each in (study.baseline, entry))
+        for difference in compare_checkpoints(*sources).differences:
+            message = (
+                f"{entry.name} differs from the baseline in more than its weights: {difference.message}. `launch` "
+                f"refuses it until it has the baseline's {difference.part}, or the study says `allow: [other-setup]`"
+            )
+            yield difference.message, warning("other-checkpoint-files", message)

@@ -14,8 +14,8 @@ from nelcraft.stats.paired import within_variance
 from nelcraft.stats.power import Design
 from nelcraft.stats.rewards import are_binary, task_means
 from nelcraft.study.drafts import Drafts
-from nelcraft.study.file import Study
-from nelcraft.study.verdicts import looks_at, share
+from nelcraft.study.file import Study, share
+from nelcraft.study.verdicts import looks_at
 
 # The variance of a reward within a task: right or wrong, at temperature 0, and from GDPVal's judge.
 _SAMPLED_VARIANCE, _GREEDY_VARIANCE, _JUDGED_VARIANCE = 0.12, 0.025, 0.021

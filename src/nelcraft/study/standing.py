@@ -82,7 +82,7 @@ class Standing:
         result = self._referees[candidate].compare(self.baseline, self.side(candidate))
         if result is None:
             empty = SideSummary(
-                runs=(), folder=str(self.workspace.folder), mode="summary", model=None, agent=None, gym=None
+                runs=(candidate,), folder=str(self.workspace.folder), mode="summary", model=None, agent=None, gym=None
             )
             result = Comparison(
                 candidate=empty, verdict="INVALID", metric="mean_reward", tasks=count_tasks(0, (), 0, 0)

@@ -11,12 +11,12 @@ from nelcraft.model.problems import has_error
 from nelcraft.model.run import Run
 from nelcraft.stats.difference import Difference
 from nelcraft.stats.looks import Look, first_verdict, looks
-from nelcraft.study.file import Study
+from nelcraft.study.file import Study, share
 
 
-def share(limit: float) -> float:
-    """A margin or a cap in points divided by 100."""
-    return limit / 100 if limit >= 1 else limit
+def _unambiguous(limit: float) -> float:
+    """`compare` would ask whether 0.2 means 20 points. The study has settled that already."""
+    return round(limit * 100, 9) if 0.01 <= limit < 1 else limit
 
 
 def looks_at(study: Study, tasks: int, benchmarks: int) -> tuple[Look, ...]:
@@ -76,8 +76,8 @@ class Referee:
         is_rating = len(self.benchmarks) == 1 and any(run.metric and run.metric.kind != "mean" for run in runs)
         cap = study.cap or (study.margin if is_rating else None)
         return Options(
-            margin=study.margin,
-            cap=cap,
+            margin=_unambiguous(study.margin),
+            cap=cap and _unambiguous(cap),
             allow=study.allow,
             looks=chosen,
             max_token_growth=study.max_token_growth,
@@ -104,8 +104,7 @@ class Referee:
                 self._differences[name, tasks] = Difference() if has_error(found.problems) else as_share(found)
             return self._differences[name, tasks]
 
-        margin, cap = share(self.study.margin), share(self.study.cap or self.study.margin)
-        limit = cap if len(self.benchmarks) > 1 else min(margin, cap)
+        limit = share(self.study.cap if self.study.cap and len(self.benchmarks) > 1 else self.study.margin)
         planned = self._planned(before)
         found = first_verdict(planned, min(_prefix(before, after), planned[-1].tasks - 1), difference_on, limit)
         return found[1] if found else None

@@ -1,0 +1,130 @@
+"""The cost of a verdict: a study beside lm-evaluation-harness, on the same real models, tasks and servers.
+
+Usage: python -m benchmarks.verdict_cost [TASKS]. It exits with 1 on a missed target.
+"""
+
+import json
+import os
+import re
+import subprocess
+import sys
+import tempfile
+import time
+from contextlib import ExitStack
+from pathlib import Path
+
+import yaml
+
+from examples.demo.models import HEAVY, LIGHT, ORIGINAL, gguf_file
+from examples.demo.tasks import MAX_OUTPUT_TOKENS, messages, write_tasks
+from nelcraft.checkpoints.gguf import read_metadata
+from nelcraft.execute import toolchain
+from nelcraft.execute.environments import launcher_environment
+from tests.support.command import PROGRAM
+from tests.support.harness_programs import OFFLINE, lm_eval_command
+from tests.support.loopback import on_loopback
+from tests.support.real_models import llama_server
+
+TASKS, MARGIN = 2000, 0.05
+MODELS = ORIGINAL, LIGHT, HEAVY
+MOST_SHARE_OF_ROLLOUTS = 0.2
+INSIDE = "--inside"
+
+
+def words(count: int) -> list[str]:
+    """The most common whole words of the model's own vocabulary. In it, Ġ stands for a space."""
+    tokens = read_metadata(gguf_file(ORIGINAL))["tokenizer.ggml.tokens"]
+    found = [token[1:] for token in tokens if re.fullmatch("Ġ[a-z]{4,7}", token)]
+    return found[:count]
+
+
+def run_study(urls: dict[str, str], tasks: list[str]) -> float:
+    baseline, *candidates = (f"{name}={url}" for name, url in urls.items())
+    new = [
+        *("new", "study", "--here", "--baseline", baseline, *(f"--candidate={each}" for each in candidates)),
+        *("--tasks", write_tasks(Path("capitals.jsonl"), words=tasks), "--resources-server", "exact_answer"),
+        *("--case-sensitive", "--temperature", 0, "--max-output-tokens", MAX_OUTPUT_TOKENS, "--margin", MARGIN),
+        *("--reasoning-parser", "none", "--concurrency", 2, "--no-drift"),
+    ]
+    start = time.perf_counter()
+    for command in (new, ["launch", "study.yaml"], ["compare", "study.yaml"]):
+        done = subprocess.run([PROGRAM, *map(str, command)], stdout=subprocess.PIPE, text=True)
+        # `compare` exits with 1 for the candidate that fails.
+        assert done.returncode == 0 or command[0] == "compare", done.stdout
+    return time.perf_counter() - start
+
+
+def run_lm_eval(urls: dict[str, str], tasks: list[str]) -> float:
+    """All models at once, as the study runs them."""
+    system, *examples, _ = (message["content"] for message in messages(""))
+    shots = [{"word": word, "answer": word.upper()} for word in examples[::2]]
+    Path("words.jsonl").write_text("".join(json.dumps({"word": w, "answer": w.upper()}) + "\n" for w in tasks))
+    task = {
+        "task": "capitals",
+        "dataset_path": "json",
+        "dataset_kwargs": {"data_files": {"test": str(Path("words.jsonl").absolute())}, "cache_dir": "data"},
+        "test_split": "test",
+        "output_type": "generate_until",
+        "doc_to_text": "{{word}}",
+        "doc_to_target": "{{answer}}",
+        "num_fewshot": len(shots),
+        "fewshot_config": {"sampler": "first_n", "samples": shots},
+        "generation_kwargs": {"until": [], "max_gen_toks": MAX_OUTPUT_TOKENS, "temperature": 0},
+        "metric_list": [{"metric": "exact_match", "aggregation": "mean", "higher_is_better": True}],
+    }
+    Path("tasks").mkdir()
+    Path("tasks/capitals.yaml").write_text(yaml.safe_dump(task))
+    shared = [
+        *(*lm_eval_command(), "--model", "local-chat-completions", "--include_path", "tasks", "--tasks", "capitals"),
+        *("--apply_chat_template", "--system_instruction", system, "--log_samples", "--output_path", "lm-eval"),
+    ]
+    start = time.perf_counter()
+    with Path("lm-eval.log").open("w") as log:
+        arguments = (f"model={name},base_url={url}/chat/completions,num_concurrent=2" for name, url in urls.items())
+        running = [subprocess.Popen([*shared, "--model_args", each], stdout=log, stderr=log) for each in arguments]
+        statuses = [process.wait() for process in running]
+    assert not any(statuses), Path("lm-eval.log").read_text()[-3000:]
+    return time.perf_counter() - start
+
+
+def result_of(*command: object) -> dict:
+    return json.loads(subprocess.run([PROGRAM, *map(str, command), "--format=json"], stdout=subprocess.PIPE).stdout)
+
+
+def measure(count: int) -> bool:
+    tasks = words(count)
+    with ExitStack() as servers:
+        urls = {name: servers.enter_context(llama_server(name)) for name in MODELS}
+        ours, theirs = run_study(urls, tasks), run_lm_eval(urls, tasks)
+    models = {model["name"]: model for model in result_of("check", "study.yaml")["models"]}
+    rollouts = {name: model["jobs"][0]["benchmarks"][0]["done"] for name, model in models.items()}
+    in_full = result_of("compare", *(f"lm-eval/{name}" for name in MODELS), "--margin", MARGIN)["candidates"]
+
+    print(f"{ORIGINAL}: {rollouts[ORIGINAL]:,} of {count:,} rollouts")
+    for name, full in zip(MODELS[1:], in_full, strict=True):
+        print(
+            f"{name}: {models[name]['verdict']} after {rollouts[name]:,} rollouts ({rollouts[name] / count:.0%}); "
+            f"on all of lm-eval's, {full['verdict']} with a difference of {100 * full['delta']['value']:+.1f} points"
+        )
+    print(f"wall time: study {ours:.0f} s, lm-eval {theirs:.0f} s, ratio {ours / theirs:.2f}")
+    is_cheap = models[HEAVY]["verdict"] == "FAIL" and rollouts[HEAVY] <= MOST_SHARE_OF_ROLLOUTS * count
+    return is_cheap and ours < theirs
+
+
+def install_everything() -> None:
+    """The measurement has no network, and should not time an installation."""
+    for name in MODELS:
+        gguf_file(name)
+    toolchain.llama_cpp()
+    launcher_environment()
+    lm_eval_command()
+
+
+if __name__ == "__main__":
+    if sys.argv[1:2] == [INSIDE]:
+        with tempfile.TemporaryDirectory() as folder:
+            os.chdir(folder)
+            sys.exit(0 if measure(int(sys.argv[2])) else 1)
+    install_everything()
+    inside = on_loopback(sys.executable, "-m", __spec__.name, INSIDE, *(sys.argv[1:] or [TASKS]))
+    sys.exit(subprocess.run(inside, env=os.environ | OFFLINE).returncode)

@@ -1,0 +1,140 @@
+"""Two studies of three models and two benchmarks on the real launcher, Slurm and Gym. Only one is left in peace.
+
+The models are scripted endpoints, and MMLU-Pro has made-up questions.
+"""
+
+import json
+import sys
+from collections import Counter
+
+import pytest
+import yaml
+from uv import find_uv_bin
+
+from nelcraft.execute import toolchain
+from nelcraft.execute.rehearsal import packages
+from nelcraft.locations import SKILL
+from tests.support import quiz_models
+from tests.support.cluster import wait_until
+from tests.support.command import PROGRAM
+
+pytestmark = pytest.mark.live
+
+PORT, TASKS, CANARY_ANSWERS = 8931, 120, 4
+LOSSES = (0, 1, 50)
+KEYS = {"POLICY_API_KEY": "made-up-policy-key", "HF_HUB_OFFLINE": "1"}
+# The first kill leaves the launcher running before it has submitted. The second also ends it, just after it has.
+SBATCH = """
+[[ $1 == */troubled-*/run.sub ]] || exec /usr/bin/sbatch "$@"
+cd {root} || exit
+if mv kill-controller kill-1 2>/dev/null; then kill -9 "$(cat controller.pid)"; sleep 3; fi
+/usr/bin/sbatch "$@" >submitted && echo "$1" >>submits.log
+if mv kill-all kill-2 2>/dev/null; then kill -9 -- "-$(cat controller.pid)"; fi
+cat submitted
+"""
+
+
+def write_site(cluster):
+    python = toolchain.job_python()
+    template = yaml.safe_load((SKILL / "recipes" / "examples" / "gym.yaml").read_text())
+    (data := cluster.root / "data").mkdir()
+    quiz_models.write_choices(data / "mmlu-pro.jsonl", TASKS)
+    variables = {"PATH": f"{python.parent}:/tools:/usr/bin", "JOB_EXAMPLES": "/data", "HF_HUB_OFFLINE": "1"}
+    image = cluster.image(
+        "job.sqsh",
+        *("--ro-bind", python.parents[1], python.parents[1], "--ro-bind", find_uv_bin(), "/tools/uv"),
+        *("--ro-bind", data, "/data"),
+        *(word for pair in (variables | packages.offline_variables()).items() for word in ("--setenv", *pair)),
+    )
+    cache = packages.job_cache(template["gym"]["packages"], python)
+    site = {
+        "cluster": {"hostname": "login", "account": "research", "partition": "batch"},
+        "paths": {"output": str(cluster.root / "runs"), "cache": str(cache)},
+        "images": {"job": str(image)},
+    }
+    (cluster.root / "site.yaml").write_text(json.dumps(site))
+
+
+def new_study(cluster, name):
+    baseline, *candidates = (f"{name}-loses-{loss}=http://127.0.0.1:{PORT}/v1" for loss in LOSSES)
+    made = cluster.nelcraft(
+        *("new", "study", "mmlu-pro", "--tasks", "quiz.csv", "--baseline", baseline, "-o", f"{name}.yaml"),
+        *(word for candidate in candidates for word in ("--candidate", candidate)),
+        *("--margin", 5, "--cap", 10, "--temperature", 0, "--reasoning-parser", "none"),
+        *("--concurrency", 4, "--no-drift"),
+    )
+    assert made.returncode == 0, made.stdout + made.stderr
+    # The bad model never gets to its end, so the study ends only if it stops that model early.
+    (cluster.root / f"hold-{name}-loses-50").write_text(str(CANARY_ANSWERS + 100))
+
+
+def launch(name):
+    """Its process group's id goes into controller.pid, and its exit status into NAME.status."""
+    pid = "echo $$ >controller.pid; " * (name == "troubled")
+    command = f"{pid}exec {PROGRAM} launch {name}.yaml --wait >>{name}.log 2>&1"
+    return "bash", "-c", f'setsid --wait bash -c "$1"; echo $? >{name}.status', "bash", command
+
+
+def outcome(cluster, name):
+    status, result = cluster.nelcraft_json("compare", f"{name}.yaml")
+    return status, [
+        (each["verdict"], each["stopped_early"], [row for row in map(figures, each["benchmarks"]) if row])
+        for each in result["candidates"]
+    ]
+
+
+def figures(row):
+    return row["verdict"] != "INCONCLUSIVE" and (row["name"], row["verdict"], row["tasks"], row["delta"])
+
+
+def test_a_study_survives_two_kills_and_a_cancelled_job(cluster):
+    root = cluster.root
+    write_site(cluster)
+    quiz_models.write_questions(root / "quiz.csv", TASKS)
+    cluster.program("sbatch", SBATCH.format(root=root))
+    (hold := root / "hold-troubled-loses-1").write_text(str(CANARY_ANSWERS + 40))
+
+    def status_of(name):
+        return (path := root / f"{name}.status").exists() and path.read_text().strip()
+
+    def saved_questions():
+        assert not status_of("troubled"), (root / "troubled.log").read_text()
+        files = root.glob("runs/*/troubled-loses-1/*/*/artifacts/mmlu-pro/rollouts.jsonl")
+        rows = max((file.read_text().split("\n")[:-1] for file in files), key=len, default=[])
+        return len(rows) >= 30 and [row.partition("what follows ")[2][:4] for row in rows]
+
+    with cluster.started(sys.executable, quiz_models.__file__, PORT, root):
+        for name in ("calm", "troubled"):
+            new_study(cluster, name)
+        with cluster.started(*launch("calm"), env=KEYS):
+            for trap in ("kill-controller", "kill-all"):
+                (root / trap).touch()
+                cluster.run(*launch("troubled"), env=KEYS)
+                assert not (root / trap).exists(), (root / "troubled.log").read_text()
+                (root / "troubled.status").unlink()
+            with cluster.started(*launch("troubled"), env=KEYS):
+                saved = wait_until(saved_questions, seconds=1800)
+                asked = quiz_models.answers(root)
+                queue = cluster.output("squeue", "--noheader", "--states=RUNNING", "--format=%i %o").splitlines()
+                cluster.output("scancel", *(line.split()[0] for line in queue if "/troubled-loses-1/" in line))
+                wait_until(lambda: "troubled-loses-1: resumed" in (root / "troubled.log").read_text())
+                hold.unlink()
+                wait_until(lambda: status_of("calm") and status_of("troubled"), seconds=1800)
+
+    log = (root / "troubled.log").read_text()
+    assert (status_of("calm"), status_of("troubled")) == ("0", "0"), log + (root / "calm.log").read_text()
+    status, (good, bad) = calm = outcome(cluster, "calm")
+    assert (status, good[:2], bad[:2]) == (1, ("PASS", False), ("FAIL", True))
+    assert outcome(cluster, "troubled") == calm
+
+    # For each model a canary and a full run, and one resume.
+    submits = Counter(line.split("/")[-4] for line in (root / "submits.log").read_text().splitlines())
+    assert submits == {"troubled-loses-0": 2, "troubled-loses-1": 3, "troubled-loses-50": 2}
+    again = quiz_models.answers(root) - asked
+    assert not [question for question in saved if again["troubled-loses-1", question]]
+    wait_until(lambda: not cluster.queue(), seconds=60)
+    status, checked = cluster.nelcraft_json("check", "troubled.yaml")
+    assert (status, [model["jobs"][0]["state"] for model in checked["models"]]) == (
+        0,
+        ["finished", "finished", "stopped"],
+    )
