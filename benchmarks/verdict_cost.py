@@ -14,14 +14,13 @@ from contextlib import ExitStack
 from pathlib import Path
 
 import yaml
+from tests.support.harness_programs import OFFLINE, lm_eval_command
 
+from examples.demo.downloads import fetch_all
 from examples.demo.models import HEAVY, LIGHT, ORIGINAL, gguf_file
 from examples.demo.tasks import MAX_OUTPUT_TOKENS, messages, write_tasks
 from nelcraft.checkpoints.gguf import read_metadata
-from nelcraft.execute import toolchain
-from nelcraft.execute.environments import launcher_environment
 from tests.support.command import PROGRAM
-from tests.support.harness_programs import OFFLINE, lm_eval_command
 from tests.support.loopback import on_loopback
 from tests.support.real_models import llama_server
 
@@ -42,7 +41,7 @@ def run_study(urls: dict[str, str], tasks: list[str]) -> float:
     baseline, *candidates = (f"{name}={url}" for name, url in urls.items())
     new = [
         *("new", "study", "--here", "--baseline", baseline, *(f"--candidate={each}" for each in candidates)),
-        *("--tasks", write_tasks(Path("capitals.jsonl"), words=tasks), "--resources-server", "exact_answer"),
+        *("--tasks", write_tasks(Path("capitals.jsonl"), len(tasks), tasks), "--resources-server", "exact_answer"),
         *("--case-sensitive", "--temperature", 0, "--max-output-tokens", MAX_OUTPUT_TOKENS, "--margin", MARGIN),
         *("--reasoning-parser", "none", "--concurrency", 2, "--no-drift"),
     ]
@@ -111,20 +110,13 @@ def measure(count: int) -> bool:
     return is_cheap and ours < theirs
 
 
-def install_everything() -> None:
-    """The measurement has no network, and should not time an installation."""
-    for name in MODELS:
-        gguf_file(name)
-    toolchain.llama_cpp()
-    launcher_environment()
-    lm_eval_command()
-
-
 if __name__ == "__main__":
     if sys.argv[1:2] == [INSIDE]:
         with tempfile.TemporaryDirectory() as folder:
             os.chdir(folder)
             sys.exit(0 if measure(int(sys.argv[2])) else 1)
-    install_everything()
+    # The measurement has no network, and should not time an installation.
+    fetch_all(print)
+    lm_eval_command()
     inside = on_loopback(sys.executable, "-m", __spec__.name, INSIDE, *(sys.argv[1:] or [TASKS]))
     sys.exit(subprocess.run(inside, env=os.environ | OFFLINE).returncode)

@@ -8,14 +8,14 @@ import sys
 from collections import Counter
 
 import pytest
-import yaml
 from uv import find_uv_bin
 
 from nelcraft.execute import toolchain
 from nelcraft.execute.rehearsal import packages
-from nelcraft.locations import SKILL
 from tests.support import quiz_models
 from tests.support.cluster import wait_until
+from tests.support.cluster_gym import PACKAGES
+from tests.support.cluster_site import visible, with_variables
 from tests.support.command import PROGRAM
 
 pytestmark = pytest.mark.live
@@ -36,17 +36,16 @@ cat submitted
 
 def write_site(cluster):
     python = toolchain.job_python()
-    template = yaml.safe_load((SKILL / "recipes" / "examples" / "gym.yaml").read_text())
     (data := cluster.root / "data").mkdir()
     quiz_models.write_choices(data / "mmlu-pro.jsonl", TASKS)
     variables = {"PATH": f"{python.parent}:/tools:/usr/bin", "JOB_EXAMPLES": "/data", "HF_HUB_OFFLINE": "1"}
     image = cluster.image(
         "job.sqsh",
-        *("--ro-bind", python.parents[1], python.parents[1], "--ro-bind", find_uv_bin(), "/tools/uv"),
-        *("--ro-bind", data, "/data"),
-        *(word for pair in (variables | packages.offline_variables()).items() for word in ("--setenv", *pair)),
+        *visible(python.parents[1]),
+        *("--ro-bind", find_uv_bin(), "/tools/uv", "--ro-bind", data, "/data"),
+        *with_variables(variables | packages.offline_variables()),
     )
-    cache = packages.job_cache(template["gym"]["packages"], python)
+    cache = packages.job_cache(PACKAGES, python)
     site = {
         "cluster": {"hostname": "login", "account": "research", "partition": "batch"},
         "paths": {"output": str(cluster.root / "runs"), "cache": str(cache)},
