@@ -8,7 +8,7 @@ from statistics import fmean
 import pytest
 from scipy import stats
 
-from nelcraft.stats.unpaired import Measured, across_runs, largest_error, welch_difference
+from nelcraft.stats.unpaired import Measured, across_runs, compare_summaries, largest_error
 from tests.support.command import nelcraft, nelcraft_json
 from tests.support.gym_runs import codes, message, rubric, votes, write_run
 from tests.support.suite_runs import scores, waiting_job, write_job, write_task
@@ -149,7 +149,7 @@ def test_the_intervals_cover_a_true_difference():
         runs = [[fmean(draw.random() < chance * kept for chance in chances) for _ in range(4)] for kept in (1, 0.9)]
         bounds = [Measured(side[0], largest_error(side[0], 0, 1, 60), 59) for side in runs]
         for method, sides in (("bound", bounds), ("runs", map(across_runs, runs))):
-            low, high = welch_difference(*sides).ci95
+            low, high = compare_summaries(*sides).estimate().ci95
             covered[method] += low <= -0.1 * fmean(chances) <= high
     assert covered["bound"] >= 0.95 * 400
     assert 0.93 * 400 <= covered["runs"] <= 0.99 * 400

@@ -54,6 +54,14 @@ def test_the_worst_case_of_a_few_collapses_is_near_the_exact_bound(collapsed):
     assert found.worst_case() == pytest.approx(-0.8 * stats.binomtest(collapsed, 400).proportion_ci().high, rel=0.03)
 
 
+def test_a_change_in_one_of_several_repeats_counts_at_its_size():
+    before = [[1, 1, 1, 1]] * 30
+    partly, wholly = ([changed] * 6 + before[6:] for changed in ([1, 1, 1, 0], [0, 0, 0, 0]))
+    found = compare_rewards(before, partly)
+    assert found.estimate().ci95 == pytest.approx(compare_rewards(before, wholly).scaled(1 / 4).estimate().ci95)
+    assert found.worst_case() == pytest.approx(-0.05 - stats.binomtest(0, 30).proportion_ci().high)
+
+
 def test_a_clean_sweep_can_fail_and_pass():
     rng = random.Random(1)
     mixed = [[Matchup(1000, wins, 4 - wins, 0)] for wins in rng.choices(range(5), k=220)]

@@ -6,9 +6,9 @@ from hypothesis import strategies as st
 from scipy import optimize, stats
 
 from nelcraft.stats.bayes import bayes_at_n
-from nelcraft.stats.elo import Matchup, elo, elo_difference, win_rate
+from nelcraft.stats.elo import Matchup, compare_ratings, elo, win_rate
 from nelcraft.stats.estimate import Estimate, Z, mean_of, t_quantile
-from nelcraft.stats.paired import needs_tango, noise_share, paired_difference, tango
+from nelcraft.stats.paired import compare_rewards, noise_share, paired_difference, tango
 from nelcraft.stats.verdict import decide, repeats_to_decide
 
 
@@ -54,7 +54,7 @@ def test_elo_interval_by_hand():
 def test_a_clean_sweep_is_a_bound_without_an_interval():
     sweep, mixed = [[Matchup(1000, 4, 0, 0)]] * 2, [[Matchup(1000, 3, 1, 0)], [Matchup(1000, 1, 3, 0)]]
     assert elo(sweep).ci95 is None
-    assert elo_difference(mixed, sweep).value == pytest.approx(1199.83, abs=0.01)
+    assert compare_ratings(mixed, sweep).value == pytest.approx(1199.83, abs=0.01)
 
 
 def test_win_rate_of_tasks_that_all_agree_is_not_certain():
@@ -89,8 +89,8 @@ def test_tango_holds_the_difference_and_mirrors(gained, lost, same):
 def test_binary_repeats_that_never_differ_prove_no_more_than_one():
     twice = [[1, 1], [0, 1]] * 25
     assert paired_difference(twice, twice) == Estimate(0, tango(0, 0, 50))
-    assert not needs_tango(twice, [[0, 1], [0, 0]] * 25)
-    assert not needs_tango([[0.5]] * 50, [[0.5]] * 50)
+    assert compare_rewards(twice, [[0, 1], [0, 0]] * 25).method == "paired t"
+    assert compare_rewards([[0.5]] * 50, [[0.5]] * 50).method == "paired t"
 
 
 @pytest.mark.parametrize(

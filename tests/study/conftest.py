@@ -15,7 +15,7 @@ def folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(entries, "_only_model_at", lambda url: None)
     site = {
-        "cluster": {"hostname": "login", "account": "research", "partition": "batch"},
+        "cluster": {"hostname": "login", "account": "research", "partition": "batch", "gpus_per_node": 4},
         "paths": {"output": str(tmp_path / "runs"), "cache": "/cache", "sandbox": "/sandbox"},
         "judge": {"url": "http://127.0.0.1:9/v1", "models": "judge"},
     }

@@ -105,9 +105,9 @@ class MadeUpCluster:
             launcher: {"submit": self._submit},
             resubmit: {"job_folders": self._folders, "adopt": self._adopt, "resume": self._resume},
             observe: {"chains": self._chains, "local_copy": lambda run: self.launches[run].folder},
-            on_cluster: {"stop": self._stop, "check": self._check},
+            on_cluster: {"stop": self._stop, "check": self.check},
             commands: {"stop": self._stop},
-            status: {"check": self._check},
+            status: {"check": self.check},
             readiness: {"preflight": self._preflight, "lint": lambda config: SimpleNamespace(findings=())},
         }
         for module, functions in replaced.items():
@@ -159,7 +159,7 @@ class MadeUpCluster:
             self.launches[run].state = "CANCELLED"
         return StopResult(stopped=True, jobs=[], problems=[])
 
-    def _check(self, run):
+    def check(self, run):
         found = self.launches[run]
         is_sick = found.model in self.sick or found.state == "FAILED"
         problems = [SimpleNamespace(code="server-died", message="the server died", file=None, line=None)] * is_sick

@@ -93,6 +93,8 @@ class Benchmark(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields
     scale: tuple[int, int] = (0, 100)
     # Only where results.yml does not count them.
     questions: int | None = None
+    # For the plan of a study, where Gym does not have it. A run is never checked against this.
+    expected_tasks: int | None = None
     second_model: SecondModel | None = None
     # Whether the task falls back on a model at NVIDIA, and on the usual variable for its key.
     has_default_model: bool = False

@@ -54,6 +54,11 @@ def _points(share: float, digits: int | None = None) -> str:
     return f"{figure} point{'s' * (figure != '1')}"
 
 
+def _option(share: float) -> str:
+    """From 10 points on it is given in points, since 0.1 could also mean a tenth of a point."""
+    return f"{share * 100 if share >= 0.1 else share:g}"
+
+
 def _rule(plan: Plan) -> str:
     if len(plan.benchmarks) == 1:
         return f"PASS if the loss is shown to be under {_points(plan.margin)}"
@@ -73,15 +78,15 @@ def _chance(plan: Plan) -> Iterator[str]:
     yield f"chance: a model that has lost nothing passes {_percent(plan.pass_chance)} of the time"
     yield f"        assuming that {'; '.join(plan.assumptions)}"
     if remedy := plan.remedy:
-        limits = f"--margin {remedy.margin:g}" + (f" --cap {remedy.cap:g}" if remedy.cap else "")
+        limits = f"--margin {_option(remedy.margin)}" + (f" --cap {_option(remedy.cap)}" if remedy.cap else "")
         if remedy.repeats:
             repeats = " ".join(f"--repeats {name}={count}" for name, count in remedy.repeats.items())
             yield f"warning: for {WANTED_CHANCE:.0%}, use {repeats} ({_count(remedy.rollouts)} rollouts), or {limits}"
         else:
             yield f"warning: no number of repeats reaches {WANTED_CHANCE:.0%}; {limits} would"
-        if remedy.chance_with_cap is not None and remedy.chance_with_cap > plan.pass_chance + 0.1:
+        if remedy.suggested_cap and remedy.chance_with_cap and remedy.chance_with_cap > plan.pass_chance + 0.1:
             yield (
-                f"         with --cap {remedy.suggested_cap:g}, your margin applies to the mean, "
+                f"         with --cap {_option(remedy.suggested_cap)}, your margin applies to the mean, "
                 f"and the chance is {_percent(remedy.chance_with_cap)}"
             )
 

@@ -133,10 +133,6 @@ def compare_ratings(baseline: Tasks, candidate: Tasks) -> Difference:
     return replace(from_task_terms(after.rating - before.rating, terms, before.collapse), method="Elo sandwich")
 
 
-def elo_difference(baseline: Tasks, candidate: Tasks) -> Estimate:
-    return compare_ratings(baseline, candidate).estimate()
-
-
 def win_rate(tasks: Tasks) -> Estimate:
     """The share of votes won, a tie counting half. Its interval is that of the Elo lead, on this scale."""
     totals = [(sum(m.points for m in task), sum(m.votes for m in task)) for task in tasks]

@@ -10,8 +10,6 @@ from nelcraft.stats.difference import Difference, from_task_terms
 from nelcraft.stats.estimate import TAIL, Estimate, root, z_quantile
 from nelcraft.stats.rewards import EQUAL, Repeats, Weighting, are_binary, few_differ, task_means
 
-__all__ = ["Repeats", "compare_rewards", "few_differ", "needs_tango", "noise_share", "paired_difference", "tango"]
-
 
 @lru_cache(maxsize=4096)
 def tango(gained: float, lost: float, tasks: float, tail: float = TAIL) -> tuple[float, float]:
@@ -30,10 +28,6 @@ def tango(gained: float, lost: float, tasks: float, tail: float = TAIL) -> tuple
     low = -1.0 if observed <= -edge else root(lambda difference: score(difference) - z, -edge, observed)
     high = 1.0 if observed >= edge else root(lambda difference: score(difference) + z, observed, edge)
     return low, high
-
-
-def needs_tango(baseline: Repeats, candidate: Repeats) -> bool:
-    return compare_rewards(baseline, candidate).method == "Tango"
 
 
 def compare_rewards(baseline: Repeats, candidate: Repeats, weighting: Weighting = EQUAL) -> Difference:

@@ -48,7 +48,3 @@ def compare_summaries(baseline: Measured, candidate: Measured) -> Difference:
     # The small addition keeps a whole number of degrees from being rounded down.
     freedom = 1 / inverse_freedom + 1e-9 if inverse_freedom else math.inf
     return Difference(value, Measured(value, error, freedom).interval)
-
-
-def welch_difference(baseline: Measured, candidate: Measured) -> Estimate:
-    return compare_summaries(baseline, candidate).estimate()

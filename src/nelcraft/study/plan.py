@@ -109,7 +109,7 @@ def _benchmarks(drafts: Drafts) -> Iterator[PlannedBenchmark]:
         job = next(job for jobs in drafts.jobs.values() for job in jobs if job.benchmarks == [GDPVAL])
         yield _planned(GDPVAL, gdpval.tasks, 1, job.draft.judge_calls)
     for known in recipes.suite:
-        yield _planned(known.name, known.questions, known.repeats * known.runs, known.suite_judge_calls)
+        yield _planned(known.name, known.expected_tasks, known.repeats * known.runs, known.suite_judge_calls)
 
 
 def _planned(name: str, tasks: int | None, repeats: int, judge_calls: int | None) -> PlannedBenchmark:

@@ -91,7 +91,7 @@ class Record(msgspec.Struct, kw_only=True):
 
 def folder_of(study_file: Path) -> Path:
     """Where the study keeps its configs, its record and its reports."""
-    return study_file.absolute().with_suffix("")
+    return study_file.parent.resolve() / study_file.stem
 
 
 def read_record(folder: Path) -> Record:

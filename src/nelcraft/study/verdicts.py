@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 
 from nelcraft.analysis.compare.benchmark import Options, measure
 from nelcraft.analysis.compare.candidate import compare_runs
@@ -43,7 +44,7 @@ class Referee:
     benchmarks: Sequence[str]
     # Fields of the tasks to break the difference down by.
     by: Sequence[str] = ()
-    _differences: dict[tuple[str, int], Difference] = field(default_factory=dict)
+    _differences: dict[tuple[Path, Path, int], Difference] = field(default_factory=dict)
 
     def early_looks(self, baseline: Side, candidate: Side) -> dict[str, Look]:
         """For each benchmark that an early look has decided, the first look that did. Any of them ends the run."""
@@ -98,11 +99,11 @@ class Referee:
 
     def _crossing(self, name: str, before: Run, after: Run) -> Look | None:
         def difference_on(tasks: int) -> Difference:
-            if (name, tasks) not in self._differences:
+            if (key := (before.path, after.path, tasks)) not in self._differences:
                 found = measure(name, [before], [after], self._options({name: Look(tasks, 0, 0)}, [before]))
                 # Tasks that cannot be compared decide nothing.
-                self._differences[name, tasks] = Difference() if has_error(found.problems) else as_share(found)
-            return self._differences[name, tasks]
+                self._differences[key] = Difference() if has_error(found.problems) else as_share(found)
+            return self._differences[key]
 
         limit = share(self.study.cap if self.study.cap and len(self.benchmarks) > 1 else self.study.margin)
         planned = self._planned(before)

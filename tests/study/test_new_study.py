@@ -1,0 +1,145 @@
+"""`new study`, its plan, and the file as people edit it."""
+
+import json
+import re
+from pathlib import Path
+
+import pytest
+
+from nelcraft.config.yaml_file import load_yaml
+from nelcraft.locations import SCHEMAS
+from nelcraft.study.file import Study, read_study
+from nelcraft.study.workspace import open_study
+from tests.support import checkpoints
+from tests.support.command import REPOSITORY, nelcraft, nelcraft_json
+
+URL = "http://127.0.0.1:9/v1"
+PAIR = ("--baseline", "bf16", "--candidate", "fp8")
+ENDPOINTS = ("--baseline", f"a={URL}", "--candidate", f"b={URL}")
+
+
+@pytest.fixture(autouse=True)
+def models(folder):
+    for name in ("bf16", "fp8"):
+        checkpoints.folder(folder / name, {"model.safetensors": name})
+
+
+def keys():
+    return {job.name: job.key for job in open_study("study.yaml", print).jobs}
+
+
+def test_the_plan_counts_every_model_and_the_configs_pass_lint():
+    status, made = nelcraft_json("new", "study", "hle", "gdpval", *PAIR, "--margin", 2, "--cap", 5, "--gpus", 2)
+    assert (status, made["findings"]) == (0, [])
+    plan = made["plan"]
+    assert (plan["rollouts"], plan["judge_calls"], plan["jobs"], plan["gpus"]) == (2 * 2378, 2 * 2378, 4, 8)
+    assert plan["pass_chance"] < 0.8
+    assert nelcraft("lint", "study.yaml").stdout.startswith("4 files checked")
+
+
+def test_the_advised_repeats_or_margin_reach_the_wanted_chance(unlinted):
+    command = ("new", "study", "gpqa", "aime", *ENDPOINTS, "--force", "--set", "judge.models=j")
+    advice = re.search(r"for 80%, use (.*) \(.*, or (.*)", nelcraft(*command, "--margin", 0.03, "--cap", 0.05).stdout)
+    for words in (f"--margin 0.03 --cap 0.05 {advice[1]}", advice[2]):
+        plan = nelcraft_json(*command, *words.split())[1]["plan"]
+        assert (0.8 <= plan["pass_chance"] < 0.85, plan["remedy"]) == (True, None)
+    greedy = nelcraft(*command, "--margin", 0.02, "--temperature", 0).stdout
+    assert re.search(r"no number of repeats reaches 80%; --margin \d\d", greedy)
+    assert "the old text is in study/replaced-" in greedy
+
+
+def test_a_set_leaves_out_what_cannot_run_but_a_named_benchmark_is_refused(unlinted):
+    made = nelcraft("new", "study", "no-judge", "--without", "ifbench", *PAIR, "--margin", 0.02)
+    assert read_study(Path("study.yaml")).benchmarks == ("gpqa", "mmlu-pro")
+    assert "scicode is left out" in made.stdout
+    assert (
+        "--run-model-code" in nelcraft("new", "study", "scicode", *ENDPOINTS, "--margin", 0.02, "-o", "x.yaml").stderr
+    )
+    assert not Path("x.yaml").exists()
+
+
+def test_only_a_candidate_is_quantized_by_flags(unlinted):
+    own = ("--candidate", "bf16 --kv-cache-dtype fp8", "--engine-args", "--quantization fp8 --enforce-eager")
+    assert nelcraft("new", "study", "gpqa", "--baseline", "bf16", *own, "--margin", 0.02).exit_code == 0
+    before, after = (load_yaml(Path(f"study/configs/{name}.yaml"))["deployment"] for name in ("bf16", "bf16-2"))
+    assert set(after["extra_args"].split()) - set(before["extra_args"].split()) == {
+        "--quantization",
+        "--kv-cache-dtype",
+        "fp8",
+    }
+    assert "--enforce-eager" in before["extra_args"]
+
+
+def test_another_chat_template_is_a_warning_before_the_launch(unlinted):
+    Path("fp8/chat_template.jinja").write_text(checkpoints.PLAIN)
+    *_, warning, step = nelcraft("new", "study", "gpqa", *PAIR, "--margin", 0.05).stdout.splitlines()
+    assert warning.startswith("warning: fp8 differs from the baseline in more than its weights")
+    assert step.startswith("next: deal with the warnings above")
+
+
+def test_a_job_is_new_only_when_its_samples_could_change(unlinted, capsys, monkeypatch):
+    nelcraft("new", "study", "--tasks", "quiz.csv", *PAIR, "--margin", 0.05)
+    first = keys()
+    study, config = Path("study.yaml"), Path("study/configs/fp8.yaml")
+    study.write_bytes(b"\xef\xbb\xbf" + study.read_bytes().replace(b"\n", b"\r\n"))
+    config.write_text(config.read_text().replace('"04:00:00"', '"02:00:00"') + "# mine\n")
+    Path("fp8/model.safetensors").touch()
+    with monkeypatch.context() as elsewhere:
+        elsewhere.chdir("bf16")
+        assert {job.name: job.key for job in open_study("../study.yaml", print).jobs} == first
+    assert "# mine" in config.read_text()
+
+    Path("fp8/model.safetensors").write_text("quantized again")
+    second = keys()
+    assert (second["bf16"] == first["bf16"], second["fp8"] == first["fp8"]) == (True, False)
+    Path("fp8/model.safetensors").rename("deleted")
+    Path("fp8").rename("moved")
+    assert keys() == second
+
+    Path("moved").rename("fp8")
+    study.write_text(study.read_text() + "seed: 7\n")
+    assert not set(keys().values()) & set(second.values())
+    [kept] = config.parent.glob("fp8.edited-*")
+    assert "# mine" in kept.read_text()
+    assert kept.name in capsys.readouterr().out
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"format": 2}, "has format 2"),
+        ({"marign": 1}, "marign: unknown key; did you mean `margin`"),
+        ({"margin": "2%"}, "margin: must be of type number"),
+        ({"margin": 0.5}, "could mean 0.5 points or 50"),
+        ({"cap": 0.01}, "the cap is below the margin"),
+        ({"candidates": []}, "candidates: does not meet minItems"),
+        ({"candidates": [{"name": "x"}]}, "each candidate needs a `model`"),
+        ({"candidates": [f"A={URL}"]}, "two models are called a"),
+        ({"allow": ["other-setpu"]}, "did you mean `other-setup`"),
+        ({"tasks": "gone.csv"}, "gone.csv"),
+    ],
+)
+def test_a_mistake_in_the_file_is_named(change, message):
+    study = {"baseline": f"a={URL}", "candidates": [f"b={URL}"], "benchmarks": ["gpqa"], "margin": 0.02} | change
+    Path("study.yaml").write_text("".join(f"{key}: {json.dumps(value)}\n" for key, value in study.items()))
+    refused = nelcraft("check", "study.yaml")
+    assert (refused.exit_code, message in refused.stderr) == (2, True), refused.stderr
+
+
+def test_a_record_of_a_later_format_and_an_option_that_would_be_ignored_are_refused(unlinted):
+    nelcraft("new", "study", "gpqa", *ENDPOINTS, "--margin", 0.05)
+    assert "--margin does not go with a study" in nelcraft("compare", "study.yaml", "--margin", 0.1).stderr
+    assert "set up for a cluster" in nelcraft("launch", "study.yaml", "--here").stderr
+    Path("study/record.json").write_text('{"format": 2}')
+    assert "has format 2" in nelcraft("launch", "study.yaml").stderr
+
+
+def test_the_schema_has_every_key_and_the_manuals_example_is_valid():
+    assert set(json.loads((SCHEMAS / "study.schema.json").read_text())["properties"]) == {
+        "format",
+        *Study.__struct_fields__,
+    }
+    Path("study.yaml").write_text(
+        re.search(r"```yaml\n(.*?)```", (REPOSITORY / "docs/study.md").read_text(), re.DOTALL)[1]
+    )
+    assert [entry.name for entry in read_study(Path("study.yaml")).candidates] == ["fp8", "kv8", "nvfp4"]
