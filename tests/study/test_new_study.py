@@ -58,6 +58,13 @@ def test_a_set_leaves_out_what_cannot_run_but_a_named_benchmark_is_refused(unlin
     assert not Path("x.yaml").exists()
 
 
+def test_a_study_can_be_written_into_a_new_folder_and_used_from_any_other(unlinted, monkeypatch):
+    made = nelcraft("new", "study", "--tasks", "quiz.csv", *PAIR, "--margin", 0.05, "-o", "build/new/study.yaml")
+    assert made.exit_code == 0, made.output
+    monkeypatch.chdir("build")
+    assert nelcraft("check", "new/study.yaml").stdout.startswith("NOT RUNNING")
+
+
 def test_only_a_candidate_is_quantized_by_flags(unlinted):
     own = ("--candidate", "bf16 --kv-cache-dtype fp8", "--engine-args", "--quantization fp8 --enforce-eager")
     assert nelcraft("new", "study", "gpqa", "--baseline", "bf16", *own, "--margin", 0.02).exit_code == 0

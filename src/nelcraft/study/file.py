@@ -170,5 +170,5 @@ def study_text(study: Study) -> str:
 
 def beside(study_file: Path, given: str) -> str:
     """A path as seen from the study file. What is no path there, such as a Hugging Face id, stays as it is."""
-    path = study_file.absolute().parent / os.path.expanduser(given)  # noqa: PTH111 - never raises
-    return os.path.abspath(path) if os.path.exists(path) else given  # noqa: PTH100, PTH110 - links keep their name
+    path = os.path.normpath(study_file.parent.resolve() / os.path.expanduser(given))  # noqa: PTH111 - never raises
+    return path if os.path.exists(path) else given  # noqa: PTH110 - never raises

@@ -137,7 +137,7 @@ def _from_study(path: Path, file: str | Path | None) -> str | None:
     given = Path(file).expanduser()
     if not given.exists():
         raise NelcraftError(f"{file} does not exist")
-    return str(given) if given.is_absolute() else os.path.relpath(given, path.absolute().parent)
+    return str(given) if given.is_absolute() else os.path.relpath(given, path.parent.resolve())
 
 
 def _with_chosen_benchmarks(study: Study, path: Path, without: Sequence[str]) -> tuple[Study, list[str]]:
