@@ -24,12 +24,14 @@ def plan_as_text(report: NewStudyReport) -> str:
     for each in plan.benchmarks:
         width = "unknown" if each.half_width is None else f"±{_points(each.half_width, 1)}"
         rows.append([each.name, *map(_count, (each.tasks, each.repeats, each.rollouts, each.judge_calls)), width])
+    user_calls = plan.models * sum(each.user_calls for each in plan.benchmarks)
     gpus = f", {counted(plan.gpus, 'GPU')} if all run at once" if plan.gpus else ""
     lines = [
         f"wrote {report.study}, and {counted(len(report.configs), 'config')} in {folder}",
         *table(rows),
         f"cost:   at most {_count(plan.rollouts)} rollouts and {_count(plan.judge_calls)} judge calls "
         f"for {counted(plan.models, 'model')}, in {counted(plan.jobs, 'job')}{gpus}",
+        *[f"        and about {user_calls:,} calls to the simulated user"] * bool(user_calls),
         f"rule:   {_rule(plan)}",
         *_chance(plan),
         *(f"note: {note}" for note in report.notes[:_MOST_NOTES]),

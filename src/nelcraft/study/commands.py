@@ -12,6 +12,7 @@ from nelcraft.analysis.compare.candidate import describe
 from nelcraft.analysis.compare.compare import versions
 from nelcraft.analysis.compare.results import CompareResult, Reason
 from nelcraft.errors import NelcraftError
+from nelcraft.execute.local_folder import is_running
 from nelcraft.execute.stop import StopResult, stop
 from nelcraft.progress import Progress, silent
 from nelcraft.study.drift import measure_drift
@@ -71,6 +72,8 @@ def stop_study(study: str | Path, *, progress: Progress = silent) -> StopResult:
     It reads only the record, so it also works when the study file has a mistake.
     """
     folder = folder_of(Path(study))
+    local = [folder / entry.run for entry in read_record(folder).jobs.values() if entry.here and entry.run]
+    running_here = tuple(str(each) for each in local if is_running(each))
     request_stop(folder)
     with locked(folder, progress):
         record = read_record(folder)
@@ -84,6 +87,7 @@ def stop_study(study: str | Path, *, progress: Progress = silent) -> StopResult:
         stopped=all(result.stopped for result in results),
         jobs=[job for result in results for job in result.jobs],
         problems=[problem for result in results for problem in result.problems],
+        stopped_here=running_here,
     )
 
 

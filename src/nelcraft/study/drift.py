@@ -3,6 +3,7 @@
 from nelcraft.drift.measure import drift
 from nelcraft.errors import NelcraftError
 from nelcraft.progress import Progress
+from nelcraft.redaction import redact
 from nelcraft.study.drafts import is_endpoint, model_of
 from nelcraft.study.file import ModelEntry
 from nelcraft.study.readiness import LaunchOptions
@@ -40,7 +41,7 @@ def measure_drift(workspace: Workspace, options: LaunchOptions, progress: Progre
             [found] = drift(saved, [model], env_file=options.env_file, progress=progress).candidates
         except NelcraftError as error:
             baseline_error = None if saved.exists() else error
-            result = DriftRecord(models=pair, summary=f"not measured: {error}", alarm=False)
+            result = DriftRecord(models=pair, summary=redact(f"not measured: {error}"), alarm=False)
         else:
             figures = "its probabilities are not numbers"
             if found.kl.value is not None:

@@ -14,6 +14,7 @@ from nelcraft.execute.ssh import Login, Unreachable
 from nelcraft.execute.stop import stop
 from nelcraft.execute.variables import submit_environment
 from nelcraft.progress import Progress
+from nelcraft.redaction import redact
 from nelcraft.study import observe
 from nelcraft.study.readiness import LaunchOptions, failure_of, obstacle
 from nelcraft.study.record import JobRecord, Stage, Submission, last_stop, locked
@@ -139,7 +140,7 @@ class Controller:
         except Unreachable:
             raise
         except NelcraftError as error:
-            entry.failure = Problem("launch-failed", str(error))
+            entry.failure = Problem("launch-failed", redact(str(error)))
             return False
 
     def _close(self, entry: JobRecord, seen: observe.Seen) -> None:
@@ -159,7 +160,13 @@ class Controller:
         """Whether it must be waited for, or None once it has passed."""
         if entry.canary is None:
             return self._submit(job, entry, "canary")
-        seen = observe.see_on_cluster(entry.canary)
+        try:
+            seen = observe.see_on_cluster(entry.canary)
+        except Unreachable:
+            raise
+        except NelcraftError:
+            entry.canary = None  # its folder may be gone, and a new canary costs little
+            raise
         if seen.active:
             return True
         if seen.cancelled and not seen.finished and self._resumes[job] < _MOST_RESUMES:
@@ -186,7 +193,7 @@ class Controller:
                 job, entry, "run"
             )
         if seen.error:
-            raise NelcraftError(seen.error)
+            raise NelcraftError(f"{seen.error}. To run {job.model} again from the start, rename it in the study")
         if seen.active:
             return True
         may_help = seen.cancelled or seen.samples > entry.samples_at_resume or job in self._retried

@@ -14,6 +14,7 @@ from nelcraft.execute.check import check
 from nelcraft.execute.here import LocalJob, run_here
 from nelcraft.execute.variables import submit_environment
 from nelcraft.progress import Count, Progress
+from nelcraft.redaction import redact
 from nelcraft.study.drafts import is_endpoint
 from nelcraft.study.readiness import LaunchOptions, failure_of, obstacle
 from nelcraft.study.record import last_stop, locked
@@ -147,7 +148,7 @@ class LocalController:
     def _note_end(self, job: Job, worker: _Worker, error: BaseException | None) -> None:
         entry, run = self.workspace.entry(job), self.standing.observer.run_of(job)
         if isinstance(error, NelcraftError):
-            entry.failure = Problem("launch-failed", str(error))
+            entry.failure = Problem("launch-failed", redact(str(error)))
         elif error:
             raise error
         elif run and not worker.halt.is_set() and self.standing.is_needed(job):

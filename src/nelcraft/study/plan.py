@@ -31,6 +31,8 @@ class PlannedBenchmark:
     repeats: int
     rollouts: int | None
     judge_calls: int | None
+    # An estimate, for a benchmark with a simulated user.
+    user_calls: int = 0
     # Half the width of the 95% interval of the difference, in points divided by 100.
     half_width: float | None = None
 
@@ -104,7 +106,8 @@ def _total(counts: Sequence[int | None], models: int) -> int | None:
 def _benchmarks(drafts: Drafts) -> Iterator[PlannedBenchmark]:
     recipes = drafts.recipes
     for entry in recipes.gym.entries if recipes.gym else ():
-        yield _planned(entry.name, entry.tasks, entry.repeats, entry.judge_calls)
+        row = _planned(entry.name, entry.tasks, entry.repeats, entry.judge_calls)
+        yield replace(row, user_calls=entry.calls_to("user") or 0)
     if recipes.gdpval and (gdpval := CATALOG[GDPVAL].gym):
         job = next(job for jobs in drafts.jobs.values() for job in jobs if job.benchmarks == [GDPVAL])
         yield _planned(GDPVAL, gdpval.tasks, 1, job.draft.judge_calls)
@@ -162,6 +165,8 @@ def _assumptions(study: Study, rows: Sequence[PlannedBenchmark], baseline: Seque
         yield f"GDPVal's judge gives a variance of {_JUDGED_VARIANCE}"
     if not baseline:
         yield f"the baseline scores about {_ASSUMED_SCORE:.0%}"
+    if study.max_token_growth is not None:
+        yield "it also meets the limit on output tokens"
 
 
 def _remedy(plan: Plan, designs: Sequence[Design]) -> Remedy:

@@ -68,7 +68,11 @@ def measure(name: str, baseline: Sequence[Run], candidate: Sequence[Run], option
     stopped_early = False
     if look := options.looks.get(name):
         stopped_early = any(look.tasks < len(run.tasks) + (run.tasks_left_out or 0) for run in (*baseline, *candidate))
-        baseline, candidate = ([run.first(look.tasks) for run in side] for side in (baseline, candidate))
+        # At the last look, a finished run keeps its summary, so that its rows are still checked against that.
+        baseline, candidate = (
+            [run.first(look.tasks) if run.unfinished or look.tasks < len(run.tasks) else run for run in side]
+            for side in (baseline, candidate)
+        )
     before, after = score_benchmark(baseline), score_benchmark(candidate)
     result = Measurement(name=name, baseline=before, candidate=after, problems=[], stopped_early=stopped_early)
     if not (baseline and candidate):
