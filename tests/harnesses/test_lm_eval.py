@@ -210,6 +210,15 @@ def test_limit_counts_only_if_it_left_documents_out(tmp_path):
     assert {name: run.limit for name, run in runs_in(tmp_path).items()} == {"big": "--limit 2", "small": None}
 
 
+def test_a_limited_run_gets_a_verdict_only_when_allowed(tmp_path):
+    limited = {"config": {"limit": 40}, "n-samples": {"t": {"original": 90, "effective": 40}}}
+    sides = [
+        write_lm_eval(tmp_path / name, {"t": lm_eval_rows(values)}, **limited)
+        for name, values in (("a", BETTER), ("b", WORSE))
+    ]
+    assert [compared(*sides, *allow)["verdict"] for allow in ((), ("--allow", "incomplete-run"))] == ["INVALID", "FAIL"]
+
+
 def write_groups(folder, first, **changes):
     """`all` weighs its three tasks by size, and `ab` counts its two equally."""
     values = {"a": first, "b": [1.0] * 30, "c": [1.0, 0.0] * 10}
