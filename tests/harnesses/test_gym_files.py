@@ -70,6 +70,16 @@ def test_several_runs_are_not_guessed_among(job):
     assert "several runs" in nelcraft("score", job).stderr
 
 
+def test_an_empty_file_is_never_reportable(tmp_path):
+    status, result = nelcraft_json("score", write_lines(tmp_path / "rollouts.jsonl", []), "--min-coverage", 0)
+    assert (status, codes(result)) == (1, {"no-rollouts"})
+
+
+def test_an_extension_in_capitals_still_finds_the_plan(job):
+    clean = outcome(job)
+    assert outcome(file_of(job).rename(file_of(job, ".JSONL"))) == clean
+
+
 def test_a_job_that_wrote_nothing(tmp_path):
     assert "holds no rollouts" in nelcraft("score", tmp_path).stderr
     (tmp_path / "logs").mkdir()

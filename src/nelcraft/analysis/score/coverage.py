@@ -34,8 +34,9 @@ def _data_set_per_plan(run: Run) -> float:
 
 def coverage_problems(run: Run, min_coverage: float = 1) -> list[RunProblem]:
     """Why the run is not complete. Gaps that `min_coverage` allows are warnings."""
+    has_a_score = bool(run.scored if run.has_samples else run.stated or run.figures)
     # A share such as 7/10 must meet 0.7, whatever the rounding.
-    allowed = bool(run.scored or not run.has_samples) and (coverage(run) or 0) >= min_coverage - 1e-12
+    allowed = has_a_score and (coverage(run) or 0) >= min_coverage - 1e-12
     gaps = [replace(gap, severity="warning") if allowed else gap for gap in _gaps(run)]
     return [*gaps, *_errors_scored_as_zero(run)]
 

@@ -12,7 +12,7 @@ from nelcraft.errors import NelcraftError
 from nelcraft.harnesses.jsonl import read_rows
 from nelcraft.wording import some_of
 
-_JSONL = re.compile(r"(\.jsonl)?(\.gz)?$")
+_JSONL = re.compile(r"(\.jsonl)?(\.gz)?$", re.IGNORECASE)
 # Gym names these after the rollouts file.
 _COMPANION = re.compile(
     r"_(materialized_inputs|failures|multistage_state|reward_profiling)\.jsonl(\.gz)?$|_aggregate_metrics\.json(\.gz)?$"
@@ -58,7 +58,7 @@ def is_gyms(path: Path) -> bool:
         return False
     if _COMPANION.search(path.name):
         return True
-    if not path.name.endswith((".jsonl", ".jsonl.gz")):
+    if not path.name.lower().endswith((".jsonl", ".jsonl.gz")):
         return False
     return "rollouts" in path.name or any(path.parent.glob(f"{escape(stem_of(path))}_materialized_*")) or has_rows(path)
 
