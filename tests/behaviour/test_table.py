@@ -56,6 +56,15 @@ def test_token_growth_on_one_benchmark_fails_the_candidate(models):
     assert "Output tokens grew by more than the limit of 15% on law." in as_text(result)
 
 
+def test_changed_answers_are_not_pooled_over_benchmarks_that_count_them_differently(tmp_path):
+    for name, reward in (("a", 1), ("b", 0)):
+        write_run(tmp_path / name / "nemo_gym.0", {"x": [1, reward], "y": [1, 0]}, agent="repeated")
+        write_run(tmp_path / name / "nemo_gym.1", {"u": reward, "v": 1}, agent="once")
+    found = api.compare(tmp_path / "a", tmp_path / "b").candidates[0]
+    assert [row.behaviour.answers_changed.share.value for row in found.benchmarks] == [0.5, 0.5]
+    assert found.behaviour.answers_changed is None
+
+
 def test_score_breaks_down_each_benchmark(models):
     found = api.score(models[2], by=["task_id"])
     assert [(each.benchmark, len(each.groups)) for each in found.breakdowns] == [("algebra", 200), ("law", 200)]

@@ -53,13 +53,32 @@ def benchmark_table(candidate: Candidate) -> Table:
     causes = compare_plots.causes(candidate)
     if len(rows) < 2 or not (causes or any(map(_growth, rows))):
         return []
-    head = ("benchmark", *(behaviour.NAMES[cause] for cause in causes), "output tokens", "95% interval")
-    return [head, *((row.benchmark, *(_loss(row, cause) for cause in causes), *_growth_cells(row)) for row in rows)]
+    head = (
+        "benchmark",
+        *(behaviour.NAMES[cause] for cause in causes),
+        "output tokens",
+        "95% interval",
+        "answers changed",
+    )
+    return [
+        head,
+        *(
+            (row.benchmark, *(_loss(row, cause) for cause in causes), *_growth_cells(row), _changed(row))
+            for row in rows
+        ),
+    ]
 
 
 def _loss(row: Row, cause: str) -> str:
     loss = row.source.loss_by_cause
     return written(getattr(loss, cause) * row.factor if loss else None, "+z.1f")
+
+
+def _changed(row: Row) -> str:
+    changed = row.source.behaviour.answers_changed if row.source.behaviour else None
+    own = changed.between_baseline_repeats if changed else None
+    beside = f" (baseline {written(own.value, '.1%')})" if own else ""
+    return written(changed.share.value if changed else None, ".1%") + beside
 
 
 def _growth(row: Row) -> Estimate | None:
@@ -114,7 +133,7 @@ def tables(candidate: Candidate) -> Iterator[tuple[str, Table]]:
     if comparison.behaviour and (measures := behaviour.comparison_table(comparison.behaviour)):
         yield "Behaviour", measures
     if by_benchmark := benchmark_table(candidate):
-        yield "Loss by cause and token growth, by benchmark", by_benchmark
+        yield "Points gained or lost to each cause, by benchmark", by_benchmark
     for title, groups in breakdowns(candidate):
         yield title, group_table("group", groups)
     if metrics := metric_table(comparison):

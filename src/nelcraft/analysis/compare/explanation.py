@@ -44,9 +44,7 @@ def explained(result: Comparison, counted: Sequence[Measurement], ruling: Ruling
             result, behaviour=only.behaviour, loss_by_cause=only.loss_by_cause, explanation=only.explanation
         )
     else:
-        result = replace(
-            result, behaviour=compare_behaviour(*_sides(counted)), explanation=_worst(counted, found, ruling)
-        )
+        result = replace(result, behaviour=_over_all(counted, found), explanation=_worst(counted, found, ruling))
     if ruling.mean and result.delta.value is not None:
         parts = [(found[each.name].loss_by_cause, each.metric.unit) for each in counted if each.metric]
         result = replace(result, loss_by_cause=mean_loss(parts, result.delta.value))
@@ -57,6 +55,14 @@ def explained(result: Comparison, counted: Sequence[Measurement], ruling: Ruling
 def _sides(measured: Sequence[Measurement]) -> tuple[Tasks, Tasks]:
     pairs = [pair for each in measured for pair in each.paired]
     return [pair.baseline.scored for pair in pairs], [pair.candidate.scored for pair in pairs]
+
+
+def _over_all(counted: Sequence[Measurement], found: dict[str, _Findings]) -> BehaviourComparison:
+    """Changed answers are pooled only where every benchmark counts them in the same way."""
+    pooled = compare_behaviour(*_sides(counted))
+    own = [found[each.name].behaviour.answers_changed for each in counted if each.paired]
+    ways = {changed and (changed.basis, changed.between_baseline_repeats is None) for changed in own}
+    return pooled if len(ways) == 1 else replace(pooled, answers_changed=None)
 
 
 def _findings(measured: Measurement, verdict: Verdict | None, options: Options) -> _Findings:

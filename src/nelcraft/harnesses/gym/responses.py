@@ -119,7 +119,8 @@ def record_behaviour(sample: Sample, response: Response, tools: msgspec.Raw = _N
         sample.loop = has_loop(texts, sample.cut_off) or _repeats_calls(transcript)
         sample.response_hash = hash((len(calls), *texts[:1], *texts[-1:], repr(calls[-1])))
     else:
-        sample.cut_off = bool(sample.cut_off)
+        if sample.cut_off is None and not sample.judgement:
+            sample.cut_off = False
         # A reward shows that there was an answer, such as a deliverable, even if the row does not hold it.
         sample.empty = sample.score <= 0 and not transcript.answer
         sample.loop = has_loop(texts, sample.cut_off)
