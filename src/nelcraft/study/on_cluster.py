@@ -3,6 +3,7 @@
 import time
 from collections import Counter
 from collections.abc import Callable
+from dataclasses import replace
 
 from nelcraft.config.launcher import load_config
 from nelcraft.documents import Problem
@@ -222,6 +223,8 @@ class Controller:
         setattr(entry, stage, run)
         entry.submitting = None
         self.workspace.save()
+        if stage == "run":
+            self.standing.seen[job] = observe.Seen(active=True, queued=True)
         self.progress(f"{job.name}: submitted the {'canary' if stage == 'canary' else 'full run'} as {run}")
         return True
 
@@ -234,5 +237,7 @@ class Controller:
         entry.copy = None
         self.workspace.save()
         resubmit.resume(run, load_config(job.config, self.environment), self.environment, finished_too=finished_too)
+        if run == entry.run:
+            self.standing.seen[job] = replace(self.standing.seen[job], active=True, queued=True, finished=False)
         self.progress(f"{job.name}: resumed {run}")
         return True
