@@ -3,7 +3,8 @@ from types import SimpleNamespace
 
 import pytest
 
-from nelcraft.assemble import writing
+from nelcraft.assemble import template, writing
+from nelcraft.locations import SKILL
 from nelcraft.study import entries
 from tests.support.made_up_cluster import MadeUpCluster
 from tests.support.quiz_models import write_questions
@@ -25,8 +26,12 @@ def folder(tmp_path, monkeypatch):
 
 
 @pytest.fixture
-def unlinted(monkeypatch):
-    """Linting the configs is most of the time that writing a study takes."""
+def unlinted(monkeypatch, tmp_path):
+    """Configs without lint and without the job's scripts, which are most of the time that writing a study takes."""
+    short = tmp_path / "skill" / "recipes" / "examples" / "gym.yaml"
+    short.parent.mkdir(parents=True)
+    short.write_text((SKILL / "recipes" / "examples" / "gym.yaml").read_text().partition("\n  pre_cmd:")[0] + "\n")
+    monkeypatch.setattr(template, "SKILL", tmp_path / "skill")
     monkeypatch.setattr(writing, "lint", lambda paths: SimpleNamespace(passed=True, findings=()))
 
 
