@@ -72,4 +72,4 @@ def finished():
 
 # From here on, no process of this namespace may make a user namespace, so bubblewrap could not work.
 Path("/proc/sys/user/max_user_namespaces").write_text("0")
-print(json.dumps([ended_by(signal.SIGINT), ended_by(signal.SIGKILL), finished(), finished()]))
+print(json.dumps([ended_by(signal.SIGINT), ended_by(signal.SIGKILL), finished()]))

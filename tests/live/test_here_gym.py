@@ -59,7 +59,7 @@ def test_a_real_job_survives_ctrl_c_and_a_kill_leaves_nothing_behind_and_contact
         text=True,
     )
     assert done.returncode == 0, done.stderr
-    interrupted, killed, resumed, repeated = json.loads(done.stdout)
+    interrupted, killed, resumed = json.loads(done.stdout)
 
     assert [interrupted["status"], killed["status"]] == [128 + signal.SIGINT, -signal.SIGKILL]
     assert "the same command resumes" in interrupted["said"]
@@ -71,7 +71,6 @@ def test_a_real_job_survives_ctrl_c_and_a_kill_leaves_nothing_behind_and_contact
     assert resumed["status"] == 0, resumed
     assert f"{TASKS} of {TASKS} rows done" in resumed["said"]
     assert sorted(json.loads(row)["_ng_task_index"] for row in resumed["rows"]) == list(range(TASKS))
-    assert (repeated["report"]["reused"], repeated["report"]["run"]) == (True, resumed["report"]["run"])
     assert len(list(Path(resumed["report"]["run"], "logs").glob("server-*.log"))) == 3
 
     connections = json.loads((tmp_path / "connections.json").read_text())

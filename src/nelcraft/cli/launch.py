@@ -40,7 +40,6 @@ class LaunchCommand(click.Command):
 )
 @click.option("--wait", is_flag=True, help="Wait until the run ends, and report its health.")
 @click.option("--here", is_flag=True, help="Run on this machine, with its model server. Repeat it to resume.")
-@click.option("--again", is_flag=True, help="With --here: run a job that has already finished once more.")
 @click.option("--tasks", metavar="FILE", help="With --here: your own GDPVal tasks, one JSON object a line.")
 @click.option("--env-file", metavar="FILE", help="The file that holds the API keys. [default: ./.env]")
 @click.option("--skip-preflight", is_flag=True, help="Skip the probes, if one cannot pass from this machine.")

@@ -34,8 +34,6 @@ class LaunchReport(Document):
     # The invocation id or, on this machine, the job folder: what `check` and `score` take.
     run: str | None = None
     canary: int | None = None
-    # On this machine: the same job had already finished, so nothing was run.
-    reused: bool = False
     summary: dict[str, str]
     findings: tuple[Finding, ...]
     preflight: PreflightReport | None = None
@@ -53,15 +51,14 @@ def launch(
     tasks: str | Path | None = None,
     env_file: str | Path | None = None,
     skip_preflight: bool = False,
-    again: bool = False,
     progress: Progress = silent,
 ) -> LaunchReport:
     """Submit a config, or with `here` run it on this machine.
 
-    `canary` runs only that many tasks. On this machine, a job that has already finished runs only with `again`.
+    `canary` runs only that many tasks. On this machine, an unfinished job of the same config is resumed.
     """
     path = Path(config)
-    _check_usage(path, dry_run=dry_run, wait=wait, here=here, tasks=tasks, again=again)
+    _check_usage(path, dry_run=dry_run, wait=wait, here=here, tasks=tasks)
     linted = lint(path)
     report = LaunchReport(
         passed=linted.passed, step="lint", config=str(path), canary=canary, summary={}, findings=linted.findings
@@ -75,8 +72,6 @@ def launch(
     local = LocalJob.of(path, environment, Path(tasks) if tasks else None) if here else None
     overrides = [] if canary is None else canary_overrides(loaded, canary)
     report = replace(report, summary=summarize(loaded, local.environment if local else environment, canary, here))
-    if local and not (dry_run or again or canary) and (folder := local.finished_folder()):
-        return _ended(replace(report, run=str(folder), reused=True), (check(folder),))
     try:
         if dry_run:
             report = replace(report, step="dry-run")
@@ -91,7 +86,7 @@ def launch(
                 return report
         report = replace(report, step="submit")
         if local:
-            folder = run_here(local, progress, overrides=overrides, again=again)
+            folder = run_here(local, progress, overrides=overrides, again=True)
             return _ended(replace(report, run=str(folder)), (check(folder),))
         run = launcher.submit(path, overrides, environment, progress)
     except launcher.LauncherRefusal as refusal:
@@ -101,13 +96,11 @@ def launch(
     return _followed(replace(report, run=run), run, progress) if wait else replace(report, run=run)
 
 
-def _check_usage(path: Path, *, dry_run: bool, wait: bool, here: bool, tasks: object, again: bool) -> None:
+def _check_usage(path: Path, *, dry_run: bool, wait: bool, here: bool, tasks: object) -> None:
     if path.is_dir() or (path.exists() and path.suffix != ".yaml"):
         raise NelcraftError(f"{path}: the launcher takes one config file, whose name ends in .yaml")
     if dry_run and wait:
         raise NelcraftError("--dry-run starts nothing to wait for; leave out --wait")
-    if again and not here:
-        raise NelcraftError("--again goes with --here; on a cluster, every launch starts a new run")
     if tasks and not here:
         raise NelcraftError("--tasks goes with --here; on a cluster, mount the file and set GDPVAL_TASKS_FILE")
 

@@ -29,8 +29,6 @@ def as_text(report: LaunchReport) -> str:
 def _heading(report: LaunchReport) -> str:
     if report.run is None:
         return "dry run passed; nothing was submitted"
-    if report.reused:
-        return f"run {report.run} had already finished, so nothing was run; --again runs it once more"
     return f"{'canary' if report.canary else 'run'} {report.run} {'ended' if report.health else 'submitted'}"
 
 
