@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 DEMO := build/demo-gdpval
 
-# Some images set this, and every start of the launcher would then compile it anew.
+# Some images set this, and every start of the launcher would then compile it again.
 unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo demo-downloads demo-gdpval test test-live rehearse check generate

@@ -1,4 +1,4 @@
-"""Write the JSON Schema of each command's result from its dataclass. A test holds the files to this."""
+"""Write the JSON Schema of each command's result from its dataclass. A test checks that they are current."""
 
 import importlib
 import json

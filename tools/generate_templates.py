@@ -1,4 +1,4 @@
-"""Inline the files of job_scripts/ into the Gym and GDPVal templates. A test holds the templates to this."""
+"""Inline the files of job_scripts/ into the Gym and GDPVal templates. A test checks that they are current."""
 
 import ast
 import re

@@ -18,11 +18,11 @@ Usage: gdpval-sif.sh [--check] [--definition FILE] [--force] [IMAGE.sif | FOLDER
 Print the path of GDPVal's sandbox image, after building it if it is absent or does not run.
 The image is gdpval-$GYM_VERSION.sif in FOLDER, by default \$GDPVAL_SIF_DIR.
 
-  --check            Build nothing; prove that the image runs and fits its definition.
-  --definition FILE  Use this Apptainer definition in place of that of NeMo Gym $GYM_VERSION.
+  --check            Build nothing; check that the image runs and matches its definition.
+  --definition FILE  Use this Apptainer definition instead of the one in NeMo Gym $GYM_VERSION.
   --force            Build even if there is a working image, and replace it.
 
-Exit status: 0 fine, 1 no good image, 2 wrong usage, 3 Apptainer is missing here.
+Exit status: 0 fine, 1 no usable image, 2 wrong usage, 3 Apptainer is missing here.
 END
 }
 
@@ -54,7 +54,7 @@ read_arguments() {
         esac
         shift
     done
-    [[ -z $check_only || -z $force ]] || die 2 "--check builds nothing, so it does not go with --force"
+    [[ -z $check_only || -z $force ]] || die 2 "--check builds nothing, so it cannot be combined with --force"
 
     [[ -n $place || -n ${GDPVAL_SIF_DIR:-} ]] ||
         die 2 "set GDPVAL_SIF_DIR to a folder that the compute nodes share, or name the image or its folder"

@@ -1,4 +1,4 @@
-"""The versions that nelcraft is tested against. Tests hold the templates and the docs to these."""
+"""The versions that nelcraft is tested against. Tests check the templates and the docs against these."""
 
 LAUNCHER = "0.2.6"
 EVALUATOR = "0.2.8"

@@ -52,7 +52,7 @@ def test_an_id_or_its_beginning_names_the_jobs(typed, slurm_ids):
 @pytest.mark.parametrize(
     ("typed", "message"),
     [
-        ("abc", "begins 2 ids"),
+        ("abc", "is the start of 2 ids"),
         ("abcd.7", "that run has abcd000000000001.0, abcd000000000001.1"),
         ("ffff", "neither a path here nor"),
         ("bad0", "neither a path here nor"),
@@ -83,7 +83,7 @@ def test_a_path_wins_over_an_id(tmp_path):
 
 def test_a_run_of_the_local_executor_is_read_in_place_and_has_no_chain(tmp_path):
     assert local_copy("10ca1") == tmp_path / "job.0"
-    assert "is no Slurm run" in nelcraft("stop", "10ca1").stderr
+    assert "is not a Slurm run" in nelcraft("stop", "10ca1").stderr
 
 
 def test_a_local_path_costs_no_imports():

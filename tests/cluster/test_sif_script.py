@@ -77,7 +77,7 @@ def test_a_file_that_is_not_named_like_an_image_is_never_replaced(tmp_path):
         (["a.sif", "b.sif"], "name one image"),
         (["--definition"], "needs a file"),
         (["--definition=absent.def", "a.sif"], "cannot read the definition"),
-        (["--check", "--force", "a.sif"], "does not go with"),
+        (["--check", "--force", "a.sif"], "cannot be combined with"),
     ],
 )
 def test_wrong_usage(arguments, message):

@@ -34,5 +34,5 @@ def test_a_missing_ssh_is_named(monkeypatch, tmp_path):
 
 @pytest.mark.parametrize(("user", "host"), [("-oX=y", "login"), ("me", "-F"), ("me", "two words"), ("", "login")])
 def test_a_login_cannot_pass_for_an_option(user, host):
-    with pytest.raises(NelcraftError, match="is no ssh login"):
+    with pytest.raises(NelcraftError, match="is not a valid ssh login"):
         Login(user, host)

@@ -22,7 +22,7 @@ def rows(result):
 @pytest.mark.parametrize("name", BENCHMARKS)
 def test_the_headline_is_found_among_its_neighbours(tmp_path, name):
     known = BENCHMARKS[name]
-    value, error = 64 * known.point, 1.5 * known.point
+    value, error = (points * (known.scale[1] / 100) for points in (64, 1.5))
     job = write_job(tmp_path, name, value, stderr=error, responses={"stop": 990, "length": 10})
     status, result = nelcraft_json("score", job)
     row, questions = rows(result)[name], known.questions or 200

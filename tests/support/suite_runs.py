@@ -1,4 +1,4 @@
-"""Made-up job folders of the benchmarks beside GDPVal. tests/suite/test_harnesses.py holds their shape to the real."""
+"""Made-up job folders of the suite's benchmarks. tests/suite/test_harnesses.py checks them against real ones."""
 
 import itertools
 import json

@@ -117,11 +117,6 @@ class Benchmark(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields
         return "num_repeats" if self.harness == "nemo_skills" else "n_samples"
 
     @property
-    def point(self) -> float:
-        """One point, in the unit of the score."""
-        return self.scale[1] / 100
-
-    @property
     def suite_judge_calls(self) -> int:
         """Requests that the suite's jobs send to a judge, retries apart."""
         tasks = self.questions or (self.gym.tasks if self.gym else 0)

@@ -161,10 +161,6 @@ class LauncherConfig:
         return [self._job(node) for node in self.root.get("evaluation", "tasks").items if node.entries]
 
     @property
-    def tasks(self) -> list[JobConfig]:
-        return self.jobs
-
-    @property
     def jobs_and_servers(self) -> list[JobConfig | Server]:
         return [*self.jobs, *self.servers]
 

@@ -37,7 +37,7 @@ def jobs_in_folder(path: Path) -> list[LaunchedJob]:
 
 
 def jobs_by_id(run: str) -> list[LaunchedJob]:
-    """The jobs that an invocation id or a job id names. A unique beginning of an id will do."""
+    """The jobs that an invocation id or a job id names. A unique prefix of an id is enough."""
     wanted = _ID.fullmatch(run.strip().lower())
     if not wanted:
         raise NelcraftError(f"{run} does not exist; give a rollouts file, a run's folder or a launcher invocation id")
@@ -50,7 +50,7 @@ def jobs_by_id(run: str) -> list[LaunchedJob]:
         )
     if len(invocations) > 1:
         raise NelcraftError(
-            f"{run} begins {len(invocations)} ids, such as {', '.join(invocations[:3])}; give more of it"
+            f"{run} is the start of {len(invocations)} ids, like {', '.join(invocations[:3])}; give more of the id"
         )
     jobs = {name: job for name, job in known.items() if name.partition(".")[0] == invocations[0]}
     if not wanted["task"]:
@@ -61,7 +61,7 @@ def jobs_by_id(run: str) -> list[LaunchedJob]:
 
 
 def _recorded_jobs() -> dict[str, LaunchedJob]:
-    """The launcher only appends to its database, so a job's last record holds."""
+    """The launcher only appends to its database, so the last record of a job is the current one."""
     jobs: dict[str, LaunchedJob] = {}
     if not job_database().exists():
         return jobs
@@ -77,5 +77,5 @@ def _recorded_jobs() -> dict[str, LaunchedJob]:
                     job = LaunchedJob(Path(data["output_dir"]), config=config)
                 jobs[str(record["job_id"])] = job
             except (ValueError, KeyError, TypeError, NelcraftError):
-                continue  # a torn line, or an executor that keeps no folder
+                continue  # a partly written line, or an executor that keeps no folder
     return jobs

@@ -1,4 +1,4 @@
-"""What Slurm says of a run's chain of jobs.
+"""The state of a run's chain of Slurm jobs.
 
 Each attempt queues a successor, which takes over after a walltime or a lost node and otherwise exits at once.
 A successful attempt queues the export.
@@ -19,7 +19,7 @@ RESUMED_AFTER = frozenset({"TIMEOUT", "PREEMPTED", "NODE_FAIL"})
 _ENDED = RESUMED_AFTER | {"BOOT_FAIL", "CANCELLED", "COMPLETED", "DEADLINE", "FAILED", "OUT_OF_MEMORY", "UNKNOWN"}
 _NOT_ON_ITS_CLUSTER = 3
 
-# A queued job belongs to the run if it logs into the run's folder: a successor is written down nowhere until
+# A queued job belongs to the run if it logs into the run's folder: a successor is not recorded anywhere until
 # it starts, and Slurm reuses ids. The folder may have been deleted, and accounting may be off or down.
 _QUERY = rf"""
 set -o pipefail
@@ -90,7 +90,7 @@ class Chain:
 
     @property
     def active(self) -> bool:
-        """More is still to happen. A successor with nothing to take over does not count."""
+        """Whether a job is still queued or running. A successor with no work left does not count."""
         return self.resuming or any(job.role != "successor" and not job.ended for job in self.slurm_jobs)
 
 

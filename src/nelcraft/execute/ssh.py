@@ -27,7 +27,9 @@ class Login:
 
     def __post_init__(self) -> None:
         if any(not name or name.startswith("-") or name.split() != [name] for name in (self.user, self.host)):
-            raise NelcraftError(f"{str(self)!r} is no ssh login; check execution.username and execution.hostname")
+            raise NelcraftError(
+                f"{str(self)!r} is not a valid ssh login; check execution.username and execution.hostname"
+            )
 
     def __str__(self) -> str:
         return f"{self.user}@{self.host}"
@@ -36,7 +38,7 @@ class Login:
 def run_script(
     login: Login | None, script: str, *arguments: str, timeout: float = 60
 ) -> subprocess.CompletedProcess[str]:
-    """Run a bash script on the login host, or on this machine for None. Its own exit status is no error.
+    """Run a bash script on the login host, or on this machine for None. The script may exit with any status.
 
     The arguments arrive as `$1`, `$2`, ... They travel on stdin with the script, so that neither the
     login shell nor `ps` sees them. The script's own stdin is empty.
@@ -51,7 +53,7 @@ def run_script(
     if not started or (login and done.returncode == 255):
         raise Unreachable(
             f"cannot run a command on {login}: {last_words(done.stderr)}\n"
-            f"  make {shlex.join(['ssh', str(login), 'true'])!r} work without a question: load the key into "
+            f"  make {shlex.join(['ssh', str(login), 'true'])!r} work without a prompt: load the key into "
             "ssh-agent, accept the host key, or keep a ControlMaster connection open"
         )
     done.stderr = done.stderr.partition(f"{_START}\n")[2]
@@ -68,6 +70,6 @@ def run_program(command: Sequence[str], stdin: str, timeout: float | None) -> su
 
 
 def last_words(stderr: str) -> str:
-    """The end of a program's complaint, on one line and fit to print."""
+    """The end of a program's error output, on one line and safe to print."""
     lines = [line.strip() for line in stderr.splitlines() if line.strip() and line != _START]
     return redact("; ".join(lines[-3:])) or "no message"

@@ -14,7 +14,7 @@ from nelcraft.progress import Progress, silent
 # Slurm gives a job 30 s by default between SIGTERM and SIGKILL, and then runs the site's epilog.
 _SECONDS_TO_END = 120
 _SECONDS_BETWEEN_LOOKS = 2
-# SCANCEL_STATE and its kin would make scancel skip jobs in silence.
+# SCANCEL_STATE and similar variables would make scancel skip jobs silently.
 _CANCEL = 'unset "${!SCANCEL_@}"; scancel "$@"'
 
 
@@ -47,7 +47,7 @@ def stop(run: str | Path, *, progress: Progress = silent) -> StopResult:
     found = chains(run)
     if not found:
         raise NelcraftError(
-            f"{run} is no Slurm run, or only a copy of one; give the invocation id that `nelcraft launch` printed"
+            f"{run} is not a Slurm run, or is only a copy of one; give the invocation id that `nelcraft launch` printed"
         )
     cancelled: set[str] = set()
     problems: list[Problem] = []
