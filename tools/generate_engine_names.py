@@ -66,8 +66,10 @@ def registry(file: Path, variable: str) -> list[str]:
 def vllm_names(root: Path) -> Names:
     server = root / "vllm/entrypoints/openai/cli_args.py"
     flags = {*added_flags(root / "vllm/engine/arg_utils.py", server), *field_flags(server)}
+    cache = (node for node in nodes(root / "vllm/config/cache.py") if isinstance(node, ast.Assign))
     return {
         "flags": sorted(flags),
+        "cache_types": sorted(next(strings(node) for node in cache if ast.unparse(node.targets[0]) == "CacheDType")),
         "tool_parsers": registry(root / "vllm/tool_parsers/__init__.py", "_TOOL_PARSERS_TO_REGISTER"),
         "reasoning_parsers": registry(root / "vllm/reasoning/__init__.py", "_REASONING_PARSERS_TO_REGISTER"),
     }

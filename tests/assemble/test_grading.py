@@ -68,7 +68,23 @@ def test_a_baseline_must_have_had_the_same_context_and_sampling(tmp_path, monkey
         (tmp_path / "run/artifacts/metadata.yaml").write_text(json.dumps({"launcher_resolved_config": config}))
     result = try_new(tmp_path, *SERVED, "--against", "0123" if by_id else tmp_path / "run", *options)
     assert result.exit_code == (2 if difference else 0)
-    assert difference in result.stderr if difference else "could not be read" not in result.stdout
+    assert difference in result.stderr if difference else "could be read" not in result.stdout
+
+
+@pytest.mark.parametrize(
+    ("file", "content", "difference"),
+    [
+        ("run_config.yml", {"config": {"params": {"temperature": 0.6}}}, "--temperature 0.6"),
+        ("results.yml", {"config": {"params": {"temperature": 1.0, "top_p": 0.8}}}, "--top-p 0.8"),
+        ("config.yml", {"deployment": {"command": "vllm serve /checkpoint --max-model-len 64K"}}, "--context 65536"),
+        ("run_config.yml", {"config": {"params": {"temperature": 1, "top_p": 0.95}}}, ""),
+    ],
+)
+def test_a_baselines_setup_is_found_in_any_config_that_it_saved(tmp_path, file, content, difference):
+    (tmp_path / "run/artifacts/deliverables/task_a").mkdir(parents=True)
+    (tmp_path / "run/artifacts" / file).write_text(json.dumps(content))
+    result = try_new(tmp_path, *SERVED, "--against", tmp_path / "run")
+    assert (result.exit_code, difference in result.stderr) == (2 if difference else 0, True)
 
 
 def test_a_baseline_whose_setup_is_unknown_gets_a_note(tmp_path):

@@ -62,6 +62,7 @@ def gdpval_config():
         (gym_keys.SERVERS[POLICY], "VLLMModelConfig"),
         (gym_keys.SERVERS[f"{SINGLE_JUDGE}.{PROXY}"], "SimpleModelServerConfig"),
         (gym_keys.MULTISTAGE, "MultiStageRunConfig"),
+        (gym_keys.REQUEST, "NeMoGymResponseCreateParamsNonStreaming"),
         (gym_keys.REFERENCE, "ReferenceModelConfig"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
@@ -94,6 +95,9 @@ def test_the_servers_defaults_and_variables_are_gdpvals():
     assert tuple(member.get("model_server", "name").value for member in panel) == gym_keys.PANEL
     agent = config.get(*AGENT.split("."))
     assert agent.get("context_window_tokens").value == gym_keys.DEFAULT_CONTEXT
+    assert f"={gym_keys.DEFAULT_CONCURRENCY}" in ast.unparse(
+        fields("StirrupAgentWrapperConfig")["concurrency"]
+    ).replace(" ", "")
     assert agent.get("temperature").value == gym_keys.DEFAULT_SAMPLING["temperature"]
     assert f"default={gym_keys.DEFAULT_SAMPLING['top_p']}," in ast.unparse(fields("StirrupAgentWrapperConfig")["top_p"])
     assert gym_keys.DEFAULT_JUDGE_HOST in config.get(SINGLE_JUDGE, *PROXY.split("."), "openai_base_url").text

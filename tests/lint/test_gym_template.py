@@ -25,6 +25,8 @@ def config(tmp_path_factory):
         ("", GPQA, GPQA),
         ("own-judge", "judge_model: ", "judge_model: ▸acme # "),
         ("gym-section", GPQA, "config: gpqaa"),
+        ("gym-section?", GPQA, GPQA + "\n      overrides: {▸num_repeats: 4}"),
+        ("", GPQA, GPQA + "\n      overrides: {server_spinup_timeout_seconds: 900}"),
         ("model-code", GPQA, "config: scicode"),
         ("gym-section", "judge_url: ", "judge_url: null # "),
         ("gym-section", "  seed: 42", "  ▸sead: 1\n  seed: 42"),

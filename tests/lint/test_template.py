@@ -78,6 +78,13 @@ def config(tmp_path_factory):
         ("unknown-task", {"container: ": "container: # "}),
         ("default-judge?", {"    JUDGE_GEMINI_MODEL:": "    # "}),
         ("model-limit?", {"checkpoint_path: /models/acme": "checkpoint_path: ▸/models/acme.gguf"}),
+        ("unknown-task", {"name: nemo_gym\n": "name: ▸nemo-gym\n"}),
+        ("unknown-task?", {"name: nemo_gym\n": "name: ▸gdpval\n"}),
+        ("section-setting", {"  seed: null": "  #"}),
+        ("section-setting", {" nemo-evaluator==": " other=="}),
+        ("unmounted-path?", {'TASKS_FILE: "lit:"': "TASKS_FILE: lit:▸/shared/tasks.jsonl"}),
+        ("relative-path?", {"output_dir: /": "output_dir: ▸~/"}),
+        ("unknown-gym-key?", {"++split=benchmark": "++split=benchmark ▸++responses_create_params.top_k=20"}),
         ("stale-tag?", {"  temperature: 1.0": "  temperature: 0.6"}),
     ],
 )

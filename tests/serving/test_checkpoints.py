@@ -77,6 +77,7 @@ def compared(baseline, candidate):
         ({"tokenizer.json": {"truncation": {"max_length": 512}}}, "truncation"),
         ({"tokenizer.json": {"post_processor": {"single": [{"SpecialToken": {"id": "a"}}]}}}, "added to each prompt"),
         ({"tokenizer_config.json": {"eos_token": "a"}}, "eos_token"),
+        ({"tokenizer_config.json": {"added_tokens_decoder": {"5": {"content": "<x>"}}}}, "1 token(s), from id 5"),
     ],
 )
 def test_what_an_export_lost_or_changed_is_found(tmp_path, changes, words):

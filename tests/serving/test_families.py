@@ -22,6 +22,7 @@ RELEASES = [
     ("llama", "DeepSeek-R1-Distill-Llama-70B", "deepseek-r1-distill"),
     ("qwen3_5_moe", "Qwen3.5-397B-A17B", "qwen3.5"),
     ("kimi_k2", "Kimi-K2-Instruct-0905", "kimi-k2-instruct"),
+    ("kimi_k2", "Kimi-K2-0905-NVFP4", "kimi-k2-instruct"),
     ("kimi_k2", "Kimi-K2-Thinking-NVFP4", "kimi-k2-thinking"),
     ("kimi_k25", "Kimi-K2.7-Code", "kimi-k2.5"),
     ("deepseek_v3", "DeepSeek-V3-0324", "deepseek-v3"),

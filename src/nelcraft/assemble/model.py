@@ -10,7 +10,7 @@ from typing import Any
 
 from nelcraft.assemble.inputs import Inputs
 from nelcraft.assemble.server_args import NO_PARSER, Arguments, Served, server_arguments
-from nelcraft.catalog.engines import ENGINES, Engine, Role, engine_named
+from nelcraft.catalog.engines import ENGINES, Engine, Role, engine_named, flag_number
 from nelcraft.catalog.families import ENABLE_THINKING, Family
 from nelcraft.checkpoints import limits
 from nelcraft.checkpoints.facts import CheckpointFacts, read_facts
@@ -232,10 +232,10 @@ def _adopt(model: Model, own: Arguments, inputs: Inputs) -> tuple[Model, Argumen
     adopted: dict[Role, Any] = {}
     for role, field in _FIELDS.items():
         text = own.value(role)
-        is_number = not role.endswith("parser")
-        if not text or (is_number and not text.isdecimal()):
+        value = (text or None) if role.endswith("parser") else flag_number(text)
+        if value is None:
             continue
-        adopted[role] = int(text) if is_number else text
+        adopted[role] = value * own.gpu_groups if role == "tensor_parallel" else value
         if getattr(model, field) not in (None, adopted[role]):
             flag, option = own.engine.flags[role][0], f"--{field.replace('_', '-')}"
             inputs.refuse(option, f"the engine's flags say {flag} {excerpt(text, 40)}; give only one of the two")

@@ -8,18 +8,18 @@ from typing import Any
 
 from nelcraft.assemble.inputs import Inputs
 from nelcraft.assemble.model import KnownModel
-from nelcraft.config.yaml_file import load_yaml
+from nelcraft.assemble.server_args import Arguments
+from nelcraft.catalog.engines import ENGINES, engine_of, flag_number
 from nelcraft.errors import NelcraftError
 from nelcraft.execute.launched import jobs_by_id
-from nelcraft.model.fields import field_at, mapping_at
+from nelcraft.harnesses.launcher.jobs import JobFolder
+from nelcraft.model.fields import mapping_at
 from nelcraft.wording import excerpt
-
-_EVALUATOR = "evaluation.nemo_evaluator_config"
 
 
 def check_opponent(run: str | Path, deliverables: str, model: KnownModel, inputs: Inputs) -> list[str]:
     """Refuses each difference, since the judge would blame it on the model. Returns the notes."""
-    theirs = _setup(_saved_config(run, Path(deliverables)))
+    theirs = _setup(*_saved_configs(run, Path(deliverables)))
     ours = {
         "--context": model.context,
         "--temperature": model.given.temperature,
@@ -36,29 +36,43 @@ def check_opponent(run: str | Path, deliverables: str, model: KnownModel, inputs
             )
     if unknown := [option for option in ours if option not in theirs]:
         return [
-            f"the baseline's saved config could not be read here, so check that it had the same {', '.join(unknown)}"
+            f"not all of the baseline's settings could be read here, so check that it had the same {', '.join(unknown)}"
         ]
     return []
 
 
-def _saved_config(run: str | Path, deliverables: Path) -> Mapping[str, Any]:
-    """The launcher's config: from the job's artifacts, or else from the launcher's record of that id."""
-    with suppress(NelcraftError):
-        saved = load_yaml(deliverables.parent.parent / "metadata.yaml")
-        return mapping_at(saved, "launcher_resolved_config")
-    with suppress(NelcraftError):
-        return jobs_by_id(str(run))[0].config
-    return {}
+def _saved_configs(run: str | Path, deliverables: Path) -> tuple[Any, Any]:
+    """The launcher's and the evaluator's: from the job's artifacts, or else from the launcher's record of that id."""
+    artifacts = next((it for it in deliverables.parents if it.name == "artifacts"), deliverables.parent.parent)
+    job = JobFolder(artifacts, artifacts / "results.yml")
+    launcher = job.launcher_config
+    if not isinstance(launcher, dict):
+        with suppress(NelcraftError):
+            launcher = jobs_by_id(str(run))[0].config
+    return launcher, job.evaluator_config
 
 
-def _setup(config: Mapping[str, Any]) -> dict[str, Any]:
+def _setup(launcher: Any, evaluator: Any) -> dict[str, Any]:
     """By the option that sets each value. A job that only graded did not make its deliverables, so it says nothing."""
-    if not config or field_at(config, "gdpval.judge_only"):
+    section = mapping_at(launcher, "gdpval") or mapping_at(evaluator, "config.params.extra.gdpval")
+    if section.get("judge_only"):
         return {}
+    shared = mapping_at(launcher, "evaluation.nemo_evaluator_config")
+    params = {**mapping_at(shared, "config.params"), **mapping_at(evaluator, "config.params")}
     found = {
-        "--context": field_at(config, "gdpval.context_tokens"),
-        "--temperature": field_at(config, f"{_EVALUATOR}.config.params.temperature"),
-        "--top-p": field_at(config, f"{_EVALUATOR}.config.params.top_p"),
-        "--thinking": mapping_at(config, f"{_EVALUATOR}.target.api_endpoint.adapter_config.params_to_add"),
+        "--context": section.get("context_tokens") or _served_context(mapping_at(launcher, "deployment")),
+        "--temperature": params.get("temperature"),
+        "--top-p": params.get("top_p"),
+        "--thinking": mapping_at(shared, "target.api_endpoint.adapter_config.params_to_add") if shared else None,
     }
     return {option: value for option, value in found.items() if value is not None}
+
+
+def _served_context(deployment: Mapping[str, Any]) -> int | None:
+    """For a run whose config was written by hand."""
+    command = f"{deployment.get('command') or ''} {deployment.get('extra_args') or ''}"
+    engine = engine_of(command) or ENGINES.get(str(deployment.get("type")))
+    try:
+        return flag_number(Arguments.parse(engine, command).value("context")) if engine else None
+    except ValueError:  # an unclosed quotation mark
+        return None

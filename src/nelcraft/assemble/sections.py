@@ -8,6 +8,7 @@ from nelcraft.assemble.inputs import Inputs
 from nelcraft.assemble.model import KnownModel
 from nelcraft.assemble.site import Site
 from nelcraft.assemble.template import Template
+from nelcraft.lint.footnotes import NodeNote, note_lines
 
 PARAMS = "evaluation.nemo_evaluator_config.config.params"
 MOUNTS = "execution.mounts.evaluation"
@@ -30,6 +31,9 @@ def fill_execution(template: Template, site: Site, inputs: Inputs, *, needs_gpus
     template.set(
         "execution.output_dir", inputs.path("paths.output", site.get("paths.output"), here=site.is_this_machine)
     )
+    memory, cpus = site.get("cluster.gpu_memory_gb"), site.get("cluster.cpus_per_node")
+    if (memory or cpus) and not site.is_this_machine:
+        template.footnotes += note_lines(NodeNote(1, template.get("execution.partition"), memory, cpus))
     if username := site.get("cluster.username"):
         template.set("execution.username", inputs.word("cluster.username", username))
     if walltime := site.get("cluster.walltime"):

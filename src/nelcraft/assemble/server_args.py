@@ -6,14 +6,18 @@ from collections.abc import Collection
 from dataclasses import dataclass
 
 from nelcraft.assemble.inputs import Inputs
-from nelcraft.catalog.engines import Engine, ParserRole, Role
+from nelcraft.catalog.engines import DP_ATTENTION, Engine, ParserRole, Role, flag_number
 from nelcraft.catalog.families import Family
 from nelcraft.checkpoints import limits
 from nelcraft.checkpoints.facts import CheckpointFacts
 
 NO_PARSER = "none"
+_GROUP_ROLES: tuple[Role, ...] = ("pipeline_parallel", "data_parallel")
 # Less common ways to quantize: by a flag's name, by a load format, or by overriding config.json.
-_QUANTIZING = re.compile(r"^[\w-]*quant|[ =]bitsandbytes$|quantization_config")
+_QUANTIZING = re.compile(
+    r"^[\w-]*(?:quant|torchao|kv[-_]cache[-_]d|fp[48])|^-q\w"
+    r"|load[-_]format[ =](?:bitsandbytes|gguf)|quantization_config"
+)
 
 
 @dataclass(frozen=True)
@@ -38,6 +42,12 @@ class Arguments:
         """The value of the last flag with this role, which is the one that counts, or None if there is none."""
         given = [group for group in self.groups if self._role(group) == role]
         return (given[-1][0].partition("=")[2] or " ".join(given[-1][1:])) if given else None
+
+    @property
+    def gpu_groups(self) -> int:
+        """How many tensor-parallel groups of GPUs these flags ask for, as pipeline stages or as copies of the model."""
+        stages, copies = (flag_number(self.value(role)) or 1 for role in _GROUP_ROLES)
+        return stages if (DP_ATTENTION,) in self.groups else stages * copies
 
     def without(self, roles: Collection[Role]) -> "Arguments":
         return Arguments(self.engine, tuple(group for group in self.groups if self._role(group) not in roles))

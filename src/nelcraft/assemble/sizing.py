@@ -25,6 +25,8 @@ class Serving:
     instances: int = 1
     expert_parallel: bool = False
     notes: tuple[str, ...] = ()
+    # The user's own engine flags may ask for several times the GPUs above.
+    groups: int = 1
 
     @property
     def nodes(self) -> int:
@@ -32,12 +34,14 @@ class Serving:
 
     @property
     def gpus_per_node(self) -> int:
-        return self.tensor_parallel * self.pipeline_parallel // self.nodes_per_instance
+        return self.tensor_parallel * self.pipeline_parallel * self.groups // self.nodes_per_instance
 
     def describe(self) -> str:
         parallel = f"tensor parallel {self.tensor_parallel}"
         if self.pipeline_parallel > 1:
             parallel += f", pipeline parallel {self.pipeline_parallel}"
+        if self.groups > 1:
+            parallel += f" in each of {self.groups} groups"
         if self.expert_parallel:
             parallel += ", expert parallel"
         instances = f"{self.instances} instances, each " if self.instances > 1 else ""
@@ -57,6 +61,12 @@ def size_serving(model: KnownModel, engine: Engine, site: Site, inputs: Inputs) 
     if per_node is None and (asked is None or asked > 8) and (engine.splits_tensors or asked):
         inputs.miss("cluster.gpus_per_node" + (" (or --gpus)" if asked is None else ""))
     per_node = per_node or asked or 1
+    groups = model.arguments.gpu_groups if model.arguments else 1
+    if (asked or per_node) % groups or (groups > 1 and (asked or 0) > per_node):
+        problem = f"the engine's flags ask for {groups} equal groups of GPUs on one node, which has {per_node}"
+        inputs.refuse("--gpus", f"{problem}; for more nodes, use --gpus and --instances without those flags")
+        return Serving()
+    asked, per_node = asked and asked // groups, per_node // groups
 
     everyone = model.peers or (model.facts,)
     shapes = [facts.shape for facts in everyone]
@@ -64,7 +74,9 @@ def size_serving(model: KnownModel, engine: Engine, site: Site, inputs: Inputs) 
     memory_gb = None if model.here else site.get("cluster.gpu_memory_gb")
     on_node = min(asked or per_node, per_node)
     tensor, notes = _tensor_parallel(shapes, on_node, engine) if engine.splits_tensors else (1, [])
-    if asked is None:
+    if asked is None and groups > 1:
+        stages = nodes = 1
+    elif asked is None:
         stages = math.ceil(weights / (_MOST_WEIGHT_SHARE * memory_gb * 1e9 * tensor)) if memory_gb and weights else 1
         nodes = math.ceil(stages / (per_node // tensor))
         stages = nodes * math.ceil(stages / nodes)
@@ -73,8 +85,8 @@ def size_serving(model: KnownModel, engine: Engine, site: Site, inputs: Inputs) 
     if nodes > 1 and not (engine.nodes_command or engine.nodes_args):
         inputs.refuse("--engine", f"the model needs {nodes} nodes, and nelcraft starts {engine.title} on only one")
     if not model.here:
-        notes += _check_memory(model, weights, tensor * stages, memory_gb, inputs)
-    return Serving(tensor, stages, nodes, instances, _spreads_experts(shapes, tensor, engine), tuple(notes))
+        notes += _check_memory(model, weights, tensor * stages * groups, memory_gb, inputs)
+    return Serving(tensor, stages, nodes, instances, _spreads_experts(shapes, tensor, engine), tuple(notes), groups)
 
 
 def _spreads_experts(shapes: list[Shape], tensor: int, engine: Engine) -> bool:

@@ -14,7 +14,15 @@ from nelcraft.lint.suppression import with_accepted
 
 # These warn of what the user asked for with an option, or cannot see the files that `new` was given. `new` passes the
 # warning on as a note, and accepts it in the config.
-_USERS_CHOICES = ("thinking-off", "thinking-switch", "thinking-budget", "reasoning-parser", "model-limit", "own-judge")
+_USERS_CHOICES = (
+    "thinking-off",
+    "thinking-switch",
+    "thinking-budget",
+    "reasoning-parser",
+    "model-limit",
+    "own-judge",
+    "node-capacity",
+)
 
 
 @dataclass(frozen=True)
@@ -67,7 +75,8 @@ def write_drafts(drafts: Mapping[Path, Draft], *, force: bool) -> NewReport:
             accepted = (finding for finding in chosen if finding.file == str(path))
             write_atomically(path, with_accepted(Source(str(path), draft.text), accepted))
         linted = lint(list(drafts))
-    notes = [*(note for draft in drafts.values() for note in draft.notes), *(finding.message for finding in chosen)]
+    notes = [note for draft in drafts.values() for note in draft.notes]
+    notes += [finding.message for finding in chosen if not any(finding.message in note for note in notes)]
     return NewReport(
         passed=linted.passed,
         configs=tuple(

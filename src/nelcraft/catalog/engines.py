@@ -31,6 +31,9 @@ Role = Literal[
     "config_override",
 ]
 ParserRole = Literal["tool_parser", "reasoning_parser"]
+# With this, SGLang divides the tensor-parallel GPUs among its data-parallel copies instead of adding more.
+DP_ATTENTION = "--enable-dp-attention"
+_MULTIPLIERS = {"": 1, "k": 1000, "K": 1024, "m": 1000**2, "M": 1024**2}
 
 
 class KnownNames(msgspec.Struct, frozen=True):
@@ -39,6 +42,7 @@ class KnownNames(msgspec.Struct, frozen=True):
     flags: frozenset[str] = frozenset()
     tool_parsers: frozenset[str] = frozenset()
     reasoning_parsers: frozenset[str] = frozenset()
+    cache_types: frozenset[str] = frozenset()
 
 
 class FamilyNeeds(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
@@ -112,6 +116,11 @@ class Engine(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=Tr
             (role for role, flags in self.flags.items() if written in (f.replace("_", "-") for f in flags)), None
         )
 
+    def completions(self, flag: str) -> list[str]:
+        """The flags that this one is short for. It is empty for a flag that is written in full."""
+        name = flag.replace("_", "-")
+        return [] if name in self.known.flags else sorted(known for known in self.known.flags if known.startswith(name))
+
     def accepts(self, flag: str) -> bool | None:
         """Whether the pinned version has this flag, or None if its flags are not known."""
         if not self.known.flags:
@@ -120,7 +129,7 @@ class Engine(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=Tr
         name = flag.partition("=")[0].partition(".")[0].replace("_", "-")
         if name in self.known.flags or name.replace("--no-", "--", 1) in self.known.flags:
             return True
-        return self.role_of(name) is not None or sum(known.startswith(name) for known in self.known.flags) == 1
+        return self.role_of(name) is not None or len(self.completions(name)) == 1
 
     def parsers(self, role: ParserRole) -> frozenset[str]:
         return self.known.tool_parsers if role == "tool_parser" else self.known.reasoning_parsers
@@ -156,6 +165,12 @@ def engine_named(text: str) -> Engine | None:
 def engine_of(command: str) -> Engine | None:
     """The engine that a command, such as a resolved `deployment.command`, starts."""
     return next((engine for engine in ENGINES.values() if re.search(engine.pattern, command)), None)
+
+
+def flag_number(text: str | None) -> int | None:
+    """The value of a flag that counts something. vLLM takes `64k` for 64,000 and `64K` for 65,536."""
+    match = re.fullmatch(r"(\d{1,12}(?:\.\d+)?)([kKmM]?)", text or "")
+    return int(float(match[1]) * _MULTIPLIERS[match[2]]) if match else None
 
 
 def served_model(deployment: Mapping[str, Any]) -> str | None:

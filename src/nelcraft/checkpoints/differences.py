@@ -99,7 +99,12 @@ def _read_folder(source: Source, config: dict[str, Any]) -> _Files:
         # transformers states this in either file, depending on its version.
         "the tokens added to each prompt": bool(settings.get("add_bos_token")) or _adds_tokens(tokenizer),
     } | {name: _token_text(settings.get(name)) for name in ("bos_token", "eos_token")}
-    if not tokens:
+    listed = section(settings, "added_tokens_decoder").items()
+    also_added = {int(index): str(_token_text(token)) for index, token in listed if index.isdecimal()}
+    if tokens:
+        tokens |= also_added
+    else:
+        rules["added tokens"] = also_added
         rules["tokenizer.json"] = model
         rules |= {name: file.read_bytes() for name in _VOCABULARY_FILES if (file := find_file(source, name))}
     generation_file = find_file(source, "generation_config.json")

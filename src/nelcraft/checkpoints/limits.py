@@ -46,7 +46,8 @@ def tensor_parallel_problem(shape: Shape, tensor_parallel: int, *, expert_parall
 
 def weights_problem(weight_bytes: int | None, gpus: int, gpu_memory_gb: float | None) -> str | None:
     if weight_bytes and gpu_memory_gb and weight_bytes > gpus * gpu_memory_gb * 1e9:
-        return f"the weights take about {weight_bytes / 1e9:,.0f} GB, and {gpus} GPU(s) hold {gpus * gpu_memory_gb:,g}"
+        held = f"{gpus} GPU(s) hold {gpus * gpu_memory_gb:,g} GB"
+        return f"the weights take about {weight_bytes / 1e9:,.0f} GB, and {held}"
     return None
 
 

@@ -12,6 +12,8 @@ SINGLE_JUDGE = "gdpval_judge_model"
 PANEL = ("gdpval_gpt55_judge_model", "gdpval_gemini31_judge_model", "gdpval_claude48_judge_model")
 DEFAULT_JUDGE_HOST = "inference-api.nvidia.com"
 DEFAULT_CONTEXT = 262_144
+DEFAULT_CONCURRENCY = 32
+TOKEN_LIMITS = ("responses_create_params.max_output_tokens", f"{AGENT}.max_completion_tokens_cap")
 DEFAULT_SAMPLING = {"temperature": 1.0, "top_p": 0.95}
 CONFIGS = ("gdpval", "benchmarks/gdpval/config.yaml", "responses_api_models/vllm_model/configs/vllm_model.yaml")
 OWN_CONFIG = r"(?:^|/)(?:benchmarks/\w+/config\.yaml|(?:responses_api_\w+|resources_servers)/\w+/configs/[\w.-]+)$"
@@ -125,7 +127,15 @@ MULTISTAGE = _keys(
     """,
 )
 REFERENCE = _keys(numbers="elo", others="deliverables_dir")
-SAMPLING = _keys(numbers="temperature top_p max_output_tokens")
+REQUEST = _keys(
+    numbers="max_output_tokens max_tool_calls temperature top_logprobs top_p",
+    switches="background parallel_tool_calls store",
+    others="""
+    context_management conversation include input instructions metadata model moderation previous_response_id prompt
+    prompt_cache_key prompt_cache_retention reasoning safety_identifier service_tier stream stream_options text
+    tool_choice tools truncation user
+    """,
+)
 
 SERVERS: dict[str, dict[str, ValueKind]] = {
     AGENT: _AGENT,

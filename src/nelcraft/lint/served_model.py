@@ -1,21 +1,14 @@
 """What is known about the model under test: from its files, from what `new` noted about them, or from its name."""
 
-import json
-import re
-from typing import Literal, NamedTuple
-
-import msgspec
+from typing import NamedTuple
 
 from nelcraft.catalog.engines import served_model
 from nelcraft.catalog.families import FAMILIES, Family, Thinks
 from nelcraft.checkpoints.facts import CheckpointFacts, read_facts
-from nelcraft.checkpoints.shape import Shape
 from nelcraft.checkpoints.source import Source, parse_source
 from nelcraft.config.tree import Node
 from nelcraft.errors import NelcraftError
-
-_NOTE_OPENING = "What `nelcraft new` read from the checkpoint, so that lint can check your edits:"
-_NOTE = re.compile(rf"^# {re.escape(_NOTE_OPENING)}\s+# (.*)", re.MULTILINE)
+from nelcraft.lint.footnotes import CheckpointNote, note_lines, read_note
 
 
 class ServedModel(NamedTuple):
@@ -27,26 +20,13 @@ class ServedModel(NamedTuple):
         return self.family.thinks if self.family else self.facts.template_thinks
 
 
-class _Note(msgspec.Struct):
-    format: Literal[1]
-    # The note no longer applies when the config serves another model.
-    model: str
-    family: str | None = None
-    context: int | None = None
-    vision: bool | None = None
-    shape: Shape = Shape()
-
-
 def checkpoint_note(source: Source, model: ServedModel) -> list[str]:
     """Comment lines for a config whose checkpoint lint may not be able to read. Empty if nothing is known."""
     facts, family = model
     if facts.model_type is None:
         return []
-    note = msgspec.to_builtins(
-        _Note(1, source.location, family.name if family else None, facts.context, facts.vision, facts.shape)
-    )
-    note["shape"] = {key: value for key, value in note["shape"].items() if value != getattr(Shape(), key)}
-    return [_NOTE_OPENING, json.dumps(note)]
+    name = family.name if family else None
+    return note_lines(CheckpointNote(1, source.location, name, facts.context, facts.vision, facts.shape))
 
 
 def model_under_test(root: Node, text: str) -> ServedModel:
@@ -63,16 +43,7 @@ def model_under_test(root: Node, text: str) -> ServedModel:
             facts = read_facts(source)
     except (NelcraftError, OSError, ValueError):
         pass  # preflight reports a checkpoint that cannot be read
-    if facts.model_type is None and (note := _read_note(text)) and note.model == location:
+    if facts.model_type is None and (note := read_note(text, CheckpointNote)) and note.model == location:
         facts = CheckpointFacts(context=note.context, vision=note.vision, shape=note.shape)
         return ServedModel(facts, FAMILIES.get(note.family or ""))
     return ServedModel(facts, facts.family(*([source.name] if source else []), name.text))
-
-
-def _read_note(text: str) -> _Note | None:
-    """None also for a damaged note or one of a later format. It is only a comment, and the job does not need it."""
-    found = _NOTE.search(text)
-    try:
-        return msgspec.json.decode(found[1], type=_Note) if found else None
-    except msgspec.DecodeError:
-        return None

@@ -1,17 +1,18 @@
 """The flags with which a deployment starts its serving engine."""
 
+import math
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from nelcraft.catalog.engines import Engine, engine_of
+from nelcraft.catalog.engines import DP_ATTENTION, Engine, engine_of, flag_number
 from nelcraft.config.launcher import Server
 from nelcraft.config.text import Position, Text, is_known
 from nelcraft.lint.scripts import Container
 from nelcraft.shell.state import MAYBE
 
-_MULTIPLIERS = {"": 1, "k": 1000, "K": 1024, "m": 1000**2, "M": 1024**2}
+PARALLEL_FLAGS = ("tensor_parallel", "pipeline_parallel", "data_parallel")
 _READ_A_FILE = {"config", "extra-llm-api-options"}
 
 
@@ -66,8 +67,17 @@ class ServerCommand:
         return values[0] if values and is_known(values[0]) else None
 
     def number(self, flag: str) -> int | None:
-        match = re.fullmatch(r"(\d{1,12}(?:\.\d+)?)([kKmM]?)", self.text(flag) or "")
-        return int(float(match[1]) * _MULTIPLIERS[match[2]]) if match else None
+        return flag_number(self.text(flag))
+
+    @property
+    def gpus(self) -> int | None:
+        """How many the server uses, if its flags settle that."""
+        flags = [flag for flag in PARALLEL_FLAGS if flag in self.flags]
+        if DP_ATTENTION.lstrip("-") in self.flags:
+            flags = [flag for flag in flags if flag != "data_parallel"]
+        sizes = [self.number(flag) for flag in flags]
+        is_settled = self.sees_all and self.engine.splits_tensors and None not in sizes
+        return math.prod(filter(None, sizes)) if is_settled else None
 
 
 def server_commands(container: Container) -> Iterator[ServerCommand]:

@@ -14,6 +14,7 @@ THINKING_KEY = re.compile(r"(?:enable_)?(?:thinking|reasoning)(?:_mode|_effort|_
 TEMPLATE_ARGUMENTS = "chat_template_kwargs"
 # vLLM and SGLang look for these only among the chat template's arguments.
 TEMPLATE_SWITCHES = ("enable_thinking", "thinking")
+PUT_IT_IN_PLACE = f"put it under the adapter's `params_to_add.{TEMPLATE_ARGUMENTS}`"
 _OFF = ("false", "0", "no", "off", "none", "disabled")
 
 

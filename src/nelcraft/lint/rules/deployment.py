@@ -1,16 +1,18 @@
 """Whether the model server fits the rest of the config."""
 
-import math
 import re
 from collections.abc import Iterator
 
+from nelcraft.catalog.engines import flag_number
+from nelcraft.checkpoints import limits
 from nelcraft.config.text import is_known
+from nelcraft.lint.footnotes import node_size
+from nelcraft.lint.gym_keys import AGENT, DEFAULT_CONCURRENCY
 from nelcraft.lint.mounts import inside_name, is_unmounted, mount_advice
 from nelcraft.lint.rule import Hit, line_of, rule
-from nelcraft.lint.server_command import ServerCommand, vllm_minor_version
+from nelcraft.lint.server_command import PARALLEL_FLAGS, vllm_minor_version
 from nelcraft.lint.subject import Subject
 
-_PARALLEL_FLAGS = ("tensor_parallel", "pipeline_parallel", "data_parallel")
 _FIRST_WITHOUT_RAY = 19
 _SERVER_SETTINGS = ("tensor_parallel_size", "pipeline_parallel_size", "data_parallel_size", "gpu_memory_utilization")
 
@@ -75,9 +77,9 @@ def gpu_count(subject: Subject) -> Iterator[Hit]:
     if not (per_node and subject.is_complete):
         return
     for command in subject.policy_commands:
-        needed, requested = _gpus_needed(command), int(per_node[1]) * nodes.value // instances.value
+        needed, requested = command.gpus, int(per_node[1]) * nodes.value // instances.value
         if needed is not None and needed != requested:
-            sizes = [size for flag in _PARALLEL_FLAGS if (size := command.text(flag)) and size != "1"]
+            sizes = [size for flag in PARALLEL_FLAGS if (size := command.text(flag)) and size != "1"]
             at = sizes[-1].at() if sizes else request.at
             message = f"the job requests {requested} GPUs for a server that uses {needed}"
             hit = Hit(
@@ -86,16 +88,37 @@ def gpu_count(subject: Subject) -> Iterator[Hit]:
             yield hit.as_warning_if(needed < requested)
 
 
-def _gpus_needed(command: ServerCommand) -> int | None:
-    flags = [flag for flag in _PARALLEL_FLAGS if flag in command.flags]
-    if "enable-dp-attention" in command.flags:  # SGLang then divides the tensor-parallel GPUs
-        flags = [flag for flag in flags if flag != "data_parallel"]
-    sizes = [command.number(flag) for flag in flags]
-    return (
-        math.prod(filter(None, sizes))
-        if command.sees_all and command.engine.splits_tensors and None not in sizes
-        else None
-    )
+@rule("node-capacity", "warning")
+def node_capacity(subject: Subject) -> Iterator[Hit]:
+    """The weights must fit in the memory of the server's GPUs. Gym also runs no more GDPVal tasks at once than the job
+    has CPUs. The size of a node comes from the comment that `nelcraft new` wrote from the site profile, and from the
+    job's sbatch flags.
+
+    Before:
+        execution: {sbatch_extra_flags: {cpus-per-task: 8}}
+    After:
+        execution: {sbatch_extra_flags: {cpus-per-task: 32}}
+    """
+    node, facts = node_size(subject.root, subject.sources[0].text), subject.model.facts
+    weights = facts.weight_bytes or facts.shape.estimated_bytes
+    for command in subject.policy_commands:
+        shrinks_weights = any("offload" in flag or flag == "quantization" for flag in command.flags)
+        problem = command.gpus and limits.weights_problem(weights, command.gpus, node.gpu_memory_gb)
+        if problem and not shrinks_weights:
+            size = command.text("tensor_parallel")
+            yield Hit(size.at() if size else command.at, problem, "raise the tensor or pipeline parallel size")
+    flags = subject.root.get("execution", "sbatch_extra_flags")
+    # A job that shares its node gets only the CPUs that it asks for.
+    asked = [flags.get("cpus-per-task").value, flags.get("exclusive").value is False and flags.get("mincpus").value]
+    cpus = min((count for count in (node.cpus, *asked) if type(count) is int), default=None)
+    for run in (run for run in subject.gdpval_runs if run.generates):
+        setting = run.get(f"{AGENT}.concurrency")
+        wanted = flag_number(str(setting.value if setting else DEFAULT_CONCURRENCY))
+        if cpus and wanted and wanted > cpus:
+            own = subject.root.get("gdpval", "concurrency")
+            at = own.at if own.present else setting.value_at if setting else flags.key_at
+            message = f"the job has {cpus} CPUs, so Gym runs only that many tasks at once, not {wanted}"
+            yield Hit(at, message, "lower the concurrency, or ask for more CPUs")
 
 
 @rule("several-nodes", "warning")

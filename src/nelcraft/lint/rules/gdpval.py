@@ -152,7 +152,7 @@ def _unmounted_sources(subject: Subject, run: GymCall) -> Iterator[Hit]:
     for call in calls:
         sources = (
             call.words[1:-1]
-            if call.program in ("cp", "rsync") or (call.program == "tar" and "-c" in call.words)
+            if call.program in ("cp", "rsync", "install") or (call.program == "tar" and "-c" in call.words)
             else []
         )
         for path in sources:

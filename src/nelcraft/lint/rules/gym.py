@@ -20,8 +20,8 @@ _INSTALLS_PIN = re.compile(
 )
 _HAS_CHECKOUT = r"(?:(?:\[+|test)\s+-[de]\s+\S*\.git\b|git\b[^\n;]*rev-parse)"
 _UNFORWARDED = {
-    "max_new_tokens": "override the agent's `max_completion_tokens_cap` instead",
-    "parallelism": "set `gdpval.concurrency` instead",
+    "max_new_tokens": (gym_keys.TOKEN_LIMITS, "override the agent's `max_completion_tokens_cap` instead"),
+    "parallelism": ((), "set `gdpval.concurrency` instead"),
 }
 _CUTS_LINES = ("head", "sed", "shuf", "awk", "split")
 
@@ -117,10 +117,10 @@ def _key_table(setting: Setting) -> tuple[str, Mapping[str, ValueKind], bool]:
     if reference:
         return reference[1], gym_keys.REFERENCE, True
     tables = {path: keys | gym_keys.EVERY_SERVER for path, keys in gym_keys.SERVERS.items()}
-    tables |= {"multistage": gym_keys.MULTISTAGE, "responses_create_params": gym_keys.SAMPLING}
+    tables |= {"multistage": gym_keys.MULTISTAGE, "responses_create_params": gym_keys.REQUEST}
     for path, keys in tables.items():
         if setting.key.startswith(f"{path}."):
-            return setting.key[len(path) + 1 :].partition(".")[0], keys, path != "responses_create_params"
+            return setting.key[len(path) + 1 :].partition(".")[0], keys, True
     return setting.key.partition(".")[0], gym_keys.TOP_LEVEL, False
 
 
@@ -129,14 +129,24 @@ def _wrong_key(subject: Subject, gym: GymCall, setting: Setting) -> Hit | None:
     is_referred_to = any(f"${{{key}" in word for word in gym.call.words)
     if key in known or key in _SERVER_NAMES or key.startswith("_") or is_referred_to:
         return None
-    parents_by_key = [path for path, keys in gym_keys.SERVERS.items() if key in keys and not path.startswith("policy")]
-    if parents_by_key and gym.is_gdpval and known is not gym_keys.SAMPLING:
-        return Hit(setting.at, f"Gym does not read `{key}` here", f"write `++{parents_by_key[0]}.{key}`")
+    homes = [
+        f"{path}.{its}"
+        for path, keys in gym_keys.SERVERS.items()
+        for its in keys
+        if not path.startswith("policy") and (key == its or (known is gym_keys.TOP_LEVEL and _is_short_for(key, its)))
+    ]
+    if homes and gym.is_gdpval and known is not gym_keys.REQUEST:
+        return Hit(setting.at, f"Gym does not read `{key}` here", f"write `++{homes[0]}`")
     # The template passes no config that could read a key of the user's own.
     lists_every_key |= subject.template_name == "gdpval" and known is gym_keys.TOP_LEVEL and not gym.hidden
     if lists_every_key or nearest(key, known, 0.82) or key in ("limit_samples", "max_tokens", "max_new_tokens"):
         return Hit(setting.at, f"Gym has no key `{key}` here{did_you_mean(key, known)}")
     return None
+
+
+def _is_short_for(key: str, full: str) -> bool:
+    """As `max_turns` is for `agent_max_turns`."""
+    return "_" in key and f"_{key}_" in f"_{full}_"
 
 
 @rule("gym-value", "error", GYM_BLOCK)
@@ -215,8 +225,10 @@ def lost_parameter(subject: Subject) -> Iterator[Hit]:
 
 def _unused_by_gdpval(subject: Subject, run: GymCall) -> Iterator[Hit]:
     templates = " ".join(run.container.rendering.templates) if run.container.rendering else ""
-    for name, advice in _UNFORWARDED.items() if subject.template_name == "gdpval" else ():
-        if (stated := run.job.params.get(name)).known and f"params.{name}" not in templates:
+    for name, (keys, advice) in _UNFORWARDED.items() if run.is_gdpval else ():
+        # A config that is written by hand may state a parameter for the record, and give Gym its own override.
+        is_recorded = not subject.template_name and (not keys or any(map(run.get, keys)))
+        if (stated := run.job.params.get(name)).known and f"params.{name}" not in templates and not is_recorded:
             yield Hit(stated.key_at, f"`{name}` never reaches Gym, so it has no effect", advice, severity="warning")
     for name in gym_keys.DEFAULT_SAMPLING if run.is_gdpval else ():
         own, used = run.settings.get(f"{gym_keys.AGENT}.{name}"), run.sampling(name)

@@ -201,8 +201,10 @@ def relative_path(subject: Subject) -> Iterator[Hit]:
     ]
     paths += [text for mount in mounts if mount.key and mount.key != "mount_home" for text in (mount.key, mount.text)]
     for path in paths if subject.executor == "slurm" else ():
-        if re.match(r"[A-Za-z0-9]", path):
-            yield Hit(path.at(), f"`{path}` is not an absolute path", "write the full path, as the cluster sees it")
+        if re.match(r"[A-Za-z0-9~]|\.\.?/", path):
+            hit = Hit(path.at(), f"`{path}` is not an absolute path", "write the full path, as the cluster sees it")
+            # The shell expands `~` in some of the places where the launcher pastes it.
+            yield hit.as_warning_if(path.startswith("~"))
 
 
 @rule("walltime", "error", "execution")

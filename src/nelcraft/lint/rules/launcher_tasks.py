@@ -1,5 +1,6 @@
 """The names under `evaluation.tasks`, and the settings that their harnesses read."""
 
+import re
 from collections.abc import Iterator
 
 from nelcraft.catalog.benchmarks import BENCHMARKS, benchmark_of
@@ -8,14 +9,32 @@ from nelcraft.config.launcher_tasks import harnesses_of, launcher_harnesses
 from nelcraft.config.spelling import misspelling_of, nearest
 from nelcraft.config.text import is_known
 from nelcraft.config.tree import KeyPath, Node
+from nelcraft.lint.benchmark_jobs import own_params
 from nelcraft.lint.rule import Hit, rule
 from nelcraft.lint.subject import Subject
-from nelcraft.lint.thinking_switches import TEMPLATE_ARGUMENTS, TEMPLATE_SWITCHES
+from nelcraft.lint.thinking_switches import PUT_IT_IN_PLACE, TEMPLATE_ARGUMENTS, TEMPLATE_SWITCHES
 
 _GYM_TASK = "nemo_gym"
 _OWN_COMMAND = ("command", _GYM_TASK)
 # Other rules say more about these.
 _REPORTED_ELSEWHERE = {"num_repeats", "n_samples", TEMPLATE_ARGUMENTS, *TEMPLATE_SWITCHES}
+# The overrides that the evaluator gives nemo-skills, by the parameter that sets each.
+_SKILLS_PARAMS = {
+    "temperature": "inference.temperature",
+    "top_p": "inference.top_p",
+    "max_new_tokens": "inference.tokens_to_generate",
+    "parallelism": "max_concurrent_requests",
+    "limit_samples": "max_samples",
+}
+_SKILLS_KEYS = (
+    *_SKILLS_PARAMS.values(),
+    "inference.top_k",
+    "inference.min_p",
+    "inference.random_seed",
+    "parse_reasoning",
+    "prompt_config",
+    "system_message",
+)
 
 
 @rule("unknown-task", "error", "evaluation")
@@ -52,10 +71,12 @@ def _unknown_name(job: JobConfig, *, may_be_unlisted: bool) -> Iterator[Hit]:
     own = BENCHMARKS.get(job.name.lower())
     certain = own.task if own else misspelling_of(job.name, names)
     extended = [it.task for it in BENCHMARKS.values() if job.name.startswith(f"{it.task}_")]
+    # Only that task reads these settings.
+    extended += [_GYM_TASK] * own_params(job).get("extra", _GYM_TASK).present
     meant = certain or next(iter(extended), None) or nearest(job.name, sorted(names), 0.8)
     message = f"the launcher has no task `{job.name}`" + (f"; did you mean `{meant}`?" if meant else "")
     # An unlisted name that differs only in a number is probably a later edition.
-    is_edition = certain and "".join(filter(str.isalpha, certain)) == "".join(filter(str.isalpha, job.name))
+    is_edition = certain and re.sub(r"\d", "", certain) == re.sub(r"\d", "", job.name)
     if not may_be_unlisted:
         yield Hit(job.node.get("name").at, message, None if meant else "see `nel ls tasks`").as_warning_if(not meant)
     elif (certain and not is_edition) or extended:
@@ -89,6 +110,37 @@ def unread_extra(subject: Subject) -> Iterator[Hit]:
             elif benchmark_of(job.name):
                 fix = "move it up to `params`" if key in PARAMS else "delete it"
                 yield Hit(node.key_at, f"{harness} ignores `extra.{key}`", fix)
+
+
+@rule("skills-override", "warning", "evaluation")
+def skills_override(subject: Subject) -> Iterator[Hit]:
+    """nemo-skills gets `extra.args` after the overrides that come from `params`. An override there replaces the
+    parameter, although the run still records the parameter's value. A misspelled or misplaced key sets nothing.
+
+    Before:
+        tasks:
+          - name: ns_ifbench
+            nemo_evaluator_config: {config: {params: {temperature: 1.0, extra: {args: ++inference.temperature=0.6}}}}
+    After:
+        tasks:
+          - name: ns_ifbench
+            nemo_evaluator_config: {config: {params: {temperature: 0.6}}}
+    """
+    for job in (job for job in subject.config.jobs if harnesses_of(job.name) == ["nemo_skills"]):
+        arguments = job.params.get("extra", "args").text
+        for override in re.finditer(r"\+\+([\w.]+)=(\S*)", arguments):
+            key, at = override[1], arguments.at(override.start())
+            name, meant = key.removeprefix("inference."), misspelling_of(key, _SKILLS_KEYS)
+            stated = next((job.params.get(param) for param, its in _SKILLS_PARAMS.items() if its == key), None)
+            if stated and stated.known and is_known(override[2]) and override[2] != str(stated.value):
+                message = f"this replaces `params.{stated.key}`, but the run records {stated.value}"
+                yield Hit(at, message, f"set `params.{stated.key}` instead")
+            elif name in TEMPLATE_SWITCHES:
+                yield Hit(at, f"nemo-skills does not send `{key}` to the model", PUT_IT_IN_PLACE)
+            elif name in _SKILLS_PARAMS and key not in _SKILLS_KEYS:
+                yield Hit(at, f"nemo-skills has no key `{key}`", f"set `params.{name}` instead")
+            elif meant not in (None, key):
+                yield Hit(at, f"nemo-skills has no key `{key}`; did you mean `{meant}`?")
 
 
 def _unread_keys(job: JobConfig) -> Iterator[tuple[KeyPath, Node]]:

@@ -7,6 +7,7 @@ from nelcraft.catalog.benchmarks import KEY_VARIABLES, ROLES
 from nelcraft.catalog.gdpval import judge_count_problem
 from nelcraft.config.gym_section import TASKS_DIR, GymSection, GymSectionError, is_own_judge, parse_section, problems
 from nelcraft.config.launcher import JobConfig
+from nelcraft.config.sections import JOB_FILES
 from nelcraft.config.spelling import misspelling_of
 from nelcraft.config.text import is_known
 from nelcraft.config.tree import Node
@@ -21,6 +22,16 @@ SECTION_KEYS: dict[str, dict[str, type]] = {
     | {"mode": str, "judge_models": list, "sandbox_image": str, "references": dict, "packages": str}
     | {"two_stages": bool, "judge_only": bool, "judge_media": str, "max_turns": int, "seed": int},
     "suite": _COMMON | {"judge_model": str, "user_url": str, "user_model": str},
+}
+# What users try to override in Gym, and the setting that does it in the Gym template.
+_SET_BY_THE_JOB = {
+    "num_repeats": "the benchmark's `repeats`",
+    "num_samples_in_parallel": "the benchmark's `concurrency`",
+    "max_output_tokens": "the benchmark's `max_output_tokens`",
+    "limit": "`params.limit_samples`",
+    "temperature": "`params.temperature`",
+    "top_p": "`params.top_p`",
+    "responses_create_params": "the sampling under `params`",
 }
 _TYPE_NAMES = {int: "a whole number, at least 1", str: "text", list: "a list", dict: "a map", bool: "true or false"}
 
@@ -53,8 +64,13 @@ def section_setting(subject: Subject) -> Iterator[Hit]:
     if isinstance(judges.value, list) and (problem := judge_count_problem(len(judges.items))):
         yield Hit(judges.at, f"`judge_models` has {len(judges.items)} names", problem)
     packages = subject.root.get(name, "packages")
-    if packages.text and is_known(packages.text) and "gym" not in packages.text.lower():
-        yield Hit(packages.at, "these packages do not include nemo-gym, which the job runs", "add it back")
+    for part in ("gym", "evaluator") if packages.text and is_known(packages.text) else ():
+        if part not in packages.text.lower():
+            yield Hit(packages.at, f"these packages do not include nemo-{part}, which the job runs", "add it back")
+    scripts = " ".join(node.text for node in subject.root.get(JOB_FILES).entries.values())
+    for key in types:
+        if f'section["{key}"]' in scripts and not subject.root.get(name, key).present:
+            yield Hit(subject.root.get(name).key_at, f"the job reads `{name}.{key}`, which is missing", "add it back")
 
 
 def _gym_section(subject: Subject) -> GymSection | None:
@@ -91,7 +107,7 @@ def _model_under_test(subject: Subject) -> tuple[str | None, str | None]:
 def gym_section(subject: Subject) -> Iterator[Hit]:
     """The `gym` section gets the checks that `nelcraft new gym` makes: valid keys and types, benchmarks that Gym has,
     enough context, and a judge or user simulator where one is needed. Your own task files must be on a mount. A key
-    that the job needs but does not get is a warning.
+    that the job needs but does not get is a warning, and so is an override that has no effect.
 
     Before:
         gym:
@@ -112,6 +128,11 @@ def gym_section(subject: Subject) -> Iterator[Hit]:
             yield Hit(node.get(*error.key).key_at, str(error))
         return
     yield from _problems(subject)
+    for entry in node.get("benchmarks").items:
+        for key, override in entry.get("overrides").entries.items():
+            if meant := misspelling_of(key, _SET_BY_THE_JOB):
+                message = f"the job plans the rollouts itself, so overriding `{key}` has no effect"
+                yield Hit(override.key_at, message, f"set {_SET_BY_THE_JOB[meant]} instead", severity="warning")
     for job in subject.config.jobs:
         yield from _unmet_by_job(subject, section, job)
 

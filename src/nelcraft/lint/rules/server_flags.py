@@ -3,17 +3,20 @@
 import re
 from collections.abc import Iterator
 
-from nelcraft.catalog.engines import ENGINES, ParserRole
+from nelcraft.catalog.engines import ENGINES, ParserRole, flag_number
 from nelcraft.checkpoints import limits
 from nelcraft.config.spelling import did_you_mean, misspelling_of
 from nelcraft.config.text import is_known
 from nelcraft.lint.benchmark_jobs import served_benchmarks
 from nelcraft.lint.rule import Hit, line_of, rule
-from nelcraft.lint.server_command import Flag, ServerCommand
+from nelcraft.lint.server_command import PARALLEL_FLAGS, Flag, ServerCommand
 from nelcraft.lint.subject import Subject
 from nelcraft.shell.state import MAYBE
 
 _PARSER_ROLES: tuple[ParserRole, ...] = ("tool_parser", "reasoning_parser")
+_ONE_HYPHEN = "this flag does not start with two hyphens"
+_SHARES = ("gpu-memory-utilization", "mem-fraction-static")
+_COUNTS = ("context", "sequences", *PARALLEL_FLAGS)
 # These may be given several times, or their values merge.
 _REPEATABLE = re.compile(r"middleware|override-(?:kv|tensor)|lora.*|.*-(?:config|kwargs|overrides)")
 
@@ -59,17 +62,26 @@ def _is_pinned(command: ServerCommand) -> bool:
 def _unknown_name(command: ServerCommand, flag: Flag) -> Iterator[Hit]:
     engine, written = command.engine, flag.written.removesuffix(MAYBE)
     accepts = engine.accepts(written)
-    if accepts or engine.role_of(written) or not written.startswith("--"):
+    if engine.role_of(written):
+        return
+    if len(written) > 4 and f"-{written}".replace("_", "-") in engine.known.flags:
+        yield Hit(flag.written.at(), _ONE_HYPHEN, f"write `-{written}`")
+    if not written.startswith("--"):
+        return
+    role = next(filter(None, (other.role_of(written) for other in ENGINES.values())), None)
+    own = engine.flags.get(role, [""])[0] if role else ""
+    if accepts:
+        for full in engine.completions(written)[:1]:
+            message = f"{engine.title} has no flag `{written}`, and takes it as short for `{full}`"
+            yield Hit(flag.written.at(), message, f"write `{own or full}`", severity="warning")
         return
     known = engine.known.flags - {"--"} or {spelling for spellings in engine.flags.values() for spelling in spellings}
-    role = next(filter(None, (other.role_of(written) for other in ENGINES.values())), None)
     meant = misspelling_of(written, known) if accepts is False or len(written) > 12 else None
     # Without a list of all its flags, only those that are certainly another engine's count.
     is_foreign = role in ("context", "sequences") or (
         role is not None and not engine.splits_tensors and "parser" in role
     )
     if accepts is False or meant or is_foreign:
-        own = engine.flags.get(role, [""])[0] if role else ""
         hint = f"; did you mean `{meant or own}`?" if meant or own else did_you_mean(written, known)
         hit = Hit(flag.written.at(), f"{_version(command)} has no flag `{written}`{hint}")
         yield hit.as_warning_if(not (meant or is_foreign or _is_pinned(command)))
@@ -79,13 +91,40 @@ def _missing_dashes(command: ServerCommand, flag: Flag) -> Iterator[Hit]:
     for word in flag.values[0 if flag.is_switch else 1 :]:
         name = word.lstrip("\u2013\u2014").partition("=")[0]
         if "-" in name and f"--{name}" in command.engine.known.flags:
-            yield Hit(word.at(), "this flag does not start with two hyphens", f"write `--{name}`")
+            yield Hit(word.at(), _ONE_HYPHEN, f"write `--{name}`")
+
+
+@rule("flag-value", "error", "deployment")
+def flag_value(subject: Subject) -> Iterator[Hit]:
+    """The server does not start when a flag lacks its value, or has one that it cannot take. Lint checks the common
+    flags: counts, parsers, the share of GPU memory and the type of the KV cache.
+
+    Before:
+        extra_args: --gpu-memory-utilization 90
+    After:
+        extra_args: --gpu-memory-utilization 0.9
+    """
+    for command in subject.server_commands:
+        for flag in (flag for flag in command.given if flag.written.origin().verbatim):
+            role = command.engine.role_of(flag.written)
+            if not flag.values and (role in (*_COUNTS, *_PARSER_ROLES, "cache_type") or flag.name == "quantization"):
+                yield Hit(flag.written.at(), f"`{flag.written}` has no value", "add one, or delete the flag")
+            # A value that comes from another setting is checked there.
+            for value in (it for it in flag.values[:1] if is_known(it) and it.origin().scalar.value != it):
+                if role in _COUNTS and flag_number(value) is None and value not in ("-1", "auto", "None"):
+                    yield Hit(value.at(), f"`{flag.written}` takes a whole number")
+                elif flag.name in _SHARES and not re.fullmatch(r"0?\.\d*[1-9]\d*|1(?:\.0*)?", value):
+                    yield Hit(value.at(), f"`{flag.written}` must be above 0 and at most 1")
+                elif role == "cache_type" and (known := command.engine.known.cache_types) and value not in known:
+                    message = f"{_version(command)} has no KV cache type `{value}`{did_you_mean(value, known)}"
+                    yield Hit(value.at(), message).as_warning_if(not _is_pinned(command))
 
 
 @rule("ineffective-flag", "warning", "deployment")
 def ineffective_flag(subject: Subject) -> Iterator[Hit]:
-    """When a flag is given twice, the last value wins, so editing the first has no effect. vLLM ignores a tool parser
-    without `--enable-auto-tool-choice`, and refuses to start with that switch alone, which is an error.
+    """When a flag is given twice, the last value wins, so editing the first has no effect. Nor has a default for
+    sampling that every request replaces. vLLM ignores a tool parser without `--enable-auto-tool-choice`, and refuses to
+    start with that switch alone, which is an error.
 
     Before:
         extra_args: --max-num-seqs 64 --max-num-seqs 32
@@ -94,6 +133,7 @@ def ineffective_flag(subject: Subject) -> Iterator[Hit]:
     """
     for command in subject.server_commands:
         yield from _repeated_flags(command)
+        yield from _unused_sampling(subject, command)
         missing = command.missing_tool_flags
         is_reported = command in subject.policy_commands and _calls_tools(subject)
         if command.engine.tool_args and len(missing) == 1 and subject.is_complete and not is_reported:
@@ -119,6 +159,19 @@ def _repeated_flags(command: ServerCommand) -> Iterator[Hit]:
             at = flag.written.at()
             message = f"this `{flag.written}` replaces the value at {line_of(first.at(), at)}, which has no effect"
             yield Hit(at, message, "keep only one of the two")
+
+
+def _unused_sampling(subject: Subject, command: ServerCommand) -> Iterator[Hit]:
+    defaults = command.text("override-generation-config") if command in subject.policy_commands else None
+    for name, value in re.findall(r'"(temperature|top_p)": *([\d.]+)', defaults or ""):
+        sent = [job.params.get(name).value for job in subject.config.jobs]
+        if (
+            defaults
+            and sent
+            and all(isinstance(it, int | float) and f"{float(it)}" != value != f"{it:g}" for it in sent)
+        ):
+            message = f"this `{name}` has no effect, because each request sets its own"
+            yield Hit(defaults.at(), message, f"change `params.{name}` instead")
 
 
 def _calls_tools(subject: Subject) -> bool:

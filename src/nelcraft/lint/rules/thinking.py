@@ -5,12 +5,14 @@ from collections.abc import Iterator
 from nelcraft.catalog.families import FAMILIES, Family
 from nelcraft.checkpoints import limits
 from nelcraft.config.launcher import JobConfig
+from nelcraft.config.launcher_tasks import harnesses_of, launcher_harnesses
 from nelcraft.config.spelling import misspelling_of
 from nelcraft.config.tree import Node
-from nelcraft.lint.gym_keys import AGENT
+from nelcraft.lint.gym_keys import AGENT, TOKEN_LIMITS
 from nelcraft.lint.rule import PARAMS_BLOCK, Hit, rule
 from nelcraft.lint.subject import Subject
 from nelcraft.lint.thinking_switches import (
+    PUT_IT_IN_PLACE,
     TEMPLATE_ARGUMENTS,
     TEMPLATE_SWITCHES,
     is_misplaced,
@@ -19,10 +21,9 @@ from nelcraft.lint.thinking_switches import (
 )
 
 _ADAPTER_BLOCK = "evaluation.nemo_evaluator_config.target.api_endpoint.adapter_config"
-_PUT_IT_IN_PLACE = f"put it under the adapter's `params_to_add.{TEMPLATE_ARGUMENTS}`"
 # Below this, a reasoning model is cut off on many hard tasks.
 _FEWEST_THINKING_TOKENS = 16_384
-_TOKEN_LIMITS = ("max_tokens", "max_completion_tokens", "max_output_tokens")
+_LIMIT_FIELDS = ("max_tokens", "max_completion_tokens", "max_output_tokens")
 
 
 def _possible_families(subject: Subject) -> list[Family]:
@@ -87,13 +88,22 @@ def thinking_switch(subject: Subject) -> Iterator[Hit]:
     for job in subject.config.jobs:
         yield from _unread_fields(subject, job)
         yield from _switches_of_other_families(subject, job)
-        for path, node in job.params.get("extra").walk() if subject.template_name else ():
-            if len(path) == 1 and path[0] in (*TEMPLATE_SWITCHES, TEMPLATE_ARGUMENTS):
-                yield Hit(node.key_at, f"the harness does not send `{path[0]}` to the model", _PUT_IT_IN_PLACE)
+        yield from _unsent_extras(subject, job)
     for run in subject.gdpval_runs:
         dropped = run.get(f"{AGENT}.enable_thinking")
         if dropped and run.is_on(dropped.key):
-            yield Hit(dropped.at, "Gym never sends the agent's `enable_thinking` to the model", _PUT_IT_IN_PLACE)
+            yield Hit(dropped.at, "Gym never sends the agent's `enable_thinking` to the model", PUT_IT_IN_PLACE)
+
+
+def _unsent_extras(subject: Subject, job: JobConfig) -> Iterator[Hit]:
+    """Only for a harness whose settings are known, or for a Gym command that the config itself holds."""
+    renderings = [run.container.rendering for run in subject.gym_calls if run.job is job and run.container.rendering]
+    templates = " ".join(text for rendering in renderings for text in rendering.templates)
+    harnesses = [launcher_harnesses()[name] for name in harnesses_of(job.name)]
+    for key in (*TEMPLATE_SWITCHES, TEMPLATE_ARGUMENTS) if subject.template_name or renderings or harnesses else ():
+        is_read = f"extra.{key}" in templates or any(key in harness.extra for harness in harnesses)
+        if (node := job.params.get("extra", key)).present and not is_read:
+            yield Hit(node.key_at, f"the harness does not send `{key}` to the model", PUT_IT_IN_PLACE)
 
 
 def _unread_fields(subject: Subject, job: JobConfig) -> Iterator[Hit]:
@@ -101,7 +111,7 @@ def _unread_fields(subject: Subject, job: JobConfig) -> Iterator[Hit]:
         in_template = path[:-1] == (TEMPLATE_ARGUMENTS,)
         meant = misspelling_of(path[-1], TEMPLATE_SWITCHES) if path else None
         if is_misplaced(subject, path, node):
-            yield Hit(node.key_at, f"the server does not look for `{path[-1]}` here", _PUT_IT_IN_PLACE)
+            yield Hit(node.key_at, f"the server does not look for `{path[-1]}` here", PUT_IT_IN_PLACE)
         elif in_template and meant not in (None, path[-1]):
             yield Hit(node.key_at, f"the chat template does not read `{path[-1]}`; did you mean `{meant}`?")
         elif in_template and meant and node.known and not isinstance(node.value, bool):
@@ -174,10 +184,10 @@ def thinking_budget(subject: Subject) -> Iterator[Hit]:
         if not _thinks(subject, job):
             continue
         nodes = [job.params.get("max_new_tokens")]
-        nodes += [node for path, node in request_fields(job) if "".join(path) in _TOKEN_LIMITS]
+        nodes += [node for path, node in request_fields(job) if "".join(path) in _LIMIT_FIELDS]
         nodes += [entry.get("max_output_tokens") for entry in subject.root.get("gym", "benchmarks").items]
         given = [(node.at, node.value) for node in nodes]
-        settings = (run.get("responses_create_params.max_output_tokens") for run in subject.gym_calls if run.job is job)
+        settings = (run.get(key) for run in subject.gym_calls if run.job is job for key in TOKEN_LIMITS)
         given += [(setting.value_at, setting.value) for setting in settings if setting]
         for at, limit in given:
             if type(limit) is int and 0 < limit < enough:

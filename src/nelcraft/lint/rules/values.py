@@ -80,6 +80,7 @@ def empty_value(subject: Subject) -> Iterator[Hit]:
     required += [server.node.get(key) for server in subject.config.servers for key in ("served_model_name", "image")]
     if subject.template_name:
         required += [subject.root.get("export", "mlflow", "tracking_uri"), subject.root.get("gdpval", "concurrency")]
+        required += [subject.root.get("suite", key) for key in ("judge_model", "user_model")]
     if subject.executor == "lepton" or subject.template:
         return
     empty = {node.key_at: node for node in required if node.present and node.value in (None, "")}
