@@ -150,7 +150,15 @@ def draft_suite(
         else:
             template.delete(f"suite.{role}_url", f"suite.{role}_model")
     sections.fill_export(template, site, inputs, "suite", sections.model_tags(model))
-    return Draft(template.text(_HEADING), summary, (*model.notes, *server.notes, *seed_notes))
+    notes = (*model.notes, *server.notes, *seed_notes, *_own_limit_notes(benchmarks, max_new_tokens))
+    return Draft(template.text(_HEADING), summary, notes)
+
+
+def _own_limit_notes(benchmarks: list[Benchmark], asked: int | None) -> Iterator[str]:
+    for benchmark in benchmarks:
+        own = benchmark.entry()["nemo_evaluator_config"]["config"]["params"].get("max_new_tokens")
+        if asked and own and own < asked:
+            yield f"{benchmark.name} keeps its own limit of {own:,} tokens for a response, despite --max-new-tokens"
 
 
 def _longest_response(asked: int | None, usual: int, model: KnownModel, inputs: Inputs) -> int:

@@ -19,7 +19,7 @@ def command(run: str, output_format: str) -> None:
 
     RUN is a launcher invocation id, a job id (ID.0) or, on the cluster, the run's folder. The running
     attempt, its queued successor and the export are all cancelled. The folder of a job that
-    `launch --here` is running will do as well. So will a study, which `launch` can resume later.
+    `launch --here` is running also works. So does a study, which `launch` can resume later.
     The run's files are kept.
 
     Exit status: 0 every job has ended, 1 one has not.
