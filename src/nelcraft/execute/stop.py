@@ -1,5 +1,6 @@
 """Ending a run: every Slurm job that it has, or its job on this machine."""
 
+import os
 import time
 from dataclasses import dataclass
 from pathlib import Path
@@ -40,9 +41,10 @@ def stop(run: str | Path, *, progress: Progress = silent) -> StopResult:
     """Cancel the run's attempt, successor and export, and wait until Slurm says that they have ended.
 
     `run` is a launcher invocation or job id or, on the cluster, the run's folder. The folder of a job that
-    `launch --here` runs will do as well. The run's results are kept.
+    `launch --here` runs also works. The run's results are kept.
     """
-    if folders := local_folder.ran_here(Path(run)):
+    # pathlib takes an empty argument for the working folder, and raises for a name that is too long.
+    if os.path.isdir(run) and (folders := local_folder.ran_here(Path(run))):  # noqa: PTH112
         return _stop_here(folders, progress)
     found = chains(run)
     if not found:

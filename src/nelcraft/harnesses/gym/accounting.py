@@ -99,7 +99,7 @@ def _choose_agent(files: RunFiles, wanted: str | None, *parts: list[Rollout]) ->
 
 
 def _latest(rows: list[Rollout]) -> tuple[dict[Key, Rollout], list[Rollout]]:
-    """The last scored row of each rollout, or else its last row; and the rows that were passed over."""
+    """The last scored row of each rollout, or else its last row; and the rows that were skipped."""
     latest = {(row.stage, row.task, row.repeat): row for row in rows}
     if len(latest) == len(rows):
         return latest, []

@@ -13,7 +13,7 @@ from nelcraft.wording import counted, some_of
 
 # A rubric row names only the member that judged it, so Gym's own panel has to be known.
 _GYM_PANEL = frozenset({"gpt-5.5", "gemini-3.1-pro", "claude-opus-4.8"})
-# Each vote goes to a member at random. Below this chance of being passed over every time, it was not chance.
+# Each vote goes to a member at random. Below this chance of being left out every time, it was not chance.
 _UNLIKELY = 0.02
 
 
