@@ -17,7 +17,7 @@ from nelcraft.redaction import redact, secret_values
 
 # The user has chosen this config and nelcraft has linted it, which is what these two switches ask about.
 _TRUST = {"NEMO_EVALUATOR_TRUST_PRE_CMD": "1", "NEMO_EVALUATOR_TRUST_UNLISTED_TASKS": "1"}
-_PLAIN = {"NEMO_EVALUATOR_DISABLE_COLOR": "1", "PYTHONUTF8": "1"}
+_PLAIN = {"NEMO_EVALUATOR_DISABLE_COLOR": "1"}
 _INVOCATION_ID = re.compile(r"Invocation ID: ([0-9a-f]+)")
 _FINAL_ERROR = re.compile(r"^[\w.]+(?:Error|Exception)\b.*", re.MULTILINE | re.DOTALL)
 _MOST_ERROR_LINES = 12
@@ -69,11 +69,15 @@ def describe_job(
     port: int = 0,
 ) -> JobDescription:
     """`results` is where the job finds its artifacts folder. A `port` other than 0 replaces the model server's."""
-    python = launcher_environment(progress) / "bin" / "python"
-    script = Path(__file__).with_name("job_description_script.py")
+    script = _script("job_description_script.py", progress)
     arguments: list[str | Path] = [config.absolute(), results, str(port), *overrides]
-    printed = _call([*without_network(), python, "-I", script, *arguments], environment)
+    printed = _call([*without_network(), *script, *arguments], environment)
     return JobDescription(**json.loads(printed.splitlines()[-1]))
+
+
+def _script(name: str, progress: Progress) -> list[str | Path]:
+    """The command that runs a script of this package in the launcher's own environment."""
+    return [launcher_environment(progress) / "bin" / "python", "-I", "-X", "utf8", Path(__file__).with_name(name)]
 
 
 def _run(
@@ -85,11 +89,11 @@ def _run(
     prefix: Sequence[str] = (),
     locks: Sequence[int] = (),
 ) -> str:
-    nel = launcher_environment(progress) / "bin" / "nel"
+    nel = _script("nel_script.py", progress)
     changes = [word for override in overrides for word in ("-o", override)]
     # Left to read a .env itself, the launcher logs the last characters of each key.
     with tempfile.NamedTemporaryFile(suffix=".env") as no_variables:
-        run: list[str | Path] = [nel, "run", "--config", config.absolute(), "--env-file", no_variables.name]
+        run: list[str | Path] = [*nel, "run", "--config", config.absolute(), "--env-file", no_variables.name]
         return _call([*prefix, *run, *changes, *flags], environment, locks)
 
 
