@@ -73,6 +73,7 @@ def test_the_template_filled_by_hand_passes(tmp_path):
         "checkpoint_path": "/model",
     }
     text = re.sub(r"(\w+): \?\?\?", lambda hole: f"{hole[1]}: {values.get(hole[1], 'filled')}", text)
+    text = text.replace("--tool-call-parser ???", "--tool-call-parser hermes")
     (tmp_path / "by-hand.yaml").write_text(text.replace("???/", "/shared/").replace("???", "qwen3"))
     status, report = nelcraft_json("launch", "--dry-run", "by-hand.yaml")
     assert (status, report["findings"]) == (0, [])

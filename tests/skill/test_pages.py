@@ -60,7 +60,7 @@ def faults_of(snippet):
         command = subcommand(command, name := words.pop(0))
         if command is None:
             return [f"no command {name}"]
-    given = {word.partition("=")[0] for word in words if re.match(r"--?[a-z]", word)}
+    given = {word.partition("=")[0] for word in words if re.fullmatch(r"--?[a-z][\w-]*(=.*)?", word)}
     return [f"{command.name} has no {option}" for option in given - options_of(command)]
 
 
@@ -103,7 +103,8 @@ def test_every_example_profile_and_manifest_is_valid():
     assert len(examples) >= 2
     for text in examples:
         data = compose_yaml(text, "example").plain()
-        validate(data, "reference-manifest" if "references" in data else "site-profile", text)
+        kind = "reference-manifest" if "references" in data else "study" if "candidates" in data else "site-profile"
+        validate(data, kind, text)
 
 
 def test_env_example_has_every_variable_that_a_template_or_recipe_takes_from_the_host():

@@ -129,7 +129,7 @@ def _job_image(cluster, python):
     """It has the tools that the job would fetch from conda-forge, and the made-up tasks in place of the Hub's."""
     apptainer = toolchain.apptainer()
     data = cluster.root / "data"
-    tasks.write_datawith_variables(data, "/data")
+    tasks.write_data_set(data, "/data")
     # Without this file Ray asks cloud metadata addresses where it runs.
     (data / "ray.yaml").write_text("min_workers: 0\n")
     variables = {
