@@ -45,7 +45,7 @@ def _sizing_note(baseline: KnownModel) -> list[str]:
     if estimate and baseline.source.kind == "hub":
         return []
     assumed = f"they are estimated at {estimate / 1e9:,.1f} GB, and " if estimate else ""
-    return [f"the baseline's weights are not on this machine; {assumed}if they need more GPUs than chosen, give --gpus"]
+    return [f"the baseline's weights could not be measured; {assumed}if they need more GPUs than chosen, give --gpus"]
 
 
 def _compare(baseline: KnownModel, candidate: KnownModel, inputs: Inputs) -> list[str]:

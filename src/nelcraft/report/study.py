@@ -140,7 +140,13 @@ def trials_as_text(report: StudyTrials) -> str:
     # The configs are alike, so they mostly fail alike.
     details = dict.fromkeys(_details(each) for each in report.configs if not each.passed)
     lines += [indent(text, "  ") for text in details]
-    return "\n".join([*lines, *[f"next: nelcraft launch {shlex.quote(report.study)}"] * report.passed])
+    listed = (each.dry_run.summary.get("variables", "none") for each in report.configs if each.dry_run)
+    if variables := sorted({name for text in listed for name in text.split(", ")} - {"none"}):
+        lines.append(f"variables: {', '.join(variables)}")
+    step = f"next: nelcraft launch {shlex.quote(report.study)}"
+    if any(each.dry_run for each in report.configs):
+        step += ", which first probes the cluster and compares the models' tokenizers and chat templates"
+    return "\n".join([*lines, *[step] * report.passed])
 
 
 def _details(trial: ConfigTrial) -> str:
