@@ -8,7 +8,6 @@ import pytest
 from nelcraft.errors import NelcraftError
 from nelcraft.execute.preflight.engine import preflight
 from nelcraft.execute.preflight.pdf_judge import WORD
-from nelcraft.lint.gym_keys import RESOURCES
 from tests.support.checkpoints import folder, gguf
 from tests.support.command import nelcraft
 from tests.support.configs import SITE
@@ -52,8 +51,8 @@ def test_a_judge_is_sent_a_pdf_and_must_not_refuse_it(desk):
 
 def test_a_judge_that_gets_page_images_is_sent_no_pdf(desk):
     desk.server.replies["solo"] = refuses_pdfs
-    override = f"++split=benchmark ++{RESOURCES}.judge_media_mode=images_and_text"
-    assert desk.new(models=["solo"]).edit("++split=benchmark", override).probes("judge-pdf") == {}
+    change = "judge_media: native_pdf", "judge_media: images_and_text"
+    assert desk.new(models=["solo"]).edit(*change).probes("judge-pdf") == {}
 
 
 def test_a_model_that_is_not_asked_to_think_need_not_reason(desk):
