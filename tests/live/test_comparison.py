@@ -38,7 +38,8 @@ def test_a_multistage_canary_is_bounded_by_its_stages(tmp_path):
 
 def test_the_weaker_policy_loses_head_to_head(tmp_path, baseline):
     before = contents(baseline[2])
-    status, report, artifacts = rehearse(new(tmp_path, *SERVED, "--against", baseline[2].parent), "--level", 0.55)
+    config = new(tmp_path, *SERVED, "--temperature", 0.6, "--against", baseline[2].parent)
+    status, report, artifacts = rehearse(config, "--level", 0.55)
     assert (status, report["problems"]) == (0, [])
     status, scored = nelcraft_json("score", artifacts.parent, "--margin", 30)
     assert (status, scored["verdict"], scored["score"]["name"], scored["elo"]) == (1, "FAIL", "win_rate", None)
