@@ -4,7 +4,7 @@ import pytest
 
 from nelcraft.analysis.benchmarks import counted_in
 from nelcraft.analysis.compare.benchmark import Options
-from nelcraft.analysis.compare.candidate import compare_runs, difference_of
+from nelcraft.analysis.compare.candidate import compare_runs
 from nelcraft.harnesses.search import read_runs
 from nelcraft.stats.looks import Look
 from tests.support.command import nelcraft, nelcraft_json
@@ -95,7 +95,7 @@ def test_a_look_compares_only_the_first_tasks(tmp_path):
     assert (candidate.complete_prefix, compare_runs(baseline, stopped, Options(margin=2)).verdict) == (50, "INVALID")
     result = compare_runs(baseline, stopped, Options(margin=2, looks={"solver": Look(50, 0.001, 0.003)}))
     assert (result.verdict, result.stopped_early, result.tasks.paired, result.problems) == ("FAIL", True, 50, ())
-    assert difference_of(baseline[0].first(50), candidate.first(50)).value == -0.5
+    assert compare_runs([baseline[0].first(50)], [candidate.first(50)], Options()).delta.value == -0.5
 
 
 def test_a_file_of_no_known_format_gets_the_list_of_formats(tmp_path):

@@ -59,6 +59,13 @@ class Pair(msgspec.Struct, gc=False):
                 return len(digests) > 1
         return False
 
+    def prompts_in_rows_differ(self, *, may_be_rewritten: bool) -> bool:
+        """If an agent may rewrite the prompt at will, only a side that kept to its plan shows what it should be."""
+        known = [facts.identities for side in (self.baseline, self.candidate) for facts in side.facts]
+        digests = {identities.get(INPUTS) for identities in known}
+        kept_to_plan = any(identities.get(INPUTS) == identities.get(PLANNED_INPUTS) for identities in known)
+        return len(digests) > 1 and None not in digests and (kept_to_plan or not may_be_rewritten)
+
     def _prompts_differ(self) -> bool:
         """A harness may vary the prompt among repeats, as by shuffling the choices."""
         sides = self.baseline, self.candidate

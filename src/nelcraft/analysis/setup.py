@@ -54,6 +54,14 @@ def is_same_run(ours: Run, theirs: Run) -> bool:
     return is_same_file or (ours.fingerprint is not None and ours.fingerprint == theirs.fingerprint)
 
 
+def have_one_summary(ours: Run, theirs: Run) -> bool:
+    """Whether nothing in two summaries tells a copy from a tie."""
+    if ours.has_samples or theirs.has_samples or ours.fingerprint or not (ours.stated and theirs.stated):
+        return False
+    first, second = ((run.model, run.checkpoint, run.settings, run.fingerprint) for run in (ours, theirs))
+    return first == second and ours.stated.value == theirs.stated.value
+
+
 def is_same_model(ours: Run, theirs: Run) -> bool:
     """One checkpoint behind the same server settings. An equal served name proves nothing."""
     # A rehearsal's model is scripted, whatever its config names.

@@ -47,3 +47,8 @@ def mean_of(samples: Iterable[Sample]) -> float | None:
 
 def agree(rebuilt: float | None, stated: float | None) -> bool:
     return rebuilt is not None and stated is not None and math.isclose(rebuilt, stated, rel_tol=1e-6, abs_tol=1e-9)
+
+
+def error_across_runs(share: float, tasks: int | None, steps: float | None) -> float:
+    """nemo-skills states it as a share beside a score out of 100. SciCode's is for each problem, not each step."""
+    return 100 * share * (tasks / steps if tasks and steps else 1)

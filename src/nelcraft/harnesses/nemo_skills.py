@@ -12,7 +12,7 @@ import msgspec
 from nelcraft.catalog.benchmarks import BENCHMARKS
 from nelcraft.errors import NelcraftError
 from nelcraft.harnesses import ReadOptions
-from nelcraft.harnesses.figures import as_number, chosen_figure
+from nelcraft.harnesses.figures import as_number, chosen_figure, error_across_runs
 from nelcraft.harnesses.identity import Duplicates, content_id, text_hash
 from nelcraft.harnesses.jsonl import read_json
 from nelcraft.harnesses.response_flags import note_response, with_reasoning
@@ -24,7 +24,7 @@ from nelcraft.model.sample import Sample, SampleText
 FORMAT = "nemo-skills (eval-results/<data set>/)"
 ONLY_BY_NAME = False
 
-_ROWS = re.compile(r"output(?:-rs(\d{1,6}))?\.jsonl")
+_ROWS = re.compile(r"output(?:-rs(\d{1,6}))?\.jsonl(?:\.gz)?")
 # A judge's rows are in eval-results, and the model's own rows stay here.
 _BEFORE_JUDGING = "tmp-eval-results"
 _VERDICT_IN_PROSE = re.compile(r"\*{0,2}judgement\*{0,2}\s*:[\s*]*(\w+)", re.IGNORECASE)
@@ -127,7 +127,8 @@ def read(path: Path, options: ReadOptions) -> list[Run]:
     summaries = read_json(summary, dict[str, Any]) if summary.is_file() else {}
     # The whole data set comes with subsets such as `gpqa-Physics`.
     name = folder.name if folder.name in summaries else min(summaries, key=len, default=folder.name)
-    repeats, figures = _mean_over_repeats(summaries.get(name) or {})
+    repeats, mean = _mean_over_repeats(summaries.get(name) or {})
+    figures = {key: value for key in mean if (value := as_number(mean[key])) is not None}
     files = _row_files(folder)
     first = next((row for file in files.values() if (row := file.first())), {})
     data_set = _DATA_SETS.get(name) or next((known for field, known in _BY_FIELD.items() if field in first), None)
@@ -143,6 +144,8 @@ def read(path: Path, options: ReadOptions) -> list[Run]:
         for sample in _samples(file, repeat, data_set.key, score)
     ]
     scale = (-100, 100) if figure == "judge_omni_index" else (0, 100)
+    share = as_number(field_at(mean, f"{figure}_statistics.std_err_across_runs"))
+    error = error_across_runs(share, tasks, figures.get("num_subtasks")) if share else None
     chance = known.chance * 100 if known and known.chance else None
     run = Run(
         benchmark=known.name if known else name,
@@ -154,7 +157,7 @@ def read(path: Path, options: ReadOptions) -> list[Run]:
         key=data_set.key if data_set else "problem",
         planned=max(tasks * repeats, len(samples)) if tasks and samples else None,
         unfinished="nemo-skills has not finished" if not summaries and any(folder.glob("*.jsonl-async")) else None,
-        stated=Stated(figures[figure], None, tasks, repeats, summary) if figure in figures else None,
+        stated=Stated(figures[figure], error, tasks, repeats, summary) if figure in figures else None,
         figures={other: value for other, value in figures.items() if other != figure},
         fingerprint=f"{first['generation_end_time']} {figures.get(figure or '')}"
         if "generation_end_time" in first
@@ -168,17 +171,16 @@ def read(path: Path, options: ReadOptions) -> list[Run]:
 
 def _row_files(folder: Path) -> dict[int, RowFile]:
     """By repeat. `output.jsonl` counts only if there are no numbered files."""
-    found = {match[1]: path for path in folder.glob("output*.jsonl") if (match := _ROWS.fullmatch(path.name))}
+    found = {match[1]: path for path in folder.glob("output*") if (match := _ROWS.fullmatch(path.name))}
     numbered = {int(seed): path for seed, path in found.items() if seed} or dict(enumerate(found.values()))
     return {repeat: RowFile(numbered[repeat]) for repeat in sorted(numbered)}
 
 
-def _mean_over_repeats(modes: Fields) -> tuple[int, dict[str, float]]:
+def _mean_over_repeats(modes: Fields) -> tuple[int, Fields]:
     """The number of repeats and the figures for it, as opposed to pass@k or a majority vote."""
     found = (re.fullmatch(r"pass@1(?:\[avg-of-(\d{1,6})\])?", mode) for mode in modes)
     repeats, mode = max(((int(match[1] or 1), match[0]) for match in found if match), default=(1, ""))
-    figures = ((name, as_number(value)) for name, value in mapping_at(modes, mode).items())
-    return repeats, {name: value for name, value in figures if value is not None}
+    return repeats, mapping_at(modes, mode)
 
 
 def _samples(file: RowFile, repeat: int, key: str, score: _Score) -> Iterator[Sample]:

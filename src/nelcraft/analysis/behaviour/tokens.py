@@ -47,10 +47,6 @@ def joined(on_score: Verdict | None, on_tokens: Iterable[Verdict]) -> Verdict | 
     return next((verdict for verdict in _WORST_FIRST if verdict in found), "PASS")
 
 
-def with_token_limit(verdict: Verdict | None, growth: Estimate | None, limit: float | None) -> Verdict | None:
-    return verdict if limit is None else joined(verdict, [judge_growth(growth, limit)])
-
-
 def apparent_limit(tasks: Tasks) -> int | None:
     """For a run that does not record its token limit: the length of its cut-off responses, if they all have one."""
     found = {sample.output_tokens for task in tasks for sample in task if sample.cut_off}

@@ -7,7 +7,8 @@ from nelcraft.analysis.compare import comparability
 from nelcraft.analysis.compare.difference import common_metric, paired_gain, paired_scores, unpaired_gain
 from nelcraft.analysis.join import Pair, choose_key, join
 from nelcraft.analysis.score.benchmark import Scored, score_benchmark
-from nelcraft.analysis.score.soundness import BROKEN
+from nelcraft.analysis.score.coverage import OR_ACCEPT
+from nelcraft.analysis.score.soundness import BROKEN, is_all_zeros
 from nelcraft.model.problems import RunProblem, labelled, warning
 from nelcraft.model.run import Metric, Run
 from nelcraft.stats.difference import Difference
@@ -16,7 +17,7 @@ from nelcraft.stats.looks import Look
 
 DEFAULT_TAIL = 20
 # A benchmark without a headline gets no verdict, which is not the fault of its run.
-_NO_OBSTACLE = ("unknown-task", "no-headline", "coverage-unknown")
+_NO_OBSTACLE = ("unknown-task", "no-headline")
 # Any other error of a side means that it is incomplete.
 _OWN_REASONS = (BROKEN, "mixed-runs", "off-scale")
 _NO_ESTIMATE = Estimate()
@@ -80,18 +81,20 @@ def measure(name: str, baseline: Sequence[Run], candidate: Sequence[Run], option
         problems = [
             RunProblem("unequal-coverage", f"the {side} has no run of it; run it, and add that run with {option}")
         ]
-        return replace(result, problems=_allowed(problems, options), has_both_sides=False)
+        return replace(result, problems=with_allowed(problems, options), has_both_sides=False)
     problems = []
     if before.runs and after.runs:
         result, problems = _between(result, options)
     # One flag overrides a lost sample, whether it shows in its own run or between the two.
     gaps = "unequal-coverage" if any(problem.code == "unequal-coverage" for problem in problems) else "incomplete-run"
     is_broken = [any(problem.code == BROKEN for problem in side.problems) for side in (before, after)]
+    if not any(is_broken) and all(is_all_zeros(side.runs) for side in (before, after)):
+        problems.append(RunProblem(BROKEN, "every sample of both sides scored 0, so no loss can show; use more tasks"))
     fails = is_broken == [False, True] and BROKEN not in options.allow
     rehearsals = [each for side in (before, after) for each in side.problems if each.code == "rehearsal"]
     sides = {"baseline": _own(before, baseline, gaps, False), "candidate": _own(after, candidate, gaps, fails)}
     problems = list(dict.fromkeys([*problems, *rehearsals, *labelled(sides)]))
-    return replace(result, problems=_allowed(problems, options), only_candidate_broken=fails)
+    return replace(result, problems=with_allowed(problems, options), only_candidate_broken=fails)
 
 
 def _between(result: Measurement, options: Options) -> tuple[Measurement, list[RunProblem]]:
@@ -145,7 +148,10 @@ def _own(side: Scored, given: Sequence[Run], code_of_gaps: str, fails: bool) -> 
     for problem in side.problems:
         if problem.code == "rehearsal" or (problem.code == "cut-off" and is_shown):
             continue
-        if problem.code in _NO_OBSTACLE or (problem.code == BROKEN and fails):
+        if problem.code == "coverage-unknown":
+            # `compare` has no --min-coverage, and needs none.
+            yield replace(problem, severity="warning", message=problem.message.removesuffix(OR_ACCEPT))
+        elif problem.code in _NO_OBSTACLE or (problem.code == BROKEN and fails):
             yield replace(problem, severity="warning")
         elif problem.code == "job-unfinished" and any(run.unreadable for run in given):
             yield replace(problem, code="unreadable-run")
@@ -155,7 +161,7 @@ def _own(side: Scored, given: Sequence[Run], code_of_gaps: str, fails: bool) -> 
             yield problem
 
 
-def _allowed(problems: Sequence[RunProblem], options: Options) -> list[RunProblem]:
+def with_allowed(problems: Sequence[RunProblem], options: Options) -> list[RunProblem]:
     return [
         replace(problem, severity="warning", message=f"allowed by --allow {problem.code}: {problem.message}")
         if problem.code in options.allow

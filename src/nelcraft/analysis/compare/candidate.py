@@ -5,19 +5,18 @@ from dataclasses import replace
 from pathlib import Path
 
 from nelcraft.analysis.benchmarks import by_benchmark, counted_in
-from nelcraft.analysis.compare.benchmark import Measurement, Options, measure
+from nelcraft.analysis.compare.benchmark import Measurement, Options, measure, with_allowed
 from nelcraft.analysis.compare.difference import as_delta, by_sector, repeats_needed
 from nelcraft.analysis.compare.explanation import explained
 from nelcraft.analysis.compare.flips import count_tasks, find_flips
 from nelcraft.analysis.compare.metrics import shared_metrics
 from nelcraft.analysis.compare.results import REASONS, BenchmarkComparison, Comparison, Flip, SideSummary
-from nelcraft.analysis.compare.verdict import Ruling, as_share, rule
+from nelcraft.analysis.compare.verdict import Ruling, rule
 from nelcraft.analysis.score.score import SUITE, is_table, other_metrics
 from nelcraft.analysis.score.soundness import BROKEN
-from nelcraft.analysis.setup import differences, not_checked
+from nelcraft.analysis.setup import differences, different_models, not_checked
 from nelcraft.model.problems import RunProblem, labelled, warning
 from nelcraft.model.run import Run
-from nelcraft.stats.difference import Difference
 from nelcraft.stats.estimate import Estimate
 from nelcraft.wording import some_of
 
@@ -30,6 +29,9 @@ def compare_runs(baseline: Sequence[Run], candidate: Sequence[Run], options: Opt
     every = [
         _with_members_errors(each, [other for other in every if groups[other.name] == each.name]) for each in every
     ]
+    mixed = [*_mixed_models("baseline", baseline), *_mixed_models("candidate", candidate)]
+    if mixed and not any(problem.code == "mixed-runs" for each in every for problem in each.problems):
+        every = [replace(each, problems=[*each.problems, *with_allowed(mixed, options)]) for each in every]
     counted = [each for each in every if groups[each.name] == each.name]
     as_table = is_table(len(every), [*baseline, *candidate]) or options.cap is not None
     ruling = rule(every, counted, options, as_table)
@@ -61,6 +63,17 @@ def compare_runs(baseline: Sequence[Run], candidate: Sequence[Run], options: Opt
     return explained(result, counted, ruling, options)
 
 
+def _mixed_models(side: str, runs: Sequence[Run]) -> Iterator[RunProblem]:
+    """Paths that hold different benchmarks must be of one model too. Each harness has its own way to name that."""
+    sources: dict[str, list[Run]] = {}
+    for run in runs:
+        sources.setdefault("launcher" if run.job else run.harness, []).append(run)
+    for some in sources.values():
+        if len({run.given for run in some}) > 1 and (models := different_models(some)):
+            message = f"the {side}'s runs are of different models ({some_of(models)}); compare each separately"
+            yield RunProblem("mixed-runs", message)
+
+
 def _with_members_errors(group: Measurement, members: Sequence[Measurement]) -> Measurement:
     """A group has its members' tasks, but only they may know that they are incomplete or set up differently."""
     known = {problem.code for problem in group.problems}
@@ -73,11 +86,6 @@ def _with_members_errors(group: Measurement, members: Sequence[Measurement]) -> 
     # One subject of 57 on which a small model scores 0 does not make the whole group broken.
     found = [problem for problem in labelled(errors) if problem.code != BROKEN]
     return replace(group, problems=[*group.problems, *found])
-
-
-def difference_of(baseline: Run, candidate: Run) -> Difference:
-    """The candidate's gain over the tasks that both runs scored, in points divided by 100."""
-    return as_share(measure(baseline.benchmark, [baseline], [candidate], Options()))
 
 
 def describe(runs: Sequence[Run]) -> SideSummary:

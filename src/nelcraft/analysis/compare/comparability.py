@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 
 from nelcraft.analysis.join import Attempts, Pair
 from nelcraft.analysis.score.soundness import shows_reasoning
-from nelcraft.analysis.setup import SettingDifference, differences, is_same_model, is_same_run
+from nelcraft.analysis.setup import SettingDifference, differences, have_one_summary, is_same_model, is_same_run
 from nelcraft.model.problems import RunProblem, warning
 from nelcraft.model.run import Run
 from nelcraft.model.sample import anchors_of
@@ -14,6 +14,8 @@ from nelcraft.wording import counted, excerpt, some_of
 
 # Each vote goes to a member of the panel at random. Below this chance, differing voters are not bad luck.
 _UNLIKELY = 0.005
+# Where scores have no known bounds, a best score this many times the baseline's is no gain that quantization gives.
+_OTHER_SCALE = 5
 _REASONS: dict[Kind, str] = {
     "sampling": "other-sampling",
     "prompt": "other-tasks",
@@ -64,6 +66,8 @@ def _setups(first: Run, other: Run) -> Iterator[tuple[str, SettingDifference]]:
         yield "other-mode", SettingDifference("the metric", *names)
         if {_magnitude(first), _magnitude(other)} == {1, 100}:
             yield "other-scale", SettingDifference("the scale", *(f"0 to {_magnitude(run)}" for run in runs))
+        else:
+            yield from _unbounded_scales(first, other)
     yield from ((_REASONS[kind], each) for kind, each in differences(first, other) if kind != "server")
     if first.judgements and other.judgements:
         yield from _voters(first, other)
@@ -86,6 +90,15 @@ def _magnitude(run: Run) -> int | None:
     if mean > 1 and (metric.scale or max(values) > 2):
         return 100
     return 1 if metric.scale and mean > 0 else None
+
+
+def _unbounded_scales(*runs: Run) -> Iterator[tuple[str, SettingDifference]]:
+    """A candidate on a larger scale would pass whatever it lost."""
+    if not all(run.scored and run.metric and not run.metric.lower_is_better for run in runs):
+        return
+    ours, theirs = (max(sample.score for sample in run.scored) for run in runs)
+    if ours > 0 and theirs >= (2 if ours <= 1 else _OTHER_SCALE * ours):
+        yield "other-scale", SettingDifference("the scale", f"up to {ours:.4g}", f"up to {theirs:.4g}")
 
 
 def _voters(*runs: Run) -> Iterator[tuple[str, SettingDifference]]:
@@ -126,6 +139,9 @@ def differences_of_models(baseline: Sequence[Run], candidate: Sequence[Run]) -> 
             "point the candidate's config at its own checkpoint"
         )
         yield RunProblem("same-checkpoint", message)
+    elif any(have_one_summary(*pair) for pair in across):
+        message = "both summaries state the same model and the same score; check that one is not a copy of the other"
+        yield warning("replayed-responses", message)
     if baseline[0].mode == "reward" and {shows_reasoning(baseline[0]), shows_reasoning(candidate[0])} == {True, False}:
         side = "candidate" if shows_reasoning(baseline[0]) else "baseline"
         message = f"only the {side} shows no reasoning; check its thinking switch, chat template and reasoning parser"
@@ -153,7 +169,7 @@ def differences_of_tasks(pairs: Sequence[Pair], runs: Sequence[Run]) -> Iterator
             "match tasks by another field with --key",
         )
         pairs = [pair for pair in pairs if pair.baseline.samples and pair.candidate.samples]
-    if changed := [pair.name for pair in pairs if pair.inputs_differ]:
+    if changed := [pair.name for pair in pairs if pair.inputs_differ] or _prompts_changed_by_agent(pairs, runs):
         yield RunProblem(
             "other-tasks",
             f"the inputs of {counted(len(changed), 'task')} differ between the runs ({some_of(changed)}). "
@@ -172,6 +188,15 @@ def differences_of_tasks(pairs: Sequence[Pair], runs: Sequence[Run]) -> Iterator
                 f"the {side} lacks scores that the other side has, for {counted(len(short), 'task')} "
                 f"({some_of(short)}). Lost samples are often the hard ones, so the rest are not a fair sample",
             )
+
+
+def _prompts_changed_by_agent(pairs: Sequence[Pair], runs: Sequence[Run]) -> list[str]:
+    """A system prompt or template in the agent's config is in no plan, and shows in the rows of most tasks."""
+    if any(run.facts is None or run.judged_again for run in runs):
+        return []
+    is_agentic = any(run.mode != "reward" or any(sample.last_tool for sample in run.scored) for run in runs)
+    changed = [pair.name for pair in pairs if pair.prompts_in_rows_differ(may_be_rewritten=is_agentic)]
+    return changed if len(changed) > len(pairs) / 2 else []
 
 
 def _lacks(ours: Attempts, theirs: Attempts, has_plans: bool) -> bool:

@@ -131,8 +131,11 @@ def _measure(metric: Metric, figures: Sequence[Stated]) -> tuple[Measured, Error
 
 def _on_scale(error: float, metric: Metric, bound: float | None) -> float:
     """Some harnesses state a share beside a score out of 100. It shows as about a hundredth of the largest error."""
-    if metric.unit == 1 or not error:
+    if not error or not metric.scale:
         return error
+    if metric.unit == 1:
+        # Others state points beside a share, which shows as far more than the largest error.
+        return error / 100 if error > (10 * bound if bound else 0.5) else error
     if bound is None:
         return error * metric.unit if error < 0.1 and metric.from_samples else error
     # Between these, a share and an error in points cannot be told from a slip, so the bound is used.

@@ -13,6 +13,8 @@ from nelcraft.stats.elo import Matchup, elo, win_rate
 from nelcraft.stats.rewards import EQUAL
 from nelcraft.wording import counted, excerpt, some_of
 
+OR_ACCEPT = ", or accept it as it is with --min-coverage 0"
+
 
 def coverage(run: Run) -> float | None:
     """The share of the data set's samples that were scored; in comparison mode, of its votes. None if unknown."""
@@ -104,13 +106,12 @@ def _lost_votes(run: Run) -> Iterator[RunProblem]:
 
 def _beyond_the_plan(run: Run) -> Iterator[RunProblem]:
     full_run = "launch the full run into a new output folder"
-    accept = "or accept it as it is with --min-coverage 0"
     if run.planned is None and run.advice.get_plan and run.has_samples:
         yield RunProblem(
-            "coverage-unknown", f"without its plan the run's coverage is unknown; {run.advice.get_plan}, {accept}"
+            "coverage-unknown", f"without its plan the run's coverage is unknown; {run.advice.get_plan}{OR_ACCEPT}"
         )
     elif run.advice.get_plan and not run.has_samples:
-        message = f"{run.path.name} is only a summary, so coverage is unknown; {run.advice.get_samples}, {accept}"
+        message = f"{run.path.name} is only a summary, so coverage is unknown; {run.advice.get_samples}{OR_ACCEPT}"
         yield RunProblem("coverage-unknown", message)
     elif run.planned is None and run.has_samples:
         yield warning("coverage-unknown", f"{run.path.name} has no plan, so tasks that it lacks cannot be noticed")

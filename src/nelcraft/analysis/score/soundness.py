@@ -1,7 +1,7 @@
 """Whether a run that is complete also measured a working model."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from nelcraft.analysis.score.coverage import is_canary
 from nelcraft.model.problems import RunProblem, has_error, warning
@@ -36,10 +36,23 @@ def soundness(run: Run, score: Estimate) -> list[RunProblem]:
 
 def cut_off_counts(run: Run) -> tuple[int, int]:
     """How many responses were cut off, and of how many that is known."""
-    if known := [sample.cut_off for sample in run.scored if sample.cut_off is not None]:
-        return sum(known), len(known)
-    totals = run.responses
-    return (totals.cut_off, totals.answered) if totals and totals.cut_off is not None else (0, 0)
+    known, totals = [sample.cut_off for sample in run.scored if sample.cut_off is not None], run.responses
+    # An agent that writes the response itself may not pass on how it ended.
+    if totals and totals.cut_off is not None and (not known or (totals.cut_off and not any(known))):
+        return totals.cut_off, totals.answered
+    return sum(known), len(known)
+
+
+def is_all_zeros(runs: Sequence[Run]) -> bool:
+    """Whether there are samples, and each got the score of a wrong answer."""
+    return bool(runs) and all(
+        run.scored
+        and run.metric
+        and run.metric.kind == "mean"
+        and not run.metric.lower_is_better
+        and not any(sample.score for sample in run.scored)
+        for run in runs
+    )
 
 
 def _noted_errors(run: Run) -> Iterator[RunProblem]:
@@ -60,7 +73,7 @@ def _unanswered(run: Run, score: Estimate) -> str | None:
     share, is_cut_off = len(lost) / (len(run.scored) or 1), cut_off > len(lost) / 2
     metric = run.metric
     wrong = 1 - max(score.value or 0, 0) / metric.unit if metric and metric.scale and not metric.lower_is_better else 1
-    if all(sample.cut_off is None for sample in run.scored):
+    if not any(sample.cut_off for sample in run.scored):
         cut_off, responses = cut_off_counts(run)
         if (counted_share := min(cut_off / (responses or 1), wrong)) > share:
             share, is_cut_off = counted_share, True
@@ -85,7 +98,7 @@ def _all_zeros(run: Run, score: Estimate) -> str | None:
     metric = run.metric
     if metric is None or metric.kind != "mean" or metric.lower_is_better or score.value != 0 or is_canary(run):
         return None
-    if run.has_samples and (len(run.scored) < _ENOUGH_FOR_ZEROS or any(sample.score for sample in run.scored)):
+    if run.has_samples and (len(run.scored) < _ENOUGH_FOR_ZEROS or not is_all_zeros([run])):
         return None
     # On a scale with negative scores, right and wrong answers can cancel out.
     if not run.has_samples and metric.scale and metric.scale[0] < 0:

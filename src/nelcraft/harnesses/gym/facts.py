@@ -1,7 +1,6 @@
 """A second pass over the plan and the rows, for what only a comparison needs: identities, settings and figures."""
 
 import functools
-import zlib
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
@@ -29,6 +28,8 @@ _NUMBERS = (int, float, bool)
 # The parts of a request that are no setting of the run. Of `metadata`, only what reaches the server is one.
 _NOT_SETTINGS = frozenset({"input", "model", "user", "store", "stream", "metadata", "prompt_cache_key", *PER_TASK})
 _SENT_METADATA = ("extra_body", "chat_template_kwargs")
+# A response may record these where its request left them to the server.
+_ECHOED = ("temperature", "top_p", "max_output_tokens")
 # What Gym fills in when the request leaves it out.
 _DEFAULTS = {"parallel_tool_calls": True, "tool_choice": "auto"}
 # A field of the requests that has more values than this belongs to the tasks.
@@ -86,9 +87,11 @@ class _Reader:
         self.id_fields = id_fields
         self.not_figures = set(id_fields)
         self.requests: dict[bytes, Fields] = {}
+        self.echoed: dict[str, set[float]] = {}
         self.panels: set[str] = set()
         self.row_forms: set[str] = set()
         self.models: set[str] = set()
+        # A sum of hashes, so that the order of rows does not matter. Sums of CRCs of similar rows would collide.
         self.checksum = 0
         self.has_responses = self.has_ids = False
 
@@ -119,7 +122,7 @@ class _Reader:
                 _learn(facts, ids_of(row, self.id_fields) | {INPUTS: inputs_digest(row)})
                 self._note_request(row)
             if rollout.status == "scored":
-                self.checksum += zlib.crc32(line.strip())
+                self.checksum += hash(line.strip())
                 self._note_figures(row, facts)
                 if "verify_mode" in row:
                     self._note_judging(row)
@@ -134,6 +137,10 @@ class _Reader:
         if isinstance(metadata := request.get("metadata"), dict):
             sent |= {name: metadata[name] for name in _SENT_METADATA if metadata.get(name)}
         self.requests.setdefault(msgspec.json.encode(sent), sent)
+        if isinstance(response := row.get("response"), dict):
+            for name in _ECHOED:
+                if name not in sent and type(response.get(name)) in _NUMBERS:
+                    self.echoed.setdefault(name, set()).add(response[name])
 
     def _note_figures(self, row: Fields, facts: TaskFacts) -> None:
         numbers: dict[str, Any] = {name: value for name, value in row.items() if type(value) in _NUMBERS}
@@ -168,6 +175,9 @@ class _Reader:
                 for name, found in values.items()
                 if len(found) <= _MOST_VALUES
             }
+        for name, echoed in self.echoed.items():
+            if len(echoed) == 1:
+                settings[f"{name} of the responses"] = recorded({name: min(echoed)}, "sampling")
         if self.panels:
             settings["judge panel"] = {"the judge panel": Setting("judge", ", ".join(sorted(self.panels)))}
         if self.row_forms:

@@ -136,8 +136,8 @@ def _add_behaviour(rollout: Rollout, row: _Row, number: int) -> None:
     if row.failure_kind and row.failure_kind not in _THE_MODELS_FAULT:
         rollout.noted_error = str(row.failure_kind)
     if type(row.response) is Response:
-        if row.response.error:
-            rollout.noted_error = excerpt(field_at(row.response.error, "message") or row.response.error)
+        if error := row.response.error or (row.response.status == "failed" and "the request failed"):
+            rollout.noted_error = excerpt(field_at(error, "message") or error)
         request = row.responses_create_params
         transcript = record_behaviour(rollout, row.response, request.tools if type(request) is _Request else _NO_TOOLS)
         if rollout.score > 0 and rollout.empty:

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from nelcraft.catalog.benchmarks import BENCHMARKS, Benchmark
+from nelcraft.harnesses.figures import error_across_runs
 from nelcraft.model.fields import field_at, mapping_at
 from nelcraft.model.run import Stated
 
@@ -74,10 +75,7 @@ def stated_by(figure: Figure, figures: Sequence[Figure], repeats: int | None = N
     tasks = count(in_group.get("num_entries") or in_group.get("num_problems")) or count(figure.stats.get("count"))
     error = number(figure.stats.get("stderr")) or beside.get(f"{figure.score}_stderr")
     if not error and (share := beside.get(f"{figure.score}_statistics_std_err_across_runs")):
-        # nemo-skills states it as a share beside a score out of 100. SciCode's is for each problem, not each step.
-        error = 100 * share
-        if (steps := count(in_group.get("num_subtasks"))) and tasks:
-            error *= tasks / steps
+        error = error_across_runs(share, tasks, count(in_group.get("num_subtasks")))
     return Stated(figure.value, error, tasks, repeats)
 
 

@@ -9,6 +9,7 @@ from nelcraft.harnesses.jsonl import read_json
 from nelcraft.model.run import Responses
 
 COUNTS = "eval_factory_metrics.json"
+_FILTERED = "content_filter"
 
 
 class _Counts(msgspec.Struct, frozen=True):
@@ -35,9 +36,11 @@ def read_responses(artifacts: Path) -> tuple[Responses | None, str | None]:
         counts = None
     if counts is None:
         return None, None
+    # A content filter refuses with the status 200.
+    statuses = counts.status_codes | {_FILTERED: counts.finish_reason.get(_FILTERED, 0)}
     responses = Responses(
-        answered=max(counts.successful_count or sum(counts.finish_reason.values()), 0),
+        answered=max((counts.successful_count or sum(counts.finish_reason.values())) - statuses[_FILTERED], 0),
         cut_off=counts.finish_reason.get("length", 0) if counts.finish_reason else None,
-        refused={status: times for status, times in counts.status_codes.items() if status != "200" and times > 0},
+        refused={status: times for status, times in statuses.items() if status != "200" and times > 0},
     )
     return responses, repr(counts) if counts.last_request_time else None

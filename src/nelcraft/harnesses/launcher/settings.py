@@ -19,25 +19,21 @@ from nelcraft.wording import excerpt
 # Everything else is compared. These change how fast a job runs, where it reads and writes, or how many samples it
 # takes, which the statistics allow for.
 _HARMLESS = (
-    *(
-        "*parallelism",
-        "*concurren*",
-        "*workers",
-        "*threads",
-        "*request_timeout",
-        "timeout",
-        "*tokenizer*",
-        "*retries",
-        "*attempts",
-        "*retry*",
-    ),
-    *("*cache*", "*_dir", "*_fpath", "*url", "*port", "*api_key*", "*venv*", "*telemetry*", "*resume*", "*_log*"),
+    *("*parallelism", "*concurren*", "*workers", "*threads", "*request_timeout", "timeout", "*tokenizer*"),
+    *("*retries", "*attempts", "*retry*", "*cache*", "*_dir", "*_fpath", "*url", "port", "*[._]port", "*api_key*"),
+    *("*venv*", "*telemetry*", "*resume*", "*_log", "*_log[_sg]*"),
     *("*num_repeats", "*n_samples", "*limit_samples", "*downsampling_ratio", "limit", "seed", "*[._]seed"),
     *("*policy_model_name", "*skip_failed_samples", "*require_complete", "*judge_only", "*rerun_incomplete"),
     # These have a check of their own.
     *("extra.gdpval.format", "extra.gdpval.mode", "extra.gdpval.packages"),
     *("extra.gdpval.references*", "*.reference_models.*", "*reward_mode", "multistage.stages"),
 )
+# Paths and seeds that choose the prompt or the opponent, although they look like the above.
+_NEVER_HARMLESS: dict[str, Kind] = {
+    **dict.fromkeys(("*prompt*_fpath", "*prompt*_dir", "*fewshot*seed"), "prompt"),
+    **dict.fromkeys(("*reference_dir", "*reference_deliverables_dir"), "anchors"),
+    "*.reference_models.*.deliverables_dir": "anchors",
+}
 _KINDS: dict[str, Kind] = {
     "*judge*": "judge",
     "extra.user.*": "judge",
@@ -54,7 +50,9 @@ _NOT_THE_SERVER = (
     *("port", "endpoints*", "*cache_path", "env_vars.HF_*"),
 )
 _CONTEXT_FLAGS = "|".join(flag for engine in ENGINES.values() for flag in engine.flags.get("context", ()))
-_CONTEXT_FLAG = re.compile(rf"(?<!\S)(?:{_CONTEXT_FLAGS})[= ]+(\d\w*)")
+# vLLM also takes underscores in a flag, and sizes such as 32k (32,000) and 32K (32,768).
+_CONTEXT_FLAG = re.compile(rf"(?<!\S)(?:{_CONTEXT_FLAGS.replace('-', '[-_]')})[= ]+(\d{{1,12}}(?:\.\d+)?)([kKmM]?)")
+_SIZES = {"": 1, "k": 10**3, "K": 2**10, "m": 10**6, "M": 2**20}
 # Jobs that repeat a benchmark differ in this argument of nemo-skills.
 _SEED_ARGUMENT = re.compile(r"\+\+inference\.random_seed=\d+")
 # Gym's variables for its panel, or the override for a judge's proxy.
@@ -139,6 +137,7 @@ def _of_evaluator(config: Any, job: JobFolder, model_names: Sequence[object]) ->
 
 def _compared(tree: Fields, model_names: set[str], *ignored: str) -> dict[str, Setting]:
     found = recorded(tree, kinds=_KINDS, ignored=(*_HARMLESS, *ignored))
+    found |= {name: each for name, each in recorded(tree, kinds=_NEVER_HARMLESS).items() if each.kind != "setup"}
     return {name: each for name, each in found.items() if each.value not in model_names or each.kind == "judge"}
 
 
@@ -171,7 +170,8 @@ def _adapter(adapter: Fields) -> Fields:
 
 def _of_launcher(evaluator: Any, launcher: Any, deployment: Fields, model_names: Sequence[object]) -> Settings:
     configured = "\n".join(f"{name}={text}" for name, text in _texts([evaluator, launcher]))
-    context = _CONTEXT_FLAG.findall(" ".join(str(deployment.get(name)) for name in ("command", "extra_args")))
+    flags = " ".join(str(deployment.get(name)) for name in ("command", "extra_args"))
+    context = [int(float(number) * _SIZES[suffix]) for number, suffix in _CONTEXT_FLAG.findall(flags)]
     mounts = mapping_at(launcher, "execution.mounts.evaluation")
     # Head to head, the opponent has the same id and anchor in every run, so only its folder tells who it is.
     opponent = next(

@@ -12,6 +12,7 @@ from nelcraft.harnesses.jsonl import read_json
 from nelcraft.harnesses.launcher.figures import choices, count, headline_of, stated_by
 from nelcraft.harnesses.launcher.jobs import JobFolder
 from nelcraft.harnesses.launcher.responses import read_responses
+from nelcraft.model.manifest import MANIFEST
 from nelcraft.model.problems import RunProblem, warning
 from nelcraft.model.run import Advice, Metric, Responses, Run, Stated
 from nelcraft.model.settings import recorded
@@ -20,6 +21,7 @@ from nelcraft.wording import counted, excerpt, some_of
 # The evaluator leaves one of these when it is stopped, and removes them when it starts again.
 _UNFINISHED = (".nemo_evaluator_interrupted", ".nemo_evaluator_server_error")
 _LIMITS = ("limit_samples", "extra.downsampling_ratio")
+_ALMOST_NONE = 0.2
 _UNBOUNDED = re.compile(r"perplexity|ppl|bits_per_byte|loss")
 
 
@@ -57,12 +59,14 @@ def summary_run(job: JobFolder, wanted: str | None) -> Run:
 def with_summary(run: Run, job: JobFolder) -> Run:
     """For a run that a harness read from the job's files. Only the suite's jobs have one known headline."""
     if job.benchmark is None:
-        return run
+        return _with_counts_and_limit(run, job)
     summary = summary_run(job, None)
     is_same_figure = summary.metric and run.metric and summary.metric.name == run.metric.name
     if not run.has_samples and not run.stated:
         return replace(summary, problems=[*summary.problems, *run.problems])
     restated = [summary.stated] if summary.stated and is_same_figure else []
+    has_no_error = not run.has_samples and run.stated and run.stated.standard_error is None
+    stated = restated[0] if restated and (has_no_error or not run.stated) else run.stated
     metric = run.metric and replace(run.metric, chance=run.metric.chance or _chance(job, run.metric))
     return replace(
         run,
@@ -70,13 +74,23 @@ def with_summary(run: Run, job: JobFolder) -> Run:
         named=True,
         job=job.root,
         metric=metric,
-        stated=run.stated or next(iter(restated), None),
+        stated=stated,
         restated=restated if run.stated else (),
         responses=summary.responses or run.responses,
         fingerprint=run.fingerprint or summary.fingerprint,
         limit=run.limit or summary.limit,
         unfinished=run.unfinished or (summary.unfinished if job.figures or not run.stated else None),
     )
+
+
+def _with_counts_and_limit(run: Run, job: JobFolder) -> Run:
+    """For Gym under the evaluator. A job with a manifest has neither, or they cover several benchmarks."""
+    if run.harness != "gym" or (job.artifacts / MANIFEST).is_file():
+        return run
+    # The limit does not reach Gym unless the config passes it on.
+    tasks = count(job.param("limit_samples"))
+    limit = _limit(job) if tasks and run.tasks_left_out is None and 0 < len(run.tasks) <= tasks else None
+    return replace(run, responses=read_responses(job.artifacts)[0], limit=run.limit or limit)
 
 
 def _chance(job: JobFolder, metric: Metric) -> float | None:
@@ -153,7 +167,17 @@ def _of_headline(run: Run, job: JobFolder) -> Iterator[RunProblem]:
     elif (low, high) == (0, 100) and 0 < value <= 1:
         message = f"{name} is {value:g} of 100: either the run is broken, or the file's scale is 0 to 1"
         yield warning("off-scale", message, file)
-    if run.responses and run.fingerprint and run.responses.answered < (run.stated.tasks or 0):
+    if not (run.responses and run.fingerprint and run.responses.answered < (run.stated.tasks or 0)):
+        return
+    share = run.responses.answered / (run.stated.tasks or 1)
+    # Answers from a cache would have raised the score above what so few responses can earn.
+    if share < _ALMOST_NONE and low == 0 and value <= share * high and not run.responses.refused:
+        message = (
+            f"the model answered only {run.responses.answered:,} of {run.stated.tasks:,} questions, and the rest "
+            "scored 0; look for timeouts and connection errors in logs/, and run it again"
+        )
+        yield RunProblem("failed-rollouts", message, file)
+    else:
         message = (
             f"the model gave only {counted(run.responses.answered, 'response')}; if the rest came from a cache, "
             "this repeats an earlier run"

@@ -39,6 +39,7 @@ class Results(msgspec.Struct, rename={"sizes": "n-samples"}):
     config: Fields = {}
     samples: dict[str, list[msgspec.Raw]] | None = None
     date: Any = None
+    max_length: Any = None
     lm_eval_version: Any = None
     model_name: Any = None
     system_instruction: Any = None

@@ -88,6 +88,8 @@ def settings_of(results: Results, task: str, figure: str) -> Settings:
     if results.config:
         arguments = model_arguments(results) | {"backend": results.config.get("model")}
         settings["model and context"] = recorded(arguments, "server", kinds=_MODEL_KINDS, ignored=_HARMLESS_IN_MODEL)
+    if results.max_length:
+        settings["context"] = recorded({"the context length": results.max_length})
     if results.lm_eval_version:
         settings["version"] = recorded({"lm-eval's version": results.lm_eval_version}, "version")
     return settings
