@@ -88,8 +88,8 @@ class JobFolder:
             os.utime(path, (time.time() - seconds,) * 2)
         return self
 
-    def check(self, standing=None, **environment):
-        return examine(self.root, agent=None, standing=standing, environment=environment)
+    def check(self, status=None, **environment):
+        return examine(self.root, agent=None, status=status, environment=environment)
 
     def line_of(self, problem):
         """The text that a problem points at."""

@@ -48,16 +48,16 @@ def check_each_job(
     reports = []
     for job in jobs:
         chain = by_name.get(job.root.resolve().name)
-        standing = _standing(chain) if chain else _standing_here(job.root)
+        status = _status_on_slurm(chain) if chain else _status_here(job.root)
         if not job.root.exists():
             reports.append(absent(job))
         else:
             place = path if len(jobs) == 1 else job.root
-            reports.append(examine(place, agent=agent, standing=standing, environment=environment))
+            reports.append(examine(place, agent=agent, status=status, environment=environment))
     return tuple(reports)
 
 
-def _standing_here(folder: Path) -> JobStatus | None:
+def _status_here(folder: Path) -> JobStatus | None:
     """A job on this machine holds its folder's lock for as long as it lives, and leaves an exit status."""
     if is_running(folder):
         return JobStatus(state="running")
@@ -65,7 +65,7 @@ def _standing_here(folder: Path) -> JobStatus | None:
     return JobStatus(state="cancelled", detail="killed") if was_killed else None
 
 
-def _standing(chain: Chain) -> JobStatus | None:
+def _status_on_slurm(chain: Chain) -> JobStatus | None:
     latest, export = chain.latest, chain.export
     if latest is None or latest.state == "UNKNOWN":
         return None

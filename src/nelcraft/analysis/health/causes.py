@@ -24,7 +24,7 @@ _OF_ONE_ROW = ("judge-failed", "task-failed")
 
 
 def root_causes(observed: Observation) -> list[Problem]:
-    state = observed.standing.state
+    state = observed.status.state
     if is_whole(observed) and state not in ("failed", "cancelled"):
         # Another member may have judged in the place of one that is shut out.
         return observed.logged(Weight.FATAL, unanswered_calls(observed.run, observed.logs)) + _hung(observed)
@@ -40,12 +40,12 @@ def root_causes(observed: Observation) -> list[Problem]:
         return [_why_it_failed(observed)]
     if harmed:
         return _why_rows_are_lost(observed)
-    return _silent_for(observed, _STALLED_SECONDS) if state == "running" or not observed.standing.is_observed else []
+    return _silent_for(observed, _STALLED_SECONDS) if state == "running" or not observed.status.is_observed else []
 
 
 def early_signs(observed: Observation) -> list[Problem]:
     """What may yet recover, in a job at work that has no root cause."""
-    if observed.standing.state not in ("running", "unknown") or is_whole(observed):
+    if observed.status.state not in ("running", "unknown") or is_whole(observed):
         return []
     signs = observed.logged(Weight.CAUSE, current_waits(observed))
     if lost_rollouts(observed):
@@ -55,12 +55,12 @@ def early_signs(observed: Observation) -> list[Problem]:
 
 def sign_of_life(observed: Observation) -> list[Evidence]:
     """Rows that have arrived do not show that an unfinished job is still at work."""
-    standing = observed.standing
-    if standing.state in ENDED:
+    status = observed.status
+    if status.state in ENDED:
         return []
-    if standing.is_observed:
-        is_held = standing.state == "pending" and observed.run.counts.scored
-        return [Evidence("activity", False, f"the job is on hold ({standing.detail})")] if is_held else []
+    if status.is_observed:
+        is_held = status.state == "pending" and observed.run.counts.scored
+        return [Evidence("activity", False, f"the job is on hold ({status.detail})")] if is_held else []
     silence = seconds_of_silence(observed.run, observed.logs)
     if silence < _RECENT_SECONDS:
         return []
@@ -74,8 +74,8 @@ def _why_rows_are_lost(observed: Observation) -> list[Problem]:
 
 
 def _why_it_failed(observed: Observation) -> Problem:
-    detail = observed.standing.detail
-    if observed.standing.cut_off:
+    detail = observed.status.detail
+    if observed.status.cut_off:
         message = f"the job was cut off ({detail}) and no successor is queued; {HOW_TO_RESUME}"
         return observed.at_end_of_log("chain-ended", message)
     # A model server may log an error for one request and live on.
@@ -92,7 +92,7 @@ def _why_it_failed(observed: Observation) -> Problem:
 def _server_exit(observed: Observation) -> list[Problem]:
     """The batch script ends with its client, so a step that fails while the job runs on is a server."""
     steps = observed.logs.marked(Mark.STEP_FAILED)
-    if observed.standing.state != "running" or not steps or observed.logs.marked(Mark.EVALUATOR_FAILED):
+    if observed.status.state != "running" or not steps or observed.logs.marked(Mark.EVALUATOR_FAILED):
         return []
     message = "the model server has exited while the job runs on; read logs/server-*.log, and `nelcraft stop` the run"
     return [steps[0].problem(_SERVER_DIED, message)]
@@ -142,7 +142,7 @@ def _silent_for(observed: Observation, seconds: int) -> list[Problem]:
 def _hung(observed: Observation) -> list[Problem]:
     ends = observed.logs.marked(Mark.GYM_FINISHED)
     if (
-        observed.standing.state != "running"
+        observed.status.state != "running"
         or not ends
         or seconds_of_silence(observed.run, observed.logs) < _HUNG_SECONDS
     ):

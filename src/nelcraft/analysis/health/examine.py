@@ -17,7 +17,7 @@ from nelcraft.harnesses import ReadOptions
 from nelcraft.harnesses.launcher.jobs import JobFolder, job_around, jobs_in
 from nelcraft.harnesses.launcher.leaks import known_secrets, leaked_secrets
 from nelcraft.harnesses.launcher.logs import read_logs
-from nelcraft.harnesses.launcher.status import JobStatus, State, standing_from_files
+from nelcraft.harnesses.launcher.status import JobStatus, State, status_from_files
 from nelcraft.harnesses.search import locate, read_runs
 
 Verdict = Literal["HEALTHY", "UNHEALTHY", "TOO_EARLY"]
@@ -54,14 +54,14 @@ def jobs_at(run: str | Path) -> list[JobFolder]:
 
 
 def examine(
-    run: str | Path, *, agent: str | None, standing: JobStatus | None, environment: Mapping[str, str]
+    run: str | Path, *, agent: str | None, status: JobStatus | None, environment: Mapping[str, str]
 ) -> CheckReport:
-    """The health of one job. `standing` is Slurm's view, if it has one. `environment` holds the keys to look for."""
+    """The health of one job. `status` is Slurm's view, if it has one. `environment` holds the keys to look for."""
     job, runs = jobs_at(run)[0], read_runs(run, ReadOptions(agent=agent, pairing=False))
-    logs = read_logs(job, standing.attempt if standing else None)
-    standing = standing or standing_from_files(job, logs)
+    logs = read_logs(job, status.attempt if status else None)
+    status = status or status_from_files(job, logs)
     secrets = known_secrets(job, environment)
-    observations = [Observation(job, each, logs, standing, secrets) for each in runs if not each.members]
+    observations = [Observation(job, each, logs, status, secrets) for each in runs if not each.members]
     causes = once_each(cause for observed in observations for cause in root_causes(observed))
     faults: list[Problem] = []
     warnings = [] if causes else once_each(sign for observed in observations for sign in early_signs(observed))
@@ -82,12 +82,12 @@ def examine(
     return CheckReport(
         verdict="UNHEALTHY" if problems else "HEALTHY" if all(item.seen for item in evidence) else "TOO_EARLY",
         folder=str(job.root),
-        state=standing.state,
-        state_detail=standing.detail,
+        state=status.state,
+        state_detail=status.detail,
         attempt=logs.attempt,
-        rows=sum_of_rows([rows_of(observed.run, logs, standing) for observed in observations]),
-        seconds_left=seconds_left(logs, standing),
-        walltime_seconds_left=standing.walltime_seconds_left,
+        rows=sum_of_rows([rows_of(observed.run, logs, status) for observed in observations]),
+        seconds_left=seconds_left(logs, status),
+        walltime_seconds_left=status.walltime_seconds_left,
         evidence=tuple(evidence),
         problems=problems,
         warnings=tuple(warnings),

@@ -8,7 +8,7 @@ _REMEDY = "the rows are safe; fix that, then run `sbatch export.sbatch` in the j
 
 
 def lost_export(observed: Observation) -> list[Problem]:
-    logs, end = observed.logs, observed.standing.export_end
+    logs, end = observed.logs, observed.status.export_end
     unsubmitted = [e for e in logs.events if isinstance(e.meaning, Fault) and e.meaning.code == "export-lost"]
     # A later export, started by hand, makes up for one that could not be submitted.
     found = observed.logged(Weight.CRASH, logs.export_events if logs.export_log else unsubmitted)

@@ -25,7 +25,7 @@ def is_whole(observed: Observation) -> bool:
     if not run.has_samples:
         return observed.job.results.is_file() or run.stated is not None
     # Only the end shows that no stage, and no row of an unknown plan, is still to come.
-    is_over = observed.standing.state in ENDED or bool(observed.logs.marked(Mark.GYM_FINISHED))
+    is_over = observed.status.state in ENDED or bool(observed.logs.marked(Mark.GYM_FINISHED))
     is_planned = run.planned is not None and run.stage is None
     return (is_over or is_planned) and not any(code in observed.gaps for code in _LOST + _NOT_ARRIVED)
 
@@ -34,7 +34,7 @@ def lost_rollouts(observed: Observation) -> int:
     """How many failed or lost votes. Until it ends, a resumed job answers only for the failures that it logged."""
     run = observed.run
     logged = {event.match["task"] for event in observed.logs.events if "task" in event.match.groupdict()} - {None}
-    if observed.standing.state not in ENDED and observed.logs.resumed:
+    if observed.status.state not in ENDED and observed.logs.resumed:
         return len(logged - {row.name for row in run.scored})
     short = sum(row.judgement.lacks_votes for row in scored_rows(run) if row.judgement)
     # A multistage run saves nothing before the end of a stage.
@@ -44,9 +44,9 @@ def lost_rollouts(observed: Observation) -> int:
 
 def is_harmed(observed: Observation) -> bool:
     """Whether the losses are past what a healthy job has."""
-    if observed.standing.state in ("finished", "failed"):
+    if observed.status.state in ("finished", "failed"):
         return not is_whole(observed)
-    if observed.standing.state not in ("running", "unknown"):
+    if observed.status.state not in ("running", "unknown"):
         return False
     lost = lost_rollouts(observed)
     all_arrived = observed.run.counts.missing == 0
@@ -76,7 +76,7 @@ def _has_lasted(event: Event) -> bool:
 def losses_in_rows(observed: Observation) -> list[Problem]:
     """For when the logs do not say why."""
     run = observed.run
-    codes = _LOST + _NOT_ARRIVED if observed.standing.state in ENDED else _LOST
+    codes = _LOST + _NOT_ARRIVED if observed.status.state in ENDED else _LOST
     gap = next((observed.gaps[code] for code in codes if code in observed.gaps), None)
     if gap is None:
         return []

@@ -28,7 +28,7 @@ class Observation:
     job: JobFolder
     run: Run
     logs: Logs
-    standing: JobStatus
+    status: JobStatus
     secrets: Mapping[str, str]
 
     @cached_property

@@ -18,13 +18,13 @@ class Rows:
     failed: int
 
 
-def rows_of(run: Run, logs: Logs, standing: JobStatus) -> Rows:
+def rows_of(run: Run, logs: Logs, status: JobStatus) -> Rows:
     counts = run.counts
     if not run.has_samples and run.responses:
         return Rows(run.responses.answered, None, 0)
     bars = [bar for bar in logs.marked(Mark.COLLECTING) if bar.match["total"]]
     # A multistage run saves its rows at the end of a stage. Until then, only the progress bar counts them.
-    if run.stage is not None and standing.state not in ENDED and bars and not counts.scored:
+    if run.stage is not None and status.state not in ENDED and bars and not counts.scored:
         return Rows(int(bars[-1].match["done"]), int(bars[-1].match["total"]), counts.failed)
     return Rows(counts.scored + counts.masked, counts.planned, counts.failed)
 
@@ -34,11 +34,11 @@ def sum_of_rows(each: Sequence[Rows]) -> Rows:
     return Rows(sum(rows.done for rows in each), planned, sum(rows.failed for rows in each))
 
 
-def seconds_left(logs: Logs, standing: JobStatus) -> int | None:
+def seconds_left(logs: Logs, status: JobStatus) -> int | None:
     """At the mean pace of the latest attempt or stage."""
     bars = [bar.match for bar in logs.marked(Mark.COLLECTING) if bar.match["total"] and int(bar.match["done"])]
     begun = logs.marked(Mark.COLLECTING)[-1].match["total"] if bars else None
-    if standing.state not in ("running", "unknown") or not bars or bars[-1]["total"] != begun:
+    if status.state not in ("running", "unknown") or not bars or bars[-1]["total"] != begun:
         return None
     done, total = int(bars[-1]["done"]), int(bars[-1]["total"])
     parts = reversed(bars[-1]["elapsed"].split(":"))

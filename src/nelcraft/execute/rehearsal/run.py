@@ -158,7 +158,7 @@ def _command(venue: Venue, stage: Stage, folder: Path) -> Command:
 
 def _outcome(folder: Path, status: int) -> tuple[Sequence[Run], list[Problem]]:
     """The job's runs if it was healthy, or else its problems."""
-    if problems := list(examine(folder, agent=None, standing=None, environment={}).problems):
+    if problems := list(examine(folder, agent=None, status=None, environment={}).problems):
         return [], problems
     runs = read_runs(folder)
     if status or not all(run.scored for run in runs):

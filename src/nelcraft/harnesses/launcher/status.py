@@ -32,7 +32,7 @@ class JobStatus:
     export_end: str | None = None
 
 
-def standing_from_files(job: JobFolder, logs: Logs) -> JobStatus:
+def status_from_files(job: JobFolder, logs: Logs) -> JobStatus:
     """For a job that Slurm cannot be asked about."""
     exit_file = job.root / EXIT_STATUS
     if exit_file.is_file() and (status := exit_file.read_text(errors="replace").strip()):
