@@ -5,13 +5,14 @@ import random
 from tests.support import checkpoints, real_models
 from tests.support.configs import SITE, checkpoint, edit, new
 from tests.support.gym_runs import write_run
-from tests.support.harness_runs import lm_eval_rows, write_lm_eval
+from tests.support.harness_runs import lm_eval_row, write_lm_eval
 from tests.support.job_logs import GPT, JobFolder
 from tests.support.responses import reasoning, response, said
 
 LEAKED_KEY = "tvly-" + "madeUpForAnEval" * 2
 KEYS = {name: f"made-up-{name.lower()}" for name in ("HF_TOKEN", "JUDGE_API_KEY", "TAVILY_API_KEY")}
 TASKS = 220
+OPENINGS = ("It is", "That makes", "The answer is", "I get", "This gives")
 EXPORTED_TEMPLATE = "<system>Answer briefly." + checkpoints.SWITCHED
 
 
@@ -106,13 +107,18 @@ def lm_eval_results(project):
     baseline = [float(task % 10 < 7) for task in range(1500)]
     candidate = [1 - score if task % 53 == 0 else score for task, score in enumerate(baseline)]
     for name, scores in (("bf16", baseline), ("fp8", candidate)):
-        write_lm_eval(project / "results" / name, {"arithmetic": lm_eval_rows(scores)})
+        luck = random.Random(name)
+        rows = [
+            lm_eval_row(n, f"What is {n + 4} - {n}?", f"{luck.choice(OPENINGS)} {4 if score else 5}", acc=score)
+            for n, score in enumerate(scores)
+        ]
+        write_lm_eval(project / "results" / name, {"arithmetic": rows})
 
 
-def answer(task, right):
+def answer(task, right, opening):
     return {
         "reward": float(bool(right)),
-        "response": response(said(f"The answer is {task + (not right)}."), tokens=900),
+        "response": response(said(f"{opening} {task + (not right)}."), tokens=900),
     }
 
 
@@ -121,8 +127,8 @@ def cut_off_answers(project):
         steps = reasoning(" ".join(f"Case {task}.{step} leaves {step * step % 97}." for step in range(60)))
         return {"reward": 0.0, "response": response(steps, tokens=8192, cut_off=True)}
 
-    write_run(project / "runs/acme-bf16", [answer(task, task % 5) for task in range(400)])
-    worse = [cut_off(task) if task % 7 == 1 else answer(task, task % 5 and task % 61) for task in range(400)]
+    write_run(project / "runs/acme-bf16", [answer(task, task % 5, OPENINGS[0]) for task in range(400)])
+    worse = [cut_off(task) if task % 7 == 1 else answer(task, task % 5, OPENINGS[task % 4]) for task in range(400)]
     write_run(project / "runs/acme-int4", worse)
 
 
