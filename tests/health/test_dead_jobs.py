@@ -30,6 +30,15 @@ def test_a_log_that_ends_in_a_signal(job, last_words):
     assert codes(job.plan().start_gym().score([0]).client(last_words).check().problems) == ["job-cancelled"]
 
 
+def test_a_job_that_slurm_is_still_ending_for_its_walltime_has_no_dead_server(job):
+    ending = (
+        "*** JOB 98 ON n1 CANCELLED AT 12:00 DUE TO TIME LIMIT ***",
+        "srun: error: n1: task 0: Exited with exit code 143",
+    )
+    report = job.plan().start_gym().score([0]).log("slurm", *ending).check(JobStatus(state="running"))
+    assert (report.state, report.problems) == ("resuming", ())
+
+
 def test_a_suspended_job(job):
     report = job.plan().start_gym().score([0]).check(JobStatus(state="pending", detail="SUSPENDED"))
     assert (report.verdict, report.evidence[-1].detail) == ("TOO_EARLY", "the job is on hold (SUSPENDED)")

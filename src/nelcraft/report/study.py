@@ -145,7 +145,7 @@ def trials_as_text(report: StudyTrials) -> str:
         lines.append(f"variables: {', '.join(variables)}")
     step = f"next: nelcraft launch {shlex.quote(report.study)}"
     if any(each.dry_run for each in report.configs):
-        step += ", which first probes the cluster and compares the models' tokenizers and chat templates"
+        step += ", whose preflight also compares the models' tokenizers and chat templates"
     return "\n".join([*lines, *[step] * report.passed])
 
 

@@ -17,7 +17,7 @@ from nelcraft.harnesses import ReadOptions
 from nelcraft.harnesses.launcher.jobs import JobFolder, job_around, jobs_in
 from nelcraft.harnesses.launcher.leaks import known_secrets, leaked_secrets
 from nelcraft.harnesses.launcher.logs import read_logs
-from nelcraft.harnesses.launcher.status import JobStatus, State, status_from_files
+from nelcraft.harnesses.launcher.status import JobStatus, State, latest_status
 from nelcraft.harnesses.search import locate, read_runs
 
 Verdict = Literal["HEALTHY", "UNHEALTHY", "TOO_EARLY"]
@@ -59,7 +59,7 @@ def examine(
     """The health of one job. `status` is Slurm's view, if it has one. `environment` holds the keys to look for."""
     job, runs = jobs_at(run)[0], read_runs(run, ReadOptions(agent=agent, pairing=False))
     logs = read_logs(job, status.attempt if status else None)
-    status = status or status_from_files(job, logs)
+    status = latest_status(status, job, logs)
     secrets = known_secrets(job, environment)
     observations = [Observation(job, each, logs, status, secrets) for each in runs if not each.members]
     causes = once_each(cause for observed in observations for cause in root_causes(observed))

@@ -26,7 +26,7 @@ class _Item(msgspec.Struct, gc=False):
     content: list[_Part | list[Any] | _Scalar] | _Part | _Scalar = None
     summary: list[_Part | list[Any] | _Scalar] | _Part | _Scalar = None
     name: Any = None
-    arguments: Any = None
+    arguments: Any = ""
     # A tool's reply is most of a transcript, and is only ever compared.
     output: msgspec.Raw = _NOTHING
 

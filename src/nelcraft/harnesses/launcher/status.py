@@ -1,7 +1,7 @@
 """Whether a job waits, runs or has ended."""
 
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 from nelcraft.harnesses.launcher.jobs import JobFolder
@@ -32,7 +32,15 @@ class JobStatus:
     export_end: str | None = None
 
 
-def status_from_files(job: JobFolder, logs: Logs) -> JobStatus:
+def latest_status(observed: JobStatus | None, job: JobFolder, logs: Logs) -> JobStatus:
+    """Slurm is asked before the logs are read, and calls a job running while it is still being ended."""
+    if observed is None:
+        return _status_from_files(job, logs)
+    is_ending = observed.state == "running" and (logs.marked(Mark.CUT_OFF) or logs.marked(Mark.CANCELLED))
+    return replace(observed, state=_state_from_logs(job, logs)) if is_ending else observed
+
+
+def _status_from_files(job: JobFolder, logs: Logs) -> JobStatus:
     """For a job that Slurm cannot be asked about."""
     exit_file = job.root / EXIT_STATUS
     if exit_file.is_file() and (status := exit_file.read_text(errors="replace").strip()):
