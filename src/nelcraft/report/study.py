@@ -86,6 +86,11 @@ def _chance(plan: Plan) -> Iterator[str]:
             yield f"warning: for {WANTED_CHANCE:.0%}, use {repeats} ({_count(remedy.rollouts)} rollouts), or {limits}"
         else:
             yield f"warning: no number of repeats reaches {WANTED_CHANCE:.0%}; {limits} would"
+            smallest = min(plan.benchmarks, key=lambda benchmark: benchmark.tasks or 0)
+            yield (
+                f"         more tasks would help too: the {_count(smallest.tasks)} of {smallest.name} cannot rule out "
+                "a rare failure, however often they are repeated"
+            )
         if remedy.suggested_cap and remedy.chance_with_cap and remedy.chance_with_cap > plan.pass_chance + 0.1:
             yield (
                 f"         with --cap {_option(remedy.suggested_cap)}, your margin applies to the mean, "
