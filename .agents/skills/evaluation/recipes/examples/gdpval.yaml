@@ -308,11 +308,12 @@ job_files:  # pre_cmd unpacks these. They are copies, without comments, of job_s
     done
 
     if [ "\${JUDGE_ONLY,,}" != true ]; then
+      image=\${GDPVAL_CONTAINER_PATH:-}
       apptainer --version
       apptainer -q exec --writable-tmpfs --cleanenv --pid --no-mount home,tmp,bind-paths --home /root \
-        "$GDPVAL_CONTAINER_PATH" bash -c 'touch /root/probe && rm /root/probe' </dev/null ||
-        fail "Apptainer cannot run the sandbox image $GDPVAL_CONTAINER_PATH; build or check it with gdpval-sif.sh"
-      built_for=$(apptainer -q inspect "$GDPVAL_CONTAINER_PATH" | sed -n 's/^nelcraft.gym: //p')
+        "$image" bash -c 'touch /root/probe && rm /root/probe' </dev/null ||
+        fail "Apptainer cannot run the sandbox image $image; build or check it with gdpval-sif.sh"
+      built_for=$(apptainer -q inspect "$image" | sed -n 's/^nelcraft.gym: //p')
       [ -n "$built_for" ] || echo "warning: the sandbox image does not say which Gym it was built for"
       [ -z "$built_for" ] || grep -qx "nemo-gym==$built_for" "$JOB_RESULTS/packages.txt" ||
         fail "the sandbox image was built for Gym $built_for; build a new one with gdpval-sif.sh"
