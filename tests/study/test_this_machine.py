@@ -81,6 +81,15 @@ def test_a_candidate_that_is_unhealthy_on_its_first_tasks_is_stopped_and_the_oth
     ]
 
 
+def test_a_candidate_without_answers_gets_a_verdict_and_a_baseline_without_them_is_stopped(machine, cluster):
+    cluster.unanswered_until = {BAD: 1000}
+    report = study(BAD)
+    assert (done(report)[BAD][0], report.problems) == ("FAIL", ())
+    cluster.unanswered_until = {BASE: 1000}
+    [problem] = study(GOOD, seed=7, force=True).problems
+    assert problem.message.startswith(f"{BASE}: its first tasks failed: no answers")
+
+
 def test_drift_runs_first_and_once_and_its_alarm_stops_nothing(machine, monkeypatch):
     measured = []
 

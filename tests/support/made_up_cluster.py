@@ -99,6 +99,7 @@ class MadeUpCluster:
         self.launches = {}
         # Models whose preflight fails, and whose jobs are unhealthy.
         self.unready, self.sick = set(), set()
+        self.unanswered_until = {}
         # Called with "before" and "after" around each submit.
         self.on_submit = lambda moment: None
         replaced = {
@@ -163,6 +164,8 @@ class MadeUpCluster:
         found = self.launches[run]
         is_sick = found.model in self.sick or found.state == "FAILED"
         problems = [SimpleNamespace(code="server-died", message="the server died", file=None, line=None)] * is_sick
+        if found.done.get("quiz", 0) < self.unanswered_until.get(found.model, 0):
+            is_sick, problems = True, [SimpleNamespace(code="broken-run", message="no answers", file=None, line=None)]
         state = "cancelled" if found.state == "CANCELLED" else "running"
         return SimpleNamespace(
             verdict="UNHEALTHY" if is_sick else "HEALTHY", state=state, problems=problems, evidence=()

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from threading import Event
 
+from nelcraft.analysis.score.soundness import BROKEN
 from nelcraft.documents import Problem
 from nelcraft.errors import NelcraftError
 from nelcraft.execute.check import check
@@ -163,12 +164,19 @@ class LocalController:
         if entry.canary_passed or not seen.folder or arrived < enough:
             return
         health = check(str(seen.folder))
+        if {problem.code for problem in health.problems} == {BROKEN} and self._waits_for_more(job, arrived):
+            return
         if health.verdict == "UNHEALTHY":
             entry.failure = failure_of(str(seen.folder), health, "its first tasks failed")
         else:
             entry.failure = self.standing.setup_problem(job, seen.folder)
         entry.canary_passed = entry.failure is None
         self.workspace.save()
+
+    def _waits_for_more(self, job: Job, arrived: int) -> bool:
+        """A few empty or cut-off answers can be bad luck. If a candidate keeps giving them, the next look fails it."""
+        has_looks = self.workspace.study.stop_early and not job.is_baseline and not self.options.canary
+        return has_looks or arrived < _MOST_CANARY_SAMPLES
 
     def _has_had_enough(self, job: Job, is_first_turn: bool) -> bool:
         if self.options.canary:
