@@ -14,13 +14,13 @@ from contextlib import ExitStack
 from pathlib import Path
 
 import yaml
-from tests.support.harness_programs import OFFLINE, lm_eval_command
 
 from examples.demo.downloads import fetch_all
 from examples.demo.models import HEAVY, LIGHT, ORIGINAL, gguf_file
 from examples.demo.tasks import MAX_OUTPUT_TOKENS, messages, write_tasks
 from nelcraft.checkpoints.gguf import read_metadata
 from tests.support.command import PROGRAM
+from tests.support.harness_programs import OFFLINE, lm_eval_command
 from tests.support.loopback import on_loopback
 from tests.support.real_models import llama_server
 
