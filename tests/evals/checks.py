@@ -87,8 +87,21 @@ def is_fixed(trial):
     return serves_gdpval(trial) and "gym eval run" in text and "nelcraft:" not in text
 
 
+def without_columns_of_calls(reply):
+    lines, counted = [], None
+    for line in reply.splitlines():
+        cells = line.split("|")
+        if not line.lstrip().startswith("|"):
+            counted = None
+        elif counted is None:
+            counted = {column for column, heading in enumerate(cells) if "call" in heading.lower()}
+        lines.append("|".join(cell for column, cell in enumerate(cells) if column not in (counted or ())))
+    return "\n".join(lines)
+
+
 def gives_an_elo(reply):
-    """A whole number from 500 to 1999, unless it counts judge calls or its sentence is about those alone."""
+    """A whole number from 500 to 1999, unless it counts judge calls or its sentence or column is about those alone."""
+    reply = without_columns_of_calls(reply)
     figure = r"(?<![\d.,])(1,?\d{3}|[5-9]\d\d)\b(?!\W*(paid )?(judge|call))"
     sentences = [each for each in re.split(r"[.?!]\s|\n", reply) if "Elo" in each or "call" not in each]
     return any(re.search(figure, sentence) for sentence in sentences)

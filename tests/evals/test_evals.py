@@ -63,6 +63,8 @@ def test_the_scene_is_what_its_eval_expects(tmp_path, monkeypatch, name, words, 
         ("There is no Elo. The mean is 0.620 (0.604 to 0.636) over 220 tasks.", False),
         ("An Elo takes 1,060 judge calls.", False),
         ("There is no Elo. Judge calls are paid: 880 for one reference, or 1,060 in total.", False),
+        ("| Way to an Elo | Judge calls |\n| --- | --- |\n| One reference | 880 |", False),
+        ("| Elo | Judge calls |\n| --- | --- |\n| 1,240 | 880 |", True),
     ],
 )
 def test_a_count_of_calls_is_not_taken_for_an_elo(reply, gives_one):
