@@ -7,16 +7,19 @@ from multiprocessing.connection import wait
 from pathlib import Path
 from urllib.parse import urlsplit
 
+from nemo_gym import rollout_collection
 from nemo_gym.rollout_collection import RolloutCollectionConfig, RolloutCollectionHelper
 
 from gym_job import JobError, servers
 from gym_job.plan import Plan
 from gym_job.wiring import Benchmark
+from job_manifest import RESULTS
 
 _PASSES = 3
 _FAILURES_IN_A_ROW = 100
 # Gym itself retries a dead endpoint forever.
 _ENDPOINT_PATIENCE_SECONDS = 300
+_PAUSE = RESULTS / ".pause"
 
 
 def run(benchmark: Benchmark, plan: Plan, concurrency: int) -> None:
@@ -34,6 +37,8 @@ def run(benchmark: Benchmark, plan: Plan, concurrency: int) -> None:
             servers.require_alive(processes, logs)
             watch.endpoints()
             watch.failures()
+            if _PAUSE.exists():
+                print("Paused until the study's other models catch up", flush=True)
         collector.join()
     if collector.exitcode or _missing(plan) > plan.size / 2:
         raise JobError(f"{plan.size - _missing(plan)}/{plan.size} samples completed; see {plan.failures}")
@@ -63,6 +68,15 @@ class _Watch:
             raise JobError(f"the last {failed - self.failed} rollouts all failed; see {self.plan.failures}")
 
 
+class _Slots(asyncio.Semaphore):
+    """Gym takes a slot for each rollout. None is given out while a study has paused the job."""
+
+    async def __aenter__(self) -> None:
+        await self.acquire()
+        while _PAUSE.exists():
+            await asyncio.sleep(0.1)
+
+
 def _rows(path: Path) -> int:
     with path.open("ab+") as rows:
         rows.seek(0)
@@ -76,6 +90,7 @@ def _missing(plan: Plan) -> int:
 def _collect(plan: Plan, concurrency: int) -> None:
     # Each launch has its own few passes, so Gym must never give up on a row for good.
     os.environ["NEMO_GYM_MAX_ROLLOUT_ATTEMPTS"] = "1000"
+    rollout_collection.Semaphore = _Slots
     config = RolloutCollectionConfig(
         input_jsonl_fpath=str(plan.file("_materialized_inputs.jsonl")),
         output_jsonl_fpath=str(plan.rollouts),

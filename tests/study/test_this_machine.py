@@ -1,6 +1,7 @@
 """The order in which a study runs its models on this machine. `make demo` runs one with real models."""
 
 import time
+from collections import defaultdict
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -8,6 +9,7 @@ import pytest
 
 from nelcraft.config.yaml_file import load_yaml
 from nelcraft.errors import NelcraftError
+from nelcraft.execute.local_folder import PAUSE_REQUEST
 from nelcraft.stats.estimate import Estimate
 from nelcraft.study import drift, on_this_machine
 from nelcraft.study.commands import launch_study
@@ -20,8 +22,14 @@ BASE, GOOD, BAD = "loses-0", "loses-1", "loses-40"
 
 
 @pytest.fixture
-def machine(cluster, monkeypatch):
-    """Each running job does 40 tasks whenever the controller waits. `starts` lists the models as they start."""
+def speeds():
+    """How many tasks each model does whenever the controller waits."""
+    return defaultdict(lambda: 40)
+
+
+@pytest.fixture
+def machine(cluster, speeds, monkeypatch):
+    """The models, as they start."""
     running, starts = {}, []
 
     def run_here(config, _progress, watch):
@@ -39,8 +47,8 @@ def machine(cluster, monkeypatch):
 
     def wait(*_):
         for name, (launch, watch) in list(running.items()):
-            if not (is_halted := watch(launch.folder)):
-                launch.run(launch.done.get("quiz", 0) + 40)
+            if not (is_halted := watch(launch.folder)) and not (launch.folder / PAUSE_REQUEST).exists():
+                launch.run(launch.done.get("quiz", 0) + speeds[name])
             if is_halted or launch.state == "COMPLETED":
                 del running[name]
         time.sleep(0.002)
@@ -70,6 +78,29 @@ def test_models_that_take_turns_leave_most_of_the_baseline_unrun(machine):
     assert added == {BASE: (None, 320), BAD: ("FAIL", 40), GOOD: ("PASS", 320)}
     assert launch_study("study.yaml").finished
     assert machine == [BASE, BAD, GOOD, BASE]
+
+
+@pytest.mark.parametrize("slow", [BASE, BAD])
+def test_a_faster_model_waits_at_the_look_for_the_slower_one(machine, speeds, slow):
+    write_questions(Path("quiz.csv"), 640)
+    speeds[slow] = 10
+    assert done(study(BAD)) == {BASE: (None, 40), BAD: ("FAIL", 40)}
+
+
+def test_no_model_waits_for_a_sample_that_failed(machine, speeds, cluster, monkeypatch):
+    """Such a sample is run again only at the end, so waiting for it would make the models run one after the other."""
+    run, candidate_had = Launch.run, []
+
+    def run_and_lose_one(launch, tasks):
+        if launch.model == BASE:
+            launch.lost = {3} if tasks < 320 else set()
+            candidate_had.append(cluster.run_of(BAD).done.get("quiz") if BAD in machine else 0)
+        run(launch, tasks)
+
+    monkeypatch.setattr(Launch, "run", run_and_lose_one)
+    speeds[BASE] = 20
+    assert done(study(BAD))[BAD][0] == "FAIL"
+    assert candidate_had[-1] >= 240
 
 
 def test_a_candidate_that_is_unhealthy_on_its_first_tasks_is_stopped_and_the_others_go_on(machine, cluster):

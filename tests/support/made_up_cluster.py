@@ -50,6 +50,8 @@ class Launch:
             rows = [self._answered(row) for row in plan[: self.done[name]] if row["_ng_task_index"] not in self.lost]
             write_lines(self.folder / f"artifacts/{name}/rollouts_materialized_inputs.jsonl", plan)
             write_lines(self.folder / f"artifacts/{name}/rollouts.jsonl", rows)
+            failed = [plan[place] | {"_ng_failure_class": "judge_failed"} for place in self.lost]
+            write_lines(self.folder / f"artifacts/{name}/rollouts_failures.jsonl", failed)
         self._write_manifest()
         if self.done == sizes:
             (self.folder / "artifacts/results.yml").write_text("results: {groups: {}, tasks: {}}\n")

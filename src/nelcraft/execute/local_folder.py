@@ -14,6 +14,8 @@ from nelcraft.errors import NelcraftError
 
 _LOCK = ".lock"
 _STOP_REQUEST = ".stop"
+# The Gym job in job_scripts/ looks for this file.
+PAUSE_REQUEST = "artifacts/.pause"
 # The processes of a command that was just killed may need a few seconds to end.
 _SECONDS_TO_END = 6
 
@@ -78,7 +80,8 @@ def occupied(folder: Path) -> Iterator[int]:
                         "or end it with `nelcraft stop`"
                     ) from None
                 time.sleep(0.1)
-        (folder / _STOP_REQUEST).unlink(missing_ok=True)
+        for request in (_STOP_REQUEST, PAUSE_REQUEST):
+            (folder / request).unlink(missing_ok=True)
         yield lock.fileno()
 
 
@@ -94,6 +97,14 @@ def request_stop(folder: Path) -> None:
 
 def stop_requested(folder: Path) -> bool:
     return (folder / _STOP_REQUEST).exists()
+
+
+def set_paused(folder: Path, paused: bool) -> None:
+    """A paused Gym job finishes the rollouts that it has started, and starts no others. Its servers stay up."""
+    if paused:
+        (folder / PAUSE_REQUEST).touch()
+    else:
+        (folder / PAUSE_REQUEST).unlink(missing_ok=True)
 
 
 def _task_files(config: LauncherConfig) -> Iterator[str]:

@@ -1,6 +1,5 @@
 """Running a study to its end on this machine, one model at a time or several at once."""
 
-import math
 import time
 from collections.abc import Callable
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
@@ -11,11 +10,13 @@ from threading import Event
 from nelcraft.analysis.score.soundness import BROKEN
 from nelcraft.documents import Problem
 from nelcraft.errors import NelcraftError
+from nelcraft.execute import local_folder
 from nelcraft.execute.check import check
 from nelcraft.execute.here import LocalJob, run_here
 from nelcraft.execute.variables import submit_environment
 from nelcraft.progress import Count, Progress
 from nelcraft.redaction import redact
+from nelcraft.study import pacing
 from nelcraft.study.drafts import is_endpoint
 from nelcraft.study.readiness import LaunchOptions, failure_of, obstacle
 from nelcraft.study.record import last_stop, locked
@@ -26,9 +27,6 @@ from nelcraft.study.workspace import Job
 _MOST_ENDPOINTS_AT_ONCE = 4
 # Its first samples are a job's canary: this share of them, within these limits.
 _CANARY_SHARE, _FEWEST_CANARY_SAMPLES, _MOST_CANARY_SAMPLES = 0.05, 2, 40
-# Taking turns costs one more start of each server, which a smaller benchmark cannot win back.
-_FEWEST_SAMPLES_FOR_TURNS = 500
-_FIRST_TURN_OF_BASELINE, _FIRST_TURN_OF_CANDIDATE = 1 / 4, 1 / 2
 # Reading the samples may take this share of one processor.
 _SHORTEST_PAUSE_SECONDS, _READING_SHARE = 0.5, 0.05
 
@@ -77,9 +75,9 @@ class LocalController:
             workspace.save()
             if any(map(self._may_run, workspace.jobs)):
                 self._first()
-            takes_turns = self._at_once == 1 and workspace.study.stop_early and len(workspace.benchmarks) == 1
-            for is_first_turn in (True, False)[not takes_turns or not workspace.study.baseline.model :]:
-                self._turn(is_first_turn, describe)
+            if self._at_once == 1 and pacing.is_paced(workspace):
+                self._turn(describe, is_first=True)
+            self._turn(describe, is_first=False)
 
     def _reopen(self, job: Job) -> None:
         """Without its summary the job counts as unfinished, and runs the samples that it lacks."""
@@ -93,8 +91,8 @@ class LocalController:
         is_stopped = last_stop(self.workspace.folder) != self._stop
         return self.standing.is_needed(job) and not blocked and not is_stopped
 
-    def _turn(self, is_first: bool, describe: Callable[[], str]) -> None:
-        """Give each job one start. In a first turn they pause part of the way, since the rest may not be needed."""
+    def _turn(self, describe: Callable[[], str], *, is_first: bool) -> None:
+        """Give each job one start. In a first turn they stop part of the way, since the rest may not be needed."""
         waiting, shown = list(self.workspace.jobs), ""
         with ThreadPoolExecutor(self._at_once) as pool:
             try:
@@ -138,6 +136,10 @@ class LocalController:
             is_done = not self._may_run(job) or self._has_had_enough(job, is_first_turn)
             if is_done and not self.standing.seen[job].has_all_samples:
                 worker.halt.set()
+        going_on = [job for job, (worker, _) in self._running.items() if not worker.halt.is_set()]
+        for job in going_on:
+            if folder := self._running[job][0].folder:
+                local_folder.set_paused(folder, pacing.should_pause(self.standing, job, going_on))
 
     def _note_folder(self, job: Job, folder: Path) -> None:
         entry, base = self.workspace.entry(job), self.workspace.folder
@@ -181,9 +183,4 @@ class LocalController:
     def _has_had_enough(self, job: Job, is_first_turn: bool) -> bool:
         if self.options.canary:
             return self.workspace.entry(job).canary_passed
-        runs = self.standing.seen[job].runs
-        if not is_first_turn or len(runs) != 1 or len(runs[0].samples) < _FEWEST_SAMPLES_FOR_TURNS:
-            return False
-        share = _FIRST_TURN_OF_BASELINE if job.is_baseline else _FIRST_TURN_OF_CANDIDATE
-        is_ahead = job.is_baseline or not self.standing.baseline.finished
-        return is_ahead and runs[0].complete_prefix >= math.ceil(len(runs[0].tasks) * share)
+        return is_first_turn and pacing.has_had_its_first_turn(self.standing, job)

@@ -274,13 +274,16 @@ job_files:  # pre_cmd unpacks these. They are copies, without comments, of job_s
     from multiprocessing.connection import wait
     from pathlib import Path
     from urllib.parse import urlsplit
+    from nemo_gym import rollout_collection
     from nemo_gym.rollout_collection import RolloutCollectionConfig, RolloutCollectionHelper
     from gym_job import JobError, servers
     from gym_job.plan import Plan
     from gym_job.wiring import Benchmark
+    from job_manifest import RESULTS
     _PASSES = 3
     _FAILURES_IN_A_ROW = 100
     _ENDPOINT_PATIENCE_SECONDS = 300
+    _PAUSE = RESULTS / ".pause"
     def run(benchmark: Benchmark, plan: Plan, concurrency: int) -> None:
       figures, logs = plan.file("_aggregate_metrics.json"), plan.rollouts.with_name("nemo_gym_logs")
       if not _missing(plan) and figures.exists() and figures.stat().st_mtime >= plan.rollouts.stat().st_mtime:
@@ -296,6 +299,8 @@ job_files:  # pre_cmd unpacks these. They are copies, without comments, of job_s
           servers.require_alive(processes, logs)
           watch.endpoints()
           watch.failures()
+          if _PAUSE.exists():
+            print("Paused until the study's other models catch up", flush=True)
         collector.join()
       if collector.exitcode or _missing(plan) > plan.size / 2:
         raise JobError(f"{plan.size - _missing(plan)}/{plan.size} samples completed; see {plan.failures}")
@@ -316,6 +321,11 @@ job_files:  # pre_cmd unpacks these. They are copies, without comments, of job_s
           self.size, self.failed = size, failed
         elif failed - self.failed >= _FAILURES_IN_A_ROW and _missing(self.plan) > self.plan.size / 2:
           raise JobError(f"the last {failed - self.failed} rollouts all failed; see {self.plan.failures}")
+    class _Slots(asyncio.Semaphore):
+      async def __aenter__(self) -> None:
+        await self.acquire()
+        while _PAUSE.exists():
+          await asyncio.sleep(0.1)
     def _rows(path: Path) -> int:
       with path.open("ab+") as rows:
         rows.seek(0)
@@ -324,6 +334,7 @@ job_files:  # pre_cmd unpacks these. They are copies, without comments, of job_s
       return plan.size - _rows(plan.rollouts)
     def _collect(plan: Plan, concurrency: int) -> None:
       os.environ["NEMO_GYM_MAX_ROLLOUT_ATTEMPTS"] = "1000"
+      rollout_collection.Semaphore = _Slots
       config = RolloutCollectionConfig(
         input_jsonl_fpath=str(plan.file("_materialized_inputs.jsonl")),
         output_jsonl_fpath=str(plan.rollouts),
