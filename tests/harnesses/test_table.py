@@ -86,3 +86,21 @@ def test_a_wrong_column_gets_the_list_of_columns(tmp_path):
     write_lines(tmp_path / "t.jsonl", [{"item": 1, "points": 1}])
     result = nelcraft("score", tmp_path / "t.jsonl", "--metric", "point")
     assert (result.exit_code, "item, points" in result.stderr) == (2, True)
+
+
+def test_a_copy_of_a_table_is_the_same_run_however_it_was_saved(tmp_path):
+    rows = [{"id": at, "correct": at < 300} for at in range(400)]
+    write_lines(tmp_path / "a.jsonl", rows)
+    (tmp_path / "b.csv").write_text("Correct,ID\n" + "".join(f"{row['correct']:d},{row['id']}\n" for row in rows[::-1]))
+    runs = tmp_path / "a.jsonl", tmp_path / "b.csv"
+    result = compared(*runs)
+    assert (result["verdict"], codes(result, "error")) == ("INVALID", {"same-run"})
+    assert "`model` column" in result["problems"][0]["message"]
+    assert compared(*runs, "--allow", "same-run")["verdict"] == "PASS"
+
+
+@pytest.mark.parametrize("column", ["model", "response", "seconds"])
+def test_any_cell_tells_two_runs_with_equal_scores_apart(tmp_path, column):
+    for name in "ab":
+        write_lines(tmp_path / f"{name}.jsonl", [{"id": at, "correct": at < 300, column: name} for at in range(400)])
+    assert compared(tmp_path / "a.jsonl", tmp_path / "b.jsonl")["verdict"] == "PASS"

@@ -50,16 +50,28 @@ def _where_they_differ(ours: str, theirs: str) -> tuple[str, str]:
 
 def is_same_run(ours: Run, theirs: Run) -> bool:
     """One run named twice, or a copy of it."""
-    is_same_file = ours.path.resolve() == theirs.path.resolve() and ours.agent == theirs.agent
-    return is_same_file or (ours.fingerprint is not None and ours.fingerprint == theirs.fingerprint)
+    if is_same_file(ours, theirs):
+        return True
+    if ours.fingerprint or theirs.fingerprint:
+        return ours.fingerprint == theirs.fingerprint
+    # At temperature 0, two models can give the same responses throughout.
+    has_responses = not ours.greedy and any(sample.response_hash for sample in ours.scored)
+    return has_responses and _recorded(ours) == _recorded(theirs) and ours.samples == theirs.samples
+
+
+def is_same_file(ours: Run, theirs: Run) -> bool:
+    return ours.path.resolve() == theirs.path.resolve() and ours.agent == theirs.agent
+
+
+def _recorded(run: Run) -> tuple[object, ...]:
+    return run.model, run.checkpoint, run.settings, run.fingerprint
 
 
 def have_one_summary(ours: Run, theirs: Run) -> bool:
     """Whether nothing in two summaries tells a copy from a tie."""
     if ours.has_samples or theirs.has_samples or ours.fingerprint or not (ours.stated and theirs.stated):
         return False
-    first, second = ((run.model, run.checkpoint, run.settings, run.fingerprint) for run in (ours, theirs))
-    return first == second and ours.stated.value == theirs.stated.value
+    return _recorded(ours) == _recorded(theirs) and ours.stated.value == theirs.stated.value
 
 
 def is_same_model(ours: Run, theirs: Run) -> bool:

@@ -94,6 +94,8 @@ class Advice:
     get_samples: str | None = None
     # For a run without a plan. None where the format has no plans, as with a table.
     get_plan: str | None = None
+    # For a format in which two separate runs can look like copies of one.
+    tell_apart: str | None = None
 
 
 TextReader = Callable[[Sequence[Sample]], Iterable[tuple[Sample, SampleText]]]
@@ -158,7 +160,7 @@ class Run:
     token_limit: int | None = None
     # Of the harness.
     version: str | None = None
-    # Equal in copies of one run and in no two independent runs, such as an id or the time of the last response.
+    # Equal in copies of one run: an id, the time of the last response, or a checksum of all its rows.
     fingerprint: str | None = None
     # When it started, as text that sorts, for a harness that leaves reruns side by side.
     started: str | None = None

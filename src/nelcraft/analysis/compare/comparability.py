@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 
 from nelcraft.analysis.join import Attempts, Pair
 from nelcraft.analysis.score.soundness import shows_reasoning
-from nelcraft.analysis.setup import SettingDifference, differences, have_one_summary, is_same_model, is_same_run
+from nelcraft.analysis.setup import SettingDifference, differences, have_one_summary, is_same_file, is_same_model, is_same_run
 from nelcraft.model.problems import RunProblem, warning
 from nelcraft.model.run import Run
 from nelcraft.model.sample import anchors_of
@@ -132,6 +132,8 @@ def differences_of_models(baseline: Sequence[Run], candidate: Sequence[Run]) -> 
     across = [(ours, theirs) for ours in baseline for theirs in candidate]
     if same := next((pair for pair in across if is_same_run(*pair)), None):
         message = f"{same[1].given} is the baseline's own run, or a copy of it; name a run of the other model"
+        if (remedy := same[1].advice.tell_apart) and not is_same_file(*same):
+            message += f". If these are two runs that agree in every cell, {remedy}"
         yield RunProblem("same-run", message)
     elif same := next((pair for pair in across if is_same_model(*pair)), None):
         message = (

@@ -10,14 +10,14 @@ from typing import Any
 from nelcraft.errors import NelcraftError
 from nelcraft.harnesses import ReadOptions
 from nelcraft.harnesses.figures import scale_of, sounds_lower_is_better
-from nelcraft.harnesses.identity import text_hash
+from nelcraft.harnesses.identity import content_id, text_hash
 from nelcraft.harnesses.response_flags import note_response
 from nelcraft.harnesses.row_file import RowFile, first_bytes
 from nelcraft.harnesses.table.cells import as_count, as_score, as_text
 from nelcraft.harnesses.table.columns import KEYS, SCORES, Columns, choose_columns, flattened, how_to_name, wanted_keys
 from nelcraft.model.fields import Fields
 from nelcraft.model.problems import RunProblem, warning
-from nelcraft.model.run import Metric, Run
+from nelcraft.model.run import Advice, Metric, Run
 from nelcraft.model.sample import Sample, SampleText
 from nelcraft.model.settings import Kind, recorded
 from nelcraft.spreadsheet import WORKBOOKS, Column, MissingColumns, field_name, read_spreadsheet
@@ -54,7 +54,7 @@ def read(path: Path, options: ReadOptions) -> list[Run]:
     if not first:
         raise NelcraftError(f"{path} has no rows; check that it is the file you meant")
     columns = choose_columns(path, dict.fromkeys(name for _, row in first for name in row), options)
-    table = _Table(path, columns, [name for name in _SETTINGS if name in first[0][1]])
+    table = _Table(path, columns, [name for name in _SETTINGS if name in first[0][1]], options.pairing)
     for line, row in chain(first, rows):
         table.add(line, row)
     settings = {name: next(iter(values)) for name, values in table.settings.items() if len(values) == 1}
@@ -72,7 +72,9 @@ def read(path: Path, options: ReadOptions) -> list[Run]:
         model=table.model(),
         settings={"columns": recorded(settings, kinds=_SETTINGS)} if settings else {},
         temperature=0.0 if settings.get("temperature") == "0" else None,
+        fingerprint=None if table.checksum is None else str(table.checksum),
         problems=[*file.problems(), *table.problems],
+        advice=Advice(tell_apart="give each table a `model` column with its model's name"),
         read_texts=partial(_texts, file, options, columns),
         has_evidence=False,
     )
@@ -96,8 +98,10 @@ def _rows(file: RowFile, options: ReadOptions) -> Iterator[tuple[int, Fields]]:
 class _Table:
     """Rows with the same key are repeats of one task."""
 
-    def __init__(self, path: Path, columns: Columns, settings: list[str]) -> None:
+    def __init__(self, path: Path, columns: Columns, settings: list[str], with_checksum: bool) -> None:
         self.path, self.columns = path, columns
+        # Of every cell, so that any column tells two runs apart. A sum, so that the order of rows does not matter.
+        self.checksum = 0 if with_checksum else None
         self.samples: list[Sample] = []
         self.problems: list[RunProblem] = []
         self.settings: dict[str, set[str]] = {name: set() for name in settings}
@@ -118,6 +122,8 @@ class _Table:
         self._score(sample, row.get(self.columns.score))
         self._describe(sample, row)
         self.samples.append(sample)
+        if self.checksum is not None:
+            self.checksum += self._hash(sample, row)
         self._models[self._cell(row, "model")] = None
         for name, values in self.settings.items():
             values.add(as_text(row.get(name)))
@@ -128,6 +134,11 @@ class _Table:
                 f"{self.path} has rows of several models ({some_of(models)}); save each model's rows as its own file"
             )
         return next(iter(models), None)
+
+    def _hash(self, sample: Sample, row: Fields) -> int:
+        """The same whether the row was saved as CSV or as JSON."""
+        cells = {name: as_text(cell) for name, cell in row.items()} | {self.columns.score: str(sample.score)}
+        return int(content_id(*sorted((name, text) for name, text in cells.items() if text)), 16)
 
     def _cell(self, row: Fields, role: str) -> str:
         return as_text(row.get(self.columns.others[role])) if role in self.columns.others else ""
