@@ -11,8 +11,8 @@ from pathlib import Path
 
 from nelcraft.config.launcher import LauncherConfig
 from nelcraft.errors import NelcraftError
+from nelcraft.model.manifest import JOB_LOCK
 
-_LOCK = ".lock"
 _STOP_REQUEST = ".stop"
 # The Gym job in job_scripts/ looks for this file.
 PAUSE_REQUEST = "artifacts/.pause"
@@ -55,7 +55,7 @@ def is_finished(folder: Path) -> bool:
 
 def is_running(folder: Path) -> bool:
     try:
-        with (folder / _LOCK).open("rb") as lock:
+        with (folder / JOB_LOCK).open("rb") as lock:
             fcntl.flock(lock, fcntl.LOCK_SH | fcntl.LOCK_NB)
     except BlockingIOError:
         return True
@@ -68,7 +68,7 @@ def is_running(folder: Path) -> bool:
 def occupied(folder: Path) -> Iterator[int]:
     """Mark the job as running. Any process that is given the file descriptor keeps that mark until it ends."""
     deadline = time.monotonic() + _SECONDS_TO_END
-    with (folder / _LOCK).open("ab") as lock:
+    with (folder / JOB_LOCK).open("ab") as lock:
         while True:
             try:
                 fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
@@ -87,7 +87,7 @@ def occupied(folder: Path) -> Iterator[int]:
 
 def ran_here(path: Path) -> list[Path]:
     """The folders of jobs on this machine that a path is, or holds."""
-    return [lock.parent for lock in (*path.glob(_LOCK), *path.glob(f"*/{_LOCK}")) if (lock.parent / "logs").is_dir()]
+    return [lock.parent for lock in (*path.glob(JOB_LOCK), *path.glob(f"*/{JOB_LOCK}")) if (lock.parent / "logs").is_dir()]
 
 
 def request_stop(folder: Path) -> None:

@@ -9,6 +9,7 @@ MANIFEST = "nelcraft_job.json"
 MANIFEST_FORMAT = 1
 # In the folder of a job that ran on this machine.
 EXIT_STATUS = ".exit_status"
+JOB_LOCK = ".lock"
 
 
 class ServedModel(msgspec.Struct, frozen=True, kw_only=True):

@@ -4,6 +4,7 @@ from pathlib import Path
 
 from nelcraft.analysis.health.examine import CheckReport, JobHealth
 from nelcraft.documents import Problem
+from nelcraft.harnesses.launcher.jobs import job_around
 
 _STATES = {
     "pending": "is waiting",
@@ -31,10 +32,16 @@ def as_text(report: CheckReport) -> str:
     if any(problem.file for problem in report.problems + report.warnings):
         lines.append(f"The files are in {report.folder}")
     if report.state == "unknown" and report.rows.done != report.rows.planned:
-        lines.append("The files cannot tell a running job from a killed one. `nelcraft check ID` asks Slurm.")
+        lines.append(f"The files do not show whether the job is still running. {_how_to_ask_slurm(report.folder)}")
     if report.verdict == "TOO_EARLY" and report.state != "finished":
         lines.append("Check again in a few minutes.")
     return "\n".join(lines)
+
+
+def _how_to_ask_slurm(folder: str) -> str:
+    if run := job_around(Path(folder)).invocation_id:
+        return f"To ask Slurm, run `nelcraft check {run}` where you launched it."
+    return "To ask Slurm, run `nelcraft check` with the ID that `nelcraft launch` printed."
 
 
 def progress_line(report: JobHealth) -> str:

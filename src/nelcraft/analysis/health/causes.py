@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from nelcraft.analysis.health.evidence import Evidence, unanswered_calls
 from nelcraft.analysis.health.losses import current_waits, is_harmed, is_whole, losses_in_rows, lost_rollouts
-from nelcraft.analysis.health.observation import HOW_TO_RESUME, Observation, once_each
+from nelcraft.analysis.health.observation import Observation, once_each
 from nelcraft.documents import Problem
 from nelcraft.harnesses.launcher.signatures.kinds import Mark, Weight
 from nelcraft.harnesses.launcher.status import ENDED, seconds_of_silence
@@ -76,7 +76,7 @@ def _why_rows_are_lost(observed: Observation) -> list[Problem]:
 def _why_it_failed(observed: Observation) -> Problem:
     detail = observed.status.detail
     if observed.status.cut_off:
-        message = f"the job was cut off ({detail}) and no successor is queued; {HOW_TO_RESUME}"
+        message = f"the job was cut off ({detail}) and no successor is queued; {observed.job.how_to_resume}"
         return observed.at_end_of_log("chain-ended", message)
     # A model server may log an error for one request and live on.
     events = [event for event in observed.logs.events if event.source != "model"]
@@ -125,7 +125,7 @@ def _with_the_servers_own_words(observed: Observation, causes: list[Problem]) ->
 
 
 def _cancelled(observed: Observation) -> Problem:
-    message = f"the job was cancelled and will not resume by itself; {HOW_TO_RESUME}"
+    message = f"the job was cancelled and will not resume by itself; {observed.job.how_to_resume}"
     said = observed.logs.marked(Mark.CANCELLED)
     return said[0].problem("job-cancelled", message) if said else observed.at_end_of_log("job-cancelled", message)
 
@@ -135,7 +135,7 @@ def _silent_for(observed: Observation, seconds: int) -> list[Problem]:
     if silence < seconds:
         return []
     hours = counted(int(silence // 3600), "hour")
-    message = f"the job has written nothing for {hours}; if it hangs or was killed, {HOW_TO_RESUME}"
+    message = f"the job has written nothing for {hours}; if it hangs or was killed, {observed.job.how_to_resume}"
     return [observed.at_end_of_log("job-stalled", message)]
 
 

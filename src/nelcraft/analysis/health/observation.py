@@ -18,8 +18,6 @@ from nelcraft.model.run import Run
 from nelcraft.redaction import redact
 from nelcraft.wording import excerpt, some_of
 
-HOW_TO_RESUME = "continue it with `nel resume ID`, or the same `nelcraft launch --here` command"
-
 _LONGEST_QUOTE = 240
 
 

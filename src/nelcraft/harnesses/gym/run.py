@@ -20,12 +20,12 @@ from nelcraft.harnesses.gym.settings import with_manifest
 from nelcraft.harnesses.gym.summaries import Summary, read_summaries, stated_in, summary_metric
 from nelcraft.harnesses.gym.trials import faults_of_trials
 from nelcraft.harnesses.jsonl import read_rows
+from nelcraft.harnesses.launcher.jobs import job_around
 from nelcraft.model.fields import Fields, field_at
 from nelcraft.model.manifest import Manifest, PlannedBenchmark
 from nelcraft.model.run import MEAN_REWARD, Advice, Metric, Run
 
 _ADVICE = Advice(
-    resume="resume the run (`nel resume ID`, or the same `nelcraft launch --here` command)",
     get_samples="name the job folder with its rollouts",
     get_plan="copy the run's plan (*_materialized_inputs.jsonl or *_multistage_state.jsonl) next to the rollouts",
 )
@@ -48,7 +48,7 @@ def read_run(files: RunFiles, manifest: Manifest, planned: PlannedBenchmark, opt
         rehearsal=is_rehearsal(files.artifacts),
         judged_again=bool(planned.settings.get("judge_only")),
         task_files=[path for path in (files.data_set, files.plan, files.rollouts) if path],
-        advice=_ADVICE,
+        advice=replace(_ADVICE, resume=job_around(files.artifacts).how_to_resume),
     )
     if options.metric and headline.field != options.metric:
         figures = (name for name, value in first.items() if isinstance(value, int | float) and is_figure(name))

@@ -12,9 +12,11 @@ from nelcraft.catalog.benchmarks import Benchmark, benchmark_of
 from nelcraft.errors import NelcraftError
 from nelcraft.harnesses.launcher.figures import Figure, benchmark_among, figures_in
 from nelcraft.model.fields import field_at
+from nelcraft.model.manifest import JOB_LOCK
 from nelcraft.wording import excerpt, some_of
 
 _JOB_FOLDER = re.compile(r"(.+)\.(\d{1,4})")
+_INVOCATION_FOLDER = re.compile(r"\d{8}_\d{6}-([0-9a-f]{16})")
 # No harness puts its rows deeper below the job's artifacts than this.
 _DEEPEST = 4
 
@@ -66,6 +68,23 @@ class JobFolder:
     @property
     def name(self) -> str:
         return self.benchmark.name if self.benchmark else excerpt(self.task or "unnamed task", 80)
+
+    @property
+    def invocation_id(self) -> str | None:
+        """None for a copy under another name, and for a job on this machine, which the launcher does not know."""
+        named = _INVOCATION_FOLDER.fullmatch(self.root.resolve().parent.name)
+        return named[1] if named and not (self.root / JOB_LOCK).exists() else None
+
+    @property
+    def how_to_resume(self) -> str:
+        if (self.root / JOB_LOCK).exists():
+            return "resume it by repeating its `nelcraft launch` command"
+        if self.invocation_id:
+            return f"resume it with `nel resume {self.invocation_id}`"
+        return (
+            "resume it with `nel resume ID` (`nelcraft launch` printed the ID, and `nel ls runs` lists it), or repeat "
+            "the `nelcraft launch` command if it ran with --here"
+        )
 
     def param(self, key: str) -> Any:
         return field_at(self.evaluator_config, f"config.params.{key}")
