@@ -10,6 +10,7 @@ from markdown_it import MarkdownIt
 from nelcraft.locations import SCHEMAS
 from tests.support.command import PROGRAM, nelcraft, nelcraft_json
 from tests.support.gym_runs import rubric, write_json, write_run
+from tests.support.responses import response, said
 
 MARKUP = "<script>alert(1)</script> | *bold* [link](//x) ![i](y) ``` &amp; \x1b[31m\n# heading\n```"
 KEY = "nvapi-" + "k9" * 16
@@ -108,3 +109,13 @@ def test_the_text_fits_a_screen(tmp_path):
     baseline = write_run(tmp_path / "a", [{"reward": 1} | metrics] * 220)
     candidate = write_run(tmp_path / "b", [{"reward": 0, "test_output": "failed\n" * 99} | metrics] * 220)
     assert len(nelcraft("compare", baseline, candidate, "--margin", 0.02).stdout.splitlines()) <= 30
+
+
+def test_the_reports_say_what_the_json_has_of_the_tasks_that_they_leave_out(tmp_path):
+    baseline = write_run(tmp_path / "a", [{"reward": 1, "response": response(said("Yes"))}] * 25)
+    candidate = write_run(tmp_path / "b", [{"reward": 0, "response": response(said("N"), cut_off=True)}] * 25)
+    flips = nelcraft_json("compare", baseline, candidate, "--output-dir", tmp_path)[1]["candidates"][0]["flips"]
+    assert [flip["faults"] for flip in flips] == [["cut_off"]] * 25
+    assert sum(bool(flip["example"]) for flip in flips) == 20
+    for kind in ("md", "html"):
+        assert "lists all 25 with their scores and faults" in (tmp_path / f"compare_report.{kind}").read_text()

@@ -89,10 +89,8 @@ def _regressions(candidate: Candidate) -> Iterator[str]:
 
 def _regression(flip: Flip) -> Iterator[str]:
     example = flip.example
-    faults = [behaviour.NAMES[fault] for fault in example.candidate.faults] if example else []
-    remarks = "".join(
-        f", {remark}" for remark in [*faults, *filter(None, [flip.agent_error and f"agent error: {flip.agent_error}"])]
-    )
+    remarks = "".join(f", {behaviour.NAMES[fault]}" for fault in flip.faults)
+    remarks += f", agent error: {flip.agent_error}" if flip.agent_error else ""
     question = f"  {one_line(example.question, 70)}" if example and example.question else ""
     yield f"  {one_line(compare_words.title_of(flip))}: {flip.baseline:.4g} -> {flip.candidate:.4g}{remarks}{question}"
     if example and (example.candidate.answer or not flip.evidence):

@@ -127,6 +127,13 @@ def setup(comparison: Comparison) -> dict[str, str]:
     return {label: text for label, text in found.items() if text}
 
 
+def tasks_not_shown(total: int) -> str:
+    return (
+        f"The JSON report lists all {total:,} with their scores and faults, such as a cut-off or a loop. "
+        "It has the responses only for those shown here."
+    )
+
+
 def title_of(flip: Flip) -> str:
     task = f"#{flip.task}" if flip.task.isdecimal() else flip.task
     return f"{flip.benchmark} {task}" if flip.benchmark else task

@@ -1,6 +1,6 @@
 """A task's question and both sides' responses, shortened and without secrets."""
 
-from nelcraft.analysis.behaviour.results import FAULTS, Attempt, Example
+from nelcraft.analysis.behaviour.results import FAULTS, Attempt, Cause, Example
 from nelcraft.model.sample import Sample, SampleText
 from nelcraft.wording import shortened
 
@@ -22,12 +22,16 @@ def example_of(baseline: tuple[Sample, SampleText], candidate: tuple[Sample, Sam
     )
 
 
+def faults_of(sample: Sample) -> tuple[Cause, ...]:
+    return tuple(fault for fault in FAULTS if getattr(sample, fault))
+
+
 def _attempt(sample: Sample, text: SampleText) -> Attempt:
     return Attempt(
         score=sample.score,
         response=_kept(text.response, _LONG),
         answer=_kept(text.answer, _SHORT),
-        faults=tuple(fault for fault in FAULTS if getattr(sample, fault)),
+        faults=faults_of(sample),
         output_tokens=sample.output_tokens,
     )
 

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
+from nelcraft.analysis.behaviour.examples import faults_of
 from nelcraft.analysis.compare.results import Flip, TaskCounts
 from nelcraft.analysis.join import Attempts, Pair, texts_of
 from nelcraft.model.run import Metric, Run
@@ -50,6 +51,7 @@ def find_flips(
             delta=(pair.candidate.mean - pair.baseline.mean) * metric.unit,
             direction="regressed" if is_regression else "improved",
             repeat=loser.repeat,
+            faults=faults_of(loser),
             agent_error=text.agent_error or loser.cause,
             evidence_source=text.evidence_source if tail else None,
             evidence=text.evidence,

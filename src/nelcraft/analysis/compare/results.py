@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Literal, get_args
 
-from nelcraft.analysis.behaviour.results import BehaviourComparison, Example, GrowthCheck, LossByCause
+from nelcraft.analysis.behaviour.results import BehaviourComparison, Cause, Example, GrowthCheck, LossByCause
 from nelcraft.analysis.score.results import Breakdown, Group
 from nelcraft.analysis.setup import SettingDifference
 from nelcraft.documents import Document
@@ -66,7 +66,7 @@ class TaskCounts:
 
 @dataclass(frozen=True, kw_only=True)
 class Flip:
-    """A task whose mean reward differs. The evidence is from the losing side's worst repeat."""
+    """A task whose mean reward differs. The faults and the evidence are from the losing side's worst repeat."""
 
     task: str
     # Only where several benchmarks are compared.
@@ -78,12 +78,13 @@ class Flip:
     delta: float
     direction: Literal["regressed", "improved"]
     repeat: int
+    faults: tuple[Cause, ...] = ()
     agent_error: str | None
     evidence_source: str | None
     evidence: str | None
     baseline_deliverables: str | None
     candidate_deliverables: str | None
-    # Only for the few tasks that the reports show.
+    # The question and both responses, only for the few tasks that the reports show.
     example: Example | None = None
 
 
