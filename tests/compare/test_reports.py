@@ -119,3 +119,14 @@ def test_the_reports_say_what_the_json_has_of_the_tasks_that_they_leave_out(tmp_
     assert sum(bool(flip["example"]) for flip in flips) == 20
     for kind in ("md", "html"):
         assert "lists all 25 with their scores and faults" in (tmp_path / f"compare_report.{kind}").read_text()
+
+
+def test_broken_runs_get_the_fix_first_and_no_offer_to_override(tmp_path):
+    runs = [write_run(tmp_path / name, [{"reward": 0, "response": response(said(""))}] * 20) for name in "ab"]
+    text = nelcraft("compare", *runs, "--margin", 0.02).stdout
+    assert "reasoning parser" in text.partition("\n\n")[0]
+    assert ("--allow" in text, "not checked" in text) == (False, True)
+
+
+def test_an_error_that_can_be_overridden_comes_with_its_option(runs):
+    assert "add --allow same-run." in nelcraft("compare", runs[0], runs[0]).stdout

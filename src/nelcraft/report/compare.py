@@ -1,4 +1,4 @@
-"""A comparison as text that fits one screen: the verdicts, the table, and the details of the worst candidate."""
+"""A comparison as text that fits one screen: the verdicts, any errors, the table, and the details of the worst candidate."""
 
 import textwrap
 from collections.abc import Iterator
@@ -25,6 +25,8 @@ def as_text(result: CompareResult) -> str:
     overview = Overview(result)
     rows = table(overview.table())
     lines = [line for candidate in overview.candidates for line in _verdict(candidate)]
+    problems = list(_problems(overview))
+    lines += problem_lines(problem for problem in problems if problem.severity == "error")
     lines += ["", *rows, *_wrapped(" ".join(overview.notes()))]
     if shown := _in_detail(overview):
         several = len(overview.candidates) > 1
@@ -35,7 +37,9 @@ def as_text(result: CompareResult) -> str:
         lines += _regressions(shown)
         for title, groups in compare_details.breakdowns(shown, only_requested=True):
             lines += ["", *first_rows(compare_details.group_table(title, groups), _GROUPS_SHOWN)]
-    lines += problem_lines(_problems(overview))
+    elif unknown := compare_words.not_checked(*result.candidates):
+        lines += ["", f"  not checked  {unknown}"]
+    lines += problem_lines(problem for problem in problems if problem.severity == "warning")
     pages = [path for path in result.reports if path.endswith(".html")]
     copies = "; each candidate has a copy" * (len(pages) > 1)
     return "\n".join([*lines, *(f"report: {page} (also .md and .json{copies})" for page in pages[:1])])
@@ -53,7 +57,7 @@ def _wrapped(text: str) -> list[str]:
 
 
 def _in_detail(overview: Overview) -> Candidate | None:
-    """The only candidate, or else the one that most needs explaining. The errors of an INVALID one come first."""
+    """The only candidate, or else the one that most needs explaining. An INVALID one has only its errors."""
     paired = [each for each in overview.candidates if each.comparison.verdict != "INVALID"]
     if len(overview.candidates) > 1 and not any(each.comparison.breakdowns for each in paired):
         paired = [each for each in paired if each.comparison.verdict != "PASS" and each.comparison.tasks.paired]

@@ -1,7 +1,8 @@
 """The sentences that all forms of a comparison share."""
 
 from nelcraft.analysis.behaviour.results import Attempt
-from nelcraft.analysis.compare.results import CompareResult, Comparison, Flip, SideSummary
+from nelcraft.analysis.compare.results import REASONS, CompareResult, Comparison, Flip, SideSummary
+from nelcraft.analysis.score.soundness import BROKEN
 from nelcraft.report import behaviour
 from nelcraft.report.compare_rows import Row
 from nelcraft.report.compare_table import Candidate
@@ -83,7 +84,7 @@ def under_headline(comparison: Comparison) -> list[str]:
 def _advice(comparison: Comparison) -> str | None:
     """What would turn the verdict into PASS or FAIL."""
     if comparison.verdict == "INVALID":
-        return "Fix the errors below, or override one with --allow and its code."
+        return _advice_on_errors(comparison)
     if comparison.verdict != "INCONCLUSIVE":
         return None
     if comparison.growth_check and comparison.growth_check.verdict_on_score == "PASS":
@@ -99,6 +100,17 @@ def _advice(comparison: Comparison) -> str | None:
     about = "At best, about" if needed.best_case else "About"
     repeats = f"{about} {needed.repeats} repeats of each task on each side, in total, would decide"
     return f"{repeats} if the difference holds. Add runs with --pool and --pool-baseline."
+
+
+def _advice_on_errors(comparison: Comparison) -> str:
+    """--allow is offered only where it would lead to a verdict that means something."""
+    errors = [problem.code for problem in comparison.problems if problem.severity == "error"]
+    if BROKEN in errors:
+        return "The score of a broken run says nothing about its model. Fix the cause below, then run it again."
+    fix = f"Fix the error{'s' * (len(errors) != 1)} below, then compare again."
+    if not errors or not set(errors) <= set(REASONS):
+        return fix
+    return f"{fix} For a verdict regardless, add {' '.join(f'--allow {code}' for code in dict.fromkeys(errors))}."
 
 
 def source_of(side: SideSummary) -> str:
@@ -122,9 +134,13 @@ def task_summary(comparison: Comparison) -> str:
 def setup(comparison: Comparison) -> dict[str, str]:
     """By label: how the servers differ, and the settings that could not be compared."""
     servers = [f"{each.name}: {each.baseline} -> {each.candidate}" for each in comparison.server_differences]
-    unknown = some_of(comparison.not_checked, 12)
-    found = {"server": some_of(servers, 6, 120), "not checked": unknown and f"{unknown} (not recorded by both runs)"}
+    found = {"server": some_of(servers, 6, 120), "not checked": not_checked(comparison)}
     return {label: text for label, text in found.items() if text}
+
+
+def not_checked(*comparisons: Comparison) -> str:
+    unknown = some_of((setting for each in comparisons for setting in each.not_checked), 12)
+    return unknown and f"{unknown} (not recorded by both runs)"
 
 
 def tasks_not_shown(total: int) -> str:
