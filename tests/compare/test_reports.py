@@ -130,3 +130,11 @@ def test_broken_runs_get_the_fix_first_and_no_offer_to_override(tmp_path):
 
 def test_an_error_that_can_be_overridden_comes_with_its_option(runs):
     assert "add --allow same-run." in nelcraft("compare", runs[0], runs[0]).stdout
+
+
+def test_score_and_compare_each_name_their_unit(tmp_path):
+    runs = [write_run(tmp_path / name, [0.5, 0.7] * 9 + [0.5, last]) for name, last in (("a", 0.7), ("b", 0.69))]
+    assert "0.6000 is 60.00 points" in nelcraft("score", runs[0]).stdout
+    text = nelcraft("compare", *runs, "--margin", 0.02).stdout
+    for unit in ("differences are in points out of 100", "(task scores from 0 to 1)", "points, against a limit of 2."):
+        assert unit in text

@@ -86,7 +86,7 @@ def _tables(candidate: Candidate, *, with_metrics: bool) -> Iterator[str]:
 
 def _regressions(candidate: Candidate) -> Iterator[str]:
     if worst := [flip for flip in candidate.comparison.flips[:_REGRESSIONS_SHOWN] if flip.direction == "regressed"]:
-        yield "\n  worst regressions"
+        yield f"\n  worst regressions{compare_words.scale_of_tasks(candidate)}"
     for flip in worst:
         yield from _regression(flip)
 

@@ -121,7 +121,7 @@ def metric_table(comparison: Comparison, *, only_changed: bool = False) -> Table
         for row in comparison.benchmarks
         for name, (before, after) in row.metrics.items()
     ]
-    return [("other metrics", "baseline", "candidate", "difference", "95% interval"), *rows] if rows else []
+    return [("other metrics (own units)", "baseline", "candidate", "difference", "95% interval"), *rows] if rows else []
 
 
 def tables(candidate: Candidate) -> Iterator[tuple[str, Table]]:

@@ -111,7 +111,7 @@ class Overview:
             "Each cell gives the score (recovery) and verdict, then the difference (95% interval).": (
                 len(self.candidates) > 1 < len(self.benchmarks)
             ),
-            f"Scores are in points out of 100{exception}.": POINTS in units,
+            f"Scores and differences are in points out of 100{exception}.": POINTS in units,
             "Recovery is the candidate's score over the baseline's.": any(
                 row.recovery is not None for row in self.rows
             ),

@@ -143,6 +143,14 @@ def not_checked(*comparisons: Comparison) -> str:
     return unknown and f"{unknown} (not recorded by both runs)"
 
 
+def scale_of_tasks(candidate: Candidate) -> str:
+    """For a heading. Single tasks keep their benchmark's scale, while the table is in points."""
+    scales = {row.source.scale for row in candidate.rows if not row.is_mean}
+    if all(row.factor == 1 for row in candidate.rows if not row.is_mean):
+        return ""
+    return " (task scores from 0 to 1)" if scales == {(0, 1)} else " (task scores on each benchmark's own scale)"
+
+
 def tasks_not_shown(total: int) -> str:
     return (
         f"The JSON report lists all {total:,} with their scores and faults, such as a cut-off or a loop. "

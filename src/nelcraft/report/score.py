@@ -41,6 +41,7 @@ def as_text(result: ScoreResult) -> str:
             lines.append(f"  --format json also lists the {hidden:,} benchmarks that these are made of")
     else:
         lines += [f"  {one_line(label):<17} {text}" for label, text in _details(result)]
+    lines += _in_points(result)
     offered = [*result.other_metrics, *(name for score in result.benchmarks for name in score.other_metrics)]
     if others := some_of(offered, 6):
         lines.append(f"  --metric can choose another figure: {others}")
@@ -62,6 +63,17 @@ def _standing(result: ScoreResult) -> str:
     return (
         f"NOT REPORTABLE{mode}: {lacking or ('no score' if result.score.value is None else 'the score is provisional')}"
     )
+
+
+def _in_points(result: ScoreResult) -> list[str]:
+    """Otherwise a difference of 0.5 in `compare` could be taken for half of the scale shown here."""
+    scores = [(each.metric, each.value) for each in result.benchmarks if each.scale == (0, 1)]
+    if not result.benchmarks:
+        scores = [(result.score.name, result.score.value)]
+    for metric, value in scores:
+        if metric not in ("normalized_elo", "win_rate") and value is not None and 0 <= value <= 1:
+            return [f"  `compare` shows scores from 0 to 1 as points out of 100: {value:.4f} is {value * 100:.2f} points."]
+    return []
 
 
 def _details(result: ScoreResult) -> Iterator[tuple[str, str]]:

@@ -61,7 +61,7 @@ def rule(every: Sequence[Measurement], overall: Sequence[Measurement], options: 
         if len(judged) == 1 and judged[0].name in options.looks:
             look = options.looks[judged[0].name]
             mean_verdict = judge(mean, margin / 100, look.pass_tail, look.fail_tail)
-        mean_doubts = list(_rare_failures(mean.scaled(100), margin))
+        mean_doubts = list(_rare_failures(mean.scaled(100), margin, " points"))
     found = {mean_verdict, *(verdicts[each.name] for each in judged)}
     undecided: Verdict | None = None if options.margin is None else "INCONCLUSIVE"
     return Ruling(
@@ -119,7 +119,9 @@ def _doubts(measured: Measurement, limit: float | None, is_table: bool) -> Itera
     gain, metric = measured.gain, measured.metric
     if not limit or not metric or gain.interval is None or has_error(measured.problems):
         return
-    yield from _rare_failures(gain, limit)
+    # The table shows a score that has a scale in points, so these messages do too.
+    factor, unit = (100 / metric.unit, " points") if metric.scale and metric.kind == "mean" else (1, "")
+    yield from _rare_failures(gain.scaled(factor), limit * factor, unit)
     if gain.method == "paired t" and few_differ(
         flipped := sum(map(has_flipped, measured.paired)), len(measured.paired)
     ):
@@ -131,17 +133,18 @@ def _doubts(measured: Measurement, limit: float | None, is_table: bool) -> Itera
     score = measured.baseline_score.value
     if metric.scale and score is not None and not metric.lower_is_better and score - metric.scale[0] <= limit:
         message = (
-            f"the baseline's score of {score:.4g} is so low that no candidate could lose {limit:g} on this benchmark"
+            f"the baseline's score of {score * factor:.4g}{unit} is so low that no candidate could lose "
+            f"{limit * factor:g}{unit} on this benchmark"
         )
         yield warning("odd-margin", message)
     if metric.kind != "mean" and limit < 1 and not is_table:
         yield warning("odd-margin", f"the margin is in Elo points here, and {limit:g} of a point is almost none")
 
 
-def _rare_failures(gain: Difference, limit: float) -> Iterator[RunProblem]:
+def _rare_failures(gain: Difference, limit: float, unit: str) -> Iterator[RunProblem]:
     if too_few_tasks(gain, limit):
         yield warning(
             "too-few-tasks",
             f"{gain.tasks:,.0f} tasks cannot rule out rare, complete failures: the loss could be up to "
-            f"{-gain.worst_case():.3g}, against a limit of {limit:.3g}. Use more tasks, or accept a larger loss",
+            f"{-gain.worst_case():.3g}{unit}, against a limit of {limit:.3g}. Use more tasks, or accept a larger loss",
         )
