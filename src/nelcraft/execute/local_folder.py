@@ -87,7 +87,9 @@ def occupied(folder: Path) -> Iterator[int]:
 
 def ran_here(path: Path) -> list[Path]:
     """The folders of jobs on this machine that a path is, or holds."""
-    return [lock.parent for lock in (*path.glob(JOB_LOCK), *path.glob(f"*/{JOB_LOCK}")) if (lock.parent / "logs").is_dir()]
+    return [
+        lock.parent for lock in (*path.glob(JOB_LOCK), *path.glob(f"*/{JOB_LOCK}")) if (lock.parent / "logs").is_dir()
+    ]
 
 
 def request_stop(folder: Path) -> None:

@@ -1,4 +1,4 @@
-"""A comparison as text that fits one screen: the verdicts, any errors, the table, and the details of the worst candidate."""
+"""A comparison as text that fits one screen: the verdicts, any errors, the table, and one candidate in detail."""
 
 import textwrap
 from collections.abc import Iterator

@@ -72,7 +72,9 @@ def _in_points(result: ScoreResult) -> list[str]:
         scores = [(result.score.name, result.score.value)]
     for metric, value in scores:
         if metric not in ("normalized_elo", "win_rate") and value is not None and 0 <= value <= 1:
-            return [f"  `compare` shows scores from 0 to 1 as points out of 100: {value:.4f} is {value * 100:.2f} points."]
+            return [
+                f"  `compare` shows scores from 0 to 1 as points out of 100: {value:.4f} is {value * 100:.2f} points."
+            ]
     return []
 
 

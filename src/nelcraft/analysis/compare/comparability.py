@@ -5,7 +5,14 @@ from collections.abc import Iterator, Sequence
 
 from nelcraft.analysis.join import Attempts, Pair
 from nelcraft.analysis.score.soundness import shows_reasoning
-from nelcraft.analysis.setup import SettingDifference, differences, have_one_summary, is_same_file, is_same_model, is_same_run
+from nelcraft.analysis.setup import (
+    SettingDifference,
+    differences,
+    have_one_summary,
+    is_same_file,
+    is_same_model,
+    is_same_run,
+)
 from nelcraft.model.problems import RunProblem, warning
 from nelcraft.model.run import Run
 from nelcraft.model.sample import anchors_of
