@@ -40,7 +40,7 @@ def test_text_gives_progress_and_the_place_of_a_problem(job):
 
 def test_text_says_when_the_job_may_have_been_killed(job):
     job.plan().start_gym().score([0])
-    assert "cannot tell a running job from a killed one" in nelcraft("check", job.root).stdout
+    assert "do not show whether the job is still running" in nelcraft("check", job.root).stdout
     assert "cannot tell" not in nelcraft("check", job.finish().root).stdout
 
 

@@ -27,7 +27,7 @@ def as_text(result: CompareResult) -> str:
     lines = [line for candidate in overview.candidates for line in _verdict(candidate)]
     problems = list(_problems(overview))
     lines += problem_lines(problem for problem in problems if problem.severity == "error")
-    lines += ["", *rows, *_wrapped(" ".join(overview.notes()))]
+    lines += ["", *rows, *_note_lines(overview.notes())]
     if shown := _in_detail(overview):
         several = len(overview.candidates) > 1
         lines += ["", *[f"{shown.name} in detail:"] * several]
@@ -54,6 +54,17 @@ def _verdict(candidate: Candidate) -> Iterator[str]:
 
 def _wrapped(text: str) -> list[str]:
     return textwrap.wrap(text, _WIDTH, initial_indent="  ", subsequent_indent="  ", break_on_hyphens=False)
+
+
+def _note_lines(notes: list[str]) -> list[str]:
+    """A note that does not fit on the line starts a new one, so that a footnote's mark is easy to find."""
+    lines: list[str] = []
+    for note in notes:
+        if lines and len(lines[-1]) + len(note) < _WIDTH:
+            lines[-1] += f" {note}"
+        else:
+            lines += _wrapped(note)
+    return lines
 
 
 def _in_detail(overview: Overview) -> Candidate | None:
