@@ -118,19 +118,16 @@ def test_a_job_for_this_machine_needs_no_cluster(tmp_path, monkeypatch):
     assert "export" not in config
 
 
-def test_what_was_written_is_linted(tmp_path):
-    options = (
-        "--site",
-        SITE,
-        "--output",
-        tmp_path / "gdpval.yaml",
-        *SERVED,
-        "--vllm-args",
-        "--served-model-name other",
-    )
-    status, report = nelcraft_json("new", "gdpval", *options)
-    assert (status, report["passed"]) == (1, False)
-    assert report["findings"][0]["file"] == str(tmp_path / "gdpval.yaml")
+def test_what_would_fail_lint_is_not_written(tmp_path):
+    refused = try_new(tmp_path, *SERVED, "--vllm-args", "--served-model-name other --gpu-memory-utilization 90")
+    assert (refused.exit_code, list(tmp_path.iterdir())) == (2, [])
+    assert "must be above 0 and at most 1 [flag-value]" in refused.stderr
+
+
+def test_a_flag_that_only_the_users_own_image_may_have_is_a_note(tmp_path):
+    made = try_new(tmp_path, *SERVED, "--set", "images.vllm=acme/vllm:next", "--vllm-args=--brand-new-switch")
+    assert "has no flag `--brand-new-switch`" in made.stdout
+    assert nelcraft_json("lint", tmp_path / "gdpval.yaml")[1]["findings"] == []
 
 
 @pytest.mark.parametrize(

@@ -1,5 +1,4 @@
 import json
-from types import SimpleNamespace
 
 import pytest
 
@@ -32,7 +31,7 @@ def unlinted(monkeypatch, tmp_path):
     short.parent.mkdir(parents=True)
     short.write_text((SKILL / "recipes" / "examples" / "gym.yaml").read_text().partition("\n  pre_cmd:")[0] + "\n")
     monkeypatch.setattr(template, "SKILL", tmp_path / "skill")
-    monkeypatch.setattr(writing, "lint", lambda paths: SimpleNamespace(passed=True, findings=()))
+    monkeypatch.setattr(writing, "lint_text", lambda file, text: ())
 
 
 @pytest.fixture

@@ -3,11 +3,13 @@
 import json
 import re
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
 from nelcraft.config.yaml_file import load_yaml
 from nelcraft.locations import SCHEMAS
+from nelcraft.study import trials
 from nelcraft.study.file import Study, read_study
 from nelcraft.study.workspace import open_study
 from tests.support import checkpoints
@@ -39,12 +41,14 @@ def test_the_plan_counts_every_model_and_the_configs_pass_lint():
 
 def test_the_advised_repeats_or_margin_reach_the_wanted_chance(unlinted):
     command = ("new", "study", "gpqa", "aime", *ENDPOINTS, "--force", "--set", "judge.models=j")
-    advice = re.search(r"for 80%, use (.*) \(.*, or (.*)", nelcraft(*command, "--margin", 0.03, "--cap", 0.05).stdout)
+    advice = re.search(
+        r"more repeats: (.*) \(.*\n.*larger loss: (.*)", nelcraft(*command, "--margin", 0.03, "--cap", 0.05).stdout
+    )
     for words in (f"--margin 0.03 --cap 0.05 {advice[1]}", advice[2]):
         plan = nelcraft_json(*command, *words.split())[1]["plan"]
         assert (0.8 <= plan["pass_chance"] < 0.85, plan["remedy"]) == (True, None)
     greedy = nelcraft(*command, "--margin", 0.02, "--temperature", 0).stdout
-    assert re.search(r"no number of repeats reaches 80%; --margin \d\d", greedy)
+    assert re.search(r"--margin \d\d.*\n *More repeats alone would not be enough", greedy)
     assert "the old text is in study/replaced-" in greedy
 
 
@@ -77,11 +81,52 @@ def test_only_a_candidate_is_quantized_by_flags(unlinted):
     assert "--enforce-eager" in before["extra_args"]
 
 
-def test_another_chat_template_is_a_warning_before_the_launch(unlinted):
+def test_another_chat_template_is_a_warning_before_the_launch(unlinted, monkeypatch):
     Path("fp8/chat_template.jinja").write_text(checkpoints.PLAIN)
-    *_, warning, step = nelcraft("new", "study", "gpqa", *PAIR, "--margin", 0.05).stdout.splitlines()
-    assert warning.startswith("warning: fp8 differs from the baseline in more than its weights")
-    assert step.startswith("next: deal with the warnings above")
+    monkeypatch.setattr(trials, "launch", lambda *_, **__: SimpleNamespace(passed=True, summary={}))
+    for command in (("new", "study", "gpqa", *PAIR, "--margin", 0.05), ("launch", "--dry-run", "study.yaml")):
+        *_, warning, step = nelcraft(*command).stdout.splitlines()
+        assert warning.startswith("warning: fp8 differs from the baseline in more than its weights")
+        assert step.startswith("next: deal with the warnings above")
+
+    for file in [*Path().glob("*/chat_template.jinja"), *Path().glob("*/tokenizer.json")]:
+        file.unlink()
+    printed = nelcraft("launch", "--dry-run", "study.yaml").stdout
+    assert "note: not compared between fp8 and the baseline: tokenizer, chat template (neither" in printed
+
+
+@pytest.mark.parametrize(
+    ("pair", "reason"),
+    [(ENDPOINTS, "behind an endpoint"), (("--baseline", "bf16", "--candidate", "/far/fp8"), "cannot read both")],
+)
+def test_files_that_cannot_be_compared_are_pointed_out(unlinted, pair, reason):
+    printed = nelcraft("new", "study", "gpqa", *pair, "--margin", 0.05).output
+    assert re.search(f"not compared .*{reason}", printed), printed
+
+
+def test_a_hopeless_plan_is_to_be_changed_and_the_advised_tasks_are_enough(unlinted):
+    command = ("new", "study", "--tasks", "quiz.csv", *PAIR, "--margin", 0.05, "--force")
+    printed = nelcraft(*command).stdout
+    assert printed.splitlines()[-1].startswith("next: change the plan")
+    assert "nelcraft launch" not in printed
+    enough = int(re.search(r"more tasks: about ([\d,]+)", printed)[1].replace(",", ""))
+    Path("quiz.csv").write_text("question,answer\n" + "".join(f"{n} + 0?,{n}\n" for n in range(enough)))
+    assert 0.8 <= nelcraft_json(*command)[1]["plan"]["pass_chance"] < 0.85
+
+
+def test_empty_weights_and_paths_of_this_machine_are_pointed_out(unlinted):
+    Path("fp8/model-2.safetensors").touch()
+    command = ("new", "study", "gpqa", "--baseline", Path("bf16").absolute(), "--candidate", "x=fp8", "--margin", 0.05)
+    printed = nelcraft(*command).stdout
+    assert "fp8 has empty weight files (0 bytes): model-2.safetensors." in printed
+    assert re.findall("must see the checkpoint at (.*);", printed) == [str(Path("fp8").absolute())]
+    assert "must see" not in nelcraft(*command, "--here", "--force").stdout
+
+
+def test_a_misspelt_engine_flag_is_refused_before_anything_is_written():
+    refused = nelcraft("new", "study", "gpqa", *PAIR, "--margin", 0.05, "--engine-args=--enforce-eagr")
+    assert (refused.exit_code, "did you mean `--enforce-eager`?" in refused.stderr) == (2, True)
+    assert not list(Path().glob("study*"))
 
 
 def test_a_job_is_new_only_when_its_samples_could_change(unlinted, capsys, monkeypatch):

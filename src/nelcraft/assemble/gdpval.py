@@ -15,7 +15,7 @@ from nelcraft.assemble.opponent import check_opponent
 from nelcraft.assemble.site import Site, load_site, this_machine
 from nelcraft.assemble.sizing import size_concurrency
 from nelcraft.assemble.template import Template
-from nelcraft.assemble.writing import Draft, NewReport, write_drafts
+from nelcraft.assemble.writing import Draft, NewReport, lint_and_write
 from nelcraft.catalog.gdpval import TASKS
 
 _HEADING = "GDPVal on NeMo Gym, written by `nelcraft new`. Run it with: nelcraft launch FILE"
@@ -51,7 +51,7 @@ def new_gdpval(
     if against and isinstance(known, KnownModel):
         notes += check_opponent(against, grading.references[-1].deliverables, known, inputs)
     inputs.settle()
-    return write_drafts({Path(output): replace(draft, notes=notes, here=here)}, force=force)
+    return lint_and_write({Path(output): replace(draft, notes=notes, here=here)}, force=force)
 
 
 def _local_runs(*runs: str | Path | None) -> list[str]:

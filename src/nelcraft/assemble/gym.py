@@ -14,7 +14,7 @@ from nelcraft.assemble.second_models import second_model
 from nelcraft.assemble.site import Site, load_site, this_machine
 from nelcraft.assemble.sizing import usual_concurrency
 from nelcraft.assemble.template import Template
-from nelcraft.assemble.writing import Draft, NewReport, write_drafts
+from nelcraft.assemble.writing import Draft, NewReport, lint_and_write
 from nelcraft.catalog.benchmarks import KEY_VARIABLES, ROLES
 from nelcraft.config.gym_section import TASKS_DIR, BenchmarkEntry, GymSection, problems
 from nelcraft.errors import NelcraftError
@@ -66,7 +66,7 @@ def new_gym(
     profile = this_machine(profile) if here else profile
     draft = draft_gym(known, plan, profile, inputs, concurrency, folder=Path(output).parent)
     inputs.settle()
-    return write_drafts({Path(output): draft}, force=force)
+    return lint_and_write({Path(output): draft}, force=force)
 
 
 def draft_gym(

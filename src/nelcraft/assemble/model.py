@@ -19,7 +19,7 @@ from nelcraft.checkpoints.source import Source, parse_source
 from nelcraft.config.plain_values import unfit_characters
 from nelcraft.config.spelling import did_you_mean
 from nelcraft.errors import NelcraftError
-from nelcraft.wording import excerpt
+from nelcraft.wording import excerpt, some_of
 
 # The GDPVal agent's own default. More would only cost cache memory.
 LONGEST_CONTEXT = 262_144
@@ -118,10 +118,17 @@ def complete(
         inputs.refuse("--endpoint", "give either a checkpoint to serve or an endpoint, not both")
     notes: list[str] = []
     source, facts = _locate(model, label, inputs, notes, here=here)
+    if empty := facts.empty_weights:
+        notes.append(
+            f"{source.location} has empty weight files (0 bytes): {some_of(empty)}. No server can load them, so "
+            "finish the download or the export before you launch"
+        )
     is_endpoint = source.kind == "endpoint"
     name = inputs.name("--name", model.name) if model.name or is_endpoint else _plain(source.name)
     if like and facts.model_type is None:
-        facts = replace(like.facts, quantization=None, weight_bytes=None, shape=like.facts.shape.unquantized())
+        facts = replace(
+            like.facts, quantization=None, weight_bytes=None, empty_weights=(), shape=like.facts.shape.unquantized()
+        )
     names = (source.name, name, facts.recorded_name, derived_from)
     family = like.family if like and like.facts.model_type == facts.model_type else facts.family(*names)
     if problem := limits.temperature_problem(model.temperature, allows_greedy=allows_greedy):
@@ -181,8 +188,8 @@ def _locate(
             inputs.refuse(label, f"{location} does not exist on this machine")
         elif source.kind == "folder" and os.path.isfile(location):  # noqa: PTH113 - never raises
             inputs.refuse(label, f"{location} is a file; give the checkpoint's folder, or a .gguf file")
-        elif location and not here and not Path(str(model.checkpoint)).is_absolute() and location.startswith("/"):
-            notes.append(f"the cluster must see the checkpoint at {location}; if it does not, give its path there")
+        elif location and not here:
+            notes += relative_path_notes(model.checkpoint or "")
     source = replace(source, location=location)
     try:
         return source, read_facts(source if location else None, Path(model.config_json) if model.config_json else None)
@@ -193,6 +200,14 @@ def _locate(
         if model.context is None:
             inputs.miss(f"--model-config or --context ({error})")
     return source, CheckpointFacts()
+
+
+def relative_path_notes(checkpoint: str | Path) -> list[str]:
+    """For a job on a cluster. A relative path was found on this machine, and the cluster may not have it."""
+    location = parse_source(checkpoint).location
+    if Path(checkpoint).is_absolute() or not location.startswith("/"):
+        return []
+    return [f"the cluster must see the checkpoint at {location}; if it does not, give its path there"]
 
 
 def choose_engine(model: Model, source: Source, *, here: bool) -> Engine:

@@ -25,12 +25,13 @@ def as_baseline(model: Model) -> Model:
     return replace(model, vllm_args=kept(model.vllm_args), engine_args=kept(model.engine_args))
 
 
-def align(models: Sequence[KnownModel], inputs: Inputs) -> list[KnownModel]:
+def align(models: Sequence[KnownModel], inputs: Inputs, *, compares_files: bool = True) -> list[KnownModel]:
     """The baseline, which comes first, and the candidates, with one context and one way of splitting among GPUs."""
     baseline, *candidates = models
-    notes = _sizing_note(baseline) + [
-        note for candidate in candidates for note in _compare(baseline, candidate, inputs)
-    ]
+    notes = _sizing_note(baseline)
+    for candidate in candidates:
+        notes += _compare(baseline, candidate, inputs)
+        notes += _file_notes(baseline, candidate) if compares_files else []
     context = min((model.context for model in models if model.context), default=0)
     served = tuple(model.facts for model in (baseline, *candidates) if not model.endpoint)
     return [
@@ -42,14 +43,18 @@ def _sizing_note(baseline: KnownModel) -> list[str]:
     if baseline.endpoint or baseline.here or baseline.given.gpus or baseline.facts.weight_bytes:
         return []
     estimate = baseline.facts.shape.estimated_bytes
-    if estimate and baseline.source.kind == "hub":
+    # An empty weight file has a note of its own.
+    if baseline.facts.empty_weights or (estimate and baseline.source.kind == "hub"):
         return []
-    assumed = f"they are estimated at {estimate / 1e9:,.1f} GB, and " if estimate else ""
-    return [f"the baseline's weights could not be measured; {assumed}if they need more GPUs than chosen, give --gpus"]
+    assumed = f"estimated at {estimate / 1e9:,.1f} GB" if estimate else "unknown"
+    return [
+        f"the baseline's weight files are not on this machine, so their size is {assumed}; "
+        "if they need more GPUs than chosen, give --gpus"
+    ]
 
 
 def _compare(baseline: KnownModel, candidate: KnownModel, inputs: Inputs) -> list[str]:
-    """Refuses a pair that cannot be told apart, and returns a note on each difference besides the weights."""
+    """Refuses a pair that cannot be told apart, and returns a note on each difference in architecture or server."""
     is_same_server = baseline.name == candidate.name if baseline.endpoint else baseline.arguments == candidate.arguments
     if baseline.source.location and baseline.source.is_same(candidate.source) and is_same_server:
         inputs.refuse("--baseline", "is the candidate itself; name the model that it was quantized from")
@@ -60,19 +65,16 @@ def _compare(baseline: KnownModel, candidate: KnownModel, inputs: Inputs) -> lis
     types = baseline.facts.model_type, candidate.facts.model_type
     if all(types) and types[0] != types[1] and (baseline.source.kind == "gguf") == (candidate.source.kind == "gguf"):
         notes.append(f"the baseline is a {types[0]} and {candidate.name} is a {types[1]}; check both paths")
-    notes += _server_notes(baseline, candidate)
+    return notes + _server_notes(baseline, candidate)
+
+
+def _file_notes(baseline: KnownModel, candidate: KnownModel) -> list[str]:
     comparison = compare_checkpoints(baseline.source, candidate.source)
-    notes += [
+    return [
         f"{candidate.name} differs from the baseline in more than its weights: {difference.message}. Unless you "
         f"mean to test that too, give it the baseline's {difference.part}"
         for difference in comparison.differences
-    ]
-    if not comparison.checked and not (baseline.endpoint or candidate.endpoint):
-        notes.append(
-            "the two models' tokenizer, chat template and generation_config.json were not compared, because they are "
-            "not both on this machine; `nelcraft preflight` compares them on the cluster"
-        )
-    return notes
+    ] + comparison.unchecked_notes(candidate.name)
 
 
 def _server_notes(baseline: KnownModel, candidate: KnownModel) -> list[str]:

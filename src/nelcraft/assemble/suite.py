@@ -17,7 +17,7 @@ from nelcraft.assemble.site import Site, load_site
 from nelcraft.assemble.sizing import usual_concurrency
 from nelcraft.assemble.suite_choice import Choice, choose, fitting
 from nelcraft.assemble.template import Template
-from nelcraft.assemble.writing import Draft, NewReport, write_drafts
+from nelcraft.assemble.writing import Draft, NewReport, lint_and_write
 from nelcraft.catalog.benchmarks import DEFAULT_SET, GDPVAL, KEY_VARIABLES, ROLES, Benchmark
 from nelcraft.checkpoints import limits
 from nelcraft.checkpoints.source import parse_source
@@ -71,7 +71,9 @@ def new_suite(
         )
     inputs.settle()
     path = Path(output)
-    report = write_drafts({path.parent / f"{path.stem}{end}{path.suffix}": drafts[end] for end in drafts}, force=force)
+    report = lint_and_write(
+        {path.parent / f"{path.stem}{end}{path.suffix}": drafts[end] for end in drafts}, force=force
+    )
     return replace(report, notes=(*notes, *report.notes))
 
 

@@ -1,14 +1,14 @@
-"""Writing filled templates without losing a file, and linting them."""
+"""Linting filled templates, and writing them without losing a file."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from nelcraft.config.text import Source
 from nelcraft.documents import Document
 from nelcraft.errors import NelcraftError
 from nelcraft.files import write_atomically
-from nelcraft.lint.engine import lint
+from nelcraft.lint.engine import lint_text
 from nelcraft.lint.findings import Finding
 from nelcraft.lint.suppression import with_accepted
 
@@ -22,6 +22,9 @@ _USERS_CHOICES = (
     "model-limit",
     "own-judge",
     "node-capacity",
+    "unknown-flag",
+    "flag-value",
+    "ineffective-flag",
 )
 
 
@@ -39,6 +42,7 @@ class WrittenConfig:
 
 @dataclass(frozen=True, kw_only=True)
 class NewReport(Document):
+    # Always true, since a config that would fail lint is refused.
     passed: bool
     configs: tuple[WrittenConfig, ...]
     notes: tuple[str, ...]
@@ -57,32 +61,46 @@ class Draft:
     # Other files that the config needs. Their names follow from their content, so writing one loses nothing.
     files: Mapping[Path, str] = field(default_factory=dict)
     here: bool = False
+    # Set by `linted`. None of them is an error.
+    findings: tuple[Finding, ...] = ()
 
 
-def write_drafts(drafts: Mapping[Path, Draft], *, force: bool) -> NewReport:
+def linted(path: Path, draft: Draft) -> Draft:
+    """Refuses a draft in which lint finds an error. A warning about the user's own choice becomes a note."""
+    findings = lint_text(path, draft.text)
+    if errors := [finding for finding in findings if finding.severity == "error"]:
+        lines = dict.fromkeys(f"  {it.message}{f'; {it.fix}' if it.fix else ''} [{it.rule}]" for it in errors)
+        advice = "next: correct the option or the site value that causes this"
+        raise NelcraftError("\n".join(["nothing was written, because the config would fail lint:", *lines, advice]))
+    chosen = [finding for finding in findings if finding.rule in _USERS_CHOICES and finding.severity == "warning"]
+    if not chosen:
+        return replace(draft, findings=findings)
+    text = with_accepted(Source(str(path), draft.text), chosen)
+    notes = [it.message for it in chosen if not any(it.message in note for note in draft.notes)]
+    return replace(draft, text=text, notes=[*draft.notes, *notes], findings=lint_text(path, text))
+
+
+def lint_and_write(drafts: Mapping[Path, Draft], *, force: bool) -> NewReport:
+    """Writes all of the drafts or, if one is refused, none."""
     for path in drafts:
         if path.suffix != ".yaml":
             raise NelcraftError(f"{path}: the launcher finds a config only if its name ends in .yaml")
     if not force and (taken := [str(path) for path in drafts if path.exists() or path.is_symlink()]):
         raise NelcraftError(f"{', '.join(taken)} exists; choose another --output, or replace it with --force")
+    return write_drafts({path: linted(path, draft) for path, draft in drafts.items()})
+
+
+def write_drafts(drafts: Mapping[Path, Draft]) -> NewReport:
+    """Writes drafts that `linted` has returned, over any file that is there."""
     for path, draft in drafts.items():
         for file, text in [*draft.files.items(), (path, draft.text)]:
             write_atomically(file, text)
-    linted = lint(list(drafts))
-    chosen = [it for it in linted.findings if it.rule in _USERS_CHOICES and it.severity == "warning"]
-    if chosen:
-        for path, draft in drafts.items():
-            accepted = (finding for finding in chosen if finding.file == str(path))
-            write_atomically(path, with_accepted(Source(str(path), draft.text), accepted))
-        linted = lint(list(drafts))
-    notes = [note for draft in drafts.values() for note in draft.notes]
-    notes += [finding.message for finding in chosen if not any(finding.message in note for note in notes)]
     return NewReport(
-        passed=linted.passed,
+        passed=True,
         configs=tuple(
             WrittenConfig(str(path), draft.summary, draft.judge_calls, draft.rollouts, draft.here)
             for path, draft in drafts.items()
         ),
-        notes=tuple(dict.fromkeys(notes)),
-        findings=linted.findings,
+        notes=tuple(dict.fromkeys(note for draft in drafts.values() for note in draft.notes)),
+        findings=tuple(finding for draft in drafts.values() for finding in draft.findings),
     )

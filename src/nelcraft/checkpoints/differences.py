@@ -39,10 +39,17 @@ class Comparison:
     differences: tuple[Difference, ...]
     # The parts that could not be read on both sides.
     unchecked: tuple[Part, ...]
+    # Why not, as a clause.
+    reason: str = ""
 
     @property
     def checked(self) -> tuple[Part, ...]:
         return tuple(part for part in _PARTS if part not in self.unchecked)
+
+    def unchecked_notes(self, candidate: str) -> list[str]:
+        """One sentence on what is still unknown about the candidate of this name, if anything is."""
+        parts = ", ".join(self.unchecked)
+        return [f"not compared between {candidate} and the baseline: {parts} ({self.reason})"] if parts else []
 
 
 @dataclass(frozen=True)
@@ -51,6 +58,7 @@ class _Files:
     tokens: dict[int, str]
     # The tokenizer's other settings, by name.
     rules: dict[str, Any]
+    has_vocabulary: bool
     template: str | None
     has_generation_config: bool
     generation: dict[str, Any]
@@ -58,22 +66,38 @@ class _Files:
 
 def compare_checkpoints(baseline: Source, candidate: Source) -> Comparison:
     """A folder and a GGUF file share only their vocabulary and chat template, so the rest is then unchecked."""
+    if "endpoint" in (baseline.kind, candidate.kind):
+        return Comparison((), _PARTS, "the files of a model behind an endpoint cannot be read")
     before, after = _read(baseline), _read(candidate)
     if before is None or after is None:
-        return Comparison((), _PARTS)
+        return Comparison((), _PARTS, "this machine cannot read both checkpoints; `nelcraft preflight` tries again")
     same_format = before.is_gguf == after.is_gguf
     found = [Difference("tokenizer", message) for message in _tokenizer(before, after, same_format=same_format)]
     found += [Difference("chat template", message) for message in _template(before.template, after.template)]
     if same_format:
         found += [Difference("generation_config.json", message) for message in _generation(before, after)]
-    return Comparison(tuple(found), () if same_format else ("generation_config.json",))
+    return Comparison(tuple(found), *_unchecked(before, after, same_format=same_format))
+
+
+def _unchecked(before: _Files, after: _Files, *, same_format: bool) -> tuple[tuple[Part, ...], str]:
+    """A part that is missing on both sides is unknown, not equal."""
+    reasons: dict[Part, str] = {}
+    if not (before.has_vocabulary or after.has_vocabulary):
+        reasons["tokenizer"] = "neither checkpoint has a tokenizer"
+    elif not same_format and not (before.tokens and after.tokens):
+        reasons["tokenizer"] = "a GGUF file's vocabulary can be compared only with a tokenizer.json"
+    if before.template is None and after.template is None:
+        reasons["chat template"] = "neither checkpoint has a chat template"
+    if not same_format:
+        reasons["generation_config.json"] = "a GGUF file has no generation_config.json"
+    return tuple(reasons), ", and ".join(reasons.values())
 
 
 def _read(source: Source) -> _Files | None:
     if source.kind == "gguf":
         return _read_gguf(Path(source.location)) if os.path.isfile(source.location) else None  # noqa: PTH113
     try:
-        config = None if source.kind == "endpoint" else find_file(source, "config.json")
+        config = find_file(source, "config.json")
         return _read_folder(source, read_object(config)) if config else None
     except HubUnreachableError:
         return None
@@ -110,7 +134,15 @@ def _read_folder(source: Source, config: dict[str, Any]) -> _Files:
     generation_file = find_file(source, "generation_config.json")
     # Without that file, the stop tokens come from config.json.
     generation = {"eos_token_id": config.get("eos_token_id")} | read_object(generation_file)
-    return _Files(False, tokens, rules, read_chat_template(source), bool(generation_file), _effective(generation))
+    return _Files(
+        is_gguf=False,
+        tokens=tokens,
+        rules=rules,
+        has_vocabulary=bool(tokens or model or rules.keys() & _VOCABULARY_FILES),
+        template=read_chat_template(source),
+        has_generation_config=bool(generation_file),
+        generation=_effective(generation),
+    )
 
 
 def _read_gguf(path: Path) -> _Files:
@@ -122,6 +154,7 @@ def _read_gguf(path: Path) -> _Files:
         is_gguf=True,
         tokens=dict(enumerate(_items(metadata.get("tokenizer.ggml.tokens")))),
         rules={f"tokenizer.ggml.{name}": metadata.get(f"tokenizer.ggml.{name}") for name in names},
+        has_vocabulary="tokenizer.ggml.tokens" in metadata,
         template=template if isinstance(template, str) else None,
         has_generation_config=True,
         generation=_effective(sampling),

@@ -31,6 +31,8 @@ class CheckpointFacts:
     quantization: str | None = None
     # The size of the weight files. `shape` gives an estimate where they are not on this machine.
     weight_bytes: int | None = None
+    # The names of the weight files that have no content.
+    empty_weights: tuple[str, ...] = ()
     vision: bool | None = None
     chat_template: str | None = None
 
@@ -70,7 +72,9 @@ def read_facts(source: Source | None, config_json: Path | None = None) -> Checkp
         modelopt = template = None
     modelopt = modelopt or find_file(Source("folder", str(config_json.parent)), _MODELOPT_FILE)
     facts = config_facts(config, section(read_object(modelopt), "quantization"))
-    return replace(facts, chat_template=template, weight_bytes=_measured_weights(readable) if readable else None)
+    sizes = _weight_sizes(readable) if readable else {}
+    empty = tuple(name for name, size in sizes.items() if not size)
+    return replace(facts, chat_template=template, weight_bytes=sum(sizes.values()) or None, empty_weights=empty)
 
 
 def config_facts(config: dict[str, Any], modelopt: dict[str, Any] | None = None) -> CheckpointFacts:
@@ -89,13 +93,13 @@ def config_facts(config: dict[str, Any], modelopt: dict[str, Any] | None = None)
     )
 
 
-def _measured_weights(source: Source) -> int | None:
+def _weight_sizes(source: Source) -> dict[str, int]:
     folder = Path(source.location)
     for pattern in ("model*.safetensors", "*.safetensors", "pytorch_model*.bin") if source.kind == "folder" else ():
         # Some repositories hold the weights twice, in two formats, so only one pattern counts.
-        if size := sum(file.stat().st_size for file in folder.glob(pattern) if file.exists()):
-            return size
-    return None
+        if sizes := {file.name: file.stat().st_size for file in sorted(folder.glob(pattern)) if file.exists()}:
+            return sizes
+    return {}
 
 
 def _gguf_facts(path: Path) -> CheckpointFacts:

@@ -57,4 +57,4 @@ def study(benchmarks: Sequence[str], output_format: str, **options: Any) -> None
     """
     model = Model(**{field.name: options.pop(field.name) for field in fields(Model) if field.name in options})
     report = new_study(benchmarks, model=model, progress=note, **options)
-    finish(report, output_format, plan_as_text, ExitCode.FINE if report.passed else ExitCode.PROBLEM)
+    finish(report, output_format, plan_as_text, ExitCode.FINE)

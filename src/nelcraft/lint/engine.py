@@ -64,5 +64,11 @@ def lint(
     )
 
 
+def lint_text(file: Path, text: str) -> tuple[Finding, ...]:
+    """The findings that `file` would have if it held this text."""
+    result = check_file(file, lambda path: text if path == file else read_text(path), template=False, is_named=True)
+    return _in_order(result.findings)
+
+
 def _in_order(findings: Iterable[Finding]) -> tuple[Finding, ...]:
     return tuple(sorted(set(findings), key=lambda it: (it.file, it.line, it.column, it.rule, it.message)))

@@ -13,10 +13,7 @@ def as_text(report: NewReport) -> str:
         lines += [f"  {topic + ':':<13}{text}" for topic, text in config.summary.items()]
     lines += [f"note: {note}" for note in report.notes]
     lines += map(finding_as_text, report.findings)
-    if report.passed:
-        others = ", and the same for each file" if len(report.configs) > 1 else ""
-        option = "--here" if report.configs[0].here else "--dry-run"
-        lines.append(f"next: nelcraft launch {option} {shlex.quote(report.configs[0].file)}{others}")
-    else:
-        lines.append("next: fix the errors above, in the inputs or in the file")
+    others = ", and the same for each file" if len(report.configs) > 1 else ""
+    option = "--here" if report.configs[0].here else "--dry-run"
+    lines.append(f"next: nelcraft launch {option} {shlex.quote(report.configs[0].file)}{others}")
     return "\n".join(lines)

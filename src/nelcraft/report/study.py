@@ -10,12 +10,14 @@ from nelcraft.report.figures import problem_lines, table
 from nelcraft.report.lint import finding_as_text
 from nelcraft.stats.power import WANTED_CHANCE
 from nelcraft.study.new import NewStudyReport
-from nelcraft.study.plan import Plan
+from nelcraft.study.plan import Plan, Remedy
 from nelcraft.study.status import BenchmarkStatus, JobStatus, ModelStatus, StudyReport
 from nelcraft.study.trials import ConfigTrial, StudyTrials
 from nelcraft.wording import counted
 
 _MOST_NOTES = 12
+# Below this, a good model is more likely to miss a PASS than to get one.
+_LEAST_USEFUL_CHANCE = 0.5
 
 
 def plan_as_text(report: NewStudyReport) -> str:
@@ -40,11 +42,23 @@ def plan_as_text(report: NewStudyReport) -> str:
         *map(finding_as_text, report.findings),
         *problem_lines(report.problems),
     ]
+    return "\n".join([*lines, f"next: {_after_plan(report)}"])
+
+
+def _after_plan(report: NewStudyReport) -> str:
+    chance = report.plan.pass_chance
+    if chance is not None and chance < _LEAST_USEFUL_CHANCE:
+        return (
+            "change the plan before you launch, because even a model that has lost nothing is unlikely to pass. "
+            "Run this command again with --force and a change from the warning above"
+        )
     wait = "" if report.configs[0].here else " --wait"
-    step = f"nelcraft launch {shlex.quote(report.study)}{wait}" if report.passed else "fix the errors above"
-    if report.passed and (report.problems or plan.remedy):
-        step = f"deal with the warnings above (you can edit {report.study}), then: {step}"
-    return "\n".join([*lines, f"next: {step}"])
+    return _launch_step(report.study, has_warnings=bool(report.problems or report.plan.remedy)) + wait
+
+
+def _launch_step(study: str, *, has_warnings: bool) -> str:
+    first = f"deal with the warnings above (you can edit {study}), then: " if has_warnings else ""
+    return f"{first}nelcraft launch {shlex.quote(study)}"
 
 
 def _count(number: int | None) -> str:
@@ -79,23 +93,32 @@ def _chance(plan: Plan) -> Iterator[str]:
         return
     yield f"chance: a model that has lost nothing passes {_percent(plan.pass_chance)} of the time"
     yield f"        assuming that {'; '.join(plan.assumptions)}"
-    if remedy := plan.remedy:
-        limits = f"--margin {_option(remedy.margin)}" + (f" --cap {_option(remedy.cap)}" if remedy.cap else "")
-        if remedy.repeats:
-            repeats = " ".join(f"--repeats {name}={count}" for name, count in remedy.repeats.items())
-            yield f"warning: for {WANTED_CHANCE:.0%}, use {repeats} ({_count(remedy.rollouts)} rollouts), or {limits}"
-        else:
-            yield f"warning: no number of repeats reaches {WANTED_CHANCE:.0%}; {limits} would"
-            smallest = min(plan.benchmarks, key=lambda benchmark: benchmark.tasks or 0)
-            yield (
-                f"         more tasks would help too: the {_count(smallest.tasks)} of {smallest.name} cannot rule out "
-                "a rare failure, however often they are repeated"
-            )
-        if remedy.suggested_cap and remedy.chance_with_cap and remedy.chance_with_cap > plan.pass_chance + 0.1:
-            yield (
-                f"         with --cap {_option(remedy.suggested_cap)}, your margin applies to the mean, "
-                f"and the chance is {_percent(remedy.chance_with_cap)}"
-            )
+    if plan.remedy:
+        changes = list(_changes(plan.remedy))
+        choice = "any one of these changes" if len(changes) > 1 else "this change"
+        yield f"warning: that chance is under {WANTED_CHANCE:.0%}. It reaches that with {choice}:"
+        yield from (f"         {change}" for change in changes)
+        yield from (f"         {hint}" for hint in _hints(plan, plan.remedy, plan.pass_chance))
+
+
+def _changes(remedy: Remedy) -> Iterator[str]:
+    if remedy.repeats:
+        repeats = " ".join(f"--repeats {name}={count}" for name, count in remedy.repeats.items())
+        yield f"- more repeats: {repeats} ({_count(remedy.rollouts)} rollouts)"
+    if remedy.own_tasks:
+        yield f"- more tasks: about {remedy.own_tasks:,} in your --tasks file"
+    cap = f" --cap {_option(remedy.cap)}" if remedy.cap else ""
+    yield f"- accepting a larger loss: --margin {_option(remedy.margin)}{cap}"
+
+
+def _hints(plan: Plan, remedy: Remedy, chance: float) -> Iterator[str]:
+    if not remedy.repeats:
+        yield "More repeats alone would not be enough."
+    if remedy.suggested_cap and remedy.chance_with_cap and remedy.chance_with_cap > chance + 0.1:
+        yield (
+            f"With --cap {_option(remedy.suggested_cap)}, your margin would apply to the mean of the "
+            f"{len(plan.benchmarks)} benchmarks, and the chance would be {_percent(remedy.chance_with_cap)}."
+        )
 
 
 def status_as_text(report: StudyReport) -> str:
@@ -148,9 +171,8 @@ def trials_as_text(report: StudyTrials) -> str:
     listed = (each.dry_run.summary.get("variables", "none") for each in report.configs if each.dry_run)
     if variables := sorted({name for text in listed for name in text.split(", ")} - {"none"}):
         lines.append(f"variables: {', '.join(variables)}")
-    step = f"next: nelcraft launch {shlex.quote(report.study)}"
-    if any(each.dry_run for each in report.configs):
-        step += ", whose preflight also compares the models' tokenizers and chat templates"
+    lines += [*(f"note: {note}" for note in report.notes), *problem_lines(report.problems)]
+    step = f"next: {_launch_step(report.study, has_warnings=bool(report.problems))}"
     return "\n".join([*lines, *[step] * report.passed])
 
 

@@ -14,7 +14,7 @@ from nelcraft.assemble.own_tasks import OwnTasks
 from nelcraft.assemble.pairing import align, as_baseline
 from nelcraft.assemble.site import Site, load_site, this_machine
 from nelcraft.assemble.suite import draft_suite
-from nelcraft.assemble.writing import Draft
+from nelcraft.assemble.writing import Draft, linted
 from nelcraft.catalog.benchmarks import CATALOG, GDPVAL, SETS, Benchmark, on_gym
 from nelcraft.checkpoints.source import parse_source
 from nelcraft.study.file import ModelEntry, Study, beside
@@ -53,6 +53,10 @@ def catalog_entry(name: str) -> Benchmark | None:
     return on_gym(name) or CATALOG.get(name.lower())
 
 
+def config_path(folder: Path, job: str) -> Path:
+    return folder / "configs" / f"{job}.yaml"
+
+
 def site_of(study: Study, path: Path) -> Site:
     """Not ./site.yaml unless the study names it, so that the working folder makes no difference."""
     return load_site(beside(path, study.site) if study.site else None, study.site_settings, use_default=False)
@@ -68,7 +72,11 @@ def draft_configs(study: Study, path: Path, study_id: str, entries: Sequence[Mod
         entry.name: _jobs(study, path, study_id, entry, known[entry.name], recipes, site, inputs) for entry in entries
     }
     inputs.settle()
-    return Drafts(recipes, known, jobs)
+
+    def checked(job: JobDraft) -> JobDraft:
+        return replace(job, draft=linted(config_path(path.with_suffix(""), job.name), job.draft))
+
+    return Drafts(recipes, known, {name: list(map(checked, some)) for name, some in jobs.items()})
 
 
 def _recipes(study: Study, path: Path, inputs: Inputs) -> Recipes:
@@ -120,7 +128,10 @@ def known_models(
             label="--baseline" if entry == study.baseline else f"--candidate {entry.name}",
             like=known.get(first.name),
         )
-    return dict(zip(known, align(list(known.values()), inputs), strict=True)) if study.baseline.model else known
+    if not study.baseline.model:
+        return known
+    # `readiness.compare_model_files` does that for a study.
+    return dict(zip(known, align(list(known.values()), inputs, compares_files=False), strict=True))
 
 
 def model_of(study: Study, path: Path, entry: ModelEntry) -> Model:

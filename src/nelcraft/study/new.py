@@ -1,7 +1,7 @@
 """Writing a new study: its file, the configs behind it, and the plan."""
 
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -9,22 +9,22 @@ import msgspec
 
 from nelcraft.assemble.gym_plan import DEFAULT_SEED
 from nelcraft.assemble.inputs import Inputs
-from nelcraft.assemble.model import Model
+from nelcraft.assemble.model import Model, relative_path_notes
 from nelcraft.assemble.site import DEFAULT_PROFILE
 from nelcraft.assemble.suite_choice import Choice, fitting
 from nelcraft.assemble.writing import NewReport
 from nelcraft.catalog.benchmarks import DEFAULT_SET, SETS, Benchmark
-from nelcraft.checkpoints.differences import compare_checkpoints
 from nelcraft.errors import NelcraftError
 from nelcraft.files import write_atomically
-from nelcraft.model.problems import RunProblem, warning
+from nelcraft.model.problems import RunProblem
 from nelcraft.progress import Progress, silent
 from nelcraft.redaction import redact
 from nelcraft.study.baseline import finished_baseline
-from nelcraft.study.drafts import Drafts, catalog_entry, draft_configs, known_models, site_of
+from nelcraft.study.drafts import catalog_entry, draft_configs, known_models, site_of
 from nelcraft.study.entries import baseline_entry, candidate_entry, inherited_settings
-from nelcraft.study.file import Study, as_study, check_limits, study_text
+from nelcraft.study.file import Study, as_study, check_limits, parse_entry, study_text
 from nelcraft.study.plan import Plan, plan_study
+from nelcraft.study.readiness import compare_model_files
 from nelcraft.study.record import folder_of, locked, read_record, write_record
 from nelcraft.study.workspace import digest, write_configs
 from nelcraft.wording import excerpt
@@ -77,12 +77,11 @@ def new_study(
     if site is None and DEFAULT_PROFILE.exists():
         site = DEFAULT_PROFILE
     first = baseline_entry(str(baseline), path)
+    others = [str(each) for each in ([candidates] if isinstance(candidates, str) else candidates)]
     shared = ("context", "gpus", "instances", "engine", "tool_parser", "reasoning_parser", "temperature", "top_p")
     data = {key: getattr(model, key) for key in shared} | {
         "baseline": first,
-        "candidates": [
-            candidate_entry(str(each)) for each in ([candidates] if isinstance(candidates, str) else candidates)
-        ],
+        "candidates": list(map(candidate_entry, others)),
         "benchmarks": _words([benchmarks] if isinstance(benchmarks, str) else benchmarks),
         "tasks": _from_study(path, tasks),
         "repeats": repeats,
@@ -109,7 +108,10 @@ def new_study(
     study = as_study(msgspec.json.decode(msgspec.json.encode(data)), "what you gave")
     study = inherited_settings(study, path, progress)
     study, notes = _with_chosen_benchmarks(study, path, _words(without))
-    return _write(study, path, notes, progress)
+    # The study holds absolute paths, so only the words that were typed show which ones were relative.
+    for text in () if here else [str(baseline), *others] if first.model else others:
+        notes += relative_path_notes(parse_entry(text).model or "")
+    return _write(study, path, list(dict.fromkeys(notes)), progress)
 
 
 def _check_usage(path: Path, model: Model, *, force: bool, parallel: int | None, here: bool) -> None:
@@ -184,6 +186,7 @@ def _write(study: Study, path: Path, notes: list[str], progress: Progress) -> Ne
     names = [name for job in next(iter(drafts.jobs.values())) for name in job.benchmarks]
     given = finished_baseline(study, path, names, progress) if study.baseline.run else []
     plan = plan_study(study, drafts, site_of(study, path), given)
+    problems, unknown = compare_model_files(study, path)
     # Written down, so that a candidate that is added later gets the same context as the others.
     study = msgspec.structs.replace(study, context=min(each.context for each in drafts.models.values()) or None)
     text = study_text(study)
@@ -197,20 +200,5 @@ def _write(study: Study, path: Path, notes: list[str], progress: Progress) -> Ne
             (kept := path.with_suffix("") / f"replaced-{digest(old)[:6]}.txt").write_bytes(old)
             notes.append(f"{path} is replaced, with any edits that you made to it; the old text is in {kept}")
         write_atomically(path, text)
-    problems = tuple(_checkpoint_problems(study, drafts))
-    # `align` has a note on each of these too.
-    notes += [note for note in written.notes if not any(difference in note for difference, _ in problems)]
-    written = replace(written, notes=tuple(notes))
-    return NewStudyReport(**vars(written), study=str(path), plan=plan, problems=tuple(each for _, each in problems))
-
-
-def _checkpoint_problems(study: Study, drafts: Drafts) -> Iterator[tuple[str, RunProblem]]:
-    """What preflight will refuse, each with the words that describe the difference."""
-    for entry in study.candidates if study.baseline.model else ():
-        sources = (drafts.models[each.name].source for each in (study.baseline, entry))
-        for difference in compare_checkpoints(*sources).differences:
-            message = (
-                f"{entry.name} differs from the baseline in more than its weights: {difference.message}. `launch` "
-                f"refuses it until it has the baseline's {difference.part}, or the study says `allow: [other-setup]`"
-            )
-            yield difference.message, warning("other-checkpoint-files", message)
+    written = replace(written, notes=(*notes, *unknown, *written.notes))
+    return NewStudyReport(**vars(written), study=str(path), plan=plan, problems=tuple(problems))

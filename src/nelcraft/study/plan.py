@@ -1,5 +1,6 @@
 """What a study will cost, and how likely it is to pass a candidate that has lost nothing."""
 
+from bisect import bisect_left
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from statistics import fmean
@@ -20,6 +21,8 @@ from nelcraft.study.verdicts import looks_at
 # The variance of a reward within a task: right or wrong, at temperature 0, and from GDPVal's judge.
 _SAMPLED_VARIANCE, _GREEDY_VARIANCE, _JUDGED_VARIANCE = 0.12, 0.025, 0.021
 _ASSUMED_SCORE = 0.7
+# The numbers of tasks that a plan may advise: those with two significant digits, up to 99,000.
+_ROUND_COUNTS = [digits * 10**zeros for zeros in range(4) for digits in range(10, 100)]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -48,6 +51,8 @@ class Remedy:
     # The chance with a cap, for a study of several benchmarks that has none.
     suggested_cap: float | None = None
     chance_with_cap: float | None = None
+    # The number of the user's own tasks that would be enough at the present repeats, if any would.
+    own_tasks: int | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -96,7 +101,10 @@ def plan_study(study: Study, drafts: Drafts, site: Site, baseline: Sequence[Run]
         ),
         assumptions=tuple(_assumptions(study, rows, baseline)),
     )
-    return plan if chance is None or chance >= power.WANTED_CHANCE else replace(plan, remedy=_remedy(plan, designs))
+    if chance is None or chance >= power.WANTED_CHANCE:
+        return plan
+    remedy = replace(_remedy(plan, designs), own_tasks=_enough_own_tasks(study, drafts, plan, designs))
+    return replace(plan, remedy=remedy)
 
 
 def _total(counts: Sequence[int | None], models: int) -> int | None:
@@ -137,13 +145,18 @@ def _design(study: Study, row: PlannedBenchmark, count: int, baseline: Sequence[
         greedy=greedy,
         fixed=not on_gym or bool(baseline),
     )
-    if study.stop_early:
-        design = replace(design, pass_tail=looks_at(study, row.tasks, count)[-1].pass_tail)
+    design = _with_tasks(design, row.tasks, study, count)
     if not (rewards := _rewards(row.name, baseline)):
         return design
     measured = None if greedy else within_variance(rewards)
     score = fmean(task_means(rewards))
     return replace(design, variance=measured or design.variance, score=abs(score), binary=are_binary(rewards))
+
+
+def _with_tasks(design: Design, tasks: int, study: Study, benchmarks: int) -> Design:
+    """The number of tasks also decides how often a study looks at its results, and so how strict the last look is."""
+    tail = looks_at(study, tasks, benchmarks)[-1].pass_tail if study.stop_early else design.pass_tail
+    return replace(design, tasks=tasks, pass_tail=tail)
 
 
 def _rewards(name: str, baseline: Sequence[Run]) -> list[list[float]]:
@@ -181,3 +194,18 @@ def _remedy(plan: Plan, designs: Sequence[Design]) -> Remedy:
         chance = power.pass_chance(designs, plan.margin, margin)
         remedy = replace(remedy, suggested_cap=margin, chance_with_cap=chance)
     return remedy
+
+
+def _enough_own_tasks(study: Study, drafts: Drafts, plan: Plan, designs: Sequence[Design]) -> int | None:
+    # A baseline that has run already has no answers to new tasks.
+    if not (study.tasks and study.baseline.model and drafts.recipes.gym):
+        return None
+    # The Gym benchmarks come first in the plan, and the user's tasks are the last of them.
+    own = len(drafts.recipes.gym.entries) - 1
+
+    def is_enough(tasks: int) -> bool:
+        larger = [*designs[:own], _with_tasks(designs[own], tasks, study, len(designs)), *designs[own + 1 :]]
+        return power.pass_chance(larger, plan.margin, plan.cap) >= power.WANTED_CHANCE
+
+    counts = [count for count in _ROUND_COUNTS if count > designs[own].tasks]
+    return next(iter(counts[bisect_left(counts, True, key=is_enough) :]), None)

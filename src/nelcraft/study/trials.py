@@ -1,13 +1,15 @@
 """The steps that spend nothing, on each config of a study: the dry run, preflight and the rehearsal."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from nelcraft.documents import Document
 from nelcraft.execute.launch import LaunchReport, launch
 from nelcraft.execute.preflight.engine import PreflightReport, preflight
 from nelcraft.execute.rehearsal.run import RehearsalReport, rehearse
+from nelcraft.model.problems import RunProblem
 from nelcraft.progress import Progress
+from nelcraft.study.readiness import compare_model_files
 from nelcraft.study.workspace import open_study
 
 
@@ -27,6 +29,9 @@ class StudyTrials(Document):
     study: str
     passed: bool
     configs: tuple[ConfigTrial, ...]
+    # In a dry run: warnings of what would stop a candidate at its launch, and what could not be checked.
+    problems: tuple[RunProblem, ...] = ()
+    notes: tuple[str, ...] = ()
 
 
 def dry_run_study(study: str | Path, *, env_file: str | None, progress: Progress) -> StudyTrials:
@@ -34,7 +39,8 @@ def dry_run_study(study: str | Path, *, env_file: str | None, progress: Progress
     for job in workspace.jobs:
         report = launch(job.config, dry_run=True, here=workspace.study.here, env_file=env_file, progress=progress)
         found.append(ConfigTrial(config=str(job.config), passed=report.passed, dry_run=report))
-    return _together(study, found)
+    problems, notes = compare_model_files(workspace.study, workspace.path)
+    return replace(_together(study, found), problems=tuple(problems), notes=tuple(notes))
 
 
 def preflight_study(study: str | Path, *, env_file: str | None, timeout: float, progress: Progress) -> StudyTrials:

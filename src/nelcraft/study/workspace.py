@@ -13,7 +13,7 @@ from nelcraft.checkpoints.source import parse_source
 from nelcraft.config.yaml_file import load_yaml
 from nelcraft.errors import NelcraftError
 from nelcraft.progress import Progress
-from nelcraft.study.drafts import Drafts, draft_configs, site_of
+from nelcraft.study.drafts import Drafts, config_path, draft_configs, site_of
 from nelcraft.study.file import ModelEntry, Study, beside, read_study
 from nelcraft.study.record import (
     Config,
@@ -125,7 +125,7 @@ def write_configs(study: Study, path: Path, record: Record, drafts: Drafts, prog
         if file.exists() and (found := digest(file.read_bytes())) not in {*ours, digest(draft.text.encode())}:
             kept = file.rename(file.with_suffix(f".edited-{found[:6]}"))
             progress(f"warning: {file} was edited, and is now written again from the study; your version is {kept}")
-    written = write_drafts(files, force=True)
+    written = write_drafts(files)
     for entry in (entry for entry in study.models if entry.name in drafts.jobs):
         configs = [
             Config(name=job.name, benchmarks=job.benchmarks, digest=digest(config_path(folder, job.name).read_bytes()))
@@ -135,10 +135,6 @@ def write_configs(study: Study, path: Path, record: Record, drafts: Drafts, prog
         weights = _weights(path, entry) or (earlier.weights if earlier else "")
         record.models[entry.name] = ModelRecord(inputs=_inputs(study, path, entry), configs=configs, weights=weights)
     return written
-
-
-def config_path(folder: Path, job: str) -> Path:
-    return folder / "configs" / f"{job}.yaml"
 
 
 def digest(value: object) -> str:
