@@ -8,7 +8,7 @@ import pytest
 from nelcraft.analysis.behaviour.causes import explain, loss_by_cause, mean_loss
 from nelcraft.analysis.behaviour.measures import behaviour_of, compare_behaviour
 from nelcraft.analysis.behaviour.results import FAULTS, LossByCause
-from nelcraft.analysis.behaviour.tokens import joined, judge_growth, lengths, token_growth
+from nelcraft.analysis.behaviour.tokens import combined_verdict, judge_growth, lengths, token_growth
 from nelcraft.model.sample import Sample
 from nelcraft.stats.estimate import Estimate
 from nelcraft.stats.rewards import Weighting, task_means
@@ -130,8 +130,8 @@ def test_the_interval_of_token_growth_covers_the_truth():
     ],
 )
 def test_the_limit_on_tokens_joins_the_verdict(on_score, interval, verdict):
-    assert joined(on_score, [judge_growth(Estimate(0, interval), 0.05)]) == verdict
-    assert joined(on_score, []) == on_score
+    assert combined_verdict(on_score, [judge_growth(Estimate(0, interval), 0.05)]) == verdict
+    assert combined_verdict(on_score, []) == on_score
 
 
 @pytest.mark.parametrize("counts", [[7], [0, 0, 3], [0, 1, 25], range(0, 100_000, 37)])

@@ -8,7 +8,7 @@ import pytest
 from nelcraft.execute.environments import launcher_environment
 from nelcraft.harnesses.launcher.leaks import NEVER_UPLOADED
 from nelcraft.harnesses.launcher.signatures import SIGNATURES
-from nelcraft.harnesses.launcher.signatures.kinds import Fault
+from nelcraft.harnesses.launcher.signatures.kinds import LoggedFault
 from nelcraft.locations import SCHEMAS
 from tests.support.command import REPOSITORY, nelcraft, nelcraft_json
 from tests.support.job_logs import GPT
@@ -52,7 +52,7 @@ def test_what_is_no_run_is_refused(tmp_path):
 
 def test_every_fault_is_in_the_manual():
     manual = (REPOSITORY / "docs" / "check.md").read_text()
-    faults = {signature.meaning.code for signature in SIGNATURES if isinstance(signature.meaning, Fault)}
+    faults = {signature.meaning.code for signature in SIGNATURES if isinstance(signature.meaning, LoggedFault)}
     assert {code for code in faults if f"`{code}`" not in manual} == {"model-server-error", "export-error"}
 
 

@@ -5,7 +5,7 @@ import json
 import pytest
 
 from nelcraft.execute.local_folder import occupied
-from nelcraft.harnesses.launcher.status import JobStatus
+from nelcraft.harnesses.launcher.status import ExecutionStatus
 from nelcraft.harnesses.nested_errors import innermost_cause
 from tests.support.command import nelcraft, nelcraft_json
 from tests.support.job_logs import GPT, JobFolder, codes, row
@@ -35,12 +35,12 @@ def test_a_job_that_slurm_is_still_ending_for_its_walltime_has_no_dead_server(jo
         "*** JOB 98 ON n1 CANCELLED AT 12:00 DUE TO TIME LIMIT ***",
         "srun: error: n1: task 0: Exited with exit code 143",
     )
-    report = job.plan().start_gym().score([0]).log("slurm", *ending).check(JobStatus(state="running"))
+    report = job.plan().start_gym().score([0]).log("slurm", *ending).check(ExecutionStatus(state="running"))
     assert (report.state, report.problems) == ("resuming", ())
 
 
 def test_a_suspended_job(job):
-    report = job.plan().start_gym().score([0]).check(JobStatus(state="pending", detail="SUSPENDED"))
+    report = job.plan().start_gym().score([0]).check(ExecutionStatus(state="pending", detail="SUSPENDED"))
     assert (report.verdict, report.evidence[-1].detail) == ("TOO_EARLY", "the job is on hold (SUSPENDED)")
 
 

@@ -2,13 +2,13 @@
 
 import pytest
 
-from nelcraft.harnesses.launcher.status import JobStatus
+from nelcraft.harnesses.launcher.status import ExecutionStatus
 from tests.support.job_logs import GPT, POLICY, RESOURCES, codes
 
 EVALUATOR_FAILED = "RuntimeError: Evaluation failed! Please consult the logs below:"
 CANCELLED = "slurmstepd: error: *** JOB 98 ON n1 CANCELLED AT 2026-01-01T04:00:00{} ***"
 REFUSED = "[model_retry_stop url=http://up/v1 status=401 error_msg=no]"
-RUNNING = JobStatus(state="running")
+RUNNING = ExecutionStatus(state="running")
 
 
 @pytest.mark.parametrize(
@@ -116,7 +116,7 @@ def test_an_interrupted_local_job(running):
 
 
 def test_a_walltime_without_a_successor_ends_the_chain(running):
-    report = running.score([0]).check(JobStatus(state="failed", detail="TIMEOUT", cut_off=True))
+    report = running.score([0]).check(ExecutionStatus(state="failed", detail="TIMEOUT", cut_off=True))
     assert codes(report.problems) == ["chain-ended"]
 
 
@@ -179,5 +179,5 @@ def test_an_export_that_was_repeated_with_success(finished):
 
 def test_an_export_that_ends_without_a_word(finished):
     finished.append("logs/export-99.log", "installing")
-    assert finished.check(JobStatus(state="finished")).verdict == "HEALTHY"
-    assert codes(finished.check(JobStatus(state="finished", export_end="TIMEOUT")).problems) == ["export-lost"]
+    assert finished.check(ExecutionStatus(state="finished")).verdict == "HEALTHY"
+    assert codes(finished.check(ExecutionStatus(state="finished", export_end="TIMEOUT")).problems) == ["export-lost"]

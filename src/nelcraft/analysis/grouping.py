@@ -1,16 +1,16 @@
 """Sorting samples into groups by any field of their tasks, for --by."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 
 from nelcraft.analysis.join import texts_of
 from nelcraft.errors import NelcraftError
+from nelcraft.model.fields import leaves
 from nelcraft.model.run import Run
 from nelcraft.model.sample import Sample
 from nelcraft.wording import excerpt, some_of
 
 # GDPVal's fields. A run that lacks one gets an empty breakdown, not an error.
 DIMENSIONS = ("sector", "occupation", "reference", "judge", "stage")
-_DEEPEST = 3
 # These describe the request and the response, not the task.
 _NOT_OF_THE_TASK = ("_", "responses_create_params", "agent_ref", "mask_sample", "judge_response")
 
@@ -29,23 +29,19 @@ def _value_of(fields: Mapping[str, object], by: str) -> str:
     """A nested field goes by its dotted path, or by the end of that."""
     value = fields.get(by)
     if value is None:
-        leaves = dict(_leaves(fields))
-        value = leaves[by] if by in leaves else next((leaves[path] for path in leaves if path.endswith(f".{by}")), None)
+        nested = _filled(fields)
+        value = nested[by] if by in nested else next((nested[path] for path in nested if path.endswith(f".{by}")), None)
     return "" if value is None else ", ".join(map(str, value)) if isinstance(value, list) else str(value)
 
 
-def _leaves(fields: Mapping[str, object], prefix: str = "") -> Iterator[tuple[str, object]]:
-    for name, value in fields.items():
-        if isinstance(value, Mapping):
-            yield from _leaves(value, f"{prefix}{name}.") if prefix.count(".") < _DEEPEST else ()
-        elif value is not None:
-            yield f"{prefix}{name}", value
+def _filled(fields: Mapping[str, object]) -> dict[str, object]:
+    return {path: value for path, value in leaves(fields) if value is not None}
 
 
 def require_fields(wanted: Sequence[str], found: set[str], runs: Sequence[Run]) -> None:
     """`found` are the fields that gave groups. With several benchmarks, it is enough that one has a field."""
     if unknown := [by for by in wanted if by not in found and by not in DIMENSIONS]:
         texts = [text for run in runs for _, text in texts_of([run], run.scored[:1])]
-        names = [path for text in texts for path, _ in _leaves(text.fields) if not path.startswith(_NOT_OF_THE_TASK)]
+        names = [path for text in texts for path in _filled(text.fields) if not path.startswith(_NOT_OF_THE_TASK)]
         choice = f"give --by one of: {some_of(names, 30)}" if names else "these runs record no fields of their tasks"
         raise NelcraftError(f"no scored task has the field {excerpt(unknown[0])}; {choice}")

@@ -1,14 +1,12 @@
 """How the setups of two runs differ, and what cannot be checked because a run does not record it."""
 
-import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 from nelcraft.model.run import Run
 from nelcraft.model.settings import UNSET, Kind
 from nelcraft.wording import excerpt
 
-_PRECISION_FLAG = re.compile(r"--[\w-]*(?:quant|dtype|cache-type)[\w-]* \S+")
 # What a comparison is expected to check, with the reason that it gives for a difference.
 _EXPECTED: dict[Kind, tuple[str, str]] = {
     "judge": ("other-judge", "judge"),
@@ -46,54 +44,6 @@ def _where_they_differ(ours: str, theirs: str) -> tuple[str, str]:
     start = max((min(len(first), len(second)) if same is None else same) - 1, 0)
     before, after = (excerpt("... " * bool(start) + " ".join(words[start:])) for words in (first, second))
     return before, after
-
-
-def is_same_run(ours: Run, theirs: Run) -> bool:
-    """One run named twice, or a copy of it."""
-    if is_same_file(ours, theirs):
-        return True
-    if ours.fingerprint or theirs.fingerprint:
-        return ours.fingerprint == theirs.fingerprint
-    # At temperature 0, two models can give the same responses throughout.
-    has_responses = not ours.greedy and any(sample.response_hash for sample in ours.scored)
-    return has_responses and _recorded(ours) == _recorded(theirs) and ours.samples == theirs.samples
-
-
-def is_same_file(ours: Run, theirs: Run) -> bool:
-    return ours.path.resolve() == theirs.path.resolve() and ours.agent == theirs.agent
-
-
-def _recorded(run: Run) -> tuple[object, ...]:
-    return run.model, run.checkpoint, run.settings, run.fingerprint
-
-
-def have_one_summary(ours: Run, theirs: Run) -> bool:
-    """Whether nothing in two summaries tells a copy from a tie."""
-    if ours.has_samples or theirs.has_samples or ours.fingerprint or not (ours.stated and theirs.stated):
-        return False
-    return _recorded(ours) == _recorded(theirs) and ours.stated.value == theirs.stated.value
-
-
-def is_same_model(ours: Run, theirs: Run) -> bool:
-    """One checkpoint behind the same server settings. An equal served name proves nothing."""
-    # A rehearsal's model is scripted, whatever its config names.
-    has_one_checkpoint = ours.checkpoint is not None and ours.checkpoint == theirs.checkpoint and not ours.rehearsal
-    return has_one_checkpoint and not any(kind == "server" for kind, _ in differences(ours, theirs))
-
-
-def different_models(runs: Sequence[Run]) -> list[str]:
-    """The models in a pool, if its runs show that there are several."""
-    checkpoints = {run.checkpoint for run in runs}
-    precisions = {
-        " ".join(flag for each in run.settings["server"].values() for flag in _PRECISION_FLAG.findall(each.value))
-        for run in runs
-        if "server" in run.settings
-    }
-    names = {run.model for run in runs} if None in checkpoints else set()
-    for found in (checkpoints, names, {flags or "no precision flag" for flags in precisions}):
-        if len(known := sorted(filter(None, found))) > 1:
-            return known
-    return []
 
 
 def not_checked(ours: Run, theirs: Run) -> tuple[list[str], list[str]]:

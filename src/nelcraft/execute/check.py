@@ -13,7 +13,7 @@ from nelcraft.execute.local_folder import is_finished, is_running, ran_here
 from nelcraft.execute.remote import local_copy
 from nelcraft.execute.slurm import RESUMED_AFTER, Chain, chains
 from nelcraft.execute.variables import submit_environment
-from nelcraft.harnesses.launcher.status import JobStatus, State
+from nelcraft.harnesses.launcher.status import ExecutionStatus, State
 from nelcraft.model.manifest import EXIT_STATUS
 from nelcraft.progress import Progress, silent
 
@@ -57,20 +57,20 @@ def check_each_job(
     return tuple(reports)
 
 
-def _status_here(folder: Path) -> JobStatus | None:
+def _status_here(folder: Path) -> ExecutionStatus | None:
     """A job on this machine holds its folder's lock for as long as it lives, and leaves an exit status."""
     if is_running(folder):
-        return JobStatus(state="running")
+        return ExecutionStatus(state="running")
     was_killed = folder in ran_here(folder) and not (folder / EXIT_STATUS).exists() and not is_finished(folder)
-    return JobStatus(state="cancelled", detail="killed") if was_killed else None
+    return ExecutionStatus(state="cancelled", detail="killed") if was_killed else None
 
 
-def _status_on_slurm(chain: Chain) -> JobStatus | None:
+def _status_on_slurm(chain: Chain) -> ExecutionStatus | None:
     latest, export = chain.latest, chain.export
     if latest is None or latest.state == "UNKNOWN":
         return None
     state = "resuming" if chain.resuming else _STATES.get(latest.state, "failed" if latest.ended else "running")
-    return JobStatus(
+    return ExecutionStatus(
         state=state,
         attempt=latest.id,
         detail=latest.reason or (latest.state if state in ("failed", "resuming") or latest.state in _ON_HOLD else None),

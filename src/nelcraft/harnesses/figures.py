@@ -39,7 +39,7 @@ def scale_of(values: Iterable[float]) -> tuple[int, int] | None:
     return (0, 1) if all(0 <= value <= 1 for value in values) else None
 
 
-def mean_of(samples: Iterable[Sample]) -> float | None:
+def weighted_score(samples: Iterable[Sample]) -> float | None:
     scored = [sample for sample in samples if sample.status == "scored"]
     total = sum(sample.weight for sample in scored)
     return sum(sample.score * sample.weight for sample in scored) / total if total else None

@@ -20,7 +20,7 @@ LARGEST_SCORE = 1e100
 class Sample(msgspec.Struct, gc=False):
     """A run may have a million of these, so a sample holds no text. Whatever is None was not recorded."""
 
-    # Tells the tasks of a run apart. Unless the run has `identify`, it also pairs them with those of another run,
+    # Tells the tasks of a run apart. Unless the run has `facts`, it also pairs them with those of another run,
     # so it must come from the task's content or id, never from its position.
     task: Task
     repeat: int = 0

@@ -1,10 +1,11 @@
 """The settings that a run recorded. Every one of them is compared, unless its harness lists it as harmless."""
 
 import json
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Mapping
 from fnmatch import fnmatchcase
 from typing import Literal, NamedTuple
 
+from nelcraft.model.fields import leaves
 from nelcraft.redaction import is_secret_name
 
 # A difference of kind "server" is only shown. Any other makes a comparison INVALID. "version" is the harness's,
@@ -30,19 +31,13 @@ def recorded(
 
     `kinds` and `ignored` hold patterns such as `judge.*`. The first pattern that matches gives a setting its kind.
     """
+    found = leaves(tree) if isinstance(tree, Mapping) else [("", tree)]
+    texts = ((name, _as_text(value)) for name, value in found if value not in (None, "", [], ()))
     return {
         name: Setting(next((k for pattern, k in (kinds or {}).items() if fnmatchcase(name, pattern)), kind), text)
-        for name, text in _leaves(tree, "")
+        for name, text in texts
         if not is_secret_name(name) and not any(fnmatchcase(name, pattern) for pattern in ignored)
     }
-
-
-def _leaves(tree: object, name: str) -> Iterator[tuple[str, str]]:
-    if isinstance(tree, Mapping):
-        for key, value in tree.items():
-            yield from _leaves(value, f"{name}.{key}" if name else str(key))
-    elif tree not in (None, "", [], ()):
-        yield name, _as_text(tree)
 
 
 def _as_text(value: object) -> str:

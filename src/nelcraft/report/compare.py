@@ -37,7 +37,7 @@ def as_text(result: CompareResult) -> str:
         lines += _regressions(shown)
         for title, groups in compare_details.breakdowns(shown, only_requested=True):
             lines += ["", *first_rows(compare_details.group_table(title, groups), _GROUPS_SHOWN)]
-    elif unknown := compare_words.not_checked(*result.candidates):
+    elif unknown := compare_words.unchecked_settings(*result.candidates):
         lines += ["", f"  not checked  {unknown}"]
     lines += problem_lines(problem for problem in problems if problem.severity == "warning")
     pages = [path for path in result.reports if path.endswith(".html")]

@@ -134,11 +134,11 @@ def task_summary(comparison: Comparison) -> str:
 def setup(comparison: Comparison) -> dict[str, str]:
     """By label: how the servers differ, and the settings that could not be compared."""
     servers = [f"{each.name}: {each.baseline} -> {each.candidate}" for each in comparison.server_differences]
-    found = {"server": some_of(servers, 6, 120), "not checked": not_checked(comparison)}
+    found = {"server": some_of(servers, 6, 120), "not checked": unchecked_settings(comparison)}
     return {label: text for label, text in found.items() if text}
 
 
-def not_checked(*comparisons: Comparison) -> str:
+def unchecked_settings(*comparisons: Comparison) -> str:
     unknown = some_of((setting for each in comparisons for setting in each.not_checked), 12)
     return unknown and f"{unknown} (not recorded by both runs)"
 

@@ -15,7 +15,7 @@ from nelcraft.analysis.behaviour.results import (
     BehaviourComparison,
     Change,
 )
-from nelcraft.analysis.behaviour.tasks import Tasks, recorded, recorded_by_both
+from nelcraft.analysis.behaviour.tasks import Tasks, recorded_by_both, values_by_task
 from nelcraft.analysis.behaviour.tokens import lengths, token_growth
 from nelcraft.model.sample import Sample
 from nelcraft.stats.estimate import Estimate, mean_of
@@ -40,7 +40,7 @@ def _measure(tasks: Tasks, name: str) -> Estimate | None:
     if name in FAULTS and seen == {False} and len(tasks) > 1:
         # The usual case needs no pass over the tasks.
         return Estimate(0.0, wilson(0, len(tasks)))
-    values = [task for task in recorded(tasks, name) if task]
+    values = [task for task in values_by_task(tasks, name) if task]
     if name in FAULTS:
         return mean_reward(values)
     return mean_of(task_means(values)).mapped(lambda tokens: max(tokens, 0))

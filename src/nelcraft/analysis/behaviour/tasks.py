@@ -10,7 +10,7 @@ Tasks = Sequence[Sequence[Sample]]
 Values = list[list[float]]
 
 
-def recorded(tasks: Tasks, name: str) -> Values:
+def values_by_task(tasks: Tasks, name: str) -> Values:
     """For each task, the values of the samples that record this field."""
     value_of = attrgetter(name)
     return [[value for value in map(value_of, task) if value is not None] for task in tasks]
@@ -20,7 +20,8 @@ def recorded_by_both(baseline: Tasks, candidate: Tasks, name: str) -> tuple[Valu
     """The same for two sides, without the tasks for which either side has no value."""
     if not (is_recorded(baseline, name) and is_recorded(candidate, name)):
         return [], []
-    both = [pair for pair in zip(recorded(baseline, name), recorded(candidate, name), strict=True) if all(pair)]
+    sides = values_by_task(baseline, name), values_by_task(candidate, name)
+    both = [pair for pair in zip(*sides, strict=True) if all(pair)]
     return [before for before, _ in both], [after for _, after in both]
 
 

@@ -39,7 +39,7 @@ def judge_growth(growth: Estimate | None, limit: float) -> Verdict:
     return "FAIL" if low > limit else "PASS" if high <= limit else "INCONCLUSIVE"
 
 
-def joined(on_score: Verdict | None, on_tokens: Iterable[Verdict]) -> Verdict | None:
+def combined_verdict(on_score: Verdict | None, on_tokens: Iterable[Verdict]) -> Verdict | None:
     """A PASS needs all of them. Without a verdict on the score, the tokens can only fail a candidate."""
     found = {on_score, *on_tokens}
     if on_score is None:

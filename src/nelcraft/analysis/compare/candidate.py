@@ -6,6 +6,7 @@ from pathlib import Path
 
 from nelcraft.analysis.benchmarks import by_benchmark, counted_in
 from nelcraft.analysis.compare.benchmark import Measurement, Options, measure, with_allowed
+from nelcraft.analysis.compare.comparability import mixed_models
 from nelcraft.analysis.compare.difference import as_delta, by_sector, repeats_needed
 from nelcraft.analysis.compare.explanation import explained
 from nelcraft.analysis.compare.flips import count_tasks, find_flips
@@ -14,7 +15,7 @@ from nelcraft.analysis.compare.results import REASONS, BenchmarkComparison, Comp
 from nelcraft.analysis.compare.verdict import Ruling, rule
 from nelcraft.analysis.score.score import SUITE, is_table, other_metrics
 from nelcraft.analysis.score.soundness import BROKEN
-from nelcraft.analysis.setup import differences, different_models, not_checked
+from nelcraft.analysis.setup import differences, not_checked
 from nelcraft.model.problems import RunProblem, labelled, warning
 from nelcraft.model.run import Run
 from nelcraft.stats.estimate import Estimate
@@ -29,7 +30,7 @@ def compare_runs(baseline: Sequence[Run], candidate: Sequence[Run], options: Opt
     every = [
         _with_members_errors(each, [other for other in every if groups[other.name] == each.name]) for each in every
     ]
-    mixed = [*_mixed_models("baseline", baseline), *_mixed_models("candidate", candidate)]
+    mixed = [*mixed_models("baseline", baseline), *mixed_models("candidate", candidate)]
     if mixed and not any(problem.code == "mixed-runs" for each in every for problem in each.problems):
         every = [replace(each, problems=[*each.problems, *with_allowed(mixed, options)]) for each in every]
     counted = [each for each in every if groups[each.name] == each.name]
@@ -61,17 +62,6 @@ def compare_runs(baseline: Sequence[Run], candidate: Sequence[Run], options: Opt
     if ruling.mean is not None:
         result = replace(result, delta=ruling.mean.estimate())
     return explained(result, counted, ruling, options)
-
-
-def _mixed_models(side: str, runs: Sequence[Run]) -> Iterator[RunProblem]:
-    """Paths that hold different benchmarks must be of one model too. Each harness has its own way to name that."""
-    sources: dict[str, list[Run]] = {}
-    for run in runs:
-        sources.setdefault("launcher" if run.job else run.harness, []).append(run)
-    for some in sources.values():
-        if len({run.given for run in some}) > 1 and (models := different_models(some)):
-            message = f"the {side}'s runs are of different models ({some_of(models)}); compare each separately"
-            yield RunProblem("mixed-runs", message)
 
 
 def _with_members_errors(group: Measurement, members: Sequence[Measurement]) -> Measurement:

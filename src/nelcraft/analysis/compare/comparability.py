@@ -4,15 +4,9 @@ import math
 from collections.abc import Iterator, Sequence
 
 from nelcraft.analysis.join import Attempts, Pair
+from nelcraft.analysis.sameness import different_models, have_one_summary, is_same_file, is_same_model, is_same_run
 from nelcraft.analysis.score.soundness import shows_reasoning
-from nelcraft.analysis.setup import (
-    SettingDifference,
-    differences,
-    have_one_summary,
-    is_same_file,
-    is_same_model,
-    is_same_run,
-)
+from nelcraft.analysis.setup import SettingDifference, differences
 from nelcraft.model.problems import RunProblem, warning
 from nelcraft.model.run import Run
 from nelcraft.model.sample import anchors_of
@@ -155,6 +149,17 @@ def differences_of_models(baseline: Sequence[Run], candidate: Sequence[Run]) -> 
         side = "candidate" if shows_reasoning(baseline[0]) else "baseline"
         message = f"only the {side} shows no reasoning; check its thinking switch, chat template and reasoning parser"
         yield warning("no-reasoning", message)
+
+
+def mixed_models(side: str, runs: Sequence[Run]) -> Iterator[RunProblem]:
+    """Paths that hold different benchmarks must be of one model too. Each harness has its own way to name that."""
+    sources: dict[str, list[Run]] = {}
+    for run in runs:
+        sources.setdefault("launcher" if run.job else run.harness, []).append(run)
+    for some in sources.values():
+        if len({run.given for run in some}) > 1 and (models := different_models(some)):
+            message = f"the {side}'s runs are of different models ({some_of(models)}); compare each separately"
+            yield RunProblem("mixed-runs", message)
 
 
 def doubtful_scale(runs: Sequence[Run]) -> Iterator[RunProblem]:

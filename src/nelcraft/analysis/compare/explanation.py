@@ -8,7 +8,7 @@ from nelcraft.analysis.behaviour.causes import explain, loss_by_cause, mean_loss
 from nelcraft.analysis.behaviour.measures import compare_behaviour
 from nelcraft.analysis.behaviour.results import FAULTS, BehaviourComparison, GrowthCheck, LossByCause
 from nelcraft.analysis.behaviour.tasks import Tasks
-from nelcraft.analysis.behaviour.tokens import apparent_limit, joined, judge_growth
+from nelcraft.analysis.behaviour.tokens import apparent_limit, combined_verdict, judge_growth
 from nelcraft.analysis.compare.benchmark import Measurement, Options
 from nelcraft.analysis.compare.difference import by_group
 from nelcraft.analysis.compare.examples import with_examples
@@ -96,7 +96,7 @@ def _findings(measured: Measurement, verdict: Verdict | None, options: Options) 
 
 
 def _row(row: BenchmarkComparison, found: _Findings) -> BenchmarkComparison:
-    verdict = joined(row.verdict, [found.growth_check.verdict]) if found.growth_check else row.verdict
+    verdict = combined_verdict(row.verdict, [found.growth_check.verdict]) if found.growth_check else row.verdict
     return replace(row, verdict=verdict, **found._asdict())
 
 
@@ -110,9 +110,9 @@ def _worst(counted: Sequence[Measurement], found: dict[str, _Findings], ruling: 
 
 
 def _with_growth_checks(result: Comparison, checks: Sequence[GrowthCheck]) -> Comparison:
-    on_tokens = joined("PASS", [check.verdict for check in checks])
+    on_tokens = combined_verdict("PASS", [check.verdict for check in checks])
     assert on_tokens
-    verdict = joined(result.verdict, [on_tokens])
+    verdict = combined_verdict(result.verdict, [on_tokens])
     return replace(
         result,
         verdict=verdict,

@@ -10,24 +10,24 @@ from nelcraft.analysis.health.evidence import Evidence, gather_evidence
 from nelcraft.analysis.health.export import lost_export
 from nelcraft.analysis.health.losses import is_whole
 from nelcraft.analysis.health.observation import Observation, once_each
-from nelcraft.analysis.health.progress import Rows, rows_of, seconds_left, sum_of_rows
+from nelcraft.analysis.health.progress import Rows, count_rows, seconds_left, sum_of_rows
 from nelcraft.analysis.health.silent_faults import silent_faults
 from nelcraft.documents import Document, Problem
 from nelcraft.harnesses import ReadOptions
 from nelcraft.harnesses.launcher.jobs import JobFolder, job_around, jobs_in
 from nelcraft.harnesses.launcher.leaks import known_secrets, leaked_secrets
 from nelcraft.harnesses.launcher.logs import read_logs
-from nelcraft.harnesses.launcher.status import JobStatus, State, latest_status
+from nelcraft.harnesses.launcher.status import ExecutionStatus, State, latest_status
 from nelcraft.harnesses.search import locate, read_runs
 
-Verdict = Literal["HEALTHY", "UNHEALTHY", "TOO_EARLY"]
+Health = Literal["HEALTHY", "UNHEALTHY", "TOO_EARLY"]
 
 
 @dataclass(frozen=True, kw_only=True)
 class JobHealth:
     """Any problem makes a job UNHEALTHY. Without one it is HEALTHY once all the evidence is seen."""
 
-    verdict: Verdict
+    verdict: Health
     folder: str
     state: State
     state_detail: str | None
@@ -54,7 +54,7 @@ def jobs_at(run: str | Path) -> list[JobFolder]:
 
 
 def examine(
-    run: str | Path, *, agent: str | None, status: JobStatus | None, environment: Mapping[str, str]
+    run: str | Path, *, agent: str | None, status: ExecutionStatus | None, environment: Mapping[str, str]
 ) -> CheckReport:
     """The health of one job. `status` is Slurm's view, if it has one. `environment` holds the keys to look for."""
     job, runs = jobs_at(run)[0], read_runs(run, ReadOptions(agent=agent, pairing=False))
@@ -85,7 +85,7 @@ def examine(
         state=status.state,
         state_detail=status.detail,
         attempt=logs.attempt,
-        rows=sum_of_rows([rows_of(observed.run, logs, status) for observed in observations]),
+        rows=sum_of_rows([count_rows(observed.run, logs, status) for observed in observations]),
         seconds_left=seconds_left(logs, status),
         walltime_seconds_left=status.walltime_seconds_left,
         evidence=tuple(evidence),

@@ -2,14 +2,14 @@
 
 from nelcraft.analysis.health.observation import Observation
 from nelcraft.documents import Problem
-from nelcraft.harnesses.launcher.signatures.kinds import Fault, Mark, Weight
+from nelcraft.harnesses.launcher.signatures.kinds import LoggedFault, Mark, Weight
 
 _REMEDY = "the rows are safe; fix that, then run `sbatch export.sbatch` in the job's folder"
 
 
 def lost_export(observed: Observation) -> list[Problem]:
     logs, end = observed.logs, observed.status.export_end
-    unsubmitted = [e for e in logs.events if isinstance(e.meaning, Fault) and e.meaning.code == "export-lost"]
+    unsubmitted = [e for e in logs.events if isinstance(e.meaning, LoggedFault) and e.meaning.code == "export-lost"]
     # A later export, started by hand, makes up for one that could not be submitted.
     found = observed.logged(Weight.CRASH, logs.export_events if logs.export_log else unsubmitted)
     has_failed = any(problem.code == "export-lost" for problem in found)

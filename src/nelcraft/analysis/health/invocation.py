@@ -5,13 +5,13 @@ from dataclasses import fields, replace
 from pathlib import Path
 
 from nelcraft.analysis.health.evidence import Evidence
-from nelcraft.analysis.health.examine import CheckReport, JobHealth, Verdict
+from nelcraft.analysis.health.examine import CheckReport, Health, JobHealth
 from nelcraft.analysis.health.progress import Rows, sum_of_rows
 from nelcraft.documents import Problem
 from nelcraft.harnesses.launcher.jobs import JobFolder
 from nelcraft.harnesses.launcher.status import State
 
-_WORST_FIRST: tuple[Verdict, ...] = ("UNHEALTHY", "TOO_EARLY", "HEALTHY")
+_WORST_FIRST: tuple[Health, ...] = ("UNHEALTHY", "TOO_EARLY", "HEALTHY")
 # An invocation has ended only when all its jobs have.
 _LEAST_ENDED_FIRST: tuple[State, ...] = ("running", "resuming", "pending", "unknown", "failed", "cancelled", "finished")
 

@@ -10,8 +10,8 @@ from nelcraft.documents import Problem
 from nelcraft.harnesses.launcher.jobs import JobFolder
 from nelcraft.harnesses.launcher.logs import Event, Logs, last_lines
 from nelcraft.harnesses.launcher.signatures import SIGNATURES
-from nelcraft.harnesses.launcher.signatures.kinds import Fault, Weight
-from nelcraft.harnesses.launcher.status import JobStatus
+from nelcraft.harnesses.launcher.signatures.kinds import LoggedFault, Weight
+from nelcraft.harnesses.launcher.status import ExecutionStatus
 from nelcraft.harnesses.nested_errors import innermost_cause
 from nelcraft.model.problems import RunProblem
 from nelcraft.model.run import Run
@@ -26,7 +26,7 @@ class Observation:
     job: JobFolder
     run: Run
     logs: Logs
-    status: JobStatus
+    status: ExecutionStatus
     secrets: Mapping[str, str]
 
     @cached_property
@@ -47,11 +47,11 @@ class Observation:
         problems = [
             self._problem(first[signature], signature.meaning, events)
             for signature in SIGNATURES
-            if signature in first and isinstance(signature.meaning, Fault) and signature.meaning.weight is weight
+            if signature in first and isinstance(signature.meaning, LoggedFault) and signature.meaning.weight is weight
         ]
         return once_each(problems)
 
-    def _problem(self, event: Event, fault: Fault, events: list[Event]) -> Problem:
+    def _problem(self, event: Event, fault: LoggedFault, events: list[Event]) -> Problem:
         servers = {other.server for other in events if other.signature is event.signature and other.server}
         fields = {name: self.quoted(value or "") for name, value in event.match.groupdict().items()} | {
             "server": some_of(sorted(servers)),

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from nelcraft.harnesses.launcher.logs import Logs
 from nelcraft.harnesses.launcher.signatures.kinds import Mark
-from nelcraft.harnesses.launcher.status import ENDED, JobStatus
+from nelcraft.harnesses.launcher.status import ENDED, ExecutionStatus
 from nelcraft.model.run import Run
 
 
@@ -18,7 +18,7 @@ class Rows:
     failed: int
 
 
-def rows_of(run: Run, logs: Logs, status: JobStatus) -> Rows:
+def count_rows(run: Run, logs: Logs, status: ExecutionStatus) -> Rows:
     counts = run.counts
     if not run.has_samples and run.responses:
         return Rows(run.responses.answered, None, 0)
@@ -34,7 +34,7 @@ def sum_of_rows(each: Sequence[Rows]) -> Rows:
     return Rows(sum(rows.done for rows in each), planned, sum(rows.failed for rows in each))
 
 
-def seconds_left(logs: Logs, status: JobStatus) -> int | None:
+def seconds_left(logs: Logs, status: ExecutionStatus) -> int | None:
     """At the mean pace of the latest attempt or stage."""
     bars = [bar.match for bar in logs.marked(Mark.COLLECTING) if bar.match["total"] and int(bar.match["done"])]
     begun = logs.marked(Mark.COLLECTING)[-1].match["total"] if bars else None

@@ -6,11 +6,11 @@ from dataclasses import dataclass, replace
 from statistics import fmean
 
 from nelcraft.analysis.join import choose_key, pool
+from nelcraft.analysis.sameness import different_models, is_same_run
 from nelcraft.analysis.score.coverage import coverage_problems
 from nelcraft.analysis.score.estimates import estimate
 from nelcraft.analysis.score.results import ErrorSource
 from nelcraft.analysis.score.soundness import cut_off_counts, soundness
-from nelcraft.analysis.setup import different_models, is_same_run
 from nelcraft.catalog.benchmarks import BENCHMARKS
 from nelcraft.model.problems import RunProblem, warning
 from nelcraft.model.run import Metric, Run, Stated

@@ -14,7 +14,7 @@ from nelcraft.harnesses.figures import agree, as_number, chosen_figure, scale_of
 from nelcraft.harnesses.identity import Duplicates, text_hash
 from nelcraft.harnesses.inspect_ai.log import Log, open_log
 from nelcraft.harnesses.inspect_ai.samples import text_of, unscored_sample
-from nelcraft.harnesses.inspect_ai.scores import Figure, stated_figures, unstated_figures
+from nelcraft.harnesses.inspect_ai.scores import ScorerFigure, stated_figures, unstated_figures
 from nelcraft.harnesses.inspect_ai.settings import generate_config, settings_of
 from nelcraft.harnesses.row_file import first_bytes
 from nelcraft.model.fields import field_at, mapping_at
@@ -56,7 +56,7 @@ def read(path: Path, options: ReadOptions) -> list[Run]:
         metrics=tuple(figures),
         figures={each.name: each.value for each in stated if each.value is not None and each is not figure},
     )
-    return [_with_samples(summary, log, figure or Figure("score"), attempts) if attempts else summary]
+    return [_with_samples(summary, log, figure or ScorerFigure("score"), attempts) if attempts else summary]
 
 
 def _attempts(log: Log) -> list[_Attempt]:
@@ -87,7 +87,7 @@ def _name_tasks(samples: Sequence[Sample], *, by_id: bool) -> None:
         sample.task = str(sample.label) if by_id else tasks[sample.label]
 
 
-def _summary(log: Log, figure: Figure | None) -> Run:
+def _summary(log: Log, figure: ScorerFigure | None) -> Run:
     header, spec = log.header, log.header.eval
     config, sampling = mapping_at(spec, "config"), generate_config(header)
     limits = [f"--{name.replace('_', '-')} {config[name]}" for name in ("limit", "sample_id") if config.get(name)]
@@ -129,7 +129,7 @@ def _why_unfinished(log: Log) -> str | None:
     return "Inspect was cancelled" if log.header.status == "cancelled" else "Inspect is still running, or was killed"
 
 
-def _with_samples(summary: Run, log: Log, figure: Figure, attempts: list[_Attempt]) -> Run:
+def _with_samples(summary: Run, log: Log, figure: ScorerFigure, attempts: list[_Attempt]) -> Run:
     for sample, values, answers in attempts:
         _set_score(sample, figure.score_in(values.get(figure.scorer)))
         sample.answer_hash = answers.get(figure.scorer)
@@ -163,7 +163,7 @@ def _set_score(sample: Sample, score: float | None) -> None:
         sample.status, sample.cause = "masked", "the scorer gave it no number"
 
 
-def _reduced(log: Log, figure: Figure, samples: list[Sample]) -> list[Sample]:
+def _reduced(log: Log, figure: ScorerFigure, samples: list[Sample]) -> list[Sample]:
     """One sample a task, for reducers such as `max` and `pass_at_2`. Its text is that of the first epoch."""
     values = {
         str(entry.get("sample_id")): entry.get("value")

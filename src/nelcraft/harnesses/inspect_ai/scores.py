@@ -13,7 +13,7 @@ _GRADES = {"C": 1.0, "P": 0.5}
 
 
 @dataclass(frozen=True)
-class Figure:
+class ScorerFigure:
     scorer: str
     # For a scorer whose value is a dictionary.
     key: str | None = None
@@ -43,13 +43,13 @@ class Figure:
         return _as_score(value)
 
 
-def stated_figures(results: Fields | None) -> list[Figure]:
+def stated_figures(results: Fields | None) -> list[ScorerFigure]:
     """With the log's headline first."""
     entries = field_at(results, "scores") or []
     figures = [figure for entry in entries if isinstance(entry, dict) for figure in _figures_of(entry)]
     headline = mapping_at(results, "headline")
 
-    def is_headline(figure: Figure) -> bool:
+    def is_headline(figure: ScorerFigure) -> bool:
         own = figure.scorer, figure.key or figure.scorer, figure.metric, figure.reducer
         named = (headline.get(part) for part in ("scorer", "score", "metric", "reducer"))
         return all(theirs in (None, ours) for ours, theirs in zip(own, named, strict=True))
@@ -57,7 +57,7 @@ def stated_figures(results: Fields | None) -> list[Figure]:
     return sorted(figures, key=lambda figure: not is_headline(figure))
 
 
-def unstated_figures(scores: Iterable[dict[str, Any]], stated: list[Figure]) -> list[Figure]:
+def unstated_figures(scores: Iterable[dict[str, Any]], stated: list[ScorerFigure]) -> list[ScorerFigure]:
     """Scores that the samples have, but no mean in the header does, as in a log that did not finish."""
     found = dict.fromkeys(
         (scorer, key)
@@ -67,10 +67,10 @@ def unstated_figures(scores: Iterable[dict[str, Any]], stated: list[Figure]) -> 
         if _as_score(part) is not None
     )
     covered = {(figure.scorer, figure.key) for figure in stated if figure.is_mean}
-    return [Figure(*source) for source in found if source not in covered]
+    return [ScorerFigure(*source) for source in found if source not in covered]
 
 
-def _figures_of(entry: Fields) -> Iterable[Figure]:
+def _figures_of(entry: Fields) -> Iterable[ScorerFigure]:
     name = str(entry.get("name"))
     scorer = str(entry.get("scorer") or name)
     metrics = mapping_at(entry, "metrics")
@@ -81,7 +81,7 @@ def _figures_of(entry: Fields) -> Iterable[Figure]:
             error = values.get(f"{metric.removesuffix('_acc')}_stderr")
             if metric in ("accuracy", "mean"):
                 error = next((values[name] for name in _SPREADS[:3] if name in values), error)
-            yield Figure(scorer, key, metric, entry.get("reducer"), value, error, entry.get("scored_samples"))
+            yield ScorerFigure(scorer, key, metric, entry.get("reducer"), value, error, entry.get("scored_samples"))
 
 
 def _as_score(value: Any) -> float | None:

@@ -29,7 +29,7 @@ class Figure:
 
 
 def figures_in(results: object) -> list[Figure]:
-    """Those of the groups, then those of the tasks. One that is no number is passed over."""
+    """Those of the groups, then those of the tasks. Values that are not numbers are skipped."""
     return [
         Figure(str(group), str(metric), str(score), value, mapping_at(entry, "stats"))
         for section in ("groups", "tasks")

@@ -11,7 +11,7 @@ from nelcraft.documents import Problem
 from nelcraft.errors import NelcraftError
 from nelcraft.harnesses.launcher.jobs import JobFolder
 from nelcraft.harnesses.launcher.signatures import SIGNATURES
-from nelcraft.harnesses.launcher.signatures.kinds import EXCEPTION, Fault, Mark, Signature, Source
+from nelcraft.harnesses.launcher.signatures.kinds import EXCEPTION, LoggedFault, Mark, Signature, Source
 
 _PANEL_EDGE = "│".encode()
 # Most of a log is transcript, and only these few lines of it are worth decoding.
@@ -41,7 +41,7 @@ class Event:
     following: list[str] = field(default_factory=list)
 
     @property
-    def meaning(self) -> Mark | Fault:
+    def meaning(self) -> Mark | LoggedFault:
         return self.signature.meaning
 
     def add_context(self, line: int, text: str) -> None:

@@ -18,6 +18,7 @@ class _Counts(msgspec.Struct, frozen=True):
     successful_count: int = 0
     finish_reason: dict[str, int] = {}
     status_codes: dict[str, int] = {}
+    # These two only make the fingerprint.
     avg_completion_tokens: float | None = None
     last_request_time: float | None = None
 

@@ -6,7 +6,7 @@ from typing import Literal
 
 from nelcraft.harnesses.launcher.jobs import JobFolder
 from nelcraft.harnesses.launcher.logs import Event, Logs
-from nelcraft.harnesses.launcher.signatures.kinds import Fault, Mark, Weight
+from nelcraft.harnesses.launcher.signatures.kinds import LoggedFault, Mark, Weight
 from nelcraft.model.manifest import EXIT_STATUS
 from nelcraft.model.run import Run
 
@@ -18,7 +18,7 @@ _STOPPED_BY_USER = ("130", "143")
 
 
 @dataclass(frozen=True, kw_only=True)
-class JobStatus:
+class ExecutionStatus:
     state: State
     attempt: str | None = None
     # In the words of Slurm or the exit status: why the job waits, or how it ended.
@@ -32,7 +32,7 @@ class JobStatus:
     export_end: str | None = None
 
 
-def latest_status(observed: JobStatus | None, job: JobFolder, logs: Logs) -> JobStatus:
+def latest_status(observed: ExecutionStatus | None, job: JobFolder, logs: Logs) -> ExecutionStatus:
     """Slurm is asked before the logs are read, and calls a job running while it is still being ended."""
     if observed is None:
         return _status_from_files(job, logs)
@@ -40,13 +40,13 @@ def latest_status(observed: JobStatus | None, job: JobFolder, logs: Logs) -> Job
     return replace(observed, state=_state_from_logs(job, logs)) if is_ending else observed
 
 
-def _status_from_files(job: JobFolder, logs: Logs) -> JobStatus:
+def _status_from_files(job: JobFolder, logs: Logs) -> ExecutionStatus:
     """For a job that Slurm cannot be asked about."""
     exit_file = job.root / EXIT_STATUS
     if exit_file.is_file() and (status := exit_file.read_text(errors="replace").strip()):
         state: State = "finished" if status == "0" else "cancelled" if status in _STOPPED_BY_USER else "failed"
-        return JobStatus(state=state, attempt=logs.attempt, detail=f"exit status {status[:10]}")
-    return JobStatus(state=_state_from_logs(job, logs), attempt=logs.attempt, is_observed=False)
+        return ExecutionStatus(state=state, attempt=logs.attempt, detail=f"exit status {status[:10]}")
+    return ExecutionStatus(state=_state_from_logs(job, logs), attempt=logs.attempt, is_observed=False)
 
 
 def _state_from_logs(job: JobFolder, logs: Logs) -> State:
@@ -66,7 +66,7 @@ def _state_from_logs(job: JobFolder, logs: Logs) -> State:
 def _ends_in_a_crash(logs: Logs) -> bool:
     """An error of the job's own, not of one server or task, after which Gym collected nothing more."""
     for event in logs.events:
-        if not isinstance(fault := event.meaning, Fault):
+        if not isinstance(fault := event.meaning, LoggedFault):
             continue
         is_crash = fault.weight is Weight.CRASH or fault.code in ("setup-failed", "job-crashed")
         if event.source == "slurm" or (event.source == "client" and is_crash and _came_last([event], logs)):

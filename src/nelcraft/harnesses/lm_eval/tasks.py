@@ -5,7 +5,7 @@ from functools import cached_property, partial
 from typing import Any
 
 from nelcraft.errors import NelcraftError
-from nelcraft.harnesses.figures import agree, chosen_figure, mean_of, scale_of, sounds_lower_is_better
+from nelcraft.harnesses.figures import agree, chosen_figure, scale_of, sounds_lower_is_better, weighted_score
 from nelcraft.harnesses.lm_eval.files import Evaluation
 from nelcraft.harnesses.lm_eval.rows import NotAMean, filters_in, metrics_in, read_samples
 from nelcraft.harnesses.lm_eval.settings import (
@@ -147,7 +147,7 @@ class TaskReader:
         scale = None if name == "bits_per_byte" else scale_of(sample.score for sample in samples)
         if not self._is_mean(name):
             # The task has its own function. It is taken for a mean only if the rows reproduce its figure.
-            mean, stated = mean_of(samples), summary.stated.value if summary.stated else None
+            mean, stated = weighted_score(samples), summary.stated.value if summary.stated else None
             if mean and scale and agree(100 * mean, stated):
                 scale = (0, 100)
             elif not agree(mean, stated):
@@ -173,7 +173,7 @@ class TaskReader:
             return None
         size = _count(self.evaluation.results.sizes.get(self.task, {}).get("effective")) or 0
         # A figure may cover only some of the documents. Rows that reproduce it are all that there were.
-        is_whole = summary.stated and agree(mean_of(samples), summary.stated.value)
+        is_whole = summary.stated and agree(weighted_score(samples), summary.stated.value)
         if is_whole and self.rows and len(samples) < size <= self._documents_in(self.rows):
             return len(samples)
         # Before 0.4.3 the size was not recorded, but the documents are numbered from 0.

@@ -1,13 +1,13 @@
 """Finding out which column of a table holds what."""
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
 
 from nelcraft.errors import NelcraftError
 from nelcraft.harnesses import ReadOptions
-from nelcraft.model.fields import Fields
+from nelcraft.model.fields import Fields, leaves
 from nelcraft.spreadsheet import field_name
 from nelcraft.wording import excerpt, some_of
 
@@ -40,15 +40,7 @@ class Columns:
 
 def flattened(row: Fields) -> Fields:
     """`{"Scores": {"acc": 1}}` has the column `scores_acc`, which `--metric scores.acc` names as well."""
-    return dict(_leaves(row, ""))
-
-
-def _leaves(row: Fields, above: str) -> Iterator[tuple[str, object]]:
-    for name, value in row.items():
-        if isinstance(value, dict) and above.count(".") < 4:
-            yield from _leaves(value, f"{above}{name}.")
-        else:
-            yield _field_name(above + name), value
+    return {_field_name(path): value for path, value in leaves(row)}
 
 
 def wanted_keys(options: ReadOptions) -> list[str]:

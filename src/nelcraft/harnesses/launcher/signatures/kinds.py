@@ -45,7 +45,7 @@ class Mark(Enum):
 
 
 @dataclass(frozen=True)
-class Fault:
+class LoggedFault:
     code: str
     weight: Weight
     # May name {server}, {quote} (the line), {following} (the next), {context} (both and one more) and
@@ -57,7 +57,7 @@ class Fault:
 class Signature:
     sources: tuple[Source, ...]
     pattern: re.Pattern[str]
-    meaning: Mark | Fault
+    meaning: Mark | LoggedFault
 
 
 def mark(sources: tuple[Source, ...], pattern: str, meaning: Mark) -> Signature:
@@ -65,7 +65,7 @@ def mark(sources: tuple[Source, ...], pattern: str, meaning: Mark) -> Signature:
 
 
 def fault(sources: tuple[Source, ...], pattern: str, code: str, weight: Weight, message: str) -> Signature:
-    return Signature(sources, re.compile(pattern), Fault(code, weight, message))
+    return Signature(sources, re.compile(pattern), LoggedFault(code, weight, message))
 
 
 EXCEPTION = r"[\w.]*(?:Error|Exception)(?:: |$)"
