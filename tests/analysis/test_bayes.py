@@ -42,7 +42,7 @@ def test_indices_ids_and_seeds_may_differ_among_repeats(tmp_path):
         ([[1, {"reward": 0, "mask_sample": True}]], "1 masked trial"),
         ([[1, {"reward": 0, "_ng_failure_class": "timeout"}]], "1 failed trial"),
         ([[1, 0.5]], "has 0.5"),
-        ([[rubric(1), rubric(0)]], "continuous"),
+        ([[rubric(1), rubric(0)]], "partial credit"),
         ([[1, 0, 1], [1, 0]], "unequal trial counts"),
     ],
 )

@@ -59,7 +59,7 @@ def test_tasks_that_nothing_tells_apart_need_a_key(tmp_path):
     assert (status, codes(result, "error")) == (1, {"no-task-identity"})
     assert compared(*runs, "--key", "level")[1]["tasks"]["flipped"] == 0
     assert compared(*runs, "--key", "position")[1]["tasks"]["flipped"] == 6
-    assert "does not tell the tasks" in nelcraft("compare", *runs, "--key", "agent_ref.name").stderr
+    assert "does not identify the tasks" in nelcraft("compare", *runs, "--key", "agent_ref.name").stderr
 
 
 @pytest.mark.parametrize(("reorder", "key"), [(False, "position"), (True, None)])

@@ -74,7 +74,7 @@ def test_a_rehearsal_says_so_and_is_complete(tmp_path):
     assert "not a GDPVal score" in nelcraft("score", job).stdout
     status, result = nelcraft_json("score", write_json(job, "rehearsal.json", {"format": 1}))
     assert (status, result["reportable"], result["rehearsal"], codes(result)) == (0, True, True, {"rehearsal"})
-    assert nelcraft("score", job).stdout.startswith("REHEARSAL, no model's score")
+    assert nelcraft("score", job).stdout.startswith("REHEARSAL, not a real score")
 
 
 @pytest.mark.parametrize("write", [write_aggregate, write_results])
@@ -117,7 +117,7 @@ def test_breakdowns_of_a_rubric(tmp_path):
     assert groups(job, "sector") == ("mean_reward", {"Law": 0.5})
     assert groups(job, "occupation") == ("mean_reward", {"Clerk": 0.25, "Judge": 0.75})
     assert groups(job, "judge") == ("mean_reward", {"a": 0.25, "b": 0.75})
-    assert "no scored row names one" in nelcraft("score", job, "--by", "reference").stdout
+    assert "no scored task has this field" in nelcraft("score", job, "--by", "reference").stdout
 
 
 def test_breakdowns_of_votes(tmp_path):

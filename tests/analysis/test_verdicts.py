@@ -106,7 +106,7 @@ def test_pooled_runs_are_repeats(tmp_path, baseline):
         for name, side in (("before", (GRADED, shifted[2])), ("after", shifted[:2]))
     ]
     assert pooled["delta"] == compared(*repeated)[1]["delta"]
-    assert "pooled with itself" in nelcraft("compare", baseline, first, file_of(first), "--pool").stderr
+    assert "given twice" in nelcraft("compare", baseline, first, file_of(first), "--pool").stderr
 
 
 def test_a_replay_is_pointed_out(tmp_path, baseline):

@@ -101,7 +101,7 @@ def test_every_form_says_that_it_is_a_rehearsal(runs):
     status, result = nelcraft_json("compare", *runs)
     assert (status, result["rehearsal"]) == (0, True)
     texts = [nelcraft("compare", *runs).stdout, *(path.read_text() for path in runs[1].glob("*/compare_report.*"))]
-    assert ["no model's score" in text for text in texts] == [True] * 4
+    assert ["not a real score" in text for text in texts] == [True] * 4
 
 
 def test_the_text_fits_a_screen(tmp_path):

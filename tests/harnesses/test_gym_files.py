@@ -50,7 +50,7 @@ def test_gzip(job):
     packed = file_of(job, ".jsonl.gz")
     assert outcome(job) == outcome(packed) == clean
     packed.write_bytes(packed.read_bytes()[:-20])
-    assert "not a whole gzip file" in nelcraft("score", job).stderr
+    assert "damaged gzip file" in nelcraft("score", job).stderr
 
 
 def test_every_way_to_name_a_run(job):

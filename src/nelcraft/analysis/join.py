@@ -88,8 +88,8 @@ def choose_key(runs: Sequence[Run], wanted: str | None) -> str | None:
     if wanted:
         lacking = next(run for run in runs if not _tells_apart(run, candidates[0]))
         raise NelcraftError(
-            f"--key {wanted} does not tell the tasks of {lacking.given} apart: some lack it, or several share a value. "
-            "Name another field of the rows (a dotted path will do), `inputs` or `position`"
+            f"--key {wanted} does not identify the tasks of {lacking.given}: some lack it, or several share a value. "
+            "Name another field of the rows (such as metadata.id), `inputs` or `position`"
         )
     return POSITION if _same_order(runs) else None
 

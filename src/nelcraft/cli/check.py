@@ -16,13 +16,13 @@ _STATUS = {"HEALTHY": ExitCode.FINE, "UNHEALTHY": ExitCode.PROBLEM, "TOO_EARLY":
 
 @click.command("check")
 @click.argument("run")
-@click.option("--agent", metavar="NAME", help="The agent to look at, in a run that has several.")
+@click.option("--agent", metavar="NAME", help="The Gym agent to check, in a run that has several.")
 @format_option
 def command(run: str, agent: str | None, output_format: str) -> None:
     """Say whether a running or finished run is healthy, and if not, why.
 
-    RUN is a launcher id (read over ssh), the folder of a job or of a whole invocation, or a results file.
-    HEALTHY means that nothing is wrong and that rows arrive. For GDPVal it also means that the sandbox ran, the
+    RUN is a launcher id (read over ssh), the folder of a job or of a whole invocation, or a results file. HEALTHY
+    means that nothing is wrong and that results are being written. For GDPVal it also means that the sandbox ran, the
     model reasoned and called tools, and the judges answered. A resumed run is judged by its latest attempt.
 
     For a study, it shows every model and benchmark, and exits 3 until all verdicts are in.

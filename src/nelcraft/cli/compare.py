@@ -44,19 +44,19 @@ DOCUMENTS = (CompareResult,)
     "--by", multiple=True, metavar="FIELD", help="Break the difference down by a field of the tasks. May be repeated."
 )
 @metric_option
-@click.option("--key", metavar="FIELD", help="Match tasks by this field or column, by `inputs` or by `position`.")
+@click.option("--key", metavar="FIELD", help="The field or column by which to pair tasks; or `inputs`, or `position`.")
 @click.option(
     "--allow",
     multiple=True,
     type=click.Choice(REASONS),
     metavar="REASON",
-    help=f"Give a verdict in spite of this problem, and record that. May be repeated. One of: {', '.join(REASONS)}.",
+    help=f"Give a verdict despite this problem, and record that. May be repeated. One of: {', '.join(REASONS)}.",
 )
 @click.option("--pool", is_flag=True, help="Treat the candidates as repeated runs of one model.")
-@click.option("--pool-baseline", multiple=True, metavar="RUN", help="One more run of the baseline. May be repeated.")
-@click.option("--agent", metavar="NAME", help="The agent on both sides, when the runs have several.")
-@click.option("--baseline-agent", metavar="NAME", help="The baseline's agent.")
-@click.option("--candidate-agent", metavar="NAME", help="The candidates' agent.")
+@click.option("--pool-baseline", multiple=True, metavar="RUN", help="Add another run of the baseline. May be repeated.")
+@click.option("--agent", metavar="NAME", help="The Gym agent to compare, when the runs have several.")
+@click.option("--baseline-agent", metavar="NAME", help="Like --agent, for the baseline only.")
+@click.option("--candidate-agent", metavar="NAME", help="Like --agent, for the candidates only.")
 @click.option(
     "--tail",
     default=DEFAULT_TAIL,
@@ -81,8 +81,9 @@ def command(
 ) -> None:
     """Say whether a candidate is worse than its baseline, why, and on which tasks.
 
-    Each run is a file of results, a folder above one, or a launcher invocation id. Tasks are paired by their id or
-    content, in any order. Without --margin you get the difference and its interval, but no PASS or FAIL.
+    Each run is a file of results, a folder that contains one, or a launcher invocation id. Tasks are paired by
+    their id or content, in any order. Without --margin you get the difference and its interval, but no PASS or FAIL.
+    Scores are shown in points out of 100, so a score of 0.7 in `nelcraft score` is 70 here.
 
     Several benchmarks give a table, with a verdict for each and one overall. Every benchmark must be within the
     margin, unless you give --cap.

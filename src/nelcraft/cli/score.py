@@ -52,16 +52,18 @@ metric_option = click.option(
 @click.option(
     "--margin", type=float, metavar="POINTS", help="For a head-to-head run: the largest Elo loss that passes."
 )
-@click.option("--bayes-at-n", is_flag=True, help="Add the posterior mean and standard deviation, for scores of 0 or 1.")
+@click.option(
+    "--bayes-at-n", is_flag=True, help="Add Bayes@N, a Bayesian estimate of the success rate. Needs scores of 0 or 1."
+)
 @click.option("--agent", metavar="NAME", help="The Gym agent to score, when the run has several.")
 @format_option
 def command(run: str, output_format: str, **options: Any) -> None:
     """Give a run's score with its interval, and say whether it may be reported.
 
-    RUN is a file of results, a folder above one, or a launcher invocation id. It can come from NeMo Gym, the
+    RUN is a file of results, a folder that contains one, or a launcher invocation id. It can come from NeMo Gym, the
     launcher's suite, lm-evaluation-harness or Inspect, or be a table of per-question results. The score is computed
     from the samples where there are any, and every planned sample is accounted for. Several benchmarks get one
-    line each.
+    line each. A score keeps its benchmark's own scale, usually 0 to 1.
 
     Exit status: 0 reportable or PASS; 1 not reportable, FAIL, or Bayes@N refused; 3 INCONCLUSIVE.
     """

@@ -106,10 +106,12 @@ def lines_of(path: Path) -> Iterator[bytes]:
         with gzip.open(path) if path.suffix == ".gz" else path.open("rb", buffering=1 << 20) as file:
             for line in iter(partial(file.readline, MAX_LINE_BYTES + 1), b""):
                 if len(line) > MAX_LINE_BYTES:
-                    raise NelcraftError(f"{path} has a line over 256 MB; check that it holds one JSON object a line")
+                    raise NelcraftError(
+                        f"{path} has a line over 256 MB; check that it has one JSON object on each line"
+                    )
                 yield line
     except (EOFError, zlib.error, gzip.BadGzipFile) as error:
-        raise NelcraftError(f"{path} is not a whole gzip file ({excerpt(error)}); copy it again") from None
+        raise NelcraftError(f"{path} is an incomplete or damaged gzip file ({excerpt(error)}); copy it again") from None
     except OSError as error:
         raise NelcraftError(f"cannot read {path}: {error.strerror}") from None
 
@@ -128,6 +130,6 @@ def _reason(error: Exception) -> str:
 
 def _not_json_lines(first: BrokenLine) -> NelcraftError:
     return NelcraftError(
-        f"{first.path}:{first.number}: {first.reason}; the file must be UTF-8 with one JSON object a line "
-        "(or that, gzipped and named .gz)"
+        f"{first.path}:{first.number}: {first.reason}; the file must be UTF-8 with one JSON object on each line, "
+        "and be named .gz if it is gzipped"
     )

@@ -75,7 +75,7 @@ def _outside_a_job(path: Path, options: ReadOptions) -> list[Run]:
         return [with_job_settings(with_summary(run, job), job) for run, job in zip(found, jobs, strict=True)]
     if (path / "logs").is_dir():
         return read_job(job_at(path), options)
-    what = "holds no rollouts and no other results" if path.is_dir() else "is in no format"
+    what = "holds no rollouts or other results" if path.is_dir() else "is not in a format"
     formats = "; ".join([*(harness.FORMAT for harness in harnesses()), "a launcher job (results.yml)"])
     raise NelcraftError(f"{path} {what} that nelcraft can read. It reads: {formats}")
 

@@ -94,7 +94,7 @@ def read(path: Path, options: ReadOptions) -> list[Run]:
         token_limit=field_at(agent, "llm_args.max_completion_tokens") or field_at(agent, "llm_args.max_tokens"),
         fingerprint=content_id(file.timestamp, *(sample.response_hash for sample in samples)),
         problems=list(_readable_keys(path, info)),
-        advice=Advice(resume="run tau2 again (after a 429, with a lower `parallelism`)"),
+        advice=Advice(resume="run tau2 again (with a lower `parallelism` if it hit a rate limit)"),
         read_texts=partial(_texts, path),
     )
     return [run]

@@ -9,7 +9,7 @@ from nelcraft.harnesses.launcher.jobs import job_around
 _STATES = {
     "pending": "is waiting",
     "running": "is running",
-    "resuming": "was cut off and will resume",
+    "resuming": "was interrupted and will resume",
     "finished": "has finished",
     "failed": "failed",
     "cancelled": "was stopped",

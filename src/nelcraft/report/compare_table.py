@@ -112,7 +112,7 @@ class Overview:
                 len(self.candidates) > 1 < len(self.benchmarks)
             ),
             f"Scores and differences are in points out of 100{exception}.": POINTS in units,
-            "Recovery is the candidate's score over the baseline's.": any(
+            "Recovery is the candidate's score divided by the baseline's.": any(
                 row.recovery is not None for row in self.rows
             ),
             f"Lower is better for {', '.join(lower)}.": bool(lower),

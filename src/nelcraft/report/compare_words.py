@@ -90,15 +90,15 @@ def _advice(comparison: Comparison) -> str | None:
     if comparison.growth_check and comparison.growth_check.verdict_on_score == "PASS":
         checked = [each.behaviour for each in comparison.benchmarks if each.growth_check] or [comparison.behaviour]
         if all(found and found.output_tokens for found in checked):
-            return "More tasks or repeats may decide."
+            return "More tasks or repeats may settle it."
         return "The runs do not record output tokens; compare them without --max-token-growth."
     needed = comparison.repeats_needed
     if needed is None:
-        return "More tasks or more runs of each side (--pool, --pool-baseline) may decide."
+        return "More tasks or more runs of each side (--pool, --pool-baseline) may settle it."
     if needed.repeats is None:
-        return f"No number of repeats up to {MOST_REPEATS} would decide; it takes more tasks or another margin."
+        return f"No number of repeats up to {MOST_REPEATS} would settle it; use more tasks or a larger margin."
     about = "At best, about" if needed.best_case else "About"
-    repeats = f"{about} {needed.repeats} repeats of each task on each side, in total, would decide"
+    repeats = f"{about} {needed.repeats} repeats of each task on each side, in total, would settle it"
     return f"{repeats} if the difference holds. Add runs with --pool and --pool-baseline."
 
 

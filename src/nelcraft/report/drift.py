@@ -55,7 +55,9 @@ def _row(name: str, found: Divergence, size: str) -> list[str]:
 def _next_steps(result: DriftResult) -> list[str]:
     steps = []
     if result.saved:
-        steps.append(f"saved the baseline's side; use it with: nelcraft drift {shlex.quote(result.saved)} CANDIDATE")
+        steps.append(
+            f"saved the baseline's probabilities; reuse them with: nelcraft drift {shlex.quote(result.saved)} CANDIDATE"
+        )
     if not all(candidate.alarm for candidate in result.candidates):
         steps.append("next: drift cannot show that a model is as good, or rank close ones; `nelcraft new study` can")
     return steps

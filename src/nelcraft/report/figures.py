@@ -14,7 +14,7 @@ Table = Sequence[Sequence[Cell]]
 NOTHING = "-"
 # A table with more rows than this leaves out the benchmarks that are parts of a group.
 MOST_WITH_PARTS = 12
-REHEARSAL = "REHEARSAL, no model's score: "
+REHEARSAL = "REHEARSAL, not a real score: "
 
 _METRIC_NAMES = {"mean_reward": "mean reward", "normalized_elo": "normalized Elo", "win_rate": "win rate", "elo": "Elo"}
 

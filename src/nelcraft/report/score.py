@@ -27,7 +27,7 @@ _GROUPS_SHOWN = 60
 _VERDICTS = {
     "PASS": "the candidate is less than {} Elo points behind its baseline",
     "FAIL": "the candidate is more than {} Elo points behind its baseline",
-    "INCONCLUSIVE": "the votes do not show whether the candidate is within {} Elo points; more repeats may",
+    "INCONCLUSIVE": "the votes do not show whether the candidate is within {} Elo points; add repeats",
     "INVALID": "there is no verdict at a margin of {} Elo points, because the run is not reportable",
 }
 
@@ -94,7 +94,10 @@ def _figures(result: ScoreResult) -> Iterator[tuple[str, str]]:
     if result.elo and result.elo.value is not None:
         yield "Elo", with_interval(result.elo.value, result.elo.ci95, "elo") + provisional
     if (lead := result.elo_difference) and lead.value is not None:
-        yield "Elo difference", f"{with_interval(lead.value, lead.ci95, 'elo', signed=True)}, not a leaderboard's Elo"
+        yield (
+            "Elo difference",
+            f"{with_interval(lead.value, lead.ci95, 'elo', signed=True)}, not comparable with a leaderboard",
+        )
     if result.bayes:
         yield f"Bayes@{result.bayes.n}", f"{number(result.bayes.mean)} (standard deviation {number(result.bayes.std)})"
 
@@ -149,7 +152,7 @@ def _measured(score: BenchmarkScore, name: str) -> float | None:
 def _breakdown(breakdown: Breakdown) -> list[str]:
     by = f"{breakdown.benchmark} by {breakdown.by}" if breakdown.benchmark else f"by {breakdown.by}"
     if not breakdown.groups:
-        return [f"{one_line(by, 120)}: no scored row names one"]
+        return [f"{one_line(by, 120)}: no scored task has this field"]
     metric = breakdown.metric
     rows = [(g.name, f"{g.tasks:,}", number(g.value, metric), span(g.ci95, metric)) for g in breakdown.groups]
     return ["", *first_rows([(by, "tasks", metric_name(metric), "95% interval"), *rows], _GROUPS_SHOWN)]

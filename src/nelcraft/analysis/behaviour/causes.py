@@ -79,7 +79,7 @@ def explain(
     if part == whole:
         sentence = f"The whole loss of {whole} point{'s' * (whole != '1')} is {what}"
     elif points[main] > total:
-        sentence = f"{what.capitalize()} cost {part} points; the net loss is {whole}, as the other causes cost less"
+        sentence = f"{what.capitalize()} cost {part} points; fewer losses of other kinds bring the net loss to {whole}"
     else:
         sentence = f"{part} of the {whole} points lost are {what}"
         if points[second] >= _NOTABLE_SHARE * total:

@@ -18,7 +18,7 @@ _WORST_FIRST: tuple[Verdict, ...] = ("INVALID", "FAIL", "INCONCLUSIVE")
 
 def check_growth_limit(limit: float | None) -> None:
     if limit is not None and not 0 < limit < 1:
-        raise NelcraftError("the limit on token growth is a share above 0 and below 1; for 5%, give 0.05")
+        raise NelcraftError("the limit on token growth must be between 0 and 1; for 5%, give 0.05")
 
 
 def token_growth(baseline: Tasks, candidate: Tasks) -> Estimate:

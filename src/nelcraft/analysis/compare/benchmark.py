@@ -79,7 +79,7 @@ def measure(name: str, baseline: Sequence[Run], candidate: Sequence[Run], option
     if not (baseline and candidate):
         side, option = ("candidate", "--pool") if baseline else ("baseline", "--pool-baseline")
         problems = [
-            RunProblem("unequal-coverage", f"the {side} has no run of it; run it, and add that run with {option}")
+            RunProblem("unequal-coverage", f"the {side} lacks this benchmark; run it, and add that run with {option}")
         ]
         return replace(result, problems=with_allowed(problems, options), has_both_sides=False)
     problems = []
@@ -89,7 +89,9 @@ def measure(name: str, baseline: Sequence[Run], candidate: Sequence[Run], option
     gaps = "unequal-coverage" if any(problem.code == "unequal-coverage" for problem in problems) else "incomplete-run"
     is_broken = [any(problem.code == BROKEN for problem in side.problems) for side in (before, after)]
     if not any(is_broken) and all(is_all_zeros(side.runs) for side in (before, after)):
-        problems.append(RunProblem(BROKEN, "every sample of both sides scored 0, so no loss can show; use more tasks"))
+        problems.append(
+            RunProblem(BROKEN, "every sample of both runs scored 0, which cannot reveal a loss; use more tasks")
+        )
     fails = is_broken == [False, True] and BROKEN not in options.allow
     rehearsals = [each for side in (before, after) for each in side.problems if each.code == "rehearsal"]
     sides = {"baseline": _own(before, baseline, gaps, False), "candidate": _own(after, candidate, gaps, fails)}
@@ -130,7 +132,7 @@ def _not_paired(key: str | None, paired: Sequence[Pair]) -> Iterator[RunProblem]
     if key is None:
         yield RunProblem(
             "no-task-identity",
-            "the runs have no id or inputs in common that tell their tasks apart, so they cannot be paired. Name a "
+            "the tasks cannot be paired, because no id or input identifies them in both runs. Name a "
             "field with --key, or give --key position if both runs read the same file in the same order",
         )
     elif not paired:
@@ -142,7 +144,7 @@ def _not_paired(key: str | None, paired: Sequence[Pair]) -> Iterator[RunProblem]
 def _own(side: Scored, given: Sequence[Run], code_of_gaps: str, fails: bool) -> Iterator[RunProblem]:
     """What `score` says of one side. A run that is not reportable cannot be compared either."""
     if any(run.judged_again for run in side.runs):
-        yield warning("judged-again", "it generated nothing, and only judged another run's deliverables")
+        yield warning("judged-again", "this run only judged the deliverables of an earlier run")
     # Where the samples record cut-offs, the comparison of behaviour shows them.
     is_shown = any(sample.cut_off for run in side.runs for sample in run.scored)
     for problem in side.problems:

@@ -101,7 +101,9 @@ def _summaries_only(measured: Sequence[Measurement], as_table: bool) -> Iterator
                 why = f"{each.metric.name} is not a mean of per-task scores, so it is compared from the summaries"
             else:
                 remedy = lacking[0].advice.get_samples
-                why = "only summaries, so tasks are not paired" + (f" (to pair them, {remedy})" if remedy else "")
+                why = "a run has only a summary, so tasks are not paired" + (
+                    f" (to pair them, {remedy})" if remedy else ""
+                )
             names.setdefault(why, []).append(each.name)
     for why, some in names.items():
         yield warning("summaries-only", f"{why}: {some_of(some, 12)}" if as_table else why)

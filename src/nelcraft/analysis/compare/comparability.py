@@ -51,7 +51,7 @@ def differences_of_setup(first: Run, other: Run) -> Iterator[RunProblem]:
         yield RunProblem(code, f"{one.name} differs: {values}{also}. {_REMEDIES[code]}")
     finals = [anchors_of(run.scored).keys() for run in (first, other) if run.mode == "comparison"]
     if "other-anchors" not in found and len(finals) == 2 and all(finals) and finals[0] != finals[1]:
-        message = "the final stages met different references, so the difference depends on their anchors being right"
+        message = "the final stages used different references, so the difference is only as accurate as their ratings"
         yield warning("other-final-references", message)
 
 
@@ -110,7 +110,10 @@ def _voters(*runs: Run) -> Iterator[tuple[str, SettingDifference]]:
     panel = len(voters[0] | voters[1])
     draws = [sum(judgement.votes or 1 for judgement in run.judgements) for run in runs]
     if math.prod((len(seen) / panel) ** count for seen, count in zip(voters, draws, strict=True)) < _UNLIKELY:
-        yield "other-judge", SettingDifference("the panel that voted", *(", ".join(sorted(seen)) for seen in voters))
+        yield (
+            "other-judge",
+            SettingDifference("the set of judges that voted", *(", ".join(sorted(seen)) for seen in voters)),
+        )
 
 
 def _anchors(*runs: Run) -> Iterator[tuple[str, SettingDifference]]:
@@ -125,7 +128,10 @@ def _anchors(*runs: Run) -> Iterator[tuple[str, SettingDifference]]:
         return some_of(f"{name} at {anchors[name]:.10g}" if name in anchors else f"no {name}" for name in sorted(names))
 
     if ours and theirs:
-        yield "other-anchors", SettingDifference("the set of anchors", listed(ours), listed(theirs))
+        yield (
+            "other-anchors",
+            SettingDifference("the set of references and their ratings", listed(ours), listed(theirs)),
+        )
 
 
 def differences_of_models(baseline: Sequence[Run], candidate: Sequence[Run]) -> Iterator[RunProblem]:
@@ -166,7 +172,7 @@ def doubtful_scale(runs: Sequence[Run]) -> Iterator[RunProblem]:
     """A margin of two points would pass anything between two shares that are taken for points."""
     if all(_magnitude(run) == 1 and run.metric and run.metric.unit > 1 for run in runs):
         message = (
-            "both scores are at most 1 on a scale to 100, so the files may hold shares; check the harness's version"
+            "both scores are at most 1 out of 100, so the files may use a scale of 0 to 1; check the harness's version"
         )
         yield RunProblem("other-scale", message)
 

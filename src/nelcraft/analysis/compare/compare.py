@@ -122,5 +122,5 @@ def _read_side(paths: Sequence[str | Path], options: ReadOptions) -> list[Run]:
     require_metric(runs, options.metric)
     files = [(run.path.resolve(), run.benchmark) for run in runs if run.has_samples and not run.job]
     if len(set(files)) < len(files):
-        raise NelcraftError("one run is pooled with itself, which adds nothing; name each run once")
+        raise NelcraftError("the same run is given twice for one side; name each run once")
     return runs

@@ -138,7 +138,7 @@ def _doubts(measured: Measurement, limit: float | None, is_table: bool) -> Itera
         )
         yield warning("odd-margin", message)
     if metric.kind != "mean" and limit < 1 and not is_table:
-        yield warning("odd-margin", f"the margin is in Elo points here, and {limit:g} of a point is almost none")
+        yield warning("odd-margin", f"the margin is in Elo points here, so {limit:g} allows almost no loss")
 
 
 def _rare_failures(gain: Difference, limit: float, unit: str) -> Iterator[RunProblem]:

@@ -76,7 +76,7 @@ def _why_rows_are_lost(observed: Observation) -> list[Problem]:
 def _why_it_failed(observed: Observation) -> Problem:
     detail = observed.status.detail
     if observed.status.cut_off:
-        message = f"the job was cut off ({detail}) and no successor is queued; {observed.job.how_to_resume}"
+        message = f"Slurm ended the job ({detail}) and no job is queued to continue it; {observed.job.how_to_resume}"
         return observed.at_end_of_log("chain-ended", message)
     # A model server may log an error for one request and live on.
     events = [event for event in observed.logs.events if event.source != "model"]
@@ -94,7 +94,9 @@ def _server_exit(observed: Observation) -> list[Problem]:
     steps = observed.logs.marked(Mark.STEP_FAILED)
     if observed.status.state != "running" or not steps or observed.logs.marked(Mark.EVALUATOR_FAILED):
         return []
-    message = "the model server has exited while the job runs on; read logs/server-*.log, and `nelcraft stop` the run"
+    message = (
+        "the model server has exited but the job is still running; read logs/server-*.log, and `nelcraft stop` the run"
+    )
     return [steps[0].problem(_SERVER_DIED, message)]
 
 

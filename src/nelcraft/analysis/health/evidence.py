@@ -35,7 +35,7 @@ def gather_evidence(run: Run, logs: Logs) -> list[Evidence]:
         return _without_samples(run)
     evidence = []
     if generates(run, logs):
-        evidence += [_logged("sandbox", logs, Mark.SANDBOX, "no task has started one"), *_policy(run, logs)]
+        evidence += [_logged("sandbox", logs, Mark.SANDBOX, "no task has started a sandbox yet"), *_policy(run, logs)]
     if run.mode != "reward":
         evidence.append(_judges(run, logs))
     waiting = "none yet" if run.stage is None else "none yet; a multistage run saves them at the end of a stage"
@@ -78,7 +78,7 @@ def _policy(run: Run, logs: Logs) -> list[Evidence]:
 def _judges(run: Run, logs: Logs) -> Evidence:
     waiting = sorted({str(event.server) for event in unanswered_calls(run, logs)})
     if waiting and not logs.marked(Mark.GYM_FINISHED):
-        return Evidence("judges", False, f"called, and no answer yet: {some_of(waiting)}")
+        return Evidence("judges", False, f"still waiting for an answer from: {some_of(waiting)}")
     if not any(row.judgement for row in scored_rows(run)):
         return Evidence("judges", False, "no verdict yet")
     return Evidence("judges", True, f"answered: {some_of(_answered(run), 5) or 'the judge'}")

@@ -4,7 +4,7 @@ from nelcraft.analysis.health.observation import Observation
 from nelcraft.documents import Problem
 from nelcraft.harnesses.launcher.signatures.kinds import LoggedFault, Mark, Weight
 
-_REMEDY = "the rows are safe; fix that, then run `sbatch export.sbatch` in the job's folder"
+_REMEDY = "the results are not lost; fix the cause, then run `sbatch export.sbatch` in the job's folder"
 
 
 def lost_export(observed: Observation) -> list[Problem]:

@@ -70,7 +70,7 @@ def _resumed_from_a_canary(observed: Observation) -> Iterator[Problem]:
     run, idle = observed.run, observed.logs.marked(Mark.NOTHING_TO_RUN)
     if idle and run.tasks_left_out and run.limit is None:
         message = (
-            f"the run resumed a canary's plan, did nothing and leaves out {counted(run.tasks_left_out, 'task')}; "
+            f"the run resumed from a canary's folder, so it skipped {counted(run.tasks_left_out, 'task')}; "
             "launch the full run into a new output folder"
         )
         yield idle[0].problem("canary-resumed", message)

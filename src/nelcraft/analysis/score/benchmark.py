@@ -143,7 +143,7 @@ def _on_scale(error: float, metric: Metric, bound: float | None) -> float:
 
 
 def _rehearsal(run: Run) -> list[RunProblem]:
-    message = "this is a rehearsal with a scripted model and judge, so its figures are no model's score"
+    message = "this is a rehearsal with a scripted model and judge, so the result is not a real score"
     return [warning("rehearsal", message)] if run.rehearsal else []
 
 
@@ -153,17 +153,19 @@ def _unfinished(every: Sequence[Run], min_coverage: float) -> Iterator[RunProble
         finished = len(every) - len(lacking)
         is_enough = (finished > 0 or has_rows) and finished >= min_coverage * len(every)
         causes = some_of((run.unfinished for run in lacking), 2, 240)
-        message = f"{causes}; `nelcraft check` on a job's folder says why"
+        message = f"{causes}; run `nelcraft check` on the job's folder to find out why"
         yield (warning if is_enough else RunProblem)("job-unfinished", message, str(lacking[0].job or lacking[0].path))
 
 
 def _of_pool(runs: Sequence[Run], with_copies: int) -> Iterator[RunProblem]:
     if with_copies > len(runs):
         copies = counted(with_copies - len(runs), "job")
-        yield warning("replayed-responses", f"left out {copies} as a copy or replay of another; launch again for more")
+        message = f"ignored {copies} with the same results as another; for a real repeat, launch the config again"
+        yield warning("replayed-responses", message)
     if len(runs) > 1 and (models := different_models(runs)):
         yield RunProblem(
-            "mixed-runs", f"the pooled runs are of different models ({some_of(models)}); name each separately"
+            "mixed-runs",
+            f"the pooled runs are of different models ({some_of(models)}); give each model's runs separately",
         )
 
 
@@ -175,4 +177,5 @@ def _of_summaries(scored: Scored) -> Iterator[RunProblem]:
     known = BENCHMARKS.get(run.benchmark) if run.job and not run.greedy else None
     if known and (answers := len(scored.runs) * (scored.repeats or known.repeats)) < known.runs * known.repeats:
         usual = known.runs * known.repeats
-        yield warning("few-repeats", f"each question was answered {counted(answers, 'time')}, where {usual} is usual")
+        message = f"each question was answered {counted(answers, 'time')} instead of the usual {usual}"
+        yield warning("few-repeats", f"{message}, so the score is noisier")

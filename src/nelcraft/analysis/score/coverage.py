@@ -51,7 +51,7 @@ def _gaps(run: Run) -> Iterator[RunProblem]:
         )
         return
     if not run.has_samples and not run.stated and not run.figures:
-        yield RunProblem("no-rollouts", "the run has no rollouts; `nelcraft check` reads its logs for the cause")
+        yield RunProblem("no-rollouts", "the run has no rollouts; run `nelcraft check` to find the cause")
         return
     of_all = f"of {run.planned or len(run.samples):,} {'' if run.stage is None else 'final-stage '}rollouts"
     if counts.failed:
@@ -66,13 +66,13 @@ def _gaps(run: Run) -> Iterator[RunProblem]:
         yield RunProblem(
             "masked-rollouts",
             f"{counts.masked:,} {of_all} have no score {_which(masked)}. "
-            "A resume does not repeat them, so fix the cause and launch a new run",
+            "Resuming does not retry them, so fix the cause and launch a new run",
         )
     if counts.missing:
         names = some_of(sample.name for sample in run.samples if sample.status == "missing")
         yield RunProblem(
             "missing-rollouts",
-            f"{counts.missing:,} {of_all} never arrived{f' ({names})' if names else ''}. Wait if the job is still "
+            f"{counts.missing:,} {of_all} are missing{f' ({names})' if names else ''}. Wait if the job is still "
             f"running; otherwise {resume}",
         )
     yield from _lost_votes(run)
@@ -108,22 +108,29 @@ def _beyond_the_plan(run: Run) -> Iterator[RunProblem]:
     full_run = "launch the full run into a new output folder"
     if run.planned is None and run.advice.get_plan and run.has_samples:
         yield RunProblem(
-            "coverage-unknown", f"without its plan the run's coverage is unknown; {run.advice.get_plan}{OR_ACCEPT}"
+            "coverage-unknown",
+            f"the run's plan (its list of tasks) is missing, so it may be incomplete; {run.advice.get_plan}{OR_ACCEPT}",
         )
     elif run.advice.get_plan and not run.has_samples:
-        message = f"{run.path.name} is only a summary, so coverage is unknown; {run.advice.get_samples}{OR_ACCEPT}"
+        message = (
+            f"{run.path.name} is only a summary, so the run may be incomplete; {run.advice.get_samples}{OR_ACCEPT}"
+        )
         yield RunProblem("coverage-unknown", message)
     elif run.planned is None and run.has_samples:
-        yield warning("coverage-unknown", f"{run.path.name} has no plan, so tasks that it lacks cannot be noticed")
+        yield warning("coverage-unknown", f"{run.path.name} does not list the planned tasks, so some may be missing")
     if run.tasks_left_out and run.tasks:
         tasks = len(run.tasks)
         yield RunProblem(
             "partial-data-set",
-            f"the run covers {tasks:,} of the data set's {tasks + run.tasks_left_out:,} tasks, as a canary does. "
-            + (f"For a score, {full_run}" if run.stage is None else "Its last stage must run, and on every task"),
+            f"the run covers {tasks:,} of the data set's {tasks + run.tasks_left_out:,} tasks. "
+            + (
+                f"For a score that can be reported, {full_run}"
+                if run.stage is None
+                else "Its last stage must cover every task"
+            ),
         )
     elif run.limit:
-        yield RunProblem("partial-data-set", f"this is a canary ({run.limit}). For a score, {full_run}")
+        yield RunProblem("partial-data-set", f"the run has only part of the data set ({run.limit}); {full_run}")
 
 
 def open_range(run: Run, metric: Metric) -> tuple[float, float] | None:

@@ -66,7 +66,7 @@ def check_margin(margin: float | None, option: str = "--margin") -> None:
 def require_results(runs: Sequence[Run]) -> None:
     """A path with nothing to score is wrong usage, unless it is known to be a job of the suite."""
     if len(runs) == 1 and runs[0].unfinished and not (runs[0].has_samples or runs[0].job):
-        raise NelcraftError(f"{runs[0].unfinished}; `nelcraft check` says how the job is doing")
+        raise NelcraftError(f"{runs[0].unfinished}; run `nelcraft check` to see how the job is doing")
 
 
 def is_table(benchmarks: int, runs: Sequence[Run]) -> bool:
@@ -104,7 +104,7 @@ def score_runs(runs: Sequence[Run], min_coverage: float = 1.0) -> ScoreResult:
 def _mixed_setups(runs: Sequence[Run]) -> Iterator[RunProblem]:
     found = (each for other in runs[1:] for kind, each in differences(runs[0], other) if kind != "server")
     if first := next(found, None):
-        message = f"{first.name} is {first.baseline} in one run and {first.candidate} in another; name each separately"
+        message = f"{first.name} is {first.baseline} in one run and {first.candidate} in another; score each separately"
         yield RunProblem("mixed-runs", f"its runs are not repeats of one another: {message}")
 
 

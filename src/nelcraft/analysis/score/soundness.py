@@ -60,7 +60,7 @@ def _noted_errors(run: Run) -> Iterator[RunProblem]:
     if errors := [sample.noted_error for sample in run.scored if sample.noted_error and sample.score <= 0]:
         message = (
             f"{len(errors):,} of {counted(len(run.scored), 'rollout')} scored 0 after an error of the judge, the "
-            f"network or the sandbox ({some_of(errors, 2)}); `nelcraft check` reads the logs for the cause"
+            f"network or the sandbox ({some_of(errors, 2)}); run `nelcraft check` to find the cause"
         )
         is_common = len(errors) > _MANY_ERRORS * len(run.scored)
         yield RunProblem("failed-rollouts", message) if is_common else warning("errors-scored-zero", message)
@@ -81,7 +81,7 @@ def _unanswered(run: Run, score: Estimate) -> str | None:
         return f"{share:.0%} of the responses were cut off before an answer; raise the token limit or the context"
     parser = "check the server's reasoning parser and chat template, and read a few responses"
     if share > _MOSTLY:
-        return f"{share:.0%} of the responses hold no answer; {parser}"
+        return f"{share:.0%} of the responses contain no answer; {parser}"
     if (share := min(_share_without_answer(run), wrong)) >= _ALMOST_ALL:
         return f"the harness found no answer in {share:.0%} of the responses; {parser}"
     return None
@@ -109,9 +109,7 @@ def _all_zeros(run: Run, score: Estimate) -> str | None:
 def _doubts(run: Run, score: Estimate) -> Iterator[RunProblem]:
     cut_off, responses = cut_off_counts(run)
     if responses and cut_off / responses >= _NOTABLE_SHARE:
-        message = (
-            f"{cut_off / responses:.1%} of the responses were cut off at the token limit; report that, or raise it"
-        )
+        message = f"{cut_off / responses:.1%} of the responses were cut off; raise the token limit, or report this"
         yield warning("cut-off", message)
     metric = run.metric
     is_off_scale = any(problem.code == "off-scale" for problem in run.problems)
@@ -119,8 +117,8 @@ def _doubts(run: Run, score: Estimate) -> Iterator[RunProblem]:
         lowest = score.ci95[0] if score.ci95 else score.value
         if lowest <= metric.chance and score.value < metric.chance + _NEAR_CHANCE * metric.unit:
             message = (
-                f"the score of {score.value:.4g} is no better than guessing ({metric.chance:.4g}), so a loss cannot "
-                "show here; check the prompt and the answer format, or choose an easier benchmark"
+                f"the score of {score.value:.4g} is no better than guessing ({metric.chance:.4g}), so it cannot "
+                "reveal a loss; check the prompt and the answer format, or choose an easier benchmark"
             )
             yield warning("at-chance", message)
 

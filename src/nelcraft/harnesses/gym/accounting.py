@@ -93,7 +93,9 @@ def _choose_agent(files: RunFiles, wanted: str | None, *parts: list[Rollout]) ->
         return next(iter(agents), None), []
     if wanted not in agents:
         fault = f"has no agent {wanted}" if wanted else "holds several agents, which are scored separately"
-        remedy = f"give --agent one of: {some_of(agents, 12)}" if agents else "its rows name none, so leave --agent out"
+        remedy = (
+            f"give --agent one of: {some_of(agents, 12)}" if agents else "its rows name no agent, so leave out --agent"
+        )
         raise NelcraftError(f"{files.rollouts or files.root} {fault}; {remedy}")
     return wanted, [agent for agent in agents if agent != wanted]
 
@@ -153,7 +155,7 @@ def _left_out(files: RunFiles, unplanned: list[Rollout], duplicates: list[Rollou
     if unplanned:
         yield RunProblem(
             "unplanned-rows",
-            f"left out {counted(len(unplanned), 'row')} that the plan does not list "
+            f"ignored {counted(len(unplanned), 'row')} that the plan does not list "
             f"({some_of(row.name for row in unplanned)}). The rows and the plan come from different runs; "
             "give each run an output folder of its own",
             str(files.rollouts),
@@ -162,7 +164,7 @@ def _left_out(files: RunFiles, unplanned: list[Rollout], duplicates: list[Rollou
     if duplicates:
         yield warning(
             "duplicate-rows",
-            f"left out {counted(len(duplicates), 'duplicate row')}, which a resume can leave "
+            f"ignored {counted(len(duplicates), 'duplicate row')}, which resuming can cause "
             f"({some_of(row.name for row in duplicates)}); the last scored row of each rollout counts",
             str(files.rollouts),
             duplicates[0].at,

@@ -62,7 +62,9 @@ def look_again(run: Run, files: RunFiles, account: Account, key: str | None) -> 
     # Without ids, two greedy runs can be equal to the byte.
     is_unique = reader.has_responses and (reader.has_ids or not is_greedy)
     models = sorted(reader.models - _NO_MODEL)
-    message = f"its rows come from several models ({some_of(models)}), as after a resume with another one; run it again"
+    message = (
+        f"its rows come from several models ({some_of(models)}), so it may have been resumed with another; run it again"
+    )
     return replace(
         run,
         model=excerpt(models[0]) if models else None,
@@ -182,5 +184,5 @@ class _Reader:
             settings["judge panel"] = {"the judge panel": Setting("judge", ", ".join(sorted(self.panels)))}
         if self.row_forms:
             form = Setting("version", " and ".join(sorted(self.row_forms)))
-            settings["row format"] = {"Gym's version, by the format of its rows,": form}
+            settings["row format"] = {"Gym's version (judging by the format of its rows)": form}
         return settings

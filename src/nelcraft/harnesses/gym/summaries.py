@@ -84,7 +84,7 @@ def summary_metric(summaries: list[Summary], headline: Headline, *, head_to_head
                 is_off_scale = metric is mean and not headline.scale[0] <= stated[0].value <= headline.scale[1]
                 return summary, Metric(mean.name, None) if is_off_scale else metric
     found = some_of(summaries[0].metrics) or "none"
-    raise NelcraftError(f"{summaries[0].path} has no mean reward and no Elo (metrics: {found}); name the rollouts")
+    raise NelcraftError(f"{summaries[0].path} has no mean reward and no Elo (metrics: {found}); give the rollouts file")
 
 
 def stated_in(summaries: list[Summary], metric: Metric, headline: Headline) -> list[Stated]:

@@ -160,7 +160,7 @@ def _set_score(sample: Sample, score: float | None) -> None:
     elif sample.cause:
         sample.status = "failed"
     else:
-        sample.status, sample.cause = "masked", "the scorer gave it no number"
+        sample.status, sample.cause = "masked", "the scorer gave no numeric score"
 
 
 def _reduced(log: Log, figure: ScorerFigure, samples: list[Sample]) -> list[Sample]:

@@ -159,7 +159,7 @@ def _of_headline(run: Run, job: JobFolder) -> Iterator[RunProblem]:
         if known:
             yield RunProblem("no-headline", f"results.yml has no `{known.metric}` for the whole data set; {choose}")
         else:
-            yield RunProblem("unknown-task", f"nelcraft does not know which figure is this task's headline; {choose}")
+            yield RunProblem("unknown-task", f"nelcraft does not know which figure is this benchmark's score; {choose}")
         return
     name, value, (low, high) = run.metric.name, run.stated.value, run.metric.scale or (0, 0)
     if known and not low <= value <= high:
@@ -188,7 +188,5 @@ def _of_headline(run: Run, job: JobFolder) -> Iterator[RunProblem]:
 def _skipped_dialogues(job: JobFolder) -> Iterator[RunProblem]:
     paths = job.artifacts.rglob("*_termination_summary.json") if job.benchmark and job.benchmark.tools else ()
     if skipped := sum(read_json(path, _Endings).skipped_samples for path in paths):
-        message = (
-            f"{counted(skipped, 'dialogue')} failed and scored 0, as after a 429; lower `parallelism` and run again"
-        )
+        message = f"{counted(skipped, 'dialogue')} failed and scored 0; lower `parallelism` to avoid rate limits"
         yield RunProblem("failed-rollouts", message, str(job.results))

@@ -112,7 +112,7 @@ class _Table:
     def add(self, line: int, row: Fields) -> None:
         parts = [as_text(row.get(name)) for name in self.columns.keys]
         if self._is_no_question(line, row, parts):
-            message = f"line {line} was taken for a total or a note, and is not counted as a question"
+            message = f"line {line} looks like a total or a note, so it is not counted as a question"
             self.problems.append(warning("skipped-row", message, str(self.path), line))
             return
         key = " / ".join(parts)

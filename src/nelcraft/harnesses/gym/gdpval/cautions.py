@@ -64,7 +64,9 @@ def _odd_votes(run: Run) -> Iterator[RunProblem]:
     if imputed := sum(judgement.imputed for judgement in run.judgements):
         yield warning("imputed-losses", f"Gym counted {counted(imputed, 'rollout')} without a deliverable as lost")
     if ties := sum(judgement.ties_without_verdict for judgement in run.judgements):
-        message = f"this Gym counted {counted(ties, 'judge answer')} without a verdict as tied; judge again on Gym 0.7"
+        message = (
+            f"an older Gym counted {counted(ties, 'judge answer')} without a verdict as tied; judge again on Gym 0.7"
+        )
         line = next(sample.at for sample, judgement in judged if judgement.ties_without_verdict)
         yield warning("ties-without-verdict", message, str(run.path), line)
     references = len(anchors_of(run.scored))
@@ -72,7 +74,7 @@ def _odd_votes(run: Run) -> Iterator[RunProblem]:
     if short and run.stage is None:
         yield warning(
             "uneven-references",
-            f"{counted(len(short), 'rollout')} met only some of the references ({some_of(short)}); "
+            f"{counted(len(short), 'rollout')} faced only some of the references ({some_of(short)}); "
             "check that every reference has a deliverable for every task",
         )
 
@@ -85,13 +87,11 @@ def _beyond_anchors(run: Run) -> Iterator[RunProblem]:
     low, high = min(anchors), max(anchors)
     if fitted.influences is None:
         outcome = "won" if fitted.rating > low else "lost"
-        yield warning(
-            "elo-is-a-bound", f"all votes, or all but 0.1%, were {outcome}, so the Elo is a bound and not an estimate"
-        )
+        yield warning("elo-is-a-bound", f"the model {outcome} at least 99.9% of the votes, so the Elo is only a bound")
     elif run.metric and run.metric.kind == "elo" and not low <= fitted.rating <= high:
         span = f"{low:.0f}" if low == high else f"{low:.0f} to {high:.0f}"
         yield warning(
             "elo-beyond-anchors",
-            f"Elo {fitted.rating:.0f} lies beyond its anchors ({span}) and is an extrapolation; "
+            f"Elo {fitted.rating:.0f} is outside the references' ratings ({span}), so it is an extrapolation; "
             f"add a {'stronger' if fitted.rating > high else 'weaker'} reference",
         )

@@ -187,8 +187,7 @@ GYM_SIGNATURES = (
         _UNREACHABLE,
         "policy-unreachable",
         Weight.CAUSE,
-        "the model server does not answer: {quote}; see in logs/server-*.log whether it died, or check the "
-        "endpoint's URL",
+        "the model server does not answer: {quote}; check logs/server-*.log for a crash, or check the endpoint's URL",
     ),
     fault(
         ("policy",),
@@ -203,7 +202,7 @@ GYM_SIGNATURES = (
         r"- (?P<rows>[1-9]\d*) hit max_attempts",
         "attempts-spent",
         Weight.CAUSE,
-        "Gym no longer tries {rows} of the rollouts, which failed too often; fix their cause, raise "
+        "Gym gave up on {rows} of the rollouts after too many failures; fix their cause, raise "
         "NEMO_GYM_MAX_ROLLOUT_ATTEMPTS, and resume the run",
     ),
     fault(
@@ -225,7 +224,7 @@ GYM_SIGNATURES = (
         r"(?=\[stirrup-timeout_exceeded)" + _ROW_FAILED,
         "task-failed",
         Weight.SYMPTOM,
-        "a task ran out of time: {quote}; resume the run, in which the tasks left get the server to themselves. "
+        "a task ran out of time: {quote}; resume the run, which is faster with fewer tasks left. "
         "If they time out again, raise STIRRUP_PER_TASK_TIMEOUT_S in a new run of both models",
     ),
     fault(_GYM, _ROW_FAILED, "task-failed", Weight.SYMPTOM, "a task failed: {quote}; fix that, then resume the run"),
