@@ -113,9 +113,9 @@ def test_a_broken_line_in_the_middle_is_named(job, line):
     ("content", "cause"),
     [
         ('{"reward": 1}\n'.encode("utf-16"), "UTF-8"),
-        (b'{"reward": 1}\r{"reward": 0}\r', "one JSON object a line"),
+        (b'{"reward": 1}\r{"reward": 0}\r', "one JSON object on each line"),
         (b"task,reward\n" * 500, "not JSON"),
-        (json.dumps({"reward": 1}, indent=2).encode(), "one JSON object a line"),
+        (json.dumps({"reward": 1}, indent=2).encode(), "one JSON object on each line"),
         (b'[{"reward": 1}]', "table of results"),
     ],
 )

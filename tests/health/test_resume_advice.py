@@ -9,8 +9,8 @@ ID = "0123456789abcdef"
 @pytest.mark.parametrize(
     ("invocation", "ran_here", "advice"),
     [
-        (f"20260301_120000-{ID}", False, f"resume it with `nel resume {ID}`"),
-        (f"20260301_120000-{ID}", True, "resume it by repeating its `nelcraft launch` command"),
+        (f"20260301_120000-{ID}", False, f"resume the run with `nel resume {ID}`"),
+        (f"20260301_120000-{ID}", True, "resume the run by repeating its `nelcraft launch` command"),
         ("a-copy", False, "`nel ls runs` lists it"),
     ],
 )

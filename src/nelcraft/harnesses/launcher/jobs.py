@@ -78,12 +78,12 @@ class JobFolder:
     @property
     def how_to_resume(self) -> str:
         if (self.root / JOB_LOCK).exists():
-            return "resume it by repeating its `nelcraft launch` command"
+            return "resume the run by repeating its `nelcraft launch` command"
         if self.invocation_id:
-            return f"resume it with `nel resume {self.invocation_id}`"
+            return f"resume the run with `nel resume {self.invocation_id}`"
         return (
-            "resume it with `nel resume ID` (`nelcraft launch` printed the ID, and `nel ls runs` lists it), or repeat "
-            "the `nelcraft launch` command if it ran with --here"
+            "resume the run with `nel resume ID` (`nelcraft launch` printed the ID, and `nel ls runs` lists it), or "
+            "repeat the `nelcraft launch` command if it ran with --here"
         )
 
     def param(self, key: str) -> Any:
