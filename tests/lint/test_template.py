@@ -4,7 +4,8 @@ import pytest
 
 from nelcraft.config.launcher import load_config
 from nelcraft.lint.engine import lint
-from nelcraft.lint.gym import Judge, gym_run
+from nelcraft.lint.gym import Judge
+from nelcraft.lint.gym_commands import gym_run
 from tests.support.command import REPOSITORY, nelcraft
 from tests.support.lint_cases import check
 

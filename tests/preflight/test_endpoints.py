@@ -9,7 +9,7 @@ from nelcraft.config.launcher import load_config
 from nelcraft.execute.preflight import judges
 from nelcraft.execute.preflight.engine import preflight
 from nelcraft.execute.preflight.probe import Setting
-from nelcraft.lint.gym import gym_run
+from nelcraft.lint.gym_commands import gym_run
 from nelcraft.lint.gym_keys import PROXY, RESOURCES
 from nelcraft.report.json_document import as_json
 from tests.support.endpoints import TOOL_CALL, chat, serving

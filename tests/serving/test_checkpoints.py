@@ -2,8 +2,9 @@
 
 import pytest
 
+from nelcraft.assemble.completion import complete
 from nelcraft.assemble.inputs import Inputs
-from nelcraft.assemble.model import Model, complete, parse_model
+from nelcraft.assemble.model import Model, parse_model
 from nelcraft.assemble.pairing import as_baseline
 from nelcraft.checkpoints.differences import compare_checkpoints
 from nelcraft.checkpoints.facts import read_facts

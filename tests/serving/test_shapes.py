@@ -4,8 +4,9 @@ import json
 
 import pytest
 
+from nelcraft.assemble.completion import complete
 from nelcraft.assemble.inputs import Inputs
-from nelcraft.assemble.model import Model, complete
+from nelcraft.assemble.model import Model
 from nelcraft.assemble.site import Site
 from nelcraft.assemble.sizing import size_serving
 from nelcraft.checkpoints.facts import config_facts, read_facts

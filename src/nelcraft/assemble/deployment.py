@@ -12,13 +12,13 @@ from nelcraft.assemble.site import Site
 from nelcraft.assemble.sizing import Serving, size_serving
 from nelcraft.assemble.template import Template
 from nelcraft.catalog.engines import Engine
-from nelcraft.lint.served_model import ServedModel, checkpoint_note
+from nelcraft.lint.served_model import ModelUnderTest, checkpoint_note
 
 _CACHE = "/cache"
 
 
 @dataclass(frozen=True)
-class Server:
+class ServerSummary:
     """What serves the model, in words for the summary of `new`."""
 
     description: str
@@ -29,11 +29,11 @@ class Server:
 
 def fill_server(
     template: Template, model: KnownModel, site: Site, inputs: Inputs, *, section: str, concurrency: int
-) -> Server:
+) -> ServerSummary:
     """The flags refer to `context_tokens` and `concurrency` in the template's own `section`, which the caller sets."""
     if model.arguments is None:
         use_endpoint(template, model.endpoint, model.name)
-        return Server(model.endpoint, {})
+        return ServerSummary(model.endpoint, {})
     engine = model.arguments.engine
     serving = size_serving(model, engine, site, inputs)
     template.set("defaults.1.deployment", engine.deployment)
@@ -46,7 +46,7 @@ def fill_server(
     template.set_words("deployment.extra_args", f"{limits} {experts}".strip(), str(model.arguments), nodes)
     _fill_command(template, model, engine, serving)
     notes += _fill_weights(template, model, site)
-    template.footnotes += checkpoint_note(model.source, ServedModel(model.facts, model.family))
+    template.footnotes += checkpoint_note(model.source, ModelUnderTest(model.facts, model.family))
     if model.here:
         description = f"{engine.title} on this machine"
         if not engine.installed_on_demand and not shutil.which(engine.program):
@@ -58,7 +58,9 @@ def fill_server(
         description = f"{engine.title}, {serving.describe()}"
     else:
         description = f"{engine.title}, {serving.nodes * serving.gpus_per_node} GPU(s) on {serving.nodes} node(s)"
-    return Server(description, {engine.name: str(model.arguments)} if model.arguments.groups else {}, tuple(notes))
+    return ServerSummary(
+        description, {engine.name: str(model.arguments)} if model.arguments.groups else {}, tuple(notes)
+    )
 
 
 def use_endpoint(template: Template, url: str, name: str) -> None:

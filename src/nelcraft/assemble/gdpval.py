@@ -7,10 +7,11 @@ from pathlib import Path
 from typing import Literal
 
 from nelcraft.assemble import sections
+from nelcraft.assemble.completion import LONGEST_CONTEXT, complete
 from nelcraft.assemble.deployment import fill_server, use_endpoint
 from nelcraft.assemble.grading import Grading, fill_grading, plan_grading
 from nelcraft.assemble.inputs import Inputs
-from nelcraft.assemble.model import LONGEST_CONTEXT, KnownModel, Model, complete
+from nelcraft.assemble.model import KnownModel, Model
 from nelcraft.assemble.opponent import check_opponent
 from nelcraft.assemble.site import Site, load_site, this_machine
 from nelcraft.assemble.sizing import size_concurrency

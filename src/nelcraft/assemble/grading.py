@@ -9,6 +9,7 @@ from nelcraft.assemble.sections import MOUNTS
 from nelcraft.assemble.site import Site
 from nelcraft.assemble.template import Template
 from nelcraft.catalog.gdpval import BASELINE_ID, TASKS, judge_count_problem
+from nelcraft.config.plain_values import CHAT_ROUTE
 
 VOTES_PER_MATCHUP = 4
 FIRST_STAGE_TASKS, NEAREST_REFERENCES = 45, 4
@@ -67,7 +68,7 @@ def plan_grading(
         inputs.miss("--references or --against (comparison mode has nothing to compare with)")
     elif mode != "comparison" and mode is not None and references:
         inputs.refuse("--mode", "references are for comparison mode")
-    url = inputs.url("judge.url", site.get("judge.url")).removesuffix("/chat/completions")
+    url = inputs.url("judge.url", site.get("judge.url")).removesuffix(CHAT_ROUTE)
     graded = deliverables_of("--rejudge", rejudge, inputs) if rejudge else None
     return Grading(url, _judge_models(site, inputs), references, graded)
 

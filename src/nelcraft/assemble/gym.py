@@ -5,11 +5,12 @@ from pathlib import Path
 from typing import Any
 
 from nelcraft.assemble import sections
+from nelcraft.assemble.completion import complete
 from nelcraft.assemble.deployment import fill_server
 from nelcraft.assemble.gym_plan import DEFAULT_SEED, GymEntry, GymPlan, plan_gym
 from nelcraft.assemble.inputs import Inputs
-from nelcraft.assemble.model import KnownModel, Model, complete
-from nelcraft.assemble.own_tasks import OwnTasks
+from nelcraft.assemble.model import KnownModel, Model
+from nelcraft.assemble.own_tasks import given_tasks
 from nelcraft.assemble.second_models import second_model
 from nelcraft.assemble.site import Site, load_site, this_machine
 from nelcraft.assemble.sizing import usual_concurrency
@@ -17,7 +18,6 @@ from nelcraft.assemble.template import Template
 from nelcraft.assemble.writing import Draft, NewReport, lint_and_write
 from nelcraft.catalog.benchmarks import KEY_VARIABLES, ROLES
 from nelcraft.config.gym_section import TASKS_DIR, BenchmarkEntry, GymSection, problems
-from nelcraft.errors import NelcraftError
 from nelcraft.wording import counted
 
 _HEADING = "NeMo Gym benchmarks, written by `nelcraft new`. Run it with: nelcraft launch FILE"
@@ -48,15 +48,10 @@ def new_gym(
     """Write a config that runs Gym benchmarks, your own `tasks`, or both, in one job, and lint it."""
     profile = load_site(site, settings or {})
     inputs = Inputs()
-    if not tasks and (resources_server or system_prompt or case_sensitive):
-        raise NelcraftError("--resources-server, --system-prompt and --case-sensitive apply only to --tasks FILE")
-    own = OwnTasks(
-        file=tasks or "", resources_server=resources_server, system_prompt=system_prompt, case_sensitive=case_sensitive
-    )
     plan = plan_gym(
         [benchmarks] if isinstance(benchmarks, str) else benchmarks,
         inputs,
-        tasks=own if tasks else None,
+        tasks=given_tasks(tasks, resources_server, system_prompt, case_sensitive=case_sensitive),
         repeats=repeats,
         seed=seed,
         max_output_tokens=max_output_tokens,

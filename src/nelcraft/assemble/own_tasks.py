@@ -33,6 +33,19 @@ class OwnTasks:
     case_sensitive: bool = False
 
 
+def given_tasks(
+    file: str | Path | None, resources_server: str | None, system_prompt: str | None, *, case_sensitive: bool
+) -> OwnTasks | None:
+    """None without a file. The other options are then refused, since they would have no effect."""
+    if file:
+        return OwnTasks(
+            file=file, resources_server=resources_server, system_prompt=system_prompt, case_sensitive=case_sensitive
+        )
+    if resources_server or system_prompt or case_sensitive:
+        raise NelcraftError("--resources-server, --system-prompt and --case-sensitive apply only to --tasks FILE")
+    return None
+
+
 def gym_rows(tasks: OwnTasks, notes: list[str]) -> list[dict[str, Any]]:
     records = read_records(Path(tasks.file), ("question", "answer"))
     if tasks.case_sensitive and tasks.resources_server not in (None, EXACT_ANSWER):

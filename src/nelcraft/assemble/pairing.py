@@ -3,8 +3,9 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
+from nelcraft.assemble.engine_options import choose_engine
 from nelcraft.assemble.inputs import Inputs
-from nelcraft.assemble.model import KnownModel, Model, choose_engine
+from nelcraft.assemble.model import KnownModel, Model
 from nelcraft.assemble.server_args import Arguments
 from nelcraft.checkpoints.differences import compare_checkpoints
 from nelcraft.checkpoints.source import parse_source

@@ -6,11 +6,12 @@ from pathlib import Path
 from typing import Any
 
 from nelcraft.assemble import sections
+from nelcraft.assemble.completion import complete
 from nelcraft.assemble.deployment import fill_server
 from nelcraft.assemble.gdpval import draft_gdpval
 from nelcraft.assemble.grading import plan_grading
 from nelcraft.assemble.inputs import Inputs
-from nelcraft.assemble.model import KnownModel, Model, complete, parse_model
+from nelcraft.assemble.model import KnownModel, Model, parse_model
 from nelcraft.assemble.pairing import align, as_baseline
 from nelcraft.assemble.second_models import second_model
 from nelcraft.assemble.site import Site, load_site

@@ -29,14 +29,14 @@ _GGUF_SAMPLING = {"temp": "temperature", "top_p": "top_p", "top_k": "top_k", "pe
 
 
 @dataclass(frozen=True)
-class Difference:
+class FileDifference:
     part: Part
     message: str
 
 
 @dataclass(frozen=True)
-class Comparison:
-    differences: tuple[Difference, ...]
+class FileComparison:
+    differences: tuple[FileDifference, ...]
     # The parts that could not be read on both sides.
     unchecked: tuple[Part, ...]
     # Why not, as a clause.
@@ -64,19 +64,19 @@ class _Files:
     generation: dict[str, Any]
 
 
-def compare_checkpoints(baseline: Source, candidate: Source) -> Comparison:
+def compare_checkpoints(baseline: Source, candidate: Source) -> FileComparison:
     """A folder and a GGUF file share only their vocabulary and chat template, so the rest is then unchecked."""
     if "endpoint" in (baseline.kind, candidate.kind):
-        return Comparison((), _PARTS, "the files of a model behind an endpoint cannot be read")
+        return FileComparison((), _PARTS, "the files of a model behind an endpoint cannot be read")
     before, after = _read(baseline), _read(candidate)
     if before is None or after is None:
-        return Comparison((), _PARTS, "this machine cannot read both checkpoints; `nelcraft preflight` tries again")
+        return FileComparison((), _PARTS, "this machine cannot read both checkpoints; `nelcraft preflight` tries again")
     same_format = before.is_gguf == after.is_gguf
-    found = [Difference("tokenizer", message) for message in _tokenizer(before, after, same_format=same_format)]
-    found += [Difference("chat template", message) for message in _template(before.template, after.template)]
+    found = [FileDifference("tokenizer", message) for message in _tokenizer(before, after, same_format=same_format)]
+    found += [FileDifference("chat template", message) for message in _template(before.template, after.template)]
     if same_format:
-        found += [Difference("generation_config.json", message) for message in _generation(before, after)]
-    return Comparison(tuple(found), *_unchecked(before, after, same_format=same_format))
+        found += [FileDifference("generation_config.json", message) for message in _generation(before, after)]
+    return FileComparison(tuple(found), *_unchecked(before, after, same_format=same_format))
 
 
 def _unchecked(before: _Files, after: _Files, *, same_format: bool) -> tuple[tuple[Part, ...], str]:

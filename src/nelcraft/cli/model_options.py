@@ -4,10 +4,12 @@ import json
 import warnings
 from collections import Counter
 from collections.abc import Callable, Sequence
+from dataclasses import fields
 from typing import Any, TypeVar
 
 import click
 
+from nelcraft.assemble.model import Model
 from nelcraft.catalog.engines import ENGINES
 from nelcraft.config.yaml_file import compose_yaml
 from nelcraft.errors import NelcraftError, NelcraftWarning
@@ -118,3 +120,8 @@ def site_and_model_options(command: Command) -> Command:
 def site_and_shared_model_options(command: Command) -> Command:
     """For a recipe that names several models in its own way."""
     return with_options(command, [*_SITE, *_MODEL])
+
+
+def pop_model(options: dict[str, Any]) -> Model:
+    """Takes the model's options out of a command's, and leaves the rest."""
+    return Model(**{field.name: options.pop(field.name) for field in fields(Model) if field.name in options})

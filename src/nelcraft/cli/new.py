@@ -1,13 +1,12 @@
 """`nelcraft new`."""
 
-from typing import Any, Literal
+from typing import Any
 
 import click
 
 from nelcraft.assemble.gdpval import new_gdpval
-from nelcraft.assemble.model import Model
 from nelcraft.assemble.writing import NewReport
-from nelcraft.cli.model_options import RecipeGroup, site_and_model_options
+from nelcraft.cli.model_options import RecipeGroup, pop_model, site_and_model_options
 from nelcraft.cli.new_gym import gym
 from nelcraft.cli.new_study import study
 from nelcraft.cli.new_suite import suite
@@ -45,32 +44,8 @@ command.add_command(suite)
 @click.option("-o", "--output", default="gdpval.yaml", show_default=True, metavar="FILE", help="The config to write.")
 @click.option("--force", is_flag=True, help="Replace the file if it exists.")
 @format_option
-def gdpval(
-    site: str | None,
-    settings: dict[str, object],
-    mode: Literal["rubric", "comparison"] | None,
-    references: str | None,
-    against: str | None,
-    rejudge: str | None,
-    concurrency: int | None,
-    here: bool,
-    output: str,
-    force: bool,
-    output_format: str,
-    **model: Any,
-) -> None:
+def gdpval(output_format: str, **options: Any) -> None:
     """Write a GDPVal config. Whatever is missing is listed in one message, so start with what you know."""
-    report = new_gdpval(
-        output,
-        model=Model(**model),
-        site=site,
-        settings=settings,
-        mode=mode,
-        references=references,
-        against=against,
-        rejudge=rejudge,
-        concurrency=concurrency,
-        here=here,
-        force=force,
-    )
+    model = pop_model(options)
+    report = new_gdpval(model=model, **options)
     finish(report, output_format, as_text, ExitCode.FINE)

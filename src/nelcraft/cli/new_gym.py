@@ -1,16 +1,14 @@
 """`nelcraft new gym`."""
 
 from collections.abc import Sequence
-from dataclasses import fields
 from typing import Any
 
 import click
 
 from nelcraft.assemble.gym import new_gym
 from nelcraft.assemble.gym_plan import DEFAULT_SEED
-from nelcraft.assemble.model import Model
 from nelcraft.catalog.benchmarks import CATALOG, GDPVAL
-from nelcraft.cli.model_options import Command, site_and_model_options, with_options
+from nelcraft.cli.model_options import Command, pop_model, site_and_model_options, with_options
 from nelcraft.cli.output import finish, format_option
 from nelcraft.errors import ExitCode
 from nelcraft.report.new import as_text
@@ -60,6 +58,6 @@ def gym(benchmarks: Sequence[str], output_format: str, **options: Any) -> None:
     nelcraft new gym gpqa aime --checkpoint /models/acme-fp8
     nelcraft new gym --tasks questions.csv --checkpoint model.gguf --here
     """
-    model = Model(**{field.name: options.pop(field.name) for field in fields(Model) if field.name in options})
+    model = pop_model(options)
     report = new_gym(benchmarks, model=model, **options)
     finish(report, output_format, as_text, ExitCode.FINE)

@@ -1,14 +1,12 @@
 """`nelcraft new study`."""
 
 from collections.abc import Sequence
-from dataclasses import fields
 from typing import Any
 
 import click
 
-from nelcraft.assemble.model import Model
 from nelcraft.catalog.benchmarks import DEFAULT_SET, SETS
-from nelcraft.cli.model_options import site_and_shared_model_options
+from nelcraft.cli.model_options import pop_model, site_and_shared_model_options
 from nelcraft.cli.new_gym import task_options
 from nelcraft.cli.output import finish, format_option, note
 from nelcraft.errors import ExitCode
@@ -55,6 +53,6 @@ def study(benchmarks: Sequence[str], output_format: str, **options: Any) -> None
     nelcraft new study gpqa --baseline /m/bf16 --candidate "kv8=/m/bf16 --kv-cache-dtype fp8" --margin 0.03
     nelcraft new study --tasks questions.csv --baseline f16.gguf --candidate q4.gguf --margin 0.05 --here
     """
-    model = Model(**{field.name: options.pop(field.name) for field in fields(Model) if field.name in options})
+    model = pop_model(options)
     report = new_study(benchmarks, model=model, progress=note, **options)
     finish(report, output_format, plan_as_text, ExitCode.FINE)

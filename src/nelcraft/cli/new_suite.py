@@ -4,10 +4,9 @@ from typing import Any
 
 import click
 
-from nelcraft.assemble.model import Model
 from nelcraft.assemble.suite import new_suite
 from nelcraft.catalog.benchmarks import BENCHMARKS, DEFAULT_SET, GDPVAL, SETS
-from nelcraft.cli.model_options import site_and_model_options
+from nelcraft.cli.model_options import pop_model, site_and_model_options
 from nelcraft.cli.output import finish, format_option
 from nelcraft.errors import ExitCode
 from nelcraft.report.new import as_text
@@ -28,34 +27,12 @@ _EPILOG = f"Benchmarks: {', '.join([*BENCHMARKS, GDPVAL])}.\n\n\b\nSets, besides
 @click.option("-o", "--output", default="suite.yaml", show_default=True, metavar="FILE", help="The candidate's config.")
 @click.option("--force", is_flag=True, help="Replace the files that exist.")
 @format_option
-def suite(
-    benchmarks: tuple[str, ...],
-    site: str | None,
-    settings: dict[str, object],
-    baseline: str | None,
-    baseline_name: str | None,
-    without: tuple[str, ...],
-    max_new_tokens: int | None,
-    output: str,
-    force: bool,
-    output_format: str,
-    **model: Any,
-) -> None:
+def suite(benchmarks: tuple[str, ...], output_format: str, **options: Any) -> None:
     """Write a config for the sets and benchmarks named, by default the set `aa`.
 
     GDPVal gets a config of its own, suite-gdpval.yaml. With --baseline there are also suite-baseline.yaml and
     suite-baseline-gdpval.yaml, which differ from the candidate's only in the model and in any flag that quantizes it.
     """
-    report = new_suite(
-        output,
-        benchmarks=benchmarks or DEFAULT_SET,
-        without=without,
-        model=Model(**model),
-        baseline=baseline,
-        baseline_name=baseline_name,
-        site=site,
-        settings=settings,
-        max_new_tokens=max_new_tokens,
-        force=force,
-    )
+    model = pop_model(options)
+    report = new_suite(benchmarks=benchmarks or DEFAULT_SET, model=model, **options)
     finish(report, output_format, as_text, ExitCode.FINE)

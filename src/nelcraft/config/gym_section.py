@@ -11,6 +11,7 @@ from nelcraft import pins
 from nelcraft.catalog.benchmarks import CATALOG, ROLES, Benchmark, SecondModel, on_gym
 from nelcraft.catalog.gym_index import GymConfig, gym_index
 from nelcraft.config.launcher import LauncherConfig
+from nelcraft.config.plain_values import CHAT_ROUTE
 from nelcraft.config.sections import LATEST_FORMATS
 from nelcraft.config.spelling import did_you_mean
 from nelcraft.errors import NelcraftError
@@ -163,4 +164,4 @@ def _unmet_needs(section: GymSection, entry: BenchmarkEntry, at: tuple[str, ...]
 
 
 def _base(url: str) -> str:
-    return url.rstrip("/").removesuffix("/chat/completions").replace("//localhost", "//127.0.0.1")
+    return url.rstrip("/").removesuffix(CHAT_ROUTE).replace("//localhost", "//127.0.0.1")

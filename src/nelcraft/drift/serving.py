@@ -11,7 +11,8 @@ from pathlib import Path
 
 import httpx
 
-from nelcraft.assemble.model import Model, choose_engine
+from nelcraft.assemble.engine_options import choose_engine
+from nelcraft.assemble.model import Model
 from nelcraft.catalog.engines import Engine
 from nelcraft.checkpoints.source import Source, parse_source
 from nelcraft.drift.connection import Connection, Unanswered

@@ -5,7 +5,7 @@ from pathlib import PurePosixPath
 
 from nelcraft.config.launcher import JobConfig, LauncherConfig
 from nelcraft.errors import NelcraftError
-from nelcraft.lint.gym import gym_run
+from nelcraft.lint.gym_commands import gym_run
 
 DEFAULT_TASKS = 2
 
@@ -37,9 +37,8 @@ def _require_contained(job: JobConfig) -> None:
             f"{job.name} runs in stages, which Gym's `limit` does not bound; lower each stage's num_tasks in a copy, "
             "or make the config with `nelcraft new gdpval --references`"
         )
-    for what in ("the deliverables folder", "the rollouts file"):
-        path = run.paths.get(what)
-        if path and not PurePosixPath(path.value).is_relative_to("/results"):
+    for _, what, path in run.outputs:
+        if not PurePosixPath(path.value).is_relative_to("/results"):
             raise NelcraftError(
                 f"a later run would resume from what a canary leaves in {path.value}; move {what} under /results"
             )

@@ -11,7 +11,7 @@ from nelcraft.errors import NelcraftError
 from nelcraft.lint.footnotes import CheckpointNote, note_lines, read_note
 
 
-class ServedModel(NamedTuple):
+class ModelUnderTest(NamedTuple):
     facts: CheckpointFacts
     family: Family | None
 
@@ -20,7 +20,7 @@ class ServedModel(NamedTuple):
         return self.family.thinks if self.family else self.facts.template_thinks
 
 
-def checkpoint_note(source: Source, model: ServedModel) -> list[str]:
+def checkpoint_note(source: Source, model: ModelUnderTest) -> list[str]:
     """Comment lines for a config whose checkpoint lint may not be able to read. Empty if nothing is known."""
     facts, family = model
     if facts.model_type is None:
@@ -29,7 +29,7 @@ def checkpoint_note(source: Source, model: ServedModel) -> list[str]:
     return note_lines(CheckpointNote(1, source.location, name, facts.context, facts.vision, facts.shape))
 
 
-def model_under_test(root: Node, text: str) -> ServedModel:
+def model_under_test(root: Node, text: str) -> ModelUnderTest:
     """`text` is that of the config's file."""
     deployment = root.get("deployment")
     is_served = deployment.get("type").value != "none"
@@ -45,5 +45,5 @@ def model_under_test(root: Node, text: str) -> ServedModel:
         pass  # preflight reports a checkpoint that cannot be read
     if facts.model_type is None and (note := read_note(text, CheckpointNote)) and note.model == location:
         facts = CheckpointFacts(context=note.context, vision=note.vision, shape=note.shape)
-        return ServedModel(facts, FAMILIES.get(note.family or ""))
-    return ServedModel(facts, facts.family(*([source.name] if source else []), name.text))
+        return ModelUnderTest(facts, FAMILIES.get(note.family or ""))
+    return ModelUnderTest(facts, facts.family(*([source.name] if source else []), name.text))

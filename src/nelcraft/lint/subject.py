@@ -8,10 +8,11 @@ from nelcraft.config.launcher import EnvVar, LauncherConfig
 from nelcraft.config.sections import own_section
 from nelcraft.config.text import Fault, Source, Text
 from nelcraft.config.tree import KeyPath, Node
-from nelcraft.lint.gym import GymCall, gym_calls
+from nelcraft.lint.gym import GymCall
+from nelcraft.lint.gym_commands import gym_calls
 from nelcraft.lint.schema import UnknownKey, WrongValue, violations
 from nelcraft.lint.scripts import Container, containers_of
-from nelcraft.lint.served_model import ServedModel, model_under_test
+from nelcraft.lint.served_model import ModelUnderTest, model_under_test
 from nelcraft.lint.server_command import ServerCommand, server_commands
 from nelcraft.shell.effects import Effects
 
@@ -77,6 +78,11 @@ class Subject:
         return [call for container in self.containers for call in gym_calls(container)]
 
     @property
+    def fully_known_gdpval_runs(self) -> list[GymCall]:
+        """The GDPVal runs whose settings are all visible."""
+        return [run for run in self.gdpval_runs if self.is_complete and not run.hidden]
+
+    @property
     def gdpval_runs(self) -> list[GymCall]:
         return [call for call in self.gym_calls if call.collects and call.is_gdpval]
 
@@ -89,7 +95,7 @@ class Subject:
         return [command for command in self.server_commands if command.server.name == "deployment"]
 
     @cached_property
-    def model(self) -> ServedModel:
+    def model(self) -> ModelUnderTest:
         return model_under_test(self.root, self.sources[0].text)
 
     @cached_property

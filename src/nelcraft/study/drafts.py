@@ -4,13 +4,14 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from nelcraft.assemble.completion import complete
 from nelcraft.assemble.gdpval import draft_gdpval
 from nelcraft.assemble.grading import plan_grading
 from nelcraft.assemble.gym import draft_gym
 from nelcraft.assemble.gym_plan import GymPlan, plan_gym
 from nelcraft.assemble.inputs import Inputs
-from nelcraft.assemble.model import KnownModel, Model, complete, parse_model
-from nelcraft.assemble.own_tasks import OwnTasks
+from nelcraft.assemble.model import KnownModel, Model, parse_model
+from nelcraft.assemble.own_tasks import given_tasks
 from nelcraft.assemble.pairing import align, as_baseline
 from nelcraft.assemble.site import Site, load_site, this_machine
 from nelcraft.assemble.suite import draft_suite
@@ -87,22 +88,16 @@ def _recipes(study: Study, path: Path, inputs: Inputs) -> Recipes:
     on_gym_template = [name for name, each in known.items() if not each or (each.gym and each.name != GDPVAL)]
     for each in suite if study.here else ():
         inputs.refuse(each.name, "Gym does not have it, so it runs only on a cluster")
-    if not study.tasks and (study.system_prompt or study.case_sensitive or study.resources_server):
-        inputs.miss("--tasks (for --system-prompt, --case-sensitive or --resources-server)")
-    if not on_gym_template and not study.tasks and names:
+    file = study.tasks and beside(path, study.tasks)
+    own = given_tasks(file, study.resources_server, study.system_prompt, case_sensitive=study.case_sensitive)
+    if not on_gym_template and not own and names:
         if study.repeats:
             inputs.refuse("--repeats", f"the repeats of {', '.join(names)} are fixed")
         return Recipes(None, gdpval, suite)
-    own = OwnTasks(
-        file=beside(path, study.tasks or ""),
-        resources_server=study.resources_server,
-        system_prompt=study.system_prompt,
-        case_sensitive=study.case_sensitive,
-    )
     plan = plan_gym(
         on_gym_template,
         inputs,
-        tasks=own if study.tasks else None,
+        tasks=own,
         repeats=study.repeats,
         seed=study.seed,
         max_output_tokens=study.max_output_tokens,

@@ -7,6 +7,7 @@ import httpx
 import msgspec
 
 from nelcraft.checkpoints.source import parse_source
+from nelcraft.config.plain_values import CHAT_ROUTE
 from nelcraft.errors import NelcraftError
 from nelcraft.execute.launched import jobs_by_id
 from nelcraft.harnesses.search import read_runs
@@ -59,7 +60,7 @@ def _has_run(place: str) -> bool:
 def _only_model_at(url: str) -> str | None:
     """What a server calls its model, if it has one and says so without a key. Preflight checks the name later."""
     try:
-        reply = httpx.get(f"{url.rstrip('/').removesuffix('/chat/completions')}/models", timeout=_SECONDS_FOR_A_NAME)
+        reply = httpx.get(f"{url.rstrip('/').removesuffix(CHAT_ROUTE)}/models", timeout=_SECONDS_FOR_A_NAME)
         (model,) = reply.raise_for_status().json()["data"]
         return str(model["id"])
     except (httpx.HTTPError, httpx.InvalidURL, ValueError, KeyError, TypeError):

@@ -7,9 +7,10 @@ from pathlib import Path
 
 import msgspec
 
+from nelcraft.assemble.completion import relative_path_notes
 from nelcraft.assemble.gym_plan import DEFAULT_SEED
 from nelcraft.assemble.inputs import Inputs
-from nelcraft.assemble.model import Model, relative_path_notes
+from nelcraft.assemble.model import Model
 from nelcraft.assemble.site import DEFAULT_PROFILE
 from nelcraft.assemble.suite_choice import Choice, fitting
 from nelcraft.assemble.writing import NewReport

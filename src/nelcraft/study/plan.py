@@ -26,7 +26,7 @@ _ROUND_COUNTS = [digits * 10**zeros for zeros in range(4) for digits in range(10
 
 
 @dataclass(frozen=True, kw_only=True)
-class PlannedBenchmark:
+class BenchmarkCost:
     """For one model. What is null is unknown until the job has downloaded the tasks."""
 
     name: str
@@ -70,7 +70,7 @@ class Plan:
     # In points divided by 100.
     margin: float
     cap: float | None
-    benchmarks: tuple[PlannedBenchmark, ...]
+    benchmarks: tuple[BenchmarkCost, ...]
     assumptions: tuple[str, ...]
     remedy: Remedy | None = None
 
@@ -111,7 +111,7 @@ def _total(counts: Sequence[int | None], models: int) -> int | None:
     return None if None in counts else models * sum(filter(None, counts))
 
 
-def _benchmarks(drafts: Drafts) -> Iterator[PlannedBenchmark]:
+def _benchmarks(drafts: Drafts) -> Iterator[BenchmarkCost]:
     recipes = drafts.recipes
     for entry in recipes.gym.entries if recipes.gym else ():
         row = _planned(entry.name, entry.tasks, entry.repeats, entry.judge_calls)
@@ -123,12 +123,12 @@ def _benchmarks(drafts: Drafts) -> Iterator[PlannedBenchmark]:
         yield _planned(known.name, known.expected_tasks, known.repeats * known.runs, known.suite_judge_calls)
 
 
-def _planned(name: str, tasks: int | None, repeats: int, judge_calls: int | None) -> PlannedBenchmark:
+def _planned(name: str, tasks: int | None, repeats: int, judge_calls: int | None) -> BenchmarkCost:
     rollouts = tasks and tasks * repeats
-    return PlannedBenchmark(name=name, tasks=tasks, repeats=repeats, rollouts=rollouts, judge_calls=judge_calls)
+    return BenchmarkCost(name=name, tasks=tasks, repeats=repeats, rollouts=rollouts, judge_calls=judge_calls)
 
 
-def _design(study: Study, row: PlannedBenchmark, count: int, baseline: Sequence[Run], drafts: Drafts) -> Design | None:
+def _design(study: Study, row: BenchmarkCost, count: int, baseline: Sequence[Run], drafts: Drafts) -> Design | None:
     if not row.tasks:
         return None
     known, greedy = CATALOG.get(row.name), study.temperature == 0
@@ -164,7 +164,7 @@ def _rewards(name: str, baseline: Sequence[Run]) -> list[list[float]]:
     return [[sample.score for sample in task] for run in runs for task in run.scored_tasks]
 
 
-def _assumptions(study: Study, rows: Sequence[PlannedBenchmark], baseline: Sequence[Run]) -> Iterator[str]:
+def _assumptions(study: Study, rows: Sequence[BenchmarkCost], baseline: Sequence[Run]) -> Iterator[str]:
     greedy = study.temperature == 0
     measured = [row.name for row in rows if not greedy and within_variance(_rewards(row.name, baseline))]
     assumed = [row.name for row in rows if row.name not in measured]

@@ -6,7 +6,7 @@ import tempfile
 from pathlib import Path, PurePosixPath
 
 from nelcraft.catalog.engines import served_model
-from nelcraft.checkpoints.differences import FILES, Difference, compare_checkpoints
+from nelcraft.checkpoints.differences import FILES, FileDifference, compare_checkpoints
 from nelcraft.checkpoints.source import Source, parse_source
 from nelcraft.config.launcher import LauncherConfig, load_config
 from nelcraft.execute.preflight.probe import Probe, Setting, Step, Subject
@@ -62,7 +62,7 @@ def _probe(subject: Subject, baseline: Source, candidate: Source, setting: Setti
     return subject.passed(f"has the same {', '.join(comparison.checked)}{rest}")
 
 
-def _explain(differences: tuple[Difference, ...]) -> str:
+def _explain(differences: tuple[FileDifference, ...]) -> str:
     parts = " and ".join(dict.fromkeys(difference.part for difference in differences))
     found = "\n".join(difference.message for difference in differences)
     return (

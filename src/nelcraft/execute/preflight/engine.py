@@ -27,7 +27,8 @@ from nelcraft.execute.preflight.variables import probe_variables
 from nelcraft.execute.ssh import Login, Unreachable, run_script
 from nelcraft.execute.task_file import read_task_file
 from nelcraft.execute.variables import submit_environment, with_local_key
-from nelcraft.lint.gym import GymCall, gym_run
+from nelcraft.lint.gym import GymCall
+from nelcraft.lint.gym_commands import gym_run
 from nelcraft.progress import Progress, silent
 from nelcraft.redaction import redact, secret_values
 

@@ -4,6 +4,7 @@ from nelcraft.config.spelling import did_you_mean
 from nelcraft.errors import NelcraftError
 from nelcraft.lint.rule import Rule
 from nelcraft.lint.rules import (
+    benchmark_judges,
     benchmark_serving,
     benchmarks,
     deployment,
@@ -12,7 +13,9 @@ from nelcraft.lint.rules import (
     files,
     folding,
     gdpval,
+    gdpval_paths,
     gym,
+    gym_unused,
     interpolation,
     jinja,
     keys,
@@ -45,8 +48,11 @@ FAMILIES = {
         "Thinking": thinking,
         "Storage": storage,
         "Gym": gym,
+        "Settings that never reach Gym": gym_unused,
         "GDPVal": gdpval,
+        "GDPVal's files": gdpval_paths,
         "Benchmarks": benchmarks,
+        "The benchmarks' judges": benchmark_judges,
         "Serving the benchmarks": benchmark_serving,
         "Export": export,
     }.items()

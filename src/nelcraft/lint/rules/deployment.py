@@ -195,7 +195,7 @@ def host_path(subject: Subject) -> Iterator[Hit]:
     After:
         HF_HOME: lit:/cache/hf
     """
-    checked_for_gdpval = {setting.at for run in subject.gdpval_runs for setting in run.paths.values()}
+    checked_for_gdpval = {path.setting.at for run in subject.gdpval_runs for path in run.paths}
     for owner in subject.config.jobs_and_servers:
         for name, variable in owner.env_vars.items():
             path, mounts = variable.value, owner.mounts

@@ -97,6 +97,5 @@ def _state_folders(subject: Subject, job: JobConfig) -> Iterator[tuple[str, str,
     results += [variable.value for name, variable in job.env_vars.items() if name == "JOB_RESULTS"]
     yield from (("the results", folder, folder.at()) for folder in results)
     for run in (run for run in subject.gym_calls if run.job is job and run.collects and run.generates):
-        for what, key in (("the deliverables", "the deliverables folder"), ("the rollouts", "the rollouts file")):
-            if setting := run.paths.get(key):
-                yield what, str(setting.value), setting.value_at
+        for kind, _, setting in run.outputs:
+            yield f"the {kind}", str(setting.value), setting.value_at

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 
 from nelcraft.checkpoints import limits
 from nelcraft.config.holes import holes
-from nelcraft.config.plain_values import NO_CLUSTER, PlainKind, unfit_characters, url_problem
+from nelcraft.config.plain_values import CHAT_ROUTE, NO_CLUSTER, PlainKind, unfit_characters, url_problem
 from nelcraft.config.text import UNKNOWN_PART, Text
 from nelcraft.config.tree import Node
 from nelcraft.lint.rule import PARAMS_BLOCK, Hit, rule
@@ -16,7 +16,6 @@ _SHELL_SYNTAX = set(" \t\n'\"`;&|()<>\\")
 # The job's shell expands a variable, which users do on purpose.
 _SHELL_VARIABLE = re.compile(r"\$\{\w+\}|\$\w+|\$\([^()]*\)")
 _SERVER_COUNTS = ("tensor_parallel_size", "pipeline_parallel_size", "data_parallel_size", "port")
-_CHAT_ROUTE = "/chat/completions"
 
 
 @rule("unsafe-character", "error", "execution")
@@ -166,6 +165,6 @@ def bad_url(subject: Subject) -> Iterator[Hit]:
             yield Hit(node.at, f"this URL holds {', '.join(map(repr, unfit))}, which the job's scripts cannot pass on")
         elif not unfit and (problem := url_problem(node.text)):
             yield Hit(node.at, f"`{node.key}` {problem}")
-        elif subject.template_name and (node is model) != node.text.rstrip("/").endswith(_CHAT_ROUTE):
+        elif subject.template_name and (node is model) != node.text.rstrip("/").endswith(CHAT_ROUTE):
             verb = "must end" if node is model else "must not end"
-            yield Hit(node.at, f"`{node.key}` {verb} in {_CHAT_ROUTE}").as_warning_if(node is not model)
+            yield Hit(node.at, f"`{node.key}` {verb} in {CHAT_ROUTE}").as_warning_if(node is not model)
