@@ -86,10 +86,10 @@ def test_every_missing_value_is_in_one_message(tmp_path, monkeypatch):
 
 def test_an_unknown_family_needs_its_parsers_named(tmp_path):
     model = ("--checkpoint", checkpoint(tmp_path, model_type="novel"))
-    assert "--tool-parser (for model_type novel)" in try_new(tmp_path, *model).stderr
+    assert "--tool-parser (nelcraft knows none for model_type novel)" in try_new(tmp_path, *model).stderr
     result = try_new(tmp_path, *model, "--tool-parser", "hermes", "--reasoning-parser", "qwen3")
     assert result.exit_code == 0
-    assert "give --thinking" in result.stdout
+    assert "Give --thinking" in result.stdout
 
 
 def test_a_file_is_replaced_only_when_asked(tmp_path):

@@ -18,7 +18,7 @@ PIECES = [*" '\"$#,:;`\\*&|()[]!\n", "{{", "${x}", "é", "e\u0301", "模", "a", 
 def test_what_the_launcher_would_corrupt_is_refused_by_name(tmp_path, option, character):
     result = try_new(tmp_path, *(SERVED[2:] if "checkpoint" in option else SERVED), option.format(character))
     assert result.exit_code == 2
-    assert f"holds {character!r}" in result.stderr
+    assert f"contains {character!r}" in result.stderr
 
 
 @settings(max_examples=40)

@@ -164,7 +164,7 @@ def test_a_job_is_new_only_when_its_samples_could_change(unlinted, capsys, monke
         ({"margin": "2%"}, "margin: must be of type number"),
         ({"margin": 0.5}, "could mean 0.5 points or 50"),
         ({"cap": 0.01}, "the cap is below the margin"),
-        ({"candidates": []}, "candidates: does not meet minItems"),
+        ({"candidates": []}, "candidates: must list at least 1"),
         ({"candidates": [{"name": "x"}]}, "each candidate needs a `model`"),
         ({"candidates": [f"A={URL}"]}, "two models are called a"),
         ({"allow": ["other-setpu"]}, "did you mean `other-setup`"),

@@ -99,8 +99,8 @@ def test_a_pair_of_endpoints_may_share_a_name(tmp_path):
     [
         ((*SERVED, "--baseline", "/models/acme/"), "is the candidate itself"),
         ((*SERVED, "--baseline", "/old/acme"), "both models are called acme"),
-        ((*SERVED, "--baseline", "https://old.example.com/v1"), "a URL beside --endpoint"),
-        ((*SERVED, "--baseline", "/old/a b"), "--baseline: holds ' '"),
+        ((*SERVED, "--baseline", "https://old.example.com/v1"), "or both be URLs"),
+        ((*SERVED, "--baseline", "/old/a b"), "--baseline: contains ' '"),
         ((*ENDPOINT, "--baseline", "https://old.example.com/v1"), "--baseline-name"),
         ((*SERVED, "--baseline-name", "old"), "--baseline (for"),
         (("gpqq", *SERVED), "did you mean `gpqa`"),

@@ -165,7 +165,7 @@ def _thinking(
         )
     if family is None and "enable_thinking" not in (facts.chat_template or ""):
         notes.append(
-            "thinking is turned on with enable_thinking; give --thinking if this model has another switch, "
-            "or --reasoning-parser none if it does not reason"
+            "nelcraft does not know this model's family, so it turns thinking on with enable_thinking. Give --thinking "
+            "if the model has another switch, or --reasoning-parser none if it does not reason"
         )
     return family.switch if family else ENABLE_THINKING

@@ -72,4 +72,6 @@ def adopt_flags(model: Model, own: Arguments, inputs: Inputs) -> tuple[Model, Ar
 def refuse_server_options(model: Model, inputs: Inputs) -> None:
     options = (model.gpus, model.tool_parser, model.engine, model.vllm_args, model.engine_args)
     if any(options) or model.instances != 1 or model.reasoning_parser not in (None, NO_PARSER):
-        inputs.refuse("--endpoint", "it is served already, so GPUs, instances, parsers and engine options do not apply")
+        inputs.refuse(
+            "--endpoint", "its server is already running, so leave out the options for GPUs, parsers and the engine"
+        )

@@ -119,7 +119,7 @@ def _fill_policy(
     summary = {
         "model": f"{model.name}, {model.context} tokens of context",
         "serving": server.description,
-        "concurrency": f"{concurrency} tasks at once, on as many CPUs",
+        "concurrency": f"{concurrency} tasks at once, each on its own CPU",
     }
     return summary | server.flags, sections.model_tags(model), notes
 

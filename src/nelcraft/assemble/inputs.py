@@ -28,7 +28,7 @@ class Inputs:
         sections = [("missing values", self._missing), ("refused values", self._refused)]
         parts = ["\n  ".join([f"{title}:", *dict.fromkeys(lines)]) for title, lines in sections if lines]
         if parts:
-            advice = "next: dotted names belong in site.yaml, or in --set NAME=VALUE; the others are options"
+            advice = "next: run again with these corrected. A name with a dot goes in site.yaml, or in --set NAME=VALUE"
             raise NelcraftError("\n".join(["nothing was written", *parts, advice]))
 
     def word(self, label: str, value: object) -> str:
@@ -45,11 +45,11 @@ class Inputs:
         kind: PlainKind = "local path" if here else "path"
         path = self._admit(label, value, kind, f"{reason}; rename it, or make a link with a simpler path")
         if path and not path.startswith("/"):
-            self.refuse(label, "must be an absolute path, as the job's machine sees it")
+            self.refuse(label, f"give the absolute path that {path} has on the machine that runs the job")
         return path.rstrip("/") or path
 
     def url(self, label: str, value: object) -> str:
-        url = self._admit(label, value, "url", "a URL here has no query, and keys go in .env")
+        url = self._admit(label, value, "url", "a URL may not have a query string; keys go in .env")
         if url and (problem := url_problem(url)):
             self.refuse(label, problem)
         return url.rstrip("/")
@@ -57,7 +57,7 @@ class Inputs:
     def text(self, label: str, value: str) -> str:
         """Free text that no shell reads."""
         if "${" in value or not value.isprintable():
-            self.refuse(label, "holds `${`, which the launcher would resolve, or a line break or control character")
+            self.refuse(label, "may not contain a line break, a control character, or `${`, which the launcher expands")
         return value if self._is_given(label, value) else ""
 
     def _is_given(self, label: str, value: object) -> bool:
@@ -74,6 +74,6 @@ class Inputs:
             return ""
         text = str(value)
         if unfit := unfit_characters(text, kind):
-            self.refuse(label, f"holds {', '.join(map(repr, unfit))}, but {reason}")
+            self.refuse(label, f"contains {', '.join(map(repr, unfit))}, but {reason}")
             return ""
         return text

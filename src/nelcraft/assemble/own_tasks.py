@@ -49,7 +49,7 @@ def given_tasks(
 def gym_rows(tasks: OwnTasks, notes: list[str]) -> list[dict[str, Any]]:
     records = read_records(Path(tasks.file), ("question", "answer"))
     if tasks.case_sensitive and tasks.resources_server not in (None, EXACT_ANSWER):
-        raise NelcraftError("--case-sensitive is for nelcraft's own verifier; leave it out with --resources-server")
+        raise NelcraftError("--case-sensitive has no effect when --resources-server grades the tasks; leave it out")
     rows: dict[str, dict[str, Any]] = {}
     doubtful = []
     for number, record in enumerate(records, start=1):

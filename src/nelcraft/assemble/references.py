@@ -71,7 +71,9 @@ def _search(path: Path) -> Path:
             raise NelcraftError(f"{path} holds several sets of deliverables, such as {found[0]}; name one")
         if found:
             return found[0]
-    raise NelcraftError(f"{path} holds no deliverables (task_* folders); name a GDPVal run where it ran, or by its id")
+    raise NelcraftError(
+        f"{path} holds no deliverables (task_* folders); give a GDPVal run's id, or the folder in which it ran"
+    )
 
 
 def _by_layout(path: Path) -> Path:

@@ -138,7 +138,8 @@ def _parser_flag(served: Served, role: ParserRole, asked: str | None, known: str
         if asked:
             inputs.refuse(option, f"{engine.title} has no such parser; it follows the model's chat template")
         return ""
-    why = f"for model_type {served.facts.model_type}" if served.facts.model_type else "or --model-config"
+    model_type = served.facts.model_type
+    why = f"nelcraft knows none for model_type {model_type}" if model_type else "or --model-config"
     hint = "; `none` if the model does not reason" if role == "reasoning_parser" else ""
     name = inputs.word(option, asked) if asked else inputs.word(f"{option} ({why}{hint})", known)
     return f"{engine.flags[role][0]} {name}"

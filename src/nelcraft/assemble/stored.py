@@ -13,6 +13,20 @@ from nelcraft.formats import require_known
 from nelcraft.locations import SCHEMAS
 from nelcraft.model.fields import field_at
 
+# By the JSON Schema keyword that a value breaks.
+_REQUIREMENTS = {
+    "const": "must be {}",
+    "minimum": "must be at least {}",
+    "maximum": "must be at most {}",
+    "exclusiveMinimum": "must be above {}",
+    "exclusiveMaximum": "must be below {}",
+    "minItems": "must list at least {}",
+    "maxItems": "may list at most {}",
+    "minProperties": "must list at least {}",
+    "minLength": "must not be empty",
+    "pattern": "does not have the expected form",
+}
+
 
 def without_blanks(data: Any) -> Any:
     """A key with nothing after it counts as left out, and blanks around a quoted value as not typed."""
@@ -50,4 +64,5 @@ def _faults(error: ValidationError) -> Iterator[str]:
     elif "propertyNames" in error.absolute_schema_path or error.validator == "required":
         yield f"{place}: {error.message}"
     else:
-        yield f"{place}: does not meet {error.validator} {expected}{hint}"
+        requirement = _REQUIREMENTS.get(str(error.validator), "is not a value that this key takes")
+        yield f"{place}: {requirement.format(expected)}{hint}"

@@ -96,7 +96,7 @@ def _with_baseline(
     """The candidate, then a baseline that takes from it whatever its own files do not say."""
     given = parse_model(str(baseline), candidate.given)
     if bool(given.endpoint) != bool(candidate.endpoint):
-        inputs.refuse("--baseline", "must be a checkpoint beside --checkpoint, and a URL beside --endpoint")
+        inputs.refuse("--baseline", "the two models must both be checkpoints, or both be URLs")
         return [candidate]
     name = name or given.name
     if name or given.endpoint:

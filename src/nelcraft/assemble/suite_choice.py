@@ -77,9 +77,9 @@ def fitting(choice: Choice, model: KnownModel, inputs: Inputs) -> tuple[list[Ben
 
 def _obstacle(benchmark: Benchmark, model: KnownModel, *, named: bool) -> str | None:
     if benchmark.vision and model.facts.vision is False:
-        return "it shows images, and config.json says that this model reads only text"
+        return "its questions have images, and config.json says that this model reads only text"
     if benchmark.vision and model.facts.vision is None and not named:
-        return f"it shows images; if this model reads them, name {benchmark.name} too"
+        return f"its questions have images; if this model reads them, add {benchmark.name} to the command"
     if benchmark.context and 0 < model.context < benchmark.context:
         return f"it needs {benchmark.context} tokens of context, and the model has {model.context}"
     return None

@@ -77,7 +77,12 @@ _WHICH_MODEL = (
     click.option("--name", help="The model's name in requests. [default: the checkpoint's name]"),
 )
 _MODEL = (
-    click.option("--model-config", "config_json", metavar="FILE", help="A copy of the checkpoint's config.json."),
+    click.option(
+        "--model-config",
+        "config_json",
+        metavar="FILE",
+        help="A copy of the model's config.json, if the checkpoint is only on the cluster.",
+    ),
     click.option("--context", type=int, help="Context length in tokens. [default: the checkpoint's, at most 262144]"),
     click.option("--gpus", type=int, help="GPUs for one server. It spans several nodes if one has too few."),
     click.option("--instances", type=int, default=1, help="Copies of the server behind one address."),
@@ -86,13 +91,15 @@ _MODEL = (
         metavar="NAME",
         help=f"The server: {', '.join(ENGINES)}. [default: llama.cpp for a GGUF file, otherwise vllm]",
     ),
-    click.option("--engine-args", default="", metavar="WORDS", help="More flags for the engine."),
-    click.option("--vllm-args", default="", metavar="WORDS", help="The same as --engine-args, for vLLM only."),
+    click.option("--engine-args", default="", metavar="FLAGS", help="More flags for the engine."),
+    click.option("--vllm-args", default="", metavar="FLAGS", help="The same as --engine-args, for vLLM only."),
     click.option("--tool-parser", help="The engine's tool-call parser, for a model that nelcraft does not know."),
     click.option("--reasoning-parser", help="The engine's reasoning parser, or `none` if the model does not reason."),
     click.option("--thinking", metavar="JSON", callback=_json_object, help="Request fields that turn thinking on."),
-    click.option("--temperature", type=float, default=1.0, show_default=True, help="For sampling; 0 is greedy."),
-    click.option("--top-p", type=float, default=0.95, show_default=True, help="For sampling."),
+    click.option(
+        "--temperature", type=float, default=1.0, show_default=True, help="The sampling temperature; 0 is greedy."
+    ),
+    click.option("--top-p", type=float, default=0.95, show_default=True, help="The top-p of nucleus sampling."),
 )
 _SITE = (
     click.option("--site", metavar="FILE", help="The site profile. [default: ./site.yaml]"),

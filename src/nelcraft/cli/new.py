@@ -21,9 +21,9 @@ from nelcraft.study.trials import StudyTrials
 DOCUMENTS = (NewReport, NewStudyReport, StudyReport, StudyTrials)
 
 
-@click.group(cls=RecipeGroup, short_help="Write a config from a site profile and a checkpoint.")
+@click.group(cls=RecipeGroup, short_help="Write a study, or a config for one model.")
 def command() -> None:
-    """Fill a recipe's template from the site profile, the checkpoint's config.json and options, and lint it."""
+    """Write a study or a config from the site profile, the model's files and your options. Nothing is launched."""
 
 
 command.add_command(gym)
@@ -34,13 +34,15 @@ command.add_command(suite)
 @command.command(short_help="GDPVal: 220 office tasks, graded by a judge.")
 @site_and_model_options
 @click.option(
-    "--mode", type=click.Choice(["rubric", "comparison"]), help="[default: rubric, unless there are references]"
+    "--mode",
+    type=click.Choice(["rubric", "comparison"]),
+    help="Grade against a rubric, or compare with other models. [default: rubric, unless there are references]",
 )
-@click.option("--references", metavar="FILE", help="A manifest of reference models, for an Elo.")
+@click.option("--references", metavar="FILE", help="A file that lists reference models, to get an Elo rating.")
 @click.option("--against", metavar="RUN", help="Judge head to head with this finished baseline run.")
 @click.option("--rejudge", metavar="RUN", help="Grade this run's deliverables again; no model runs.")
-@click.option("--concurrency", type=int, help="Tasks at once. [default: 32 for each instance]")
-@click.option("--here", is_flag=True, help="For `launch --here`: no cluster settings are needed.")
+@click.option("--concurrency", type=int, help="How many tasks run at once. [default: 32 for each instance]")
+@click.option("--here", is_flag=True, help="Write it for `launch --here` on this machine, with no cluster settings.")
 @click.option("-o", "--output", default="gdpval.yaml", show_default=True, metavar="FILE", help="The config to write.")
 @click.option("--force", is_flag=True, help="Replace the file if it exists.")
 @format_option

@@ -27,9 +27,13 @@ _TASK_OPTIONS = (
         type=int,
         help="The longest reply, thinking included. [default: as much as fits the context]",
     ),
-    click.option("--seed", type=int, default=DEFAULT_SEED, show_default=True, help="For the order in which tasks run."),
     click.option(
-        "--concurrency", type=int, help="Rollouts at once. [default: 64 for each instance; fewer for llama.cpp]"
+        "--seed", type=int, default=DEFAULT_SEED, show_default=True, help="Sets the order in which tasks run."
+    ),
+    click.option(
+        "--concurrency",
+        type=int,
+        help="How many attempts run at once. [default: 64 for each instance; fewer for llama.cpp]",
     ),
     click.option("--run-model-code", is_flag=True, help="Let a benchmark run the model's code without a sandbox."),
 )
@@ -47,7 +51,7 @@ def task_options(command: Command) -> Command:
 @task_options
 @site_and_model_options
 @click.option("--repeats", type=int, help="Attempts at each task. [default: the benchmark's; 1 for your own tasks]")
-@click.option("--here", is_flag=True, help="For `launch --here` on this machine. It needs no site profile.")
+@click.option("--here", is_flag=True, help="Write it for `launch --here` on this machine, with no site profile.")
 @click.option("-o", "--output", default="gym.yaml", show_default=True, metavar="FILE", help="The config to write.")
 @click.option("--force", is_flag=True, help="Replace the file if it exists.")
 @format_option

@@ -27,26 +27,52 @@ def _repeats(_context: click.Context, _option: click.Parameter, given: Sequence[
 )
 @click.argument("benchmarks", nargs=-1, metavar="[SET or BENCHMARK]...")
 @click.option("--baseline", required=True, metavar="MODEL", help="The original model, or a finished run or study.")
-@click.option("--candidate", "candidates", required=True, multiple=True, metavar="MODEL", help="Repeatable.")
+@click.option(
+    "--candidate",
+    "candidates",
+    required=True,
+    multiple=True,
+    metavar="MODEL",
+    help="A model to compare with the baseline. Repeatable.",
+)
 @click.option("--margin", required=True, type=float, metavar="LOSS", help="The largest loss that passes, such as 0.02.")
-@click.option("--cap", type=float, metavar="LOSS", help="The same for each benchmark; the margin is then for the mean.")
-@click.option("--max-token-growth", type=float, metavar="SHARE", help="Also limit the growth of output tokens.")
-@click.option("--without", multiple=True, metavar="BENCHMARK", help="Leave this out of a set. Repeatable.")
+@click.option(
+    "--cap",
+    type=float,
+    metavar="LOSS",
+    help="The largest loss on any one benchmark. The margin then applies to their mean.",
+)
+@click.option(
+    "--max-token-growth",
+    type=float,
+    metavar="SHARE",
+    help="Also limit how much longer the replies may get; 0.05 is 5%.",
+)
+@click.option("--without", multiple=True, metavar="BENCHMARK", help="Leave this benchmark out of a set. Repeatable.")
 @click.option("--repeats", multiple=True, callback=_repeats, metavar="[BENCHMARK=]N", help="Attempts at each task.")
 @task_options
 @site_and_shared_model_options
-@click.option("--stop-early/--full", default=True, help="--full runs every task, which a published score needs.")
+@click.option(
+    "--stop-early/--full",
+    default=True,
+    help="Stop once the verdict is certain (the default), or run every task, as a published score needs.",
+)
 @click.option("--drift/--no-drift", default=True, help="Measure token-level drift first, where models can be reached.")
 @click.option("--here", is_flag=True, help="Run on this machine. It needs no site profile.")
-@click.option("--parallel", type=int, metavar="N", help="With --here: models at once. [default: 1, or 4 endpoints]")
+@click.option(
+    "--parallel",
+    type=int,
+    metavar="N",
+    help="With --here, how many models run at once. [default: 1, or 4 if they are endpoints]",
+)
 @click.option("-o", "--output", default="study.yaml", show_default=True, metavar="FILE", help="The study to write.")
 @click.option("--force", is_flag=True, help="Replace the file if it exists. Samples that still fit are kept.")
 @format_option
 def study(benchmarks: Sequence[str], output_format: str, **options: Any) -> None:
     """Write a study and the configs behind it, and print the plan. Nothing is launched.
 
-    MODEL is `[NAME=]` and a folder, a Hugging Face id, a GGUF file or a URL. Engine flags for that model alone may
-    follow, inside the same quotes.
+    MODEL is a folder, a Hugging Face id, a GGUF file or a URL. To name it, put `NAME=` in front. Engine flags for that
+    model alone may follow it, inside the same quotes.
 
     \b
     nelcraft new study aa --baseline /m/bf16 --candidate /m/fp8 --margin 0.02 --cap 0.05

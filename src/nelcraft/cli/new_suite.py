@@ -15,14 +15,18 @@ _SETS = "\n".join(f"  {name:<10} {' '.join(members)}" for name, members in SETS.
 _EPILOG = f"Benchmarks: {', '.join([*BENCHMARKS, GDPVAL])}.\n\n\b\nSets, besides `all`:\n{_SETS}"
 
 
-@click.command(short_help="Several benchmarks, to validate a quantized model.", epilog=_EPILOG)
+@click.command(short_help="Benchmarks in NVIDIA's harness images, one Slurm job for each.", epilog=_EPILOG)
 @click.argument("benchmarks", nargs=-1, metavar="[SET|BENCHMARK]...")
 @site_and_model_options
 @click.option(
     "--baseline", metavar="MODEL", help="The unquantized model, as a checkpoint or a URL. It gets its own configs."
 )
-@click.option("--baseline-name", metavar="NAME", help="Its name in requests. [default: the checkpoint's name]")
-@click.option("--without", multiple=True, metavar="BENCHMARK", help="Leave this one out, such as gdpval. Repeatable.")
+@click.option(
+    "--baseline-name", metavar="NAME", help="The baseline's name in requests. [default: the checkpoint's name]"
+)
+@click.option(
+    "--without", multiple=True, metavar="BENCHMARK", help="A benchmark to leave out, such as gdpval. Repeatable."
+)
 @click.option("--max-new-tokens", type=int, help="The longest response. [default: 65536, at most half the context]")
 @click.option("-o", "--output", default="suite.yaml", show_default=True, metavar="FILE", help="The candidate's config.")
 @click.option("--force", is_flag=True, help="Replace the files that exist.")

@@ -129,7 +129,7 @@ def problems(section: GymSection, model_name: str | None, model_url: str | None 
     for role, title in ROLES.items():
         url, name = section.second_model(role)
         if is_own_judge(name, url, model_name, model_url):
-            message = f"the model under test cannot be its own {title}; choose another model than {name}"
+            message = f"the model under test cannot be its own {title}; choose a model other than {name}"
             yield SectionProblem("own-judge", (f"{role}_model",), message)
 
 

@@ -40,7 +40,7 @@ def render(template: Text, values: Mapping[str, Any]) -> Rendering:
         result.text = _RenderPass(sandbox, result).run(values)
     if len(result.faults) >= MAX_PASSES // 2:
         return result  # the passes went into taking out bad tags
-    raise LimitError(f"{sandbox.file}: Jinja is still changing after {MAX_PASSES} passes; a block may paste itself")
+    raise LimitError(f"{sandbox.file}: Jinja is still changing after {MAX_PASSES} passes; a block may refer to itself")
 
 
 def _strings(value: object) -> Iterator[Text]:
@@ -161,7 +161,8 @@ class _RenderPass:
         message = f"Jinja cannot parse this: {error.message}"
         if "end of comment" in message:
             message = (
-                "`{#` opens a Jinja comment, even inside `raw`, because the text is rendered twice; count with `wc`"
+                "`{#` opens a Jinja comment, even inside `raw`, because the text is rendered twice; "
+                "for the length of a shell variable, use `wc`"
             )
         tags = list(re.finditer(r"\{\{(?:(?!\{\{).)*?\}\}|\{%.*?%\}|\{#.*?#\}|\{[{%#]", self._template))
         on_line = [tag for tag in tags if start <= tag.start() <= end]

@@ -19,7 +19,7 @@ def as_text(report: LaunchReport) -> str:
     lines.append(_heading(report))
     lines += [f"  {topic + ':':<12}{text}" for topic, text in report.summary.items()]
     if "NOT SET" in report.summary["variables"]:
-        lines.append("warning: a real launch needs each variable; put those that are not set into .env")
+        lines.append("warning: a real launch needs all of these variables; add the ones that are not set to .env")
     lines += map(health_as_text, report.health)
     if report.passed or not report.health:
         lines.append(f"next: {_next(report)}")

@@ -34,7 +34,7 @@ def parse_override(word: str) -> Override:
     except HydraException:
         raise OverrideError(_why_unparsable(word)) from None
     if override.is_sweep_override():
-        raise OverrideError("has a bare comma, which Hydra reads as a sweep")
+        raise OverrideError("has an unquoted comma, which Hydra reads as a list of values to run in turn")
     return Override(override.key_or_group, override.value(), override.is_delete())
 
 

@@ -23,8 +23,8 @@ FORMAT = 1
 _HEADING = "# A nelcraft study. You may edit it: `nelcraft launch` then runs only what has changed.\n"
 _COMMENTS = {
     "margin": "the largest loss that passes; 0.02 is 2 points in 100",
-    "cap": "the same for each benchmark; the margin then applies to their mean",
-    "stop_early": "false runs every task, which a score for publication needs",
+    "cap": "the largest loss on any one benchmark; the margin applies to their mean",
+    "stop_early": "set to false to run every task, as a published score needs",
     "drift": "measure token-level drift first, where the models can be reached",
 }
 _FLAGS = re.compile(r"\s+(?=--?[A-Za-z])")
@@ -134,7 +134,7 @@ def as_study(data: object, origin: str) -> Study:
         for entry in (found["baseline"], *found["candidates"])
     ]
     if bool(entries[0].model) == bool(entries[0].run) or any(not each.model or each.run for each in entries[1:]):
-        raise NelcraftError(f"{origin}: each candidate needs a `model`, and the baseline a `model` or else a `run`")
+        raise NelcraftError(f"{origin}: each candidate needs a `model`, and the baseline either a `model` or a `run`")
     if unknown := [reason for reason in found.get("allow", ()) if reason not in REASONS]:
         advice = did_you_mean(unknown[0], REASONS) or f"; the reasons are {', '.join(REASONS)}"
         raise NelcraftError(f"{origin}: `allow` has no reason {excerpt(unknown[0])}{advice}")

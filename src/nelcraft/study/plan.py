@@ -169,17 +169,17 @@ def _assumptions(study: Study, rows: Sequence[BenchmarkCost], baseline: Sequence
     measured = [row.name for row in rows if not greedy and within_variance(_rewards(row.name, baseline))]
     assumed = [row.name for row in rows if row.name not in measured]
     if measured:
-        yield f"the variance of {', '.join(measured)} is that of the baseline's repeats"
+        yield f"the variance of {', '.join(measured)} is as measured in the baseline's repeats"
     if greedy:
         yield f"{2 * _GREEDY_VARIANCE:.0%} of the answers change between right and wrong"
     elif set(assumed) - {GDPVAL}:
-        yield f"a reward has a variance of {_SAMPLED_VARIANCE} within a task (0.25 at most)"
+        yield f"repeats of a task vary in score with a variance of {_SAMPLED_VARIANCE} (a coin toss has 0.25)"
     if GDPVAL in assumed:
         yield f"GDPVal's judge gives a variance of {_JUDGED_VARIANCE}"
     if not baseline:
         yield f"the baseline scores about {_ASSUMED_SCORE:.0%}"
     if study.max_token_growth is not None:
-        yield "it also meets the limit on output tokens"
+        yield "the model also meets the limit on output tokens"
 
 
 def _remedy(plan: Plan, designs: Sequence[Design]) -> Remedy:
