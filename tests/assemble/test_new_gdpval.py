@@ -120,8 +120,15 @@ def test_a_job_for_this_machine_needs_no_cluster(tmp_path, monkeypatch):
 
 def test_what_would_fail_lint_is_not_written(tmp_path):
     refused = try_new(tmp_path, *SERVED, "--vllm-args", "--served-model-name other --gpu-memory-utilization 90")
-    assert (refused.exit_code, list(tmp_path.iterdir())) == (2, [])
-    assert "must be above 0 and at most 1 [flag-value]" in refused.stderr
+    assert (refused.exit_code, list(tmp_path.iterdir())) == (1, [])
+    assert "must be above 0 and at most 1 [flag-value]" in refused.stdout
+
+
+def test_a_config_that_would_fail_lint_is_reported_as_in_the_first_release(tmp_path):
+    options = ("--site", SITE, "--output", tmp_path / "gdpval.yaml", "--vllm-args", "--served-model-name other")
+    status, report = nelcraft_json("new", "gdpval", *SERVED, *options)
+    assert (status, report["passed"]) == (1, False)
+    assert report["findings"][0]["file"] == str(tmp_path / "gdpval.yaml")
 
 
 def test_a_flag_that_only_the_users_own_image_may_have_is_a_note(tmp_path):

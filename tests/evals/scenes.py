@@ -18,8 +18,8 @@ EXPORTED_TEMPLATE = "<system>Answer briefly." + checkpoints.SWITCHED
 
 def models(project):
     (project / "models").mkdir()
-    checkpoint(project / "models", name="acme-fp8", max_position_embeddings=229376)
-    checkpoint(project / "models", name="acme-bf16", max_position_embeddings=229376, quantization_config=None)
+    checkpoint(project / "models", 30, name="acme-fp8", max_position_embeddings=229376)
+    checkpoint(project / "models", 60, name="acme-bf16", max_position_embeddings=229376, quantization_config=None)
     write_keys(project, KEYS)
 
 

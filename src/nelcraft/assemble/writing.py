@@ -42,7 +42,7 @@ class WrittenConfig:
 
 @dataclass(frozen=True, kw_only=True)
 class NewReport(Document):
-    # Always true, since a config that would fail lint is refused.
+    # False if a config would have failed lint. Nothing is written then, and `findings` has the errors.
     passed: bool
     configs: tuple[WrittenConfig, ...]
     notes: tuple[str, ...]
@@ -65,13 +65,23 @@ class Draft:
     findings: tuple[Finding, ...] = ()
 
 
+class FailsLint(NelcraftError):
+    def __init__(self, errors: Sequence[Finding]) -> None:
+        super().__init__(why_nothing_was_written(errors))
+        self.errors = tuple(errors)
+
+
+def why_nothing_was_written(errors: Sequence[Finding]) -> str:
+    lines = dict.fromkeys(f"  {it.message}{f'; {it.fix}' if it.fix else ''} [{it.rule}]" for it in errors)
+    advice = "next: correct the option or the site value that causes this"
+    return "\n".join(["nothing was written, because the config would fail lint:", *lines, advice])
+
+
 def linted(path: Path, draft: Draft) -> Draft:
     """Refuses a draft in which lint finds an error. A warning about the user's own choice becomes a note."""
     findings = lint_text(path, draft.text)
     if errors := [finding for finding in findings if finding.severity == "error"]:
-        lines = dict.fromkeys(f"  {it.message}{f'; {it.fix}' if it.fix else ''} [{it.rule}]" for it in errors)
-        advice = "next: correct the option or the site value that causes this"
-        raise NelcraftError("\n".join(["nothing was written, because the config would fail lint:", *lines, advice]))
+        raise FailsLint(errors)
     chosen = [finding for finding in findings if finding.rule in _USERS_CHOICES and finding.severity == "warning"]
     if not chosen:
         return replace(draft, findings=findings)
@@ -87,7 +97,10 @@ def lint_and_write(drafts: Mapping[Path, Draft], *, force: bool) -> NewReport:
             raise NelcraftError(f"{path}: the launcher finds a config only if its name ends in .yaml")
     if not force and (taken := [str(path) for path in drafts if path.exists() or path.is_symlink()]):
         raise NelcraftError(f"{', '.join(taken)} exists; choose another --output, or replace it with --force")
-    return write_drafts({path: linted(path, draft) for path, draft in drafts.items()})
+    try:
+        return write_drafts({path: linted(path, draft) for path, draft in drafts.items()})
+    except FailsLint as refusal:
+        return NewReport(passed=False, configs=(), notes=(), findings=refusal.errors)
 
 
 def write_drafts(drafts: Mapping[Path, Draft]) -> NewReport:

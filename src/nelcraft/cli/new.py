@@ -50,4 +50,4 @@ def gdpval(output_format: str, **options: Any) -> None:
     """Write a GDPVal config. Whatever is missing is listed in one message, so start with what you know."""
     model = pop_model(options)
     report = new_gdpval(model=model, **options)
-    finish(report, output_format, as_text, ExitCode.FINE)
+    finish(report, output_format, as_text, ExitCode.FINE if report.passed else ExitCode.PROBLEM)

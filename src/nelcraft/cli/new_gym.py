@@ -64,4 +64,4 @@ def gym(benchmarks: Sequence[str], output_format: str, **options: Any) -> None:
     """
     model = pop_model(options)
     report = new_gym(benchmarks, model=model, **options)
-    finish(report, output_format, as_text, ExitCode.FINE)
+    finish(report, output_format, as_text, ExitCode.FINE if report.passed else ExitCode.PROBLEM)

@@ -39,4 +39,4 @@ def suite(benchmarks: tuple[str, ...], output_format: str, **options: Any) -> No
     """
     model = pop_model(options)
     report = new_suite(benchmarks=benchmarks or DEFAULT_SET, model=model, **options)
-    finish(report, output_format, as_text, ExitCode.FINE)
+    finish(report, output_format, as_text, ExitCode.FINE if report.passed else ExitCode.PROBLEM)

@@ -2,11 +2,13 @@
 
 import shlex
 
-from nelcraft.assemble.writing import NewReport
+from nelcraft.assemble.writing import NewReport, why_nothing_was_written
 from nelcraft.report.lint import finding_as_text
 
 
 def as_text(report: NewReport) -> str:
+    if not report.passed:
+        return why_nothing_was_written(report.findings)
     lines = []
     for config in report.configs:
         lines.append(f"wrote {config.file}")
