@@ -88,7 +88,7 @@ def test_a_baselines_setup_is_found_in_any_config_that_it_saved(tmp_path, file, 
 
 
 def test_a_baseline_whose_setup_is_unknown_gets_a_note(tmp_path):
-    assert "check that it had the same --context" in try_new(tmp_path, *SERVED, "--against", INVOCATION).stdout
+    assert "the baseline's --context" in try_new(tmp_path, *SERVED, "--against", INVOCATION).stdout
 
 
 def test_judging_again_serves_no_model_and_reads_the_run_only(tmp_path):

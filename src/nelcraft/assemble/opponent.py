@@ -35,9 +35,7 @@ def check_opponent(run: str | Path, deliverables: str, model: KnownModel, inputs
                 "give the baseline's value, or run the baseline again",
             )
     if unknown := [option for option in ours if option not in theirs]:
-        return [
-            f"not all of the baseline's settings could be read here, so check that it had the same {', '.join(unknown)}"
-        ]
+        return [f"the baseline's {', '.join(unknown)} could not be read here, so check that this run uses the same"]
     return []
 
 
