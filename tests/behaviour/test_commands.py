@@ -132,3 +132,12 @@ def test_a_field_that_no_task_has_is_refused_with_those_that_there_are(by_subjec
     for words in (["score", by_subject[0]], ["compare", *by_subject]):
         result = nelcraft(*words, "--by", "topic")
         assert (result.exit_code, "about.subject" in result.stderr) == (2, True)
+
+
+def test_a_regression_leaves_out_endings_that_are_the_same(tmp_path):
+    def side(name, score):
+        return write_run(tmp_path / name, {"report": [answered("All done.", score)], "other": right(name, 1)})
+
+    printed = nelcraft("compare", side("a", 1.0), side("b", 0.0)).stdout
+    assert "report: 1 -> 0" in printed
+    assert "All done." not in printed

@@ -110,7 +110,10 @@ def _regression(flip: Flip) -> Iterator[str]:
     yield f"  {one_line(compare_words.title_of(flip))}: {flip.baseline:.4g} -> {flip.candidate:.4g}{remarks}{question}"
     if example and (example.candidate.answer or not flip.evidence):
         expected = f'expected "{one_line(example.expected, 24)}", ' if example.expected else ""
-        yield f"    {expected}baseline {_answer(example.baseline)}, candidate {_answer(example.candidate)}"
+        before, after = _answer(example.baseline), _answer(example.candidate)
+        # Two agents often end with the same words, which say nothing about their work.
+        if expected or before != after:
+            yield f"    {expected}baseline {before}, candidate {after}"
     else:
         yield from (
             f"    | {one_line(line, 110)}" for line in (flip.evidence or "").splitlines()[-_EVIDENCE_LINES_SHOWN:]
