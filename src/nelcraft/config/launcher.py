@@ -144,6 +144,11 @@ class LauncherConfig:
     def faults(self) -> list[Fault]:
         return [*format_faults(self.root), *self.composition.faults, *self.resolution.faults]
 
+    @property
+    def self_installing_kind(self) -> str | None:
+        """`gdpval` or `gym`, if the job installs its own programs and so can run outside its container image."""
+        return next((kind for kind in ("gdpval", "gym") if self.root.get(kind, "packages").present), None)
+
     @cached_property
     def servers(self) -> list[Server]:
         mounts = self.root.get("execution", "mounts")

@@ -52,8 +52,8 @@ class LocalJob:
         """Refuses a config that cannot run on this machine."""
         config = load_config(path, environment)
         environment = with_local_key(environment, config)
-        gdpval, gym = config.root.get("gdpval"), config.root.get("gym")
-        if not (gdpval.get("packages").present or gym.get("packages").present):
+        gdpval = config.root.get("gdpval")
+        if not config.self_installing_kind:
             raise NelcraftError(
                 f"{path} cannot run on this machine, because it expects to find its programs in a container image. "
                 "Write a config that installs them itself, with `nelcraft new gym --here` or `new gdpval --here`"

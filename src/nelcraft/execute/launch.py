@@ -34,6 +34,10 @@ class LaunchReport(Document):
     # The invocation id or, on this machine, the job folder: what `check` and `score` take.
     run: str | None = None
     canary: int | None = None
+    here: bool = False
+    can_rehearse: bool = False
+    # The variables that the config takes from the environment, and that neither it nor `.env` has.
+    missing_variables: tuple[str, ...] = ()
     summary: dict[str, str]
     findings: tuple[Finding, ...]
     preflight: PreflightReport | None = None
@@ -71,7 +75,14 @@ def launch(
         raise NelcraftError(f"{path} has no task under evaluation.tasks; make a config with `nelcraft new`")
     local = LocalJob.of(path, environment, Path(tasks) if tasks else None) if here else None
     overrides = [] if canary is None else canary_overrides(loaded, canary)
-    report = replace(report, summary=summarize(loaded, local.environment if local else environment, canary, here))
+    available = local.environment if local else environment
+    report = replace(
+        report,
+        here=here,
+        can_rehearse=bool(loaded.self_installing_kind),
+        missing_variables=tuple(name for name in host_variables(loaded) if not available.get(name)),
+        summary=summarize(loaded, available, canary, here),
+    )
     try:
         if dry_run:
             report = replace(report, step="dry-run")

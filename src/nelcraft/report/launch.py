@@ -1,6 +1,7 @@
 """A launch's outcome as text."""
 
 import shlex
+from collections.abc import Sequence
 
 from nelcraft.execute.launch import LaunchReport
 from nelcraft.report.check import as_text as health_as_text
@@ -18,12 +19,15 @@ def as_text(report: LaunchReport) -> str:
         return "\n".join([*lines, f"stopped at {report.step}; {started}"])
     lines.append(_heading(report))
     lines += [f"  {topic + ':':<12}{text}" for topic, text in report.summary.items()]
-    if "NOT SET" in report.summary["variables"]:
-        lines.append("warning: a real launch needs all of these variables; add the ones that are not set to .env")
+    lines += missing_variables_warning(report.missing_variables)
     lines += map(health_as_text, report.health)
     if report.passed or not report.health:
         lines.append(f"next: {_next(report)}")
     return "\n".join(lines)
+
+
+def missing_variables_warning(names: Sequence[str]) -> list[str]:
+    return [f"warning: this is not ready to launch until you add {', '.join(names)} to .env"] if names else []
 
 
 def _heading(report: LaunchReport) -> str:
@@ -35,8 +39,8 @@ def _heading(report: LaunchReport) -> str:
 def _next(report: LaunchReport) -> str:
     config = shlex.quote(report.config)
     if report.run is None:
-        rehearsal = f"nelcraft rehearse {config}, then " if report.summary["tasks"].startswith("nemo_gym") else ""
-        return f"{rehearsal}nelcraft preflight {config}"
+        rehearsal = f"nelcraft rehearse {config}, then " if report.can_rehearse else ""
+        return f"{rehearsal}nelcraft launch {config} --canary {'--here' if report.here else '--wait'}"
     if not report.health:
         return f"nelcraft check {shlex.quote(report.run)}"
     return "the same command without --canary" if report.canary else f"nelcraft score {shlex.quote(report.run)}"

@@ -171,8 +171,10 @@ def trials_as_text(report: StudyTrials) -> str:
     listed = (each.dry_run.summary.get("variables", "none") for each in report.configs if each.dry_run)
     if variables := sorted({name for text in listed for name in text.split(", ")} - {"none"}):
         lines.append(f"variables: {', '.join(variables)}")
+    missing = sorted({name for each in report.configs if each.dry_run for name in each.dry_run.missing_variables})
+    lines += launch.missing_variables_warning(missing)
     lines += [*(f"note: {note}" for note in report.notes), *problem_lines(report.problems)]
-    step = f"next: {_launch_step(report.study, has_warnings=bool(report.problems))}"
+    step = f"next: {_launch_step(report.study, has_warnings=bool(report.problems or missing))}"
     return "\n".join([*lines, *[step] * report.passed])
 
 

@@ -104,7 +104,7 @@ def rehearse(
 
 
 def _kind(config: LauncherConfig, path: str | Path) -> str:
-    kind = next((name for name in _KINDS if config.root.get(name, "packages").present), None)
+    kind = config.self_installing_kind
     if kind is None or not config.jobs:
         raise NelcraftError(
             f"{path} cannot be rehearsed, because it has no `gym.packages` or `gdpval.packages` and so expects to find "
