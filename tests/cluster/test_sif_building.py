@@ -52,7 +52,8 @@ class Site:
             *("unshare", "--net", "--mount", "sh", "-c", 'mount --bind "$1" "$2" && shift 2 && exec "$@"', "-"),
             *(apptainer().parents[1], self.tools),
             *("setpriv", f"--reuid={user}", f"--regid={user}", "--clear-groups"),
-            *("bash", script or self.script, *arguments),
+            # bash cannot trap a signal that it was started ignoring, as it is when the tests run under nohup.
+            *("env", "--default-signal", "bash", script or self.script, *arguments),
         ]
         # /dev/fuse may be closed to ordinary users.
         environment = self.environment | {"HOME": str(home), "APPTAINER_UNSQUASH": str(bool(user))}
