@@ -140,7 +140,7 @@ def setup(comparison: Comparison) -> dict[str, str]:
 
 def unchecked_settings(*comparisons: Comparison) -> str:
     unknown = some_of((setting for each in comparisons for setting in each.not_checked), 12)
-    return unknown and f"{unknown} (not recorded by both runs)"
+    return unknown and f"{unknown} (missing from one run's files or both)"
 
 
 def scale_of_tasks(candidate: Candidate) -> str:
