@@ -52,6 +52,20 @@ def test_the_advised_repeats_or_margin_reach_the_wanted_chance(unlinted):
     assert "the old text is in study/replaced-" in greedy
 
 
+def test_the_plan_names_a_benchmark_that_is_too_small_for_the_margin(unlinted):
+    printed = nelcraft("new", "study", "gpqa", "aime", *PAIR, "--margin", 0.05).stdout
+    assert re.findall(r"(\w+) has too few tasks .* up to (.*) points", printed) == [("aime", "8.1")]
+
+
+def test_the_plan_says_which_keys_are_missing(unlinted, monkeypatch):
+    for name in ("HF_TOKEN", "JUDGE_API_KEY"):
+        monkeypatch.delenv(name, raising=False)
+    Path(".env").write_text("HF_TOKEN=abc\n")
+    printed = nelcraft("new", "study", "hle", *PAIR, "--margin", 0.05).stdout
+    assert "keys:   HF_TOKEN (set), JUDGE_API_KEY (NOT SET)" in printed
+    assert "until you add JUDGE_API_KEY to .env\nnext: deal with the warnings" in printed
+
+
 def test_a_set_leaves_out_what_cannot_run_but_a_named_benchmark_is_refused(unlinted):
     made = nelcraft("new", "study", "no-judge", "--without", "ifbench", *PAIR, "--margin", 0.02)
     assert read_study(Path("study.yaml")).benchmarks == ("gpqa", "mmlu-pro")
@@ -83,7 +97,9 @@ def test_only_a_candidate_is_quantized_by_flags(unlinted):
 
 def test_another_chat_template_is_a_warning_before_the_launch(unlinted, monkeypatch):
     Path("fp8/chat_template.jinja").write_text(checkpoints.PLAIN)
-    monkeypatch.setattr(trials, "launch", lambda *_, **__: SimpleNamespace(passed=True, summary={}))
+    monkeypatch.setattr(
+        trials, "launch", lambda *_, **__: SimpleNamespace(passed=True, summary={}, missing_variables=())
+    )
     for command in (("new", "study", "gpqa", *PAIR, "--margin", 0.05), ("launch", "--dry-run", "study.yaml")):
         *_, warning, step = nelcraft(*command).stdout.splitlines()
         assert warning.startswith("warning: fp8 differs from the baseline in more than its weights")

@@ -14,7 +14,7 @@ from nelcraft.execute.canary import canary_overrides
 from nelcraft.execute.check import check
 from nelcraft.execute.follow import follow
 from nelcraft.execute.here import LocalJob, run_here
-from nelcraft.execute.launch_summary import host_variables, summarize
+from nelcraft.execute.launch_summary import host_variables, summarize, which_are_set
 from nelcraft.execute.local_server import ServerFailure
 from nelcraft.execute.preflight.engine import PreflightReport, preflight
 from nelcraft.execute.variables import submit_environment
@@ -80,7 +80,7 @@ def launch(
         report,
         here=here,
         can_rehearse=bool(loaded.self_installing_kind),
-        missing_variables=tuple(name for name in host_variables(loaded) if not available.get(name)),
+        missing_variables=tuple(name for name, is_set in which_are_set(loaded, available).items() if not is_set),
         summary=summarize(loaded, available, canary, here),
     )
     try:

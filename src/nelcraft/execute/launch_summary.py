@@ -17,6 +17,14 @@ def host_variables(config: LauncherConfig) -> list[str]:
     return sorted(names)
 
 
+def which_are_set(config: LauncherConfig, environment: Mapping[str, str]) -> dict[str, bool]:
+    return {name: bool(environment.get(name)) for name in host_variables(config)}
+
+
+def listed_variables(variables: Mapping[str, bool]) -> str:
+    return ", ".join(f"{name} ({'set' if is_set else 'NOT SET'})" for name, is_set in variables.items())
+
+
 def summarize(config: LauncherConfig, environment: Mapping[str, str], canary: int | None, here: bool) -> dict[str, str]:
     root = config.root.plain()
     execution, deployment = root["execution"], root["deployment"]
@@ -44,6 +52,5 @@ def summarize(config: LauncherConfig, environment: Mapping[str, str], canary: in
     summary["output"] = str(execution.get("output_dir"))
     exports = config.root.get("execution", "auto_export", "destinations").plain()
     summary["export"] = ", ".join(exports) if exports and not canary and not here else "none"
-    keys = [f"{name} ({'set' if environment.get(name) else 'NOT SET'})" for name in host_variables(config)]
-    summary["variables"] = ", ".join(keys) or "none"
+    summary["variables"] = listed_variables(which_are_set(config, environment)) or "none"
     return {topic: redact(text) for topic, text in summary.items()}

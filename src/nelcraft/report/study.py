@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from textwrap import indent
 
+from nelcraft.execute.launch_summary import listed_variables
 from nelcraft.report import launch, preflight, rehearse
 from nelcraft.report.figures import problem_lines, table
 from nelcraft.report.lint import finding_as_text
@@ -36,10 +37,12 @@ def plan_as_text(report: NewStudyReport) -> str:
         *[f"        and about {user_calls:,} calls to the simulated user"] * bool(user_calls),
         f"rule:   {_rule(plan)}",
         *_chance(plan),
+        *[f"keys:   {listed_variables(report.variables)}"] * bool(report.variables),
         *(f"note: {note}" for note in report.notes[:_MOST_NOTES]),
         *[f"and {len(report.notes) - _MOST_NOTES} more notes; --format json lists all"]
         * (len(report.notes) > _MOST_NOTES),
         *map(finding_as_text, report.findings),
+        *launch.missing_variables_warning([name for name, is_set in report.variables.items() if not is_set]),
         *problem_lines(report.problems),
     ]
     return "\n".join([*lines, f"next: {_after_plan(report)}"])
@@ -53,7 +56,8 @@ def _after_plan(report: NewStudyReport) -> str:
             "Run this command again with --force and a change from the warning above"
         )
     wait = "" if report.configs[0].here else " --wait"
-    return _launch_step(report.study, has_warnings=bool(report.problems or report.plan.remedy)) + wait
+    has_warnings = bool(report.problems or report.plan.remedy) or not all(report.variables.values())
+    return _launch_step(report.study, has_warnings=has_warnings) + wait
 
 
 def _launch_step(study: str, *, has_warnings: bool) -> str:
@@ -114,6 +118,8 @@ def _changes(remedy: Remedy) -> Iterator[str]:
 def _hints(plan: Plan, remedy: Remedy, chance: float) -> Iterator[str]:
     if not remedy.repeats:
         yield "More repeats alone would not be enough."
+    for name, floor in remedy.too_few_tasks.items():
+        yield f"{name} has too few tasks to rule out rare failures, which could cost up to {_points(floor, 1)}."
     if remedy.suggested_cap and remedy.chance_with_cap and remedy.chance_with_cap > chance + 0.1:
         yield (
             f"With --cap {_option(remedy.suggested_cap)}, your margin would apply to the mean of the "

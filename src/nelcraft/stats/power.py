@@ -47,6 +47,11 @@ class Design:
     def collapse(self) -> float:
         return 0 if self.uses_tango else self.score
 
+    @property
+    def unseen_loss(self) -> float:
+        """What tasks that fail completely could cost, though none of them is among these."""
+        return self.collapse * unseen_share(self.tasks, self.pass_tail)
+
 
 @functools.lru_cache(maxsize=4096)
 def half_width(design: Design, tail: float = TAIL) -> float:

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import msgspec
@@ -15,7 +15,10 @@ from nelcraft.assemble.site import DEFAULT_PROFILE
 from nelcraft.assemble.suite_choice import Choice, fitting
 from nelcraft.assemble.writing import NewReport
 from nelcraft.catalog.benchmarks import DEFAULT_SET, SETS, Benchmark
+from nelcraft.config.launcher import load_config
 from nelcraft.errors import NelcraftError
+from nelcraft.execute.launch_summary import which_are_set
+from nelcraft.execute.variables import submit_environment, with_local_key
 from nelcraft.files import write_atomically
 from nelcraft.model.problems import RunProblem
 from nelcraft.progress import Progress, silent
@@ -37,6 +40,8 @@ class NewStudyReport(NewReport):
     plan: Plan
     # Warnings of what would stop a candidate at its launch.
     problems: tuple[RunProblem, ...] = ()
+    # The variables that the jobs need, and whether the environment or `.env` has each.
+    variables: dict[str, bool] = field(default_factory=dict)
 
 
 def new_study(
@@ -190,7 +195,7 @@ def _write(study: Study, path: Path, notes: list[str], progress: Progress) -> Ne
     problems, unknown = compare_model_files(study, path)
     # Written down, so that a candidate that is added later gets the same context as the others.
     study = msgspec.structs.replace(study, context=min(each.context for each in drafts.models.values()) or None)
-    text = study_text(study)
+    text, environment = study_text(study), submit_environment()
     if redact(text) != text:
         raise NelcraftError("an option holds what looks like a key, which would be saved in the study; keys go in .env")
     with locked(folder, progress):
@@ -202,4 +207,13 @@ def _write(study: Study, path: Path, notes: list[str], progress: Progress) -> Ne
             notes.append(f"{path} is replaced, with any edits that you made to it; the old text is in {kept}")
         write_atomically(path, text)
     written = replace(written, notes=(*notes, *unknown, *written.notes))
-    return NewStudyReport(**vars(written), study=str(path), plan=plan, problems=tuple(problems))
+    variables = _variables(written, environment)
+    return NewStudyReport(**vars(written), study=str(path), plan=plan, problems=tuple(problems), variables=variables)
+
+
+def _variables(written: NewReport, environment: Mapping[str, str]) -> dict[str, bool]:
+    found: dict[str, bool] = {}
+    for each in written.configs:
+        config = load_config(Path(each.file), environment)
+        found |= which_are_set(config, with_local_key(environment, config) if each.here else environment)
+    return dict(sorted(found.items()))

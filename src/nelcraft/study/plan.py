@@ -2,7 +2,7 @@
 
 from bisect import bisect_left
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from statistics import fmean
 
 from nelcraft.assemble.inputs import Inputs
@@ -53,6 +53,8 @@ class Remedy:
     chance_with_cap: float | None = None
     # The number of the user's own tasks that would be enough at the present repeats, if any would.
     own_tasks: int | None = None
+    # The benchmarks that are too small for the margin at any number of repeats, with the loss that each could hide.
+    too_few_tasks: dict[str, float] = field(default_factory=dict)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -190,6 +192,9 @@ def _remedy(plan: Plan, designs: Sequence[Design]) -> Remedy:
         raised = {row.name: count for row, count in zip(plan.benchmarks, repeats, strict=True) if count > row.repeats}
         rollouts = plan.models * sum(design.tasks * count for design, count in zip(designs, repeats, strict=True))
         remedy = replace(remedy, repeats=raised, rollouts=rollouts)
+    if plan.cap is None and not repeats:
+        hidden = {row.name: design.unseen_loss for row, design in zip(plan.benchmarks, designs, strict=True)}
+        remedy = replace(remedy, too_few_tasks={name: loss for name, loss in hidden.items() if loss >= plan.margin})
     if plan.cap is None and len(designs) > 1:
         chance = power.pass_chance(designs, plan.margin, margin)
         remedy = replace(remedy, suggested_cap=margin, chance_with_cap=chance)
