@@ -123,7 +123,8 @@ def test_the_reports_say_what_the_json_has_of_the_tasks_that_they_leave_out(tmp_
 
 def test_broken_runs_get_the_fix_first_and_no_offer_to_override(tmp_path):
     runs = [write_run(tmp_path / name, [{"reward": 0, "response": response(said(""))}] * 20) for name in "ab"]
-    text = nelcraft("compare", *runs, "--margin", 0.02).stdout
+    text = nelcraft("compare", *runs, "--margin", 0.02, "--output-dir", tmp_path).stdout
+    assert "20 identical" not in text + (tmp_path / "compare_report.md").read_text()
     assert "reasoning parser" in text.partition("\n\n")[0]
     assert ("--allow" in text, "not checked" in text) == (False, True)
 

@@ -79,7 +79,8 @@ def explain(
     if part == whole:
         sentence = f"The whole loss of {whole} point{'s' * (whole != '1')} is {what}"
     elif points[main] > total:
-        sentence = f"{what.capitalize()} cost {part} points; fewer losses of other kinds bring the net loss to {whole}"
+        sentence = f"{what.capitalize()} cost {part} points. The net loss is {whole}"
+        sentence += ", because the baseline lost more points in other ways"
     else:
         sentence = f"{part} of the {whole} points lost are {what}"
         if points[second] >= _NOTABLE_SHARE * total:
