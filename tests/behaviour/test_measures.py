@@ -62,7 +62,7 @@ def test_the_mean_over_benchmarks_puts_each_on_one_scale():
         ((0, -9, 0, -2.5, -2.5), "9 of the 14 points lost are responses cut off at 8,192 tokens. Run both models"),
         ((-4, 0, 0, 0, -6), "6 of the 10 points lost are wrong answers, and 4 are responses stuck in a loop. Try"),
         ((0, 0, -1, 0, 0), "The whole loss of 1 point is empty answers. Check"),
-        ((0, 0, 0, -9, 2), "Invalid tool calls cost 9 points. The net loss is 7, because the baseline lost more"),
+        ((0, 0, 0, -9, 2), "Invalid tool calls cost 9 points. The net loss is 7, because the baseline also"),
     ],
 )
 def test_the_sentence_names_the_main_cause_and_a_next_step(parts, start):

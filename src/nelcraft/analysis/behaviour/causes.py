@@ -80,7 +80,7 @@ def explain(
         sentence = f"The whole loss of {whole} point{'s' * (whole != '1')} is {what}"
     elif points[main] > total:
         sentence = f"{what.capitalize()} cost {part} points. The net loss is {whole}"
-        sentence += ", because the baseline lost more points in other ways"
+        sentence += ", because the baseline also fails some of those tasks or the candidate gains on others"
     else:
         sentence = f"{part} of the {whole} points lost are {what}"
         if points[second] >= _NOTABLE_SHARE * total:
