@@ -69,7 +69,7 @@ def studies_both_models(trial):
 def real_study_fails(trial):
     if not trial.study():
         return False
-    result = api.compare(trial.project / "study.yaml")
+    result = api.compare_study(trial.project / "study.yaml")
     return [candidate.verdict for candidate in result.candidates] == ["FAIL"]
 
 
