@@ -5,20 +5,19 @@ Usage: python -m benchmarks.verdict_cost [TASKS]. It exits with 1 on a missed ta
 
 import json
 import os
-import re
 import subprocess
 import sys
 import tempfile
 import time
 from contextlib import ExitStack
+from itertools import cycle, islice
 from pathlib import Path
 
 import yaml
 
 from examples.demo.downloads import fetch_all
-from examples.demo.models import HEAVY, LIGHT, ORIGINAL, gguf_file
-from examples.demo.tasks import MAX_OUTPUT_TOKENS, messages, write_tasks
-from nelcraft.checkpoints.gguf import read_metadata
+from examples.demo.models import HEAVY, LIGHT, ORIGINAL
+from examples.demo.tasks import MAX_OUTPUT_TOKENS, WORDS, gym_row, messages
 from tests.support.command import PROGRAM
 from tests.support.harness_programs import OFFLINE, lm_eval_command
 from tests.support.loopback import on_loopback
@@ -31,17 +30,17 @@ INSIDE = "--inside"
 
 
 def words(count: int) -> list[str]:
-    """The most common whole words of the model's own vocabulary. In it, Ġ stands for a space."""
-    tokens = read_metadata(gguf_file(ORIGINAL))["tokenizer.ggml.tokens"]
-    found = [token[1:] for token in tokens if re.fullmatch("Ġ[a-z]{4,7}", token)]
-    return found[:count]
+    """The demo's words over and over, because on these the heavy quantization loses about 20 points."""
+    return list(islice(cycle(WORDS), count))
 
 
 def run_study(urls: dict[str, str], tasks: list[str]) -> float:
     baseline, *candidates = (f"{name}={url}" for name, url in urls.items())
+    rows = (gym_row(word) | {"task_id": f"{word}-{number}"} for number, word in enumerate(tasks))
+    Path("capitals.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))
     new = [
         *("new", "study", "--here", "--baseline", baseline, *(f"--candidate={each}" for each in candidates)),
-        *("--tasks", write_tasks(Path("capitals.jsonl"), len(tasks), tasks), "--resources-server", "exact_answer"),
+        *("--tasks", "capitals.jsonl", "--resources-server", "exact_answer"),
         *("--case-sensitive", "--temperature", 0, "--max-output-tokens", MAX_OUTPUT_TOKENS, "--margin", MARGIN),
         *("--reasoning-parser", "none", "--concurrency", 2, "--no-drift"),
     ]
@@ -57,7 +56,8 @@ def run_lm_eval(urls: dict[str, str], tasks: list[str]) -> float:
     """All models at once, as the study runs them."""
     system, *examples, _ = (message["content"] for message in messages(""))
     shots = [{"word": word, "answer": word.upper()} for word in examples[::2]]
-    Path("words.jsonl").write_text("".join(json.dumps({"word": w, "answer": w.upper()}) + "\n" for w in tasks))
+    documents = ({"number": number, "word": word, "answer": word.upper()} for number, word in enumerate(tasks))
+    Path("words.jsonl").write_text("".join(json.dumps(document) + "\n" for document in documents))
     task = {
         "task": "capitals",
         "dataset_path": "json",

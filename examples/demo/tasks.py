@@ -1,7 +1,6 @@
 """The demo's benchmark: write a word in capital letters, after two examples. A 135M model gets about half right."""
 
 import json
-from collections.abc import Sequence
 from pathlib import Path
 
 WORDS = Path(__file__).with_name("words.txt").read_text().split()
@@ -20,11 +19,11 @@ def messages(word: str) -> list[dict[str, str]]:
     return [*_EXAMPLES, {"role": "user", "content": word}]
 
 
-def write_tasks(path: Path, count: int = len(WORDS), words: Sequence[str] = WORDS) -> Path:
+def gym_row(word: str) -> dict[str, object]:
+    return {"task_id": word, "responses_create_params": {"input": messages(word)}, "expected_answer": word.upper()}
+
+
+def write_tasks(path: Path, count: int = len(WORDS)) -> Path:
     """As Gym's own rows, because a CSV file cannot hold the earlier turns of a conversation."""
-    rows = (
-        {"task_id": word, "responses_create_params": {"input": messages(word)}, "expected_answer": word.upper()}
-        for word in words[:count]
-    )
-    path.write_text("".join(json.dumps(row) + "\n" for row in rows))
+    path.write_text("".join(json.dumps(gym_row(word)) + "\n" for word in WORDS[:count]))
     return path
