@@ -57,6 +57,12 @@ def test_the_plan_names_a_benchmark_that_is_too_small_for_the_margin(unlinted):
     assert re.findall(r"(\w+) has too few tasks .* up to (.*) points", printed) == [("aime", "8.1")]
 
 
+@pytest.mark.parametrize(("pair", "is_said"), [(ENDPOINTS, True), ((*ENDPOINTS, "--no-drift"), False), (PAIR, False)])
+def test_the_plan_says_when_drift_comes_first(unlinted, pair, is_said):
+    printed = nelcraft("new", "study", "gpqa", *pair, "--margin", 0.05).stdout
+    assert ("cost:" in printed, "--no-drift skips" in printed) == (True, is_said)
+
+
 def test_the_plan_says_which_keys_are_missing(unlinted, monkeypatch):
     for name in ("HF_TOKEN", "JUDGE_API_KEY"):
         monkeypatch.delenv(name, raising=False)

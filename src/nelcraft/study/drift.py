@@ -5,27 +5,33 @@ from nelcraft.errors import NelcraftError
 from nelcraft.progress import Progress
 from nelcraft.redaction import redact
 from nelcraft.study.drafts import is_endpoint, model_of
-from nelcraft.study.file import ModelEntry
+from nelcraft.study.file import ModelEntry, Study
 from nelcraft.study.readiness import LaunchOptions
 from nelcraft.study.record import DriftRecord
 from nelcraft.study.workspace import Workspace, digest
+
+
+def drift_candidates(study: Study) -> list[ModelEntry]:
+    """The candidates that this machine can reach, if it can reach the baseline too."""
+
+    def is_reachable(entry: ModelEntry) -> bool:
+        return bool(entry.model) and (study.here or is_endpoint(entry))
+
+    return list(filter(is_reachable, study.candidates)) if study.drift and is_reachable(study.baseline) else []
 
 
 def measure_drift(workspace: Workspace, options: LaunchOptions, progress: Progress) -> None:
     """Once for each pair of models that this machine can reach. The caller holds the study's lock."""
     study, record = workspace.study, workspace.record
 
-    def is_reachable(entry: ModelEntry) -> bool:
-        return bool(entry.model) and (study.here or is_endpoint(entry))
-
     def keys(entry: ModelEntry) -> list[str]:
         return [job.key for job in workspace.jobs_of(entry.name)]
 
-    if not study.drift or not is_reachable(study.baseline):
+    if not (candidates := drift_candidates(study)):
         return
     saved = workspace.folder / f"drift-baseline-{digest(keys(study.baseline))}.json"
     baseline_error = None
-    for entry in filter(is_reachable, study.candidates):
+    for entry in candidates:
         pair, earlier = digest([keys(study.baseline), keys(entry)]), record.drift.get(entry.name)
         has_failed = any(workspace.entry(job).failure for job in workspace.jobs_of(entry.name))
         if (earlier and earlier.models == pair) or has_failed:
@@ -45,7 +51,7 @@ def measure_drift(workspace: Workspace, options: LaunchOptions, progress: Progre
         else:
             figures = "its probabilities are not numbers"
             if found.kl.value is not None:
-                figures = f"KL {found.kl.value:.2g}, same top token {found.top1_agreement or 0:.0%}"
+                figures = f"KL divergence {found.kl.value:.2g}, same top token {found.top1_agreement or 0:.0%}"
             advice = "; the checkpoint may be broken, so look at its answers before you pay for more" * found.alarm
             result = DriftRecord(models=pair, summary=f"{found.size} ({figures}){advice}", alarm=found.alarm)
         record.drift[entry.name] = result

@@ -25,6 +25,7 @@ from nelcraft.progress import Progress, silent
 from nelcraft.redaction import redact
 from nelcraft.study.baseline import finished_baseline
 from nelcraft.study.drafts import catalog_entry, draft_configs, known_models, site_of
+from nelcraft.study.drift import drift_candidates
 from nelcraft.study.entries import baseline_entry, candidate_entry, inherited_settings
 from nelcraft.study.file import Study, as_study, check_limits, parse_entry, study_text
 from nelcraft.study.plan import Plan, plan_study
@@ -117,6 +118,11 @@ def new_study(
     # The study holds absolute paths, so only the words that were typed show which ones were relative.
     for text in () if here else [str(baseline), *others] if first.model else others:
         notes += relative_path_notes(parse_entry(text).model or "")
+    if drift_candidates(study):
+        notes.append(
+            "the launch first compares the models' token probabilities, which can reveal a broken checkpoint and "
+            "takes a minute or two for each model; --no-drift skips that"
+        )
     return _write(study, path, list(dict.fromkeys(notes)), progress)
 
 
