@@ -59,6 +59,11 @@ def test_a_broken_run_is_said_to_be_so_and_fails_only_as_the_candidate(tmp_path,
     assert compared(runs[0], broken, "--margin", 90)[1]["verdict"] == "FAIL"
 
 
+@pytest.mark.parametrize(("row", "expected"), [(0, ("INVALID", {"broken-run"})), (EMPTY, ("FAIL", set()))])
+def test_wrong_answers_are_no_fail_when_the_baseline_is_hardly_better(tmp_path, row, expected):
+    assert verdict(write_run(tmp_path / "a", [1] + [0] * 119), write_run(tmp_path / "b", [row] * 120)) == expected
+
+
 def test_a_rewarded_sample_counts_as_answered(tmp_path):
     job = write_run(tmp_path, [CUT_OFF | {"reward": 1}] * 15 + [EMPTY] * 5)
     assert codes(nelcraft_json("score", job)[1], "error") == set()

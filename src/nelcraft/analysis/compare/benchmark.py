@@ -8,7 +8,7 @@ from nelcraft.analysis.compare.difference import common_metric, paired_gain, pai
 from nelcraft.analysis.join import Pair, choose_key, join
 from nelcraft.analysis.score.benchmark import Scored, score_benchmark
 from nelcraft.analysis.score.coverage import OR_ACCEPT
-from nelcraft.analysis.score.soundness import BROKEN, is_all_zeros
+from nelcraft.analysis.score.soundness import BROKEN, is_all_zeros, is_only_wrong
 from nelcraft.model.problems import RunProblem, labelled, warning
 from nelcraft.model.run import Metric, Run
 from nelcraft.stats.difference import Difference
@@ -92,11 +92,19 @@ def measure(name: str, baseline: Sequence[Run], candidate: Sequence[Run], option
         problems.append(
             RunProblem(BROKEN, "every sample of both runs scored 0, which cannot reveal a loss; use more tasks")
         )
+    if is_broken == [False, True] and is_only_wrong(after.runs) and not _shows_a_loss(result.gain):
+        is_broken = [True, True]
+        problems.append(RunProblem(BROKEN, "the baseline also scores almost 0, so these runs cannot reveal a loss"))
     fails = is_broken == [False, True] and BROKEN not in options.allow
     rehearsals = [each for side in (before, after) for each in side.problems if each.code == "rehearsal"]
     sides = {"baseline": _own(before, baseline, gaps, False), "candidate": _own(after, candidate, gaps, fails)}
     problems = list(dict.fromkeys([*problems, *rehearsals, *labelled(sides)]))
     return replace(result, problems=with_allowed(problems, options), only_candidate_broken=fails)
+
+
+def _shows_a_loss(gain: Difference) -> bool:
+    interval = gain.estimate().ci95
+    return bool(interval and interval[1] < 0)
 
 
 def _between(result: Measurement, options: Options) -> tuple[Measurement, list[RunProblem]]:

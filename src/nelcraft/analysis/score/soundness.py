@@ -55,6 +55,11 @@ def is_all_zeros(runs: Sequence[Run]) -> bool:
     )
 
 
+def is_only_wrong(runs: Sequence[Run]) -> bool:
+    """Whether the model answered, but every answer scored 0. A grader or too hard a benchmark can cause that."""
+    return is_all_zeros(runs) and not any(_unanswered(run, Estimate(0)) for run in runs)
+
+
 def _noted_errors(run: Run) -> Iterator[RunProblem]:
     """Where they are common, these and not the model decide the score."""
     if errors := [sample.noted_error for sample in run.scored if sample.noted_error and sample.score <= 0]:
@@ -103,7 +108,10 @@ def _all_zeros(run: Run, score: Estimate) -> str | None:
     # On a scale with negative scores, right and wrong answers can cancel out.
     if not run.has_samples and metric.scale and metric.scale[0] < 0:
         return None
-    return "every sample scored 0, which a working model and grader rarely give; read a few responses and their grading"
+    return (
+        "every sample scored 0, which a working model and grader rarely give; read a few responses in the run's "
+        "results file, and check that they give the answer in the form that the grader expects"
+    )
 
 
 def _doubts(run: Run, score: Estimate) -> Iterator[RunProblem]:
