@@ -134,6 +134,13 @@ def test_a_field_that_no_task_has_is_refused_with_those_that_there_are(by_subjec
         assert (result.exit_code, "about.subject" in result.stderr) == (2, True)
 
 
+def test_a_token_limit_that_hits_only_the_baseline_gets_a_warning(tmp_path):
+    wordy = write_run(tmp_path / "a", [answered("It is", 0, cut_off=True)] * 10 + right("a", 70))
+    terse = write_run(tmp_path / "b", right("b", 80))
+    assert "gives the candidate 12.5 points" in nelcraft("compare", wordy, terse, "--margin", 0.05).stdout
+    assert "baseline-cut-off" not in nelcraft("compare", terse, wordy, "--margin", 0.05).stdout
+
+
 def test_a_regression_leaves_out_endings_that_are_the_same(tmp_path):
     def side(name, score):
         return write_run(tmp_path / name, {"report": [answered("All done.", score)], "other": right(name, 1)})

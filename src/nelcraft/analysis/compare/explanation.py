@@ -17,6 +17,7 @@ from nelcraft.analysis.compare.verdict import Ruling, as_share
 from nelcraft.analysis.grouping import group_names, require_fields
 from nelcraft.analysis.score.estimates import weighting_of
 from nelcraft.analysis.score.results import Breakdown
+from nelcraft.model.problems import RunProblem, labelled, warning
 from nelcraft.stats.verdict import Verdict
 
 
@@ -32,8 +33,10 @@ class _Findings(NamedTuple):
 def explained(result: Comparison, counted: Sequence[Measurement], ruling: Ruling, options: Options) -> Comparison:
     """`counted` are the benchmarks that make the overall verdict. A limit on token growth may change the verdicts."""
     found = {each.name: _findings(each, ruling.verdicts[each.name], options) for each in counted}
+    doubts = {each.name: list(_handicap(each, found[each.name])) for each in counted}
     result = replace(
         result,
+        problems=(*result.problems, *(labelled(doubts) if len(counted) != 1 else doubts[counted[0].name])),
         flips=with_examples(result.flips, counted),
         breakdowns=_breakdowns(counted, options.by),
         benchmarks=tuple(_row(row, found[row.name]) if row.name in found else row for row in result.benchmarks),
@@ -93,6 +96,18 @@ def _findings(measured: Measurement, verdict: Verdict | None, options: Options) 
         limit_of_growth = options.max_token_growth
         check = GrowthCheck(limit_of_growth, judge_growth(behaviour.token_growth, limit_of_growth), verdict)
     return _Findings(behaviour, loss, explanation, check)
+
+
+def _handicap(measured: Measurement, found: _Findings) -> Iterator[RunProblem]:
+    """A token limit that mostly hits the baseline flatters the candidate."""
+    change, loss = found.behaviour.cut_off, found.loss_by_cause
+    if change and change.delta.ci95 and change.delta.ci95[1] < 0 and loss and loss.cut_off > 0 and measured.metric:
+        yield warning(
+            "baseline-cut-off",
+            f"the baseline was cut off more often than the candidate ({change.baseline:.1%} against "
+            f"{change.candidate:.1%}). That gives the candidate {100 * loss.cut_off / measured.metric.unit:.1f} "
+            "points, which may hide a loss; run both with a higher token limit",
+        )
 
 
 def _row(row: BenchmarkComparison, found: _Findings) -> BenchmarkComparison:
