@@ -8,7 +8,7 @@ from nelcraft.assemble.model import Model, parse_model
 from nelcraft.assemble.pairing import as_baseline
 from nelcraft.checkpoints.differences import compare_checkpoints
 from nelcraft.checkpoints.facts import read_facts
-from nelcraft.checkpoints.source import Source, parse_source
+from nelcraft.checkpoints.source import ModelSource, parse_source
 from nelcraft.errors import NelcraftError
 from tests.support.checkpoints import SWITCHED, folder, gguf
 from tests.support.command import nelcraft_json
@@ -40,7 +40,7 @@ def test_what_exists_here_is_never_taken_for_a_hugging_face_id(tmp_path, monkeyp
     monkeypatch.chdir(tmp_path)
     assert parse_source("models/acme").kind == "hub"
     path = folder(tmp_path / "models" / "acme")
-    assert parse_source("models/acme") == Source("folder", str(path))
+    assert parse_source("models/acme") == ModelSource("folder", str(path))
     assert parse_source("models/mistyped").kind == "folder"
 
 

@@ -13,7 +13,7 @@ from nelcraft.catalog.families import ENABLE_THINKING, Family
 from nelcraft.checkpoints import limits
 from nelcraft.checkpoints.facts import CheckpointFacts, read_facts
 from nelcraft.checkpoints.model_files import HubRefusalError, HubUnreachableError
-from nelcraft.checkpoints.source import Source, parse_source
+from nelcraft.checkpoints.source import ModelSource, parse_source
 from nelcraft.config.plain_values import CHAT_ROUTE, unfit_characters
 from nelcraft.wording import some_of
 
@@ -99,10 +99,10 @@ def _plain(name: str) -> str:
 
 def _locate(
     model: Model, label: str | None, inputs: Inputs, notes: list[str], *, here: bool
-) -> tuple[Source, CheckpointFacts]:
+) -> tuple[ModelSource, CheckpointFacts]:
     """The model's place as a config takes it, and what its files say."""
     label = label or ("--endpoint" if model.endpoint else "--checkpoint (or --endpoint)")
-    source = Source("endpoint", model.endpoint) if model.endpoint else parse_source(model.checkpoint or "")
+    source = ModelSource("endpoint", model.endpoint) if model.endpoint else parse_source(model.checkpoint or "")
     if source.kind == "endpoint":
         url = inputs.url(label, source.location).removesuffix(CHAT_ROUTE)
         location = url and url + CHAT_ROUTE

@@ -8,7 +8,7 @@ from nelcraft.assemble.inputs import Inputs
 from nelcraft.assemble.model import Model
 from nelcraft.assemble.server_args import NO_PARSER, Arguments
 from nelcraft.catalog.engines import ENGINES, Engine, Role, engine_named, flag_number
-from nelcraft.checkpoints.source import Source
+from nelcraft.checkpoints.source import ModelSource
 from nelcraft.config.spelling import did_you_mean
 from nelcraft.errors import NelcraftError
 from nelcraft.wording import excerpt
@@ -22,7 +22,7 @@ _FIELDS: dict[Role, str] = {
 }
 
 
-def choose_engine(model: Model, source: Source, *, here: bool) -> Engine:
+def choose_engine(model: Model, source: ModelSource, *, here: bool) -> Engine:
     """By default the first in the table that reads such weights; on this machine, one that is installed."""
     if model.engine:
         if engine := engine_named(model.engine):
@@ -35,7 +35,7 @@ def choose_engine(model: Model, source: Source, *, here: bool) -> Engine:
     return (installed or fitting)[0]
 
 
-def given_arguments(model: Model, engine: Engine, source: Source, inputs: Inputs) -> Arguments:
+def given_arguments(model: Model, engine: Engine, source: ModelSource, inputs: Inputs) -> Arguments:
     if source.kind == "gguf" and engine.weights != "gguf":
         readers = " or ".join(name for name, other in ENGINES.items() if other.weights == "gguf")
         inputs.refuse("--engine", f"nelcraft serves a GGUF file with {readers}, not with {engine.title}")

@@ -10,7 +10,7 @@ from nelcraft.assemble.server_args import Arguments
 from nelcraft.catalog.engines import Engine
 from nelcraft.catalog.families import Family
 from nelcraft.checkpoints.facts import CheckpointFacts
-from nelcraft.checkpoints.source import Source, parse_source
+from nelcraft.checkpoints.source import ModelSource, parse_source
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -43,7 +43,7 @@ class KnownModel:
     """A model with nothing left open. An endpoint has no engine, and a context of 0 is left to the server."""
 
     given: Model
-    source: Source
+    source: ModelSource
     facts: CheckpointFacts
     family: Family | None
     name: str

@@ -10,7 +10,7 @@ from typing import Any, Literal
 from nelcraft.checkpoints.gguf import read_metadata
 from nelcraft.checkpoints.model_files import HubUnreachableError, find_file, read_chat_template, read_object
 from nelcraft.checkpoints.shape import section
-from nelcraft.checkpoints.source import Source
+from nelcraft.checkpoints.source import ModelSource
 from nelcraft.wording import excerpt, some_of
 
 Part = Literal["tokenizer", "chat template", "generation_config.json"]
@@ -64,7 +64,7 @@ class _Files:
     generation: dict[str, Any]
 
 
-def compare_checkpoints(baseline: Source, candidate: Source) -> FileComparison:
+def compare_checkpoints(baseline: ModelSource, candidate: ModelSource) -> FileComparison:
     """A folder and a GGUF file share only their vocabulary and chat template, so the rest is then unchecked."""
     if "endpoint" in (baseline.kind, candidate.kind):
         return FileComparison((), _PARTS, "the files of a model behind an endpoint cannot be read")
@@ -93,7 +93,7 @@ def _unchecked(before: _Files, after: _Files, *, same_format: bool) -> tuple[tup
     return tuple(reasons), ", and ".join(reasons.values())
 
 
-def _read(source: Source) -> _Files | None:
+def _read(source: ModelSource) -> _Files | None:
     if source.kind == "gguf":
         return _read_gguf(Path(source.location)) if os.path.isfile(source.location) else None  # noqa: PTH113
     try:
@@ -103,7 +103,7 @@ def _read(source: Source) -> _Files | None:
         return None
 
 
-def _read_folder(source: Source, config: dict[str, Any]) -> _Files:
+def _read_folder(source: ModelSource, config: dict[str, Any]) -> _Files:
     tokenizer = read_object(find_file(source, "tokenizer.json"))
     model, settings = section(tokenizer, "model"), read_object(find_file(source, "tokenizer_config.json"))
     vocabulary = model.get("vocab")

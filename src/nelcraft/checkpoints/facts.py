@@ -10,7 +10,7 @@ from nelcraft.catalog.families import Family, Thinks, family_of
 from nelcraft.checkpoints.gguf import read_metadata
 from nelcraft.checkpoints.model_files import HubUnreachableError, find_file, read_chat_template, read_object
 from nelcraft.checkpoints.shape import Shape, count, read_shape, section
-from nelcraft.checkpoints.source import Source
+from nelcraft.checkpoints.source import ModelSource
 
 _CONTEXT_KEYS = ("max_position_embeddings", "max_sequence_length", "max_seq_len", "seq_length", "n_positions")
 _MODELOPT_FILE = "hf_quant_config.json"
@@ -53,7 +53,7 @@ class CheckpointFacts:
         return family_of(self.model_type, own_names, self.template_thinks)
 
 
-def read_facts(source: Source | None, config_json: Path | None = None) -> CheckpointFacts:
+def read_facts(source: ModelSource | None, config_json: Path | None = None) -> CheckpointFacts:
     """`config_json` is a copy of that file, for a checkpoint on the cluster or behind an endpoint."""
     if source and source.kind == "gguf" and os.path.isfile(source.location):  # noqa: PTH113 - never raises
         return _gguf_facts(Path(source.location))
@@ -70,7 +70,7 @@ def read_facts(source: Source | None, config_json: Path | None = None) -> Checkp
         template = read_chat_template(readable) if readable else None
     except HubUnreachableError:
         modelopt = template = None
-    modelopt = modelopt or find_file(Source("folder", str(config_json.parent)), _MODELOPT_FILE)
+    modelopt = modelopt or find_file(ModelSource("folder", str(config_json.parent)), _MODELOPT_FILE)
     facts = config_facts(config, section(read_object(modelopt), "quantization"))
     sizes = _weight_sizes(readable) if readable else {}
     empty = tuple(name for name, size in sizes.items() if not size)
@@ -93,7 +93,7 @@ def config_facts(config: dict[str, Any], modelopt: dict[str, Any] | None = None)
     )
 
 
-def _weight_sizes(source: Source) -> dict[str, int]:
+def _weight_sizes(source: ModelSource) -> dict[str, int]:
     folder = Path(source.location)
     for pattern in ("model*.safetensors", "*.safetensors", "pytorch_model*.bin") if source.kind == "folder" else ():
         # Some repositories hold the weights twice, in two formats, so only one pattern counts.

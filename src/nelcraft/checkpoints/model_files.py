@@ -6,7 +6,7 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from nelcraft.checkpoints.source import Source
+from nelcraft.checkpoints.source import ModelSource
 from nelcraft.errors import NelcraftError
 from nelcraft.files import read_text
 
@@ -22,7 +22,7 @@ class HubUnreachableError(NelcraftError):
     """Hugging Face did not answer, and the file is not in its cache on this machine."""
 
 
-def find_file(source: Source, name: str) -> Path | None:
+def find_file(source: ModelSource, name: str) -> Path | None:
     """The file on this machine, downloaded if need be, or None if the checkpoint has no such file."""
     if source.kind == "hub":
         return _download(source.location.partition(":")[0], name)
@@ -69,7 +69,7 @@ def read_object(path: Path | None) -> dict[str, Any]:
     return data
 
 
-def read_chat_template(source: Source) -> str | None:
+def read_chat_template(source: ModelSource) -> str | None:
     """From the first of the places that transformers looks in. Named templates are joined."""
     if file := find_file(source, "chat_template.jinja"):
         return read_text(file, _LARGEST_BYTES)

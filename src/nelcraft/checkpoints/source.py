@@ -14,12 +14,12 @@ _GGUF_ENDING = re.compile(r"(-\d{5}-of-\d{5})?\.gguf$", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
-class Source:
+class ModelSource:
     kind: Literal["folder", "hub", "gguf", "endpoint"]
     # A path that exists on this machine is absolute. Any other is as it was given.
     location: str
 
-    def is_same(self, other: "Source") -> bool:
+    def is_same(self, other: "ModelSource") -> bool:
         """Links on this machine are followed."""
         if self.kind in ("hub", "endpoint"):
             return self == other
@@ -35,22 +35,22 @@ class Source:
         return _GGUF_ENDING.sub("", PurePosixPath(self.location).name).replace(":", "-")
 
 
-def parse_source(given: str | Path) -> Source:
+def parse_source(given: str | Path) -> ModelSource:
     """`owner/name` is a Hugging Face id unless `owner` is a folder here. A folder may be on the cluster only."""
     text = str(given).strip()
     if page := _HUB_PAGE.fullmatch(text):
-        return Source("hub", page["id"])
+        return ModelSource("hub", page["id"])
     if "://" in text:
-        return Source("endpoint", text)
+        return ModelSource("endpoint", text)
     path = Path(os.path.expanduser(text))  # noqa: PTH111 - unlike pathlib, it leaves an unknown user alone
     if text and os.path.exists(path):  # noqa: PTH110 - unlike pathlib, it is false for a folder that may not be entered
         path = Path(os.path.abspath(path))  # noqa: PTH100 - links keep their name
         path = _only_gguf_file(path) or path
-        return Source("gguf" if path.is_file() and _GGUF_ENDING.search(path.name) else "folder", str(path))
+        return ModelSource("gguf" if path.is_file() and _GGUF_ENDING.search(path.name) else "folder", str(path))
     if _GGUF_ENDING.search(text):
-        return Source("gguf", text)
+        return ModelSource("gguf", text)
     is_id = isinstance(given, str) and _HUB_ID.fullmatch(text) and not os.path.isdir(path.parent)  # noqa: PTH112
-    return Source("hub" if is_id else "folder", text)
+    return ModelSource("hub" if is_id else "folder", text)
 
 
 def _only_gguf_file(folder: Path) -> Path | None:

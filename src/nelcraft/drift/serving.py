@@ -14,7 +14,7 @@ import httpx
 from nelcraft.assemble.engine_options import choose_engine
 from nelcraft.assemble.model import Model
 from nelcraft.catalog.engines import Engine
-from nelcraft.checkpoints.source import Source, parse_source
+from nelcraft.checkpoints.source import ModelSource, parse_source
 from nelcraft.drift.connection import Connection, Unanswered
 from nelcraft.drift.routes import TOP_TOKENS, Route, route_to
 from nelcraft.errors import NelcraftError
@@ -30,7 +30,7 @@ _CONTEXT_TOKENS = 512
 _API_PATH = re.compile(r"(/v1)?(/chat)?(/completions)?/*$")
 
 
-def source_of(model: Model, progress: Progress) -> Source:
+def source_of(model: Model, progress: Progress) -> ModelSource:
     """Refuses a model that this machine cannot find or serve. Call it for all models before the first is loaded."""
     source = parse_source(model.endpoint or model.checkpoint or "")
     if source.kind in ("folder", "gguf") and not (source.location and Path(source.location).exists()):
@@ -66,7 +66,9 @@ def _at_endpoint(url: str, name: str | None, key: str) -> Iterator[Route]:
 
 
 @contextmanager
-def _served_here(model: Model, source: Source, environment: Mapping[str, str], progress: Progress) -> Iterator[Route]:
+def _served_here(
+    model: Model, source: ModelSource, environment: Mapping[str, str], progress: Progress
+) -> Iterator[Route]:
     engine = choose_engine(model, source, here=True)
     progress(f"{engine.title} is loading {source.location}")
     with (

@@ -5,7 +5,7 @@ from typing import NamedTuple
 from nelcraft.catalog.engines import served_model
 from nelcraft.catalog.families import FAMILIES, Family, Thinks
 from nelcraft.checkpoints.facts import CheckpointFacts, read_facts
-from nelcraft.checkpoints.source import Source, parse_source
+from nelcraft.checkpoints.source import ModelSource, parse_source
 from nelcraft.config.tree import Node
 from nelcraft.errors import NelcraftError
 from nelcraft.lint.footnotes import CheckpointNote, note_lines, read_note
@@ -20,7 +20,7 @@ class ModelUnderTest(NamedTuple):
         return self.family.thinks if self.family else self.facts.template_thinks
 
 
-def checkpoint_note(source: Source, model: ModelUnderTest) -> list[str]:
+def checkpoint_note(source: ModelSource, model: ModelUnderTest) -> list[str]:
     """Comment lines for a config whose checkpoint lint may not be able to read. Empty if nothing is known."""
     facts, family = model
     if facts.model_type is None:

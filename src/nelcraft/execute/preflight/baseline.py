@@ -7,7 +7,7 @@ from pathlib import Path, PurePosixPath
 
 from nelcraft.catalog.engines import served_model
 from nelcraft.checkpoints.differences import FILES, FileDifference, compare_checkpoints
-from nelcraft.checkpoints.source import Source, parse_source
+from nelcraft.checkpoints.source import ModelSource, parse_source
 from nelcraft.config.launcher import LauncherConfig, load_config
 from nelcraft.execute.preflight.probe import Probe, Setting, Step, Subject
 from nelcraft.execute.ssh import run_script
@@ -41,13 +41,13 @@ def plan_baseline(setting: Setting, baseline: str | Path) -> Probe | Step:
     return Step([subject], lambda: [_probe(subject, before, after, setting)], hosts)
 
 
-def _model_of(config: LauncherConfig) -> Source | None:
+def _model_of(config: LauncherConfig) -> ModelSource | None:
     deployment = config.root.get("deployment")
     location = served_model(deployment.plain()) if deployment.entries else None
     return parse_source(location) if location else None
 
 
-def _probe(subject: Subject, baseline: Source, candidate: Source, setting: Setting) -> Probe:
+def _probe(subject: Subject, baseline: ModelSource, candidate: ModelSource, setting: Setting) -> Probe:
     with tempfile.TemporaryDirectory(prefix="nelcraft-checkpoints-") as scratch:
         sides = (
             _fetch(baseline, Path(scratch, "baseline"), setting),
@@ -71,7 +71,7 @@ def _explain(differences: tuple[FileDifference, ...]) -> str:
     )
 
 
-def _fetch(source: Source, folder: Path, setting: Setting) -> Source:
+def _fetch(source: ModelSource, folder: Path, setting: Setting) -> ModelSource:
     """A copy on this machine of the files that the comparison reads."""
     if setting.login is None or source.kind == "hub":
         return source
@@ -82,4 +82,4 @@ def _fetch(source: Source, folder: Path, setting: Setting) -> Source:
     for path, line in zip(paths, done.stdout.splitlines(), strict=False):
         if line:
             (folder / path.name).write_bytes(gzip.decompress(base64.b64decode(line)))
-    return Source(source.kind, str(folder / location.name if source.kind == "gguf" else folder))
+    return ModelSource(source.kind, str(folder / location.name if source.kind == "gguf" else folder))

@@ -11,7 +11,7 @@ from nelcraft.documents import Problem
 from nelcraft.errors import NelcraftError
 from nelcraft.harnesses.launcher.jobs import JobFolder
 from nelcraft.harnesses.launcher.signatures import SIGNATURES
-from nelcraft.harnesses.launcher.signatures.kinds import EXCEPTION, LoggedFault, Mark, Signature, Source
+from nelcraft.harnesses.launcher.signatures.kinds import EXCEPTION, LoggedFault, LogSource, Mark, Signature
 
 _PANEL_EDGE = "│".encode()
 # Most of a log is transcript, and only these few lines of it are worth decoding.
@@ -25,7 +25,7 @@ _QUOTATION = re.compile(rb"\[I [^\]]*\] (?:Running command|User-invoked config):
 _COMMAND_ENDED = b"] Output reading completed."
 _OWN_EXCEPTION = re.compile(rf"(?!ray\.exceptions\.RayTaskError){EXCEPTION}")
 _PREFIX = re.compile(r"\((?P<name>[\w.:-]+)(?P<process> pid=[^)]*)?\) ")
-_SIGNATURES_OF = {source: [one for one in SIGNATURES if source in one.sources] for source in get_args(Source)}
+_SIGNATURES_OF = {source: [one for one in SIGNATURES if source in one.sources] for source in get_args(LogSource)}
 # What comes after these is the noise of a shutdown, or the whole log once more.
 _LAST_OF_A_LOG = (Mark.STEP_STOPPED, Mark.EVALUATOR_FAILED)
 
@@ -36,7 +36,7 @@ class Event:
     match: re.Match[str]
     path: Path
     line: int
-    source: Source
+    source: LogSource
     server: str | None
     following: list[str] = field(default_factory=list)
 
@@ -122,11 +122,11 @@ def _in_order(attempt: str) -> tuple[int, str]:
     return len(attempt), attempt
 
 
-def _source_of(server: str) -> Source:
+def _source_of(server: str) -> LogSource:
     return "judge" if "judge" in server else "policy" if "policy" in server else "gym"
 
 
-def read_events(path: Path, source: Source, server: str | None = None) -> list[Event]:
+def read_events(path: Path, source: LogSource, server: str | None = None) -> list[Event]:
     events: list[Event] = []
     # A task that fails in a worker is announced with Ray's traceback, whose last line has the cause.
     announced: dict[str | None, str] = {}
@@ -148,7 +148,7 @@ def read_events(path: Path, source: Source, server: str | None = None) -> list[E
     return events
 
 
-def _event(text: str, path: Path, number: int, source: Source, server: str | None) -> Event | None:
+def _event(text: str, path: Path, number: int, source: LogSource, server: str | None) -> Event | None:
     for signature in _SIGNATURES_OF[source]:
         if match := signature.pattern.match(text):
             return Event(signature, match, path, number, source, server)
@@ -189,7 +189,7 @@ def _pieces(raw: bytes) -> Iterator[str]:
         yield text
 
 
-def _without_prefixes(text: str, source: Source, server: str | None) -> tuple[Source, str | None, str]:
+def _without_prefixes(text: str, source: LogSource, server: str | None) -> tuple[LogSource, str | None, str]:
     """Gym names the server before each line, Ray the worker, and vLLM its process."""
     while source != "worker" and (prefix := _PREFIX.match(text)):
         text = text[prefix.end() :]

@@ -1,6 +1,6 @@
 """What Gym and its servers write."""
 
-from nelcraft.harnesses.launcher.signatures.kinds import EXCEPTION, Mark, Source, Weight, fault, mark
+from nelcraft.harnesses.launcher.signatures.kinds import EXCEPTION, LogSource, Mark, Weight, fault, mark
 
 
 def _answered(status: str) -> str:
@@ -8,7 +8,7 @@ def _answered(status: str) -> str:
 
 
 # In the client log, a server's line may have lost its prefix to another's.
-_GYM: tuple[Source, ...] = ("gym", "client")
+_GYM: tuple[LogSource, ...] = ("gym", "client")
 _GRADING_FAILED = r"(?:(?:Visual r|R)ubric scoring failed: |\[gdpval\] judge failed for task )"
 _ROW_FAILED = r"\[stirrup-(?!reuse|rerun_incomplete|judge_only-cached)[\w-]+\] (?P<task>\S+): "
 _UNREACHABLE = r"\[request_retry url=|Hit an exception while making a request"

@@ -6,7 +6,7 @@ from enum import Enum, auto
 from typing import Literal
 
 # Who wrote a line. "gym" is any other server of Gym's, and "worker" a Ray worker, which also prints transcripts.
-Source = Literal["client", "gym", "judge", "policy", "worker", "slurm", "model", "export"]
+LogSource = Literal["client", "gym", "judge", "policy", "worker", "slurm", "model", "export"]
 
 
 class Weight(Enum):
@@ -55,16 +55,16 @@ class LoggedFault:
 
 @dataclass(frozen=True, eq=False)
 class Signature:
-    sources: tuple[Source, ...]
+    sources: tuple[LogSource, ...]
     pattern: re.Pattern[str]
     meaning: Mark | LoggedFault
 
 
-def mark(sources: tuple[Source, ...], pattern: str, meaning: Mark) -> Signature:
+def mark(sources: tuple[LogSource, ...], pattern: str, meaning: Mark) -> Signature:
     return Signature(sources, re.compile(pattern), meaning)
 
 
-def fault(sources: tuple[Source, ...], pattern: str, code: str, weight: Weight, message: str) -> Signature:
+def fault(sources: tuple[LogSource, ...], pattern: str, code: str, weight: Weight, message: str) -> Signature:
     return Signature(sources, re.compile(pattern), LoggedFault(code, weight, message))
 
 
