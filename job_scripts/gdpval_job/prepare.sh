@@ -29,7 +29,7 @@ for server in responses_api_models/{vllm_model,openai_model} resources_servers/g
   responses_api_agents/stirrup_agent environment_servers/legacy_agent; do
   mkdir -p "venvs/$server" && ln -s "$GYM_ENV" "venvs/$server/.venv"
 done
-mkdir -p benchmarks && cp -r "$GYM_ENV"/lib/python3.13/site-packages/benchmarks/gdpval benchmarks/
+mkdir -p benchmarks && cp -R "$GYM_ENV"/lib/python3.13/site-packages/benchmarks/gdpval benchmarks/
 [ -z "$GDPVAL_TASKS_FILE" ] || install -D "$GDPVAL_TASKS_FILE" openai/gdpval/train.jsonl
 gym eval prepare --benchmark gdpval
 python -m gdpval_job.record benchmarks/gdpval/data/gdpval_benchmark.jsonl

@@ -15,6 +15,7 @@ from nelcraft.wording import excerpt
 
 _LEFT_OUT = {
     *(2050, 2078, 2157, 2194, 2043, 2041, 2193, 2170),  # constants, which is what rendered parameters look like
+    2336,  # portability: a job always has GNU coreutils
     *(1090, 1091, 2034, 2154, 2153, 2120),  # the scripts of a job share variables and files
     *(1083, 2102, 2140, 2054, 2191, 2027, 2125, 2089, 2090, 2215, 2276),  # overrides, which Hydra's parser checks
     *(2046, 2048, 2068, 2145, 2206, 2207, 2155, 2164, 2064, 2010, 2011, 2044, 2166, 2124),  # style, in a job script

@@ -323,7 +323,7 @@ job_files:  # pre_cmd unpacks these. They are copies, without comments, of job_s
       responses_api_agents/stirrup_agent environment_servers/legacy_agent; do
       mkdir -p "venvs/$server" && ln -s "$GYM_ENV" "venvs/$server/.venv"
     done
-    mkdir -p benchmarks && cp -r "$GYM_ENV"/lib/python3.13/site-packages/benchmarks/gdpval benchmarks/
+    mkdir -p benchmarks && cp -R "$GYM_ENV"/lib/python3.13/site-packages/benchmarks/gdpval benchmarks/
     [ -z "$GDPVAL_TASKS_FILE" ] || install -D "$GDPVAL_TASKS_FILE" openai/gdpval/train.jsonl
     gym eval prepare --benchmark gdpval
     python -m gdpval_job.record benchmarks/gdpval/data/gdpval_benchmark.jsonl
