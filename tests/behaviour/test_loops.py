@@ -125,7 +125,87 @@ def test_none_of_this_project_is_a_loop():
     assert [path for path, text in texts.items() if is_loop(text, False) or is_loop(text[:-200], True)] == []
 
 
-def test_a_short_response_is_a_loop_only_if_it_was_cut_off():
+@pytest.mark.parametrize("cut_off", [True, False, None])
+@pytest.mark.parametrize(
+    "text",
+    [
+        *("!" * count for count in (16, 32, 256, 399, 1024)),
+        " " + "!" * 32 + "\n",
+        "! " * 32,
+        "Adding them up gives" + "!" * 40,
+        reasoning(20) + "!" * 64,
+        "\ufffd" * 20,
+        "<unk>" * 8,
+        "<|endoftext|>" * 5,
+        "[PAD] " * 16,
+    ],
+    ids=lambda text: f"{text[-8:]!a}-{len(text)}",
+)
+def test_the_tokens_of_broken_logits_are_a_loop_however_the_response_ended(text, cut_off):
+    assert is_loop(text, cut_off)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        " the" * 16,
+        "G" * 31,
+        "的" * 32,
+        "ing" * 32,
+        "Okay, " * 40,
+        "I do not know. " * 9,
+        "First add the two numbers, and then take the sum" + " of" * 40,
+        "0" * 256,
+    ],
+    ids=lambda text: ascii(text[-8:]),
+)
+def test_a_short_token_up_to_a_small_limit_is_a_loop_unless_the_model_stopped_by_itself(text):
+    assert [is_loop(text, cut_off) for cut_off in (True, None, False)] == [True, True, False]
+
+
+def test_a_few_tokens_are_enough_at_a_known_limit():
+    assert is_loop("!" * 8, cut_off=True)
+    assert is_loop("DOG DOG DOG DOG DO", cut_off=True)
+
+
+@pytest.mark.parametrize("cut_off", [True, False, None])
+@pytest.mark.parametrize(
+    "text",
+    ["1000000", "AAA", "--------", "hahaha", "!!!", "Yes!!!!!!!!!!", "0.3333333333333333", "[0, 0, 0, 0, 0, 0, 0, 0"],
+)
+def test_an_honest_short_answer_is_no_loop(text, cut_off):
+    assert not is_loop(text, cut_off)
+
+
+@pytest.mark.parametrize("cut_off", [False, None])
+@pytest.mark.parametrize(
+    "text",
+    [
+        "1" + "0" * 300,
+        "0" * 64,
+        "-" * 80,
+        "Results\n" + "═" * 60,
+        "Name: " + "_" * 40,
+        "|" + "---|" * 30,
+        "ha" * 12,
+        "0 0 0 0\n" * 30,
+        ", ".join(["1"] * 100),
+        ", ".join(["True"] * 50),
+        ", ".join(["red"] * 20),
+        " ".join("A" * 50),
+        "yes\n" * 40,
+        ". . . . .\n" * 20,
+        "(" * 40 + ")" * 40,
+        "</div>" * 20,
+        "The padding is SGVsbG8gd29ybGQ" + "A" * 40,
+    ],
+    ids=lambda text: ascii(text[-8:]),
+)
+def test_rules_numbers_and_lists_of_equal_values_are_no_loops(text, cut_off):
+    assert not is_loop(text, cut_off)
+
+
+def test_a_few_repeats_are_a_loop_only_if_the_response_was_cut_off():
     assert is_loop("DOG " * 10, cut_off=True)
     assert not is_loop("DOG " * 10, cut_off=False)
     assert not is_loop("", cut_off=True)

@@ -16,6 +16,8 @@ _ANCHOR = 24
 _SHORTEST_CUT_OFF_LOOP = 32
 _SHORTEST_LOOP = 400
 _SHORTEST_INNER_LOOP = 1000
+_LONGEST_SHORT_UNIT = 40
+_SHORT_ANCHOR = 4
 _PROBES = 10
 _WINDOW = 8000
 _LEAST_COUNTER_STEPS = 12
@@ -26,6 +28,14 @@ _LEAST_CALL_CYCLES = 6
 _CODE_OR_DATA = re.compile(r"[|\t{}_]|\w[(\[]|[^\d\s],\S|[;>]$|^\s*[\w.]+ ?[-+*]?= |\": ", re.MULTILINE)
 _SYMBOL = re.compile(r"[0-9#-&(-+/<->@\[-`{-~-]")
 _NUMBER = re.compile(r"[0-9]{1,18}")
+# What a model writes when its logits are NaN: the vocabulary's first token, a special token or broken bytes.
+_GARBAGE = re.compile(r"^[!?@\ufffd\0\s]+$|<(?:unk|pad|/?s|unused\d+|[|\uff5c][\w\u2581]+[|\uff5c])>|\[(?:PAD|UNK)\]")
+# An honest answer may repeat these: numbers, markup, the strokes of a rule or a drawing, and the values of a list.
+_VALUE_OR_RULE = re.compile(
+    r"""[\d|\t{}<>\[\]"\\]|^[\s!-/:-@^-`~\u00b7\u2010-\u2027\u2500-\u25ff\u2b1b\u2b1c]+$"""
+    r"|^\w*\W+(?:(?:true|false|yes|no|none|null|nan|[a-z])\W+)+\w*$",
+    re.IGNORECASE,
+)
 _SENTENCE_END = re.compile(r"(?<=[.!?])\s+|(?<=[\u3002\uff01\uff1f\u0964\u061f])\s*|\n+")
 
 
@@ -40,6 +50,8 @@ class _Repetition(NamedTuple):
 
 def is_loop(text: str, cut_off: bool | None = None) -> bool:
     """Whether a text repeats itself as a stuck model does. `cut_off` says whether it ended at the token limit."""
+    if _ends_in_short_loop(text.rstrip(), cut_off):
+        return True
     if len(text) < (_SHORTEST_CUT_OFF_LOOP if cut_off else _SHORTEST_LOOP):
         return False
     # A model that repeats blank lines is stuck too, so trailing space is kept at first.
@@ -79,6 +91,31 @@ def repeats_calls(calls: Sequence[object]) -> bool:
     )
 
 
+def _ends_in_short_loop(text: str, cut_off: bool | None) -> bool:
+    """A token or a few words over and over, which a small token limit ends long before other loops show."""
+    # Nearly every text stops here.
+    if text[-_SHORT_ANCHOR:] not in text[-_SHORT_ANCHOR - _LONGEST_SHORT_UNIT : -1]:
+        return False
+    found = _repetition_before(text, len(text), _SHORT_ANCHOR, _LONGEST_SHORT_UNIT)
+    if found is None or found.times < 4 or found.unit.isspace():
+        return False
+    # The unit may start anywhere in a word.
+    repeated, times, share = found.unit * 3, found.times, found.length / len(text)
+    if _GARBAGE.search(repeated):
+        return found.length >= 32 or (share >= 0.8 and found.length >= (8 if cut_off else 16))
+    if cut_off is False or _in_code_block(text, len(text)):
+        return False
+    if _VALUE_OR_RULE.search(repeated):
+        return len(found.unit) == 1 and share == 1 and times >= _SHORTEST_LOOP / 2
+    has_words = " " in found.unit or not found.unit.isascii()
+    if cut_off:
+        return found.length >= 12 and (share >= 0.8 or (has_words and times >= 8))
+    # Without word of how the response ended, it takes more repeats than a list or a laugh is likely to have.
+    is_list = "," in found.unit or "\n" in found.unit
+    least = 32 if is_list else 8 if found.unit.count(" ") >= 3 else 15 if has_words else 24
+    return times >= least if share >= 0.8 else has_words and times >= 2 * least
+
+
 def _ends_in_repetition(text: str, cut_off: bool | None) -> bool:
     found = _repetition_before(text, len(text))
     if found is None:
@@ -107,19 +144,19 @@ def _repeats_inside(text: str) -> bool:
     return False
 
 
-def _repetition_before(text: str, end: int) -> _Repetition | None:
+def _repetition_before(text: str, end: int, width: int = _ANCHOR, longest: int = _LONGEST_UNIT) -> _Repetition | None:
     """The longest stretch that ends at `end` and is one unit written at least three times."""
-    if end < _ANCHOR:
+    if end < width:
         return None
-    anchor = text[end - _ANCHOR : end]
-    earliest = max(end - _ANCHOR - min(_LONGEST_UNIT, end // 3), 0)
-    best, start = None, end - _ANCHOR
+    anchor = text[end - width : end]
+    earliest = max(end - width - min(longest, end // 3), 0)
+    best, start = None, end - width
     # The anchor may also occur within the unit, so the nearest match need not give the period.
     for _ in range(8):
-        start = text.rfind(anchor, earliest, start + _ANCHOR - 1)
+        start = text.rfind(anchor, earliest, start + width - 1)
         if start < 0:
             break
-        period = end - _ANCHOR - start
+        period = end - width - start
         if best and period % len(best.unit) == 0 and period < best.length:
             break
         length = period + _matching_length(text, end, period)
