@@ -16,6 +16,7 @@ _ANCHOR = 24
 _SHORTEST_CUT_OFF_LOOP = 32
 _SHORTEST_LOOP = 400
 _SHORTEST_INNER_LOOP = 1000
+_SHORTEST_GARBAGE = 8
 _LONGEST_SHORT_UNIT = 40
 _SHORT_ANCHOR = 4
 _PROBES = 10
@@ -50,6 +51,8 @@ class _Repetition(NamedTuple):
 
 def is_loop(text: str, cut_off: bool | None = None) -> bool:
     """Whether a text repeats itself as a stuck model does. `cut_off` says whether it ended at the token limit."""
+    if len(text) < _SHORTEST_GARBAGE:
+        return False
     if _ends_in_short_loop(text.rstrip(), cut_off):
         return True
     if len(text) < (_SHORTEST_CUT_OFF_LOOP if cut_off else _SHORTEST_LOOP):
@@ -102,7 +105,7 @@ def _ends_in_short_loop(text: str, cut_off: bool | None) -> bool:
     # The unit may start anywhere in a word.
     repeated, times, share = found.unit * 3, found.times, found.length / len(text)
     if _GARBAGE.search(repeated):
-        return found.length >= 32 or (share >= 0.8 and found.length >= (8 if cut_off else 16))
+        return found.length >= 32 or (share >= 0.8 and found.length >= _SHORTEST_GARBAGE * (1 if cut_off else 2))
     if cut_off is False or _in_code_block(text, len(text)):
         return False
     if _VALUE_OR_RULE.search(repeated):
