@@ -30,14 +30,7 @@ class KeyFinder:
 
     def spans(self, text: str) -> list[Span]:
         """Where keys and parts of keys stand, in order and without overlap."""
-        found = sorted({span for anchor in self._anchors if anchor in text for span in self._around(anchor, text)})
-        merged: list[Span] = []
-        for start, end in found:
-            if merged and start <= merged[-1][1]:
-                start, earlier_end = merged.pop()
-                end = max(end, earlier_end)
-            merged.append((start, end))
-        return merged
+        return merged(span for anchor in self._anchors if anchor in text for span in self._around(anchor, text))
 
     def _around(self, anchor: str, text: str) -> Iterator[Span]:
         at = text.find(anchor)
@@ -46,6 +39,17 @@ class KeyFinder:
                 if span := _part_at(text, at, form, place):
                     yield span
             at = text.find(anchor, at + 1)
+
+
+def merged(spans: Iterable[Span]) -> list[Span]:
+    """In order and without overlap."""
+    joined: list[Span] = []
+    for start, end in sorted(spans):
+        if joined and start <= joined[-1][1]:
+            start, earlier_end = joined.pop()
+            end = max(end, earlier_end)
+        joined.append((start, end))
+    return joined
 
 
 def _part_at(text: str, at: int, form: str, place: int) -> Span | None:

@@ -17,7 +17,10 @@ def healthy(job):
 @pytest.mark.parametrize("name", ["logs/client-3.log", "artifacts/run_config.yml", "artifacts/outputs/.hydra/o.yaml"])
 @pytest.mark.parametrize(
     ("text", "key"),
-    [("uses {}", SHAPED), ("said {}", PLAIN), ("+ export HF_TOKEN={}", "a1" * 12), ("Bearer {}", "b2" * 12)],
+    [
+        *(("uses {}", SHAPED), ("said {}", PLAIN), ("+ export HF_TOKEN={}", "a1" * 12), ("Bearer {}", "b2" * 12)),
+        *((f"POST https://gateway.invalid/v1?{name}={{}}", "c3" * 12) for name in ("key", "api-key", "access_token")),
+    ],
 )
 def test_a_key_is_found_by_shape_value_or_label(healthy, name, text, key):
     report = healthy.append(name, "first", text.format(key)).check(JUDGE_API_KEY=PLAIN)

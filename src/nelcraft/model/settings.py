@@ -6,7 +6,7 @@ from fnmatch import fnmatchcase
 from typing import Literal, NamedTuple
 
 from nelcraft.model.fields import leaves
-from nelcraft.redaction import is_secret_name
+from nelcraft.redaction import is_secret_name, without_keys
 
 # A difference of kind "server" is only shown. Any other makes a comparison INVALID. "version" is the harness's,
 # "tasks" is for the data set and its scoring, "anchors" for the opponents in a rating, and "setup" for all the rest.
@@ -31,6 +31,7 @@ def recorded(
 
     `kinds` and `ignored` hold patterns such as `judge.*`. The first pattern that matches gives a setting its kind.
     """
+    tree = without_keys(tree)
     found = leaves(tree) if isinstance(tree, Mapping) else [("", tree)]
     texts = ((name, _as_text(value)) for name, value in found if value not in (None, "", [], ()))
     return {

@@ -2,19 +2,31 @@
 
 import dataclasses
 import json
+from collections.abc import Iterator
 
 from nelcraft.documents import Document
 from nelcraft.redaction import redact
 
 
 def as_json(document: Document) -> str:
-    text = json.dumps(dataclasses.asdict(document), indent=2, allow_nan=False)
+    fields = dataclasses.asdict(document)
+    text = json.dumps(fields, indent=2, allow_nan=False)
+    # Searched as they are, since JSON's escapes can hide what marks a key.
+    strings = "\n".join(_strings(fields))
     # String by string only when there is a key to mask: that is slower, but cannot touch a number or a quote.
-    return text if redact(text) == text else json.dumps(_without_keys(json.loads(text)), indent=2)
+    return text if redact(strings) == strings else json.dumps(_without_keys(json.loads(text)), indent=2)
 
 
 def error_as_json(message: str) -> str:
     return json.dumps({"schema_version": Document.schema_version, "error": {"message": redact(message)}}, indent=2)
+
+
+def _strings(value: object) -> Iterator[str]:
+    if isinstance(value, str):
+        yield value
+    elif isinstance(value, dict | list | tuple):
+        for member in value.items() if isinstance(value, dict) else value:
+            yield from _strings(member)
 
 
 def _without_keys(value: object) -> object:
