@@ -3,8 +3,15 @@
 from dataclasses import replace
 
 from nelcraft.analysis.health.evidence import Evidence, unanswered_calls
-from nelcraft.analysis.health.losses import current_waits, is_harmed, is_whole, losses_in_rows, lost_rollouts
-from nelcraft.analysis.health.observation import Observation, once_each
+from nelcraft.analysis.health.losses import (
+    current_waits,
+    is_harmed,
+    is_whole,
+    losses_in_rows,
+    lost_rollouts,
+    unrecovered_failures,
+)
+from nelcraft.analysis.health.observation import Observation, once_each, telling_first
 from nelcraft.documents import Problem
 from nelcraft.harnesses.launcher.signatures.kinds import Mark, Weight
 from nelcraft.harnesses.launcher.status import ENDED, seconds_of_silence
@@ -21,6 +28,7 @@ _HUNG_SECONDS = 15 * 60
 _ENDPOINT_SECONDS = 60
 _SERVER_DIED = "model-server-died"
 _OF_ONE_ROW = ("judge-failed", "task-failed")
+_OF_LOST_ROWS = (*_OF_ONE_ROW, "gym-server-failed", "rows-lost")
 
 
 def root_causes(observed: Observation) -> list[Problem]:
@@ -37,7 +45,7 @@ def root_causes(observed: Observation) -> list[Problem]:
     if causes:
         return causes
     if state == "failed":
-        return [_why_it_failed(observed)]
+        return _why_it_failed(observed)
     if harmed:
         return _why_rows_are_lost(observed)
     return _silent_for(observed, _STALLED_SECONDS) if state == "running" or not observed.status.is_observed else []
@@ -70,23 +78,27 @@ def sign_of_life(observed: Observation) -> list[Evidence]:
 def _why_rows_are_lost(observed: Observation) -> list[Problem]:
     symptoms = observed.logged(Weight.SYMPTOM)
     of_rows = [symptom for symptom in symptoms if symptom.code in _OF_ONE_ROW]
-    return (of_rows or losses_in_rows(observed) or symptoms)[:1]
+    return telling_first([*of_rows, *losses_in_rows(observed), *symptoms])[:1]
 
 
-def _why_it_failed(observed: Observation) -> Problem:
+def _why_it_failed(observed: Observation) -> list[Problem]:
     detail = observed.status.detail
     if observed.status.cut_off:
         message = f"Slurm ended the job ({detail}) and no job is queued to continue it; {observed.job.how_to_resume}"
-        return observed.at_end_of_log("chain-ended", message)
+        return [observed.at_end_of_log("chain-ended", message)]
     # A model server may log an error for one request and live on.
     events = [event for event in observed.logs.events if event.source != "model"]
     # What was printed before Gym went to work did not stop it.
     bars = observed.logs.marked(Mark.COLLECTING)
     events = [event for event in events if not bars or event.path != bars[0].path or event.line > bars[0].line]
-    if found := observed.logged(Weight.CRASH, events) or observed.logged(Weight.SYMPTOM, events):
-        return found[0]
     how = f" ({detail})" if detail else ""
-    return observed.at_end_of_log("job-failed", f"the job failed{how}; its log ends with: {{ending}}")
+    found = observed.logged(Weight.CRASH, events) or observed.logged(Weight.SYMPTOM, events)
+    ending = found[:1] or [observed.at_end_of_log("job-failed", f"the job failed{how}; its log ends with: {{ending}}")]
+    if not unrecovered_failures(observed.run):
+        return ending
+    # Gym ends with an error of its own when rows have failed, and that error does not say why they did.
+    lost = _why_rows_are_lost(observed)
+    return once_each(lost + (ending if ending[0].code not in _OF_LOST_ROWS else []))
 
 
 def _server_exit(observed: Observation) -> list[Problem]:

@@ -12,7 +12,7 @@ from nelcraft.harnesses.launcher.logs import Event, Logs, last_lines
 from nelcraft.harnesses.launcher.signatures import SIGNATURES
 from nelcraft.harnesses.launcher.signatures.kinds import LoggedFault, Weight
 from nelcraft.harnesses.launcher.status import ExecutionStatus
-from nelcraft.harnesses.nested_errors import innermost_cause
+from nelcraft.harnesses.nested_errors import hides_cause, innermost_cause
 from nelcraft.model.problems import RunProblem
 from nelcraft.model.run import Run
 from nelcraft.redaction import redact
@@ -43,13 +43,19 @@ class Observation:
     def logged(self, weight: Weight, events: Iterable[Event] | None = None) -> list[Problem]:
         """One problem for each fault of that weight, by default in the latest attempt."""
         events = list(self.logs.events if events is None else events)
-        first = {event.signature: event for event in reversed(events)}
+        # A server that only passes an error on may log it before the one that knows why.
+        ranked = sorted(events, key=self._hides_cause) if weight is Weight.SYMPTOM else events
+        first = {event.signature: event for event in reversed(ranked)}
         problems = [
             self._problem(first[signature], signature.meaning, events)
             for signature in SIGNATURES
             if signature in first and isinstance(signature.meaning, LoggedFault) and signature.meaning.weight is weight
         ]
-        return once_each(problems)
+        return once_each(telling_first(problems))
+
+    @staticmethod
+    def _hides_cause(event: Event) -> bool:
+        return isinstance(event.meaning, LoggedFault) and hides_cause(innermost_cause(event.match.string))
 
     def _problem(self, event: Event, fault: LoggedFault, events: list[Event]) -> Problem:
         servers = {other.server for other in events if other.signature is event.signature and other.server}
@@ -71,6 +77,10 @@ class Observation:
             if tail:
                 return Problem(code, message.replace("{ending}", self.quoted(*tail)), str(path), number)
         return Problem(code, message.replace("{ending}", "(no log was written)"))
+
+
+def telling_first(problems: Iterable[Problem]) -> list[Problem]:
+    return sorted(problems, key=lambda problem: hides_cause(problem.message))
 
 
 def once_each(problems: Iterable[Problem]) -> list[Problem]:

@@ -11,9 +11,9 @@ from nelcraft.harnesses.gym.gdpval.deliverables import find_deliverables, ran_ou
 from nelcraft.harnesses.gym.rollout import Rollout
 from nelcraft.harnesses.gym.texts import text_of_row
 from nelcraft.harnesses.jsonl import decode, lines_at
+from nelcraft.harnesses.nested_errors import short_cause
 from nelcraft.model.fields import Fields, field_at
 from nelcraft.model.sample import Sample, SampleText
-from nelcraft.wording import excerpt
 
 _VERIFIER_FIELDS = ("test_output", "verifier_stdout", "verifier_output")
 _AGENT_ERROR_FIELDS = (
@@ -55,7 +55,7 @@ def read_texts(files: RunFiles, options: ReadOptions, samples: Sequence[Sample])
 def _agent_error(row: Fields) -> str | None:
     for name in _AGENT_ERROR_FIELDS:
         if (value := field_at(row, name)) and value != "none":
-            return name if value == 1 else excerpt(value)
+            return name if value == 1 else short_cause(str(value))
     return None
 
 

@@ -13,7 +13,7 @@ from nelcraft.harnesses.gym.identity import ids_of, inputs_digest
 from nelcraft.harnesses.gym.responses import Dialogue, Response, record_behaviour, record_dialogue
 from nelcraft.harnesses.gym.rollout import Rollout
 from nelcraft.harnesses.jsonl import BrokenLine, decode, read_rows
-from nelcraft.harnesses.nested_errors import innermost_cause
+from nelcraft.harnesses.nested_errors import hides_cause, short_cause
 from nelcraft.model.fields import Fields, field_at
 from nelcraft.model.sample import LARGEST_SCORE, Task
 from nelcraft.wording import excerpt
@@ -23,6 +23,8 @@ _TRANSCRIPTS_READ = 1000
 _Reward = Annotated[float, msgspec.Meta(ge=-LARGEST_SCORE, le=LARGEST_SCORE)]
 # The values of `failure_kind` that the model itself can cause.
 _THE_MODELS_FAULT = ("agent_timeout", "agent_command_not_allowed")
+_FAILURE_FIELDS = ("_ng_failure_response_body", "error_message", "_ng_failure_message", "failure_reason")
+_NO_VERDICT = "the judge gave no usable result"
 _NO_TOOLS = msgspec.Raw(b"")
 
 
@@ -51,6 +53,7 @@ class _Row(_PlannedRow, gc=False):
     mask_sample: Any = None
     failure_class: Any = msgspec.field(default=None, name="_ng_failure_class")
     failure_kind: Any = None
+    failure_reason: Any = None
     invalid_judge_response: Any = None
     verify_mode: Any = None
     sector: Any = None
@@ -93,7 +96,7 @@ def read_rollouts(path: Path, headline: Headline, broken: list[BrokenLine]) -> l
         if row.failure_class or row.invalid_judge_response or (rollout.judgement and rollout.judgement.error):
             rollout.status, rollout.cause = "failed", _cause_of_failure(rollout, line)
         elif row.mask_sample or row.reward is None:
-            rollout.status, rollout.cause = "masked", "mask_sample is set" if row.mask_sample else "no finite reward"
+            rollout.status, rollout.cause = "masked", _why_masked(row)
         elif is_plain:
             rollout.status, rollout.score = "scored", float(row.reward)
         else:
@@ -137,7 +140,7 @@ def _add_behaviour(rollout: Rollout, row: _Row, number: int) -> None:
         rollout.noted_error = str(row.failure_kind)
     if type(row.response) is Response:
         if error := row.response.error or (row.response.status == "failed" and "the request failed"):
-            rollout.noted_error = excerpt(field_at(error, "message") or error)
+            rollout.noted_error = short_cause(str(field_at(error, "message") or error))
         request = row.responses_create_params
         transcript = record_behaviour(rollout, row.response, request.tools if type(request) is _Request else _NO_TOOLS)
         if rollout.score > 0 and rollout.empty:
@@ -162,15 +165,22 @@ def _add_gdpval(rollout: Rollout, row: _Row, line: bytes) -> None:
         rollout.final_stage, rollout.stage_size = row.expected_final_stage_index, row.expected_stage_row_count
 
 
+def _why_masked(row: _Row) -> str:
+    if row.failure_reason:
+        return short_cause(str(row.failure_reason))
+    return "mask_sample is set" if row.mask_sample else "no finite reward"
+
+
 def _cause_of_failure(rollout: Rollout, line: bytes) -> str:
     fields = decode(line, Fields)
-    judge_error = rollout.judgement and rollout.judgement.error
-    causes = (
-        # For a failed request, the message is only "Internal Server Error", and the body has the cause.
-        fields.get("_ng_failure_response_body"),
-        fields.get("error_message"),
-        fields.get("_ng_failure_message"),
-        judge_error and f"the judge gave no usable result: {judge_error}",
-        fields.get("_ng_failure_class"),
-    )
-    return excerpt(innermost_cause(str(next(filter(None, causes), "the judge gave no usable result"))))
+    judgement = rollout.judgement
+    of_judge = (fields.get("_ng_failure_judge_error"), *(judgement.vote_errors if judgement else ()))
+    causes = [
+        *(f"the judge failed: {short_cause(str(error))}" for error in of_judge if error),
+        *(short_cause(str(fields[name])) for name in _FAILURE_FIELDS if fields.get(name)),
+    ]
+    if causes:
+        return min(causes, key=hides_cause)
+    if judgement and judgement.error:
+        return f"{_NO_VERDICT}: {short_cause(judgement.error)}"
+    return excerpt(fields.get("_ng_failure_class") or _NO_VERDICT)

@@ -123,6 +123,9 @@ def _in_order(attempt: str) -> tuple[int, str]:
 
 
 def _source_of(server: str) -> LogSource:
+    # An agent is named after its benchmark, as in math_with_judge_simple_agent.
+    if server.endswith("_agent"):
+        return "gym"
     return "judge" if "judge" in server else "policy" if "policy" in server else "gym"
 
 

@@ -6,6 +6,7 @@ from typing import Annotated, Any
 import msgspec
 
 from nelcraft.harnesses.jsonl import decode
+from nelcraft.harnesses.nested_errors import short_cause
 from nelcraft.model.fields import field_at
 from nelcraft.model.judgement import Judgement
 from nelcraft.stats.elo import Matchup
@@ -105,7 +106,7 @@ def _comparison(row: _Row) -> Judgement:
     matchups = {name: votes.matchup() for name, votes in references.items() if votes.matchup().votes}
     cast = sum(matchup.votes for matchup in matchups.values()) + (reply.total_invalid or 0)
     trials = cast // sum(votes.ref_repeat_count or 1 for votes in references.values())
-    errors = tuple(error for errors in (reply.ref_errors or {}).values() for error in errors)
+    errors = tuple(short_cause(error) for errors in (reply.ref_errors or {}).values() for error in errors)
     replies = [text or "" for held in reply.per_ref_repeat or () for text in held.raw_responses or ()]
     return Judgement(
         mode="comparison",

@@ -1,6 +1,7 @@
 """What Gym and its servers write."""
 
 from nelcraft.harnesses.launcher.signatures.kinds import EXCEPTION, LogSource, Mark, Weight, fault, mark
+from nelcraft.harnesses.nested_errors import KEY_REFUSED
 
 
 def _answered(status: str) -> str:
@@ -10,6 +11,8 @@ def _answered(status: str) -> str:
 # In the client log, a server's line may have lost its prefix to another's.
 _GYM: tuple[LogSource, ...] = ("gym", "client")
 _GRADING_FAILED = r"(?:(?:Visual r|R)ubric scoring failed: |\[gdpval\] judge failed for task )"
+# The innermost of the servers that passed an error on is the judge's.
+_FROM_THE_JUDGE = r".*? in \S*judge\S*(?<!_agent) calling an inner server: (?!.* calling an inner server: )"
 _ROW_FAILED = r"\[stirrup-(?!reuse|rerun_incomplete|judge_only-cached)[\w-]+\] (?P<task>\S+): "
 _UNREACHABLE = r"\[request_retry url=|Hit an exception while making a request"
 _RETRY = r"\[model_retry url=\S+ status=(?P<status>\d+) "
@@ -49,7 +52,7 @@ GYM_SIGNATURES = (
     ),
     fault(
         _GYM,
-        _GRADING_FAILED + r".*(?:invalid_api_key|Incorrect API key|[Aa]uthentication_?[Ee]rror|Error code: 401)",
+        rf"(?:{_GRADING_FAILED}|{_FROM_THE_JUDGE}).*{KEY_REFUSED}",
         "judge-refused",
         Weight.FATAL,
         "the judge refused the key (HTTP 401, which Gym may show as 500); stop the run, correct JUDGE_API_KEY, "
@@ -228,6 +231,13 @@ GYM_SIGNATURES = (
         "If they time out again, raise STIRRUP_PER_TASK_TIMEOUT_S in a new run of both models",
     ),
     fault(_GYM, _ROW_FAILED, "task-failed", Weight.SYMPTOM, "a task failed: {quote}; fix that, then resume the run"),
+    fault(
+        _GYM,
+        _answered(r"(?!500)\d+"),
+        "gym-server-failed",
+        Weight.SYMPTOM,
+        "a request of Gym's server {server} got HTTP {status}; check the address, key and model that it uses",
+    ),
     fault(
         ("gym", "judge", "policy"),
         EXCEPTION,
