@@ -124,7 +124,7 @@ def test_what_would_fail_lint_is_not_written(tmp_path):
     assert "must be above 0 and at most 1 [flag-value]" in refused.stdout
 
 
-def test_a_config_that_would_fail_lint_is_reported_as_in_the_first_release(tmp_path):
+def test_a_config_that_would_fail_lint_is_reported_with_its_findings(tmp_path):
     options = ("--site", SITE, "--output", tmp_path / "gdpval.yaml", "--vllm-args", "--served-model-name other")
     status, report = nelcraft_json("new", "gdpval", *SERVED, *options)
     assert (status, report["passed"]) == (1, False)

@@ -57,7 +57,7 @@ def test_other_forms_of_serving(tmp_path, options):
 @pytest.mark.parametrize(
     ("options", "said"),
     [
-        (["suite", "gpqa", "--max-new-tokens", 2048], "cut off"),
+        (["suite", "gpqa", "--max-output-tokens", 2048], "cut off"),
         (["gdpval", "--thinking", '{"chat_template_kwargs": {"enable_thinking": false}}'], "thinking is off"),
     ],
 )

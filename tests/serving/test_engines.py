@@ -103,7 +103,7 @@ def test_an_option_that_could_not_take_effect_is_refused(tmp_path, options, caus
 
 def test_an_engine_flag_that_is_also_an_option_sets_that_option():
     words = "--max-model-len=8192 -tp 2 --reasoning-parser deepseek_r1 --seed 1"
-    known = complete(Model(checkpoint="/m/acme", config_json=CONFIG_JSON, vllm_args=words), Inputs())
+    known = complete(Model(checkpoint="/m/acme", config_json=CONFIG_JSON, engine_args=words), Inputs())
     assert (known.context, known.given.gpus) == (8192, 2)
     assert str(known.arguments).endswith("hermes --reasoning-parser deepseek_r1 --seed 1")
 

@@ -117,4 +117,4 @@ def test_a_required_cache_type_is_set_once_and_cannot_be_undone(tmp_path):
     assert (own.value("cache_type"), str(own).count("dtype")) == ("fp8_ds_mla", 1)
     assert known(tmp_path, "b", "deepseek_v4").arguments.value("cache_type") == "fp8"
     with pytest.raises(NelcraftError, match="only with --kv-cache-dtype fp8"):
-        known(tmp_path, "c", "deepseek_v4", vllm_args="--kv-cache-dtype auto")
+        known(tmp_path, "c", "deepseek_v4", engine_args="--kv-cache-dtype auto")

@@ -49,5 +49,5 @@ def test_an_endpoint_gets_another_seed_in_each_run_and_no_unknown_field(tmp_path
 
 @pytest.mark.parametrize(("tokens", "is_noted"), [(100_000, True), (30_000, False)])
 def test_a_benchmark_that_keeps_its_own_token_limit_says_so(tmp_path, tokens, is_noted):
-    _, notes = written(tmp_path, "gpqa", "aa-lcr", *SERVED, "--max-new-tokens", tokens)
+    _, notes = written(tmp_path, "gpqa", "aa-lcr", *SERVED, "--max-output-tokens", tokens)
     assert ("aa-lcr keeps its own limit of 65,536" in notes) == is_noted

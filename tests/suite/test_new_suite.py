@@ -107,7 +107,7 @@ def test_a_pair_of_endpoints_may_share_a_name(tmp_path):
         (("gpqa", "--without", "all", *SERVED), "no benchmark is left"),
         (("mmmu-pro", *SERVED), "reads only text"),
         (("aa-lcr", *SERVED, "--context", 131072), "needs 196608 tokens"),
-        ((*SERVED, "--max-new-tokens", 262144), "leave room"),
+        ((*SERVED, "--max-output-tokens", 262144), "leave room"),
         (("tau2", *SERVED, "--set=user_simulator.url=https://sim.example.com/v1"), "user_simulator.model"),
     ],
 )

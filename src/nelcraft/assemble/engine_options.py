@@ -31,7 +31,7 @@ def choose_engine(model: Model, source: ModelSource, *, here: bool) -> Engine:
         raise NelcraftError(f"there is no engine `{excerpt(model.engine, 40)}`{advice}")
     is_gguf = source.kind == "gguf" or (source.kind == "hub" and "gguf" in source.location.lower())
     fitting = [engine for engine in ENGINES.values() if (engine.weights == "gguf") == is_gguf]
-    installed = [engine for engine in fitting if here and not model.vllm_args and shutil.which(engine.program)]
+    installed = [engine for engine in fitting if here and shutil.which(engine.program)]
     return (installed or fitting)[0]
 
 
@@ -41,16 +41,13 @@ def given_arguments(model: Model, engine: Engine, source: ModelSource, inputs: I
         inputs.refuse("--engine", f"nelcraft serves a GGUF file with {readers}, not with {engine.title}")
     elif source.kind == "folder" and source.location and engine.weights == "gguf":
         inputs.refuse("--engine", f"{engine.title} needs a .gguf file, and {source.location} is a folder")
-    if model.vllm_args and engine.name != "vllm":
-        inputs.refuse("--vllm-args", f"the engine is {engine.title}; give its flags with --engine-args")
-    label = "--engine-args" if model.engine_args else "--vllm-args"
     try:
-        own = Arguments.parse(engine, f"{model.vllm_args} {model.engine_args}")
+        own = Arguments.parse(engine, model.engine_args)
     except ValueError as error:
-        inputs.refuse(label, str(error))
+        inputs.refuse("--engine-args", str(error))
         return Arguments(engine)
     if own.groups:
-        inputs.text(label, str(own))
+        inputs.text("--engine-args", str(own))
     return own
 
 
@@ -70,7 +67,7 @@ def adopt_flags(model: Model, own: Arguments, inputs: Inputs) -> tuple[Model, Ar
 
 
 def refuse_server_options(model: Model, inputs: Inputs) -> None:
-    options = (model.gpus, model.tool_parser, model.engine, model.vllm_args, model.engine_args)
+    options = (model.gpus, model.tool_parser, model.engine, model.engine_args)
     if any(options) or model.instances != 1 or model.reasoning_parser not in (None, NO_PARSER):
         inputs.refuse(
             "--endpoint", "its server is already running, so leave out the options for GPUs, parsers and the engine"

@@ -17,8 +17,7 @@ from nelcraft.checkpoints.source import ModelSource, parse_source
 class Model:
     """A checkpoint to serve, or an endpoint that serves one. What is left out is derived where it can be.
 
-    `checkpoint` is a folder, a Hugging Face id or a GGUF file. `engine_args` holds more flags for the engine, and
-    `vllm_args` does the same for vLLM only.
+    `checkpoint` is a folder, a Hugging Face id or a GGUF file. `engine_args` holds more flags for the engine.
     """
 
     checkpoint: str | Path | None = None
@@ -33,7 +32,6 @@ class Model:
     thinking: Mapping[str, object] | None = None
     temperature: float = 1.0
     top_p: float = 0.95
-    vllm_args: str = ""
     engine: str | None = None
     engine_args: str = ""
 

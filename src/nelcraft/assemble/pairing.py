@@ -16,14 +16,10 @@ def as_baseline(model: Model) -> Model:
     if not model.checkpoint:
         return model
     engine = choose_engine(model, parse_source(model.checkpoint), here=False)
-
-    def kept(text: str) -> str:
-        try:
-            return str(Arguments.parse(engine, text).unquantized())
-        except ValueError:  # `complete` reports it
-            return text
-
-    return replace(model, vllm_args=kept(model.vllm_args), engine_args=kept(model.engine_args))
+    try:
+        return replace(model, engine_args=str(Arguments.parse(engine, model.engine_args).unquantized()))
+    except ValueError:  # `complete` reports it
+        return model
 
 
 def align(models: Sequence[KnownModel], inputs: Inputs, *, compares_files: bool = True) -> list[KnownModel]:

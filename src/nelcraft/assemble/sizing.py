@@ -129,7 +129,7 @@ def _check_memory(model: KnownModel, weights: int, gpus: int, memory_gb: float |
         return [f"the weights take about {weights / 1e9:,.0f} GB on {gpus} GPU(s); {advice}"] if problem else []
     problem = limits.weights_problem(weights, gpus, memory_gb)
     # An estimate can be wrong, and an engine's own flags can offload or quantize weights while loading them.
-    if problem and (model.facts.weight_bytes is None or model.given.vllm_args or model.given.engine_args):
+    if problem and (model.facts.weight_bytes is None or model.given.engine_args):
         return [f"{problem}; raise --gpus, or leave it out"]
     if problem:
         inputs.refuse("--gpus", f"{problem}; raise it, or leave it out")

@@ -36,7 +36,7 @@ def new_suite(
     baseline_name: str | None = None,
     site: str | Path | None = None,
     settings: Mapping[str, object] | None = None,
-    max_new_tokens: int | None = None,
+    max_output_tokens: int | None = None,
     force: bool = False,
 ) -> NewReport:
     """Write the configs of a suite and lint them. `benchmarks` and `without` name sets or benchmarks.
@@ -59,10 +59,10 @@ def new_suite(
 
     drafts: dict[str, Draft] = {}
     if chosen:
-        drafts |= _twins("", [draft_suite(chosen, side, profile, inputs, max_new_tokens) for side in sides])
+        drafts |= _twins("", [draft_suite(chosen, side, profile, inputs, max_output_tokens) for side in sides])
     notes += _cost_notes(chosen, len(sides))
-    if max_new_tokens is not None and not chosen:
-        inputs.refuse("--max-new-tokens", "it does not apply to GDPVal, the only benchmark chosen")
+    if max_output_tokens is not None and not chosen:
+        inputs.refuse("--max-output-tokens", "it does not apply to GDPVal, the only benchmark chosen")
     if choice.gdpval:
         grading = plan_grading(profile, inputs)
         drafts |= _twins(f"-{GDPVAL}", [draft_gdpval(side, grading, profile, inputs) for side in sides])
@@ -120,14 +120,14 @@ def _twins(ending: str, drafts: list[Draft]) -> dict[str, Draft]:
 
 
 def draft_suite(
-    benchmarks: list[Benchmark], model: KnownModel, site: Site, inputs: Inputs, max_new_tokens: int | None
+    benchmarks: list[Benchmark], model: KnownModel, site: Site, inputs: Inputs, max_output_tokens: int | None
 ) -> Draft:
     template = Template("suite")
     sections.fill_cache(template, site, inputs)
     sections.fill_execution(template, site, inputs, needs_gpus=not model.endpoint)
     sections.fill_requests(template, model)
     seed_notes = _fill_seeds(template, model)
-    longest = _longest_response(max_new_tokens, template.get(f"{sections.PARAMS}.max_new_tokens"), model, inputs)
+    longest = _longest_response(max_output_tokens, template.get(f"{sections.PARAMS}.max_new_tokens"), model, inputs)
     template.set(f"{sections.PARAMS}.max_new_tokens", longest)
     template.set("suite.context_tokens", model.context)
     entries = [entry for benchmark in benchmarks for entry in _entries(benchmark, longest, site, inputs)]
@@ -153,7 +153,7 @@ def draft_suite(
         else:
             template.delete(f"suite.{role}_url", f"suite.{role}_model")
     sections.fill_export(template, site, inputs, "suite", sections.model_tags(model))
-    notes = (*model.notes, *server.notes, *seed_notes, *_own_limit_notes(benchmarks, max_new_tokens))
+    notes = (*model.notes, *server.notes, *seed_notes, *_own_limit_notes(benchmarks, max_output_tokens))
     return Draft(template.text(_HEADING), summary, notes)
 
 
@@ -161,7 +161,7 @@ def _own_limit_notes(benchmarks: list[Benchmark], asked: int | None) -> Iterator
     for benchmark in benchmarks:
         own = benchmark.entry()["nemo_evaluator_config"]["config"]["params"].get("max_new_tokens")
         if asked and own and own < asked:
-            yield f"{benchmark.name} keeps its own limit of {own:,} tokens for a response, despite --max-new-tokens"
+            yield f"{benchmark.name} keeps its own limit of {own:,} tokens for a response, despite --max-output-tokens"
 
 
 def _longest_response(asked: int | None, usual: int, model: KnownModel, inputs: Inputs) -> int:
@@ -169,7 +169,7 @@ def _longest_response(asked: int | None, usual: int, model: KnownModel, inputs: 
     if asked is None:
         return min(usual, model.context // 2)
     if asked < 1 or 0 < model.context <= asked:
-        inputs.refuse("--max-new-tokens", "must be 1 or more, and leave room in the context for the prompt")
+        inputs.refuse("--max-output-tokens", "must be 1 or more, and leave room in the context for the prompt")
     return asked
 
 

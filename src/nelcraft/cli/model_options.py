@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 import click
 
 from nelcraft.assemble.model import Model
-from nelcraft.catalog.engines import ENGINES
+from nelcraft.catalog.engines import ENGINES, engine_named
 from nelcraft.config.yaml_file import compose_yaml
 from nelcraft.errors import NelcraftError, NelcraftWarning
 
@@ -92,7 +92,7 @@ _MODEL = (
         help=f"The server: {', '.join(ENGINES)}. [default: llama.cpp for a GGUF file, otherwise vllm]",
     ),
     click.option("--engine-args", default="", metavar="FLAGS", help="More flags for the engine."),
-    click.option("--vllm-args", default="", metavar="FLAGS", help="The same as --engine-args, for vLLM only."),
+    click.option("--vllm-args", default="", metavar="FLAGS", help="Short for --engine vllm --engine-args FLAGS."),
     click.option("--tool-parser", help="The engine's tool-call parser, for a model that nelcraft does not know."),
     click.option("--reasoning-parser", help="The engine's reasoning parser, or `none` if the model does not reason."),
     click.option("--thinking", metavar="JSON", callback=_json_object, help="Request fields that turn thinking on."),
@@ -131,4 +131,8 @@ def site_and_shared_model_options(command: Command) -> Command:
 
 def pop_model(options: dict[str, Any]) -> Model:
     """Takes the model's options out of a command's, and leaves the rest."""
+    if flags := options.pop("vllm_args"):
+        if (engine := options["engine"]) and engine_named(engine) is not ENGINES["vllm"]:
+            raise NelcraftError(f"--vllm-args: the engine is {engine}; give its flags with --engine-args")
+        options |= {"engine": "vllm", "engine_args": f"{flags} {options['engine_args']}".strip()}
     return Model(**{field.name: options.pop(field.name) for field in fields(Model) if field.name in options})

@@ -23,7 +23,6 @@ _TASK_OPTIONS = (
     click.option("--resources-server", metavar="NAME", help="The Gym server that grades your own tasks, such as mcqa."),
     click.option(
         "--max-output-tokens",
-        "--max-new-tokens",
         type=int,
         help="The longest reply, thinking included. [default: as much as fits the context]",
     ),

@@ -27,7 +27,7 @@ _EPILOG = f"Benchmarks: {', '.join([*BENCHMARKS, GDPVAL])}.\n\n\b\nSets, besides
 @click.option(
     "--without", multiple=True, metavar="BENCHMARK", help="A benchmark to leave out, such as gdpval. Repeatable."
 )
-@click.option("--max-new-tokens", type=int, help="The longest response. [default: 65536, at most half the context]")
+@click.option("--max-output-tokens", type=int, help="The longest response. [default: 65536, at most half the context]")
 @click.option("-o", "--output", default="suite.yaml", show_default=True, metavar="FILE", help="The candidate's config.")
 @click.option("--force", is_flag=True, help="Replace the files that exist.")
 @format_option

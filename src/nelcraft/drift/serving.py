@@ -107,6 +107,6 @@ def _arguments(model: Model, engine: Engine) -> list[str]:
     if engine.accepts("--max-logprobs"):
         arguments += ["--max-logprobs", str(TOP_TOKENS)]
     try:
-        return arguments + shlex.split(f"{model.vllm_args} {model.engine_args}")
+        return arguments + shlex.split(model.engine_args)
     except ValueError as error:
         raise NelcraftError(f"--engine-args: {str(error).lower()}; write the flags as you would in a shell") from None

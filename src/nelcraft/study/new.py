@@ -105,7 +105,7 @@ def new_study(
         "max_output_tokens": max_output_tokens,
         "thinking": model.thinking,
         "model_config": _from_study(path, model.config_json),
-        "engine_args": f"{model.vllm_args} {model.engine_args}",
+        "engine_args": model.engine_args,
         "concurrency": concurrency,
         "here": here,
         "parallel": parallel,
