@@ -14,7 +14,7 @@ EXAMPLES = Path(__file__).resolve().parents[1] / "examples"
 LEVELS = {"baseline": 0.7, "candidate": 0.62}
 KEPT = (
     "rehearsal.json",
-    "gdpval_job.json",
+    "nelcraft_job.json",
     "evaluator_rollouts_aggregate_metrics.json",
     "evaluator_rollouts_materialized_inputs.jsonl",
     "evaluator_rollouts/preprocessed_datasets/benchmark.jsonl",

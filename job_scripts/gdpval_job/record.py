@@ -1,12 +1,11 @@
 """Writes GDPVal's manifest. Given the prepared tasks, it also counts them, and shuffles them if there is a seed."""
 
-import json
 import os
 import sys
 from pathlib import Path
 
 import job_manifest
-from job_manifest import CONFIG, PARAMS, RESULTS, Json
+from job_manifest import CONFIG, PARAMS, Json
 
 
 def main(tasks_file: str | None = None) -> None:
@@ -17,9 +16,8 @@ def main(tasks_file: str | None = None) -> None:
         sys.exit("Job setup failed: limit_samples is a number of tasks, 1 or more")
     judge = {"url": os.environ["JUDGE_BASE_URL"], "models": section["judge_models"]}
     own_tasks = bool(os.environ.get("GDPVAL_TASKS_FILE"))
-    grading = {key: section[key] for key in ("mode", "judge_only")}
-    grading["head_to_head"] = list(section["references"]) == ["baseline"]
-    settings = grading | {key: section[key] for key in ("references", "judge_media", "max_turns")}
+    settings = {key: section[key] for key in ("mode", "judge_only", "references", "judge_media", "max_turns")}
+    settings["head_to_head"] = list(section["references"]) == ["baseline"]
     benchmark: Json = {"name": "gdpval", "rollouts": "evaluator_rollouts.jsonl", "repeats": 1, "own_tasks": own_tasks}
     if tasks_file:
         tasks = Path(tasks_file).read_bytes().splitlines(keepends=True)
@@ -28,10 +26,6 @@ def main(tasks_file: str | None = None) -> None:
     manifest = job_manifest.describe(section, [benchmark | {"judge": judge, "settings": settings}])
     # A job that only grades does not know how the deliverables were made.
     job_manifest.write(manifest | ({"sampling": {}, "context_tokens": None} if section["judge_only"] else {}))
-    # The manifest's predecessor, which users' programs may read.
-    versions = dict(zip(("gym", "evaluator", "python"), manifest["versions"].values(), strict=True))
-    record = {"format": 1, **versions, **grading, "judge": judge, "limit": limit, "own_tasks": own_tasks}
-    (RESULTS / "gdpval_job.json").write_text(json.dumps(record))
 
 
 if __name__ == "__main__":

@@ -64,6 +64,13 @@ def test_progress_counts_the_whole_rows_of_every_benchmark(tmp_path):
         assert (message, message.done, message.total) == (f"{done} of 5 rows done", done, 5)
 
 
+def test_progress_counts_the_rows_of_a_gdpval_config_that_writes_no_manifest(tmp_path):
+    (tmp_path / "gdpval_job.json").write_text('{"format": 1}')
+    (tmp_path / "evaluator_rollouts_materialized_inputs.jsonl").write_text("{}\n" * 3)
+    (tmp_path / "evaluator_rollouts.jsonl").write_text("{}\n")
+    assert JobProgress(tmp_path).message() == "1 of 3 rows done"
+
+
 def test_a_log_gets_five_lines_for_a_long_count(capsys):
     with progress_display() as progress:
         for done in range(1001):

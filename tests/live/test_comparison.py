@@ -53,7 +53,7 @@ def test_the_weaker_policy_loses_head_to_head(tmp_path, baseline):
 def test_judging_again_calls_no_policy_and_leaves_the_run_alone(tmp_path, baseline):
     before = contents(baseline[2])
     status, report, artifacts = rehearse(new(tmp_path, "--rejudge", baseline[2].parent, "--set", "judge.models=other"))
-    assert (status, report["score"]) == (0, pytest.approx(0.75))
+    assert (status, report["scores"]) == (0, {"gdpval": pytest.approx(0.75)})
     assert requests(artifacts, "policy") == []
     assert [request["model"] for request in requests(artifacts, "judge")] == ["other"] * 8
     assert contents(baseline[2]) == before

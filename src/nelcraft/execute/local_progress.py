@@ -2,15 +2,11 @@
 
 from pathlib import Path
 
-import msgspec
-
-from nelcraft.model.manifest import MANIFEST, Manifest
+from nelcraft.errors import NelcraftError
+from nelcraft.harnesses.gym.manifest import read_manifest
 from nelcraft.progress import Count
 
 _CHUNK_BYTES = 1 << 20
-# What a GDPVal job of the first release writes in place of the manifest.
-_FIRST_GDPVAL_RECORD = "gdpval_job.json"
-_FIRST_GDPVAL_ROLLOUTS = "evaluator_rollouts.jsonl"
 
 
 class JobProgress:
@@ -35,14 +31,12 @@ class JobProgress:
         return Count.of(done, planned, f"{text}; {deliverables}" if written else text)
 
     def _rollouts_files(self) -> list[Path]:
-        if not self._listed and (self._artifacts / MANIFEST).exists():
+        if not self._listed:
             try:
-                manifest = msgspec.json.decode((self._artifacts / MANIFEST).read_bytes(), type=Manifest)
-            except msgspec.DecodeError:
+                manifest = read_manifest(self._artifacts)
+            except NelcraftError:
                 return []  # `check` reports it when the job has ended
             self._listed = [self._artifacts / benchmark.rollouts for benchmark in manifest.benchmarks]
-        elif not self._listed and (self._artifacts / _FIRST_GDPVAL_RECORD).exists():
-            self._listed = [self._artifacts / _FIRST_GDPVAL_ROLLOUTS]
         return self._listed
 
     def _lines(self, path: Path) -> int:

@@ -9,8 +9,9 @@ def as_text(report: RehearsalReport) -> str:
         f"rehearsal {'passed' if report.passed else 'FAILED'} in {report.seconds:.0f} s",
         f"  job folder: {report.job_folder}",
     ]
-    if report.score is not None:
-        lines.append(f"  score:      {report.score:.4f}, from a scripted model; it says nothing about a real one")
+    if len(report.scores) == 1 and not report.skipped:
+        [score] = report.scores.values()
+        lines.append(f"  score:      {score:.4f}, from a scripted model; it says nothing about a real one")
     elif report.scores:
         scores = ", ".join(f"{name} {value:.4g}" for name, value in report.scores.items())
         lines.append(f"  scores:     {scores}; they come from a scripted model, and say nothing about a real one")

@@ -47,8 +47,6 @@ class RehearsalReport(Document):
     passed: bool
     job_folder: str
     level: float
-    # The headline that `score` gives, if the job has one benchmark.
-    score: float | None
     seconds: float
     problems: tuple[Problem, ...]
     # By benchmark: the headline of each that ran, and the reason for each that cannot run without a network.
@@ -95,7 +93,6 @@ def rehearse(
         passed=not problems,
         job_folder=str(folder),
         level=level,
-        score=scores.get(runs[0].benchmark) if len(runs) == 1 else None,
         seconds=round(time.monotonic() - begun, 1),
         problems=tuple(problems),
         scores=scores,

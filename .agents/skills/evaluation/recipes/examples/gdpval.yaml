@@ -329,12 +329,11 @@ job_files:  # pre_cmd unpacks these. They are copies, without comments, of job_s
     python -m gdpval_job.record benchmarks/gdpval/data/gdpval_benchmark.jsonl
   gdpval_job/record.py: |
     """Writes GDPVal's manifest. Given the prepared tasks, it also counts them, and shuffles them if there is a seed."""
-    import json
     import os
     import sys
     from pathlib import Path
     import job_manifest
-    from job_manifest import CONFIG, PARAMS, RESULTS, Json
+    from job_manifest import CONFIG, PARAMS, Json
     def main(tasks_file: str | None = None) -> None:
       section, limit = CONFIG["gdpval"], PARAMS.get("limit_samples")
       if len(section["judge_models"]) not in (1, 3):
@@ -343,9 +342,8 @@ job_files:  # pre_cmd unpacks these. They are copies, without comments, of job_s
         sys.exit("Job setup failed: limit_samples is a number of tasks, 1 or more")
       judge = {"url": os.environ["JUDGE_BASE_URL"], "models": section["judge_models"]}
       own_tasks = bool(os.environ.get("GDPVAL_TASKS_FILE"))
-      grading = {key: section[key] for key in ("mode", "judge_only")}
-      grading["head_to_head"] = list(section["references"]) == ["baseline"]
-      settings = grading | {key: section[key] for key in ("references", "judge_media", "max_turns")}
+      settings = {key: section[key] for key in ("mode", "judge_only", "references", "judge_media", "max_turns")}
+      settings["head_to_head"] = list(section["references"]) == ["baseline"]
       benchmark: Json = {"name": "gdpval", "rollouts": "evaluator_rollouts.jsonl", "repeats": 1, "own_tasks": own_tasks}
       if tasks_file:
         tasks = Path(tasks_file).read_bytes().splitlines(keepends=True)
@@ -353,8 +351,5 @@ job_files:  # pre_cmd unpacks these. They are copies, without comments, of job_s
         Path(tasks_file).write_bytes(b"".join(tasks[task] for task in benchmark["order"]))
       manifest = job_manifest.describe(section, [benchmark | {"judge": judge, "settings": settings}])
       job_manifest.write(manifest | ({"sampling": {}, "context_tokens": None} if section["judge_only"] else {}))
-      versions = dict(zip(("gym", "evaluator", "python"), manifest["versions"].values(), strict=True))
-      record = {"format": 1, **versions, **grading, "judge": judge, "limit": limit, "own_tasks": own_tasks}
-      (RESULTS / "gdpval_job.json").write_text(json.dumps(record))
     if __name__ == "__main__":
       main(*sys.argv[1:])
