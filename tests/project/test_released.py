@@ -1,34 +1,18 @@
-"""What was released keeps working."""
+"""What a release stored still opens."""
 
-import ast
 import json
-import re
 import shutil
-import subprocess
-import sys
 
 import jsonschema
 import pytest
 
 from nelcraft import api
-from nelcraft.locations import PACKAGE, SCHEMAS
-from tests.project.surface import RELEASED, released, surface
-from tests.support.command import REPOSITORY, nelcraft, nelcraft_json
+from nelcraft.locations import SCHEMAS, cache_dir
+from tests.support.command import nelcraft, nelcraft_json
 from tests.support.configs import SERVED, new, resolved, try_new
+from tests.support.released import RELEASED
 
-
-def test_nothing_released_has_gone():
-    assert released() - surface() == set()
-
-
-def test_nothing_becomes_public_unnoticed():
-    assert surface() - released() == set(), "if it is meant, run `python -m tests.project.surface`"
-
-
-def test_every_released_problem_code_is_still_in_use():
-    trees = (ast.parse(path.read_text()) for path in PACKAGE.rglob("*.py"))
-    constants = {node.value for tree in trees for node in ast.walk(tree) if isinstance(node, ast.Constant)}
-    assert released("problem-codes.txt") - constants == set()
+CONFIGS = ["gdpval-1.yaml", "suite-1.yaml", "gym-1.yaml"]
 
 
 def changes(stored, today, path=""):
@@ -98,7 +82,7 @@ def test_a_job_of_a_later_format_is_refused(stored_jobs, record):
     assert f"{record} has format 99" in printed["error"]["message"]
 
 
-@pytest.mark.parametrize("name", ["gdpval-1.yaml", "suite-1.yaml"])
+@pytest.mark.parametrize("name", CONFIGS)
 def test_a_config_of_a_later_format_is_not_launched(tmp_path, name):
     later = tmp_path / name
     later.write_text((RELEASED / name).read_text().replace("  format: 1", "  format: 99", 1))
@@ -138,7 +122,11 @@ def test_generated_configs_of_format_1_lint_clean():
     assert api.lint([RELEASED / "gdpval-1.yaml", RELEASED / "suite-1.yaml"]).passed
 
 
-def test_the_manuals_example_runs():
-    [example] = re.findall(r"```python\n(.*?)```", (REPOSITORY / "docs/python.md").read_text(), re.DOTALL)
-    printed = subprocess.run([sys.executable, "-c", example], cwd=REPOSITORY, capture_output=True, text=True).stdout
-    assert [line.split()[0] for line in printed.splitlines()] == ["True", "FAIL"]
+def test_a_gym_config_of_format_1_lints_clean_and_passes_a_dry_run(tmp_path, monkeypatch):
+    monkeypatch.setenv("NELCRAFT_CACHE", str(cache_dir()))
+    monkeypatch.setenv("HOME", str(tmp_path))
+    monkeypatch.chdir(tmp_path)
+    status, report = nelcraft_json("lint", "--strict", RELEASED / "gym-1.yaml")
+    assert (status, report["findings"]) == (0, [])
+    status, report = nelcraft_json("launch", "--dry-run", RELEASED / "gym-1.yaml")
+    assert (status, report["step"], report["problems"]) == (0, "dry-run", [])

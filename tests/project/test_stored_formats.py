@@ -13,9 +13,9 @@ from nelcraft.drift import baseline
 from nelcraft.harnesses.gym.manifest import read_manifest
 from nelcraft.study.file import read_study
 from nelcraft.study.record import read_record
-from tests.project.surface import RELEASED
 from tests.support.command import nelcraft, nelcraft_json
 from tests.support.logprob_servers import StandIn, serving
+from tests.support.released import RELEASED
 
 # For each stored file: the place that it has in a project, how nelcraft reads it, and a command that needs it.
 FORMATS = {

@@ -7,8 +7,8 @@ import pytest
 
 from nelcraft.errors import NelcraftWarning
 from nelcraft.execute.variables import submit_environment
-from tests.project.surface import RELEASED
 from tests.support.command import nelcraft
+from tests.support.released import RELEASED
 
 KEY = "h3Xk9Lm2Qp7Vw4Zt8Rb5"
 

@@ -1,0 +1,142 @@
+"""Two studies that a release really ran with `--here`, on 40 questions and the models of quiz_models.py.
+
+Each model worded its replies in its own way. Both studies have `margin: 0.2`, which means 20 points.
+"""
+
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from examples.demo.downloads import fetch_all
+from nelcraft.locations import cache_dir
+from tests.support import endpoints, quiz_models
+from tests.support.command import PROGRAM, nelcraft_json
+from tests.support.loopback import on_loopback
+from tests.support.released import USER, unpack_study
+
+TASKS = 40
+SCORES = {"loses-0": 32 / TASKS, "loses-3": 31 / TASKS, "loses-60": 9 / TASKS}
+DONE_AT_CTRL_C = {"loses-0": 12, "loses-3": 9, "loses-60": 6}
+
+
+@pytest.fixture(autouse=True)
+def project(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("USER", USER)
+    monkeypatch.setenv("NELCRAFT_CACHE", str(cache_dir()))
+
+
+@pytest.fixture
+def server():
+    """It refuses every model, so a launch that wrongly asks again ends at its probe and starts no Gym."""
+    with endpoints.serving() as server:
+        server.replies = dict.fromkeys(SCORES, (401, {}, {}))
+        yield server
+
+
+@pytest.fixture
+def finished(tmp_path, server):
+    unpack_study("finished-study-1.tar.xz", tmp_path, server.host)
+
+
+@pytest.fixture
+def unfinished(tmp_path, server):
+    unpack_study("unfinished-study-1.tar.xz", tmp_path, server.host)
+
+
+def progress(report):
+    """For each model: its samples so far, and how many are planned."""
+    return {
+        model["name"]: (benchmark["done"], benchmark["planned"])
+        for model in report["models"]
+        for job in model["jobs"]
+        for benchmark in job["benchmarks"]
+    }
+
+
+def verdicts(result):
+    return [candidate["verdict"] for candidate in result["candidates"]]
+
+
+def assert_the_whole_result():
+    status, result = nelcraft_json("compare", "study.yaml")
+    assert (status, verdicts(result)) == (1, ["PASS", "FAIL"])
+    for candidate, name in zip(result["candidates"], ("loses-3", "loses-60"), strict=True):
+        assert candidate["tasks"]["paired"] == TASKS
+        assert candidate["baseline_score"]["value"] == pytest.approx(SCORES["loses-0"])
+        assert candidate["candidate_score"]["value"] == pytest.approx(SCORES[name])
+
+
+def test_a_finished_study_is_finished(finished):
+    status, report = nelcraft_json("check", "study.yaml")
+    assert (status, report["finished"], report["problems"]) == (0, True, [])
+    assert progress(report) == dict.fromkeys(SCORES, (TASKS, TASKS))
+    assert [model["verdict"] for model in report["models"]] == [None, "PASS", "FAIL"]
+
+
+def test_a_finished_study_gives_its_verdicts_and_scores(finished):
+    assert_the_whole_result()
+
+
+def test_a_stored_margin_keeps_its_meaning(finished):
+    assert "\nmargin: 0.2 " in Path("study.yaml").read_text()
+    _, result = nelcraft_json("compare", "study.yaml")
+    # The first candidate lost 2.5 points, so it would not pass a margin of 0.2 points or of 2.
+    assert verdicts(result) == ["PASS", "FAIL"]
+    assert [candidate["margin"] for candidate in result["candidates"]] == pytest.approx([0.2, 0.2])
+
+
+def test_a_finished_study_keeps_its_questions_and_replies(finished):
+    _, result = nelcraft_json("compare", "study.yaml")
+    examples = str([flip["example"] for flip in result["candidates"][1]["flips"]])
+    assert [text for text in ("What follows 10?", "The answer is 11.", "boxed{10}") if text not in examples] == []
+
+
+def test_a_finished_study_asks_nothing_again(finished, server):
+    status, report = nelcraft_json("launch", "study.yaml")
+    assert (status, report["finished"], server.requests) == (0, True, [])
+    assert_the_whole_result()
+
+
+def test_each_run_of_a_finished_study_can_be_scored(finished):
+    _, report = nelcraft_json("check", "study.yaml")
+    results = {model["name"]: nelcraft_json("score", model["jobs"][0]["run"]) for model in report["models"]}
+    assert {name: result["score"]["value"] for name, (_, result) in results.items()} == pytest.approx(SCORES)
+    assert [status for status, _ in results.values()] == [0, 0, 0]
+
+
+def test_an_unfinished_study_keeps_its_samples(unfinished):
+    status, report = nelcraft_json("check", "study.yaml")
+    assert (status, report["finished"], report["active"], report["problems"]) == (3, False, False, [])
+    assert progress(report) == {name: (done, TASKS) for name, done in DONE_AT_CTRL_C.items()}
+
+
+def test_an_unfinished_study_has_no_verdict_and_says_why(unfinished):
+    status, result = nelcraft_json("compare", "study.yaml")
+    assert (status, verdicts(result)) == (3, ["INCONCLUSIVE", "INCONCLUSIVE"])
+    for candidate, name in zip(result["candidates"], ("loses-3", "loses-60"), strict=True):
+        assert candidate["tasks"]["paired"] == DONE_AT_CTRL_C[name]
+        assert "study-unfinished" in [problem["code"] for problem in candidate["problems"]]
+
+
+@pytest.mark.live
+def test_an_unfinished_study_goes_on_and_asks_only_for_what_it_lacks(tmp_path):
+    fetch_all()
+    port = 8932  # in a network namespace of its own
+    unpack_study("unfinished-study-1.tar.xz", tmp_path, f"127.0.0.1:{port}")
+    study = Path("study.yaml")
+    study.write_text(study.read_text().replace("stop_early: true", "stop_early: false"))
+    # The PID namespace ends the server.
+    script = """
+        (ulimit -d 1000000; exec "$1" "$2" "$3" .) &
+        until [ -e answers.log ]; do sleep 0.1; done
+        "$4" launch study.yaml
+    """
+    command = on_loopback("sh", "-c", script, "sh", sys.executable, quiz_models.__file__, port, PROGRAM)
+    done = subprocess.run(command, capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout + done.stderr
+    asked = [model for model, _ in quiz_models.answers(tmp_path).elements()]
+    assert {name: TASKS - asked.count(name) for name in SCORES} == DONE_AT_CTRL_C
+    assert_the_whole_result()
