@@ -15,59 +15,72 @@ from nelcraft.cli.main import cli
 from nelcraft.config.yaml_file import compose_yaml
 from nelcraft.locations import SKILL
 from tests.support.command import REPOSITORY, nelcraft_json
+from tests.support.pages import CODE, PAGES, SKILL_PAGES, blocks, by_name, first_column, snippets
 
-SKILL_PAGES = sorted(SKILL.rglob("*.md"))
-PAGES = [*SKILL_PAGES, REPOSITORY / "README.md", *sorted((REPOSITORY / "docs").glob("*.md"))]
 TEMPLATES = sorted((SKILL / "recipes/examples").glob("*.yaml"))
-CODE = re.compile(r"^```(\w*)\n(.*?)^```|`([^`]+)`", re.MULTILINE | re.DOTALL)
-# Options of other programs, which the skill's pages name.
-FOREIGN_OPTIONS = {"--config", "--max-num-seqs", "--mincpus", "--served-model-name"}
-
-
-def by_name(path):
-    return str(path.relative_to(REPOSITORY))
-
-
-def blocks(page, language):
-    return [found[2] for found in CODE.finditer(page.read_text()) if found[1] == language]
-
-
-def snippets(page):
-    """Inline code, and the lines of shell blocks."""
-    inline = [" ".join(found[3].split()) for found in CODE.finditer(page.read_text()) if found[3]]
-    shell = "".join(blocks(page, "bash") + blocks(page, "sh")).replace("\\\n", " ")
-    return inline + shell.splitlines()
+# Options of other programs, which the pages name.
+FOREIGN_OPTIONS = {
+    *("--config", "--mincpus", "--fakeroot", "--definition", "--check", "--dist", "--behaviour-only"),
+    *("--max-num-seqs", "--served-model-name", "--kv-cache-dtype", "--max-logprobs", "--ubatch-size"),
+    *("--model", "--limit", "--log", "--rounds"),
+}
 
 
 def subcommand(group, name):
     return group.get_command(click.Context(group), name) if isinstance(group, click.Group) else None
 
 
+def with_subcommands(command):
+    yield command
+    for name in command.list_commands(click.Context(command)) if isinstance(command, click.Group) else ():
+        yield from with_subcommands(subcommand(command, name))
+
+
 def options_of(command):
-    names = {name for option in command.params for name in (*option.opts, *option.secondary_opts)} | {"--help"}
-    if isinstance(command, click.Group):
-        names.update(*(options_of(subcommand(command, name)) for name in command.list_commands(click.Context(command))))
-    return names
+    """Each option, with the values that it takes. They are None where any value will do."""
+    found = {"--help": None}
+    for option in (option for each in with_subcommands(command) for option in each.params):
+        choices = getattr(option.type, "choices", None)
+        for name in (*option.opts, *option.secondary_opts):
+            known = found.get(name, set())
+            found[name] = None if choices is None or known is None else {*known, *choices}
+    return found
+
+
+def wrong_values(snippet, options):
+    """A word in capitals is a placeholder, and a table writes alternatives as `a\\|b`."""
+    return [
+        f"{option} does not take {value}"
+        for option, values in re.findall(r"(?<!\S)(--[a-z-]+)[ =]([a-z][\w\\|-]*)", snippet)
+        for value in values.split("\\|")
+        if options.get(option) and value not in options[option]
+    ]
 
 
 def faults_of(snippet):
-    """What a snippet that calls nelcraft gets wrong."""
+    """What a snippet that calls nelcraft gets wrong. Prose leaves out the program's name, as in `launch --here`."""
+    if " --" in snippet and snippet.split()[0] in cli.list_commands(click.Context(cli)):
+        snippet = f"nelcraft {snippet}"
     call = re.search(r"(?:^|[\s/])nelcraft ([^|>&]+)", snippet)
     if not call:
         return []
-    words, command = shlex.split(call[1], comments=True), cli
+    words, command, name = shlex.split(call[1], comments=True), cli, "nelcraft"
     while words and isinstance(command, click.Group) and re.fullmatch(r"[a-z][a-z-]*", words[0]):
         command = subcommand(command, name := words.pop(0))
         if command is None:
             return [f"no command {name}"]
     given = {word.partition("=")[0] for word in words if re.fullmatch(r"--?[a-z][\w-]*(=.*)?", word)}
-    return [f"{command.name} has no {option}" for option in given - options_of(command)]
+    options = options_of(command)
+    return [f"{name} has no {option}" for option in given - options.keys()] + wrong_values(call[1], options)
 
 
 def test_a_wrong_command_or_option_would_be_noticed():
     assert faults_of("nelcraft new gdpval --checkpoint x") == []
     assert faults_of("nelcraft new gdpval --margin 1") == ["gdpval has no --margin"]
     assert faults_of(".venv/bin/nelcraft new nothing") == ["no command nothing"]
+    assert faults_of("launch --margin 1") == ["launch has no --margin"]
+    assert faults_of("nelcraft score RUN --format sarif") == ["--format does not take sarif"]
+    assert wrong_values(r"--format json\|xml --allow REASON", options_of(cli)) == ["--format does not take xml"]
 
 
 @pytest.mark.parametrize("page", PAGES, ids=by_name)
@@ -75,10 +88,24 @@ def test_every_command_exists_with_its_options(page):
     assert [fault for snippet in snippets(page) for fault in faults_of(snippet)] == []
 
 
-@pytest.mark.parametrize("page", SKILL_PAGES, ids=by_name)
-def test_every_option_named_apart_from_its_command_exists(page):
+# The page of lint rules is about the flags of other programs.
+@pytest.mark.parametrize("page", [page for page in PAGES if page.name != "lint-rules.md"], ids=by_name)
+def test_every_option_named_apart_from_its_command_exists_with_its_values(page):
+    options = options_of(cli)
     named = {option for snippet in snippets(page) for option in re.findall(r"(?<!\S)--[a-z][a-z-]*", snippet)}
-    assert named - options_of(cli) - FOREIGN_OPTIONS == set()
+    assert named - options.keys() - FOREIGN_OPTIONS == set()
+    assert [
+        fault for snippet in snippets(page) if snippet[:2] == "--" for fault in wrong_values(snippet, options)
+    ] == []
+
+
+def test_the_reasons_in_the_manual_are_the_values_of_allow():
+    assert first_column(REPOSITORY / "docs/compare.md", "Reason") == options_of(cli)["--allow"]
+
+
+def test_every_command_but_sif_script_prints_json():
+    commands = [command for command in with_subcommands(cli) if not isinstance(command, click.Group)]
+    assert [each.name for each in commands if "json" not in options_of(each).get("--format", ())] == ["sif-script"]
 
 
 @pytest.mark.parametrize("page", PAGES, ids=by_name)
