@@ -23,8 +23,8 @@ DOCS = REPOSITORY / "docs"
 PYTHON = DOCS / "python.md"
 FUNCTIONS = PYTHON.read_text().partition("## Functions")[2].partition("\n## ")[0]
 NAME = r"[a-z][a-z0-9_]*(?:(?:\[\])?\.[a-z][a-z0-9_]*)*"
-# Names with a hyphen that are not problem codes: programs, packages and a set of benchmarks.
-NOT_CODES = {"apt-get", "llama-perplexity", "llama-server", "nvidia-simple-evals", "no-judge"}
+# Names with a hyphen that are not problem codes: programs, packages, a set of benchmarks and a URL parameter.
+NOT_CODES = {"apt-get", "llama-perplexity", "llama-server", "nvidia-simple-evals", "no-judge", "api-version"}
 
 
 @functools.cache
