@@ -1,11 +1,19 @@
 PYTHON ?= python3
 BIN := .venv/bin
 DEMO := build/demo-gdpval
+NEWEST := build/newest
+LOCK := requirements.lock
+LOCKED_AT = $(shell sed -n 's/^. *make lock AS_OF=//p' $(LOCK))
+AS_OF = $(shell date -u +%Y-%m-%dT%H:%M:%SZ)
+INSTALL := $(BIN)/uv pip install --quiet --python .venv --constraints $(LOCK) --build-constraints $(LOCK)
 
 # Some images set this, and every start of the launcher would then compile it again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo demo-downloads demo-gdpval test test-live rehearse check generate
+.PHONY: demo demo-downloads demo-gdpval test test-live test-newest rehearse check generate lock
+
+# What nelcraft installs on first use is no newer than the lock. tests/conftest.py does the same for the tests.
+demo demo-downloads demo-gdpval rehearse generate: export UV_EXCLUDE_NEWER ?= $(LOCKED_AT)
 
 demo: .venv/.installed
 	$(BIN)/python -m examples.demo build/demo
@@ -32,6 +40,15 @@ test: .venv/.dev
 test-live: .venv/.dev
 	$(BIN)/pytest -m live -n 2 --dist loadgroup --durations=15
 
+# What a user who installs today gets: no lock, and no environment from an earlier run.
+test-newest: export UV_EXCLUDE_NEWER = false
+test-newest: export NELCRAFT_CACHE = $(CURDIR)/$(NEWEST)/cache
+test-newest: | $(BIN)/uv
+	rm -rf $(NEWEST)
+	$(BIN)/uv venv --quiet --no-project --python $(BIN)/python $(NEWEST)/venv
+	$(BIN)/uv pip install --quiet --python $(NEWEST)/venv --upgrade --editable '.[dev]'
+	$(NEWEST)/venv/bin/pytest -n auto
+
 check: .venv/.dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
@@ -42,6 +59,11 @@ check: .venv/.dev
 generate: .venv/.dev
 	for generator in tools/generate_*.py; do $(BIN)/python $$generator || exit 1; done
 
+lock: | $(BIN)/uv
+	as_of=$(AS_OF); $(BIN)/uv pip compile --quiet pyproject.toml --all-extras --group build --upgrade \
+		--universal --python-version 3.11 --no-python-downloads --generate-hashes --annotation-style line \
+		--exclude-newer $$as_of --custom-compile-command "make lock AS_OF=$$as_of" --output-file $(LOCK)
+
 .PHONY: $(DEMO)/gdpval.yaml
 $(DEMO)/gdpval.yaml: .venv/.installed
 	$(BIN)/nelcraft new gdpval --site examples/site.yaml --checkpoint /shared/models/acme-30b-fp8 \
@@ -49,12 +71,13 @@ $(DEMO)/gdpval.yaml: .venv/.installed
 
 $(BIN)/uv:
 	$(PYTHON) -m venv .venv
-	$(BIN)/python -m pip install --quiet uv
+	sed -n '/^uv==/,/[^\\]$$/p' $(LOCK) >.venv/uv.txt
+	$(BIN)/python -m pip install --quiet --require-hashes --requirement .venv/uv.txt
 
-.venv/.installed: pyproject.toml | $(BIN)/uv
-	$(BIN)/uv pip install --quiet --python .venv --editable .
+.venv/.installed: pyproject.toml $(LOCK) | $(BIN)/uv
+	$(INSTALL) --editable .
 	touch $@
 
 .venv/.dev: .venv/.installed
-	$(BIN)/uv pip install --quiet --python .venv --editable '.[dev]'
+	$(INSTALL) --editable '.[dev]'
 	touch $@

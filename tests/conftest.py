@@ -1,7 +1,13 @@
+import os
 import signal
 
 import pytest
 from hypothesis import settings
+
+from tests.support.lock import LOCKED_AT
+
+# What the tests install on first use is no newer than the lock.
+os.environ.setdefault("UV_EXCLUDE_NEWER", LOCKED_AT)
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
 settings.load_profile("seeded")

@@ -12,7 +12,8 @@ from nelcraft.execute.environments import cached, python_environment, run_instal
 from nelcraft.progress import Progress, silent
 
 _NAME_AND_VERSION = re.compile(r"[A-Za-z0-9][\w.\[\],-]*(?:[<>=!~]=?[\w.*,<>=!~+-]+)?")
-_INDEX_VARIABLES = ("UV_DEFAULT_INDEX", "UV_INDEX_URL", "UV_INDEX", "UV_EXTRA_INDEX_URL")
+# These decide which files uv takes, and from where.
+_INDEX_VARIABLES = ("UV_DEFAULT_INDEX", "UV_INDEX_URL", "UV_INDEX", "UV_EXTRA_INDEX_URL", "UV_EXCLUDE_NEWER")
 
 
 def job_cache(packages: str, python: Path, progress: Progress = silent) -> Path:
