@@ -193,6 +193,24 @@ def test_a_missing_shellcheck_is_said(tmp_path, monkeypatch):
     assert (finding.rule, finding.severity) == ("shellcheck", "note")
 
 
+def shellcheck_says(monkeypatch, *comments):
+    found = [shellcheck.ShellcheckComment(code, level, 0, "a complaint") for code, level in comments]
+    monkeypatch.setattr(shellcheck, "_complaints", lambda script: found)
+
+
+@pytest.mark.parametrize("comment", [(1999, "error"), (2336, "warning"), (2999, "error"), (4000, "warning")])
+def test_a_new_check_of_shellcheck_is_a_note_and_passes_strict(tmp_path, monkeypatch, comment):
+    shellcheck_says(monkeypatch, comment)
+    result = nelcraft("lint", "--strict", saved(tmp_path))
+    assert result.exit_code == 0
+    assert f"note: a complaint (SC{comment[0]})" in result.stdout
+
+
+def test_a_syntax_error_stays_an_error_when_a_new_check_explains_it(tmp_path, monkeypatch):
+    shellcheck_says(monkeypatch, (1999, "error"), (1073, "error"), (1072, "error"))
+    assert {finding.severity for finding in lint(saved(tmp_path)).findings} == {"error"}
+
+
 def test_the_tool_lints_the_skill_by_default(tmp_path):
     tool = [sys.executable, REPOSITORY / "tools/validate_configs.py"]
     done = subprocess.run(tool, capture_output=True, text=True)

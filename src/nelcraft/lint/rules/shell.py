@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterator
 
 from nelcraft.config.text import Text, is_known
+from nelcraft.lint.findings import Severity
 from nelcraft.lint.rule import GYM_BLOCK, Hit, rule
 from nelcraft.lint.subject import Subject
 from nelcraft.shell.effects import Call, Effects
@@ -13,9 +14,10 @@ from nelcraft.shell.state import MAYBE, without_marks
 from nelcraft.shell.syntax import parse
 from nelcraft.wording import excerpt
 
+# The checks of shellcheck 0.11 for bash, of syntax and of meaning. It gives each new check the next free number.
+_CLASSIFIED = {*range(1000, 1146), *range(2000, 2336)}
 _LEFT_OUT = {
     *(2050, 2078, 2157, 2194, 2043, 2041, 2193, 2170),  # constants, which is what rendered parameters look like
-    2336,  # portability: a job always has GNU coreutils
     *(1090, 1091, 2034, 2154, 2153, 2120),  # the scripts of a job share variables and files
     *(1083, 2102, 2140, 2054, 2191, 2027, 2125, 2089, 2090, 2215, 2276),  # overrides, which Hydra's parser checks
     *(2046, 2048, 2068, 2145, 2206, 2207, 2155, 2164, 2064, 2010, 2011, 2044, 2166, 2124),  # style, in a job script
@@ -32,8 +34,8 @@ _INSTALLERS = re.compile(r"wget|curl|apt(?:-get)?|dpkg|rpm|yum|dnf|pip3?|uv|pyth
 @rule("shellcheck", "error", "evaluation")
 def shellcheck_complaint(subject: Subject) -> Iterator[Hit]:
     """Lint runs shellcheck on every script as the job will see it, including the scripts that a job writes and then
-    starts. shellcheck's warnings stay warnings, and its style advice is left out. `# shellcheck disable=` comments
-    work.
+    starts. shellcheck's warnings stay warnings, and its style advice is left out. A check that is newer than
+    shellcheck 0.11 gives only a note, so that an upgrade does not fail a config. `# shellcheck disable=` comments work.
 
     Before:
         pre_cmd: if [ -d /cache ]; then echo warm
@@ -49,15 +51,22 @@ def shellcheck_complaint(subject: Subject) -> Iterator[Hit]:
                 "put shellcheck on PATH, and keep a script under 100,000 characters",
                 severity="note",
             )
-        for code, level, offset, message in _worth_reporting(complaints or []):
-            yield Hit(script.at(offset), f"{message} (SC{code})", severity="error" if level == "error" else "warning")
+        for complaint in _worth_reporting(complaints or []):
+            message = f"{complaint.message} (SC{complaint.code})"
+            yield Hit(script.at(complaint.offset), message, severity=_severity(complaint))
+
+
+def _severity(complaint: ShellcheckComment) -> Severity:
+    if complaint.code not in _CLASSIFIED:
+        return "note"
+    return "error" if complaint.level == "error" else "warning"
 
 
 def _worth_reporting(complaints: list[ShellcheckComment]) -> list[ShellcheckComment]:
     kept = [complaint for complaint in complaints if complaint.code not in _LEFT_OUT]
     # When it cannot parse a script, shellcheck describes the one fault several times.
     if any(complaint.code in (1072, 1073) for complaint in kept):
-        errors = [complaint for complaint in kept if complaint.level == "error"]
+        errors = [complaint for complaint in kept if _severity(complaint) == "error"]
         return [min(errors, key=lambda complaint: (complaint.code in (1072, 1073), complaint.code == 1072))]
     return kept
 
