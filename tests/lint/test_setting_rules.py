@@ -7,6 +7,10 @@ from tests.support.lint_cases import AGENT, PROXY, RESOURCES, RUN_LINE, case, ch
 BLOCKS = RUN_LINE.removeprefix("gym eval run --benchmark gdpval ")
 COMPARISON = f"++{RESOURCES}.reward_mode=comparison\n"
 SERVE = "command: vllm serve /checkpoint --served-model-name tern -tp 2 ${deployment.extra_args}"
+NO_PANEL = f"++{RESOURCES}.judge_panel=null"
+SINGLE_MODEL = f"++gdpval_judge_model.{PROXY}.openai_model"
+REQUESTED_MODEL = f"++{RESOURCES}.judge_responses_create_params_overrides.model"
+PANEL_MODELS = "JUDGE_GPT_MODEL: lit:a\nJUDGE_GEMINI_MODEL: lit:b\nJUDGE_CLAUDE_MODEL: lit:c"
 NO_JUDGE = {"    JUDGE_BASE_URL: lit:https://grader.example.org/v1\n": ""}
 
 KEYS = [
@@ -56,6 +60,12 @@ KEYS = [
     case("self-order", swap={"- deployment: vllm\n  - _self_": "- ▸_self_\n- deployment: vllm"}),
     case("relative-path", swap={"/lustre/models/tern": "▸org/tern"}),
     case("relative-path", swap={"/lustre/store: /store": "/lustre/store: /store\n/lustre/b: ▸b"}),
+    case("relative-path", swap={"/lustre/runs": "▸./runs"}),
+    *(
+        case("relative-path?", swap={"/lustre/store: /store": f"/lustre/store: /store\n▸{source}: /root/.cache/hf"})
+        for source in ("./hf_cache", "../hf_cache", "hf_cache", ".cache/hf", "~/hf_cache")
+    ),
+    case("relative-path?", swap={"/lustre/models/tern": "▸./tern"}),
     case("tag-type?", mlflow="tags:\n  ▸quantized: yes"),
     case("export-not-run?", swap={"[mlflow]": "[mlflow, ▸wandb]"}),
     case("stale-tag?", mlflow="tags: {temperature: '▸1'}"),
@@ -183,6 +193,20 @@ GYM = [
     case("default-judge?", swap={"JUDGE_BASE_URL": "▸JUDGE_URL"}),
     case("default-judge?", swap={"lit:https://grader.example.org/v1": "lit:▸https://a/v1/chat/completions"}),
     case("default-judge?", swap={"JUDGE_API_KEY": "▸JUDGE_KEY"}),
+    case("ignored-judge?", overrides=f"▸{SINGLE_MODEL}=acme"),
+    case("ignored-judge?", env="JUDGE_MODEL_NAME: lit:▸acme"),
+    case("ignored-judge?", env=PANEL_MODELS, overrides=f"▸{SINGLE_MODEL}=a"),
+    case("ignored-judge?", overrides=f"{NO_PANEL} ▸++gdpval_gpt55_judge_model.{PROXY}.openai_model=acme"),
+    case("ignored-judge?", env="JUDGE_GPT_MODEL: lit:▸acme", overrides=NO_PANEL),
+    case("ignored-judge?", overrides=f"▸{REQUESTED_MODEL}=acme"),
+    case("ignored-judge?", overrides=f"{NO_PANEL} ▸{REQUESTED_MODEL}=acme"),
+    case("ignored-judge?", overrides=f"{SINGLE_MODEL}=a '▸++{RESOURCES}.judge_panel=[{{model:a}},{{model:b}}]'"),
+    case("", overrides=f"{SINGLE_MODEL}=acme {NO_PANEL} {REQUESTED_MODEL}=acme"),
+    case("", overrides=f"{SINGLE_MODEL}=acme '++{RESOURCES}.judge_panel=[{{model:acme}}]'"),
+    case("", overrides=f"++gdpval_gpt55_judge_model.{PROXY}.openai_model=acme"),
+    case("", env=f"{PANEL_MODELS}\nJUDGE_MODEL_NAME: lit:d"),
+    case("", overrides=f"{SINGLE_MODEL}=acme --config /store/site.yaml"),
+    case("", overrides=f"{SINGLE_MODEL}=acme ++{AGENT}.execute_only=true"),
     case("reasoning-parser?", swap={" --reasoning-parser qwen3": ""}),
     case("idle-pin?", script="▸pip install nemo-gym==0.7.0 || true"),
     case("idle-pin?", script="[ -d /opt/Gym/.git ] && ▸git -C /opt/Gym checkout abc1234"),

@@ -10,7 +10,7 @@ from nelcraft.execute.preflight import judges
 from nelcraft.execute.preflight.engine import preflight
 from nelcraft.execute.preflight.probe import Setting
 from nelcraft.lint.gym_commands import gym_run
-from nelcraft.lint.gym_keys import PROXY, RESOURCES
+from nelcraft.lint.gym_keys import DEFAULT_MODELS, PROXY, RESOURCES
 from nelcraft.report.json_document import as_json
 from tests.support.endpoints import TOOL_CALL, chat, serving
 from tests.support.pinned import gym_source
@@ -38,7 +38,7 @@ def test_the_fields_are_those_of_the_pinned_gym():
     assert {
         member["model_server"]["name"]: member["create_params_overrides"] for member in panel
     } == judges.MEMBER_FIELDS
-    for server, model in judges.DEFAULT_MODELS.items():
+    for server, model in DEFAULT_MODELS.items():
         proxy = config[server]["responses_api_models"]["openai_model"]
         assert proxy["openai_model"].endswith(f",{model}}}")
         assert proxy.get("extra_body") == judges.PROXY_FIELDS.get(server)

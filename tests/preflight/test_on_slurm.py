@@ -6,11 +6,12 @@ import pytest
 import yaml
 
 from nelcraft.execute import toolchain
+from nelcraft.execute.environments import launcher_environment
 from nelcraft.execute.preflight.engine import preflight
 from nelcraft.execute.preflight.paths import _SCRIPT
 from nelcraft.execute.rehearsal.gdpval.sandbox_image import small_sandbox_image
 from tests.support.checkpoints import folder, gguf
-from tests.support.cluster import running_cluster
+from tests.support.cluster import running_cluster, wait_until
 
 pytestmark = pytest.mark.live
 
@@ -53,6 +54,7 @@ def test_a_job_that_slurm_would_take_is_not_submitted(cluster):
         ({"cpu_partition": "cpuu"}, "export", "correct the partition"),
         ({"output_dir": "~/runs"}, "~/runs", "absolute"),
         ({"mounts": {"evaluation": {"/absent": "/data"}}}, "/absent", "does not exist"),
+        ({"mounts": {"evaluation": {"./absent": "/data"}}}, "./absent", "does not exist"),
     ],
 )
 def test_a_refusal_names_the_setting(cluster, changes, target, words):
@@ -60,6 +62,26 @@ def test_a_refusal_names_the_setting(cluster, changes, target, words):
     (probe,) = [probe for probe in probes if probe["target"] == target]
     assert (status, probe["status"]) == (1, "failed")
     assert words in probe["message"]
+
+
+def test_the_launcher_and_preflight_take_a_relative_mount_source_from_the_home_folder(cluster):
+    (cluster.home / "hf_cache").mkdir()
+    (cluster.home / "hf_cache" / "mark").write_text("from home")
+    status, probes = probed(cluster, mounts={"evaluation": {"./hf_cache": "/data"}})
+    assert (status, [probe["status"] for probe in probes if probe["target"] == "./hf_cache"]) == (0, ["passed"])
+
+    config = yaml.safe_load((cluster.root / "config.yaml").read_text())
+    del config["execution"]["auto_export"]
+    image = cluster.image("bare.sqsh", "--setenv", "PATH", "/usr/bin")
+    config["evaluation"]["tasks"] = [{"name": "mine", "container": str(image), "pre_cmd": "cp /data/mark /results/"}]
+    config["execution"]["max_walltime"] = config["execution"]["walltime"] = "00:05:00"
+    (cluster.root / "config.yaml").write_text(yaml.safe_dump(config))
+    nel = launcher_environment() / "bin" / "nel"
+    cluster.output(nel, "run", "--config", "config.yaml", env={"NEMO_EVALUATOR_TRUST_PRE_CMD": "1"})
+    copies = wait_until(lambda: [mark.read_text() for mark in cluster.root.glob("runs/*/*/artifacts/mark")], 120)
+    cluster.output("scancel", "--partition=batch")
+    wait_until(lambda: not cluster.queue())
+    assert copies == ["from home"]
 
 
 def test_without_ssh_the_cluster_is_not_taken_for_fine(cluster):

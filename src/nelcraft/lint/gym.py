@@ -141,12 +141,17 @@ class GymCall:
     @property
     def judges(self) -> list[Judge]:
         """The judges that GDPVal will call."""
+        names = dict.fromkeys(server for server, _ in self.panel)
+        return [] if self.is_on(f"{AGENT}.execute_only") else [self._judge(name) for name in names]
+
+    @property
+    def panel(self) -> list[tuple[str, dict[str, Any]]]:
+        """Each member's proxy, and its entry in `judge_panel`. The single judge is a panel of one."""
         single = self.value(f"{RESOURCES}.judge_model_server.name", gym_keys.SINGLE_JUDGE)
         panel = self.value(f"{RESOURCES}.judge_panel", [{"model_server": {"name": name}} for name in gym_keys.PANEL])
         members = [member for member in panel if isinstance(member, dict)] if isinstance(panel, list) else []
-        servers = [member.get("model_server") for member in members] or [None]
-        names = dict.fromkeys(str(server.get("name") if isinstance(server, dict) else single) for server in servers)
-        return [] if self.is_on(f"{AGENT}.execute_only") else [self._judge(name) for name in names]
+        seats = ((member.get("model_server"), member) for member in members or [{}])
+        return [(str(server.get("name") if isinstance(server, dict) else single), member) for server, member in seats]
 
     def _judge(self, server: str) -> Judge:
         url, model, key = (

@@ -10,6 +10,12 @@ PROXY = "responses_api_models.openai_model"
 POLICY = "policy_model.responses_api_models.vllm_model"
 SINGLE_JUDGE = "gdpval_judge_model"
 PANEL = ("gdpval_gpt55_judge_model", "gdpval_gemini31_judge_model", "gdpval_claude48_judge_model")
+DEFAULT_MODELS = {
+    SINGLE_JUDGE: "gcp/google/gemini-3.1-pro-preview",
+    PANEL[0]: "openai/openai/gpt-5.5",
+    PANEL[1]: "gcp/google/gemini-3.1-pro-preview",
+    PANEL[2]: "aws/anthropic/bedrock-claude-opus-4-8",
+}
 DEFAULT_JUDGE_HOST = "inference-api.nvidia.com"
 DEFAULT_CONTEXT = 262_144
 DEFAULT_CONCURRENCY = 32

@@ -12,19 +12,13 @@ from nelcraft.execute.preflight.pdf_judge import PdfJudgeCall
 from nelcraft.execute.preflight.probe import Probe, Setting, Subject
 from nelcraft.execute.preflight.replies import answers_with_text
 from nelcraft.lint.gym import GymCall, Judge
-from nelcraft.lint.gym_keys import PANEL, PROXY, RESOURCES, SINGLE_JUDGE
+from nelcraft.lint.gym_keys import DEFAULT_MODELS, PANEL, PROXY, RESOURCES
 
 Fields = dict[str, Any]
 
 _GPT, _GEMINI, _CLAUDE = PANEL
 _THINKING = {"thinking": {"type": "adaptive"}, "output_config": {"effort": "high"}}
-# Three tables from Gym's config, against which a test checks them.
-DEFAULT_MODELS = {
-    SINGLE_JUDGE: "gcp/google/gemini-3.1-pro-preview",
-    _GPT: "openai/openai/gpt-5.5",
-    _GEMINI: "gcp/google/gemini-3.1-pro-preview",
-    _CLAUDE: "aws/anthropic/bedrock-claude-opus-4-8",
-}
+# Two tables from Gym's config, against which a test checks them.
 PROXY_FIELDS: dict[str, Fields] = {
     _GEMINI: {"reasoning_effort": "high"},
     _CLAUDE: _THINKING | {"timeout": 900, "request_timeout": 900},

@@ -154,7 +154,10 @@ def plan_paths(setting: Setting, files: Iterable[Need] = ()) -> list[Probe | Ste
             settled.append(Subject("image", image).skipped("the job pulls it from a registry"))
     testable = []
     for need in dict.fromkeys(needs):
-        if need.subject.target.startswith("/") or (setting.login is None and need.subject.target):
+        path = need.subject.target
+        # The launcher looks for a relative mount source where ssh starts, as the probe does.
+        is_source = need.subject.name in ("mount", "checkpoint") and not path.startswith("~")
+        if path.startswith("/") or (path and (is_source or setting.login is None)):
             testable.append(need)
         else:
             settled.append(need.subject.failed("is not an absolute path; write it out from /, without ~"))

@@ -1,11 +1,11 @@
 """What GDPVal needs to give a meaningful score."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from nelcraft.catalog.gdpval import BASELINE_ID
 from nelcraft.config.spelling import nearest
-from nelcraft.config.text import Position, is_known
+from nelcraft.config.text import UNKNOWN, Position, is_known
 from nelcraft.lint import gym_keys
 from nelcraft.lint.gym import GymCall
 from nelcraft.lint.gym_keys import AGENT, PROXY, RESOURCES
@@ -112,9 +112,8 @@ def default_judge(subject: Subject) -> Iterator[Hit]:
             message = f"the deliverables would go to {gym_keys.DEFAULT_JUDGE_HOST}, Gym's default for {', '.join(left)}"
             yield Hit(single.at if single else _likely_misspelling(run, "JUDGE_BASE_URL"), message, fix)
         if subject.template_name and (unnamed := [judge.server for judge in ours if judge.model is None]):
-            variables = (gym_keys.VARIABLES[f"{server}.{PROXY}.openai_model"][0] for server in unnamed)
             message = "Gym would ask for its default judge model, and not for the one in `judge_models`"
-            yield Hit(run.at, message, f"set {', '.join(variables)} under `env_vars`")
+            yield Hit(run.at, message, f"set {_model_variables(unnamed)} under `env_vars`")
         keyless = [judge for judge in ours if run.value(f"{judge.server}.{PROXY}.openai_api_key") is None]
         if any(subject.template_name or str(judge.url).startswith("https:") for judge in keyless):
             fix = "declare `JUDGE_API_KEY: host:JUDGE_API_KEY` under `env_vars`"
@@ -130,6 +129,67 @@ def _likely_misspelling(run: GymCall, name: str) -> Position:
     """A variable that is probably a misspelling of this one, or else the command."""
     meant = nearest(name, [other for other in run.job.env_vars if other[-3:] == name[-3:]], 0.7)
     return run.job.env_vars[meant].node.key_at if meant else run.at
+
+
+@rule("ignored-judge", "warning", GYM_BLOCK)
+def ignored_judge(subject: Subject) -> Iterator[Hit]:
+    """Only the proxy of a judge on the panel decides which model grades. Gym's default panel does not use
+    `gdpval_judge_model` or `JUDGE_MODEL_NAME`, and a single judge uses nothing else. A proxy also replaces any `model`
+    that a panel member or `judge_responses_create_params_overrides` names.
+
+    Before:
+        overrides: ++gdpval_judge_model.responses_api_models.openai_model.openai_model=acme-judge
+    After:
+        overrides: >-
+          ++gdpval_judge_model.responses_api_models.openai_model.openai_model=acme-judge
+          ++gdpval_resources_server.resources_servers.gdpval.judge_panel=null
+    """
+    for run in subject.fully_known_gdpval_runs:
+        grading = {
+            judge.server: str(judge.model or gym_keys.DEFAULT_MODELS.get(judge.server, UNKNOWN)) for judge in run.judges
+        }
+        panel = run.get(f"{RESOURCES}.judge_panel")
+        if grading and all(map(is_known, grading.values())) and not (panel and not panel.known):
+            yield from _models_of_idle_proxies(run, grading)
+            yield from _models_that_a_proxy_replaces(run, grading)
+
+
+def _models_of_idle_proxies(run: GymCall, grading: dict[str, str]) -> Iterator[Hit]:
+    has_default = any(judge.model is None for judge in run.judges)
+    for server in (server for server in gym_keys.DEFAULT_MODELS if server not in grading):
+        key = _model_key(server)
+        named = run.get(key)
+        # A config may set every variable, so that it works with either kind of panel.
+        is_meant = named and (key in run.settings or (has_default and named.value not in grading.values()))
+        if named and is_meant and set(grading.values()) != {named.value}:
+            fix = f"set {_model_variables(grading)} instead"
+            if server == gym_keys.SINGLE_JUDGE:
+                fix += f", or pass `++{RESOURCES}.judge_panel=null` to make it the only judge"
+            message = f"`{server}` is not on the panel, so the grades come from {', '.join(grading.values())}"
+            yield Hit(run.settings.get(key, named).at, message, fix)
+
+
+def _models_that_a_proxy_replaces(run: GymCall, grading: dict[str, str]) -> Iterator[Hit]:
+    named = run.get(f"{RESOURCES}.judge_responses_create_params_overrides.model")
+    if named and named.known and named.value and set(grading.values()) != {named.value}:
+        message = f"Gym replaces this model, so the grades come from {', '.join(grading.values())}"
+        yield Hit(named.at, message, f"set {_model_variables(grading)} instead")
+    for server, member in run.panel:
+        overrides = member.get("create_params_overrides")
+        model = member.get("model") or (overrides.get("model") if isinstance(overrides, dict) else None)
+        if model and model != grading[server]:
+            message = f"the proxy `{server}` replaces the panel's model `{model}` with {grading[server]}"
+            fix = f"give each model a `model_server` of its own, and set {_model_variables([server])}"
+            yield Hit(run.settings[f"{RESOURCES}.judge_panel"].at, message, fix)
+
+
+def _model_key(server: str) -> str:
+    return f"{server}.{PROXY}.openai_model"
+
+
+def _model_variables(servers: Iterable[str]) -> str:
+    keys = map(_model_key, servers)
+    return ", ".join(gym_keys.VARIABLES.get(key, (f"`{key}`",))[0] for key in keys)
 
 
 @rule("no-tool-calling", "error", "deployment")

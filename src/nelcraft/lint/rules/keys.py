@@ -185,26 +185,35 @@ def wrong_value(subject: Subject) -> Iterator[Hit]:
 
 @rule("relative-path", "error", "execution")
 def relative_path(subject: Subject) -> Iterator[Hit]:
-    """On Slurm, the output folder, the checkpoint and both sides of a mount become container mounts, which must be
-    absolute paths. A model's Hugging Face id belongs in `hf_model_handle`.
+    """On Slurm, the output folder, the checkpoint and both sides of a mount become container mounts. The output
+    folder and a path inside the container must be absolute. A relative mount source is a warning: `nel run` looks for
+    it in your home folder on the cluster, but `nel resume` in the job's folder. A model's Hugging Face id belongs in
+    `hf_model_handle`.
 
     Before:
         output_dir: runs
     After:
         output_dir: /shared/runs
     """
+    if subject.executor != "slurm":
+        return
     execution = subject.root.get("execution")
-    mounts = [node for _, node in execution.get("mounts").walk() if node.text]
-    paths = [
-        execution.get("output_dir").text,
-        *(server.node.get("checkpoint_path").text for server in subject.config.servers),
-    ]
-    paths += [text for mount in mounts if mount.key and mount.key != "mount_home" for text in (mount.key, mount.text)]
-    for path in paths if subject.executor == "slurm" else ():
-        if re.match(r"[A-Za-z0-9~]|\.\.?/", path):
-            hit = Hit(path.at(), f"`{path}` is not an absolute path", "write the full path, as the cluster sees it")
+    mounts = [node for _, node in execution.get("mounts").walk() if node.text and node.key != "mount_home"]
+    checkpoints = [server.node.get("checkpoint_path").text for server in subject.config.servers]
+    # Without a leading dot, a checkpoint is far more likely a Hugging Face id than a folder.
+    sources = [*(mount.key for mount in mounts if mount.key), *(path for path in checkpoints if path.startswith("."))]
+    others = [execution.get("output_dir").text, *(mount.text for mount in mounts if mount.key)]
+    others += [path for path in checkpoints if not path.startswith(".")]
+    fix = "write the full path, as the cluster sees it"
+    for path, is_source in [*((path, True) for path in sources), *((path, False) for path in others)]:
+        if not re.match(r"[A-Za-z0-9~.]", path):
+            continue
+        if is_source and not path.startswith("~"):
+            message = f"`nel run` takes `{path}` from your home folder on the cluster, and `nel resume` from the job's"
+            yield Hit(path.at(), message, fix, severity="warning")
+        else:
             # The shell expands `~` in some of the places where the launcher pastes it.
-            yield hit.as_warning_if(path.startswith("~"))
+            yield Hit(path.at(), f"`{path}` is not an absolute path", fix).as_warning_if(path.startswith("~"))
 
 
 @rule("walltime", "error", "execution")
