@@ -15,6 +15,7 @@ from nelcraft import pins
 from nelcraft.execute.environments import cached, run_installer
 from nelcraft.execute.toolchain import apptainer
 from tests.support.cluster import wait_until
+from tests.support.loopback import OWN_SESSION
 from tests.support.pinned import gym_source
 from tests.support.sif import NAME, SCRIPT, small_definition
 
@@ -49,6 +50,7 @@ class Site:
         home.mkdir(exist_ok=True)
         os.chown(home, user, user)
         command = [
+            *OWN_SESSION,
             *("unshare", "--net", "--mount", "sh", "-c", 'mount --bind "$1" "$2" && shift 2 && exec "$@"', "-"),
             *(apptainer().parents[1], self.tools),
             *("setpriv", f"--reuid={user}", f"--regid={user}", "--clear-groups"),

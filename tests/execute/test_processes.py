@@ -9,7 +9,9 @@ import time
 
 import pytest
 
+from nelcraft.execute.isolation import without_network
 from nelcraft.execute.processes import Command, started
+from tests.support.loopback import OWN_SESSION
 
 # A daemon, as Ray starts them: in a session of its own, with its parent gone. It holds a lock for as long as it lives.
 DAEMON = '(setsid bash -c \'{trap}exec 9>"$0/alive"; flock 9; touch "$0/ready"; sleep 600; :\' "$0" &)'
@@ -21,6 +23,14 @@ folder = Path(sys.argv[2])
 command = Command(["bash", "-c", sys.argv[1], str(folder)], os.environ, folder / "scratch")
 with started(command, folder / "log", status_file=folder / "status"):
     time.sleep(600)
+"""
+OWNER_WITH_BYSTANDERS = """
+import os, subprocess, sys
+from pathlib import Path
+from nelcraft.execute.processes import Command, started
+with started(Command(["bash", "-c", *sys.argv[1:]], os.environ), Path(sys.argv[2], "log")) as process:
+    bystanders = [subprocess.Popen(["sleep", "600"]) for _ in range(20)]
+    print(process.wait(), {bystander.poll() for bystander in bystanders})
 """
 
 
@@ -64,6 +74,20 @@ def test_everything_ends_when_nelcraft_does(tmp_path, number, trap):
     assert not daemon_lives(tmp_path)
     assert (tmp_path / "status").read_text() == "143\n"
     assert not (tmp_path / "scratch").exists()
+
+
+def test_a_command_that_kills_its_own_group_is_still_cleaned_up(tmp_path):
+    script = DAEMON.format(trap="") + '; until [ -e "$0/ready" ]; do sleep 0.01; done; kill -KILL 0'
+    with started(Command(["bash", "-c", script, str(tmp_path)], os.environ), tmp_path / "log") as process:
+        assert process.wait(60) == 128 + signal.SIGKILL
+        assert not daemon_lives(tmp_path)
+
+
+@pytest.mark.live
+def test_in_a_pid_namespace_with_the_outer_proc_only_the_commands_processes_end(tmp_path):
+    script = DAEMON.format(trap="") + '; until [ -e "$0/ready" ]; do sleep 0.01; done'
+    command = [*OWN_SESSION, *without_network(), sys.executable, "-c", OWNER_WITH_BYSTANDERS, script, tmp_path]
+    assert subprocess.run(command, stdout=subprocess.PIPE, text=True, timeout=60).stdout == "0 {None}\n"
 
 
 def test_a_missing_program_is_named_in_the_log(tmp_path):

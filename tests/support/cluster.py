@@ -14,6 +14,7 @@ from nelcraft.execute.environments import launcher_environment
 from nelcraft.execute.isolation import QUIET_ENVIRONMENT
 from nelcraft.locations import cache_dir
 from tests.support.command import PROGRAM
+from tests.support.loopback import OWN_SESSION
 
 FILES = Path(__file__).with_name("cluster_files")
 SYSTEM_PATH = "/usr/sbin:/usr/bin"
@@ -38,7 +39,7 @@ class Cluster:
         files = {"pid": "pid_for_children", "mount": "mnt"}
         enter = [f"--{kind}={handles / files.get(kind, kind)}" for kind in NAMESPACES]
         switch = ["setpriv", f"--reuid={user}", f"--regid={user}", "--clear-groups"] if user else []
-        return ["nsenter", *enter, f"--wdns={cwd or self.root}", *switch, *map(str, command)]
+        return [*OWN_SESSION, "nsenter", *enter, f"--wdns={cwd or self.root}", *switch, *map(str, command)]
 
     def run(self, *command, env=None, stdin="", user=None, cwd=None, timeout=900):
         return subprocess.run(
@@ -55,11 +56,14 @@ class Cluster:
     def started(self, *command, env=None, user=None):
         """A program that runs on the cluster for as long as the block."""
         environment = self.environment | (env or {})
-        process = subprocess.Popen(self.inside(*command, user=user), env=environment, process_group=0)
+        process = subprocess.Popen(self.inside(*command, user=user), env=environment)
         try:
             yield
         finally:
-            os.killpg(process.pid, signal.SIGKILL)
+            # Until it is waited for, no other process can get its id. It may not have made its group yet.
+            os.kill(process.pid, signal.SIGKILL)
+            with contextlib.suppress(ProcessLookupError):
+                os.killpg(process.pid, signal.SIGKILL)
             process.wait()
 
     def program(self, name, code):
@@ -132,7 +136,7 @@ def running_cluster():
     unshare = ["unshare", *(f"--{kind}" for kind in NAMESPACES), "--mount-proc", "--fork", "--kill-child"]
     try:
         with subprocess.Popen(
-            [*unshare, "bash", FILES / "boot.sh", root],
+            [*OWN_SESSION, *unshare, "bash", FILES / "boot.sh", root],
             env=environment,
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,

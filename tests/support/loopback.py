@@ -5,11 +5,16 @@ from pathlib import Path
 
 from nelcraft.execute.isolation import without_network
 
+# A signal to a process group crosses PID namespaces, so without a session of its own `kill 0` would reach pytest.
+# Ctrl-C then misses the command, which instead ends with its parent.
+OWN_SESSION = ("setsid", "--wait", "setpriv", "--pdeathsig", "KILL")
+
 
 def on_loopback(*command):
-    """The command, in network and PID namespaces of its own that end with it."""
+    """The command, in a session and in network and PID namespaces of its own, which end with it."""
     assert without_network(), "these tests need unshare and user namespaces"
-    return [*without_network(), "--mount-proc", "sh", "-c", 'ip link set lo up && exec "$@"', "sh", *map(str, command)]
+    inside = ["sh", "-c", 'ip link set lo up && exec "$@"', "sh", *map(str, command)]
+    return [*OWN_SESSION, *without_network(), "--mount-proc", *inside]
 
 
 def observed_on_loopback(report, *command):

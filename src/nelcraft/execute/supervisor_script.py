@@ -25,16 +25,26 @@ _STOPPED = 128 + signal.SIGTERM
 _NOT_FOUND = 127
 
 
+def read_status(folder: Path) -> tuple[int, list[int]]:
+    """A process's parent as /proc numbers it, and its own id in each PID namespace from that of /proc inwards."""
+    lines = (line.partition(b":") for line in (folder / "status").read_bytes().split(b"\n"))
+    fields = {name: value for name, _, value in lines}
+    return int(fields[b"PPid"]), [int(number) for number in fields.get(b"NSpid", fields[b"Pid"]).split()]
+
+
 def descendants() -> list[int]:
+    """Their ids as `kill` takes them. In a PID namespace that kept the outer /proc, /proc's own ids name others."""
     children = defaultdict(list)
-    for stat in Path("/proc").glob("[0-9]*/stat"):
-        with contextlib.suppress(OSError):
-            parent = int(stat.read_bytes().rpartition(b")")[2].split()[1])
-            children[parent].append(int(stat.parent.name))
-    found = list(children[os.getpid()])
-    for process in found:
-        found += children[process]
-    return found
+    for folder in Path("/proc").glob("[0-9]*"):
+        with contextlib.suppress(OSError, KeyError):
+            parent, ids = read_status(folder)
+            children[parent].append(ids)
+    _, own = read_status(Path("/proc/self"))
+    found = list(children[own[0]])
+    for ids in found:
+        found += children[ids[0]]
+    # A process that has just ended shows the id 0, which to `kill` means our whole group.
+    return [number for ids in found for number in ids[len(own) - 1 : len(own)] if number > 0]
 
 
 def signal_all(number: int) -> None:
@@ -73,10 +83,10 @@ def run(command: list[str], environment: dict[str, str]) -> int:
             os.set_inheritable(descriptor, descriptor <= 2)
     no_input = [(os.POSIX_SPAWN_OPEN, 0, os.devnull, os.O_RDONLY, 0)]
     program = shutil.which(command[0], path=environment.get("PATH")) or command[0]
+    defaults = (signal.SIGPIPE, signal.SIGXFSZ)
     try:
-        child = os.posix_spawn(
-            program, command, environment, file_actions=no_input, setsigdef=(signal.SIGPIPE, signal.SIGXFSZ)
-        )
+        # A group of its own, so that a command which kills its group leaves us to clean up.
+        child = os.posix_spawn(program, command, environment, file_actions=no_input, setsigdef=defaults, setpgroup=0)
     except OSError as error:
         print(f"cannot start {command[0]}: {error.strerror}", file=sys.stderr)
         return _NOT_FOUND
