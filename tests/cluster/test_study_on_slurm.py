@@ -86,6 +86,7 @@ def figures(row):
     return row["verdict"] != "INCONCLUSIVE" and (row["name"], row["verdict"], row["tasks"], row["delta"])
 
 
+@pytest.mark.timeout(3600)
 def test_a_study_survives_two_kills_and_a_cancelled_job(cluster):
     root = cluster.root
     write_site(cluster)
