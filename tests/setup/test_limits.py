@@ -1,5 +1,6 @@
 """A test that hangs or takes too much memory fails with its cause, and harms nothing else."""
 
+import os
 import signal
 import subprocess
 import sys
@@ -20,7 +21,9 @@ def run_tests(folder, code):
     (folder / "test_it.py").write_text(HEADER + textwrap.dedent(code) + NEXT_TEST)
     options = ["-p", "tests.support.limits", "-o", "memory_limit=0.2", "--rootdir", folder, "-q"]
     command = [sys.executable, "-m", "pytest", *options, folder]
-    return subprocess.run(command, cwd=REPOSITORY, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True).stdout
+    environment = {name: value for name, value in os.environ.items() if not name.startswith("PYTEST_")}
+    done = subprocess.run(command, cwd=REPOSITORY, env=environment, capture_output=True, text=True)
+    return done.stdout + done.stderr
 
 
 @pytest.mark.parametrize("is_live", [False, pytest.param(True, marks=pytest.mark.live)])
