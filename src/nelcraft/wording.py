@@ -35,5 +35,9 @@ def some_of(names: Iterable[object], shown: int = 3, length: int = 80) -> str:
     return ", ".join(excerpt(name, length) for name in distinct[:shown]) + rest
 
 
+def sentence(clause: str) -> str:
+    return f"{clause[:1].upper()}{clause[1:].rstrip('.')}."
+
+
 def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"

@@ -6,6 +6,7 @@ from nelcraft.analysis.benchmarks import counted_in
 from nelcraft.analysis.compare.benchmark import Options
 from nelcraft.analysis.compare.candidate import compare_runs
 from nelcraft.harnesses.search import read_runs
+from nelcraft.model.margin import Margin
 from nelcraft.stats.looks import Look
 from tests.support.command import nelcraft, nelcraft_json
 from tests.support.gym_runs import codes, compared, write_run
@@ -92,8 +93,11 @@ def test_no_task_is_counted_twice(members, expected):
 def test_a_look_compares_only_the_first_tasks(tmp_path):
     baseline = read_runs(write_run(tmp_path / "a", [1] * 200))
     (candidate,) = stopped = read_runs(write_run(tmp_path / "b", [0, 1] * 25 + [None, 1] + [None] * 148))
-    assert (candidate.complete_prefix, compare_runs(baseline, stopped, Options(margin=2)).verdict) == (50, "INVALID")
-    result = compare_runs(baseline, stopped, Options(margin=2, looks={"solver": Look(50, 0.001, 0.003)}))
+    assert (candidate.complete_prefix, compare_runs(baseline, stopped, Options(margin=Margin(2))).verdict) == (
+        50,
+        "INVALID",
+    )
+    result = compare_runs(baseline, stopped, Options(margin=Margin(2), looks={"solver": Look(50, 0.001, 0.003)}))
     assert (result.verdict, result.stopped_early, result.tasks.paired, result.problems) == ("FAIL", True, 50, ())
     assert compare_runs([baseline[0].first(50)], [candidate.first(50)], Options()).delta.value == -0.5
 

@@ -104,7 +104,7 @@ def test_each_reason_makes_it_invalid_until_its_flag_is_given(tmp_path, reason, 
 def test_losing_the_hard_tasks_does_not_look_like_a_gain(tmp_path):
     baseline = write_run(tmp_path / "a", [1, 1, 0, 0, 0])
     candidate = write_run(tmp_path / "b", [1, 1, None, None, {"reward": 0, "mask_sample": True}])
-    result = compared(baseline, candidate, "--margin", 0.5)[1]
+    result = compared(baseline, candidate, "--margin", "50%")[1]
     assert (result["verdict"], result["delta"]["value"]) == ("INVALID", 0)
     assert (result["missing_tasks"], result["masked_tasks"]) == (["t2", "t3"], ["t4"])
 
@@ -128,7 +128,7 @@ def test_what_differs_without_harm(tmp_path):
 
 def test_what_the_files_do_not_tell_is_said(tmp_path):
     runs = WHOLE(tmp_path / "a"), with_job(judge={"models": list(PANEL)})(tmp_path / "b")
-    assert compared(*runs)[1]["unchecked"] == ["other-judge"]
+    assert "judge" in compared(*runs)[1]["not_checked"]
     assert "not checked  judge" in nelcraft("compare", *runs).stdout
 
 

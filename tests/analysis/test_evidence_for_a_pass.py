@@ -55,7 +55,9 @@ def test_a_broken_run_is_said_to_be_so_and_fails_only_as_the_candidate(tmp_path,
     assert codes(nelcraft_json("score", broken)[1], "error") == {"broken-run"}
     assert [problem["code"] for problem in nelcraft_json("check", broken)[1]["problems"]] == ["broken-run"]
     assert verdict(broken, also_broken) == verdict(broken, runs[1]) == ("INVALID", {"broken-run"})
-    assert verdict(broken, also_broken, "--allow", "broken-run") == ("PASS", set())
+    assert verdict(broken, also_broken, "--allow", "broken-run") == ("INCONCLUSIVE", set())
+    anyway = [f"--allow={code}" for code in ("broken-run", "mostly-damaged", "baseline-too-low")]
+    assert verdict(broken, also_broken, *anyway) == ("PASS", set())
     assert compared(runs[0], broken, "--margin", 90)[1]["verdict"] == "FAIL"
 
 
@@ -143,9 +145,9 @@ def test_the_rows_alone_can_show_that_models_are_mixed(tmp_path, runs):
     assert verdict(runs[0], third) == ("INVALID", {"mixed-runs"})
 
 
-def test_a_pass_that_could_not_have_failed_gets_a_warning(tmp_path):
+def test_a_pass_that_could_not_have_failed_is_not_given(tmp_path):
     result = compared(*(write_run(tmp_path / side, [1] * 4 + [0] * 196) for side in "ab"), *MARGIN)[1]
-    assert (result["verdict"], codes(result)) == ("PASS", {"odd-margin"})
+    assert (result["verdict"], codes(result)) == ("INCONCLUSIVE", {"baseline-too-low"})
 
 
 def test_sides_on_different_scales(tmp_path, runs):
@@ -279,7 +281,7 @@ def test_what_one_side_does_not_record_is_only_listed(tmp_path):
     results = sides[1] / "artifacts/results.yml"
     results.write_text(results.read_text().partition("results:")[1] + results.read_text().partition("results:")[2])
     result = compared(*sides, *MARGIN)[1]
-    assert (result["verdict"], codes(result), result["unchecked"]) == ("PASS", {"summaries-only"}, ["other-sampling"])
+    assert (result["verdict"], codes(result)) == ("PASS", {"summaries-only"})
     assert {"sampling", "prompt", "context", "checkpoint"} <= set(result["not_checked"])
 
 

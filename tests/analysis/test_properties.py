@@ -41,7 +41,7 @@ def test_losing_samples_never_turns_another_verdict_into_pass(tmp_path_factory, 
     runs = [write_run(folder / name, tasks) for name, tasks in (("a", before), ("b", after), ("c", damaged))]
     for run in () if plans else runs:
         file_of(run, PLAN).unlink()
-    whole, partial = api.compare(*runs, margin=draw.choice([0.05, 0.1, 0.2])).candidates
+    whole, partial = api.compare(*runs, margin=draw.choice([5, 10, 20])).candidates
     assert whole.verdict != "INVALID"
     assert partial.verdict == "INVALID"
 
@@ -54,7 +54,7 @@ def summary(result):
 
 
 @settings(QUICK, max_examples=12)
-@given(seed=st.integers(0, 10**6), cap=st.sampled_from([None, 0.3]))
+@given(seed=st.integers(0, 10**6), cap=st.sampled_from([None, 30]))
 def test_the_order_of_rows_files_and_benchmarks_changes_nothing(tmp_path_factory, seed, cap):
     draw, folder = random.Random(seed), tmp_path_factory.mktemp("order")
     benchmarks = {name: made_up(draw, 15, 2, graded=name == "x", prefix=name) for name in "xyz"}
@@ -73,7 +73,7 @@ def test_the_order_of_rows_files_and_benchmarks_changes_nothing(tmp_path_factory
                     row["response"] = {"id": model}
                 write_lines(file_of(job), rows)
         return summary(
-            api.compare(root / "base", *arrange([root / "one", root / "two"]), pool=True, margin=0.15, cap=cap)
+            api.compare(root / "base", *arrange([root / "one", root / "two"]), pool=True, margin=15, cap=cap)
         )
 
     *plain, plain_rows = compare(folder / "plain", list)

@@ -58,7 +58,7 @@ def test_one_margin_holds_on_every_scale_and_the_worst_decides(
 
 def test_a_margin_that_could_be_points_or_a_share_is_refused(sides):
     result = nelcraft("compare", *sides, "--margin", 0.5)
-    assert (result.exit_code, "0.005" in result.stderr) == (2, True)
+    assert (result.exit_code, "0.5%" in result.stderr) == (2, True)
 
 
 def test_invocations_pool_into_runs_of_a_side(tmp_path):

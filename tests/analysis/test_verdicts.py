@@ -78,11 +78,13 @@ def test_head_to_head_runs_show_no_absolute_elo(tmp_path):
 
 def test_a_pass_that_proves_little_is_flagged(tmp_path, baseline):
     refused = nelcraft("compare", baseline, write_run(tmp_path / "b", NOISY), "--margin", 100)
-    assert (refused.exit_code, "one point is --margin 1" in refused.stderr) == (2, True)
+    assert (refused.exit_code, "one point is 1%" in refused.stderr) == (2, True)
     assert codes(compared(baseline, write_run(tmp_path / "c", GRADED), "--margin", 0.01)[1]) == {"few-differences"}
 
 
-@pytest.mark.parametrize(("margin", "limit", "verdict"), [(1, 0.01, "FAIL"), (15, 0.15, "PASS"), (0.5, 0.5, "PASS")])
+@pytest.mark.parametrize(
+    ("margin", "limit", "verdict"), [(1, 0.01, "FAIL"), (15, 0.15, "PASS"), ("0.5%", 0.005, "FAIL")]
+)
 def test_a_margin_of_one_or_more_is_in_points(tmp_path, baseline, margin, limit, verdict):
     result = compared(baseline, write_run(tmp_path / "b", [reward - 0.05 for reward in NOISY]), "--margin", margin)[1]
     assert (result["margin"], result["verdict"]) == (limit, verdict)
@@ -118,7 +120,7 @@ def test_a_replay_is_pointed_out(tmp_path, baseline):
 
 def test_summaries_give_a_difference_but_never_a_pass(tmp_path):
     runs = [write_results(tmp_path / name, {"mean/reward": mean}) for name, mean in (("a", 0.66), ("b", 0.46))]
-    status, result = compared(*runs, "--margin", 0.3)
+    status, result = compared(*runs, "--margin", "30%")
     assert (status, result["delta"]) == (3, {"value": pytest.approx(-0.2), "ci95": None})
 
 

@@ -39,7 +39,7 @@ def runs(tmp_path):
 def test_compare_says_where_the_points_went(runs):
     status, result = compared(*runs, "--margin", 0.02)
     lost = {"loop": -0.02, "cut_off": -0.09, "empty": -0.01, "invalid_tool_call": -0.01, "other": -0.01}
-    assert (status, result["loss_by_cause"]) == (1, pytest.approx(lost))
+    assert (status, result["loss_by_cause"]) == (1, pytest.approx(lost | {"not_extracted": 0, "not_a_number": 0}))
     shares = {name: result["behaviour"][name]["candidate"] for name in ("cut_off", "loop", "empty")}
     assert shares == pytest.approx({"cut_off": 0.11, "loop": 0.02, "empty": 0.01})
     assert result["behaviour"]["cut_off"]["delta"]["ci95"][0] > 0
@@ -100,7 +100,7 @@ def test_a_regression_shows_the_question_and_both_answers(tmp_path):
     assert (example["baseline"]["response"], example["candidate"]["response"]) == ("So 4.", "So 5.")
     printed = nelcraft("compare", *sides).stdout
     assert 'expected "4", baseline "4", candidate "5"' in printed
-    assert "25.0% of the answers changed, against 0.0% between the baseline's own repeats" in printed
+    assert "25.0% of the answers changed\n" in printed
     for kind in ("md", "html"):
         report = (sides[1] / f"artifacts/compare_report.{kind}").read_text()
         assert all(text in report for text in ("Work on two plus two", "So 4.", "So 5."))
@@ -132,13 +132,6 @@ def test_a_field_that_no_task_has_is_refused_with_those_that_there_are(by_subjec
     for words in (["score", by_subject[0]], ["compare", *by_subject]):
         result = nelcraft(*words, "--by", "topic")
         assert (result.exit_code, "about.subject" in result.stderr) == (2, True)
-
-
-def test_a_token_limit_that_hits_only_the_baseline_gets_a_warning(tmp_path):
-    wordy = write_run(tmp_path / "a", [answered("It is", 0, cut_off=True)] * 10 + right("a", 70))
-    terse = write_run(tmp_path / "b", right("b", 80))
-    assert "gives the candidate 12.5 points" in nelcraft("compare", wordy, terse, "--margin", 0.05).stdout
-    assert "baseline-cut-off" not in nelcraft("compare", terse, wordy, "--margin", 0.05).stdout
 
 
 def test_a_regression_leaves_out_endings_that_are_the_same(tmp_path):

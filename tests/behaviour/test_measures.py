@@ -4,15 +4,35 @@ from itertools import permutations, product
 from statistics import fmean
 
 import pytest
+from msgspec.structs import replace
 
-from nelcraft.analysis.behaviour.causes import explain, loss_by_cause, mean_loss
-from nelcraft.analysis.behaviour.measures import behaviour_of, compare_behaviour
+from nelcraft.analysis.behaviour import causes, measures, tokens
+from nelcraft.analysis.behaviour.causes import explain, mean_loss
 from nelcraft.analysis.behaviour.results import FAULTS, LossByCause
-from nelcraft.analysis.behaviour.tokens import combined_verdict, judge_growth, lengths, token_growth
+from nelcraft.analysis.join import Pairs
+from nelcraft.model.columns import Samples, Tasks
 from nelcraft.model.sample import Sample
+from nelcraft.stats.difference import Difference
 from nelcraft.stats.estimate import Estimate
-from nelcraft.stats.rewards import Weighting, task_means
+from nelcraft.stats.verdict import Evidence, Rule, decide
 from nelcraft.wording import shortened
+
+
+def as_tasks(tasks):
+    numbered = [replace(one, task=number) for number, task in enumerate(tasks) for one in task]
+    return Tasks.of(Samples.of(numbered))
+
+
+def on_lists(measure):
+    return lambda before, after, *more: measure(Pairs(as_tasks(before), as_tasks(after)), *more)
+
+
+loss_by_cause, compare_behaviour = on_lists(causes.loss_by_cause), on_lists(measures.compare_behaviour)
+token_growth, lengths = on_lists(tokens.token_growth), on_lists(tokens.lengths)
+
+
+def behaviour_of(tasks):
+    return measures.behaviour_of(as_tasks(tasks))
 
 
 def sample(score=1, *faults, **fields):
@@ -34,9 +54,11 @@ def test_the_causes_add_up_to_the_difference_under_any_weighting(seed):
         return [[one() for _ in range(rng.randint(1, 4))] for _ in range(30)]
 
     before, after = side(), side()
-    weighting = Weighting([rng.randint(1, 5) for _ in range(30)], rng.choices("abc", k=30)) if seed % 2 else Weighting()
-    old, new = (weighting.mean(task_means([[s.score for s in task] for task in tasks])) for tasks in (before, after))
-    assert sum(astuple(loss_by_cause(before, after, weighting, 100))) == pytest.approx(100 * (new.value - old.value))
+    for task in before if seed % 2 else ():
+        task[0].weight, task[0].stratum, task[0].passage_hash = rng.randint(1, 5), rng.choice("abc"), rng.randint(1, 20)
+    pairs = Pairs(as_tasks(before), as_tasks(after))
+    old, new = (pairs.weighting.mean(tasks.rewards().means).value for tasks in pairs.sides)
+    assert sum(astuple(loss_by_cause(before, after, 100))) == pytest.approx(100 * (new - old))
 
 
 def test_a_sample_has_the_first_cause_that_applies_and_a_right_one_loses_nothing():
@@ -53,7 +75,7 @@ def test_a_fault_that_one_side_does_not_record_is_not_compared():
 
 def test_the_mean_over_benchmarks_puts_each_on_one_scale():
     parts = [(LossByCause(-10, 0, 0, 0, -2), 100), (LossByCause(0, -0.2, 0, 0, 0), 1), (None, 1)]
-    assert astuple(mean_loss(parts, -0.2)) == pytest.approx((-0.1 / 3, -0.2 / 3, 0, 0, -0.1))
+    assert astuple(mean_loss(parts, -0.2)) == pytest.approx((-0.1 / 3, -0.2 / 3, 0, 0, -0.1, 0, 0))
 
 
 @pytest.mark.parametrize(
@@ -130,8 +152,12 @@ def test_the_interval_of_token_growth_covers_the_truth():
     ],
 )
 def test_the_limit_on_tokens_joins_the_verdict(on_score, interval, verdict):
-    assert combined_verdict(on_score, [judge_growth(Estimate(0, interval), 0.05)]) == verdict
-    assert combined_verdict(on_score, []) == on_score
+    ends = {"PASS": (0, 0), "FAIL": (-1, -1)}.get(on_score, (-1, 0))
+    gain = Difference(ends[0], lambda _tail: ends)
+    evidence = [Evidence(gain=gain, token_growth=Estimate(0, interval), is_invalid=on_score == "INVALID")]
+    margin = on_score and 0.02
+    assert decide(evidence, Rule(margin, token_growth=0.05)).overall.verdict == verdict
+    assert decide(evidence, Rule(margin)).overall.verdict == on_score
 
 
 @pytest.mark.parametrize("counts", [[7], [0, 0, 3], [0, 1, 25], range(0, 100_000, 37)])

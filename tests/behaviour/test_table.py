@@ -58,7 +58,7 @@ def test_token_growth_on_one_benchmark_fails_the_candidate(models):
 
 def test_changed_answers_are_not_pooled_over_benchmarks_that_count_them_differently(tmp_path):
     for name, reward in (("a", 1), ("b", 0)):
-        write_run(tmp_path / name / "nemo_gym.0", {"x": [1, reward], "y": [1, 0]}, agent="repeated")
+        write_run(tmp_path / name / "nemo_gym.0", {f"x{n}": [1, reward * (n % 2)] for n in range(20)}, agent="repeated")
         write_run(tmp_path / name / "nemo_gym.1", {"u": reward, "v": 1}, agent="once")
     found = api.compare(tmp_path / "a", tmp_path / "b").candidates[0]
     assert [row.behaviour.answers_changed.share.value for row in found.benchmarks] == [0.5, 0.5]
@@ -73,7 +73,9 @@ def test_score_breaks_down_each_benchmark(models):
 
 def test_a_run_that_stopped_early_is_marked_in_every_form(models, tmp_path):
     result = api.compare(*(path / "nemo_gym.1" for path in models), margin=0.05)
-    result = replace(result, candidates=(result.candidates[0], replace(result.candidates[1], stopped_early=True)))
+    stopped = result.candidates[1]
+    rows = (replace(stopped.benchmarks[0], stopped_early=True),)
+    result = replace(result, candidates=(result.candidates[0], replace(stopped, stopped_early=True, benchmarks=rows)))
     api.write_reports(result, output_dir=tmp_path)
     for text in (as_text(result), *((tmp_path / f"compare_report.{kind}").read_text() for kind in ("md", "html"))):
         assert re.findall(r"(\d+\.\d)\\?\*", text) == ["60.0"]

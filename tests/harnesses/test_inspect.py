@@ -40,7 +40,7 @@ def test_ids_that_are_positions_and_shuffled_options_do_not_decide_the_pairs(tmp
 def test_epochs_are_repeats_and_equal_inputs_stay_apart(tmp_path):
     samples = [inspect_sample(name, "Solve the puzzle.", "C", epoch) for name in ("x", "y") for epoch in (1, 2)]
     run = only_run(written(tmp_path / "a.eval", samples, 1.0))
-    assert [[sample.repeat for sample in task] for task in run.tasks.values()] == [[0, 1], [0, 1]]
+    assert [[sample.repeat for sample in task] for task in run.tasks] == [[0, 1], [0, 1]]
 
 
 def test_errors_unscored_samples_and_endings(tmp_path):

@@ -132,7 +132,10 @@ def test_key_pairs_documents_that_differ_in_another_field(tmp_path):
         write_lm_eval(tmp_path / name, {"t": rows}, stated={"t": {"acc,none": 0.75}})
     for key, pairs in ((None, False), ("question", True), ("doc_id", True)):
         ours, theirs = (only_run(tmp_path / name, key=key) for name in "ab")
-        assert (ours.tasks.keys() == theirs.tasks.keys(), scores(ours)) == (pairs, [1, 0.5])
+        assert ({each.task for each in ours.samples} == {each.task for each in theirs.samples}, scores(ours)) == (
+            pairs,
+            [1, 0.5],
+        )
 
 
 def test_multiple_choice_shows_the_options_and_the_choice(tmp_path):
@@ -167,7 +170,7 @@ def test_a_list_for_each_document_is_weighted_by_its_length(tmp_path):
 
 @pytest.mark.parametrize(
     ("metric", "values"),
-    [("bleu", [["a", "b"]] * 2), ("perplexity", [-1.0, -2.0]), ("macro_f1", [[0, 1], [1, 1]]), ("median", [0.0, 1.0])],
+    [("bleu", [["a", "b"]] * 2), ("macro_f1", [[0, 1], [1, 1]]), ("median", [0.0, 1.0])],
 )
 def test_a_figure_that_is_no_mean_has_no_samples(tmp_path, metric, values):
     stated = {"t": {f"{metric},none": 0.9}}
@@ -181,7 +184,9 @@ def test_a_figure_that_is_no_mean_has_no_samples(tmp_path, metric, values):
 def test_a_lower_perplexity_is_better(tmp_path, after, verdict):
     for name, value in (("a", 5.0), ("b", after)):
         stated = {"t": {"perplexity,none": value, "perplexity_stderr,none": 0.1}}
-        write_lm_eval(tmp_path / name, {"t": lm_eval_rows([-1.0] * 50, "perplexity")}, stated=stated)
+        write_lm_eval(
+            tmp_path / name, {"t": lm_eval_rows([-1.0] * 50, "perplexity")}, stated=stated, with_samples=False
+        )
     assert compared(tmp_path / "a", tmp_path / "b")["verdict"] == verdict
 
 
@@ -210,13 +215,17 @@ def test_limit_counts_only_if_it_left_documents_out(tmp_path):
     assert {name: run.limit for name, run in runs_in(tmp_path).items()} == {"big": "--limit 2", "small": None}
 
 
-def test_a_limited_run_gets_a_verdict_only_when_allowed(tmp_path):
+def test_runs_with_one_limit_get_a_verdict_on_that_part(tmp_path):
     limited = {"config": {"limit": 40}, "n-samples": {"t": {"original": 90, "effective": 40}}}
     sides = [
         write_lm_eval(tmp_path / name, {"t": lm_eval_rows(values)}, **limited)
         for name, values in (("a", BETTER), ("b", WORSE))
     ]
-    assert [compared(*sides, *allow)["verdict"] for allow in ((), ("--allow", "incomplete-run"))] == ["INVALID", "FAIL"]
+    result = compared(*sides)
+    assert (result["verdict"], [problem["code"] for problem in result["problems"]]) == ("FAIL", ["partial-data-set"])
+    limited = {"config": {"limit": 30}, "n-samples": {"t": {"original": 90, "effective": 30}}}
+    fewer = write_lm_eval(tmp_path / "c", {"t": lm_eval_rows(WORSE[:30])}, **limited)
+    assert compared(sides[0], fewer)["verdict"] == "INVALID"
 
 
 def write_groups(folder, first, **changes):
@@ -230,7 +239,7 @@ def write_groups(folder, first, **changes):
 
 def test_groups_are_weighted_as_lm_eval_did_and_no_task_counts_twice(tmp_path):
     baseline, candidate = write_groups(tmp_path / "x", [1.0] * 10), write_groups(tmp_path / "y", [0.0] * 6 + [1.0] * 4)
-    result = compared(baseline, candidate, "--cap", 0.9)
+    result = compared(baseline, candidate, "--cap", 90)
     deltas = {row["name"]: row["delta"]["value"] for row in result["benchmarks"]}
     assert deltas == pytest.approx({"all": -0.1, "ab": -0.3, "a": -0.6, "b": 0, "c": 0})
     assert result["delta"]["value"] == pytest.approx(-0.1)

@@ -136,7 +136,7 @@ def test_simple_evals_groups_repeats_by_prompt_and_reads_markup_in_a_response_as
         ("Is 1 < 2?", "5", False, 9),
     ]
     run = only_run(write_simple_evals(tmp_path, rows, repeats=2).with_suffix(".json"))
-    assert sorted([sample.score for sample in task] for task in run.tasks.values()) == [[0, 0], [1, 0]]
+    assert sorted([sample.score for sample in task] for task in run.tasks) == [[0, 0], [1, 0]]
     assert (run.benchmark, run.planned, run.stated.value) == ("aime", 4, 0.25)
     assert ("Is 1 < 2?", forged) in [(text.question, text.response) for _, text in run.read_texts(run.samples)]
 

@@ -16,9 +16,11 @@ CONFIGS = ["gdpval-1.yaml", "suite-1.yaml", "gym-1.yaml"]
 
 
 def changes(stored, today, path=""):
-    """Where today's result lacks or changes something. Wording may change, and an interval may be corrected."""
+    """Where today's result lacks or changes something. It may fill what was empty, reword, and correct an interval."""
+    if stored in (None, []):
+        return
     if isinstance(stored, dict) and isinstance(today, dict):
-        yield from (f"{path}.{key} is gone" for key in stored.keys() - today.keys())
+        yield from (f"{path}.{key} is gone" for key in stored.keys() - today.keys() - {"unchecked"})
         for key in stored.keys() & today.keys() - {"message", "versions", "unchecked", "evidence"}:
             yield from changes(stored[key], today[key], f"{path}.{key}")
     elif path.endswith(".problems"):
@@ -60,7 +62,7 @@ def test_a_stored_job_gives_the_stored_result(stored_jobs, result, schema, statu
     [
         (0, "score baseline --by sector --by occupation --by judge --by reference --by stage"),
         (0, "compare baseline candidate"),
-        (0, "compare candidate baseline --margin 0.9"),
+        (0, "compare candidate baseline --margin 20%"),
         (1, "compare baseline suite-candidate --margin 0.02"),
         (2, "compare baseline nowhere"),
         (2, "compare baseline candidate --allow everything"),

@@ -49,6 +49,7 @@ def test_every_stored_value_is_read(name):
     stored = load_yaml(path) if path.suffix == ".yaml" else json.loads(path.read_text())
     assert stored.pop("format") == 1
     found = json.loads(msgspec.json.encode(read(path)))
+    found |= {name: found[name]["bare"] for name in ("margin", "cap") if name in found}
     assert values(stored).items() - values(found).items() == set()
 
 

@@ -7,10 +7,9 @@ from scipy import stats
 
 from nelcraft.stats.difference import Difference, mean_difference
 from nelcraft.stats.elo import Matchup, compare_ratings, elo
-from nelcraft.stats.paired import compare_rewards
-from nelcraft.stats.rewards import Weighting, mean_reward
 from nelcraft.stats.unpaired import Measured, compare_summaries
-from nelcraft.stats.verdict import judge, judge_with_cap, too_few_tasks
+from nelcraft.stats.verdict import too_few_tasks
+from tests.support.stats import compare_rewards, judge, mean_reward, verdict_on, weighting
 
 
 def once(rewards):
@@ -77,14 +76,14 @@ def test_ties_prove_only_as_much_as_their_number():
 
 
 def test_a_ratio_of_sums_weighs_each_task_by_its_denominator():
-    steps = Weighting(weights=[1, 3, 6, 0])
+    steps = weighting(weights=[1, 3, 6, 0])
     before, after = once([1, 1 / 3, 3 / 6, 1]), once([0, 2 / 3, 1 / 6, 0])
     assert mean_reward(before, steps).value == pytest.approx(5 / 10)
     assert compare_rewards(before, after, steps).value == pytest.approx(3 / 10 - 5 / 10)
 
 
 def test_a_macro_average_ignores_the_sizes_of_its_groups_and_the_gaps_between_them():
-    domains = Weighting(groups="aabbbb")
+    domains = weighting(groups="aabbbb")
     found = mean_reward(once([0.1, 0.12, 0.9, 0.9, 0.92, 0.92]), domains)
     assert found.value == pytest.approx((0.11 + 0.91) / 2)
     assert found.ci95 == pytest.approx((0.51, 0.51), abs=0.03)
@@ -114,12 +113,12 @@ def test_a_difference_on_another_scale_gives_the_same_verdicts():
 )
 def test_the_margin_is_for_the_mean_and_the_cap_for_each(values, verdict):
     differences = [compare_summaries(Measured(0, 0.013), Measured(value, 0)) for value in values]
-    assert judge_with_cap(differences, margin=0.02, cap=0.05).verdict == verdict
+    assert verdict_on(*differences, margin=0.02, cap=0.05) == verdict
 
 
 def test_with_a_cap_all_tasks_together_rule_out_rare_failures():
     small = compare_rewards(once([0.8] * 30), once([0.79, 0.81] * 15))
     large = compare_rewards(once([0.8] * 300), once([0.79, 0.81] * 150))
     assert too_few_tasks(small, 0.05)
-    assert judge_with_cap([small, large], 0.02, 0.05).verdict == "PASS"
-    assert judge_with_cap([small, small], 0.02, 0.05).verdict == "INCONCLUSIVE"
+    assert verdict_on(small, large, margin=0.02, cap=0.05) == "PASS"
+    assert verdict_on(small, small, margin=0.02, cap=0.05) == "INCONCLUSIVE"

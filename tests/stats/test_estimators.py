@@ -6,10 +6,12 @@ from hypothesis import strategies as st
 from scipy import optimize, stats
 
 from nelcraft.stats.bayes import bayes_at_n
+from nelcraft.stats.difference import Difference
 from nelcraft.stats.elo import Matchup, compare_ratings, elo, win_rate
 from nelcraft.stats.estimate import Estimate, Z, mean_of, t_quantile
-from nelcraft.stats.paired import compare_rewards, noise_share, paired_difference, tango
-from nelcraft.stats.verdict import decide, repeats_to_decide
+from nelcraft.stats.paired import tango
+from nelcraft.stats.verdict import repeats_to_decide
+from tests.support.stats import compare_rewards, judge, noise_share, paired_difference
 
 
 @pytest.mark.parametrize("freedom", [*range(1, 12), 44, 219, 1000, 1001, 100_000])
@@ -113,7 +115,7 @@ def test_bayes_at_n(successes, trials, mean, variance):
     ],
 )
 def test_verdict_at_a_margin_of_one(interval, verdict):
-    assert decide(Estimate(0, interval), 1) == verdict
+    assert judge(Difference(0, interval and (lambda _tail: interval)), 1) == verdict
 
 
 def test_repeats_shrink_only_the_noise():

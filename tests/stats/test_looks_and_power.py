@@ -7,9 +7,8 @@ import numpy as np
 import pytest
 
 from nelcraft.stats.looks import SHARES, bounds, first_verdict, looks
-from nelcraft.stats.paired import compare_rewards
 from nelcraft.stats.power import Design, cheapest_repeats, half_width, pass_chance, smallest_limits
-from nelcraft.stats.verdict import judge, judge_with_cap
+from tests.support.stats import compare_rewards, judge, verdict_on
 
 # With this ease of tasks, the score is 0.6 and the variance within a task is 0.12.
 EASE, SCORE, VARIANCE = (0.6, 0.4), 0.6, 0.12
@@ -22,10 +21,11 @@ def answers(rng, tasks, repeats, loss=0.0):
 
 
 def stopped(baseline, candidate, margin, complete=None):
-    def difference_on(tasks):
-        return compare_rewards(baseline[:tasks].tolist(), candidate[:tasks].tolist())
+    def verdict_at(look):
+        gain = compare_rewards(baseline[: look.tasks].tolist(), candidate[: look.tasks].tolist())
+        return verdict_on(gain, margin=margin, tails=(look.pass_tail, look.fail_tail))
 
-    return first_verdict(looks(len(baseline)), len(baseline) if complete is None else complete, difference_on, margin)
+    return first_verdict(looks(len(baseline)), len(baseline) if complete is None else complete, verdict_at)
 
 
 @pytest.mark.parametrize(("rate", "power"), [(0.025, 2), (0.025, 1), (0.0025, 1)])
@@ -98,7 +98,7 @@ def test_the_plans_chance_of_a_pass_is_close_to_the_truth(sizes, margin, cap):
             return stopped(*runs[0], margin)[0] == "PASS"
         found = [compare_rewards(*(side.tolist() for side in sides)) for sides in runs]
         if cap:
-            return judge_with_cap(found, margin, cap).verdict == "PASS"
+            return verdict_on(*found, margin=margin, cap=cap) == "PASS"
         return all(judge(each, margin) == "PASS" for each in found)
 
     designs = [Design(*size, VARIANCE, SCORE, pass_tail=looks(size[0], len(sizes))[-1].pass_tail) for size in sizes]

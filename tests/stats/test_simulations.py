@@ -8,9 +8,8 @@ import pytest
 from scipy import optimize, special
 
 from nelcraft.stats.elo import Matchup, compare_ratings, elo, win_rate
-from nelcraft.stats.paired import compare_rewards, noise_share
-from nelcraft.stats.rewards import Weighting, mean_reward
-from nelcraft.stats.verdict import decide, judge, repeats_to_decide
+from nelcraft.stats.verdict import repeats_to_decide
+from tests.support.stats import compare_rewards, judge, mean_reward, noise_share, weighting
 
 SIZES = (30, 50, 220)
 TRIALS = int(os.environ.get("TRIALS", 700))
@@ -47,7 +46,7 @@ def reward_difference(rng, tasks, draw, repeats):
 def ratio_of_sums(rng, tasks):
     ease, steps = rng.beta(3, 2, tasks), rng.integers(1, 10, tasks)
     sides = ((rng.binomial(steps, ease * kept) / steps)[:, None].tolist() for kept in (1, 0.8))
-    return compare_rewards(*sides, Weighting(weights=steps.tolist())), -0.12
+    return compare_rewards(*sides, weighting(weights=steps.tolist())), -0.12
 
 
 def macro_average(rng, tasks):
@@ -55,7 +54,7 @@ def macro_average(rng, tasks):
     small = np.arange(tasks) % 5 == 0
     ease = rng.beta(3, 2, tasks)
     sides = solved(rng, ease, 4), solved(rng, ease * np.where(small, 0.7, 0.9), 4)
-    return compare_rewards(*sides, Weighting(groups=small.tolist())), -0.12
+    return compare_rewards(*sides, weighting(groups=small.tolist())), -0.12
 
 
 def rare_flips(rng, tasks):
@@ -118,6 +117,10 @@ def coverage(outcomes):
     return fmean(found.ci95[0] <= truth <= found.ci95[1] for found, truth in outcomes)
 
 
+def by_interval_alone(found, margin):
+    return "PASS" if found.ci95[0] > -margin else None
+
+
 def false_passes(outcomes, rule=judge):
     return fmean(rule(found, -truth) == "PASS" for found, truth in outcomes)
 
@@ -138,8 +141,8 @@ def test_the_interval_of_a_score_covers_the_truth(simulate, settings, tasks, req
     print(f"\n{request.node.callspec.id}: covers {coverage(outcomes):.1%}", end="")
     assert LEAST_COVERAGE <= coverage(outcomes) <= 0.98
     if simulate is head_to_head:
-        print(f", false PASS {false_passes(outcomes, decide):.1%}", end="")
-        assert false_passes(outcomes, decide) <= MOST_FALSE_PASSES
+        print(f", false PASS {false_passes(outcomes, by_interval_alone):.1%}", end="")
+        assert false_passes(outcomes, by_interval_alone) <= MOST_FALSE_PASSES
 
 
 @pytest.mark.parametrize("tasks", SIZES)
@@ -166,7 +169,7 @@ def test_a_difference_covers_the_truth_and_seldom_passes_a_loss_at_the_margin(si
 @pytest.mark.parametrize(("tasks", "expected"), [(30, 4), (50, 1.25), (50, 6), (220, 8)])
 def test_rare_collapses_fool_a_t_interval_but_not_the_verdict(tasks, expected):
     outcomes = simulated(rare_collapses, tasks, expected)
-    by_interval = false_passes(((found.estimate(), truth) for found, truth in outcomes), decide)
+    by_interval = false_passes(((found.estimate(), truth) for found, truth in outcomes), by_interval_alone)
     print(f"\n{expected} of {tasks} collapse: false PASS {false_passes(outcomes):.1%}, by t {by_interval:.1%}", end="")
     assert false_passes(outcomes) <= MOST_FALSE_PASSES < by_interval
 

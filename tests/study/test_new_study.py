@@ -181,9 +181,12 @@ def test_a_job_is_new_only_when_its_samples_could_change(unlinted, capsys, monke
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        ({"format": 2}, "has format 2"),
+        ({"format": 3}, "has format 3"),
         ({"marign": 1}, "marign: unknown key; did you mean `margin`"),
-        ({"margin": "2%"}, "margin: must be of type number"),
+        ({"margin": "two"}, "such as 2% or 0.02"),
+        ({"margin": 0}, "must be above 0"),
+        ({"margin": "100%"}, "would pass any score"),
+        ({"format": 2, "benchmarks": None, "tasks": "q.csv", "margin": 0.5}, "could mean 0.5 points or 50"),
         ({"margin": 0.5}, "could mean 0.5 points or 50"),
         ({"cap": 0.01}, "the cap is below the margin"),
         ({"candidates": []}, "candidates: must list at least 1"),
@@ -202,7 +205,7 @@ def test_a_mistake_in_the_file_is_named(change, message):
 
 def test_a_record_of_a_later_format_and_an_option_that_would_be_ignored_are_refused(unlinted):
     nelcraft("new", "study", "gpqa", *ENDPOINTS, "--margin", 0.05)
-    assert "--margin does not go with a study" in nelcraft("compare", "study.yaml", "--margin", 0.1).stderr
+    assert "--margin does not go with a study" in nelcraft("compare", "study.yaml", "--margin", 10).stderr
     assert "set up for a cluster" in nelcraft("launch", "study.yaml", "--here").stderr
     Path("study/record.json").write_text('{"format": 2}')
     assert "has format 2" in nelcraft("launch", "study.yaml").stderr

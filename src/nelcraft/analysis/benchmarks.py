@@ -42,7 +42,7 @@ def by_benchmark(*sides: Sequence[Run]) -> dict[str, list[list[Run]]]:
 
 def _contents(run: Run) -> set[object]:
     if run.facts is None:
-        return set(run.tasks)
+        return set(run.columns.column("task").tolist())
     known = (facts.identities for facts in run.facts.values())
     return set(filter(None, (identities.get(PLANNED_INPUTS) or identities.get(INPUTS) for identities in known)))
 
@@ -75,7 +75,7 @@ def _unique_name(benchmark: _Benchmark, found: Sequence[_Benchmark]) -> str:
 
 
 def _first_task(benchmark: _Benchmark) -> str:
-    names = (samples[0].name for side in benchmark.sides for run in side for samples in run.tasks.values())
+    names = (sample.name for side in benchmark.sides for run in side for sample in run.tasks.first)
     return excerpt(min(names, default=""), 30)
 
 

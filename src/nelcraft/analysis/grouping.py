@@ -2,11 +2,14 @@
 
 from collections.abc import Mapping, Sequence
 
+import numpy as np
+
 from nelcraft.analysis.join import texts_of
 from nelcraft.errors import NelcraftError
+from nelcraft.model.columns import Samples
 from nelcraft.model.fields import leaves
 from nelcraft.model.run import Run
-from nelcraft.model.sample import Sample
+from nelcraft.stats.arrays import Array
 from nelcraft.wording import excerpt, some_of
 
 # GDPVal's fields. A run that lacks one gets an empty breakdown, not an error.
@@ -15,14 +18,26 @@ DIMENSIONS = ("sector", "occupation", "reference", "judge", "stage")
 _NOT_OF_THE_TASK = ("_", "responses_create_params", "agent_ref", "mask_sample", "judge_response")
 
 
-def group_names(runs: Sequence[Run], tasks: Sequence[Sequence[Sample]], by: str) -> list[str | None]:
-    """Each task's value of a field, or None where it lacks the field. The tasks come from these pooled runs."""
-    first = [task[0] for task in tasks]
-    if any(sample.fields and by in sample.fields for sample in first):
-        return [sample.fields.get(by) if sample.fields else None for sample in first]
-    values = {id(sample): _value_of(text.fields, by) for sample, text in texts_of(runs, first)}
+def group_names(runs: Sequence[Run], samples: Samples, by: str) -> list[str | None]:
+    """Each sample's value of a field, or None where it lacks the field. The samples come from these pooled runs."""
+    if any(own := usual_field(samples, by)):
+        return own
+    values = {place: _value_of(text.fields, by) for place, text in texts_of(runs, samples)}
     names = {value: excerpt(value, 80) for value in set(values.values()) if value}
-    return [names.get(values.get(id(sample), "")) for sample in first]
+    return [names.get(values.get(place, "")) for place in range(len(samples))]
+
+
+def usual_field(samples: Samples, name: str) -> list[str | None]:
+    """One of the few fields that samples hold themselves. Empty if they hold none."""
+    return [(sample.fields or {}).get(name) for sample in samples] if samples.recorded("fields").any() else []
+
+
+def places_by_name(names: Sequence[str | None]) -> dict[str, Array]:
+    places: dict[str, list[int]] = {}
+    for place, name in enumerate(names):
+        if name is not None:
+            places.setdefault(name, []).append(place)
+    return {name: np.array(some) for name, some in places.items()}
 
 
 def _value_of(fields: Mapping[str, object], by: str) -> str:

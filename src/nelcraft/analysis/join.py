@@ -1,79 +1,104 @@
 """Matching the tasks of several runs by what they are, not by where they stand."""
 
-import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
 
-import msgspec
+import numpy as np
 
 from nelcraft.errors import NelcraftError
-from nelcraft.model.identity import (
-    BY_CONTENT,
-    ID_FIELDS,
-    INPUTS,
-    PLANNED_INPUTS,
-    POSITION,
-    WHOLE_PLAN_ROW,
-    TaskFacts,
-)
+from nelcraft.model.columns import NO_TASKS, RUN, Samples, Tasks, hashed, some_of_many
+from nelcraft.model.identity import BY_CONTENT, ID_FIELDS, INPUTS, POSITION, WHOLE_PLAN_ROW, TaskFacts
 from nelcraft.model.run import Run
-from nelcraft.model.sample import Sample, SampleText, Task
+from nelcraft.model.sample import SampleText
+from nelcraft.stats.arrays import Array, combined, numbered
+from nelcraft.stats.rewards import Weighting
+
+# For one task: what each run of the baseline knows of it, and each run of the candidate.
+FactsOfPair = tuple[list[TaskFacts], list[TaskFacts]]
 
 
-class Attempts(msgspec.Struct, gc=False):
-    """One task on one side: its samples in all pooled runs."""
+@dataclass(frozen=True, eq=False)
+class Pairs:
+    """The same tasks on two sides, each with its samples in all pooled runs."""
 
-    samples: Sequence[Sample] = ()
-    scored: Sequence[Sample] = ()
-    scores: Sequence[float] = ()
-    mean: float = 0.0
-    facts: Sequence[TaskFacts] = ()
+    baseline: Tasks
+    candidate: Tasks
+    # Empty unless the runs have `facts`.
+    facts: Sequence[FactsOfPair] = ()
+    # The identity among the facts that also names a task.
+    named_by: str | None = None
 
-    @property
-    def share_scored(self) -> float:
-        return len(self.scored) / len(self.samples) if self.samples else 0
-
-
-class Pair(msgspec.Struct, gc=False):
-    # None where the samples' own name will do.
-    label: str | None
-    baseline: Attempts
-    candidate: Attempts
-
-    @property
-    def name(self) -> str:
-        return self.label or (self.baseline.samples or self.candidate.samples)[0].name
+    def __len__(self) -> int:
+        return len(self.baseline)
 
     @property
-    def is_masked(self) -> bool:
-        return any(sample.status == "masked" for sample in (*self.baseline.samples, *self.candidate.samples))
+    def sides(self) -> tuple[Tasks, Tasks]:
+        return self.baseline, self.candidate
+
+    def take(self, tasks: Array) -> "Pairs":
+        facts = [self.facts[task] for task in tasks.tolist()] if self.facts else ()
+        return Pairs(self.baseline.take(tasks), self.candidate.take(tasks), facts, self.named_by)
+
+    def only(self, wanted: Array) -> "Pairs":
+        return self if wanted.all() else self.take(np.flatnonzero(wanted))
+
+    def scored(self) -> "Pairs":
+        return replace(self, baseline=self.baseline.scored(), candidate=self.candidate.scored())
+
+    def recording(self, name: str) -> "Pairs":
+        """Only the samples that record this field, of the tasks for which both sides do."""
+        if not all(side.samples.recorded(name).any() for side in self.sides):
+            return NO_PAIRS
+        ours, theirs = (side.where(side.samples.recorded(name)) for side in self.sides)
+        known = Pairs(ours, theirs)
+        return self if known.sides == self.sides else known.only(known.on_both_sides)
 
     @property
-    def inputs_differ(self) -> bool:
-        """By the plans where every run has one, since an agent may rewrite the prompt in its rows."""
-        ours, theirs = self.baseline, self.candidate
-        if not ours.facts:
-            prompts = {sample.prompt_hash for side in (ours, theirs) for sample in side.samples}
-            return len(prompts) > 1 and self._prompts_differ()
-        for key in (PLANNED_INPUTS, INPUTS):
-            if all(digests := {facts.identities.get(key) for facts in (*ours.facts, *theirs.facts)}):
-                return len(digests) > 1
-        return False
+    def on_both_sides(self) -> Array:
+        return (self.baseline.sizes > 0) & (self.candidate.sizes > 0)
 
-    def prompts_in_rows_differ(self, *, may_be_rewritten: bool) -> bool:
-        """If an agent may rewrite the prompt at will, only a side that kept to its plan shows what it should be."""
-        known = [facts.identities for side in (self.baseline, self.candidate) for facts in side.facts]
-        digests = {identities.get(INPUTS) for identities in known}
-        kept_to_plan = any(identities.get(INPUTS) == identities.get(PLANNED_INPUTS) for identities in known)
-        return len(digests) > 1 and None not in digests and (kept_to_plan or not may_be_rewritten)
+    @cached_property
+    def weighting(self) -> Weighting:
+        """One side may know more: lm-eval shows that a group is a macro average only if its tasks do not tie."""
+        ours, theirs = self.baseline.weighting, self.candidate.weighting
+        groups = theirs.groups if ours.groups is None else ours.groups
+        known = [side.clusters for side in (ours, theirs) if side.clusters is not None]
+        return Weighting(ours.weights, groups, min(known, key=np.max, default=None))
 
-    def _prompts_differ(self) -> bool:
-        """A harness may vary the prompt among repeats, as by shuffling the choices."""
-        sides = self.baseline, self.candidate
-        ours, theirs = ({sample.prompt_hash for sample in side.samples} - {None} for side in sides)
-        return bool(ours and theirs) and not (ours <= theirs or theirs <= ours)
+    def names(self) -> list[str]:
+        ours, theirs = (iter(side.filled().first) for side in self.sides)
+        names = []
+        for task, sizes in enumerate(zip(self.baseline.sizes.tolist(), self.candidate.sizes.tolist(), strict=True)):
+            samples = [next(side) for side, size in zip((ours, theirs), sizes, strict=True) if size]
+            known = [each for side in self.facts[task] for each in side] if self.named_by else []
+            names.append((known and known[0].identities.get(self.named_by or "")) or samples[0].name)
+        return names
+
+    def listed(self, wanted: Array) -> str:
+        """The names of the first few of these tasks, for a message."""
+        tasks = np.flatnonzero(wanted)
+        return some_of_many(self.take(tasks[:3]).names(), len(tasks))
+
+    def agree(self, name: str) -> tuple[Array, Array]:
+        """For each task: whether both sides record this hash, and whether one side's values are among the other's."""
+        ours, theirs = (side.where(side.samples.recorded(name)) for side in self.sides)
+        known = (ours.sizes > 0) & (theirs.sizes > 0)
+        return known, known & (covers(ours, theirs, name) | covers(theirs, ours, name))
 
 
-_ABSENT = Attempts()
+NO_PAIRS = Pairs(NO_TASKS, NO_TASKS)
+
+
+def covers(ours: Tasks, theirs: Tasks, name: str) -> Array:
+    """For each task, whether our samples have every value of this field that theirs have."""
+    if ours.is_single and theirs.is_single:
+        found = ours.samples.column(name) == theirs.samples.column(name)
+    else:
+        keys = [combined(side.samples.column(name), side.owner) for side in (theirs, ours)]
+        found = np.isin(keys[0], keys[1])
+    covered: Array = theirs.sums(~found) == 0
+    return covered
 
 
 def choose_key(runs: Sequence[Run], wanted: str | None) -> str | None:
@@ -94,21 +119,26 @@ def choose_key(runs: Sequence[Run], wanted: str | None) -> str | None:
     return POSITION if _same_order(runs) else None
 
 
+def _facts_of(run: Run) -> list[TaskFacts]:
+    return [run.facts[sample.task] for sample in run.tasks.first] if run.facts else []
+
+
 def _tells_apart(run: Run, key: str) -> bool:
     values = set()
-    for task, samples in run.tasks.items():
-        identities = run.facts[task].identities if run.facts else {}
+    samples = run.tasks.samples
+    has_rows = run.tasks.sums(samples.have("status", "scored") | samples.have("status", "masked"))
+    for facts, has_row in zip(_facts_of(run), has_rows.tolist(), strict=True):
         # A task that has no row and no plan needs no identity: it is missing either way.
-        if key in identities or any(sample.status in ("scored", "masked") for sample in samples):
-            if identities.get(key) is None or identities[key] in values:
+        if key in facts.identities or has_row:
+            if facts.identities.get(key) is None or facts.identities[key] in values:
                 return False
-            values.add(identities[key])
+            values.add(facts.identities[key])
     return bool(values or not run.tasks)
 
 
 def _same_order(runs: Sequence[Run]) -> bool:
     """Whether the inputs agree at every position, and vary enough for that to prove the order."""
-    known = [[run.facts[task].identities for task in run.tasks] if run.facts else [] for run in runs]
+    known = [[facts.identities for facts in _facts_of(run)] for run in runs]
     for key in (WHOLE_PLAN_ROW, INPUTS):
         first, *others = ({each[POSITION]: each.get(key) for each in tasks} for tasks in known)
         distinct = set(first.values())
@@ -117,50 +147,47 @@ def _same_order(runs: Sequence[Run]) -> bool:
     return False
 
 
-def join(baseline: Sequence[Run], candidate: Sequence[Run], key: str) -> list[Pair]:
+def join(baseline: Sequence[Run], candidate: Sequence[Run], key: str) -> Pairs:
     """Every task of either side, in the baseline's order."""
-    before, after = pool(baseline, key), pool(candidate, key)
-    _share_strata(before, after)
-    is_name = key not in (*BY_CONTENT, POSITION) and baseline[0].facts is not None
-    return [
-        Pair(task if is_name and type(task) is str else None, before.get(task, _ABSENT), after.get(task, _ABSENT))
-        for task in before | after
+    numbers, count = _numbers([*baseline, *candidate], key)
+    sides = (baseline, numbers[: len(baseline)]), (candidate, numbers[len(baseline) :])
+    pairs = Pairs(_pooled(*sides[0], count), _pooled(*sides[1], count))
+    if baseline[0].facts is None:
+        return pairs
+    facts: list[FactsOfPair] = [([], []) for _ in range(count)]
+    for side, (runs, own) in enumerate(sides):
+        for run, tasks in zip(runs, own, strict=True):
+            for task, known in zip(tasks.tolist(), _facts_of(run), strict=True):
+                facts[task][side].append(known)
+    return replace(pairs, facts=facts, named_by=None if key in (*BY_CONTENT, POSITION) else key)
+
+
+def pool(runs: Sequence[Run], key: str) -> Tasks:
+    """Several runs count as more repeats."""
+    return _pooled(runs, *_numbers(runs, key))
+
+
+def _numbers(runs: Sequence[Run], key: str) -> tuple[list[Array], int]:
+    """The tasks of each run, numbered so that equal ones share a number; and how many numbers there are."""
+    identities = [
+        hashed(each.identities.get(key) or ("unknown", each.identities[POSITION]) for each in _facts_of(run))
+        if run.facts
+        else run.tasks.first.column("task")
+        for run in runs
     ]
+    number, first = numbered(np.concatenate(identities))
+    return np.split(number, np.cumsum([len(each) for each in identities])[:-1]), len(first)
 
 
-def _share_strata(before: Mapping[object, Attempts], after: Mapping[object, Attempts]) -> None:
-    """lm-eval shows that a group is a macro average only through its score, and not at all if its tasks tie."""
-    if next((task.samples[0].stratum for task in after.values()), None) is not None:
-        for identity in before.keys() & after.keys():
-            for sample in before[identity].samples:
-                sample.stratum = sample.stratum or after[identity].samples[0].stratum
+def _pooled(runs: Sequence[Run], numbers: Sequence[Array], count: int) -> Tasks:
+    owner = np.concatenate([number[run.tasks.owner] for run, number in zip(runs, numbers, strict=True)])
+    return Tasks.in_order(Samples.joined([run.tasks.samples for run in runs]), owner, count)
 
 
-def pool(runs: Sequence[Run], key: str) -> dict[object, Attempts]:
-    """The attempts at each task, by its identity. Several runs count as more repeats."""
-    tasks: dict[object, Attempts] = {}
-    for run in runs:
-        is_whole = len(run.scored) == len(run.samples)
-        for task, samples in run.tasks.items():
-            identity: object = task
-            facts: Sequence[TaskFacts] = ()
-            if run.facts:
-                facts = (run.facts[task],)
-                identity = facts[0].identities.get(key) or ("unknown", facts[0].identities[POSITION])
-            if earlier := tasks.get(identity):
-                samples, facts = [*earlier.samples, *samples], [*earlier.facts, *facts]
-            scored = samples if is_whole and not earlier else [each for each in samples if each.status == "scored"]
-            scores = [sample.score for sample in scored]
-            tasks[identity] = Attempts(samples, scored, scores, math.fsum(scores) / (len(scores) or 1), facts)
-    return tasks
-
-
-def texts_of(runs: Sequence[Run], samples: Sequence[Sample]) -> Iterator[tuple[Sample, SampleText]]:
-    """The text of samples that come from any of these pooled runs. A harness may have none."""
-    for run in runs:
-        own = samples if len(runs) == 1 else [sample for sample in samples if _is_among(sample, run.tasks)]
-        yield from run.read_texts(own) if own else ()
-
-
-def _is_among(sample: Sample, tasks: Mapping[Task, list[Sample]]) -> bool:
-    return any(sample is other for other in tasks.get(sample.task, ()))
+def texts_of(runs: Sequence[Run], samples: Samples) -> Iterator[tuple[int, SampleText]]:
+    """The text of samples that come from these pooled runs, by their place in `samples`. A harness may have none."""
+    for number, run in enumerate(runs):
+        places = np.arange(len(samples)) if len(runs) == 1 else np.flatnonzero(samples.column(RUN) == number)
+        own = list(samples.take(places))
+        place_of = dict(zip(map(id, own), places.tolist(), strict=True))
+        yield from ((place_of[id(sample)], text) for sample, text in (run.read_texts(own) if own else ()))

@@ -16,8 +16,8 @@ def is_same_run(ours: Run, theirs: Run) -> bool:
     if ours.fingerprint or theirs.fingerprint:
         return ours.fingerprint == theirs.fingerprint
     # At temperature 0, two models can give the same responses throughout.
-    has_responses = not ours.greedy and any(sample.response_hash for sample in ours.scored)
-    return has_responses and _recorded(ours) == _recorded(theirs) and ours.samples == theirs.samples
+    has_responses = not ours.greedy and bool(ours.scored.recorded("response_hash").any())
+    return has_responses and _recorded(ours) == _recorded(theirs) and list(ours.samples) == list(theirs.samples)
 
 
 def is_same_file(ours: Run, theirs: Run) -> bool:

@@ -3,16 +3,14 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+import numpy as np
+
 from nelcraft.model.run import Run
-from nelcraft.model.settings import UNSET, Kind
+from nelcraft.model.settings import UNSET, Kind, has_same_effect
 from nelcraft.wording import excerpt
 
-# What a comparison is expected to check, with the reason that it gives for a difference.
-_EXPECTED: dict[Kind, tuple[str, str]] = {
-    "judge": ("other-judge", "judge"),
-    "version": ("other-gym", "harness version"),
-    "sampling": ("other-sampling", "sampling"),
-}
+# What a comparison is expected to check, in words.
+_EXPECTED: dict[Kind, str] = {"judge": "judge", "version": "harness version", "sampling": "sampling"}
 
 
 @dataclass(frozen=True)
@@ -23,6 +21,8 @@ class SettingDifference:
 
 
 def differences(ours: Run, theirs: Run) -> Iterator[tuple[Kind, SettingDifference]]:
+    """Only those that can change a response or its score."""
+    greedy = ours.greedy and theirs.greedy
     # A run that only judged had no server and no agent.
     unused = ("setup", "server") if ours.judged_again or theirs.judged_again else ()
     for source, record in ours.settings.items():
@@ -31,8 +31,15 @@ def differences(ours: Run, theirs: Run) -> Iterator[tuple[Kind, SettingDifferenc
             continue
         for name, setting in (record | other).items():
             before, after = (side[name].value if name in side else UNSET for side in (record, other))
-            if before != after and setting.kind not in unused:
+            if setting.kind in unused or has_same_effect(name, before, after, greedy and setting.kind == "sampling"):
+                continue
+            if setting.kind != "template" or not _have_same_prompts(ours, theirs):
                 yield setting.kind, SettingDifference(excerpt(name), *_where_they_differ(before, after))
+
+
+def _have_same_prompts(*runs: Run) -> bool:
+    ours, theirs = (np.unique(run.columns.column("prompt_hash")) for run in runs)
+    return bool(ours.size and ours.all()) and np.array_equal(ours, theirs)
 
 
 def _where_they_differ(ours: str, theirs: str) -> tuple[str, str]:
@@ -46,8 +53,8 @@ def _where_they_differ(ours: str, theirs: str) -> tuple[str, str]:
     return before, after
 
 
-def not_checked(ours: Run, theirs: Run) -> tuple[list[str], list[str]]:
-    """What one of the runs does not record: as reasons for INVALID that could not be ruled out, and in words."""
+def not_checked(ours: Run, theirs: Run) -> list[str]:
+    """What one of the runs does not record, in words."""
     shared = ours.settings.keys() & theirs.settings.keys()
     records = [(source, run.settings[source]) for run in (ours, theirs) for source in run.settings]
     checked = {setting.kind for source, record in records if source in shared for setting in record.values()}
@@ -61,14 +68,12 @@ def not_checked(ours: Run, theirs: Run) -> tuple[list[str], list[str]]:
     ]
     has_prompts = ours.has_samples and theirs.has_samples and (ours.facts or _hashes_prompts(ours))
     unknown = {
-        "prompt": not has_prompts and "prompt" not in checked and "request adapter" not in shared,
+        "prompt": not has_prompts and not checked & {"prompt", "template"} and "request adapter" not in shared,
         "context": not any(source.endswith("context") for source in shared),
         "checkpoint": ours.checkpoint is None or theirs.checkpoint is None,
         "server": "server" not in checked,
     }
-    words = [*(_EXPECTED[kind][1] for kind in kinds), *(name for name in unknown if unknown[name]), *one_sided]
-    # The released reason is about Gym's version alone.
-    return [_EXPECTED[kind][0] for kind in kinds if kind != "version" or ours.harness == "gym"], words
+    return [*(_EXPECTED[kind] for kind in kinds), *(name for name in unknown if unknown[name]), *one_sided]
 
 
 def _hashes_prompts(run: Run) -> bool:

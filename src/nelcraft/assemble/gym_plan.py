@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from nelcraft.assemble.inputs import Inputs
-from nelcraft.assemble.own_tasks import OwnTasks, gym_rows
+from nelcraft.assemble.own_tasks import OwnTasks, gym_rows, independent_tasks
 from nelcraft.catalog.benchmarks import CATALOG, GDPVAL, SETS, Benchmark, SecondModel, on_gym
 from nelcraft.config.gym_section import EXACT_ANSWER, BenchmarkEntry
 
@@ -25,6 +25,8 @@ class GymEntry:
     setting: dict[str, Any]
     known: Benchmark | None = None
     tasks: int | None = None
+    # Only where it is less than `tasks`.
+    independent_tasks: int | None = None
     repeats: int
 
     @property
@@ -190,4 +192,9 @@ def _own_tasks(
         "server": inputs.name("--resources-server", tasks.resources_server or EXACT_ANSWER),
         "repeats": count,
     } | ({"verifier": {"case_sensitive": True}} if tasks.case_sensitive else {})
-    return GymEntry(name=name, setting=setting, tasks=len(rows), repeats=count), text
+    if independent := independent_tasks(rows):
+        notes.append(
+            f"the {len(rows):,} tasks of {name} count as {independent:,} for the verdict, because copies of a "
+            "question, and questions about one passage, are not independent"
+        )
+    return GymEntry(name=name, setting=setting, tasks=len(rows), independent_tasks=independent, repeats=count), text

@@ -3,6 +3,7 @@
 import json
 import re
 import string
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -10,7 +11,11 @@ from typing import Any
 from nelcraft.config.gym_section import EXACT_ANSWER
 from nelcraft.errors import NelcraftError
 from nelcraft.execute.task_records import Record, read_records
+from nelcraft.harnesses.gym.identity import passage_of, question_of
+from nelcraft.harnesses.identity import content_id, is_passage
+from nelcraft.model.columns import clusters_of, hashed
 from nelcraft.spreadsheet import field_name
+from nelcraft.stats.rewards import Weighting
 from nelcraft.wording import excerpt
 
 _REQUEST = "responses_create_params"
@@ -74,6 +79,13 @@ def gym_rows(tasks: OwnTasks, notes: list[str]) -> list[dict[str, Any]]:
     return list(rows.values())
 
 
+def independent_tasks(rows: Sequence[dict[str, Any]]) -> int | None:
+    """How many tasks of equal weight these rows are worth, as `compare` will count them. None if all are distinct."""
+    if (clusters := clusters_of(hashed(map(passage_of, rows)), hashed(map(question_of, rows)))) is None:
+        return None
+    return min(round(Weighting(clusters=clusters).mean(clusters * 0.0).effective_tasks), len(rows) - 1)
+
+
 def _gym_row(record: Record, tasks: OwnTasks) -> dict[str, Any]:
     if not tasks.resources_server:
         raise ValueError("this is a Gym row; name the server that grades it, such as --resources-server mcqa")
@@ -100,6 +112,8 @@ def _question_row(record: Record, number: int, tasks: OwnTasks) -> dict[str, Any
         _REQUEST: {"input": [{"role": "user", "content": question}]},
         "expected_answer": accepted[0],
     }
+    if passage := next((fields[name] for name in fields if is_passage(name) and fields[name]), None):
+        row["passage_id"] = content_id(str(passage).strip())
     if tasks.resources_server not in (None, EXACT_ANSWER):
         # Gym's mcqa server reads these two, and would otherwise look for a boxed letter.
         options = [{letter: text} for letter, text in choices.items()]

@@ -41,7 +41,7 @@ def validate(data: object, schema_name: str, origin: str) -> None:
         # So that a new engine needs no edit of the schema.
         images["properties"] |= {engine.image_key.partition(".")[2]: {"type": "string"} for engine in ENGINES.values()}
     # First, since the keys of a later format would all look like mistakes.
-    require_known(field_at(data, "format"), schema["properties"]["format"]["const"], origin)
+    require_known(field_at(data, "format"), max(schema["properties"]["format"]["enum"]), origin)
     faults = [fault for error in Draft202012Validator(schema).iter_errors(data) for fault in _faults(error)]
     if faults:
         raise NelcraftError("\n  ".join([f"{origin} is not a valid {schema_name.replace('-', ' ')}:", *faults]))

@@ -12,6 +12,7 @@ from nelcraft.cli.output import finish, format_option, note
 from nelcraft.cli.score import VERDICT_STATUS, metric_option
 from nelcraft.errors import ExitCode, NelcraftError
 from nelcraft.execute.remote import local_copy
+from nelcraft.model.margin import Margin
 from nelcraft.report.compare import as_text
 from nelcraft.report.compare_files import write_reports
 from nelcraft.study import is_study
@@ -19,18 +20,23 @@ from nelcraft.study import is_study
 DOCUMENTS = (CompareResult,)
 
 
+def _parsed(_context: click.Context, option: click.Parameter, given: str | None) -> Margin | None:
+    """Before any run is copied from a cluster."""
+    return None if given is None else Margin.parse(given, option.opts[0])
+
+
 @click.command()
 @click.argument("baseline")
 @click.argument("candidates", nargs=-1, metavar="CANDIDATE...")
 @click.option(
     "--margin",
-    type=float,
+    callback=_parsed,
     metavar="LOSS",
-    help="The largest loss that passes. 0.02 and 2 both mean two points in 100. For an Elo, give Elo points.",
+    help="The largest loss that passes. 2%, 2 and 0.02 all mean two points in 100. For an Elo, give Elo points.",
 )
 @click.option(
     "--cap",
-    type=float,
+    callback=_parsed,
     metavar="LOSS",
     help="The largest loss that passes on any one benchmark. The margin then applies to the mean of all benchmarks.",
 )
@@ -44,6 +50,11 @@ DOCUMENTS = (CompareResult,)
     "--by", multiple=True, metavar="FIELD", help="Break the difference down by a field of the tasks. May be repeated."
 )
 @metric_option
+@click.option(
+    "--lower-is-better/--higher-is-better",
+    default=None,
+    help="Say which way a figure gets better, where its files do not.",
+)
 @click.option("--key", metavar="FIELD", help="The field or column by which to pair tasks; or `inputs`, or `position`.")
 @click.option(
     "--allow",

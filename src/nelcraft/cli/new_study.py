@@ -35,10 +35,11 @@ def _repeats(_context: click.Context, _option: click.Parameter, given: Sequence[
     metavar="MODEL",
     help="A model to compare with the baseline. Repeatable.",
 )
-@click.option("--margin", required=True, type=float, metavar="LOSS", help="The largest loss that passes, such as 0.02.")
+@click.option(
+    "--margin", required=True, metavar="LOSS", help="The largest loss that passes. 2%, 2 and 0.02 all mean two points."
+)
 @click.option(
     "--cap",
-    type=float,
     metavar="LOSS",
     help="The largest loss on any one benchmark. The margin then applies to their mean.",
 )

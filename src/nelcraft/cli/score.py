@@ -49,9 +49,7 @@ metric_option = click.option(
     metavar="SHARE",
     help="Accept a run that scored at least this share of its data set, such as 0.95.  [default: 1]",
 )
-@click.option(
-    "--margin", type=float, metavar="POINTS", help="For a head-to-head run: the largest Elo loss that passes."
-)
+@click.option("--margin", metavar="POINTS", help="For a head-to-head run: the largest Elo loss that passes.")
 @click.option(
     "--bayes-at-n", is_flag=True, help="Add Bayes@N, a Bayesian estimate of the success rate. Needs scores of 0 or 1."
 )

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from nelcraft.errors import NelcraftError
-from nelcraft.spreadsheet import decode_table, read_spreadsheet
+from nelcraft.spreadsheet import as_stream, read_spreadsheet, table_bytes
 
 
 @dataclass(frozen=True)
@@ -20,11 +20,13 @@ class Record:
 
 def read_records(path: Path, columns: Sequence[str]) -> list[Record]:
     """A table's header must have these columns."""
-    text = decode_table(path)
+    data = table_bytes(path)
+    text = as_stream(data).read()
     if path.suffix.lower() in (".jsonl", ".json", ".ndjson") or text.lstrip()[:1] in ("{", ""):
         records = list(_from_json(path, text))
     else:
-        records = [Record(f"{path}:{line}", cells) for line, cells in read_spreadsheet(path, columns, text)]
+        blocks = read_spreadsheet(path, columns, data)
+        records = [Record(f"{path}:{line}", each.row(at)) for each in blocks for at, line in enumerate(each.lines)]
     if not records:
         raise NelcraftError(f"{path} holds no task")
     return records

@@ -2,16 +2,49 @@
 
 import math
 import re
+import string
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 
+import numpy as np
+from numpy.typing import ArrayLike
+
+from nelcraft.model.run import Metric
 from nelcraft.model.sample import LARGEST_SCORE, Sample
 
 _PARTS = re.compile(r"[,/]")
-_LOWER_IS_BETTER = re.compile(
-    r"(?:^|[_. /])(?:perplexity|ppl|bits_per_byte|bpb|loss|nll|[wct]er|errors?(?:_rate)?|r?mse|mae|brier(?:_score)?"
-    r"|distance|kld?|latency)(?:$|[_,/ ])",
-    re.IGNORECASE,
-)
+_WORDS = re.compile(r"[a-z]+\d*")
+# Words in a figure's name. The sure ones settle its direction, and the others only among plain words.
+_LIKELIHOODS = {"perplexity", "ppl", "nll", "bpb", "bits", "loss", "entropy", "loglikelihood", "likelihood", "logprob"}
+_SURE_HIGHER = {"acc", "accuracy", "f1", "bleu", "rouge", "rouge1", "rouge2", "rougel", "chrf", "exact", "em", "mcc"}
+_SURE_LOWER = {
+    "perplexity",
+    "ppl",
+    "nll",
+    "bpb",
+    "wer",
+    "cer",
+    "ter",
+    "mse",
+    "rmse",
+    "mae",
+    "brier",
+    "kl",
+    "kld",
+    "latency",
+}
+_HIGHER = {"correct", "right", "score", "reward", "pass", "passed", "success", "solved", "resolved", "match", "win"}
+_HIGHER |= {"precision", "recall", "choice", "includes", "likelihood", "loglikelihood", "logprob"}
+_LOWER = {"loss", "error", "errors", "distance", "bits", "entropy"}
+_PLAIN = {"is", "mean", "avg", "average", "rate", "per", "byte", "none", "norm", "micro", "macro", "at", "of", "log"}
+_PLAIN |= {"scores", "metrics", "result", "results", "eval", "test", "final", "overall", "judge", "symbolic", "cross"}
+_NEGATIONS = {"no", "not", "non", "free", "without", "neg", "negative", "inverse", "minus"}
+# After these, a name is about a change of the figure.
+_CHANGES = {"drop", "gap", "delta", "diff", "difference", "change", "reduction", "improvement", "gain"}
+_SOUNDS_BAD = re.compile(r"fail|hallucinat|wrong|incorrect|invalid|toxic|refus|harm|unsafe|bias|mistake|timeout|cost")
+# These are no shares, also when all their values happen to be below 1.
+_UNBOUNDED = _LIKELIHOODS | {"kl", "kld", "latency", "mse", "rmse", "mae", "distance"}
+_FEW_ANSWERS = ({"yes", "no"}, {"true", "false"}, {"yes", "no", "maybe"}, {"0", "1"})
 
 
 def chosen_figure(names: Sequence[str], wanted: str | None) -> str | None:
@@ -24,9 +57,25 @@ def chosen_figure(names: Sequence[str], wanted: str | None) -> str | None:
     return next((name for name in names if parts <= set(_PARTS.split(name))), None)
 
 
-def sounds_lower_is_better(name: str) -> bool:
-    """For files that do not record a metric's direction."""
-    return bool(_LOWER_IS_BETTER.search(name))
+def metric_named(name: str, scale: tuple[int, int] | None, *, lower_is_better: bool | None = None) -> Metric:
+    """A metric with what its name says about it. `lower_is_better` is for files that state the direction."""
+    words = set(_WORDS.findall(re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).lower()))
+    metric = Metric(name, None if words & _UNBOUNDED else scale, is_likelihood=bool(words & _LIKELIHOODS))
+    if lower_is_better is not None:
+        return replace(metric, lower_is_better=lower_is_better)
+    sounds_lower, sounds_bad = bool(words & (_SURE_LOWER | _LOWER)), bool(_SOUNDS_BAD.search(name.lower()))
+    sure, usual, opposed = (_SURE_LOWER, _LOWER, _SURE_HIGHER) if sounds_lower else (_SURE_HIGHER, _HIGHER, _SURE_LOWER)
+    is_plain = bool(words & usual) and words <= usual | _PLAIN
+    is_sure = (words & sure or is_plain) and not (words & (opposed | _NEGATIONS | _CHANGES) or sounds_bad)
+    lower = (sounds_lower or sounds_bad) != bool(words & _NEGATIONS)
+    return replace(metric, lower_is_better=lower, direction="named" if is_sure else "guessed")
+
+
+def chance_of_answers(expected: Iterable[str]) -> float | None:
+    """What guessing scores where the answer key shows a choice among letters, or between yes and no."""
+    keys = {answer.strip(" ().").lower() for answer in expected}
+    is_choice = keys in _FEW_ANSWERS or (len(keys) > 1 and keys == set(string.ascii_lowercase[: len(keys)]))
+    return 1 / len(keys) if is_choice else None
 
 
 def as_number(value: object) -> float | None:
@@ -34,9 +83,10 @@ def as_number(value: object) -> float | None:
     return float(value) if isinstance(value, int | float) and abs(value) < LARGEST_SCORE else None
 
 
-def scale_of(values: Iterable[float]) -> tuple[int, int] | None:
+def scale_of(values: ArrayLike) -> tuple[int, int] | None:
     """Scores are shares if they all lie between 0 and 1. Otherwise their bounds are unknown."""
-    return (0, 1) if all(0 <= value <= 1 for value in values) else None
+    each = np.asarray(values)
+    return (0, 1) if ((each >= 0) & (each <= 1)).all() else None
 
 
 def weighted_score(samples: Iterable[Sample]) -> float | None:

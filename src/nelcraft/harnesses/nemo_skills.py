@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -12,13 +13,13 @@ import msgspec
 from nelcraft.catalog.benchmarks import BENCHMARKS
 from nelcraft.errors import NelcraftError
 from nelcraft.harnesses import ReadOptions
-from nelcraft.harnesses.figures import as_number, chosen_figure, error_across_runs
-from nelcraft.harnesses.identity import Duplicates, content_id, text_hash
+from nelcraft.harnesses.figures import as_number, chosen_figure, error_across_runs, metric_named
+from nelcraft.harnesses.identity import Duplicates, content_id, passage_hash, question_hash, text_hash
 from nelcraft.harnesses.jsonl import read_json
 from nelcraft.harnesses.response_flags import note_response, with_reasoning
 from nelcraft.harnesses.row_file import RowFile, first_bytes
 from nelcraft.model.fields import Fields, field_at, mapping_at
-from nelcraft.model.run import Advice, Metric, Run, Stated
+from nelcraft.model.run import Advice, Run, Stated
 from nelcraft.model.sample import Sample, SampleText
 
 FORMAT = "nemo-skills (eval-results/<data set>/)"
@@ -28,6 +29,8 @@ _ROWS = re.compile(r"output(?:-rs(\d{1,6}))?\.jsonl(?:\.gz)?")
 # A judge's rows are in eval-results, and the model's own rows stay here.
 _BEFORE_JUDGING = "tmp-eval-results"
 _VERDICT_IN_PROSE = re.compile(r"\*{0,2}judgement\*{0,2}\s*:[\s*]*(\w+)", re.IGNORECASE)
+_QUESTIONS = ("problem", "question", "prompt", "question_content", "problem_description_main")
+_OF_THE_QUESTION = (*_QUESTIONS, "expected_answer", "options", "image_path")
 _ADVICE = Advice(resume="run nemo-skills again", get_samples="copy the output*.jsonl files in eval-results/ as well")
 
 
@@ -151,7 +154,13 @@ def read(path: Path, options: ReadOptions) -> list[Run]:
         benchmark=known.name if known else name,
         harness="nemo-skills",
         path=next(iter(files.values())).path if files else summary,
-        metric=Metric(figure, scale, from_samples=bool(score) or not files, chance=chance) if figure else None,
+        metric=replace(
+            metric_named(figure, scale, lower_is_better=False if score else None),
+            from_samples=bool(score) or not files,
+            chance=chance,
+        )
+        if figure
+        else None,
         metrics=tuple(names),
         samples=samples,
         key=data_set.key if data_set else "problem",
@@ -198,12 +207,21 @@ def _samples(file: RowFile, repeat: int, key: str, score: _Score) -> Iterator[Sa
             sample.status, sample.cause = "failed", "the row was not graded"
         # An id may be a position, so the question is compared as well.
         sample.prompt_hash = text_hash(_question(row))
+        if sample.prompt_hash:
+            sample.question_hash = question_hash({name: row.get(name) for name in _OF_THE_QUESTION})
+        sample.passage_hash = passage_hash(row)
         steps = _steps(row)
         counts = [step.get("num_generated_tokens") for step in ([row] if "num_generated_tokens" in row else steps)]
         sample.output_tokens = sum(counts) if all(isinstance(count, int) for count in counts) else None  # type: ignore[arg-type]
         sample.cut_off = endings.get(task) if "judgement" in row else _is_cut_off(row)
         reasoning = "" if "judgement" in row else str(row.get("reasoning_content") or "")
-        note_response(sample, _response(row), reasoning, answer=row.get("predicted_answer"))
+        answer = row.get("predicted_answer")
+        note_response(
+            sample,
+            _response(row),
+            reasoning,
+            answer="" if answer is None and "symbolic_correct" in row and "judgement" not in row else answer,
+        )
         yield sample
 
 
@@ -228,8 +246,7 @@ def _is_cut_off(row: Fields) -> bool | None:
 
 
 def _question(row: Fields) -> str:
-    fields = ("problem", "question", "prompt", "question_content", "problem_description_main")
-    return next((str(row[field]) for field in fields if row.get(field)), "")
+    return next((str(row[field]) for field in _QUESTIONS if row.get(field)), "")
 
 
 def _response(row: Fields) -> str:

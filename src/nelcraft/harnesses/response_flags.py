@@ -4,15 +4,31 @@ from nelcraft.harnesses.identity import text_hash
 from nelcraft.model.loops import has_loop
 from nelcraft.model.sample import Sample
 
+# lm-eval's filters write the last two when they find nothing.
+_NO_ANSWER = ("", "[invalid]", "[invalidanswer]")
+
 
 def note_response(sample: Sample, response: str, *earlier: str, answer: object = None) -> None:
     """`earlier` is the reasoning and the messages before the final response. Set `sample.cut_off` first."""
-    visible = response.rpartition("</think>")[2]
-    sample.empty = not visible or visible.isspace()
+    sample.empty, sample.response_length = is_empty(response), len(response)
     sample.loop = has_loop((*earlier, response), sample.cut_off)
     sample.response_hash = text_hash(response)
     if answer is not None:
-        sample.answer_hash = text_hash(str(answer))
+        note_answer(sample, str(answer))
+
+
+def note_answer(sample: Sample, answer: str) -> None:
+    """`answer` is what the harness extracted, which is empty if it found nothing."""
+    sample.answer_hash, sample.not_extracted = text_hash(answer), is_no_answer(answer) and not sample.empty
+
+
+def is_empty(response: str) -> bool:
+    visible = response.rpartition("</think>")[2]
+    return not visible or visible.isspace()
+
+
+def is_no_answer(answer: str) -> bool:
+    return answer.strip() in _NO_ANSWER
 
 
 def with_reasoning(response: str, reasoning: str) -> str:

@@ -1,5 +1,6 @@
 """From a path that the user names to the runs in it."""
 
+import functools
 import re
 from collections.abc import Iterator
 from dataclasses import replace
@@ -35,7 +36,25 @@ def read_runs(given: str | Path, options: ReadOptions | None = None) -> list[Run
             runs = read_job(jobs[0], options) if jobs else _outside_a_job(path, options)
     except OSError as error:
         raise NelcraftError(f"cannot read {error.filename or path}: {error.strerror}") from None
-    return [replace(run, given=str(given)) for run in runs]
+    runs = [replace(run, given=str(given)) for run in runs]
+    if options.metric:
+        return runs
+
+    @functools.cache
+    def runs_with(figure: str) -> list[Run]:
+        return read_runs(given, replace(options, metric=figure))
+
+    def with_figure(run: Run, figure: str) -> Run | None:
+        others = runs_with(figure) if figure in run.metrics else ()
+        same = (
+            other
+            for other in others
+            if (other.benchmark, other.job, other.folder or other.path.parent)
+            == (run.benchmark, run.job, run.folder or run.path.parent)
+        )
+        return next((other for other in same if other.metric and other.metric.name == figure), None)
+
+    return [replace(run, with_figure=functools.partial(with_figure, run)) for run in runs]
 
 
 def locate(given: str | Path) -> Path:

@@ -107,7 +107,9 @@ def _samples(page: Path) -> tuple[list[Sample], bool]:
             sample.score = score
         tokens = results.get("Completion Tokens", "")
         sample.output_tokens = int(tokens) if tokens.isdecimal() else None
-        note_response(sample, response, *reasoning, answer=results.get("Extracted Answer"))
+        note_response(
+            sample, response, *reasoning, answer=_answer(results) if _shown(results.get("Correct Answer")) else None
+        )
         samples.append(sample)
     if not samples:
         raise NelcraftError(f"{page} holds no samples; check that simple-evals finished, and copy it again")
@@ -157,6 +159,15 @@ def _results(parts: re.Match[str]) -> dict[str, str]:
     return {name: html.unescape(value) for name, value in _RESULT.findall(parts["results"])}
 
 
+def _answer(results: dict[str, str]) -> str | None:
+    return _shown(results.get("Extracted Answer"))
+
+
+def _shown(text: str | None) -> str | None:
+    """The page shows a missing value as Python does."""
+    return "" if text == "None" else text
+
+
 def _score(text: str) -> float | None:
     try:
         return _SCORES[text] if text in _SCORES else as_number(float(text))
@@ -187,8 +198,8 @@ def _texts(page: Path, samples: Sequence[Sample]) -> Iterator[tuple[Sample, Samp
             (response, *reasoning), results = _reply(parts), _results(parts)
             text = SampleText(
                 question="\n\n".join(_texts_in(parts["prompt"])),
-                expected=results.get("Correct Answer"),
+                expected=_shown(results.get("Correct Answer")) or None,
                 response=with_reasoning(response, "".join(reasoning)),
-                answer=results.get("Extracted Answer"),
+                answer=_answer(results),
             )
             yield wanted[number], text

@@ -125,7 +125,7 @@ def _sample(dialogue: _Dialogue, number: int, tasks: dict[str, Fields], tools: T
     # Some domains number their tasks, so the scenario is compared as well.
     sample.prompt_hash = text_hash(_scenario(tasks[name])) if name in tasks else None
     if dialogue.skipped:
-        sample.cause = f"tau2 skipped the dialogue after an error ({dialogue.termination_reason})"
+        sample.cause = f"tau2 skipped the dialogue after an error ({dialogue.termination_reason or 'no reason given'})"
     elif reward is None:
         sample.status, sample.cause = "failed", "the dialogue has no reward"
     else:
@@ -146,7 +146,8 @@ def _sample(dialogue: _Dialogue, number: int, tasks: dict[str, Fields], tools: T
     )
     note_response(sample, last, *earlier)
     # The last message is often a stock phrase.
-    sample.response_hash = text_hash("".join([*earlier, last]))
+    said = "".join([*earlier, last])
+    sample.response_hash, sample.response_length = text_hash(said), len(said)
     results = {each.get("id"): each.get("content") for each in messages if each.get("role") == "tool"}
     calls = [call for reply in replies for call in reply.get("tool_calls") or ()]
     sample.empty = sample.empty and not replies[-1].get("tool_calls")
@@ -190,7 +191,7 @@ def _text_of(tasks: dict[str, Fields], dialogue: Fields) -> SampleText:
         expected="\n".join(map(_as_call, expected)) or None,
         response="\n".join(turns),
         fields=task,
-        evidence=f"ended by {dialogue.get('termination_reason')}",
+        evidence=f"ended by {dialogue.get('termination_reason') or 'an unknown cause'}",
         evidence_source="tau2",
     )
 

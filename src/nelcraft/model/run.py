@@ -1,16 +1,20 @@
 """One benchmark on one model: what every harness is read into, and all that the analysis sees."""
 
-from collections import Counter
+import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Literal, Self
 
+import numpy as np
+
+from nelcraft.model.columns import Samples, Tasks
 from nelcraft.model.identity import TaskFacts
 from nelcraft.model.judgement import Judgement
+from nelcraft.model.margin import ELO_PER_POINT
 from nelcraft.model.problems import RunProblem
-from nelcraft.model.sample import Sample, SampleText, Task, by_task, matchups
+from nelcraft.model.sample import LARGEST_SCORE, Sample, SampleText, Task, matchups
 from nelcraft.model.settings import Settings
 
 # How the samples were graded: by a verifier, by a judge with a rubric, or by judges' votes against references.
@@ -28,6 +32,12 @@ class Metric:
     lower_is_better: bool = False
     # How samples make the figure: a weighted mean of their scores, or a fit to their votes.
     kind: Literal["mean", "elo", "win_rate"] = "mean"
+    # How it is known whether lower is better: the files or the user say so, the name does, or neither.
+    direction: Literal["stated", "named", "guessed"] = "stated"
+    # Whether a sample's score comes from log-likelihoods, as a loss or a perplexity does.
+    is_likelihood: bool = False
+    # For perplexity: the figure is e to the power of the samples' mean.
+    is_exponential: bool = False
     # False for a figure such as BLEU, which only the harness can compute. Such a run has no samples.
     from_samples: bool = True
     # What guessing would score, in the unit of the scale.
@@ -37,6 +47,21 @@ class Metric:
     def unit(self) -> int:
         """What a sample's score of 1 is worth in the headline."""
         return self.scale[1] if self.scale else 1
+
+    @property
+    def sign(self) -> int:
+        """Turns a rise of the figure into a gain."""
+        return -1 if self.lower_is_better else 1
+
+    def figure(self, score: float) -> float:
+        """A sample's score, or a mean of scores, in the unit of the headline."""
+        return math.exp(min(score, math.log(LARGEST_SCORE))) if self.is_exponential else score * self.unit
+
+    def share_per_unit(self, baseline: float | None) -> float:
+        """One unit of the metric in points divided by 100. Without a scale, a point is 1% of the baseline's figure."""
+        if self.kind != "mean":
+            return 1 / (100 * ELO_PER_POINT)
+        return 1 / self.unit if self.scale else 1 / abs(baseline or 1)
 
 
 @dataclass(frozen=True)
@@ -162,6 +187,8 @@ class Run:
     version: str | None = None
     # Equal in copies of one run: an id, the time of the last response, or a checksum of all its rows.
     fingerprint: str | None = None
+    # Names a cache of responses that may also answer for another model.
+    cache: str | None = None
     # When it started, as text that sorts, for a harness that leaves reruns side by side.
     started: str | None = None
     # Made with a scripted model.
@@ -189,6 +216,8 @@ class Run:
     has_evidence: bool = True
     # Reads the files again to see whether the repeats of each task are independent trials. Returns why they are not.
     check_trials: Callable[[], Sequence[str]] = tuple
+    # Reads the run again with another of `metrics` as its score. None where the user chose the figure.
+    with_figure: "Callable[[str], Run | None] | None" = None
     # For a harness whose tasks have several identities. Without it, `Sample.task` is the only one.
     facts: Mapping[Task, TaskFacts] | None = None
 
@@ -202,23 +231,26 @@ class Run:
         return self.temperature == 0
 
     @cached_property
-    def tasks(self) -> dict[Task, list[Sample]]:
-        return by_task(self.samples)
+    def columns(self) -> Samples:
+        return Samples.of(self.samples)
 
     @cached_property
-    def scored(self) -> list[Sample]:
-        return [sample for sample in self.samples if sample.status == "scored"]
+    def tasks(self) -> Tasks:
+        return Tasks.of(self.columns)
 
     @cached_property
-    def scored_tasks(self) -> list[list[Sample]]:
-        return list((self.tasks if len(self.scored) == len(self.samples) else by_task(self.scored)).values())
+    def scored(self) -> Samples:
+        return self.columns.where(self.columns.have("status", "scored"))
+
+    @cached_property
+    def scored_tasks(self) -> Tasks:
+        return self.tasks.scored().filled()
 
     @cached_property
     def counts(self) -> RolloutCounts:
-        tally = Counter([sample.status for sample in self.samples])
-        arrived = tally["scored"], tally["failed"], tally["masked"]
+        arrived = len(self.scored), *(int(self.columns.have("status", each).sum()) for each in ("failed", "masked"))
         missing = None if self.planned is None else max(self.planned - sum(arrived), 0)
-        return RolloutCounts(self.planned, *arrived, missing)
+        return RolloutCounts(self.planned, arrived[0], arrived[1], arrived[2], missing)
 
     @cached_property
     def judgements(self) -> list[Judgement]:
@@ -238,12 +270,12 @@ class Run:
     @property
     def complete_prefix(self) -> int:
         """How many tasks, from the first on, have a score for every repeat."""
-        whole = (all(sample.status == "scored" for sample in task) for task in self.tasks.values())
-        return next((index for index, is_whole in enumerate(whole) if not is_whole), len(self.tasks))
+        gaps = np.flatnonzero(self.tasks.scored().sizes < self.tasks.sizes)
+        return int(gaps[0]) if gaps.size else len(self.tasks)
 
     def first(self, tasks: int) -> Self:
         """The run as if only its first tasks had been planned, and they were the whole data set."""
-        samples = [sample for task in list(self.tasks.values())[:tasks] for sample in task]
+        samples = self.tasks.samples.where(self.tasks.owner < tasks)
         return replace(
             self,
             samples=samples,

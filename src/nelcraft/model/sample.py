@@ -41,10 +41,21 @@ class Sample(msgspec.Struct, gc=False):
     empty: bool | None = None
     loop: bool | None = None
     invalid_tool_call: bool | None = None
+    # The model replied, but the harness found no answer in the reply.
+    not_extracted: bool | None = None
+    # The log-likelihoods that the model gave are NaN.
+    not_a_number: bool | None = None
+    # In characters.
+    response_length: int | None = None
     # Hashes of the prompt, of the whole response, and of the answer that was extracted from it.
     prompt_hash: int | str | None = None
     response_hash: int | str | None = None
     answer_hash: int | str | None = None
+    # Of the log-likelihoods, where the model scored given texts.
+    likelihood_hash: int | None = None
+    # Equal in copies of one question, whatever their ids, and in questions about one passage.
+    question_hash: int | None = None
+    passage_hash: int | None = None
     # Whether its transcript shows reasoning, and the last tool that it called. `reasons` is None without a transcript.
     reasons: bool | None = None
     last_tool: str | None = None

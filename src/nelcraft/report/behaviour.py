@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from nelcraft.analysis.behaviour.results import FAULTS, MEASURES, Behaviour, BehaviourComparison, Change
 from nelcraft.report.figures import Table, written, written_span
 from nelcraft.stats.estimate import Estimate
+from nelcraft.wording import sentence
 
 NAMES = {
     "output_tokens": "output tokens",
@@ -12,6 +13,8 @@ NAMES = {
     "empty": "empty",
     "loop": "loop",
     "invalid_tool_call": "invalid tool call",
+    "not_extracted": "no answer found",
+    "not_a_number": "NaN",
     "other": "wrong answer",
 }
 _PLURALS = {
@@ -20,9 +23,18 @@ _PLURALS = {
     "empty": "empty answers",
     "loop": "loops",
     "invalid_tool_call": "invalid tool calls",
+    "not_extracted": "replies with no answer found",
+    "not_a_number": "NaN log-likelihoods",
 }
+# Few formats record these, so they are named only where they occur.
+_RARE = ("not_extracted", "not_a_number")
 _SHARE = "z.1%"
 _NOTABLE_GROWTH = 0.05
+
+
+def is_shown(name: str, behaviour: BehaviourComparison | None) -> bool:
+    change: Change | None = getattr(behaviour, name, None)
+    return change is not None and (name not in _RARE or bool(change.baseline or change.candidate))
 
 
 def form_of(name: str, value: float) -> str:
@@ -38,7 +50,7 @@ def of_one_run(behaviour: Behaviour) -> Iterator[tuple[str, str]]:
             what = "on average" if name == "output_tokens" else "of the responses"
             interval = f" (95% interval {written_span(found.ci95, form)})" if found.ci95 else ""
             yield NAMES[name], f"{found.value:{form}} {what}{interval}"
-    if absent := [_PLURALS[name] for name, found in measured.items() if not found.value]:
+    if absent := [_PLURALS[name] for name, found in measured.items() if not found.value and name not in _RARE]:
         yield "none found", ", ".join(absent)
 
 
@@ -71,12 +83,12 @@ def what_got_worse(behaviour: BehaviourComparison) -> str | None:
         change: Change | None = getattr(behaviour, name)
         if change and change.delta.ci95 and change.delta.ci95[0] > 0:
             found.append(f"{_PLURALS[name]} rose from {change.baseline:{_SHARE}} to {change.candidate:{_SHARE}}")
-    return f"{'; '.join(found).capitalize()}." if found else None
+    return sentence("; ".join(found)) if found else None
 
 
 def absent_and_unknown(behaviour: BehaviourComparison) -> str:
     """What the table leaves out."""
-    changes: dict[str, Change | None] = {name: getattr(behaviour, name) for name in MEASURES}
+    changes: dict[str, Change | None] = {name: getattr(behaviour, name) for name in MEASURES if name not in _RARE}
     absent = [_PLURALS[name] for name, found in changes.items() if found and not (found.baseline or found.candidate)]
     unknown = [_PLURALS[name] for name, found in changes.items() if not found]
     lists = {"None found on either side": absent, "Not recorded": unknown}

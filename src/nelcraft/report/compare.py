@@ -109,28 +109,33 @@ def _regression(flip: Flip) -> Iterator[str]:
     question = f"  {one_line(example.question, 70)}" if example and example.question else ""
     yield f"  {one_line(compare_words.title_of(flip))}: {flip.baseline:.4g} -> {flip.candidate:.4g}{remarks}{question}"
     if example and (example.candidate.answer or not flip.evidence):
-        expected = f'expected "{one_line(example.expected, 24)}", ' if example.expected else ""
+        expected = [f'expected "{one_line(example.expected, 24)}"'] if example.expected else []
         before, after = _answer(example.baseline), _answer(example.candidate)
         # Two agents often end with the same words, which say nothing about their work.
+        replies = [f"{side} {text}" for side, text in (("baseline", before), ("candidate", after)) if text]
         if expected or before != after:
-            yield f"    {expected}baseline {before}, candidate {after}"
+            yield f"    {', '.join([*expected, *replies])}"
     else:
         yield from (
             f"    | {one_line(line, 110)}" for line in (flip.evidence or "").splitlines()[-_EVIDENCE_LINES_SHOWN:]
         )
 
 
-def _answer(attempt: Attempt) -> str:
-    """The extracted answer, or else the end of the response, where the answer usually is."""
-    line = " ".join((attempt.answer or attempt.response or "").split())
-    return "gave nothing" if not line else f'"{line}"' if len(line) <= 32 else f'"...{line[-29:]}"'
+def _answer(attempt: Attempt) -> str | None:
+    """The extracted answer, or else the end of the response, where the answer usually is. None if neither was read."""
+    is_extracted = not {"not_extracted", "empty"} & set(attempt.faults)
+    if not (line := " ".join(((is_extracted and attempt.answer) or attempt.response or "").split())):
+        return None if attempt.response is None else "gave nothing"
+    return f'"{line}"' if len(line) <= 32 else f'"...{line[-29:]}"'
 
 
 def _problems(overview: Overview) -> Iterator[RunProblem]:
     """A problem that all candidates have is listed once."""
     holders: dict[RunProblem, list[str]] = {}
     for candidate in overview.candidates:
-        for problem in dict.fromkeys(candidate.comparison.problems):
+        # These stand under the verdict already.
+        shown = compare_words.obstacles(candidate.comparison)
+        for problem in dict.fromkeys(each for each in candidate.comparison.problems if each not in shown):
             holders.setdefault(problem, []).append(candidate.name)
     for problem, names in holders.items():
         is_shared = len(names) == len(overview.candidates)

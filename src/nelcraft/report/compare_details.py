@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from nelcraft.analysis.compare.examples import featured
+from nelcraft.analysis.compare.flips import featured
 from nelcraft.analysis.compare.results import Comparison, Flip
 from nelcraft.analysis.score.results import Group
 from nelcraft.report import behaviour, compare_plots

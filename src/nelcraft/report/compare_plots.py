@@ -8,14 +8,14 @@ from statistics import fmean
 
 from nelcraft.analysis.behaviour.results import FAULTS, Lengths
 from nelcraft.analysis.compare.results import Comparison
+from nelcraft.model.margin import ELO_PER_POINT
+from nelcraft.report.behaviour import is_shown
 from nelcraft.report.compare_rows import ELO_POINTS, POINTS, Row
 from nelcraft.report.compare_table import Candidate, Overview
 from nelcraft.stats.estimate import Estimate
 
 _MOST_BARS = 440
 _MOST_LENGTH_LABELS = 7
-# The normalized Elo runs from 0 to 100 over 2,000 Elo points.
-_ELO_PER_POINT = 20
 
 
 @dataclass(frozen=True)
@@ -108,7 +108,7 @@ def _whisker(label: str, row: Row, factor: float) -> Whisker:
 
 def _to_points(row: Row) -> float:
     """Without a scale, a point is one percent of the baseline's figure."""
-    return {POINTS: 1, ELO_POINTS: 1 / _ELO_PER_POINT}.get(row.unit) or 100 / abs(row.baseline.value or 1)
+    return {POINTS: 1, ELO_POINTS: 1 / ELO_PER_POINT}.get(row.unit) or 100 / abs(row.baseline.value or 1)
 
 
 def reach(estimates: Iterable[Estimate]) -> list[float | None]:
@@ -118,7 +118,7 @@ def reach(estimates: Iterable[Estimate]) -> list[float | None]:
 def causes(candidate: Candidate) -> dict[str, float]:
     """The points gained or lost to each recorded cause, averaged over the benchmarks. Empty if none is recorded."""
     rows = [row for row in candidate.rows if row.source.loss_by_cause]
-    recorded = [cause for cause in FAULTS if any(getattr(row.source.behaviour, cause) for row in rows)]
+    recorded = [cause for cause in FAULTS if any(is_shown(cause, row.source.behaviour) for row in rows)]
     points: dict[str, float] = {
         cause: fmean(getattr(row.source.loss_by_cause, cause) * row.factor for row in rows)
         for cause in (*recorded, "other")
@@ -145,7 +145,8 @@ def bars(comparison: Comparison) -> list[Bar]:
 
     Empty if all changes have one size, since counts then say it all, or if they may be on different scales.
     """
-    if len({abs(flip.delta) for flip in comparison.flips}) <= 1 or len(comparison.benchmarks) > 1:
+    are_all_listed = len(comparison.flips) == comparison.tasks.flipped
+    if len({abs(flip.delta) for flip in comparison.flips}) <= 1 or len(comparison.benchmarks) > 1 or not are_all_listed:
         return []
     flipped = [Bar(flip.delta, flip.task) for flip in comparison.flips]
     every = sorted(flipped + [Bar(0, "")] * comparison.tasks.identical, key=lambda bar: bar.delta)

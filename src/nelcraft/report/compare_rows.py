@@ -5,11 +5,12 @@ from dataclasses import dataclass
 from statistics import fmean
 
 from nelcraft.analysis.compare.results import BenchmarkComparison, Comparison
+from nelcraft.model.run import MEAN_REWARD
 from nelcraft.report.figures import MOST_WITH_PARTS, metric_name
 from nelcraft.stats.estimate import Estimate
 
 POINTS, ELO_POINTS = "points", "Elo points"
-STOPPED, UNPAIRED = "*", "~"
+STOPPED, UNPAIRED, LEFT_OUT = "*", "~", "!"
 
 
 @dataclass(frozen=True)
@@ -74,7 +75,7 @@ class Row:
     @property
     def marks(self) -> str:
         is_unpaired = not self.source.paired and self.delta.value is not None
-        return STOPPED * self.source.stopped_early + UNPAIRED * is_unpaired
+        return STOPPED * self.source.stopped_early + UNPAIRED * is_unpaired + LEFT_OUT * self.source.left_out
 
     @property
     def recovery(self) -> float | None:
@@ -86,29 +87,13 @@ class Row:
 
 def rows_of(comparison: Comparison) -> list[Row]:
     if not comparison.benchmarks:
-        only = BenchmarkComparison(
-            name=metric_name(comparison.metric),
-            verdict=comparison.verdict,
-            metric=comparison.metric,
-            scale=comparison.scale,
-            lower_is_better=comparison.lower_is_better,
-            margin=comparison.margin,
-            baseline=comparison.baseline_score,
-            candidate=comparison.candidate_score,
-            delta=comparison.delta,
-            paired=bool(comparison.tasks.paired),
-            other_metrics=comparison.other_metrics,
-            tasks=comparison.tasks.paired,
-            stopped_early=comparison.stopped_early,
-            behaviour=comparison.behaviour,
-            loss_by_cause=comparison.loss_by_cause,
-            growth_check=comparison.growth_check,
-        )
-        return [Row(only)]
+        return [Row(BenchmarkComparison(name=metric_name(MEAN_REWARD), verdict=comparison.verdict))]
     is_capped = comparison.cap_points is not None
     shown = [each for each in comparison.benchmarks if each.counted or len(comparison.benchmarks) <= MOST_WITH_PARTS]
     rows = [Row(each, "cap" if is_capped else "margin") for each in shown]
-    return [*rows, _mean(comparison, [row for row in rows if row.source.counted])] if is_capped else rows
+    counted = [row for row in rows if row.source.counted]
+    averaged = [row for row in counted if not row.source.left_out] or counted
+    return [*rows, _mean(comparison, averaged)] if is_capped and len(counted) > 1 else rows
 
 
 def _mean(comparison: Comparison, rows: Sequence[Row]) -> Row:

@@ -6,8 +6,8 @@ from functools import cached_property
 from pathlib import PurePath
 
 from nelcraft.analysis.compare.results import CompareResult, Comparison, SideSummary
-from nelcraft.report.compare_rows import ELO_POINTS, POINTS, STOPPED, UNPAIRED, Row, rows_of
-from nelcraft.report.figures import NOTHING, Cell, Table, written, written_span
+from nelcraft.report.compare_rows import ELO_POINTS, LEFT_OUT, POINTS, STOPPED, UNPAIRED, Row, rows_of
+from nelcraft.report.figures import NOTHING, Cell, Table, metric_name, written, written_span
 from nelcraft.wording import excerpt, some_of
 
 _NAME_LENGTH = 40
@@ -62,7 +62,8 @@ class Overview:
                 for each in self.candidates
                 for row in each.rows
             ]
-            return [("model", "verdict", self.benchmarks[0], *figures), baseline, *rows]
+            metric = next(filter(None, (row.source.metric for row in self.rows)), self.benchmarks[0])
+            return [("model", "verdict", metric_name(metric), *figures), baseline, *rows]
         if len(self.candidates) == 1:
             rows = [
                 (row.benchmark, row.verdict or NOTHING, self._baseline(row.benchmark), *self._figures(row))
@@ -96,16 +97,23 @@ class Overview:
         row = max(found, key=lambda row: (row.baseline.value is not None, row.source.tasks))
         return written(row.baseline.value, self.form(row)) + STOPPED * (STOPPED in row.marks)
 
+    def _title(self, row: Row) -> str:
+        return metric_name(row.source.metric or row.benchmark) if len(self.benchmarks) == 1 else row.benchmark
+
     def notes(self) -> list[str]:
         """What a reader needs in order to read the table."""
         units, marks = {row.unit for row in self.rows}, "".join(row.marks for row in self.rows)
-        lower = dict.fromkeys(row.benchmark for row in self.rows if row.source.lower_is_better)
-        own_units = some_of(row.benchmark for row in self.rows if row.unit != POINTS and row.baseline.value is not None)
+        lower = dict.fromkeys(self._title(row) for row in self.rows if row.source.lower_is_better)
+        own_units = some_of(
+            self._title(row) for row in self.rows if row.unit != POINTS and row.baseline.value is not None
+        )
         exception = f", except for {own_units}" if own_units else ""
         parts = [each for candidate in self.result.candidates for each in candidate.benchmarks if not each.counted]
         hidden = {part.name for part in parts} - set(self.benchmarks)
         groups = some_of(part.part_of for part in parts if part.part_of)
-        chosen = [row.source for row in self.rows if row.source.other_metrics and row.source.counted]
+        chosen = [
+            row.source for row in self.rows if row.source.other_metrics and row.source.counted and row.source.metric
+        ]
         others = some_of((name for each in chosen for name in each.other_metrics), 4)
         notes = {
             "Each cell gives the score (recovery) and verdict, then the difference (95% interval).": (
@@ -127,6 +135,8 @@ class Overview:
                 STOPPED in marks
             ),
             f"({UNPAIRED}) Compared from summaries, not task by task.": UNPAIRED in marks,
+            f"({LEFT_OUT}) The baseline scores too low for a loss to show, so this counts only if it fails.": LEFT_OUT
+            in marks,
         }
         return [note for note, applies in notes.items() if applies]
 

@@ -1,19 +1,23 @@
 """The sentences that all forms of a comparison share."""
 
 from nelcraft.analysis.behaviour.results import Attempt
-from nelcraft.analysis.compare.results import REASONS, CompareResult, Comparison, Flip, SideSummary
+from nelcraft.analysis.compare.floor import OTHER_FIGURE
+from nelcraft.analysis.compare.results import MOST_LISTED, REASONS, CompareResult, Comparison, Flip, SideSummary
 from nelcraft.analysis.score.soundness import BROKEN
+from nelcraft.model.problems import RunProblem
 from nelcraft.report import behaviour
 from nelcraft.report.compare_rows import Row
 from nelcraft.report.compare_table import Candidate
 from nelcraft.stats.verdict import MOST_REPEATS
-from nelcraft.wording import counted, one_line, some_of
+from nelcraft.wording import counted, one_line, sentence, some_of
 
 _ON_TOKENS = {
     "PASS": "Output tokens stayed within",
     "FAIL": "Output tokens grew by more than",
     "INCONCLUSIVE": "The data does not show whether output tokens grew by more than",
 }
+_OBSTACLES_SHOWN = 3
+_SECOND_TRY = "Each new try is another chance of a false PASS, so decide on the size now and compare only once more."
 
 
 def headline(candidate: Candidate) -> str:
@@ -39,14 +43,17 @@ def _on_score(candidate: Candidate, verdict: str | None) -> str:
         return f"For a verdict on {name}, give --margin, the largest loss to accept."
     deciding = [row for row in rows if row.verdict_on_score == verdict]
     if verdict == "PASS":
-        left_out = some_of(row.benchmark for row in rows if row.verdict is None)
-        return f"Any loss of {name} is within {_limits(deciding, rows)}." + f" Not compared: {left_out}." * bool(
-            left_out
-        )
+        others = {
+            "Not compared": some_of(row.benchmark for row in rows if row.verdict is None),
+            "Left out, because no loss could show": some_of((row.benchmark for row in rows if row.source.left_out), 12),
+        }
+        rest = "".join(f" {why}: {names}." for why, names in others.items() if names)
+        return f"Any loss of {name} is within {_limits(deciding, rows)}.{rest}"
     if verdict == "FAIL" and (beyond := [row for row in deciding if _is_beyond_limit(row)]):
         return f"{name} lost more than {_limits(beyond, rows)}."
     if verdict == "FAIL":
         return f"The responses of {name} are broken{_on(deciding, rows)}, and the baseline's are not."
+    deciding = [row for row in deciding if not row.source.left_out] or deciding
     return f"The data does not show whether the loss of {name} is within {_limits(deciding, rows)}."
 
 
@@ -78,7 +85,14 @@ def under_headline(comparison: Comparison) -> list[str]:
     """Why the candidate lost, or else what got worse although its score did not, and what would decide."""
     is_comparable = comparison.verdict != "INVALID"
     worse = behaviour.what_got_worse(comparison.behaviour) if comparison.behaviour and is_comparable else None
-    return [sentences for sentences in (comparison.explanation or worse, _advice(comparison)) if sentences]
+    held_back = [f"{sentence(problem.message)} [{problem.code}]" for problem in obstacles(comparison)]
+    return [sentences for sentences in (*held_back, comparison.explanation or worse, _advice(comparison)) if sentences]
+
+
+def obstacles(comparison: Comparison) -> list[RunProblem]:
+    """The warnings that a reader must see in order to understand the verdict."""
+    codes = (*comparison.no_pass_because, OTHER_FIGURE)
+    return [problem for problem in comparison.problems if problem.code in codes][:_OBSTACLES_SHOWN]
 
 
 def _advice(comparison: Comparison) -> str | None:
@@ -87,19 +101,30 @@ def _advice(comparison: Comparison) -> str | None:
         return _advice_on_errors(comparison)
     if comparison.verdict != "INCONCLUSIVE":
         return None
+    if comparison.no_pass_because:
+        allowed = " ".join(f"--allow {code}" for code in comparison.no_pass_because if code in REASONS)
+        return (
+            allowed and f"More samples would not change that. If you have checked that it hides no loss, add {allowed}."
+        )
     if comparison.growth_check and comparison.growth_check.verdict_on_score == "PASS":
-        checked = [each.behaviour for each in comparison.benchmarks if each.growth_check] or [comparison.behaviour]
-        if all(found and found.output_tokens for found in checked):
-            return "More tasks or repeats may settle it."
-        return "The runs do not record output tokens; compare them without --max-token-growth."
-    needed = comparison.repeats_needed
+        checked = [each.behaviour for each in comparison.benchmarks if each.growth_check]
+        if not all(found and found.output_tokens for found in checked):
+            return "The runs do not record output tokens; compare them without --max-token-growth."
+    if any(row.counted and not row.paired and row.delta.value is not None for row in comparison.benchmarks):
+        return "Summaries alone do not settle it; the warnings below say how to get more."
+    return f"{_what_would_settle(comparison)} {_SECOND_TRY}"
+
+
+def _what_would_settle(comparison: Comparison) -> str:
+    needed, is_study = comparison.repeats_needed, comparison.candidate.name is not None
+    how = "Set `repeats` in the study file." if is_study else "Add runs with --pool and --pool-baseline."
     if needed is None:
-        return "More tasks or more runs of each side (--pool, --pool-baseline) may settle it."
+        return f"More tasks or more repeats may settle it. {how}"
     if needed.repeats is None:
-        return f"No number of repeats up to {MOST_REPEATS} would settle it; use more tasks or a larger margin."
+        return f"No number of repeats up to {MOST_REPEATS} would settle it, so it takes more tasks."
     about = "At best, about" if needed.best_case else "About"
     repeats = f"{about} {needed.repeats} repeats of each task on each side, in total, would settle it"
-    return f"{repeats} if the difference holds. Add runs with --pool and --pool-baseline."
+    return f"{repeats} if the difference holds. {how}"
 
 
 def _advice_on_errors(comparison: Comparison) -> str:
@@ -152,8 +177,11 @@ def scale_of_tasks(candidate: Candidate) -> str:
 
 
 def tasks_not_shown(total: int) -> str:
+    listed = (
+        f"all {total:,}" if total <= MOST_LISTED // 10 else f"up to {MOST_LISTED:,} changed tasks of each benchmark"
+    )
     return (
-        f"The JSON report lists all {total:,} with their scores and faults, such as a cut-off or a loop. "
+        f"The JSON report lists {listed} with their scores and faults, such as a cut-off or a loop. "
         "It has the responses only for those shown here."
     )
 

@@ -27,7 +27,7 @@ _GROUPS_SHOWN = 60
 _VERDICTS = {
     "PASS": "the candidate is less than {} Elo points behind its baseline",
     "FAIL": "the candidate is more than {} Elo points behind its baseline",
-    "INCONCLUSIVE": "the votes do not show whether the candidate is within {} Elo points; add repeats",
+    "INCONCLUSIVE": "the votes do not show whether the candidate is within {} Elo points",
     "INVALID": "there is no verdict at a margin of {} Elo points, because the run is not reportable",
 }
 

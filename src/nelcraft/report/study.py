@@ -75,8 +75,7 @@ def _points(share: float, digits: int | None = None) -> str:
 
 
 def _option(share: float) -> str:
-    """From 10 points on it is given in points, since 0.1 could also mean a tenth of a point."""
-    return f"{share * 100 if share >= 0.1 else share:g}"
+    return f"{share * 100:g}%"
 
 
 def _rule(plan: Plan) -> str:

@@ -6,6 +6,9 @@ from dataclasses import dataclass, replace
 from statistics import fmean
 from typing import Literal
 
+import numpy as np
+from numpy.typing import ArrayLike
+
 from nelcraft.stats.estimate import TAIL, Estimate, standard_error, t_quantile, unseen_share, z_quantile
 
 Method = Literal["paired t", "Tango", "Elo sandwich"]
@@ -49,28 +52,34 @@ class Difference:
         # A gain offsets unseen failures only as far as it is proven.
         return min(lumpy, min(self.value, max(low, 0)) - self.collapse * unseen_share(self.tasks, tail))
 
-    def scaled(self, factor: float) -> "Difference":
-        """The same difference in another unit."""
+    def mapped(self, change: Callable[[float], float], slope: float) -> "Difference":
+        """The same difference on another scale, which is `slope` times as fine near 0."""
         original = self.interval
 
         def interval(tail: float) -> tuple[float, float]:
             assert original
-            low, high = sorted(end * factor for end in original(tail))
+            low, high = sorted(map(change, original(tail)))
             return low, high
 
         return replace(
             self,
-            value=None if self.value is None else self.value * factor,
+            value=None if self.value is None else change(self.value),
             interval=interval if original else None,
-            collapse=self.collapse * abs(factor),
-            lump=self.lump * max(factor, 0),
+            collapse=self.collapse * abs(slope),
+            lump=self.lump * max(slope, 0),
         )
 
+    def scaled(self, factor: float) -> "Difference":
+        return self.mapped(lambda value: value * factor, factor)
 
-def from_task_terms(
-    value: float, influences: Sequence[float], collapse: float, freedom: int | None = None
-) -> Difference:
+    def lowered(self, by: float) -> "Difference":
+        """Lowered by an amount that is not known, which is given as infinity, it has no value left."""
+        return self.mapped(lambda value: value - by, 1) if math.isfinite(by) else Difference()
+
+
+def from_task_terms(value: float, terms: ArrayLike, collapse: float, freedom: int | None = None) -> Difference:
     """The t interval of a difference whose error is a sum of one centred term for each task."""
+    influences = np.asarray(terms, float)
     tasks = len(influences)
     if tasks < 2:
         return Difference(value, tasks=tasks)
@@ -81,7 +90,7 @@ def from_task_terms(
         reach = t_quantile(freedom or tasks - 1, tail) * error if has_spread else collapse * unseen_share(tasks, tail)
         return value - reach, value + reach
 
-    lump = max(-sum(term**3 for term in influences) / error**2, 0) if has_spread else 0
+    lump = max(-float((np.square(influences / error) * influences).sum()), 0) if has_spread else 0
     return Difference(value, interval, None, tasks, collapse, lump)
 
 

@@ -2,9 +2,14 @@
 
 import functools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
-from statistics import NormalDist, fmean
+from statistics import NormalDist
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from nelcraft.stats.arrays import Array
 
 TAIL = 0.025
 Z = NormalDist().inv_cdf(1 - TAIL)
@@ -24,12 +29,12 @@ class Estimate:
         return Estimate(increasing(self.value), self.ci95 and (increasing(self.ci95[0]), increasing(self.ci95[1])))
 
 
-def standard_error(influences: Sequence[float]) -> float:
+def standard_error(influences: Array) -> float:
     """The standard error of an estimate whose error is a sum of one centred term for each task."""
-    return math.sqrt(len(influences) / (len(influences) - 1)) * math.hypot(*influences)
+    return math.sqrt(len(influences) / (len(influences) - 1) * np.square(influences).sum())
 
 
-def from_influences(value: float, influences: Sequence[float]) -> Estimate:
+def from_influences(value: float, influences: Array) -> Estimate:
     """The t interval of an estimate whose error is a sum of one centred term for each task."""
     if len(influences) < 2:
         return Estimate(value)
@@ -37,12 +42,13 @@ def from_influences(value: float, influences: Sequence[float]) -> Estimate:
     return Estimate(value, (value - half_width, value + half_width))
 
 
-def mean_of(values: Sequence[float]) -> Estimate:
+def mean_of(values: ArrayLike) -> Estimate:
     """The mean of one value for each task, with its t interval. For rewards, use `rewards.mean_reward`."""
-    if not values:
+    each = np.asarray(values, float)
+    if not each.size:
         return Estimate()
-    mean = fmean(values)
-    return from_influences(mean, [(value - mean) / len(values) for value in values])
+    mean = float(each.mean())
+    return from_influences(mean, (each - mean) / each.size)
 
 
 def unseen_share(tasks: float, tail: float = TAIL) -> float:

@@ -7,9 +7,8 @@ from itertools import pairwise
 from statistics import NormalDist
 from typing import NamedTuple
 
-from nelcraft.stats.difference import Difference
 from nelcraft.stats.estimate import TAIL, root
-from nelcraft.stats.verdict import Verdict, judge
+from nelcraft.stats.verdict import Verdict
 
 SHARES = (1 / 16, 1 / 8, 1 / 4, 1 / 2, 3 / 4, 1)
 FEWEST_TASKS = 30
@@ -44,18 +43,18 @@ def looks(tasks: int, benchmarks: int = 1, *, capped: bool = False, early_pass: 
 
 
 def first_verdict(
-    planned: Sequence[Look], complete: int, difference_on: Callable[[int], Difference], limit: float
-) -> tuple[Verdict, Look] | None:
+    planned: Sequence[Look], complete: int, verdict_at: Callable[[Look], Verdict | None]
+) -> tuple[Verdict | None, Look] | None:
     """The verdict of the first look that crosses a bound, or of the last look. None while more tasks are needed.
 
     `complete` counts the tasks from the start of the order that have every repeat scored on both sides.
-    `difference_on(n)` is the difference on the first n of them. So the verdict does not depend on when it is asked for.
+    `verdict_at` judges only the look's own tasks. So the verdict does not depend on when it is asked for.
     """
     for look in planned:
         if look.tasks > complete:
             break
-        verdict = judge(difference_on(look.tasks), limit, look.pass_tail, look.fail_tail)
-        if verdict != "INCONCLUSIVE" or look == planned[-1]:
+        verdict = verdict_at(look)
+        if verdict in ("PASS", "FAIL") or look == planned[-1]:
             return verdict, look
     return None
 

@@ -1,14 +1,15 @@
 """The difference between two runs' rewards on the same tasks."""
 
 import math
-from collections.abc import Sequence
 from dataclasses import replace
 from functools import lru_cache, partial
-from statistics import fmean
 
+import numpy as np
+
+from nelcraft.stats.arrays import sums_by
 from nelcraft.stats.difference import Difference, from_task_terms
-from nelcraft.stats.estimate import TAIL, Estimate, root, z_quantile
-from nelcraft.stats.rewards import EQUAL, Repeats, Weighting, are_binary, few_differ, task_means
+from nelcraft.stats.estimate import TAIL, Estimate, root, standard_error, z_quantile
+from nelcraft.stats.rewards import EQUAL, Rewards, Weighting, few_differ, is_binary
 
 
 @lru_cache(maxsize=4096)
@@ -30,62 +31,61 @@ def tango(gained: float, lost: float, tasks: float, tail: float = TAIL) -> tuple
     return low, high
 
 
-def compare_rewards(baseline: Repeats, candidate: Repeats, weighting: Weighting = EQUAL) -> Difference:
-    """Candidate minus baseline, from each task's rewards on either side. Higher is better."""
+def compare_rewards(
+    baseline: Rewards, candidate: Rewards, weighting: Weighting = EQUAL, *, can_collapse: bool = True
+) -> Difference:
+    """Candidate minus baseline, from each task's rewards on either side. Higher is better.
+
+    `can_collapse` is false for a reward that never fails outright, such as a mean over the tokens of a document.
+    """
     if not baseline:
         return Difference()
-    before, after = task_means(baseline), task_means(candidate)
-    differences = [new - old for old, new in zip(before, after, strict=True)]
+    before, after = weighting.by_cluster(baseline.means), weighting.by_cluster(candidate.means)
+    differences, units = after - before, weighting.of_clusters
+    mean, changed = units.mean(differences), int(np.count_nonzero(differences))
+    are_binary = baseline.are_binary and candidate.are_binary
+    score = units.mean(before).value
+    collapse = float(score - min(0, before.min(), after.min()) or abs(score) or np.abs(after).max())
     # With whole wins and losses, or few changes, a t interval would pass real losses.
-    if weighting.is_equal and {*before, *after} <= {0, 1} and are_binary(baseline) and are_binary(candidate):
-        return _from_flips(differences.count(1), differences.count(-1), len(differences))
-    mean = weighting.mean(differences)
-    score = weighting.mean(before).value
-    collapse = score - min(0, *before, *after) or abs(score) or max(map(abs, after))
-    changed = len(differences) - differences.count(0)
-    if few_differ(changed, len(differences)) and are_binary(baseline) and are_binary(candidate):
+    are_whole = weighting.is_equal and is_binary(before) and is_binary(after)
+    if are_binary and (are_whole or few_differ(changed, len(differences))):
         # With repeats, a task may change only in part. Such changes count as whole flips of their typical size.
-        gained, lost = (weighting.mean([max(sign * each, 0) for each in differences]).value for sign in (1, -1))
-        size = weighting.mean([each**2 for each in differences]).value / (gained + lost) if gained + lost else 1
-        flips = _from_flips(*(share * mean.effective_tasks for share in (gained / size, lost / size, 1)))
-        return replace(flips.scaled(size), value=mean.value, collapse=collapse if size < 1 else 0)
+        gained, lost = (units.mean(np.maximum(sign * differences, 0)).value for sign in (1, -1))
+        size = units.mean(np.square(differences)).value / (gained + lost) if gained + lost and not are_whole else 1
+        tasks = mean.effective_tasks
+        interval = partial(tango, gained / size * tasks, lost / size * tasks, tasks)
+        flips = Difference(0, interval, "Tango", tasks).scaled(size)
+        return replace(flips, value=mean.value, collapse=collapse if size < 1 else 0)
+    if not can_collapse:
+        collapse = float(np.abs(differences).max())
     found = from_task_terms(mean.value, mean.influences, collapse, mean.freedom)
     return replace(found, method="paired t", tasks=mean.effective_tasks)
 
 
-def _from_flips(gained: float, lost: float, tasks: float) -> Difference:
-    return Difference((gained - lost) / tasks, partial(tango, gained, lost, tasks), "Tango", tasks)
-
-
-def paired_difference(baseline: Repeats, candidate: Repeats, weighting: Weighting = EQUAL) -> Estimate:
+def paired_difference(baseline: Rewards, candidate: Rewards, weighting: Weighting = EQUAL) -> Estimate:
     """The 95% interval alone, for a figure that gets no verdict."""
     return compare_rewards(baseline, candidate, weighting).estimate()
 
 
-def _differences(baseline: Repeats, candidate: Repeats) -> list[float]:
-    return [fmean(new) - fmean(old) for old, new in zip(baseline, candidate, strict=True)]
-
-
-def noise_share(baseline: Repeats, candidate: Repeats) -> float | None:
-    """The part of the differences' variance that more repeats would shrink. None without repeats to tell."""
+def noise_share(baseline: Rewards, candidate: Rewards, weighting: Weighting = EQUAL) -> float | None:
+    """The part of the difference's variance that more repeats would shrink. None without repeats to tell."""
     within = [within_variance(baseline), within_variance(candidate)]
     known = [variance for variance in within if variance is not None]
-    if not known or len(baseline) < 2:
+    influences = Weighting(clusters=weighting.clusters).mean(candidate.means - baseline.means).influences
+    if not known or len(influences) < 2:
         return None
     noise = sum(
-        (known[0] if variance is None else variance) * fmean(1 / len(task) for task in side)
+        (known[0] if variance is None else variance) * float((1 / side.counts).mean())
         for variance, side in zip(within, (baseline, candidate), strict=True)
     )
-    total = _variance(_differences(baseline, candidate))
+    total = len(baseline) * standard_error(influences) ** 2
     return min(noise / total, 1) if total else 0
 
 
-def within_variance(side: Repeats) -> float | None:
-    """The mean variance between a task's repeats. None without repeats."""
-    variances = [_variance(task) for task in side if len(task) > 1]
-    return fmean(variances) if variances else None
-
-
-def _variance(values: Sequence[float]) -> float:
-    # statistics.variance works in exact fractions, which is slow over thousands of tasks.
-    return math.dist(values, [fmean(values)] * len(values)) ** 2 / (len(values) - 1)
+def within_variance(side: Rewards) -> float | None:
+    """The mean variance between a task's repeats. None unless most tasks have repeats."""
+    repeated = side.counts > 1
+    if not repeated.any() or repeated.mean() < 0.5:
+        return None
+    squares = sums_by(side.owner, np.square(side.values - side.means[side.owner]))
+    return float((squares[repeated] / (side.counts[repeated] - 1)).mean())

@@ -32,16 +32,22 @@ class Design:
     fixed: bool = False
     # The probability in the lower tail at which PASS is decided. Looks on the way make it smaller.
     pass_tail: float = TAIL
+    # Where `tasks` counts clusters, such as the copies of a question: how many rows each has on average.
+    rows_per_task: float = 1
+
+    @property
+    def attempts(self) -> float:
+        return self.repeats * self.rows_per_task
 
     @property
     def error(self) -> float:
         """The standard error of the paired difference."""
-        return math.sqrt(2 * max(self.variance, 1e-6) / (self.tasks * (1 if self.greedy else self.repeats)))
+        return math.sqrt(2 * max(self.variance, 1e-6) / (self.tasks * (1 if self.greedy else self.attempts)))
 
     @property
     def uses_tango(self) -> bool:
-        differing = self.tasks * (1 - (1 - 2 * min(self.variance, 0.25)) ** self.repeats)
-        return self.binary and (self.greedy or self.repeats == 1 or few_differ(round(differing), self.tasks))
+        differing = self.tasks * (1 - (1 - 2 * min(self.variance, 0.25)) ** self.attempts)
+        return self.binary and (self.greedy or self.attempts == 1 or few_differ(round(differing), self.tasks))
 
     @property
     def collapse(self) -> float:

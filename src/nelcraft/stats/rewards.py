@@ -1,81 +1,134 @@
 """One run's score from its tasks' rewards: a plain mean, a ratio of sums, or a macro average."""
 
 import math
-from collections import Counter
-from collections.abc import Hashable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import chain
 from typing import NamedTuple
 
+import numpy as np
+
+from nelcraft.stats.arrays import Array, numbered, sums_by
 from nelcraft.stats.estimate import Estimate, Z, standard_error, t_quantile, without_spread
 
-# For each task, the rewards of its repeats.
-Repeats = Sequence[Sequence[float]]
+
+@dataclass(frozen=True, eq=False)
+class Rewards:
+    """The rewards of all repeats of some tasks. `owner` gives each reward's task, and every task has a reward."""
+
+    values: Array
+    owner: Array
+
+    @staticmethod
+    def of(tasks: Sequence[Sequence[float]]) -> "Rewards":
+        """From the rewards of each task."""
+        sizes = np.array([len(task) for task in tasks], int)
+        return Rewards(np.array(list(chain.from_iterable(tasks)), float), np.repeat(np.arange(len(tasks)), sizes))
+
+    def __len__(self) -> int:
+        return len(self.counts)
+
+    @cached_property
+    def counts(self) -> Array:
+        return np.bincount(self.owner)
+
+    @cached_property
+    def means(self) -> Array:
+        means: Array = sums_by(self.owner, self.values) / self.counts
+        return means
+
+    @property
+    def are_binary(self) -> bool:
+        return is_binary(self.values)
 
 
 class WeightedMean(NamedTuple):
     value: float
     # Each task's share of the error.
-    influences: list[float]
+    influences: Array
     # Degrees of freedom. They are fewer when a few heavy tasks make most of the error.
     freedom: int
     # The number of equally weighted tasks that would be as precise.
     effective_tasks: float
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Weighting:
-    """How tasks make up a headline. Each sequence has one entry for each task, in the tasks' order.
+    """How tasks make up a headline. Each array has one entry for each task, in the tasks' order.
 
     For a ratio of sums, a task's reward is its own ratio and its weight is its denominator.
     With groups, the headline is the plain mean of the groups' means.
+    Tasks with the same number in `clusters` are not independent, so an interval counts them as one heavier task.
     """
 
-    weights: Sequence[float] | None = None
-    groups: Sequence[Hashable] | None = None
+    weights: Array | None = None
+    groups: Array | None = None
+    clusters: Array | None = None
 
     @cached_property
     def is_equal(self) -> bool:
-        return len(set(self.weights or ())) < 2 and len(set(self.groups or ())) < 2
+        """Whether all tasks weigh the same."""
+        return all(each is None or (each == each[:1]).all() for each in (self.weights, self.groups))
 
-    def mean(self, values: Sequence[float]) -> WeightedMean:
+    def _weights_of(self, tasks: int) -> Array:
+        return self.weights if self.weights is not None and self.weights.any() else np.ones(tasks)
+
+    @cached_property
+    def _units(self) -> tuple[Array, Array]:
+        """Each task's cluster, and each cluster's first task. A cluster that spans groups is split."""
+        assert self.clusters is not None
+        return numbered(self.clusters) if self.groups is None else numbered(self.clusters, self.groups)
+
+    @cached_property
+    def of_clusters(self) -> "Weighting":
+        """The weighting of the values that `by_cluster` gives."""
+        if self.clusters is None:
+            return self
+        unit, first = self._units
+        return Weighting(
+            sums_by(unit, self._weights_of(len(unit))), None if self.groups is None else self.groups[first]
+        )
+
+    def by_cluster(self, values: Array) -> Array:
+        if self.clusters is None:
+            return values
+        unit, _ = self._units
+        weights = self._weights_of(len(unit))
+        totals = sums_by(unit, weights)
+        means: Array = sums_by(unit, weights * values) / np.where(totals > 0, totals, 1)
+        return means
+
+    def mean(self, values: Array) -> WeightedMean:
+        if self.clusters is not None:
+            return self.of_clusters.mean(self.by_cluster(values))
         tasks = len(values)
         if self.is_equal:
-            mean = math.fsum(values) / tasks
-            return WeightedMean(mean, [(value - mean) / tasks for value in values], tasks - 1, tasks)
-        weights = self.weights if self.weights and any(self.weights) else [1] * tasks
-        rows = [row for row in zip(self.groups or [None] * tasks, weights, values, strict=True) if row[1]]
-        sizes = Counter(group for group, _, _ in rows)
-        totals, means = dict.fromkeys(sizes, 0.0), dict.fromkeys(sizes, 0.0)
-        for group, weight, value in rows:
-            totals[group] += weight
-            means[group] += weight * value
-        means = {group: total / totals[group] for group, total in means.items()}
-        mean = math.fsum(means.values()) / len(means)
+            mean = float(values.mean())
+            return WeightedMean(mean, (values - mean) / tasks, tasks - 1, tasks)
+        weights = self._weights_of(tasks)
+        kept = weights != 0
+        weights, values = weights[kept], values[kept]
+        group = np.zeros(len(values), int) if self.groups is None else numbered(self.groups[kept])[0]
+        sizes, totals = np.bincount(group), sums_by(group, weights)
+        means = sums_by(group, weights * values) / totals
+        mean = float(means.mean())
         # A group of one task shows no spread of its own, so its distance from the other groups stands in.
-        centres = {group: means[group] if size > 1 else mean for group, size in sizes.items()}
-        shares = [weight / totals[group] / len(totals) for group, weight, _ in rows]
+        centres = np.where(sizes > 1, means, mean)
+        shares = weights / totals[group] / len(totals)
         # Centring uses up one task of each group, and `standard_error` allows for only one in all.
-        lost = {group: (1 - 1 / len(rows)) * size / (size - 1) if size > 1 else 1 for group, size in sizes.items()}
-        influences = [
-            share * (value - centres[group]) * math.sqrt(lost[group])
-            for share, (group, _, value) in zip(shares, rows, strict=True)
-        ]
-        squares = math.hypot(*shares) ** 2
-        freedom = round(squares**2 / sum(share**4 for share in shares)) - sum(size > 1 for size in sizes.values())
+        lost = np.where(sizes > 1, (1 - 1 / len(values)) * sizes / np.maximum(sizes - 1, 1), 1)
+        influences = shares * (values - centres[group]) * np.sqrt(lost[group])
+        squares = float(np.square(shares).sum())
+        freedom = round(squares**2 / float(np.square(np.square(shares)).sum())) - int((sizes > 1).sum())
         return WeightedMean(mean, influences, max(freedom, 1), 1 / squares)
 
 
 EQUAL = Weighting()
 
 
-def task_means(tasks: Repeats) -> list[float]:
-    return [math.fsum(task) / len(task) for task in tasks]
-
-
-def are_binary(tasks: Repeats) -> bool:
-    return set(chain.from_iterable(tasks)) <= {0, 1}
+def is_binary(values: Array) -> bool:
+    return bool(((values == 0) | (values == 1)).all())
 
 
 def few_differ(differing: int, tasks: int) -> bool:
@@ -91,18 +144,18 @@ def wilson(share: float, tasks: float) -> tuple[float, float]:
     return 0.0 if share <= 0 else centre - reach, 1.0 if share >= 1 else centre + reach
 
 
-def mean_reward(tasks: Repeats, weighting: Weighting = EQUAL) -> Estimate:
+def mean_reward(rewards: Rewards, weighting: Weighting = EQUAL) -> Estimate:
     """A run's score with its 95% interval, which has some width and, for rewards from 0 to 1, stays in that range."""
-    if not tasks:
+    if not rewards:
         return Estimate()
-    means = task_means(tasks)
-    value, influences, freedom, effective_tasks = weighting.mean(means)
+    means = weighting.by_cluster(rewards.means)
+    value, influences, freedom, effective_tasks = weighting.of_clusters.mean(means)
     if len(influences) < 2:
         return Estimate(value)
-    zeros, ones = means.count(0), means.count(1)
-    if are_binary(tasks) and (zeros + ones == len(means) or few_differ(len(means) - max(zeros, ones), len(means))):
+    zeros, ones = int((means == 0).sum()), int((means == 1).sum())
+    if rewards.are_binary and (zeros + ones == len(means) or few_differ(len(means) - max(zeros, ones), len(means))):
         return Estimate(value, wilson(value, effective_tasks))
-    lowest, highest = min(means), max(means)
+    lowest, highest = float(means.min()), float(means.max())
     error = standard_error(influences)
     bottom, top = min(lowest, 0), max(highest, 1)
     if error < 1e-10 * (top - bottom):

@@ -1,7 +1,7 @@
-"""What an interval says about a margin."""
+"""The one rule for a verdict. Every size here is in points divided by 100."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
@@ -11,62 +11,142 @@ from nelcraft.stats.estimate import TAIL, Estimate
 Verdict = Literal["PASS", "FAIL", "INCONCLUSIVE", "INVALID"]
 
 MOST_REPEATS = 100
-
-
-def decide(difference: Estimate, margin: float) -> Verdict:
-    """Whether the candidate is shown to be within `margin` of the baseline, or shown not to be."""
-    if difference.ci95 is None:
-        return "INCONCLUSIVE"
-    low, high = difference.ci95
-    if low > -margin:
-        return "PASS"
-    return "FAIL" if high < -margin else "INCONCLUSIVE"
-
-
-def judge(difference: Difference, margin: float, pass_tail: float = TAIL, fail_tail: float = TAIL) -> Verdict:
-    """Like `decide`, but a PASS must also rule out rare failures. A tail of 0 forbids that verdict."""
-    if difference.interval is None:
-        return "INCONCLUSIVE"
-    if pass_tail and difference.worst_case(pass_tail) > -margin:
-        return "PASS"
-    return "FAIL" if fail_tail and difference.interval(fail_tail)[1] < -margin else "INCONCLUSIVE"
-
-
-def too_few_tasks(difference: Difference, margin: float) -> bool:
-    """Whether the interval is within the margin, but rare failures that these tasks could miss are not."""
-    return decide(difference.estimate(), margin) == "PASS" and judge(difference, margin) != "PASS"
+# A loss that is shown stands, whatever became of the other benchmarks. None is a condition that nobody judged.
+_WORST_FIRST: tuple[Verdict | None, ...] = ("FAIL", "INVALID", None, "INCONCLUSIVE", "PASS")
 
 
 @dataclass(frozen=True)
-class CappedVerdict:
-    """The verdict on several benchmarks, and those on its conditions: the mean's margin and each benchmark's cap."""
+class Rule:
+    """The largest loss that passes. With a cap, the margin applies to the mean and the cap to each benchmark."""
 
-    verdict: Verdict
+    margin: float | None
+    cap: float | None = None
+    token_growth: float | None = None
+
+    @property
+    def limit(self) -> float | None:
+        """For one benchmark."""
+        return self.margin if self.cap is None else self.cap
+
+
+@dataclass(frozen=True, kw_only=True)
+class Evidence:
+    """What one benchmark shows."""
+
+    # Negative for a loss.
+    gain: Difference
+    # The gain without all that may have flattered the candidate, if anything did. A PASS must hold for both.
+    cautious_gain: Difference | None = None
+    # The largest loss that could have shown: how far the baseline is surely above guessing.
+    headroom: float = math.inf
+    token_growth: Estimate | None = None
+    is_invalid: bool = False
+    # The candidate's responses are broken and the baseline's are not, which is a loss whatever the scores say.
+    is_broken: bool = False
+    # False for a part of a group. It gets a verdict, but only the group's counts.
+    counts: bool = True
+    # At a look, the tail probabilities for PASS and FAIL. A tail of 0 forbids that verdict.
+    tails: tuple[float, float] | None = None
+    stopped_early: bool = False
+
+
+@dataclass(frozen=True)
+class Ruling:
+    """A verdict, and the two that it is made of."""
+
+    verdict: Verdict | None
+    on_score: Verdict | None
+    on_tokens: Verdict | None = None
+    # No loss beyond the margin could have shown, so this benchmark can only FAIL.
+    is_blind: bool = False
+
+
+@dataclass(frozen=True)
+class Decision:
+    overall: Ruling
+    each: tuple[Ruling, ...]
+    # Over the benchmarks that count and are not blind. It gets a verdict only with a cap.
     mean: Difference
-    of_mean: Verdict
-    of_each: tuple[Verdict, ...]
+    of_mean: Verdict | None
 
 
-def judge_with_cap(
-    differences: Sequence[Difference], margin: float, cap: float, fail_tails: Sequence[float] | None = None
-) -> CappedVerdict:
-    """The margin applies to the mean and the cap to each benchmark. All are in points divided by 100.
+def decide(evidence: Sequence[Evidence], rule: Rule, *, unfinished: Verdict | None = None) -> Decision:
+    """The verdict on each benchmark, and on all together.
 
-    PASS needs every condition to hold, so it needs no correction. Any one condition gives FAIL, so they share its
-    error rate. `fail_tails` replaces the benchmarks' shares, when part of them was spent on earlier looks.
-    A benchmark with too few tasks for the cap still passes; `too_few_tasks` says when to warn of that.
+    PASS needs every condition to hold, so it needs no correction. With a cap, the conditions share the error rate
+    of FAIL. While samples are still to come, the overall verdict can only be the one in `unfinished`.
     """
-    share = TAIL / (len(differences) + 1)
-    mean = mean_difference(differences)
-    of_mean = judge(mean, margin, fail_tail=share)
-    of_each = tuple(
-        judge(Difference(difference.value, difference.interval), cap, fail_tail=tail)
-        for difference, tail in zip(differences, fail_tails or [share] * len(differences), strict=True)
+    counted = sum(each.counts for each in evidence)
+    fail_tail = TAIL if rule.cap is None else TAIL / (counted + 1)
+    rulings = tuple(_of_benchmark(each, rule, fail_tail) for each in evidence)
+    judged = [(each, ruling) for each, ruling in zip(evidence, rulings, strict=True) if each.counts]
+    sighted = [each for each, ruling in judged if not ruling.is_blind]
+    averaged = sighted or [each for each, _ in judged]
+    mean = Difference() if any(each.is_invalid for each, _ in judged) else _mean(averaged)
+    of_mean: Verdict | None = None
+    if rule.cap is not None and rule.margin is not None:
+        # The mean of a look at some benchmarks' first tasks is not the planned test.
+        is_early = any(each.stopped_early for each, _ in judged)
+        tails = (0, 0) if is_early else (TAIL if sighted else 0, fail_tail)
+        of_mean = _judge(mean, _mean(averaged, cautious=True), rule.margin, *tails)
+    found = [ruling.on_score for _, ruling in judged if not (ruling.is_blind and ruling.on_score == "INCONCLUSIVE")]
+    nothing_shown: Verdict | None = None if rule.margin is None else "INCONCLUSIVE"
+    on_score = unfinished or _worst([*(found or [nothing_shown]), *filter(None, [of_mean])])
+    on_tokens = _worst(ruling.on_tokens for _, ruling in judged if ruling.on_tokens)
+    return Decision(
+        Ruling(unfinished or _with_tokens(on_score, on_tokens), on_score, on_tokens), rulings, mean, of_mean
     )
-    found = {of_mean, *of_each}
-    return CappedVerdict(
-        "FAIL" if "FAIL" in found else "PASS" if found == {"PASS"} else "INCONCLUSIVE", mean, of_mean, of_each
-    )
+
+
+def _mean(evidence: Sequence[Evidence], *, cautious: bool = False) -> Difference:
+    return mean_difference([(cautious and each.cautious_gain) or each.gain for each in evidence])
+
+
+def _of_benchmark(evidence: Evidence, rule: Rule, fail_tail: float) -> Ruling:
+    if evidence.is_invalid:
+        return Ruling("INVALID", "INVALID")
+    on_tokens = None if rule.token_growth is None else _judge_growth(evidence.token_growth, rule.token_growth)
+    if rule.margin is None or rule.limit is None:
+        return Ruling(_with_tokens(None, on_tokens), None, on_tokens)
+    is_blind = evidence.headroom <= rule.margin
+    gains = [evidence.gain, evidence.cautious_gain or evidence.gain]
+    if rule.cap is not None:
+        # The mean's condition rules out rare failures, with all the benchmarks' tasks together.
+        gains = [Difference(gain.value, gain.interval) for gain in gains]
+    pass_tail, fail_tail = evidence.tails or (TAIL, fail_tail)
+    judged = _judge(gains[0], gains[1], rule.limit, 0 if is_blind else pass_tail, fail_tail)
+    on_score: Verdict = "FAIL" if evidence.is_broken else judged
+    return Ruling(_with_tokens(on_score, on_tokens), on_score, on_tokens, is_blind)
+
+
+def _judge(gain: Difference, cautious: Difference, limit: float, pass_tail: float, fail_tail: float) -> Verdict:
+    if gain.interval is None:
+        return "INCONCLUSIVE"
+    if pass_tail and min(gain.worst_case(pass_tail), cautious.worst_case(pass_tail)) > -limit:
+        return "PASS"
+    return "FAIL" if fail_tail and gain.interval(fail_tail)[1] < -limit else "INCONCLUSIVE"
+
+
+def _judge_growth(growth: Estimate | None, limit: float) -> Verdict:
+    """As with the margin, only an interval that lies on one side of the limit decides."""
+    if growth is None or growth.ci95 is None:
+        return "INCONCLUSIVE"
+    low, high = growth.ci95
+    return "FAIL" if low > limit else "PASS" if high <= limit else "INCONCLUSIVE"
+
+
+def _with_tokens(on_score: Verdict | None, on_tokens: Verdict | None) -> Verdict | None:
+    """Without a verdict on the score, the tokens can only fail a candidate."""
+    return on_score if on_tokens is None or on_score == "INVALID" else _worst([on_score, on_tokens])
+
+
+def _worst(verdicts: Iterable[Verdict | None]) -> Verdict | None:
+    return min(verdicts, key=_WORST_FIRST.index, default=None)
+
+
+def too_few_tasks(gain: Difference, limit: float) -> bool:
+    """Whether the interval is within the limit, but rare failures that these tasks could miss are not."""
+    return gain.interval is not None and gain.worst_case() <= -limit < gain.interval(TAIL)[0]
 
 
 def repeats_to_decide(difference: Estimate, margin: float, repeats: float, noise_share: float) -> int | None:

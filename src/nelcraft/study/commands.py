@@ -114,8 +114,8 @@ def compare_study(
         ),
         versions=versions(),
         rehearsal=any(comparison.rehearsal for comparison in comparisons),
-        margin=settings.margin,
-        cap=settings.cap,
+        margin=settings.margin.number,
+        cap=settings.cap.number if settings.cap else None,
         baseline=replace(describe(standing.baseline.runs), name=settings.baseline.name),
         candidates=comparisons,
     )

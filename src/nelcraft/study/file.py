@@ -9,7 +9,6 @@ from typing import Any
 import msgspec
 
 from nelcraft.analysis.compare.results import REASONS
-from nelcraft.analysis.compare.verdict import in_points
 from nelcraft.assemble.gym_plan import DEFAULT_SEED
 from nelcraft.assemble.model import Model, parse_model
 from nelcraft.assemble.stored import validate, without_blanks
@@ -17,16 +16,18 @@ from nelcraft.checkpoints.source import parse_source
 from nelcraft.config.spelling import did_you_mean
 from nelcraft.config.yaml_file import dump_yaml, load_yaml
 from nelcraft.errors import NelcraftError
+from nelcraft.model.margin import Margin, is_ambiguous
 from nelcraft.wording import excerpt
 
-FORMAT = 1
+FORMAT = 2
 _HEADING = "# A nelcraft study. You may edit it: `nelcraft launch` then runs only what has changed.\n"
 _COMMENTS = {
-    "margin": "the largest loss that passes; 0.02 is 2 points in 100",
+    "margin": "the largest loss that passes; 2%, 2 and 0.02 all mean two points",
     "cap": "the largest loss on any one benchmark; the margin applies to their mean",
     "stop_early": "set to false to run every task, as a published score needs",
     "drift": "measure token-level drift first, where the models can be reached",
 }
+_LIMITS = ("margin", "cap")
 _FLAGS = re.compile(r"\s+(?=--?[A-Za-z])")
 
 
@@ -58,8 +59,8 @@ class Study(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     tasks: str | None = None
     repeats: int | dict[str, int] | None = None
 
-    margin: float
-    cap: float | None = None
+    margin: Margin
+    cap: Margin | None = None
     max_token_growth: float | None = None
     allow: tuple[str, ...] = ()
     stop_early: bool = True
@@ -139,26 +140,31 @@ def as_study(data: object, origin: str) -> Study:
         advice = did_you_mean(unknown[0], REASONS) or f"; the reasons are {', '.join(REASONS)}"
         raise NelcraftError(f"{origin}: `allow` has no reason {excerpt(unknown[0])}{advice}")
     baseline, *candidates = msgspec.to_builtins(with_names(entries))
-    study = msgspec.convert(found | {"baseline": baseline, "candidates": candidates}, Study)
-    check_limits(study)
+    limits = {name: _limit(found, name, origin) for name in _LIMITS if name in found}
+    study = msgspec.convert(
+        found | {"baseline": baseline, "candidates": candidates} | msgspec.to_builtins(limits), Study
+    )
+    if study.cap and study.cap.share() < study.margin.share():
+        raise NelcraftError("the cap is below the margin, so the margin would have no effect; did you swap the two?")
     return study
 
 
-def check_limits(study: Study) -> None:
-    for name, limit in (("margin", study.margin), ("cap", study.cap)):
-        in_points(limit, f"the {name}", is_plain=not study.benchmarks)
-    if study.cap and share(study.cap) < share(study.margin):
-        raise NelcraftError("the cap is below the margin, so the margin would have no effect; did you swap the two?")
-
-
-def share(limit: float) -> float:
-    """A margin or a cap in points divided by 100."""
-    return limit / 100 if limit >= 1 else limit
+def _limit(data: dict[str, Any], name: str, origin: str) -> Margin:
+    given = data[name]
+    if data.get("format", 1) == 1 and not isinstance(given, str) and is_ambiguous(given) and not data.get("benchmarks"):
+        # Format 1 took such a number as a share, in a study of the user's own tasks.
+        return Margin(round(given * 100, 12), bare=given)
+    if not (limit := Margin.parse(given, f"{origin}: the {name}")).share(f"{origin}: the {name}"):
+        raise NelcraftError(f"{origin}: the {name} must be above 0")
+    return limit
 
 
 def study_text(study: Study) -> str:
     """The settings that differ from their defaults, and the few that a user is most likely to change."""
     data = msgspec.json.decode(msgspec.json.encode(study))
+    data |= {
+        name: str(limit) if limit.bare is None else limit.bare for name in _LIMITS if (limit := getattr(study, name))
+    }
     always = {"stop_early", "drift", "temperature"}
     lines = [_HEADING, f"format: {FORMAT}\n"]
     for key in Study.__struct_fields__:

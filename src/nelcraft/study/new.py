@@ -27,7 +27,7 @@ from nelcraft.study.baseline import finished_baseline
 from nelcraft.study.drafts import catalog_entry, draft_configs, known_models, site_of
 from nelcraft.study.drift import drift_candidates
 from nelcraft.study.entries import baseline_entry, candidate_entry, inherited_settings
-from nelcraft.study.file import Study, as_study, check_limits, parse_entry, study_text
+from nelcraft.study.file import FORMAT, Study, as_study, parse_entry, study_text
 from nelcraft.study.plan import Plan, plan_study
 from nelcraft.study.readiness import compare_model_files
 from nelcraft.study.record import folder_of, locked, read_record, write_record
@@ -51,8 +51,8 @@ def new_study(
     *,
     baseline: str | Path,
     candidates: Sequence[str | Path],
-    margin: float,
-    cap: float | None = None,
+    margin: float | str,
+    cap: float | str | None = None,
     max_token_growth: float | None = None,
     without: Sequence[str] = (),
     model: Model = Model(),  # noqa: B008 - frozen
@@ -87,6 +87,7 @@ def new_study(
     others = [str(each) for each in ([candidates] if isinstance(candidates, str) else candidates)]
     shared = ("context", "gpus", "instances", "engine", "tool_parser", "reasoning_parser", "temperature", "top_p")
     data = {key: getattr(model, key) for key in shared} | {
+        "format": FORMAT,
         "baseline": first,
         "candidates": list(map(candidate_entry, others)),
         "benchmarks": _words([benchmarks] if isinstance(benchmarks, str) else benchmarks),
@@ -191,7 +192,6 @@ def _not_by_default(benchmark: Benchmark, study: Study) -> str | None:
 
 
 def _write(study: Study, path: Path, notes: list[str], progress: Progress) -> NewStudyReport:
-    check_limits(study)
     folder = folder_of(path)
     fresh = read_record(folder)
     drafts = draft_configs(study, path, fresh.id, study.models)

@@ -46,4 +46,4 @@ def _only_run(standing: Standing, job: Job) -> Run | None:
 
 
 def _tasks_tried(run: Run | None) -> int:
-    return sum(all(sample.status != "missing" for sample in task) for task in run.tasks.values()) if run else 0
+    return int((run.tasks.sums(run.tasks.samples.have("status", "missing")) == 0).sum()) if run else 0

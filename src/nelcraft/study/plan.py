@@ -3,19 +3,19 @@
 from bisect import bisect_left
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from statistics import fmean
 
 from nelcraft.assemble.inputs import Inputs
 from nelcraft.assemble.site import Site
 from nelcraft.assemble.sizing import size_serving
 from nelcraft.catalog.benchmarks import CATALOG, GDPVAL, Headline
+from nelcraft.model.columns import Tasks
 from nelcraft.model.run import Run
 from nelcraft.stats import power
 from nelcraft.stats.paired import within_variance
 from nelcraft.stats.power import Design
-from nelcraft.stats.rewards import are_binary, task_means
+from nelcraft.stats.rewards import Rewards
 from nelcraft.study.drafts import Drafts
-from nelcraft.study.file import Study, share
+from nelcraft.study.file import Study
 from nelcraft.study.verdicts import looks_at
 
 # The variance of a reward within a task: right or wrong, at temperature 0, and from GDPVal's judge.
@@ -31,6 +31,8 @@ class BenchmarkCost:
 
     name: str
     tasks: int | None
+    # Fewer than `tasks` where copies of a question, or questions about one passage, count as one.
+    independent_tasks: int | None = None
     repeats: int
     rollouts: int | None
     judge_calls: int | None
@@ -82,7 +84,7 @@ def plan_study(study: Study, drafts: Drafts, site: Site, baseline: Sequence[Run]
     rows = list(_benchmarks(drafts))
     found = [_design(study, row, len(rows), baseline, drafts) for row in rows]
     designs = [design for design in found if design]
-    margin, cap = share(study.margin), study.cap and share(study.cap)
+    margin, cap = study.margin.share(), study.cap.share() if study.cap else None
     chance = power.pass_chance(designs, margin, cap) if len(designs) == len(rows) else None
     models = len(drafts.jobs)
     jobs = bool(drafts.recipes.gym) + drafts.recipes.gdpval + sum(each.runs for each in drafts.recipes.suite)
@@ -117,7 +119,7 @@ def _benchmarks(drafts: Drafts) -> Iterator[BenchmarkCost]:
     recipes = drafts.recipes
     for entry in recipes.gym.entries if recipes.gym else ():
         row = _planned(entry.name, entry.tasks, entry.repeats, entry.judge_calls)
-        yield replace(row, user_calls=entry.calls_to("user") or 0)
+        yield replace(row, independent_tasks=entry.independent_tasks, user_calls=entry.calls_to("user") or 0)
     if recipes.gdpval and (gdpval := CATALOG[GDPVAL].gym):
         job = next(job for jobs in drafts.jobs.values() for job in jobs if job.benchmarks == [GDPVAL])
         yield _planned(GDPVAL, gdpval.tasks, 1, job.draft.judge_calls)
@@ -146,24 +148,25 @@ def _design(study: Study, row: BenchmarkCost, count: int, baseline: Sequence[Run
         binary=row.name != GDPVAL and not headline.values and not headline.total,
         greedy=greedy,
         fixed=not on_gym or bool(baseline),
+        rows_per_task=row.tasks / (row.independent_tasks or row.tasks),
     )
     design = _with_tasks(design, row.tasks, study, count)
     if not (rewards := _rewards(row.name, baseline)):
         return design
     measured = None if greedy else within_variance(rewards)
-    score = fmean(task_means(rewards))
-    return replace(design, variance=measured or design.variance, score=abs(score), binary=are_binary(rewards))
+    score = float(rewards.means.mean())
+    return replace(design, variance=measured or design.variance, score=abs(score), binary=rewards.are_binary)
 
 
 def _with_tasks(design: Design, tasks: int, study: Study, benchmarks: int) -> Design:
     """The number of tasks also decides how often a study looks at its results, and so how strict the last look is."""
     tail = looks_at(study, tasks, benchmarks)[-1].pass_tail if study.stop_early else design.pass_tail
-    return replace(design, tasks=tasks, pass_tail=tail)
+    return replace(design, tasks=max(round(tasks / design.rows_per_task), 1), pass_tail=tail)
 
 
-def _rewards(name: str, baseline: Sequence[Run]) -> list[list[float]]:
+def _rewards(name: str, baseline: Sequence[Run]) -> Rewards:
     runs = [run for run in baseline if run.benchmark == name and run.metric and run.metric.kind == "mean"]
-    return [[sample.score for sample in task] for run in runs for task in run.scored_tasks]
+    return Tasks.joined([run.scored_tasks for run in runs]).rewards()
 
 
 def _assumptions(study: Study, rows: Sequence[BenchmarkCost], baseline: Sequence[Run]) -> Iterator[str]:
@@ -190,7 +193,9 @@ def _remedy(plan: Plan, designs: Sequence[Design]) -> Remedy:
     remedy = Remedy(repeats=None, rollouts=None, margin=margin, cap=cap)
     if repeats:
         raised = {row.name: count for row, count in zip(plan.benchmarks, repeats, strict=True) if count > row.repeats}
-        rollouts = plan.models * sum(design.tasks * count for design, count in zip(designs, repeats, strict=True))
+        rollouts = plan.models * sum(
+            (row.tasks or 0) * count for row, count in zip(plan.benchmarks, repeats, strict=True)
+        )
         remedy = replace(remedy, repeats=raised, rollouts=rollouts)
     if plan.cap is None and not repeats:
         hidden = {row.name: design.unseen_loss for row, design in zip(plan.benchmarks, designs, strict=True)}
@@ -212,5 +217,5 @@ def _enough_own_tasks(study: Study, drafts: Drafts, plan: Plan, designs: Sequenc
         larger = [*designs[:own], _with_tasks(designs[own], tasks, study, len(designs)), *designs[own + 1 :]]
         return power.pass_chance(larger, plan.margin, plan.cap) >= power.WANTED_CHANCE
 
-    counts = [count for count in _ROUND_COUNTS if count > designs[own].tasks]
+    counts = [count for count in _ROUND_COUNTS if count > (plan.benchmarks[own].tasks or 0)]
     return next(iter(counts[bisect_left(counts, True, key=is_enough) :]), None)

@@ -5,10 +5,10 @@ from dataclasses import replace
 from pathlib import Path
 
 from nelcraft.analysis.compare.comparability import differences_of_setup
-from nelcraft.analysis.compare.flips import count_tasks
 from nelcraft.analysis.compare.results import Comparison, SideSummary
 from nelcraft.documents import Problem
 from nelcraft.harnesses.search import read_runs
+from nelcraft.model.margin import is_ambiguous
 from nelcraft.model.problems import RunProblem, warning
 from nelcraft.progress import Progress
 from nelcraft.study.baseline import finished_baseline
@@ -79,26 +79,26 @@ class Standing:
 
     def comparison(self, candidate: str) -> Comparison:
         """A candidate that is not settled is INCONCLUSIVE, or INVALID if one of its jobs or the baseline's failed."""
-        result = self._referees[candidate].compare(self.baseline, self.side(candidate))
-        if result is None:
-            empty = SideSummary(
-                runs=(candidate,), folder=str(self.workspace.folder), mode="summary", model=None, agent=None, gym=None
-            )
-            result = Comparison(
-                candidate=empty, verdict="INVALID", metric="mean_reward", tasks=count_tasks(0, (), 0, 0)
-            )
-        result = replace(result, candidate=replace(result.candidate, name=candidate))
-        if candidate in self.settled:
-            return replace(result, stopped_early=self._stopped_early(candidate))
-        problems = list(self._unsettled(candidate))
+        no_runs = SideSummary(
+            runs=(candidate,), folder=str(self.workspace.folder), mode="summary", model=None, agent=None, gym=None
+        )
+        pending = [] if candidate in self.settled else list(self._unsettled(candidate))
+        result = self._referees[candidate].compare(self.baseline, self.side(candidate), pending, no_runs)
         return replace(
             result,
-            verdict="INVALID" if any(problem.severity == "error" for problem in problems) else "INCONCLUSIVE",
-            stopped_early=False,
-            benchmarks=tuple(replace(row, stopped_early=False) for row in result.benchmarks),
-            repeats_needed=None,
-            problems=(*problems, *(problem for problem in result.problems if problem.severity == "error")),
+            candidate=replace(result.candidate, name=candidate),
+            stopped_early=not pending and self._stopped_early(candidate),
+            problems=(*result.problems, *self._odd_limits()),
         )
+
+    def _odd_limits(self) -> Iterator[RunProblem]:
+        for name, limit in (("margin", self.workspace.study.margin), ("cap", self.workspace.study.cap)):
+            if limit and is_ambiguous(limit.number):
+                message = (
+                    f"the study's {name} of {limit} means {limit.size:g} points. If you meant {limit} points, "
+                    f"write {limit}% in its file"
+                )
+                yield warning("odd-margin", message)
 
     def _unsettled(self, candidate: str) -> Iterator[RunProblem]:
         for model in (self.workspace.study.baseline.name, candidate):
@@ -107,5 +107,6 @@ class Standing:
             yield from (RunProblem("unreadable-run", f"{model}: {error}") for error in errors if error)
         yield warning(
             "study-unfinished",
-            f"no verdict yet, and any figures are on the tasks so far; `nelcraft launch {self.workspace.path}` goes on",
+            f"the study is not finished, so any figures are on the tasks so far. "
+            f"Run `nelcraft launch {self.workspace.path}`",
         )

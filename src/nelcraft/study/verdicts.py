@@ -1,23 +1,19 @@
 """When a candidate's verdict is certain, and the comparison that goes with it. Both depend only on the samples."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from nelcraft.analysis.compare.benchmark import Options, measure
 from nelcraft.analysis.compare.candidate import compare_runs
-from nelcraft.analysis.compare.results import Comparison
-from nelcraft.analysis.compare.verdict import as_share
-from nelcraft.model.problems import has_error
+from nelcraft.analysis.compare.evidence import evidence_of
+from nelcraft.analysis.compare.results import Comparison, SideSummary
+from nelcraft.model.margin import Margin
+from nelcraft.model.problems import RunProblem
 from nelcraft.model.run import Run
-from nelcraft.stats.difference import Difference
 from nelcraft.stats.looks import Look, first_verdict, looks
-from nelcraft.study.file import Study, share
-
-
-def _unambiguous(limit: float) -> float:
-    """`compare` would ask whether 0.2 means 20 points. The study has settled that already."""
-    return round(limit * 100, 9) if 0.01 <= limit < 1 else limit
+from nelcraft.stats.verdict import Rule, Verdict, decide
+from nelcraft.study.file import Study
 
 
 def looks_at(study: Study, tasks: int, benchmarks: int) -> tuple[Look, ...]:
@@ -44,7 +40,7 @@ class Referee:
     benchmarks: Sequence[str]
     # Fields of the tasks to break the difference down by.
     by: Sequence[str] = ()
-    _differences: dict[tuple[Path, Path, int], Difference] = field(default_factory=dict)
+    _verdicts: dict[tuple[Path, Path, Look], Verdict | None] = field(default_factory=dict)
 
     def early_looks(self, baseline: Side, candidate: Side) -> dict[str, Look]:
         """For each benchmark that an early look has decided, the first look that did. Any of them ends the run."""
@@ -57,8 +53,13 @@ class Referee:
     def is_settled(self, baseline: Side, candidate: Side) -> bool:
         return (baseline.finished and candidate.finished) or bool(self.early_looks(baseline, candidate))
 
-    def compare(self, baseline: Side, candidate: Side) -> Comparison | None:
-        """Until the verdict is settled, this is on the tasks that both sides have, and is None if there are none."""
+    def compare(
+        self, baseline: Side, candidate: Side, pending: Sequence[RunProblem], no_runs: SideSummary
+    ) -> Comparison:
+        """Until the verdict is settled, `pending` says why not, and this is on the tasks that both sides have.
+
+        `no_runs` stands for the candidate if there are none.
+        """
         chosen = self.early_looks(baseline, candidate)
         names = []
         for name in self.benchmarks:
@@ -69,16 +70,15 @@ class Referee:
                 chosen[name] = self._planned(pair[0])[-1] if is_over else Look(_prefix(*pair), 0, 0)
             names += [name] * bool(is_over or name in chosen)
         before, after = ([run for name in names for run in side.of(name)] for side in (baseline, candidate))
-        return compare_runs(before, after, self._options(chosen, before)) if before and after else None
+        options = replace(self._options(chosen), pending=pending)
+        return compare_runs(before, after, options) if before and after else compare_runs((), (), options, no_runs)
 
-    def _options(self, chosen: Mapping[str, Look], runs: Sequence[Run]) -> Options:
+    def _options(self, chosen: Mapping[str, Look]) -> Options:
         study = self.study
-        # On one Elo, `compare` would take the margin for Elo points. With a cap it is in points, as everywhere here.
-        is_rating = len(self.benchmarks) == 1 and any(run.metric and run.metric.kind != "mean" for run in runs)
-        cap = study.cap or (study.margin if is_rating else None)
         return Options(
-            margin=_unambiguous(study.margin),
-            cap=cap and _unambiguous(cap),
+            # In a study the margin is in points on every benchmark, also on a single Elo rating.
+            margin=Margin(study.margin.size),
+            cap=study.cap if len(self.benchmarks) > 1 else None,
             allow=study.allow,
             looks=chosen,
             max_token_growth=study.max_token_growth,
@@ -98,16 +98,17 @@ class Referee:
         return looks_at(self.study, len(run.tasks), len(self.benchmarks))
 
     def _crossing(self, name: str, before: Run, after: Run) -> Look | None:
-        def difference_on(tasks: int) -> Difference:
-            if (key := (before.path, after.path, tasks)) not in self._differences:
-                found = measure(name, [before], [after], self._options({name: Look(tasks, 0, 0)}, [before]))
-                # Tasks that cannot be compared decide nothing.
-                self._differences[key] = Difference() if has_error(found.problems) else as_share(found)
-            return self._differences[key]
+        def verdict_at(look: Look) -> Verdict | None:
+            if (key := (before.path, after.path, look)) not in self._verdicts:
+                options = self._options({name: look})
+                evidence = evidence_of(measure(name, [before], [after], options), options)
+                # Only the score has bounds for repeated looks, so nothing else may end a run.
+                rule = Rule(self.study.margin.share(), options.cap.share() if options.cap else None)
+                self._verdicts[key] = decide([replace(evidence, is_broken=False)], rule).each[0].verdict
+            return self._verdicts[key]
 
-        limit = share(self.study.cap if self.study.cap and len(self.benchmarks) > 1 else self.study.margin)
         planned = self._planned(before)
-        found = first_verdict(planned, min(_prefix(before, after), planned[-1].tasks - 1), difference_on, limit)
+        found = first_verdict(planned, min(_prefix(before, after), planned[-1].tasks - 1), verdict_at)
         return found[1] if found else None
 
 

@@ -1,12 +1,14 @@
 """Where the points went: the exact split of a difference by cause, and a sentence on the main one."""
 
 from collections.abc import Sequence
-from dataclasses import astuple
 from statistics import fmean
 
+import numpy as np
+
 from nelcraft.analysis.behaviour.results import CAUSES, FAULTS, Cause, LossByCause
-from nelcraft.analysis.behaviour.tasks import Tasks, is_recorded
-from nelcraft.stats.rewards import EQUAL, Weighting
+from nelcraft.analysis.join import Pairs
+from nelcraft.model.columns import Tasks
+from nelcraft.stats.rewards import Weighting
 
 # A second cause is named when it is at least this share of the loss.
 _NOTABLE_SHARE = 0.2
@@ -15,6 +17,8 @@ _DESCRIPTIONS: dict[Cause, str] = {
     "cut_off": "responses cut off at {limit}",
     "empty": "empty answers",
     "invalid_tool_call": "invalid tool calls",
+    "not_extracted": "replies from which the harness extracted no answer",
+    "not_a_number": "log-likelihoods that are NaN",
     "other": "{wrong} answers",
 }
 _NEXT_STEPS: dict[Cause, str] = {
@@ -23,28 +27,30 @@ _NEXT_STEPS: dict[Cause, str] = {
     "cut_off": "Run both models with a higher token limit to see whether the candidate is wrong or only wordier.",
     "empty": "Check the candidate's chat template, end-of-sequence tokens and reasoning parser.",
     "invalid_tool_call": "Check the candidate's chat template and tool-call parser, then try a milder quantization.",
-    "other": "Try a milder quantization, or keep sensitive layers at a higher precision.",
+    "not_extracted": "Read a few of them: the answer may be right, but in a form that the grader does not look for.",
+    "not_a_number": "That is an overflow or a broken kernel, not a weaker model. Check the export's scales and the "
+    "server's data type.",
+    "other": "Try a milder quantization.",
 }
 
 
-def loss_by_cause(baseline: Tasks, candidate: Tasks, weighting: Weighting = EQUAL, unit: float = 1) -> LossByCause:
+def loss_by_cause(pairs: Pairs, unit: float = 1) -> LossByCause:
     """A sample loses what it lacks of a full score, all to one cause. `unit` is the value of a full score.
 
     A fault that only one side records is ignored, or the other side would seem to be free of it.
     """
-    faults = [fault for fault in FAULTS if is_recorded(baseline, fault) and is_recorded(candidate, fault)]
-    before, after = _losses(baseline, faults, weighting), _losses(candidate, faults, weighting)
-    return LossByCause(*((old - new) * unit for old, new in zip(before, after, strict=True)))
+    faults = [fault for fault in FAULTS if all(side.samples.recorded(fault).any() for side in pairs.sides)]
+    before, after = (_losses(side, faults, pairs.weighting) for side in pairs.sides)
+    return LossByCause(**{cause: (before[cause] - after[cause]) * unit for cause in CAUSES})
 
 
-def _losses(tasks: Tasks, faults: Sequence[Cause], weighting: Weighting) -> list[float]:
-    lost = {cause: [0.0] * len(tasks) for cause in CAUSES}
-    for index, task in enumerate(tasks):
-        for sample in task:
-            if sample.score != 1:
-                cause: Cause = next((fault for fault in faults if getattr(sample, fault)), "other")
-                lost[cause][index] += (1 - sample.score) / len(task)
-    return [weighting.mean(values).value if any(values) else 0.0 for values in lost.values()]
+def _losses(tasks: Tasks, faults: Sequence[Cause], weighting: Weighting) -> dict[Cause, float]:
+    losses, unexplained = dict.fromkeys(CAUSES, 0.0), 1 - tasks.samples.column("score")
+    for cause in (*faults, CAUSES[-1]):
+        lost = np.where(tasks.samples.have(cause), unexplained, 0) if cause in faults else unexplained
+        if lost.any():
+            losses[cause], unexplained = weighting.mean(tasks.means(lost)).value, unexplained - lost
+    return losses
 
 
 def mean_loss(parts: Sequence[tuple[LossByCause | None, float]], difference: float) -> LossByCause:
@@ -52,9 +58,10 @@ def mean_loss(parts: Sequence[tuple[LossByCause | None, float]], difference: flo
 
     A benchmark without a split counts as `other`.
     """
-    named = [fmean(getattr(loss, fault) / unit if loss else 0 for loss, unit in parts) for fault in FAULTS]
-    loop, cut_off, empty, invalid_tool_call = named
-    return LossByCause(loop, cut_off, empty, invalid_tool_call, difference - sum(named))
+    named: dict[str, float] = {
+        fault: fmean(getattr(loss, fault) / unit if loss else 0 for loss, unit in parts) for fault in FAULTS
+    }
+    return LossByCause(**named, other=difference - sum(named.values()))
 
 
 def explain(
@@ -67,7 +74,7 @@ def explain(
     is_graded: bool = False,
 ) -> str | None:
     """The main cause of a loss and the next step. `is_certain` is false when the loss could be noise."""
-    points = dict(zip(CAUSES, (-100 * part / unit for part in astuple(loss)), strict=True))
+    points = {cause: -100 * getattr(loss, cause) / unit for cause in CAUSES}
     total = sum(points.values())
     if total < 0.05:
         return None
@@ -79,7 +86,7 @@ def explain(
     if part == whole:
         sentence = f"The whole loss of {whole} point{'s' * (whole != '1')} is {what}"
     elif points[main] > total:
-        sentence = f"{what.capitalize()} cost {part} points. The net loss is {whole}"
+        sentence = f"{what[:1].upper()}{what[1:]} cost {part} points. The net loss is {whole}"
         sentence += ", because the baseline also fails some of those tasks or the candidate gains on others"
     else:
         sentence = f"{part} of the {whole} points lost are {what}"

@@ -1,11 +1,8 @@
 """Behaviour with intervals, of one run and of two. The task is the unit of sampling, as it is for scores."""
 
-from collections import Counter
-from collections.abc import Callable, Hashable, Sequence
-from itertools import chain
-from operator import attrgetter
-from statistics import fmean
 from typing import Any
+
+import numpy as np
 
 from nelcraft.analysis.behaviour.results import (
     FAULTS,
@@ -15,12 +12,16 @@ from nelcraft.analysis.behaviour.results import (
     BehaviourComparison,
     Change,
 )
-from nelcraft.analysis.behaviour.tasks import Tasks, recorded_by_both, values_by_task
 from nelcraft.analysis.behaviour.tokens import lengths, token_growth
-from nelcraft.model.sample import Sample
+from nelcraft.analysis.join import Pairs
+from nelcraft.model.columns import Tasks
+from nelcraft.stats.arrays import Array, numbered
 from nelcraft.stats.estimate import Estimate, mean_of
 from nelcraft.stats.paired import paired_difference, tango
-from nelcraft.stats.rewards import mean_reward, task_means, wilson
+from nelcraft.stats.rewards import Rewards, is_binary, mean_reward, wilson
+
+# Below this many repeated tasks, their agreement says little about the noise.
+_FEWEST_FOR_NOISE = 20
 
 
 def behaviour_of(tasks: Tasks) -> Behaviour | None:
@@ -29,68 +30,63 @@ def behaviour_of(tasks: Tasks) -> Behaviour | None:
     return Behaviour(**found) if any(found.values()) else None
 
 
-def _values(tasks: Tasks, name: str) -> set[object]:
-    return set(map(attrgetter(name), chain.from_iterable(tasks)))
+def _never_occurs(tasks: Tasks, name: str) -> bool:
+    """The usual case, which needs no grouping by task."""
+    return name in FAULTS and len(tasks) > 1 and bool(tasks.samples.have(name, False).all())
 
 
 def _measure(tasks: Tasks, name: str) -> Estimate | None:
-    seen = _values(tasks, name)
-    if seen <= {None}:
+    if not (known := tasks.samples.recorded(name)).any():
         return None
-    if name in FAULTS and seen == {False} and len(tasks) > 1:
-        # The usual case needs no pass over the tasks.
+    if _never_occurs(tasks, name):
         return Estimate(0.0, wilson(0, len(tasks)))
-    values = [task for task in values_by_task(tasks, name) if task]
-    if name in FAULTS:
-        return mean_reward(values)
-    return mean_of(task_means(values)).mapped(lambda tokens: max(tokens, 0))
+    values = tasks.where(known).filled().rewards(name)
+    return mean_reward(values) if name in FAULTS else mean_of(values.means).mapped(lambda tokens: max(tokens, 0))
 
 
-def compare_behaviour(baseline: Tasks, candidate: Tasks) -> BehaviourComparison:
-    """Both sides list the same tasks in the same order."""
-    changes: dict[str, Any] = {name: _change(baseline, candidate, name) for name in MEASURES}
+def compare_behaviour(pairs: Pairs) -> BehaviourComparison:
+    changes: dict[str, Any] = {name: _change(pairs, name) for name in MEASURES}
     return BehaviourComparison(
         **changes,
-        token_growth=token_growth(baseline, candidate) if changes["output_tokens"] else None,
-        answers_changed=_answers_changed(baseline, candidate),
-        lengths=lengths(baseline, candidate),
+        token_growth=token_growth(pairs) if changes["output_tokens"] else None,
+        answers_changed=_answers_changed(pairs),
+        lengths=lengths(pairs),
     )
 
 
-def _change(baseline: Tasks, candidate: Tasks, name: str) -> Change | None:
-    if name in FAULTS and baseline and _values(baseline, name) == {False} == _values(candidate, name):
-        return Change(0.0, 0.0, Estimate(0.0, tango(0, 0, len(baseline))))
-    before, after = recorded_by_both(baseline, candidate, name)
-    if not before:
+def _change(pairs: Pairs, name: str) -> Change | None:
+    if all(_never_occurs(side, name) for side in pairs.sides):
+        return Change(0.0, 0.0, Estimate(0.0, tango(0, 0, len(pairs))))
+    if not (known := pairs.recording(name)):
         return None
-    old, new = task_means(before), task_means(after)
-    if name in FAULTS:
-        return Change(fmean(old), fmean(new), paired_difference(before, after))
-    return Change(fmean(old), fmean(new), mean_of([ours - theirs for theirs, ours in zip(old, new, strict=True)]))
+    before, after = (side.rewards(name) for side in known.sides)
+    delta = paired_difference(before, after) if name in FAULTS else mean_of(after.means - before.means)
+    return Change(float(before.means.mean()), float(after.means.mean()), delta)
 
 
-def _answers_changed(baseline: Tasks, candidate: Tasks) -> AnswersChanged | None:
-    sides = [list(chain.from_iterable(side)) for side in (baseline, candidate)]
-    extracted = all(any(sample.answer_hash is not None for sample in side) for side in sides)
+def _answers_changed(pairs: Pairs) -> AnswersChanged | None:
+    extracted = all(side.samples.recorded("answer_hash").any() for side in pairs.sides)
     # Graded scores differ all the time, so only right and wrong can stand in for answers.
-    if not baseline or not (extracted or all(sample.score in (0, 1) for side in sides for sample in side)):
+    if not pairs or not (extracted or all(is_binary(side.samples.column("score")) for side in pairs.sides)):
         return None
-    answer: Callable[[Sample], Hashable] = attrgetter("answer_hash" if extracted else "score")
-    between, within = [], []
-    for ours, theirs in zip(baseline, candidate, strict=True):
-        if len(ours) == len(theirs) == 1:
-            between.append([float(answer(ours[0]) != answer(theirs[0]))])
-            continue
-        given = Counter(map(answer, ours))
-        between.append([1 - sum(given[answer(sample)] for sample in theirs) / (len(ours) * len(theirs))])
-        if len(ours) > 1:
-            within.append([1 - _equal_pairs(list(given.values())) / _equal_pairs([len(ours)])])
+    before, after = pairs.sides
+    ours, theirs = (side.samples.column("answer_hash" if extracted else "score").astype(int) for side in pairs.sides)
+    within = None
+    if before.is_single and after.is_single:
+        between = (ours != theirs) * 1.0
+    else:
+        answer, first = numbered(np.concatenate([ours, theirs]), np.concatenate([before.owner, after.owner]))
+        ours, theirs = np.split(answer, [len(ours)])
+        times_given = np.bincount(ours, minlength=len(first))
+        between = 1 - after.sums(times_given[theirs]) / (before.sizes * after.sizes)
+        repeated = before.sizes > 1
+        if repeated.sum() >= max(_FEWEST_FOR_NOISE, len(pairs) / 2):
+            sizes = before.sizes[repeated]
+            within = _share(1 - before.sums(times_given[ours] - 1)[repeated] / (sizes * (sizes - 1)))
     return AnswersChanged(
-        basis="answer" if extracted else "score",
-        share=mean_reward(between),
-        between_baseline_repeats=mean_reward(within) if within else None,
+        basis="answer" if extracted else "score", share=_share(between), between_baseline_repeats=within
     )
 
 
-def _equal_pairs(counts: Sequence[int]) -> int:
-    return sum(count * (count - 1) // 2 for count in counts)
+def _share(of_each_task: Array) -> Estimate:
+    return mean_reward(Rewards(of_each_task, np.arange(len(of_each_task))))

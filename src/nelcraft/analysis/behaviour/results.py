@@ -1,16 +1,16 @@
 """The parts of a score and of a comparison that describe behaviour."""
 
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, get_args
 
 from nelcraft.stats.estimate import Estimate
 from nelcraft.stats.verdict import Verdict
 
 # A sample's cause is the first of these that applies. All but the last are flags of a Sample.
-Cause = Literal["loop", "cut_off", "empty", "invalid_tool_call", "other"]
-FAULTS: tuple[Cause, ...] = ("loop", "cut_off", "empty", "invalid_tool_call")
-CAUSES: tuple[Cause, ...] = (*FAULTS, "other")
-MEASURES = ("output_tokens", "cut_off", "empty", "loop", "invalid_tool_call")
+Cause = Literal["not_a_number", "loop", "cut_off", "empty", "invalid_tool_call", "not_extracted", "other"]
+CAUSES: tuple[Cause, ...] = get_args(Cause)
+FAULTS = CAUSES[:-1]
+MEASURES = ("output_tokens", "cut_off", "empty", "loop", "invalid_tool_call", "not_extracted", "not_a_number")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -22,6 +22,8 @@ class Behaviour:
     empty: Estimate | None = None
     loop: Estimate | None = None
     invalid_tool_call: Estimate | None = None
+    not_extracted: Estimate | None = None
+    not_a_number: Estimate | None = None
 
 
 @dataclass(frozen=True)
@@ -41,7 +43,7 @@ class AnswersChanged:
     basis: Literal["answer", "score"]
     # One response from each side.
     share: Estimate
-    # Two responses from the baseline, which shows what sampling alone does. Null without repeats.
+    # Two responses from the baseline, which shows what sampling alone does. Null unless most tasks have them.
     between_baseline_repeats: Estimate | None
 
 
@@ -63,6 +65,8 @@ class BehaviourComparison:
     empty: Change | None = None
     loop: Change | None = None
     invalid_tool_call: Change | None = None
+    not_extracted: Change | None = None
+    not_a_number: Change | None = None
     # The candidate's mean output tokens over the baseline's, minus 1.
     token_growth: Estimate | None = None
     answers_changed: AnswersChanged | None = None
@@ -78,6 +82,8 @@ class LossByCause:
     empty: float
     invalid_tool_call: float
     other: float
+    not_extracted: float = 0
+    not_a_number: float = 0
 
 
 @dataclass(frozen=True)

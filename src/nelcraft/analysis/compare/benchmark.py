@@ -1,16 +1,21 @@
 """One candidate against the baseline on one benchmark: the difference, and what stands in the way of a verdict."""
 
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
-from nelcraft.analysis.compare import comparability
+import numpy as np
+
+from nelcraft.analysis.compare import comparability, replays
+from nelcraft.analysis.compare.damage import DAMAGED, damage_doubts, repaired_gain
 from nelcraft.analysis.compare.difference import common_metric, paired_gain, paired_scores, unpaired_gain
-from nelcraft.analysis.join import Pair, choose_key, join
+from nelcraft.analysis.join import NO_PAIRS, Pairs, choose_key, join
 from nelcraft.analysis.score.benchmark import Scored, score_benchmark
-from nelcraft.analysis.score.coverage import OR_ACCEPT
-from nelcraft.analysis.score.soundness import BROKEN, is_all_zeros, is_only_wrong
-from nelcraft.model.problems import RunProblem, labelled, warning
+from nelcraft.analysis.score.coverage import OR_ACCEPT, PARTIAL
+from nelcraft.analysis.score.soundness import BROKEN, is_all_zeros, is_only_wrong, unanswered
+from nelcraft.model.margin import Margin
+from nelcraft.model.problems import Doubt, RunProblem, labelled, plain, warning
 from nelcraft.model.run import Metric, Run
+from nelcraft.stats.arrays import Array
 from nelcraft.stats.difference import Difference
 from nelcraft.stats.estimate import Estimate
 from nelcraft.stats.looks import Look
@@ -26,8 +31,9 @@ _NO_DIFFERENCE = Difference()
 
 @dataclass(frozen=True, kw_only=True)
 class Options:
-    margin: float | None = None
-    cap: float | None = None
+    margin: Margin | None = None
+    cap: Margin | None = None
+    lower_is_better: bool | None = None
     key: str | None = None
     allow: Collection[str] = ()
     tail: int = DEFAULT_TAIL
@@ -35,6 +41,8 @@ class Options:
     max_token_growth: float | None = None
     # By benchmark: compare only the first tasks, at this look's error rates.
     looks: Mapping[str, Look] = field(default_factory=dict)
+    # For a study that has no verdict yet: why not. An error among them makes the comparison INVALID.
+    pending: Sequence[RunProblem] = ()
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -48,12 +56,16 @@ class Measurement:
     metric: Metric | None = None
     key: str | None = None
     # The tasks that were scored on both sides, and all the others.
-    paired: Sequence[Pair] = ()
-    unpaired: Sequence[Pair] = ()
+    paired: Pairs = NO_PAIRS
+    unpaired: Pairs = NO_PAIRS
     baseline_score: Estimate = _NO_ESTIMATE
     candidate_score: Estimate = _NO_ESTIMATE
     # In the unit of the metric, and negative for a loss.
     gain: Difference = _NO_DIFFERENCE
+    # The gain against a baseline that is right wherever only its reply was damaged.
+    repaired: Difference | None = None
+    # By the code of each doubt, how much of the gain it may account for, in points divided by 100.
+    flattery: Mapping[str, float] = field(default_factory=dict)
     # The candidate's own responses are broken and the baseline's are not, which is a loss whatever the scores say.
     only_candidate_broken: bool = False
     # False for a benchmark that only one side ran.
@@ -64,8 +76,21 @@ class Measurement:
     def runs(self) -> list[Run]:
         return [*self.baseline.runs, *self.candidate.runs]
 
+    @property
+    def share_per_unit(self) -> float:
+        return self.metric.share_per_unit(self.baseline_score.value) if self.metric else 1
 
-def measure(name: str, baseline: Sequence[Run], candidate: Sequence[Run], options: Options) -> Measurement:
+    @property
+    def masked(self) -> Array:
+        """Which of the unpaired tasks the harness left out."""
+        masked: Array = np.any([side.sums(side.samples.have("status", "masked")) for side in self.unpaired.sides], 0)
+        return masked
+
+
+def measure(
+    name: str, baseline: Sequence[Run], candidate: Sequence[Run], options: Options, *, is_alone: bool = True
+) -> Measurement:
+    """`is_alone` is false where other benchmarks can give a verdict if this one shows nothing."""
     stopped_early = False
     if look := options.looks.get(name):
         stopped_early = any(look.tasks < len(run.tasks) + (run.tasks_left_out or 0) for run in (*baseline, *candidate))
@@ -87,19 +112,80 @@ def measure(name: str, baseline: Sequence[Run], candidate: Sequence[Run], option
         result, problems = _between(result, options)
     # One flag overrides a lost sample, whether it shows in its own run or between the two.
     gaps = "unequal-coverage" if any(problem.code == "unequal-coverage" for problem in problems) else "incomplete-run"
-    is_broken = [any(problem.code == BROKEN for problem in side.problems) for side in (before, after)]
-    if not any(is_broken) and all(is_all_zeros(side.runs) for side in (before, after)):
-        problems.append(
-            RunProblem(BROKEN, "every sample of both runs scored 0, which cannot reveal a loss; use more tasks")
-        )
-    if is_broken == [False, True] and is_only_wrong(after.runs) and not _shows_a_loss(result.gain):
-        is_broken = [True, True]
-        problems.append(RunProblem(BROKEN, "the baseline also scores almost 0, so these runs cannot reveal a loss"))
-    fails = is_broken == [False, True] and BROKEN not in options.allow
+    broken, excused = _broken(result, options, is_alone)
+    is_same_part = _cover_the_same_part(result)
     rehearsals = [each for side in (before, after) for each in side.problems if each.code == "rehearsal"]
-    sides = {"baseline": _own(before, baseline, gaps, False), "candidate": _own(after, candidate, gaps, fails)}
-    problems = list(dict.fromkeys([*problems, *rehearsals, *labelled(sides)]))
-    return replace(result, problems=with_allowed(problems, options), only_candidate_broken=fails)
+    sides = {
+        "baseline": _own(before, baseline, gaps, excused[0], is_same_part),
+        "candidate": _own(after, candidate, gaps, excused[1], is_same_part),
+    }
+    if is_same_part:
+        message = f"both runs cover the same part of the data set ({baseline[0].limit}), so the verdict is on that part"
+        problems.append(warning(PARTIAL, message))
+    # The words for damage depend on the margin.
+    shown = [problem for problem in problems if problem.code != DAMAGED]
+    return replace(
+        result,
+        problems=with_allowed([*shown, *broken, *rehearsals, *labelled(sides)], options),
+        flattery=_flattery(result, [problem for problem in problems if isinstance(problem, Doubt)]),
+        only_candidate_broken=excused == (False, True) or (excused[1] and _is_unanswered(after)),
+    )
+
+
+def _broken(result: Measurement, options: Options, is_alone: bool) -> tuple[list[RunProblem], tuple[bool, bool]]:
+    """Errors that only both runs together show, and for each side whether a broken run still gets a verdict."""
+    before, after = result.baseline, result.candidate
+    is_broken = [any(problem.code == BROKEN for problem in side.problems) for side in (before, after)]
+    can_fail = BROKEN not in options.allow
+    are_zeros = all(is_all_zeros(side.runs) for side in (before, after))
+    is_as_low = is_broken == [False, True] and is_only_wrong(after.runs) and not _shows_a_loss(result.gain)
+    if not is_alone and can_fail and (is_broken[0] or are_zeros or is_as_low) and not _is_unanswered(before):
+        # The baseline is too low to show a loss, so this benchmark is left out.
+        return [], (True, True)
+    if are_zeros and not any(is_broken):
+        message = "every sample of both runs scored 0, which cannot reveal a loss; use more tasks"
+        return [RunProblem(BROKEN, message)], (False, False)
+    if is_as_low:
+        message = "the baseline also scores almost 0, so these runs cannot reveal a loss"
+        return [RunProblem(BROKEN, message)], (False, False)
+    return [], (False, is_broken == [False, True] and can_fail)
+
+
+def _is_unanswered(side: Scored) -> bool:
+    return any(unanswered(run, side.estimate) for run in side.runs)
+
+
+def _cover_the_same_part(result: Measurement) -> bool:
+    """Whether every run was limited on purpose, and to the same tasks."""
+    limits = {run.limit for run in result.runs}
+    if None in limits or not (result.baseline.runs and result.candidate.runs):
+        return False
+    if result.paired:
+        return bool(result.unpaired.on_both_sides.all())
+    return len(limits) == 1 and result.baseline.tasks == result.candidate.tasks
+
+
+def _flattery(result: Measurement, of_both: Sequence[Doubt]) -> dict[str, float]:
+    """A doubt favours the candidate if it may have lowered the baseline's score, or raised the candidate's."""
+    sizes: dict[str, float] = {}
+    sides = result.baseline, result.candidate
+    for code, cancels in {doubt.code: doubt.cancels for side in sides for doubt in side.doubts}.items():
+        own = [[doubt for doubt in side.doubts if doubt.code == code] for side in sides]
+        lowered, raised = (
+            [
+                sum(getattr(doubt, way) for doubt in doubts) / max(len(side.runs), 1)
+                for doubts, side in zip(own, sides, strict=True)
+            ]
+            for way in ("may_lower", "may_raise")
+        )
+        sizes[code] = (
+            max(lowered[0] - lowered[1], 0) + max(raised[1] - raised[0], 0) if cancels else lowered[0] + raised[1]
+        )
+    if result.repaired and result.repaired.value is not None and result.gain.value is not None:
+        sizes[DAMAGED] = (result.gain.value - result.repaired.value) * result.share_per_unit
+    for doubt in of_both:
+        sizes[doubt.code] = sizes.get(doubt.code, 0) + doubt.may_raise
+    return {code: size for code, size in sizes.items() if size > 0}
 
 
 def _shows_a_loss(gain: Difference) -> bool:
@@ -111,32 +197,33 @@ def _between(result: Measurement, options: Options) -> tuple[Measurement, list[R
     before, after, runs = result.baseline, result.candidate, result.runs
     have_samples = before.has_samples and after.has_samples
     key = choose_key(runs, options.key) if have_samples else None
-    pairs = join(before.runs, after.runs, key) if key else []
-    paired = [pair for pair in pairs if pair.baseline.scored and pair.candidate.scored]
+    pairs = join(before.runs, after.runs, key) if key else NO_PAIRS
+    scored = pairs.scored()
+    paired = scored.only(scored.on_both_sides)
+    metric = common_metric(runs)
     problems = [
         *comparability.differences_of_models(before.runs, after.runs),
         *(problem for other in runs[1:] for problem in comparability.differences_of_setup(runs[0], other)),
         *comparability.doubtful_scale(runs),
         *comparability.differences_of_tasks(pairs, runs),
         *(_not_paired(key, paired) if have_samples else ()),
-        *comparability.replays(paired, runs),
     ]
-    metric = common_metric(runs)
-    unpaired = [pair for pair in pairs if not (pair.baseline.scored and pair.candidate.scored)]
-    result = replace(result, metric=metric, key=key, paired=paired, unpaired=unpaired)
+    if not any(problem.code in ("same-run", "same-checkpoint") for problem in problems):
+        problems += replays.signs_of_replay(paired, before.runs, after.runs)
+    result = replace(result, metric=metric, key=key, paired=paired, unpaired=pairs.only(~scored.on_both_sides))
     is_other_mode = any(problem.code == "other-mode" for problem in problems) and "other-mode" not in options.allow
     if metric is None or is_other_mode or (have_samples and not paired):
         return result, problems
-    if not paired:
-        old, new, gain = unpaired_gain(metric, before, after)
+    if paired:
+        (old, new), gain = paired_scores(metric, paired), paired_gain(metric, paired)
+        result = replace(result, repaired=repaired_gain(metric, paired))
     else:
-        is_whole = not unpaired and metric.kind == "mean" and before.metric == after.metric == metric
-        old, new = (before.estimate, after.estimate) if is_whole else paired_scores(metric, paired)
-        gain = paired_gain(metric, paired)
+        old, new, gain = unpaired_gain(metric, before, after)
+    problems += damage_doubts(before, after, paired)
     return replace(result, baseline_score=old, candidate_score=new, gain=gain), problems
 
 
-def _not_paired(key: str | None, paired: Sequence[Pair]) -> Iterator[RunProblem]:
+def _not_paired(key: str | None, paired: Pairs) -> Iterator[RunProblem]:
     if key is None:
         yield RunProblem(
             "no-task-identity",
@@ -149,19 +236,21 @@ def _not_paired(key: str | None, paired: Sequence[Pair]) -> Iterator[RunProblem]
         )
 
 
-def _own(side: Scored, given: Sequence[Run], code_of_gaps: str, fails: bool) -> Iterator[RunProblem]:
+def _own(
+    side: Scored, given: Sequence[Run], code_of_gaps: str, is_excused: bool, is_same_part: bool
+) -> Iterator[RunProblem]:
     """What `score` says of one side. A run that is not reportable cannot be compared either."""
     if any(run.judged_again for run in side.runs):
         yield warning("judged-again", "this run only judged the deliverables of an earlier run")
     # Where the samples record cut-offs, the comparison of behaviour shows them.
-    is_shown = any(sample.cut_off for run in side.runs for sample in run.scored)
+    is_shown = any(run.scored.have("cut_off").any() for run in side.runs)
     for problem in side.problems:
-        if problem.code == "rehearsal" or (problem.code == "cut-off" and is_shown):
+        if problem.code in ("rehearsal", *["cut-off"] * is_shown, *[PARTIAL] * is_same_part):
             continue
         if problem.code == "coverage-unknown":
             # `compare` has no --min-coverage, and needs none.
             yield replace(problem, severity="warning", message=problem.message.removesuffix(OR_ACCEPT))
-        elif problem.code in _NO_OBSTACLE or (problem.code == BROKEN and fails):
+        elif problem.code in _NO_OBSTACLE or (problem.code == BROKEN and is_excused):
             yield replace(problem, severity="warning")
         elif problem.code == "job-unfinished" and any(run.unreadable for run in given):
             yield replace(problem, code="unreadable-run")
@@ -171,10 +260,10 @@ def _own(side: Scored, given: Sequence[Run], code_of_gaps: str, fails: bool) -> 
             yield problem
 
 
-def with_allowed(problems: Sequence[RunProblem], options: Options) -> list[RunProblem]:
+def with_allowed(problems: Iterable[RunProblem], options: Options) -> list[RunProblem]:
     return [
         replace(problem, severity="warning", message=f"allowed by --allow {problem.code}: {problem.message}")
         if problem.code in options.allow
         else problem
-        for problem in problems
+        for problem in plain(problems)
     ]

@@ -4,78 +4,68 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from nelcraft.analysis.benchmarks import by_benchmark, counted_in
-from nelcraft.analysis.compare.benchmark import Measurement, Options, measure, with_allowed
-from nelcraft.analysis.compare.comparability import mixed_models
+import numpy as np
+
+from nelcraft.analysis.behaviour.causes import mean_loss
+from nelcraft.analysis.behaviour.results import GrowthCheck
+from nelcraft.analysis.compare.benchmark import Measurement, Options, with_allowed
 from nelcraft.analysis.compare.difference import as_delta, by_sector, repeats_needed
-from nelcraft.analysis.compare.explanation import explained
-from nelcraft.analysis.compare.flips import count_tasks, find_flips
+from nelcraft.analysis.compare.evidence import limit_in_unit, rare_failures, remarks
+from nelcraft.analysis.compare.explanation import behaviour_over_all, breakdowns, explained, worst_explanation
+from nelcraft.analysis.compare.flips import changed_tasks
+from nelcraft.analysis.compare.judging import Judged, judge
 from nelcraft.analysis.compare.metrics import shared_metrics
-from nelcraft.analysis.compare.results import REASONS, BenchmarkComparison, Comparison, Flip, SideSummary
-from nelcraft.analysis.compare.verdict import Ruling, rule
+from nelcraft.analysis.compare.results import MOST_LISTED, REASONS, BenchmarkComparison, Comparison, SideSummary
 from nelcraft.analysis.score.score import SUITE, is_table, other_metrics
-from nelcraft.analysis.score.soundness import BROKEN
 from nelcraft.analysis.setup import differences, not_checked
 from nelcraft.model.problems import RunProblem, labelled, warning
 from nelcraft.model.run import Run
 from nelcraft.stats.estimate import Estimate
+from nelcraft.stats.verdict import Rule, Ruling
 from nelcraft.wording import some_of
 
 
-def compare_runs(baseline: Sequence[Run], candidate: Sequence[Run], options: Options) -> Comparison:
-    """Each side has the runs of one model, as `read_runs` gives them."""
-    grouped = by_benchmark(baseline, candidate)
-    every = [measure(name, before, after, options) for name, (before, after) in grouped.items()]
-    groups = counted_in({name: (before or after)[0].members for name, (before, after) in grouped.items()})
-    every = [
-        _with_members_errors(each, [other for other in every if groups[other.name] == each.name]) for each in every
-    ]
-    mixed = [*mixed_models("baseline", baseline), *mixed_models("candidate", candidate)]
-    if mixed and not any(problem.code == "mixed-runs" for each in every for problem in each.problems):
-        every = [replace(each, problems=[*each.problems, *with_allowed(mixed, options)]) for each in every]
-    counted = [each for each in every if groups[each.name] == each.name]
-    as_table = is_table(len(every), [*baseline, *candidate]) or options.cap is not None
-    ruling = rule(every, counted, options, as_table)
-    found = {each.name: [*each.problems, *ruling.doubts[each.name]] for each in counted}
-    problems = (*_summaries_only(counted, as_table), *(labelled(found) if as_table else found[every[0].name]))
-    codes = {problem.code for each in every for problem in each.problems}
+def compare_runs(
+    baseline: Sequence[Run], candidate: Sequence[Run], options: Options, summary: SideSummary | None = None
+) -> Comparison:
+    """Each side has the runs of one model, as `read_runs` gives them. `summary` replaces that of the candidate."""
+    judged = judge(baseline, candidate, options)
+    every, decision, rule = judged.measured, judged.decision, judged.rule
+    rows = tuple(_row(each, ruling, judged) for each, ruling in zip(every, decision.each, strict=True))
+    counted = list(filter(judged.counts, every))
+    flips, counts = changed_tasks(counted, options.tail, named=len(every) > 1)
+    codes = {code for each in every for code in (*(problem.code for problem in each.problems), *each.flattery)}
     result = Comparison(
-        candidate=describe(candidate),
-        verdict=ruling.verdict,
+        candidate=summary or describe(candidate),
+        verdict=decision.overall.verdict,
+        no_pass_because=tuple(dict.fromkeys(judged.obstacles())),
         rehearsal=any(run.rehearsal for run in (*baseline, *candidate)),
         metric=SUITE,
-        stopped_early=any(each.stopped_early for each in every),
-        tasks=count_tasks(0, (), 0, 0),
+        stopped_early=any(row.stopped_early for row in rows),
+        key=", ".join(sorted({each.key for each in counted if each.key})) or None,
+        tasks=counts,
         allowed=tuple(reason for reason in REASONS if reason in options.allow and reason in codes),
-        problems=(*problems, *ruling.mean_doubts),
-        margin_points=ruling.margin_points,
-        cap_points=ruling.cap_points,
-        mean_verdict=ruling.mean_verdict,
+        problems=tuple(_problems(judged, is_table(len(every), [*baseline, *candidate]))),
+        sectors=tuple(
+            group
+            for each in counted
+            if each.metric and each.gain.method
+            for group in by_sector(each.metric, each.paired)
+        ),
+        breakdowns=breakdowns(counted, options.by),
+        growth_check=_growth_check(decision.overall, rule),
+        flips=flips,
+        masked_tasks=_unpaired(counted, masked=True),
+        missing_tasks=_unpaired(counted, masked=False),
+        benchmarks=rows,
+        margin_points=None if rule.margin is None else round(rule.margin * 100, 9),
+        cap_points=None if rule.cap is None else round(rule.cap * 100, 9),
+        mean_verdict=decision.of_mean,
     )
-    result = _with_setup(_with_tasks(result, counted, options, name_them=len(every) > 1), every)
+    own_rows = [row for row in rows if row.counted]
     if len(counted) == 1:
-        result = _with_difference(result, counted[0], ruling)
-    if as_table:
-        result = replace(
-            result, metric=SUITE, benchmarks=tuple(_row(each, ruling, groups[each.name]) for each in every)
-        )
-    if ruling.mean is not None:
-        result = replace(result, delta=ruling.mean.estimate())
-    return explained(result, counted, ruling, options)
-
-
-def _with_members_errors(group: Measurement, members: Sequence[Measurement]) -> Measurement:
-    """A group has its members' tasks, but only they may know that they are incomplete or set up differently."""
-    known = {problem.code for problem in group.problems}
-    errors = {
-        member.name: [
-            problem for problem in member.problems if problem.severity == "error" and problem.code not in known
-        ]
-        for member in members
-    }
-    # One subject of 57 on which a small model scores 0 does not make the whole group broken.
-    found = [problem for problem in labelled(errors) if problem.code != BROKEN]
-    return replace(group, problems=[*group.problems, *found])
+        return _with_setup(_as_its_row(result, own_rows[0], counted[0], judged), every)
+    return _with_setup(_with_totals(result, own_rows, counted, decision.mean.estimate()), every)
 
 
 def describe(runs: Sequence[Run]) -> SideSummary:
@@ -109,91 +99,105 @@ def _summaries_only(measured: Sequence[Measurement], as_table: bool) -> Iterator
         yield warning("summaries-only", f"{why}: {some_of(some, 12)}" if as_table else why)
 
 
-def _with_tasks(result: Comparison, measured: Sequence[Measurement], options: Options, name_them: bool) -> Comparison:
-    flips: list[Flip] = []
-    for each in measured:
-        if each.metric and each.paired and each.gain.value is not None:
-            found = find_flips(each.paired, each.baseline.runs, each.candidate.runs, each.metric, options.tail)
-            flips += [replace(flip, benchmark=each.name) for flip in found] if name_them else found
-    unpaired = [pair for each in measured for pair in each.unpaired]
-    masked = tuple(pair.name for pair in unpaired if pair.is_masked)
-    missing = tuple(pair.name for pair in unpaired if not pair.is_masked)
-    if len(measured) > 1:
-        units = {each.name: each.metric.unit for each in measured if each.metric}
-        flips.sort(key=lambda flip: _severity(flip, units[flip.benchmark or ""]))
-    return replace(
-        result,
-        key=", ".join(sorted({each.key for each in measured if each.key})) or None,
-        tasks=count_tasks(sum(len(each.paired) for each in measured), flips, len(masked), len(missing)),
-        flips=tuple(flips),
-        sectors=tuple(
-            group
-            for each in measured
-            if each.metric and each.gain.method
-            for group in by_sector(each.metric, each.paired)
-        ),
-        masked_tasks=masked,
-        missing_tasks=missing,
-    )
+def _problems(judged: Judged, as_table: bool) -> Iterator[RunProblem]:
+    options, rule = judged.options, judged.rule
+    found = {
+        each.name: [*each.problems, *with_allowed(remarks(each, ruling, rule, held_back=judged.is_held_back), options)]
+        for each, ruling in zip(judged.measured, judged.decision.each, strict=True)
+        if judged.counts(each)
+    }
+    problems = [
+        *_summaries_only(list(filter(judged.counts, judged.measured)), as_table),
+        *(labelled(found) if as_table else (problem for some in found.values() for problem in some)),
+    ]
+    if rule.cap is not None and rule.margin is not None:
+        problems += rare_failures(judged.decision.mean.scaled(100), rule.margin * 100, " points")
+    yield from options.pending
+    # A warning about part of the samples may not hold for all of them.
+    yield from (problem for problem in problems if problem.severity == "error" or not options.pending)
 
 
-def _severity(flip: Flip, unit: int) -> tuple[float, str | None]:
-    size = round(abs(flip.delta) / unit, 12)
-    return -size if flip.direction == "regressed" else size, flip.benchmark
+def _unpaired(measured: Sequence[Measurement], *, masked: bool) -> tuple[str, ...]:
+    listed = (each.unpaired.take(np.flatnonzero(each.masked == masked)[:MOST_LISTED]) for each in measured)
+    return tuple(name for tasks in listed for name in tasks.names())
+
+
+def _growth_check(ruling: Ruling, rule: Rule) -> GrowthCheck | None:
+    if rule.token_growth is None or ruling.on_tokens is None:
+        return None
+    return GrowthCheck(rule.token_growth, ruling.on_tokens, ruling.on_score)
 
 
 def _with_setup(result: Comparison, measured: Sequence[Measurement]) -> Comparison:
     pairs = [(each.runs[0], other) for each in measured if each.baseline.runs for other in each.candidate.runs]
-    unknown = [not_checked(*pair) for pair in pairs]
     servers = (difference for pair in pairs for kind, difference in differences(*pair) if kind == "server")
     return replace(
         result,
-        unchecked=tuple(dict.fromkeys(reason for reasons, _ in unknown for reason in reasons)),
-        not_checked=tuple(dict.fromkeys(word for _, words in unknown for word in words)),
+        not_checked=tuple(dict.fromkeys(word for pair in pairs for word in not_checked(*pair))),
         server_differences=tuple(dict.fromkeys(servers)),
     )
 
 
-def _with_difference(result: Comparison, measured: Measurement, ruling: Ruling) -> Comparison:
-    """For one benchmark."""
-    metric, gain, limit = measured.metric, measured.gain, ruling.limits[measured.name]
-    if metric is None:
+def _as_its_row(result: Comparison, row: BenchmarkComparison, measured: Measurement, judged: Judged) -> Comparison:
+    """With one benchmark, the candidate's keys repeat that benchmark's row."""
+    result = replace(
+        result,
+        metric=row.metric or SUITE,
+        scale=row.scale,
+        lower_is_better=row.lower_is_better,
+        other_metrics=row.other_metrics,
+        margin=row.margin,
+        baseline_score=row.baseline,
+        candidate_score=row.candidate,
+        delta=row.delta,
+        behaviour=row.behaviour,
+        loss_by_cause=row.loss_by_cause,
+        explanation=row.explanation,
+    )
+    metric, paired, base = measured.metric, measured.paired, row.baseline.value
+    if metric is None or row.delta.value is None:
         return result
-    delta, base = as_delta(metric, gain), measured.baseline_score.value
-    is_relative = base and metric.kind == "mean" and (measured.paired or not measured.runs[0].job)
-    is_open = result.verdict == "INCONCLUSIVE" and measured.paired and delta.ci95 and ruling.mean is None
+    is_open = result.verdict == "INCONCLUSIVE" and paired and row.delta.ci95 and not result.no_pass_because
+    is_relative = metric.kind == "mean" and (paired or not measured.runs[0].job)
     greedy = all(run.greedy for run in measured.runs)
     return replace(
         result,
-        metric=metric.name,
-        scale=metric.scale,
-        lower_is_better=metric.lower_is_better,
-        other_metrics=other_metrics(measured.baseline),
-        margin=limit,
-        baseline_score=measured.baseline_score,
-        candidate_score=measured.candidate_score,
-        delta=delta,
-        method=gain.method,
-        relative_change=delta.value / abs(base) if base and is_relative and delta.value is not None else None,
-        repeats_needed=repeats_needed(metric, gain, measured.paired, limit, greedy)
-        if is_open and limit is not None
+        method=measured.gain.method,
+        relative_change=row.delta.value / abs(base) if base and is_relative else None,
+        repeats_needed=repeats_needed(metric, measured.gain, paired, row.margin, greedy)
+        if is_open and judged.decision.overall.on_score == "INCONCLUSIVE" and row.margin is not None
         else None,
-        metrics=shared_metrics(measured.paired, measured.baseline.runs, measured.candidate.runs)
-        if delta.value is not None
-        else (),
+        metrics=shared_metrics(paired, measured.baseline.runs, measured.candidate.runs),
     )
 
 
-def _row(measured: Measurement, ruling: Ruling, group: str | None) -> BenchmarkComparison:
+def _with_totals(
+    result: Comparison, rows: Sequence[BenchmarkComparison], measured: Sequence[Measurement], mean: Estimate
+) -> Comparison:
+    compared = [(row, each) for row, each in zip(rows, measured, strict=True) if each.has_both_sides and each.metric]
+    averaged = [both for both in compared if not both[0].left_out] or compared
+    parts = [(row.loss_by_cause, each.metric.unit) for row, each in averaged if each.metric]
+    has_causes = mean.value is not None and any(loss for loss, _ in parts)
+    return replace(
+        result,
+        delta=mean,
+        behaviour=behaviour_over_all(measured, rows),
+        loss_by_cause=mean_loss(parts, mean.value or 0) if has_causes else None,
+        explanation=None if result.verdict in ("PASS", "INVALID") else worst_explanation(measured, rows),
+    )
+
+
+def _row(measured: Measurement, ruling: Ruling, judged: Judged) -> BenchmarkComparison:
     metric, before, after = measured.metric, measured.baseline, measured.candidate
     figures = [side.runs[0].figures if side.runs and not metric else {} for side in (before, after)]
-    return BenchmarkComparison(
+    group, is_compared = judged.counted_in[measured.name], measured.has_both_sides or ruling.verdict == "INVALID"
+    row = BenchmarkComparison(
         name=measured.name,
-        verdict=ruling.verdicts[measured.name],
+        verdict=ruling.verdict if is_compared else None,
         metric=metric.name if metric else None,
         scale=metric.scale if metric else None,
         lower_is_better=bool(metric and metric.lower_is_better),
-        margin=ruling.limits[measured.name],
+        margin=limit_in_unit(measured, judged.rule),
         baseline=measured.baseline_score,
         candidate=measured.candidate_score,
         delta=as_delta(metric, measured.gain) if metric else Estimate(),
@@ -205,5 +209,8 @@ def _row(measured: Measurement, ruling: Ruling, group: str | None) -> BenchmarkC
         tasks=len(measured.paired),
         counted=group == measured.name,
         part_of=None if group == measured.name else group,
-        stopped_early=measured.stopped_early,
+        left_out=ruling.is_blind,
+        stopped_early=measured.stopped_early and not judged.options.pending,
+        growth_check=_growth_check(ruling, judged.rule) if is_compared else None,
     )
+    return explained(row, measured) if row.counted else row

@@ -3,23 +3,32 @@
 import math
 from collections.abc import Iterator, Sequence
 
-from nelcraft.analysis.join import Attempts, Pair
-from nelcraft.analysis.sameness import different_models, have_one_summary, is_same_file, is_same_model, is_same_run
+import numpy as np
+
+from nelcraft.analysis.join import FactsOfPair, Pairs, covers
+from nelcraft.analysis.sameness import different_models, is_same_file, is_same_model, is_same_run
 from nelcraft.analysis.score.soundness import shows_reasoning
 from nelcraft.analysis.setup import SettingDifference, differences
-from nelcraft.model.problems import RunProblem, warning
+from nelcraft.model.columns import Tasks
+from nelcraft.model.identity import INPUTS, PLANNED_INPUTS
+from nelcraft.model.margin import ELO_PER_POINT
+from nelcraft.model.problems import UNKNOWN, Doubt, RunProblem
 from nelcraft.model.run import Run
 from nelcraft.model.sample import anchors_of
 from nelcraft.model.settings import Kind
+from nelcraft.stats.arrays import Array
 from nelcraft.wording import counted, excerpt, some_of
 
 # Each vote goes to a member of the panel at random. Below this chance, differing voters are not bad luck.
 _UNLIKELY = 0.005
 # Where scores have no known bounds, a best score this many times the baseline's is no gain that quantization gives.
 _OTHER_SCALE = 5
+# In Elo points. Published ratings of references have moved by this much.
+_ANCHOR_ERROR = 76
 _REASONS: dict[Kind, str] = {
     "sampling": "other-sampling",
     "prompt": "other-tasks",
+    "template": "other-tasks",
     "tasks": "other-tasks",
     "judge": "other-judge",
     "anchors": "other-anchors",
@@ -52,7 +61,8 @@ def differences_of_setup(first: Run, other: Run) -> Iterator[RunProblem]:
     finals = [anchors_of(run.scored).keys() for run in (first, other) if run.mode == "comparison"]
     if "other-anchors" not in found and len(finals) == 2 and all(finals) and finals[0] != finals[1]:
         message = "the final stages used different references, so the difference is only as accurate as their ratings"
-        yield warning("other-final-references", message)
+        not_shared = 1 - len(finals[0] & finals[1]) / max(map(len, finals))
+        yield Doubt("other-final-references", message, may_raise=not_shared * _ANCHOR_ERROR / ELO_PER_POINT / 100)
 
 
 def _setups(first: Run, other: Run) -> Iterator[tuple[str, SettingDifference]]:
@@ -86,9 +96,9 @@ def _magnitude(run: Run) -> int | None:
         return None
     if metric.scale and (run.has_samples or not run.stated or metric.scale[0] < 0):
         return metric.unit
-    values = [sample.score for sample in run.scored] or [run.stated.value if run.stated else 0]
-    mean = math.fsum(values) / len(values)
-    if mean > 1 and (metric.scale or max(values) > 2):
+    values = run.scored.column("score") if run.scored else np.array([run.stated.value if run.stated else 0])
+    mean = values.mean()
+    if mean > 1 and (metric.scale or values.max() > 2):
         return 100
     return 1 if metric.scale and mean > 0 else None
 
@@ -97,7 +107,7 @@ def _unbounded_scales(*runs: Run) -> Iterator[tuple[str, SettingDifference]]:
     """A candidate on a larger scale would pass whatever it lost."""
     if not all(run.scored and run.metric and not run.metric.lower_is_better for run in runs):
         return
-    ours, theirs = (max(sample.score for sample in run.scored) for run in runs)
+    ours, theirs = (run.scored.column("score").max() for run in runs)
     if ours > 0 and theirs >= (2 if ours <= 1 else _OTHER_SCALE * ours):
         yield "other-scale", SettingDifference("the scale", f"up to {ours:.4g}", f"up to {theirs:.4g}")
 
@@ -135,7 +145,7 @@ def _anchors(*runs: Run) -> Iterator[tuple[str, SettingDifference]]:
 
 
 def differences_of_models(baseline: Sequence[Run], candidate: Sequence[Run]) -> Iterator[RunProblem]:
-    """A comparison needs two models. Only the candidate's thinking being off is no effect of quantization either."""
+    """A comparison needs two models. Thinking that is off on one side is no effect of quantization either."""
     across = [(ours, theirs) for ours in baseline for theirs in candidate]
     if same := next((pair for pair in across if is_same_run(*pair)), None):
         message = f"{same[1].given} is the baseline's own run, or a copy of it; name a run of the other model"
@@ -148,13 +158,11 @@ def differences_of_models(baseline: Sequence[Run], candidate: Sequence[Run]) -> 
             "point the candidate's config at its own checkpoint"
         )
         yield RunProblem("same-checkpoint", message)
-    elif any(have_one_summary(*pair) for pair in across):
-        message = "both summaries state the same model and the same score; check that one is not a copy of the other"
-        yield warning("replayed-responses", message)
-    if baseline[0].mode == "reward" and {shows_reasoning(baseline[0]), shows_reasoning(candidate[0])} == {True, False}:
-        side = "candidate" if shows_reasoning(baseline[0]) else "baseline"
+    thinks = shows_reasoning(baseline[0]), shows_reasoning(candidate[0])
+    if set(thinks) == {True, False}:
+        side = "candidate" if thinks[0] else "baseline"
         message = f"only the {side} shows no reasoning; check its thinking switch, chat template and reasoning parser"
-        yield warning("no-reasoning", message)
+        yield Doubt("no-reasoning", message, may_raise=0 if thinks[0] else UNKNOWN)
 
 
 def mixed_models(side: str, runs: Sequence[Run]) -> Iterator[RunProblem]:
@@ -177,67 +185,69 @@ def doubtful_scale(runs: Sequence[Run]) -> Iterator[RunProblem]:
         yield RunProblem("other-scale", message)
 
 
-def differences_of_tasks(pairs: Sequence[Pair], runs: Sequence[Run]) -> Iterator[RunProblem]:
-    only_baseline = [pair.name for pair in pairs if not pair.candidate.samples]
-    only_candidate = [pair.name for pair in pairs if not pair.baseline.samples]
+def differences_of_tasks(pairs: Pairs, runs: Sequence[Run]) -> Iterator[RunProblem]:
+    only_baseline, only_candidate = pairs.candidate.sizes == 0, pairs.baseline.sizes == 0
     # Where one side only has fewer tasks, it is the coverage that differs.
-    if only_baseline and only_candidate:
+    if only_baseline.any() and only_candidate.any():
         yield RunProblem(
             "other-tasks",
-            f"only the baseline has {counted(len(only_baseline), 'task')} ({some_of(only_baseline)}), and only the "
-            f"candidate has {len(only_candidate):,} ({some_of(only_candidate)}). Run both on one data set, or "
+            f"only the baseline has {_tasks(pairs, only_baseline)}, and only the candidate has "
+            f"{only_candidate.sum():,} ({pairs.listed(only_candidate)}). Run both on one data set, or "
             "match tasks by another field with --key",
         )
-        pairs = [pair for pair in pairs if pair.baseline.samples and pair.candidate.samples]
-    if changed := [pair.name for pair in pairs if pair.inputs_differ] or _prompts_changed_by_agent(pairs, runs):
+        pairs = pairs.only(pairs.on_both_sides)
+    if (changed := _inputs_differ(pairs, runs)).any():
         yield RunProblem(
             "other-tasks",
-            f"the inputs of {counted(len(changed), 'task')} differ between the runs ({some_of(changed)}). "
+            f"the inputs of {counted(int(changed.sum()), 'task')} differ between the runs ({pairs.listed(changed)}). "
             "Run both on one data set, with one prompt",
         )
     has_plans = all(run.planned is not None for run in runs)
-    if has_plans and not (only_baseline or only_candidate) and all(len(run.scored) == len(run.samples) for run in runs):
-        return
-    for side, short in (
-        ("candidate", [pair.name for pair in pairs if _lacks(pair.candidate, pair.baseline, has_plans)]),
-        ("baseline", [pair.name for pair in pairs if _lacks(pair.baseline, pair.candidate, has_plans)]),
-    ):
-        if short:
+    for side, (ours, theirs) in (("candidate", pairs.sides[::-1]), ("baseline", pairs.sides)):
+        if (short := _lacks(ours, theirs, has_plans)).any():
             yield RunProblem(
                 "unequal-coverage",
-                f"the {side} lacks scores that the other side has, for {counted(len(short), 'task')} "
-                f"({some_of(short)}). Lost samples are often the hard ones, so the rest are not a fair sample",
+                f"the {side} lacks scores that the other side has, for {_tasks(pairs, short)}. "
+                "Lost samples are often the hard ones, so the rest are not a fair sample",
             )
 
 
-def _prompts_changed_by_agent(pairs: Sequence[Pair], runs: Sequence[Run]) -> list[str]:
-    """A system prompt or template in the agent's config is in no plan, and shows in the rows of most tasks."""
-    if any(run.facts is None or run.judged_again for run in runs):
-        return []
-    is_agentic = any(run.mode != "reward" or any(sample.last_tool for sample in run.scored) for run in runs)
-    changed = [pair.name for pair in pairs if pair.prompts_in_rows_differ(may_be_rewritten=is_agentic)]
-    return changed if len(changed) > len(pairs) / 2 else []
+def _tasks(pairs: Pairs, wanted: Array) -> str:
+    return f"{counted(int(wanted.sum()), 'task')} ({pairs.listed(wanted)})"
 
 
-def _lacks(ours: Attempts, theirs: Attempts, has_plans: bool) -> bool:
+def _inputs_differ(pairs: Pairs, runs: Sequence[Run]) -> Array:
+    if not pairs.facts:
+        # A harness may vary the prompt among repeats, as by shuffling the choices.
+        known, agree = pairs.agree("prompt_hash")
+        return known & ~agree
+    changed = np.array([_planned_inputs_differ(facts) for facts in pairs.facts])
+    if changed.any() or any(run.judged_again for run in runs):
+        return changed
+    # A system prompt or template in the agent's config is in no plan, and shows in the rows of most tasks.
+    is_agentic = any(run.mode != "reward" or run.scored.recorded("last_tool").any() for run in runs)
+    in_rows = np.array([_prompts_in_rows_differ(facts, may_be_rewritten=is_agentic) for facts in pairs.facts])
+    return in_rows if in_rows.mean() > 0.5 else changed
+
+
+def _planned_inputs_differ(facts: FactsOfPair) -> bool:
+    """By the plans where every run has one, since an agent may rewrite the prompt in its rows."""
+    for key in (PLANNED_INPUTS, INPUTS):
+        if all(digests := {each.identities.get(key) for side in facts for each in side}):
+            return len(digests) > 1
+    return False
+
+
+def _prompts_in_rows_differ(facts: FactsOfPair, *, may_be_rewritten: bool) -> bool:
+    """If an agent may rewrite the prompt at will, only a side that kept to its plan shows what it should be."""
+    known = [each.identities for side in facts for each in side]
+    digests = {identities.get(INPUTS) for identities in known}
+    kept_to_plan = any(identities.get(INPUTS) == identities.get(PLANNED_INPUTS) for identities in known)
+    return len(digests) > 1 and None not in digests and (kept_to_plan or not may_be_rewritten)
+
+
+def _lacks(ours: Tasks, theirs: Tasks, has_plans: bool) -> Array:
     """Without plans, nothing shows that fewer repeats were intended."""
-    if ours.share_scored < theirs.share_scored:
-        return True
-    return not has_plans and not {each.repeat for each in theirs.scored} <= {each.repeat for each in ours.scored}
-
-
-def replays(pairs: Sequence[Pair], runs: Sequence[Run]) -> Iterator[RunProblem]:
-    """At temperature 0, two similar models give the same words."""
-    if any(run.greedy for run in runs) or not any(sample.response_hash for sample in runs[0].scored):
-        return
-    responses = (
-        [{sample.response_hash for sample in side.scored} - {None} for side in (pair.baseline, pair.candidate)]
-        for pair in pairs
-    )
-    replayed = [ours <= theirs or theirs <= ours for ours, theirs in responses if ours and theirs]
-    if replayed and sum(replayed) >= len(replayed) / 2:
-        yield warning(
-            "replayed-responses",
-            f"in {sum(replayed):,} of {counted(len(replayed), 'task')} one side repeats the other's responses word for "
-            "word. Unless the temperature was 0, a cache, a resumed folder or a single endpoint served both runs",
-        )
+    our_share, their_share = (side.means(side.samples.have("status", "scored")) for side in (ours, theirs))
+    short: Array = our_share < their_share
+    return short if has_plans else short | ~covers(ours.scored(), theirs.scored(), "repeat")

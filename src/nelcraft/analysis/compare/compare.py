@@ -12,10 +12,11 @@ from nelcraft.analysis.benchmarks import require_metric
 from nelcraft.analysis.compare.benchmark import DEFAULT_TAIL, Options
 from nelcraft.analysis.compare.candidate import compare_runs, describe
 from nelcraft.analysis.compare.results import REASONS, CompareResult, Reason
-from nelcraft.analysis.score.score import check_margin, require_results
+from nelcraft.analysis.score.score import require_results
 from nelcraft.errors import NelcraftError
 from nelcraft.harnesses import ReadOptions
 from nelcraft.harnesses.search import read_runs
+from nelcraft.model.margin import Margin
 from nelcraft.model.run import Run
 from nelcraft.redaction import redact
 
@@ -25,7 +26,7 @@ MOST_TAIL = 1000
 def compare(
     baseline: str | Path,
     *candidates: str | Path,
-    margin: float | None = None,
+    margin: float | str | Margin | None = None,
     key: str | None = None,
     allow: Sequence[Reason] = (),
     pool: bool = False,
@@ -36,25 +37,35 @@ def compare(
     tail: int = DEFAULT_TAIL,
     logs_root: Sequence[str | Path] = (),
     metric: str | None = None,
-    cap: float | None = None,
+    cap: float | str | Margin | None = None,
     by: Sequence[str] = (),
     max_token_growth: float | None = None,
+    lower_is_better: bool | None = None,
 ) -> CompareResult:
     """Pair each candidate with the baseline, task by task. Nothing is written.
 
-    `margin` is the largest loss to accept; without it, the only verdict is INVALID. With `cap`, the margin applies to
+    `margin` is the largest loss to accept, such as "2%" or 0.02; without it, the only verdict is INVALID.
+    `lower_is_better` settles the direction of a figure whose files do not. With `cap`, the margin applies to
     the mean over the benchmarks and the cap to each one. `pool` takes the candidates for repeats of one candidate,
     and `pool_baseline` adds runs to the baseline. `metric` chooses among a run's figures. `by` names fields of the
     tasks to break the difference down by. `max_token_growth` is the share by which output tokens may grow.
     """
-    _check(candidates, margin, allow, tail, logs_root)
-    check_margin(cap, "--cap")
+    _check(candidates, allow, tail, logs_root)
     check_growth_limit(max_token_growth)
     if cap is not None and margin is None:
         raise NelcraftError("--cap needs --margin: the margin applies to the mean, and the cap to each benchmark")
     roots = tuple(Path(root).absolute() for root in logs_root)
     reading = ReadOptions(metric=metric, key=key, logs_roots=roots, tail=tail)
-    options = Options(margin=margin, cap=cap, key=key, allow=allow, tail=tail, by=by, max_token_growth=max_token_growth)
+    options = Options(
+        margin=None if margin is None else Margin.parse(margin),
+        cap=None if cap is None else Margin.parse(cap, "--cap"),
+        lower_is_better=lower_is_better,
+        key=key,
+        allow=allow,
+        tail=tail,
+        by=by,
+        max_token_growth=max_token_growth,
+    )
     base = _read_side([baseline, *pool_baseline], replace(reading, agent=baseline_agent or agent))
     # One candidate is in memory at a time.
     comparisons = tuple(
@@ -63,8 +74,8 @@ def compare(
     )
 
     flags = [
-        ("--margin", None if margin is None else f"{margin:.15g}"),
-        ("--cap", None if cap is None else f"{cap:.15g}"),
+        ("--margin", options.margin),
+        ("--cap", options.cap),
         ("--max-token-growth", max_token_growth),
         ("--metric", metric),
         ("--key", key),
@@ -81,14 +92,15 @@ def compare(
         baseline,
         *candidates,
         *["--pool"] * pool,
+        *["--lower-is-better" if lower_is_better else "--higher-is-better"] * (lower_is_better is not None),
         *(word for flag in flags if flag[1] is not None for word in flag),
     ]
     return CompareResult(
         command=redact(shlex.join(["nelcraft", "compare", *map(str, words)])),
         versions=versions(),
         rehearsal=any(comparison.rehearsal for comparison in comparisons),
-        margin=margin,
-        cap=cap,
+        margin=options.margin.number if options.margin else None,
+        cap=options.cap.number if options.cap else None,
         baseline=describe(base),
         candidates=comparisons,
     )
@@ -98,10 +110,7 @@ def versions() -> dict[str, str]:
     return {"nelcraft": version("nelcraft"), "python": platform.python_version()}
 
 
-def _check(
-    candidates: Sequence[object], margin: float | None, allow: Sequence[str], tail: int, roots: Sequence[str | Path]
-) -> None:
-    check_margin(margin)
+def _check(candidates: Sequence[object], allow: Sequence[str], tail: int, roots: Sequence[str | Path]) -> None:
     if not candidates:
         raise NelcraftError("name at least one candidate after the baseline")
     if unknown := set(allow) - set(REASONS):

@@ -5,20 +5,20 @@ from collections.abc import Iterable, Iterator, Sequence
 from statistics import fmean
 
 from nelcraft.analysis.compare.results import SharedMetric
-from nelcraft.analysis.join import Attempts, Pair
+from nelcraft.analysis.join import Pairs
+from nelcraft.model.identity import TaskFacts
 from nelcraft.model.run import Run
 from nelcraft.stats.estimate import Estimate
 from nelcraft.stats.paired import paired_difference
+from nelcraft.stats.rewards import Rewards
 
 _K = re.compile(r"(?<=@)\d+|(?<=-of-)\d+")
 
 
-def shared_metrics(
-    pairs: Sequence[Pair], baseline: Sequence[Run], candidate: Sequence[Run]
-) -> tuple[SharedMetric, ...]:
+def shared_metrics(pairs: Pairs, baseline: Sequence[Run], candidate: Sequence[Run]) -> tuple[SharedMetric, ...]:
     """From the paired tasks' rows where they have the figure, otherwise from the summaries. Changed ones first."""
     ours, theirs = _summarised(baseline), _summarised(candidate)
-    from_rows = list(_from_rows(pairs)) if baseline[0].facts else []
+    from_rows = list(_from_rows(pairs))
     # A summary's means are of the rows' fields, and the rows give them with an interval.
     repeated = {f"mean/{metric.name}" for metric in from_rows}
     names = [name for name in ours if name in theirs and name not in repeated and (ours[name] or theirs[name])]
@@ -28,24 +28,24 @@ def shared_metrics(
     return tuple(sorted([*summarised, *from_rows], key=lambda metric: not metric.delta.value))
 
 
-def _from_rows(pairs: Sequence[Pair]) -> Iterator[SharedMetric]:
+def _from_rows(pairs: Pairs) -> Iterator[SharedMetric]:
     tasks: dict[str, list[tuple[list[float], list[float]]]] = {}
-    for pair in pairs:
-        ours, theirs = _values(pair.baseline), _values(pair.candidate)
+    for facts in pairs.facts:
+        ours, theirs = map(_values, facts)
         for name in ours.keys() & theirs.keys():
             tasks.setdefault(name, []).append((ours[name], theirs[name]))
     for name in _ends_of_k(sorted(tasks)):
-        before, after = zip(*tasks[name], strict=True)
-        if any(map(any, before + after)):
-            means = fmean(map(fmean, before)), fmean(map(fmean, after))
+        before, after = map(Rewards.of, zip(*tasks[name], strict=True))
+        if before.values.any() or after.values.any():
+            means = float(before.means.mean()), float(after.means.mean())
             yield SharedMetric(name, *means, paired_difference(before, after))
 
 
-def _values(attempts: Attempts) -> dict[str, list[float]]:
-    if len(attempts.facts) == 1:
-        return attempts.facts[0].figures
+def _values(known: Sequence[TaskFacts]) -> dict[str, list[float]]:
+    if len(known) == 1:
+        return known[0].figures
     values: dict[str, list[float]] = {}
-    for facts in attempts.facts:
+    for facts in known:
         for name, some in facts.figures.items():
             values.setdefault(name, []).extend(some)
     return values

@@ -11,7 +11,7 @@ from nelcraft.model.problems import RunProblem
 from nelcraft.stats.estimate import Estimate
 from nelcraft.stats.verdict import Verdict
 
-# Why two runs cannot be compared. Each is a problem's code, and a value of --allow.
+# What stands in the way of a PASS. Each is a problem's code, and a value of --allow.
 Reason = Literal[
     "unequal-coverage",
     "incomplete-run",
@@ -28,8 +28,26 @@ Reason = Literal[
     "same-run",
     "same-checkpoint",
     "mixed-runs",
+    "not-exercised",
+    # These leave the runs comparable, but may hide a loss.
+    "baseline-damaged",
+    "mostly-damaged",
+    "baseline-too-low",
+    "replayed-responses",
+    "no-reasoning",
+    "summary-disagrees",
+    "duplicate-rows",
+    "unreadable-config",
+    "out-of-turns",
+    "judge-score-out-of-range",
+    "imputed-losses",
+    "ties-without-verdict",
+    "elo-is-a-bound",
+    "other-final-references",
 ]
 REASONS: tuple[Reason, ...] = get_args(Reason)
+# Of one benchmark's changed, masked or missing tasks. The counts are always complete.
+MOST_LISTED = 10_000
 
 _NONE = Estimate()
 
@@ -110,7 +128,7 @@ class RepeatsNeeded:
 
 @dataclass(frozen=True, kw_only=True)
 class BenchmarkComparison:
-    """One benchmark of a suite, in its own unit. A pair is the baseline's figure, then the candidate's."""
+    """One benchmark, in its own unit. A pair is the baseline's figure, then the candidate's."""
 
     name: str
     verdict: Verdict | None
@@ -135,6 +153,8 @@ class BenchmarkComparison:
     counted: bool = True
     # That other row, if it is a group that this one belongs to.
     part_of: str | None = None
+    # The baseline scores too low for a loss to show. The benchmark can FAIL, but is not part of the mean or a PASS.
+    left_out: bool = False
     stopped_early: bool = False
     behaviour: BehaviourComparison | None = None
     loss_by_cause: LossByCause | None = None
@@ -146,10 +166,16 @@ class BenchmarkComparison:
 
 @dataclass(frozen=True, kw_only=True)
 class Comparison:
-    """One candidate against the baseline. Scores are over the paired tasks, on the scale that `metric` names."""
+    """One candidate against the baseline. Scores are over the paired tasks.
+
+    With one benchmark, the figures repeat its row, in its own unit. With several, `metric` is `suite`, `delta` is
+    their mean gain in points divided by 100, and the others are totals or null.
+    """
 
     candidate: SideSummary
     verdict: Verdict | None = None
+    # For INCONCLUSIVE: the codes of the problems that keep it from being a PASS.
+    no_pass_because: tuple[str, ...] = ()
     rehearsal: bool = False
     metric: str
     scale: tuple[int, int] | None = None
@@ -166,10 +192,8 @@ class Comparison:
     repeats_needed: RepeatsNeeded | None = None
     key: str | None = None
     tasks: TaskCounts
-    # The reasons for INVALID that applied and were overridden.
+    # The values of --allow that applied.
     allowed: tuple[str, ...] = ()
-    # The reasons that could not be ruled out, because a run does not record the setting.
-    unchecked: tuple[str, ...] = ()
     # All that a run does not record, in words.
     not_checked: tuple[str, ...] = ()
     # Differences of the server's image, engine and flags. They do not change the verdict.
@@ -179,7 +203,7 @@ class Comparison:
     sectors: tuple[Group, ...] = ()
     # The difference for each value of the fields that --by names, with the worst first.
     breakdowns: tuple[Breakdown, ...] = ()
-    # With several benchmarks, the behaviour is over all their tasks, and the causes split the mean that a cap asks for.
+    # With several benchmarks, the behaviour is over all their tasks, and the causes split their mean.
     behaviour: BehaviourComparison | None = None
     loss_by_cause: LossByCause | None = None
     # The main cause of a loss and the next step, in a sentence or two.
@@ -190,12 +214,14 @@ class Comparison:
     flips: tuple[Flip, ...] = ()
     masked_tasks: tuple[str, ...] = ()
     missing_tasks: tuple[str, ...] = ()
-    # For the metric `suite`. The verdict and the tasks above are then those of all counted benchmarks together.
     benchmarks: tuple[BenchmarkComparison, ...] = ()
     margin_points: float | None = None
-    # With a cap, `delta` is the mean over the benchmarks in points divided by 100, and this is the verdict on it.
+    # With a cap and several benchmarks: the cap, and the verdict on their mean.
     cap_points: float | None = None
     mean_verdict: Verdict | None = None
+    # Null unless they were measured.
+    size_bytes: int | None = None
+    tokens_per_second: float | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -209,4 +235,6 @@ class CompareResult(Document):
     cap: float | None = None
     baseline: SideSummary
     candidates: tuple[Comparison, ...]
+    # The name of the candidate to ship. Null unless the candidates' sizes or speeds are known.
+    recommended: str | None = None
     reports: tuple[str, ...] = ()

@@ -21,7 +21,7 @@ class Evidence:
 
 
 def scored_rows(run: Run) -> list[Sample]:
-    return [row for row in run.earlier_stages if row.status == "scored"] + run.scored
+    return [*(row for row in run.earlier_stages if row.status == "scored"), *run.scored]
 
 
 def generates(run: Run, logs: Logs) -> bool:

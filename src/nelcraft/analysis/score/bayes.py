@@ -14,8 +14,8 @@ def posterior(run: Run) -> tuple[Posterior | None, list[RunProblem]]:
     """Bayes@N, or the reasons to refuse it."""
     if reasons := list(_faults_of_outcomes(run)) or run.check_trials():
         return None, [RunProblem("bayes-refused", f"Bayes@N cannot be computed: {reason}") for reason in reasons]
-    successes = [sum(sample.score for sample in task) for task in run.scored_tasks]
-    return bayes_at_n(successes, len(run.scored_tasks[0])), []
+    successes = run.scored_tasks.sums(run.scored_tasks.samples.column("score"))
+    return bayes_at_n(successes.tolist(), int(run.scored_tasks.sizes[0])), []
 
 
 def _faults_of_outcomes(run: Run) -> Iterator[str]:
@@ -32,5 +32,5 @@ def _faults_of_outcomes(run: Run) -> Iterator[str]:
         yield f"the run has {_DAMAGE[code]}; run it again into a new folder"
     if graded := [f"{sample.score:g}" for sample in run.scored if sample.score not in (0, 1)]:
         yield f"it needs rewards of 0 or 1, but this run has {some_of(graded)}; use the score and its interval"
-    if len(sizes := {len(task) for task in run.tasks.values()}) > 1:
+    if len(sizes := set(run.tasks.sizes.tolist())) > 1:
         yield f"tasks have unequal trial counts ({min(sizes)} to {max(sizes)}); give all the same number of repeats"

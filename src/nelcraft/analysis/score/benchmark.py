@@ -12,9 +12,9 @@ from nelcraft.analysis.score.estimates import estimate
 from nelcraft.analysis.score.results import ErrorSource
 from nelcraft.analysis.score.soundness import cut_off_counts, soundness
 from nelcraft.catalog.benchmarks import BENCHMARKS
-from nelcraft.model.problems import RunProblem, warning
+from nelcraft.model.columns import NO_TASKS, Tasks
+from nelcraft.model.problems import Doubt, RunProblem, plain, warning
 from nelcraft.model.run import Metric, Run, Stated
-from nelcraft.model.sample import Sample
 from nelcraft.stats.estimate import Estimate, Z
 from nelcraft.stats.unpaired import Measured, across_runs, largest_error
 from nelcraft.wording import counted, some_of
@@ -22,6 +22,8 @@ from nelcraft.wording import counted, some_of
 RUNS_FOR_A_SPREAD = 3
 # As a share of the scale. No benchmark is that precise, so a smaller error comes from replays or another scale.
 _LEAST_ERROR = 0.0005
+# A few duplicates in a data set are not worth a warning.
+_NOTABLY_FEWER = 0.95
 _NO_ESTIMATE = Estimate()
 
 
@@ -39,7 +41,9 @@ class Scored:
     tasks: int | None = None
     repeats: int | None = None
     # For each task, its scored samples in all the runs.
-    scored_tasks: Sequence[Sequence[Sample]] = ()
+    scored_tasks: Tasks = NO_TASKS
+    # The problems that may have moved the score, for each run.
+    doubts: Sequence[Doubt] = ()
 
     @property
     def has_samples(self) -> bool:
@@ -60,21 +64,23 @@ def score_benchmark(every: Sequence[Run], min_coverage: float = 1.0) -> Scored:
     problems = [*_unfinished(every, min_coverage), *_of_pool(runs, len(usable))]
     for run, score in zip(runs, each, strict=True):
         problems += [*_rehearsal(run), *coverage_problems(run, min_coverage), *run.problems, *soundness(run, score)]
+    doubts = [problem for problem in problems if isinstance(problem, Doubt)]
     if not all(run.has_samples for run in runs):
         # Eight jobs with one fault are one problem.
         problems = list({(problem.code, problem.severity): problem for problem in problems}.values())
-    scored = Scored(runs=runs, problems=list(dict.fromkeys(problems)))
+    scored = Scored(runs=runs, problems=plain(problems), doubts=doubts)
     metrics = [run.metric for run in runs if run.metric]
     if not runs or len(metrics) < len(runs):
         return scored
     scored = replace(scored, metric=metrics[0])
     key = choose_key(runs, None) if scored.has_samples and len(runs) > 1 else None
     if scored.has_samples and (key or len(runs) == 1):
-        tasks = [task.scored for task in pool(runs, key).values() if task.scored] if key else runs[0].scored_tasks
-        score = estimate(metrics[0], tasks) if key else each[0]
+        tasks = pool(runs, key).scored().filled() if key else runs[0].scored_tasks
+        score = estimate(metrics[0], tasks, tasks.weighting) if key else each[0]
         stated = _as_stated(runs[0], score)
         return replace(
             scored,
+            problems=[*scored.problems, *_clustered(tasks)],
             estimate=score,
             measured=Measured(stated.value, stated.standard_error, len(tasks) - 1)
             if stated and stated.standard_error
@@ -82,7 +88,7 @@ def score_benchmark(every: Sequence[Run], min_coverage: float = 1.0) -> Scored:
             error_from="rollouts" if score.ci95 else None,
             tasks=len(tasks),
             scored_tasks=tasks,
-            repeats=max(map(len, runs[0].tasks.values()), default=None),
+            repeats=int(runs[0].tasks.sizes.max(initial=0)) or None,
         )
     figures = [stated for run, score in zip(runs, each, strict=True) if (stated := _as_stated(run, score))]
     return _from_summaries(scored, metrics[0], figures) if len(figures) == len(runs) else scored
@@ -90,7 +96,7 @@ def score_benchmark(every: Sequence[Run], min_coverage: float = 1.0) -> Scored:
 
 def _own_estimate(run: Run) -> Estimate:
     if run.metric and run.has_samples:
-        return estimate(run.metric, run.scored_tasks)
+        return estimate(run.metric, run.scored_tasks, run.scored_tasks.weighting)
     if not (run.metric and run.stated):
         return Estimate()
     found = _measure(run.metric, [run.stated])
@@ -142,6 +148,15 @@ def _on_scale(error: float, metric: Metric, bound: float | None) -> float:
     return error if error >= bound / 30 else error * metric.unit if error >= bound / 300 else 0
 
 
+def _clustered(tasks: Tasks) -> Iterator[RunProblem]:
+    if (clusters := tasks.weighting.clusters) is not None and clusters.max() + 1 < _NOTABLY_FEWER * len(tasks):
+        yield warning(
+            "clustered-tasks",
+            f"the interval counts these {len(tasks):,} tasks as {clusters.max() + 1:,}, because copies of a question, "
+            "and questions about one passage, are not independent",
+        )
+
+
 def _rehearsal(run: Run) -> list[RunProblem]:
     message = "this is a rehearsal with a scripted model and judge, so the result is not a real score"
     return [warning("rehearsal", message)] if run.rehearsal else []
@@ -172,8 +187,11 @@ def _of_pool(runs: Sequence[Run], with_copies: int) -> Iterator[RunProblem]:
 def _of_summaries(scored: Scored) -> Iterator[RunProblem]:
     run = scored.runs[0]
     if scored.estimate.ci95 is None and not run.advice.get_plan:
-        message = f"{run.path.name} gives no standard error; pool {RUNS_FOR_A_SPREAD} or more runs for an interval"
-        yield warning("no-interval", message)
+        remedy = f"pool {RUNS_FOR_A_SPREAD} or more runs"
+        if run.greedy:
+            can_pair = run.metric and run.metric.from_samples and run.advice.get_samples
+            remedy = can_pair or "choose a figure that is a mean over tasks with --metric"
+        yield warning("no-interval", f"{run.path.name} gives no standard error; for an interval, {remedy}")
     known = BENCHMARKS.get(run.benchmark) if run.job and not run.greedy else None
     if known and (answers := len(scored.runs) * (scored.repeats or known.repeats)) < known.runs * known.repeats:
         usual = known.runs * known.repeats

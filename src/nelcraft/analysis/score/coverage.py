@@ -1,18 +1,18 @@
 """Whether a run covers its data set, what it lacks, and how far that could move its score."""
 
-import math
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import replace
 
-from nelcraft.analysis.score.estimates import weighting_of
-from nelcraft.model.problems import RunProblem, warning
+from nelcraft.harnesses.nested_errors import hides_cause
+from nelcraft.model.columns import Samples
+from nelcraft.model.problems import RunProblem, has_error, warning
 from nelcraft.model.run import Metric, Run
-from nelcraft.model.sample import Sample, anchors_of, matchups
+from nelcraft.model.sample import anchors_of, matchups
 from nelcraft.stats.elo import Matchup, elo, win_rate
-from nelcraft.stats.rewards import EQUAL
 from nelcraft.wording import counted, excerpt, some_of
 
+PARTIAL = "partial-data-set"
 OR_ACCEPT = ", or accept it as it is with --min-coverage 0"
 
 
@@ -50,26 +50,26 @@ def _gaps(run: Run) -> Iterator[RunProblem]:
             "final-stage-missing", f"the run has not reached stage {run.stage}, which gives the score; {resume}"
         )
         return
-    if not run.has_samples and not run.stated and not run.figures:
+    if not run.has_samples and not run.stated and not run.figures and not has_error(run.problems):
         yield RunProblem("no-rollouts", "the run has no rollouts; run `nelcraft check` to find the cause")
         return
     of_all = f"of {run.planned or len(run.samples):,} {'' if run.stage is None else 'final-stage '}rollouts"
     if counts.failed:
-        failed = [sample for sample in run.samples if sample.status == "failed"]
+        failed = _with_status(run, "failed")
         yield RunProblem(
             "failed-rollouts",
             f"{counts.failed:,} {of_all} failed {_which(failed)}. "
             f"If the config or a key must change, launch a new run; otherwise {resume}",
         )
     if counts.masked:
-        masked = [sample for sample in run.samples if sample.status == "masked"]
+        masked = _with_status(run, "masked")
         yield RunProblem(
             "masked-rollouts",
             f"{counts.masked:,} {of_all} have no score {_which(masked)}. "
             "Resuming does not retry them, so fix the cause and launch a new run",
         )
     if counts.missing:
-        names = some_of(sample.name for sample in run.samples if sample.status == "missing")
+        names = _with_status(run, "missing").listed()
         yield RunProblem(
             "missing-rollouts",
             f"{counts.missing:,} {of_all} are missing{f' ({names})' if names else ''}. Wait if the job is still "
@@ -79,15 +79,19 @@ def _gaps(run: Run) -> Iterator[RunProblem]:
     yield from _beyond_the_plan(run)
 
 
-def _which(lost: Sequence[Sample]) -> str:
+def _with_status(run: Run, status: str) -> Samples:
+    return run.columns.where(run.columns.have("status", status))
+
+
+def _which(lost: Samples) -> str:
     causes = Counter(sample.cause or "no cause recorded" for sample in lost)
-    commonest, count = causes.most_common(1)[0]
+    commonest, count = min(causes.most_common(), key=lambda found: hides_cause(found[0]))
     share = "" if count == len(lost) else f", {count:,} of them with"
-    return f"({some_of(sample.name for sample in lost)}){share}: {excerpt(commonest).rstrip('.')}"
+    return f"({lost.listed()}){share}: {excerpt(commonest).rstrip('.')}"
 
 
 def _errors_scored_as_zero(run: Run) -> Iterator[RunProblem]:
-    if errors := [sample for sample in run.scored if sample.cause]:
+    if errors := run.scored.where(run.scored.recorded("cause")):
         message = f"{counted(len(errors), 'rollout')} ended in an error, which the harness scored {_which(errors)}"
         yield RunProblem("failed-rollouts", f"{message}. Fix the cause and {run.advice.resume}")
 
@@ -121,7 +125,7 @@ def _beyond_the_plan(run: Run) -> Iterator[RunProblem]:
     if run.tasks_left_out and run.tasks:
         tasks = len(run.tasks)
         yield RunProblem(
-            "partial-data-set",
+            PARTIAL,
             f"the run covers {tasks:,} of the data set's {tasks + run.tasks_left_out:,} tasks. "
             + (
                 f"For a score that can be reported, {full_run}"
@@ -130,7 +134,7 @@ def _beyond_the_plan(run: Run) -> Iterator[RunProblem]:
             ),
         )
     elif run.limit:
-        yield RunProblem("partial-data-set", f"the run has only part of the data set ({run.limit}); {full_run}")
+        yield RunProblem(PARTIAL, f"the run has only part of the data set ({run.limit}); {full_run}")
 
 
 def open_range(run: Run, metric: Metric) -> tuple[float, float] | None:
@@ -141,12 +145,12 @@ def open_range(run: Run, metric: Metric) -> tuple[float, float] | None:
     if run.votes:
         return _open_votes(run, metric, round((run.votes.planned - run.votes.lost) * (1 / share - 1)))
     # The weights of missing samples are not known.
-    if metric.scale is None or weighting_of(run.scored_tasks) != EQUAL:
+    if metric.scale is None or not run.scored_tasks.weighting.is_equal:
         return None
-    tasks = run.tasks.values()
+    tasks = run.tasks
     each_task = len(run.samples) / (run.planned or 1) / _data_set_per_plan(run) / len(tasks)
-    earned = each_task * math.fsum(sample.score / len(task) for task in tasks for sample in task)
-    open_share = 1 - each_task * math.fsum((each.status == "scored") / len(task) for task in tasks for each in task)
+    earned = each_task * float(tasks.means(tasks.samples.column("score")).sum())
+    open_share = 1 - each_task * float(tasks.means(tasks.samples.have("status", "scored")).sum())
     low, high = metric.scale
     return earned * high + open_share * low, (earned + open_share) * high
 

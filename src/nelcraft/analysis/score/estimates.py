@@ -1,52 +1,55 @@
 """A score from scored samples, as a whole and by group."""
 
-from collections.abc import Iterable, Sequence
+import numpy as np
 
-from nelcraft.analysis.behaviour.tasks import Tasks
-from nelcraft.analysis.grouping import group_names
+from nelcraft.analysis.grouping import group_names, places_by_name
 from nelcraft.analysis.score.results import Breakdown, Group
+from nelcraft.model.columns import Samples, Tasks
 from nelcraft.model.run import Metric, Run
-from nelcraft.model.sample import Sample, Task, by_task, matchups
+from nelcraft.model.sample import Sample, Task, matchups
 from nelcraft.stats.elo import Matchup, elo, win_rate
 from nelcraft.stats.estimate import Estimate
-from nelcraft.stats.rewards import EQUAL, Weighting, mean_reward
+from nelcraft.stats.rewards import Weighting, mean_reward
 
 
-def weighting_of(tasks: Tasks) -> Weighting:
-    if all(task[0].weight == 1 and task[0].stratum is None for task in tasks):
-        return EQUAL
-    return Weighting([max(sample.weight for sample in task) for task in tasks], [task[0].stratum for task in tasks])
-
-
-def estimate(metric: Metric, tasks: Tasks) -> Estimate:
+def estimate(metric: Metric, tasks: Tasks, weighting: Weighting) -> Estimate:
     """In the unit of the metric's scale. Each task has only its scored samples."""
     if metric.kind != "mean":
-        return (elo if metric.kind == "elo" else win_rate)([matchups(task) for task in tasks])
-    low, high = metric.scale or (0, 0)
-    found = mean_reward([[sample.score for sample in task] for task in tasks], weighting_of(tasks))
-    return found.mapped(lambda share: min(max(share * high, low), high)) if metric.scale else found
+        return (elo if metric.kind == "elo" else win_rate)(votes_of(tasks, weighting))
+    found = mean_reward(tasks.rewards(), weighting).mapped(metric.figure)
+    low, high = metric.scale or (-np.inf, np.inf)
+    return found.mapped(lambda value: min(max(value, low), high))
+
+
+def votes_of(tasks: Tasks, weighting: Weighting) -> list[list[Matchup]]:
+    """For each task, or each cluster of tasks."""
+    if weighting.clusters is not None:
+        tasks = Tasks.in_order(tasks.samples, weighting.clusters[tasks.owner], weighting.clusters.max() + 1)
+    return [matchups(task) for task in tasks]
 
 
 def break_down(run: Run, metric: Metric, by: str) -> Breakdown:
     if run.mode == "comparison" and by in ("reference", "judge"):
         return Breakdown(by, "win_rate", _by_votes(run, by))
-    members: dict[str, list[Sample]] = {}
-    for samples, name in _named(run, by):
-        if name is not None:
-            members.setdefault(name, []).extend(samples)
-    tasks = {name: list(by_task(samples).values()) for name, samples in sorted(members.items())}
-    groups = (group(name, len(some), estimate(metric, some)) for name, some in tasks.items())
+    tasks = sorted(_members(run, by).items())
+    groups = (group(name, len(some), estimate(metric, some, some.weighting)) for name, some in tasks)
     return Breakdown(by, metric.name, tuple(groups))
 
 
-def _named(run: Run, by: str) -> Iterable[tuple[Sequence[Sample], str | None]]:
-    """Samples with their group. A judge or a stage belongs to a sample, and any other field to a whole task."""
+def _members(run: Run, by: str) -> dict[str, Tasks]:
+    """A judge or a stage belongs to a sample, and any other field to a whole task."""
     if by == "judge" and run.judgements:
-        return (([sample], name) for sample in run.scored if sample.judgement for name in sample.judgement.judges)
-    tasks = run.scored_tasks
+        judged: dict[str, list[Sample]] = {}
+        for sample in run.scored:
+            for name in sample.judgement.judges if sample.judgement else ():
+                judged.setdefault(name, []).append(sample)
+        return {name: Tasks.of(Samples.of(samples)) for name, samples in judged.items()}
     if by == "stage":
-        tasks = [[sample] for sample in (*run.earlier_stages, *run.scored) if sample.status == "scored"]
-    return zip(tasks, group_names([run], tasks, by), strict=True)
+        samples = Samples.of([sample for sample in (*run.earlier_stages, *run.scored) if sample.status == "scored"])
+        stages = places_by_name(group_names([run], samples, by))
+        return {name: Tasks.of(samples.take(places)) for name, places in stages.items()}
+    groups = places_by_name(group_names([run], run.scored_tasks.first, by))
+    return {name: run.scored_tasks.take(places) for name, places in groups.items()}
 
 
 def group(name: str, tasks: int, result: Estimate) -> Group:

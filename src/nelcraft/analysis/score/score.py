@@ -1,6 +1,5 @@
 """The `score` command: the runs at a path, each benchmark's score, and whether they may be reported."""
 
-import math
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -18,10 +17,12 @@ from nelcraft.analysis.setup import differences
 from nelcraft.errors import NelcraftError
 from nelcraft.harnesses import ReadOptions
 from nelcraft.harnesses.search import read_runs
-from nelcraft.model.problems import RunProblem, has_error, labelled
+from nelcraft.model.margin import ELO_PER_POINT, Margin
+from nelcraft.model.problems import Doubt, RunProblem, has_error, labelled
 from nelcraft.model.run import Run
+from nelcraft.stats.difference import Difference
 from nelcraft.stats.elo import lead_at, normalized
-from nelcraft.stats.verdict import decide
+from nelcraft.stats.verdict import Evidence, Rule, decide
 
 SUITE = "suite"
 
@@ -32,7 +33,7 @@ def score(
     agent: str | None = None,
     min_coverage: float = 1.0,
     by: Sequence[str] = (),
-    margin: float | None = None,
+    margin: float | str | None = None,
     bayes_at_n: bool = False,
     metric: str | None = None,
     key: str | None = None,
@@ -45,7 +46,7 @@ def score(
     """
     if not 0 <= min_coverage <= 1:
         raise NelcraftError("--min-coverage is a share from 0 to 1, such as 0.95")
-    check_margin(margin)
+    limit = None if margin is None else Margin.parse(margin).in_elo()
     options = ReadOptions(agent=agent, metric=metric, key=key, pairing=False)
     runs = read_runs(run, options)
     if max(Counter(each.benchmark for each in runs if each.has_samples).values(), default=0) > 1:
@@ -55,12 +56,7 @@ def score(
     result = score_runs(runs, min_coverage)
     if by or bayes_at_n:
         result = _with_details(result, runs, by, bayes_at_n)
-    return result if margin is None else _with_verdict(result, margin)
-
-
-def check_margin(margin: float | None, option: str = "--margin") -> None:
-    if margin is not None and not 0 <= margin < math.inf:
-        raise NelcraftError(f"{option} is the largest loss to accept, as a positive number such as 0.02")
+    return result if limit is None else _with_verdict(result, runs, limit)
 
 
 def require_results(runs: Sequence[Run]) -> None:
@@ -196,10 +192,15 @@ def _with_details(result: ScoreResult, runs: Sequence[Run], by: Sequence[str], b
     return replace(result, bayes=bayes, problems=(*refusals, *result.problems))
 
 
-def _with_verdict(result: ScoreResult, margin: float) -> ScoreResult:
+def _with_verdict(result: ScoreResult, runs: Sequence[Run], margin: Margin) -> ScoreResult:
     if result.elo_difference is None:
         raise NelcraftError(
             "--margin needs a head-to-head run (`nelcraft new --against`); for two runs, use `nelcraft compare`"
         )
-    verdict = decide(result.elo_difference, margin) if result.reportable else "INVALID"
-    return replace(result, margin=margin, verdict=verdict)
+    lead = result.elo_difference.mapped(lambda elo: elo / ELO_PER_POINT / 100)
+    ends = lead.ci95
+    gain = Difference(lead.value, (lambda _tail: ends) if ends else None)
+    flattery = sum(problem.may_raise for run in runs for problem in run.problems if isinstance(problem, Doubt))
+    evidence = Evidence(gain=gain, cautious_gain=gain.lowered(flattery / len(runs)), is_invalid=not result.reportable)
+    verdict = decide([evidence], Rule(margin.share())).overall.verdict
+    return replace(result, margin=round(margin.share() * 100 * ELO_PER_POINT, 9), verdict=verdict)

@@ -3,8 +3,11 @@
 import math
 from collections.abc import Iterator, Sequence
 
+import numpy as np
+
 from nelcraft.analysis.score.coverage import is_canary
-from nelcraft.model.problems import RunProblem, has_error, warning
+from nelcraft.model.columns import Samples
+from nelcraft.model.problems import Doubt, RunProblem, has_error, warning
 from nelcraft.model.run import Run
 from nelcraft.stats.estimate import Estimate
 from nelcraft.wording import counted, some_of
@@ -19,11 +22,14 @@ _NOTABLE_SHARE = 0.02
 _MANY_ERRORS = 0.1
 # As a share of the scale.
 _NEAR_CHANCE = 0.1
+_CHECK_PARSER = "check the server's reasoning parser and chat template, and read a few responses"
 
 
 def soundness(run: Run, score: Estimate) -> list[RunProblem]:
     """`score` is in the unit of the run's metric."""
-    broken = _unanswered(run, score) or _all_zeros(run, score)
+    broken = unanswered(run, score)
+    if not broken and (broken := _not_extracted(run, score) or _all_zeros(run, score)):
+        broken += _other_figure(run)
     errors = list(_noted_errors(run))
     return [
         *errors,
@@ -36,11 +42,12 @@ def soundness(run: Run, score: Estimate) -> list[RunProblem]:
 
 def cut_off_counts(run: Run) -> tuple[int, int]:
     """How many responses were cut off, and of how many that is known."""
-    known, totals = [sample.cut_off for sample in run.scored if sample.cut_off is not None], run.responses
+    cut_off, known = int(run.scored.have("cut_off").sum()), int(run.scored.recorded("cut_off").sum())
+    totals = run.responses
     # An agent that writes the response itself may not pass on how it ended.
-    if totals and totals.cut_off is not None and (not known or (totals.cut_off and not any(known))):
+    if totals and totals.cut_off is not None and (not known or (totals.cut_off and not cut_off)):
         return totals.cut_off, totals.answered
-    return sum(known), len(known)
+    return cut_off, known
 
 
 def is_all_zeros(runs: Sequence[Run]) -> bool:
@@ -50,19 +57,22 @@ def is_all_zeros(runs: Sequence[Run]) -> bool:
         and run.metric
         and run.metric.kind == "mean"
         and not run.metric.lower_is_better
-        and not any(sample.score for sample in run.scored)
+        and not run.scored.column("score").any()
         for run in runs
     )
 
 
 def is_only_wrong(runs: Sequence[Run]) -> bool:
     """Whether the model answered, but every answer scored 0. A grader or too hard a benchmark can cause that."""
-    return is_all_zeros(runs) and not any(_unanswered(run, Estimate(0)) for run in runs)
+    return is_all_zeros(runs) and not any(
+        unanswered(run, Estimate(0)) or _not_extracted(run, Estimate(0)) for run in runs
+    )
 
 
 def _noted_errors(run: Run) -> Iterator[RunProblem]:
     """Where they are common, these and not the model decide the score."""
-    if errors := [sample.noted_error for sample in run.scored if sample.noted_error and sample.score <= 0]:
+    noted = run.scored.where(run.scored.recorded("noted_error") & (run.scored.column("score") <= 0))
+    if errors := [sample.noted_error for sample in noted]:
         message = (
             f"{len(errors):,} of {counted(len(run.scored), 'rollout')} scored 0 after an error of the judge, the "
             f"network or the sandbox ({some_of(errors, 2)}); run `nelcraft check` to find the cause"
@@ -71,32 +81,52 @@ def _noted_errors(run: Run) -> Iterator[RunProblem]:
         yield RunProblem("failed-rollouts", message) if is_common else warning("errors-scored-zero", message)
 
 
-def _unanswered(run: Run, score: Estimate) -> str | None:
-    """A sample with a score above zero counts as answered, whatever its response looks like."""
-    lost = [sample for sample in run.scored if (sample.empty or sample.cut_off) and sample.score <= 0]
-    cut_off = sum(bool(sample.cut_off) for sample in lost)
-    share, is_cut_off = len(lost) / (len(run.scored) or 1), cut_off > len(lost) / 2
-    metric = run.metric
-    wrong = 1 - max(score.value or 0, 0) / metric.unit if metric and metric.scale and not metric.lower_is_better else 1
-    if not any(sample.cut_off for sample in run.scored):
+def unanswered(run: Run, score: Estimate) -> str | None:
+    """Why most responses hold no answer, if they do not. One with a score above zero counts as answered."""
+    samples, total = run.scored, len(run.scored) or 1
+    is_lost = samples.column("score") <= 0
+    if (share := int((samples.have("not_a_number") & is_lost).sum()) / total) > _MOSTLY / 2:
+        return f"{share:.0%} of the tasks got NaN as a log-likelihood; check the export's scales and the data type"
+    cut_off = int((samples.have("cut_off") & is_lost).sum())
+    lost = int(((samples.have("cut_off") | samples.have("empty")) & is_lost).sum())
+    share, is_cut_off = lost / total, cut_off > lost / 2
+    if not samples.have("cut_off").any():
         cut_off, responses = cut_off_counts(run)
-        if (counted_share := min(cut_off / (responses or 1), wrong)) > share:
+        if (counted_share := min(cut_off / (responses or 1), share_wrong(run, score))) > share:
             share, is_cut_off = counted_share, True
     if share > _MOSTLY and is_cut_off:
         return f"{share:.0%} of the responses were cut off before an answer; raise the token limit or the context"
-    parser = "check the server's reasoning parser and chat template, and read a few responses"
-    if share > _MOSTLY:
-        return f"{share:.0%} of the responses contain no answer; {parser}"
-    if (share := min(_share_without_answer(run), wrong)) >= _ALMOST_ALL:
-        return f"the harness found no answer in {share:.0%} of the responses; {parser}"
-    return None
+    return f"{share:.0%} of the responses contain no answer; {_CHECK_PARSER}" if share > _MOSTLY else None
 
 
-def _share_without_answer(run: Run) -> float:
+def share_wrong(run: Run, score: Estimate) -> float:
+    """No more than this can have been lost to any cause."""
+    metric = run.metric
+    return 1 - max(score.value or 0, 0) / metric.unit if metric and metric.scale and not metric.lower_is_better else 1
+
+
+def share_not_extracted(run: Run, score: Estimate) -> float:
+    """The share of the responses that scored 0 because the harness found no answer in them."""
     if run.responses and run.responses.no_answer is not None:
-        return run.responses.no_answer
-    nothing = hash("")
-    return sum([sample.answer_hash == nothing and sample.score <= 0 for sample in run.scored]) / (len(run.scored) or 1)
+        return min(run.responses.no_answer, share_wrong(run, score))
+    return np.count_nonzero(run.scored.have("not_extracted") & (run.scored.column("score") <= 0)) / max(
+        len(run.scored), 1
+    )
+
+
+def _not_extracted(run: Run, score: Estimate) -> str | None:
+    share = share_not_extracted(run, score)
+    return (
+        f"the harness found no answer in {share:.0%} of the responses; {_CHECK_PARSER}"
+        if share >= _ALMOST_ALL
+        else None
+    )
+
+
+def _other_figure(run: Run) -> str:
+    """A stricter grader may find nothing where a more lenient one works."""
+    working = [f"{name} is {value:.4g}" for name in run.metrics if (value := run.figures.get(name))]
+    return f". In the same files, {working[0]}; choose that figure with --metric" if working else ""
 
 
 def _all_zeros(run: Run, score: Estimate) -> str | None:
@@ -147,8 +177,13 @@ def _refused(run: Run) -> Iterator[RunProblem]:
 
 def shows_reasoning(run: Run) -> bool | None:
     """Whether most transcripts do. None without transcripts."""
-    seen = [sample.reasons for sample in (*run.earlier_stages, *run.scored) if sample.reasons is not None]
-    return sum(seen) >= len(seen) / 2 if seen and not run.judged_again else None
+    seen = _transcripts(run)
+    return bool(seen.have("reasons").mean() >= 0.5) if seen and not run.judged_again else None
+
+
+def _transcripts(run: Run) -> Samples:
+    samples = Samples.joined([Samples.of(run.earlier_stages), run.scored])
+    return samples.where(samples.recorded("reasons"))
 
 
 def _no_reasoning(run: Run) -> Iterator[RunProblem]:
@@ -157,7 +192,7 @@ def _no_reasoning(run: Run) -> Iterator[RunProblem]:
         each.value for record in run.settings.values() for name, each in record.items() if name.endswith("thinking")
     }
     if (run.mode != "reward" or "true" in switches) and shows_reasoning(run) is False:
-        read = [sample for sample in (*run.earlier_stages, *run.scored) if sample.reasons is not None]
+        read = _transcripts(run)
         silent = [sample for sample in read if not sample.reasons]
         message = (
             f"{len(silent):,} of {counted(len(read), 'transcript')} read show no reasoning. A reasoning model scores "
@@ -178,4 +213,5 @@ def _disagreements(run: Run, value: float | None) -> Iterator[RunProblem]:
                 f"{source.name} says {run.metric.name} is {stated.value:.6g}, but the rows give {ours}. The summary "
                 "may be stale or count unscored rows; the score here comes from the rows"
             )
-            yield warning("summary-disagrees", message, str(source))
+            above = 0 if value is None else (value - stated.value) * run.metric.sign * run.metric.share_per_unit(value)
+            yield Doubt("summary-disagrees", message, str(source), may_raise=max(above, 0), may_lower=max(-above, 0))

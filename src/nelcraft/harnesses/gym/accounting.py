@@ -13,7 +13,7 @@ from nelcraft.harnesses.gym.rollout import Key, Rollout
 from nelcraft.harnesses.gym.rollouts import read_plan, read_rollouts
 from nelcraft.harnesses.jsonl import BrokenLine, decode, lines_at
 from nelcraft.model.fields import Fields
-from nelcraft.model.problems import RunProblem, warning
+from nelcraft.model.problems import Doubt, RunProblem
 from nelcraft.model.sample import Task
 from nelcraft.wording import counted, some_of
 
@@ -78,7 +78,7 @@ def account_for(files: RunFiles, agent: str | None, headline: Headline) -> Accou
         tasks_in_plan=tasks_in_plan or len({rollout.task for rollout in rollouts}),
         problems=[
             *(line.problem(growing=line.path in (files.rollouts, files.failures)) for line in broken),
-            *_left_out(files, [row for row in unplanned if row.status != "failed"], duplicates),
+            *_left_out(files, [row for row in unplanned if row.status != "failed"], duplicates, rollouts),
         ],
     )
 
@@ -147,11 +147,14 @@ def _follow(plan: dict[Key, Rollout], outcomes: dict[Key, Rollout]) -> tuple[lis
             strangers.append(outcome)
             outcome = planned
         outcome.plan_line, outcome.fields = planned.plan_line, outcome.fields or planned.fields
+        outcome.question_hash, outcome.passage_hash = planned.question_hash, planned.passage_hash
         rollouts.append(outcome)
     return rollouts, strangers + list(outcomes.values())
 
 
-def _left_out(files: RunFiles, unplanned: list[Rollout], duplicates: list[Rollout]) -> Iterator[RunProblem]:
+def _left_out(
+    files: RunFiles, unplanned: list[Rollout], duplicates: list[Rollout], kept: list[Rollout]
+) -> Iterator[RunProblem]:
     if unplanned:
         yield RunProblem(
             "unplanned-rows",
@@ -162,10 +165,15 @@ def _left_out(files: RunFiles, unplanned: list[Rollout], duplicates: list[Rollou
             unplanned[0].at,
         )
     if duplicates:
-        yield warning(
+        # What the choice of the last row did to the score, against the first.
+        first = {row.key: row.score for row in reversed(duplicates) if row.status == "scored"}
+        change = sum(row.score - first.get(row.key, row.score) for row in kept) / max(len(kept), 1)
+        yield Doubt(
             "duplicate-rows",
             f"ignored {counted(len(duplicates), 'duplicate row')}, which resuming can cause "
             f"({some_of(row.name for row in duplicates)}); the last scored row of each rollout counts",
             str(files.rollouts),
             duplicates[0].at,
+            may_raise=max(change, 0),
+            may_lower=max(-change, 0),
         )

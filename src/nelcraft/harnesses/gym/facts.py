@@ -9,7 +9,16 @@ import msgspec
 
 from nelcraft.harnesses.gym.accounting import Account
 from nelcraft.harnesses.gym.files import RunFiles
-from nelcraft.harnesses.gym.identity import PER_TASK, TASK_FIELDS, as_id, ids_of, inputs_digest, planned_digest
+from nelcraft.harnesses.gym.identity import (
+    PER_TASK,
+    TASK_FIELDS,
+    as_id,
+    ids_of,
+    inputs_digest,
+    passage_of,
+    planned_digest,
+    question_of,
+)
 from nelcraft.harnesses.gym.trials import take_seeds
 from nelcraft.harnesses.jsonl import read_rows
 from nelcraft.model.fields import Fields, field_at
@@ -48,10 +57,10 @@ def look_again(run: Run, files: RunFiles, account: Account, key: str | None) -> 
     facts = {
         # Rows without Gym's index have only their order.
         task: TaskFacts({POSITION: str(task if isinstance(task, int) else order)})
-        for order, task in enumerate(run.tasks)
+        for order, task in enumerate(sample.task for sample in run.tasks.first)
     }
-    for task, samples in run.tasks.items():
-        _learn(facts[task], {"task_id": as_id(samples[0].label)})
+    for sample in run.tasks.first:
+        _learn(facts[sample.task], {"task_id": as_id(sample.label)})
     reader = _Reader(facts, [*ID_FIELDS, *([key] if key and key not in (INPUTS, POSITION) else [])])
     reader.read_plan(files, account)
     reader.read_scored_rows(files, account)
@@ -71,7 +80,9 @@ def look_again(run: Run, files: RunFiles, account: Account, key: str | None) -> 
         problems=[*run.problems, *[RunProblem("mixed-runs", message)] * (len(models) > 1)],
         facts=facts,
         settings=settings,
-        temperature=0 if is_greedy else None,
+        temperature=float(temperature.value)
+        if temperature and temperature.value.replace(".", "", 1).isdecimal()
+        else None,
         token_limit=int(limit.value) if limit and limit.value.isdecimal() else None,
         fingerprint=str(reader.checksum) if is_unique else None,
     )
@@ -123,6 +134,9 @@ class _Reader:
                 last_inputs[rollout.task] = mark
                 _learn(facts, ids_of(row, self.id_fields) | {INPUTS: inputs_digest(row)})
                 self._note_request(row)
+                if rollout.plan_line is None:
+                    rollout.question_hash = question_of(row, scored=True)
+                rollout.passage_hash = rollout.passage_hash or passage_of(row)
             if rollout.status == "scored":
                 self.checksum += hash(line.strip())
                 self._note_figures(row, facts)

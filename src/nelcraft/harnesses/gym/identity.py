@@ -6,6 +6,7 @@ from collections.abc import Iterable
 
 import msgspec
 
+from nelcraft.harnesses.identity import passage_hash, question_hash
 from nelcraft.model.fields import Fields, field_at
 from nelcraft.model.identity import ID_FIELDS
 
@@ -13,6 +14,7 @@ from nelcraft.model.identity import ID_FIELDS
 TASK_FIELDS = ("prompt", "question", "problem", "expected_answer", "rubric_json", "verifier_metadata")
 # The parts of a request, beside its messages, that belong to the task and not to the run's settings.
 PER_TASK = ("instructions", "tools", "text")
+_NOT_THE_TASK = ("_ng_", "agent_ref", "task_source", "responses_create_params")
 
 
 def digest(value: object) -> str:
@@ -55,5 +57,26 @@ def inputs_digest(row: Fields) -> str:
 
 def planned_digest(row: Fields) -> str:
     """All that a row of the plan says of its task, without Gym's bookkeeping and the sampling settings."""
-    bookkeeping = ("_ng_", "agent_ref", "task_source", "responses_create_params")
-    return digest([messages(row), {name: value for name, value in row.items() if not name.startswith(bookkeeping)}])
+    return digest([messages(row), {name: value for name, value in row.items() if not name.startswith(_NOT_THE_TASK)}])
+
+
+def question_of(row: Fields, *, scored: bool = False) -> int | None:
+    """Equal for copies of a task. Without a user's message, an agent may build the task from its id."""
+    prompt = messages(row)
+    if not any(role == "user" and content for role, content in prompt):
+        return None
+    # A scored row also holds the response and the verifier's findings.
+    own = {
+        name: value
+        for name, value in row.items()
+        if (name in TASK_FIELDS if scored else not name.startswith(_NOT_THE_TASK))
+    }
+    metadata = own.pop("verifier_metadata", None)
+    framing = [field_at(row, f"responses_create_params.{name}") for name in PER_TASK]
+    return question_hash(
+        own | {"request": [prompt, framing, question_hash(metadata) if isinstance(metadata, dict) else metadata]}
+    )
+
+
+def passage_of(row: Fields) -> int | None:
+    return passage_hash(row, row.get("verifier_metadata"), row.get("metadata"))

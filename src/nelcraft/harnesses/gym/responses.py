@@ -114,6 +114,7 @@ def record_behaviour(sample: Sample, response: Response, tools: msgspec.Raw = _N
     if (transcript := transcript_of(response)) is None:
         return None
     texts, calls = transcript.texts, transcript.calls
+    sample.response_length = sum(map(len, texts))
     if calls:
         sample.empty = False
         sample.loop = has_loop(texts, sample.cut_off) or _repeats_calls(transcript)

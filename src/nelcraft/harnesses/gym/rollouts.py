@@ -9,11 +9,12 @@ import msgspec
 from nelcraft.catalog.benchmarks import Headline
 from nelcraft.harnesses.figures import as_number
 from nelcraft.harnesses.gym.gdpval.judgement import read_judgement
-from nelcraft.harnesses.gym.identity import ids_of, inputs_digest
+from nelcraft.harnesses.gym.identity import ids_of, inputs_digest, passage_of, question_of
 from nelcraft.harnesses.gym.responses import Dialogue, Response, record_behaviour, record_dialogue
 from nelcraft.harnesses.gym.rollout import Rollout
 from nelcraft.harnesses.jsonl import BrokenLine, decode, read_rows
 from nelcraft.harnesses.nested_errors import hides_cause, short_cause
+from nelcraft.harnesses.response_flags import note_answer
 from nelcraft.model.fields import Fields, field_at
 from nelcraft.model.sample import LARGEST_SCORE, Task
 from nelcraft.wording import excerpt
@@ -69,10 +70,15 @@ def is_mean_reward(headline: Headline) -> bool:
 def read_plan(path: Path, broken: list[BrokenLine]) -> list[Rollout]:
     """The rollouts of a single-pass run, all still missing."""
     planned = []
+    contents: dict[Task, tuple[int | None, int | None]] = {}
     seen: Counter[Task] = Counter()
     for number, row, line in read_rows(path, _PlannedRow, broken):
         rollout = _place(row, number, line, seen)
         rollout.plan_line = number
+        if rollout.task not in contents:
+            fields = decode(line, Fields)
+            contents[rollout.task] = question_of(fields), passage_of(fields)
+        rollout.question_hash, rollout.passage_hash = contents[rollout.task]
         if row.occupation:
             rollout.fields = {"occupation": str(row.occupation)}
         planned.append(rollout)
@@ -139,6 +145,8 @@ def _add_behaviour(rollout: Rollout, row: _Row, number: int) -> None:
     if row.failure_kind and row.failure_kind not in _THE_MODELS_FAULT:
         rollout.noted_error = str(row.failure_kind)
     if type(row.response) is Response:
+        if field_at(row.response.incomplete_details, "reason") == "content_filter":
+            rollout.noted_error = "the server's content filter"
         if error := row.response.error or (row.response.status == "failed" and "the request failed"):
             rollout.noted_error = short_cause(str(field_at(error, "message") or error))
         request = row.responses_create_params
@@ -151,7 +159,7 @@ def _add_behaviour(rollout: Rollout, row: _Row, number: int) -> None:
     if type(row.result) is Dialogue:
         record_dialogue(rollout, row.result)
     if row.extracted_answer is not msgspec.UNSET:
-        rollout.answer_hash = hash("" if row.extracted_answer is None else str(row.extracted_answer))
+        note_answer(rollout, "" if row.extracted_answer is None else str(row.extracted_answer))
 
 
 def _add_gdpval(rollout: Rollout, row: _Row, line: bytes) -> None:
@@ -168,7 +176,7 @@ def _add_gdpval(rollout: Rollout, row: _Row, line: bytes) -> None:
 def _why_masked(row: _Row) -> str:
     if row.failure_reason:
         return short_cause(str(row.failure_reason))
-    return "mask_sample is set" if row.mask_sample else "no finite reward"
+    return "mask_sample is set" if row.mask_sample else "no finite reward (it is absent, null or NaN)"
 
 
 def _cause_of_failure(rollout: Rollout, line: bytes) -> str:

@@ -8,6 +8,7 @@ import msgspec
 
 from nelcraft.catalog.benchmarks import GDPVAL, Benchmark, Headline, on_gym
 from nelcraft.harnesses import ReadOptions
+from nelcraft.harnesses.figures import metric_named
 from nelcraft.harnesses.gym.accounting import Account, account_for
 from nelcraft.harnesses.gym.evidence import read_texts
 from nelcraft.harnesses.gym.facts import is_figure, look_again
@@ -56,7 +57,16 @@ def read_run(files: RunFiles, manifest: Manifest, planned: PlannedBenchmark, opt
     if files.has_rows:
         account = account_for(files, options.agent, headline)
         run = _with_rows(run, files, account, manifest, planned, options)
-        run = replace(run, metric=_metric(run, planned, headline, _chance(known, first)))
+        run = replace(
+            run,
+            metric=_metric(
+                run,
+                planned,
+                headline,
+                _chance(known, first),
+                is_chosen=headline.stated == f"mean/{options.metric}" and not is_mean_reward(headline),
+            ),
+        )
         run = replace(run, problems=[*account.problems, *cautions(run, files, planned)])
         if options.pairing:
             run = look_again(run, files, account, options.key)
@@ -120,14 +130,20 @@ def _count_tasks(data_set: Path | None) -> int | None:
     return len({hash(line.strip()) for _, _, line in read_rows(data_set, msgspec.Raw)}) if data_set else None
 
 
-def _metric(run: Run, planned: PlannedBenchmark, headline: Headline, chance: float | None) -> Metric:
+def _metric(
+    run: Run, planned: PlannedBenchmark, headline: Headline, chance: float | None, *, is_chosen: bool
+) -> Metric:
     if run.mode == "comparison":
         return rating_metric(run, planned)
     low, top = headline.scale
     scores = {sample.score for sample in run.scored}
     is_bounded = low / top <= min(scores, default=0) and max(scores, default=0) <= 1
     name = MEAN_REWARD if is_mean_reward(headline) else headline.name
-    return Metric(name, headline.scale if is_bounded else None, chance=chance if name == MEAN_REWARD else None)
+    scale = headline.scale if is_bounded else None
+    # The catalog knows its own headlines, but --metric may choose any number in the rows.
+    return (
+        metric_named(name, scale) if is_chosen else Metric(name, scale, chance=chance if name == MEAN_REWARD else None)
+    )
 
 
 def _chance(known: Benchmark | None, first: Fields) -> float | None:

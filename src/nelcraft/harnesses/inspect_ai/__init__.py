@@ -10,16 +10,17 @@ from statistics import fmean
 from typing import Any, NamedTuple
 
 from nelcraft.harnesses import ReadOptions
-from nelcraft.harnesses.figures import agree, as_number, chosen_figure, scale_of, sounds_lower_is_better
-from nelcraft.harnesses.identity import Duplicates, text_hash
-from nelcraft.harnesses.inspect_ai.log import Log, open_log
+from nelcraft.harnesses.figures import agree, as_number, chosen_figure, metric_named, scale_of
+from nelcraft.harnesses.identity import Duplicates, content_id
+from nelcraft.harnesses.inspect_ai.log import Header, Log, open_log
 from nelcraft.harnesses.inspect_ai.samples import text_of, unscored_sample
 from nelcraft.harnesses.inspect_ai.scores import ScorerFigure, stated_figures, unstated_figures
 from nelcraft.harnesses.inspect_ai.settings import generate_config, settings_of
+from nelcraft.harnesses.response_flags import note_answer
 from nelcraft.harnesses.row_file import first_bytes
 from nelcraft.model.fields import field_at, mapping_at
 from nelcraft.model.problems import RunProblem
-from nelcraft.model.run import Advice, Metric, Run, Stated
+from nelcraft.model.run import Advice, Run, Stated
 from nelcraft.model.sample import Sample, SampleText, by_task
 from nelcraft.wording import excerpt
 
@@ -34,7 +35,8 @@ class _Attempt(NamedTuple):
     sample: Sample
     # By scorer.
     values: dict[str, Any]
-    answers: dict[str, int]
+    answers: dict[str, str]
+    choices: int
 
 
 def recognises(path: Path) -> bool:
@@ -65,14 +67,19 @@ def _attempts(log: Log) -> list[_Attempt]:
     for place, logged in log.samples():
         scores = (logged.scores or {}).items()
         values = {scorer: score.get("value") for scorer, score in scores}
-        answers = {scorer: text_hash(str(score["answer"])) for scorer, score in scores if score.get("answer")}
-        attempts.append(_Attempt(unscored_sample(logged, place, model), values, answers))
+        answers = {scorer: _short(str(score["answer"])) for scorer, score in scores if score.get("answer")}
+        attempts.append(_Attempt(unscored_sample(logged, place, model), values, answers, len(logged.choices or ())))
     order = {name: index for index, name in enumerate(field_at(log.header.eval, "dataset.sample_ids") or ())}
     attempts.sort(key=lambda one: (order.get(one.sample.label, len(order)), str(one.sample.label), one.sample.repeat))
     if any(one.sample.invalid_tool_call is not None for one in attempts):
-        for sample, _, _ in attempts:
+        for sample, *_ in attempts:
             sample.invalid_tool_call = bool(sample.invalid_tool_call)
     return attempts
+
+
+def _short(answer: str) -> str:
+    """Some scorers give the whole response as the answer."""
+    return answer if len(answer) <= 40 else content_id(answer)
 
 
 def _name_tasks(samples: Sequence[Sample], *, by_id: bool) -> None:
@@ -96,9 +103,10 @@ def _summary(log: Log, figure: ScorerFigure | None) -> Run:
     metric = stated = None
     if figure:
         scale = scale_of([figure.value or 0])
-        metric = Metric(figure.name, scale, sounds_lower_is_better(figure.name), from_samples=figure.is_mean)
+        metric = replace(metric_named(figure.name, scale), from_samples=figure.is_mean)
         if figure.value is not None:
             stated = Stated(figure.value, figure.standard_error, figure.tasks, config.get("epochs"), log.path)
+    url = spec.get("model_base_url")
     invalidated = "Inspect has marked samples of this log as invalid; run them again with `inspect eval-retry`"
     return Run(
         benchmark=str(spec.get("task")).rpartition("/")[2],
@@ -117,7 +125,17 @@ def _summary(log: Log, figure: ScorerFigure | None) -> Run:
         version=field_at(spec, "packages.inspect_ai"),
         fingerprint=f"{spec['task_id']} {stated and stated.value}" if spec.get("task_id") else None,
         problems=[RunProblem("invalidated-samples", invalidated, str(log.path))] if header.invalidated else [],
+        # Inspect finds a response in its cache by the request, the model's name and its address.
+        cache=f"of Inspect for {spec.get('model')}" + f" at {url}" * bool(url) if _uses_cache(header) else None,
         advice=_ADVICE,
+    )
+
+
+def _uses_cache(header: Header) -> bool:
+    steps = field_at(header.plan, "steps") or ()
+    return bool(
+        generate_config(header).get("cache")
+        or any(field_at(step, "params.cache") or field_at(step, "params.kwargs.cache") for step in steps)
     )
 
 
@@ -130,9 +148,11 @@ def _why_unfinished(log: Log) -> str | None:
 
 
 def _with_samples(summary: Run, log: Log, figure: ScorerFigure, attempts: list[_Attempt]) -> Run:
-    for sample, values, answers in attempts:
+    has_answers = any(figure.scorer in one.answers for one in attempts)
+    for sample, values, answers, _ in attempts:
         _set_score(sample, figure.score_in(values.get(figure.scorer)))
-        sample.answer_hash = answers.get(figure.scorer)
+        if has_answers:
+            note_answer(sample, answers.get(figure.scorer, ""))
     samples = [one.sample for one in attempts]
     epochs = field_at(log.header.eval, "config.epochs") or 1
     planned = len(field_at(log.header.eval, "dataset.sample_ids") or ()) * epochs
@@ -144,10 +164,14 @@ def _with_samples(summary: Run, log: Log, figure: ScorerFigure, attempts: list[_
     # Any other metric is taken for a mean only if the samples reproduce it.
     if not figure.is_mean and not (means and agree(fmean(means), figure.value)):
         return summary
-    scale = scale_of(sample.score for sample in scored)
+    metric, choices = (
+        metric_named(figure.name, scale_of([each.score for each in scored])),
+        [one.choices for one in attempts],
+    )
+    is_choice = metric.scale and figure.scorer == "choice" and min(choices) > 1
     return replace(
         summary,
-        metric=Metric(figure.name, scale, sounds_lower_is_better(figure.name)),
+        metric=replace(metric, chance=fmean(1 / count for count in choices) if is_choice else None),
         samples=samples,
         planned=planned,
         read_texts=partial(_texts, log, figure.scorer),

@@ -2,8 +2,9 @@
 
 from typing import Any
 
-from nelcraft.harnesses.identity import content_id
+from nelcraft.harnesses.identity import content_id, passage_hash, question_hash
 from nelcraft.harnesses.inspect_ai.log import LoggedSample
+from nelcraft.harnesses.nested_errors import short_cause
 from nelcraft.harnesses.response_flags import note_response, with_reasoning
 from nelcraft.model.fields import Fields, field_at
 from nelcraft.model.loops import repeats_calls
@@ -17,20 +18,28 @@ def unscored_sample(logged: LoggedSample, place: Any, model: str) -> Sample:
     prompt = logged.input if isinstance(logged.input, str) else [_text(message) for message in logged.input]
     task = content_id(prompt, sorted(logged.choices or ()), _targets(logged))
     sample = Sample(task, logged.epoch - 1, label=logged.id, at=place)
+    # The task is made from the text of the messages, which leaves out their images.
+    contents = logged.input if isinstance(logged.input, str) else [message.get("content") for message in logged.input]
+    sample.question_hash = question_hash({"input": contents, "task": task})
+    sample.passage_hash = passage_hash(logged.metadata)
     if logged.error:
-        sample.cause = str(logged.error.get("message") or "an error").partition("\n")[0][:4000]
+        sample.cause = short_cause(str(logged.error.get("message") or "an error").partition("\n")[0])
     replies = _replies(logged)
     if not replies:
+        # It was scored although the model never replied.
+        sample.empty = True if logged.messages and not logged.error else None
         return sample
     # A grader may be the same model, and is then part of `model_usage`.
     usage = logged.output.get("usage") if len(replies) == 1 else None
     tokens = field_at(usage or logged.model_usage.get(model), "output_tokens")
     sample.output_tokens = tokens if isinstance(tokens, int) else None
     reason = next((choice.get("stop_reason") for choice in logged.output.get("choices") or ()), None)
-    if field_at(logged.limit, "type") in ("token", "context"):
+    if field_at(logged.limit, "type") in ("token", "context", "time", "working"):
         sample.cut_off = True
     elif reason not in (None, "unknown"):
         sample.cut_off = reason in _OUT_OF_TOKENS
+    if reason == "content_filter":
+        sample.noted_error = "the server's content filter"
     *earlier, last = (text for reply in replies for text in (_text(reply, "reasoning"), _text(reply)))
     note_response(sample, last, *earlier)
     _note_tool_calls(sample, logged, replies)

@@ -1,19 +1,23 @@
 """The model and the settings in the configs that the launcher and the evaluator save with a job."""
 
+import ast
 import re
 import shlex
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
 from nelcraft.catalog.engines import ENGINES, served_model
 from nelcraft.errors import NelcraftError
+from nelcraft.harnesses.identity import content_id
 from nelcraft.harnesses.launcher.jobs import JobFolder
 from nelcraft.model.fields import Fields, field_at, mapping_at
 from nelcraft.model.manifest import MANIFEST
-from nelcraft.model.problems import warning
+from nelcraft.model.problems import UNKNOWN, Doubt
 from nelcraft.model.run import Run
 from nelcraft.model.settings import UNSET, Kind, Setting, Settings, recorded
+from nelcraft.redaction import without_keys
 from nelcraft.wording import excerpt
 
 # Everything else is compared. These change how fast a job runs, where it reads and writes, or how many samples it
@@ -60,6 +64,7 @@ _JUDGE_MODEL = re.compile(
     r"""(?:\bJUDGE_\w*MODEL\w*|judge_model\.[\w.]*openai_model)=(?:lit:)?["']?(?!host:)([\w./:@-]+)"""
 )
 _GYM_PIN = re.compile(r"\bnemo[-_]gym==(\d[\w.]*)")
+_OUR_AGENT, _GRADER = "exact_answer", "resources_servers/exact_answer/grading.py"
 _NONE = Setting("sampling", UNSET)
 _OVERRIDE = re.compile(r"""\+\+([\w.-]+)=("[^"\n]*"|'[^'\n]*'|[^\s"']+)""")
 _FILLED_IN_LATER = re.compile(r"\{\{|\{%|\$")
@@ -70,7 +75,13 @@ _PLUMBING = ("hf_*", "ray_*", "uv_*", "nemo_evaluator_*", "*proxy", "no_color", 
 def with_job_settings(run: Run, job: JobFolder) -> Run:
     evaluator, launcher = job.evaluator_config, job.launcher_config
     unreadable = [
-        warning("unreadable-config", f"its settings are not checked: {config}")
+        Doubt(
+            "unreadable-config",
+            f"its settings are not checked: {config}",
+            may_raise=UNKNOWN,
+            may_lower=UNKNOWN,
+            cancels=False,
+        )
         for config in (evaluator, launcher)
         if isinstance(config, NelcraftError) and config is not job.document
     ]
@@ -79,13 +90,15 @@ def with_job_settings(run: Run, job: JobFolder) -> Run:
     checkpoint = served_model(deployment)
     names = [model, checkpoint, *map(deployment.get, ("served_model_name", "checkpoint_path"))]
     records = _of_evaluator(evaluator, job, names) | _of_launcher(evaluator, launcher, deployment, names)
+    if (run.agent or "").startswith(_OUR_AGENT) and (grader := _grader_version(launcher)):
+        records["grader"] = recorded({"the version of nelcraft's grader": grader}, "tasks")
     temperature, limit = job.param("temperature"), job.param("max_new_tokens")
     version = next((each.value for each in records.get("Gym version", {}).values()), None)
     # Gym replaces a configured temperature of 0 in some benchmarks, so the requests are believed first.
     is_unknown = run.temperature is None and run.settings.get("request", {}).get("temperature", _NONE).value == UNSET
     return replace(
         run,
-        model=excerpt(model) if model else run.model,
+        model=excerpt(without_keys(model)) if model else run.model,
         checkpoint=run.checkpoint or (str(checkpoint).rstrip("/") if checkpoint else None),
         settings=records | run.settings,
         temperature=temperature if is_unknown and isinstance(temperature, int | float) else run.temperature,
@@ -189,6 +202,21 @@ def _of_launcher(evaluator: Any, launcher: Any, deployment: Fields, model_names:
         "opponent": recorded({"the head-to-head opponent": opponent and str(opponent).rstrip("/")}, "anchors"),
     }
     return {name: record for name, record in records.items() if record}
+
+
+def _grader_version(launcher: Any) -> str | None:
+    """A config carries the code that grades the user's own tasks. Its comments and layout do not count."""
+    source = mapping_at(launcher, "job_files").get(_GRADER)
+    if not isinstance(source, str):
+        return None
+    with suppress(SyntaxError, ValueError):
+        source = ast.dump(_WithoutDocstrings().visit(ast.parse(source)))
+    return content_id(source)[:8]
+
+
+class _WithoutDocstrings(ast.NodeTransformer):
+    def visit_Expr(self, node: ast.Expr) -> ast.Expr | None:
+        return None if isinstance(node.value, ast.Constant) else node
 
 
 def _texts(tree: Any, name: object = "") -> Iterator[tuple[object, str]]:

@@ -1,19 +1,18 @@
 """A job's results.yml: as a run of its own where no harness left rows, and as more facts where one did."""
 
-import re
 from collections.abc import Iterator
 from dataclasses import replace
 
 import msgspec
 
 from nelcraft.errors import NelcraftError
-from nelcraft.harnesses.figures import chosen_figure, sounds_lower_is_better
+from nelcraft.harnesses.figures import chosen_figure, metric_named
 from nelcraft.harnesses.jsonl import read_json
 from nelcraft.harnesses.launcher.figures import choices, count, headline_of, stated_by
 from nelcraft.harnesses.launcher.jobs import JobFolder
 from nelcraft.harnesses.launcher.responses import read_responses
 from nelcraft.model.manifest import MANIFEST
-from nelcraft.model.problems import RunProblem, warning
+from nelcraft.model.problems import Doubt, RunProblem, warning
 from nelcraft.model.run import Advice, Metric, Responses, Run, Stated
 from nelcraft.model.settings import recorded
 from nelcraft.wording import counted, excerpt, some_of
@@ -22,7 +21,6 @@ from nelcraft.wording import counted, excerpt, some_of
 _UNFINISHED = (".nemo_evaluator_interrupted", ".nemo_evaluator_server_error")
 _LIMITS = ("limit_samples", "extra.downsampling_ratio")
 _ALMOST_NONE = 0.2
-_UNBOUNDED = re.compile(r"perplexity|ppl|bits_per_byte|loss")
 
 
 class _Endings(msgspec.Struct):
@@ -106,11 +104,7 @@ def _headline(job: JobFolder, wanted: str | None) -> tuple[Metric | None, Stated
         if stated := other or headline_of(known, job.figures):
             tasks = stated.tasks or (None if _limit(job) else known.questions)
             repeats = stated.repeats or count(job.param(f"extra.{known.repeats_key}"))
-            metric = (
-                Metric(wanted, known.scale, sounds_lower_is_better(wanted))
-                if wanted and other
-                else Metric(known.metric, known.scale)
-            )
+            metric = metric_named(wanted, known.scale) if wanted and other else Metric(known.metric, known.scale)
             stated = replace(stated, tasks=tasks, repeats=repeats, path=job.results)
             return replace(metric, chance=_chance(job, metric)), stated, ()
     results = {name: stated_by(figure, job.figures) for name, figure in offered.items()}
@@ -124,9 +118,8 @@ def _headline(job: JobFolder, wanted: str | None) -> tuple[Metric | None, Stated
     if len(chosen) != 1:
         return None, None, tuple(results)
     name, stated = excerpt(chosen[0]), replace(results[chosen[0]], path=job.results)
-    is_bounded = 0 <= stated.value <= 100 and not _UNBOUNDED.search(name)
-    scale = (0, 1 if stated.value <= 1 else 100) if is_bounded else None
-    return Metric(name, scale, sounds_lower_is_better(name)), stated, tuple(results)
+    scale = (0, 1 if stated.value <= 1 else 100) if 0 <= stated.value <= 100 else None
+    return metric_named(name, scale), stated, tuple(results)
 
 
 def _responses(job: JobFolder, stated: Stated | None) -> tuple[Responses | None, str | None]:
@@ -182,7 +175,7 @@ def _of_headline(run: Run, job: JobFolder) -> Iterator[RunProblem]:
             f"the model gave only {counted(run.responses.answered, 'response')}; if the rest came from a cache, "
             "this repeats an earlier run"
         )
-        yield warning("replayed-responses", message, file)
+        yield Doubt("replayed-responses", message, file, may_raise=1 - share, may_lower=1 - share, cancels=False)
 
 
 def _skipped_dialogues(job: JobFolder) -> Iterator[RunProblem]:

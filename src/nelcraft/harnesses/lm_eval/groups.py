@@ -68,7 +68,9 @@ def _group_run(evaluation: Evaluation, group: str, figure: str, members: list[st
     metric = replace(
         metrics[0],
         scale=metrics[0].scale if len({each.scale for each in metrics}) == 1 else None,
-        from_samples=all(each.from_samples for each in metrics),
+        # A mean of perplexities is not the perplexity of all their documents.
+        from_samples=all(each.from_samples and not each.is_exponential for each in metrics),
+        chance=fmean([each.chance or 0 for each in metrics], list(map(_size, tasks))) or None,
     )
     summary = replace(
         tasks[0],
@@ -86,7 +88,7 @@ def _group_run(evaluation: Evaluation, group: str, figure: str, members: list[st
         settings=_settings_of(tasks),
         problems=[problem for task in tasks for problem in task.problems],
     )
-    if not all(task.samples for task in tasks):
+    if metric.is_exponential or not all(task.samples for task in tasks):
         return summary
     return replace(
         summary,

@@ -5,16 +5,17 @@ import json
 import re
 import zlib
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from math import log
+from math import isnan, log
 from operator import attrgetter
+from statistics import fmean
 from typing import Any
 
 import msgspec
 
-from nelcraft.harnesses.figures import as_number
-from nelcraft.harnesses.identity import Duplicates, content_id
+from nelcraft.harnesses.figures import as_number, chance_of_answers
+from nelcraft.harnesses.identity import Duplicates, content_id, passage_hash, question_hash
 from nelcraft.harnesses.jsonl import decode
 from nelcraft.harnesses.response_flags import note_response
 from nelcraft.harnesses.row_file import RowFile
@@ -25,6 +26,8 @@ from nelcraft.model.sample import LARGEST_SCORE, Sample
 ADDRESS = re.compile(r" at 0x[0-9a-fA-F]+")
 _NOT_METRICS = {"doc_id", "doc", "target", "arguments", "resps", "filtered_resps", "filter", "metrics"}
 _ID_LENGTH = 20
+# Figures whose rows hold log-likelihoods, and what turns nats into their unit.
+LIKELIHOOD_FIGURES = {"bits_per_byte": log(2), "word_perplexity": 1, "byte_perplexity": 1, "perplexity": 1}
 
 
 class NotAMean(Exception):
@@ -71,8 +74,8 @@ def read_samples(file: RowFile, figure: str, filter_place: int, *, skips_nan: bo
     metric, _, filter_name = figure.partition(",")
     likelihoods = has_likelihoods(file.first())
     note = _note_text if not likelihoods else _note_choice if metric == "acc" else _note_likelihoods
-    score_of: Callable[[Any], tuple[float | None, float]] = _bits_per_byte if metric == "bits_per_byte" else _score
-    samples = []
+    divisor = LIKELIHOOD_FIGURES.get(metric)
+    samples, asked = [], {}
     for number, row in _rows_of_filter(file, _shape(metric, likelihoods), filter_name, filter_place):
         value = row.value
         # lm-eval leaves these documents out of the figure too.
@@ -82,16 +85,23 @@ def read_samples(file: RowFile, figure: str, filter_place: int, *, skips_nan: bo
         if key or document is None or b" at 0x" in bytes(row.doc):
             document = _identity(row, key)
         sample = Sample(document[:_ID_LENGTH], label=row.doc_id, prompt_hash=row.prompt_hash, at=number)
-        if type(value) is float and -LARGEST_SCORE < value < LARGEST_SCORE:
+        if type(value) is float and not divisor and -LARGEST_SCORE < value < LARGEST_SCORE:
             sample.score = value
         else:
-            score, sample.weight = score_of(value)
+            score, sample.weight = _loss(value, divisor) if divisor else _score(value)
             if score is None:
-                sample.status, sample.cause = "failed", f"its {metric} is not a number"
+                sample.status, sample.cause = "failed", f"its {metric} is NaN or infinite"
             else:
                 sample.score = score
         note(sample, row)
+        asked[number] = _note_question(sample, row)
         samples.append(sample)
+    # Copies may differ in a field that the model never saw, or in their few-shot examples.
+    if None not in asked.values() and len(set(asked.values())) < len(
+        {each.question_hash or each.at for each in samples}
+    ):
+        for sample in samples:
+            sample.question_hash = asked[sample.at]
     return _numbered(samples)
 
 
@@ -99,6 +109,8 @@ def _shape(metric: str, likelihoods: bool) -> Any:
     fields = [
         ("doc_id", int),
         ("doc", msgspec.Raw, msgspec.Raw(b"null")),
+        ("arguments", msgspec.Raw, msgspec.Raw()),
+        ("target", msgspec.Raw, msgspec.Raw()),
         ("filter", str | None, None),
         ("doc_hash", str | None, None),
         ("prompt_hash", str | None, None),
@@ -148,11 +160,23 @@ def _score(value: Any) -> tuple[float | None, float]:
     raise NotAMean
 
 
-def _bits_per_byte(value: Any) -> tuple[float | None, float]:
-    if not isinstance(value, list) or len(value) != 2:
+def _loss(value: Any, divisor: float) -> tuple[float | None, float]:
+    """The negative log-likelihood for each word or byte, and their number. LAMBADA's rows have no number."""
+    if isinstance(value, list) and len(value) != 2:
         raise NotAMean
-    likelihood, size = map(as_number, value)
-    return (None, 1.0) if likelihood is None or not size else (-likelihood / size / log(2), size)
+    likelihood, size = (_score(part)[0] for part in (value if isinstance(value, list) else (value, 1)))
+    return (None, 1.0) if likelihood is None or not size else (-likelihood / size / divisor, size)
+
+
+def _note_question(sample: Sample, row: Any) -> int | None:
+    """Returns a hash of all that the model was asked, if the row has that."""
+    raw = bytes(row.doc)
+    document = decode(ADDRESS.sub("", raw.decode(errors="replace")).encode() if b" at 0x" in raw else raw, object)
+    if isinstance(document, dict):
+        sample.question_hash, sample.passage_hash = question_hash(document), passage_hash(document)
+    # An image is not among the arguments.
+    is_whole = len(row.arguments) > len("null") and b" at 0x" not in raw
+    return hash((len(row.arguments), zlib.crc32(row.arguments), bytes(row.target))) if is_whole else None
 
 
 def _note_text(sample: Sample, row: Any) -> None:
@@ -161,18 +185,32 @@ def _note_text(sample: Sample, row: Any) -> None:
         note_response(sample, response, answer=answer)
 
 
-def _note_likelihoods(sample: Sample, row: Any) -> None:
+def _note_likelihoods(sample: Sample, row: Any) -> list[float]:
+    if not len(row.resps):
+        return []
     sample.response_hash = zlib.crc32(row.resps)
+    try:
+        likelihoods = [float(first_of(choice)) for choice in row.filtered_resps]
+    except (TypeError, ValueError):
+        # JSON has no NaN, so it may arrive as null.
+        likelihoods = []
+    sample.not_a_number = not likelihoods or any(map(isnan, likelihoods))
+    sample.likelihood_hash = None if sample.not_a_number else sample.response_hash
+    return likelihoods
 
 
 def _note_choice(sample: Sample, row: Any) -> None:
-    sample.response_hash = zlib.crc32(row.resps)
-    try:
-        likelihoods = [float(choice[0]) for choice in row.filtered_resps]
-    except (TypeError, ValueError, LookupError):
-        return
-    if len(likelihoods) > 1:
+    if len(likelihoods := _note_likelihoods(sample, row)) > 1 and not sample.not_a_number:
         sample.answer_hash = likelihoods.index(max(likelihoods))
+
+
+def chance_in(rows: Iterable[Fields]) -> float | None:
+    """What guessing scores on these questions: among their choices, or among the answers in their key."""
+    some = list(rows)
+    if some and has_likelihoods(some[0]):
+        choices = [len(row.get("filtered_resps") or ()) for row in some]
+        return fmean(1 / count for count in choices) if min(choices) > 1 else None
+    return chance_of_answers(str(row.get("target")) for row in some)
 
 
 def _numbered(samples: list[Sample]) -> list[Sample]:

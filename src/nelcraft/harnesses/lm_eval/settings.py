@@ -1,17 +1,21 @@
 """The model and the settings that a results file records."""
 
+import os
+import re
 from typing import Any
 
 from nelcraft.harnesses.lm_eval.files import Results
 from nelcraft.harnesses.lm_eval.rows import ADDRESS
 from nelcraft.model.fields import Fields, mapping_at
-from nelcraft.model.settings import Kind, Setting, Settings, recorded
+from nelcraft.model.settings import TOKEN_LIMITS, Kind, Setting, Settings, recorded
+from nelcraft.redaction import without_keys
 
 _TASK_KINDS: dict[str, Kind] = {
     "generation_kwargs.*": "sampling",
     "repeats": "sampling",
-    **dict.fromkeys(("system_instruction", "chat_template"), "prompt"),
-    **dict.fromkeys(("doc_to_*", "description", "*fewshot*", "*_delimiter", "gen_prefix", "use_prompt"), "prompt"),
+    **dict.fromkeys(("chat_template", "doc_to_text", "fewshot_config.*", "fewshot_split"), "template"),
+    **dict.fromkeys(("system_instruction", "apply_chat_template", "description", "*fewshot*"), "prompt"),
+    **dict.fromkeys(("doc_to_*", "*_delimiter", "gen_prefix", "use_prompt"), "prompt"),
 }
 _HARMLESS_IN_TASK = (
     # Names. `metadata` repeats the model's arguments.
@@ -26,14 +30,21 @@ _HARMLESS_IN_TASK = (
     *("metric_list", "filter_list"),
 )
 _MODEL_KINDS: dict[str, Kind] = {
-    **dict.fromkeys(("max_length", "max_model_len", "context_length", "truncat*", "think_end_token"), "setup"),
-    **dict.fromkeys(("max_gen_toks", "temperature", "top_p", "top_k"), "sampling"),
+    **dict.fromkeys(("max_length", "truncat*", "think_end_token"), "setup"),
+    **dict.fromkeys(("temperature", "top_p", "top_k"), "sampling"),
     **dict.fromkeys(("add_bos_token", "*prefix_token_id", "enable_thinking", "chat_template_args*"), "prompt"),
 }
+_CONTEXT_LENGTHS = ("max_length", "max_model_len", "context_length")
+# What lm-eval's backends use when nothing sets a limit on output tokens.
+_USUAL_TOKEN_LIMIT = 256
+# A comma inside brackets or quotes does not end an argument.
+_ARGUMENT = re.compile(r"""(?:\{(?:[^{}]|\{[^{}]*\})*\}|\[[^][]*\]|"[^"]*"|[^,])+""")
 _NAMES_THE_MODEL = ("pretrained", "model", "model_name", "path", "engine")
 _NAMES_THE_WEIGHTS = ("revision", "subfolder", "gguf_file", "peft", "delta", "lora_local_path")
 _HARMLESS_IN_MODEL = (
     *_NAMES_THE_MODEL,
+    # These are compared under one name.
+    *("max_model_len", "context_length", "max_gen_toks"),
     *("base_url", "tokenizer", "*cache_dir", "download_dir", "trust_remote_code", "seed", "header*"),
     *("num_concurrent", "max_retries", "timeout", "verify_certificate"),
 )
@@ -44,7 +55,7 @@ def model_arguments(results: Results) -> Fields:
     given = results.config.get("model_args")
     if isinstance(given, dict):
         return given
-    pairs = (pair.partition("=") for pair in str(given or "").split(","))
+    pairs = (pair.partition("=") for pair in _ARGUMENT.findall(str(given or "")))
     return {name.strip(): _typed(value.strip()) for name, equals, value in pairs if equals}
 
 
@@ -54,7 +65,9 @@ def model_name(results: Results) -> str | None:
     if not name:
         return None
     # One repository may hold several quantizations.
-    return " ".join(map(str, [name, *(arguments[key] for key in _NAMES_THE_WEIGHTS if arguments.get(key))]))
+    return " ".join(
+        map(str, [without_keys(name), *(arguments[key] for key in _NAMES_THE_WEIGHTS if arguments.get(key))])
+    )
 
 
 def checkpoint_of(results: Results) -> str | None:
@@ -68,6 +81,7 @@ def settings_of(results: Results, task: str, figure: str) -> Settings:
     if config := results.configs.get(task):
         metric, _, filter_name = figure.partition(",")
         described = config | {
+            "generation_kwargs": _generation(config, model_arguments(results)),
             "version": results.versions.get(task),
             "metric": entry_of(config, "metric_list", "metric", metric),
             "filter": entry_of(config, "filter_list", "name", filter_name).get("filter"),
@@ -78,6 +92,7 @@ def settings_of(results: Results, task: str, figure: str) -> Settings:
             described = {name: value for name, value in described.items() if "fewshot" not in name}
             described["num_fewshot"] = 0
         described |= {"system_instruction": results.system_instruction, "chat_template": results.chat_template}
+        described["apply_chat_template"] = bool(results.chat_template) or None
         settings["task"] = _without_addresses(
             recorded(described, "tasks", kinds=_TASK_KINDS, ignored=_HARMLESS_IN_TASK)
         )
@@ -85,14 +100,38 @@ def settings_of(results: Results, task: str, figure: str) -> Settings:
         # Version 0.3 has no configs.
         described = {"version": results.versions.get(task), "num_fewshot": results.config.get("num_fewshot")}
         settings["task"] = recorded(described, "tasks", kinds=_TASK_KINDS)
+    arguments = dict(model_arguments(results))
+    context = next(filter(None, map(arguments.get, _CONTEXT_LENGTHS)), None)
     if results.config:
-        arguments = model_arguments(results) | {"backend": results.config.get("model")}
+        # Old versions record a context length only where it was set, so there its absence is a setting too.
+        arguments |= {"backend": results.config.get("model"), "max_length": None if results.max_length else context}
         settings["model and context"] = recorded(arguments, "server", kinds=_MODEL_KINDS, ignored=_HARMLESS_IN_MODEL)
     if results.max_length:
-        settings["context"] = recorded({"the context length": results.max_length})
+        # A server's backend records one token less than it was given.
+        settings["context"] = recorded({"the context length": context or results.max_length})
     if results.lm_eval_version:
         settings["version"] = recorded({"lm-eval's version": results.lm_eval_version}, "version")
     return settings
+
+
+def _generation(config: Fields, arguments: Fields) -> Fields | None:
+    """With the token limit that applies, wherever and under whichever name it was set."""
+    if config.get("output_type") not in (None, "generate_until"):
+        return None
+    given = mapping_at(config, "generation_kwargs")
+    limit = next(filter(None, map(given.get, TOKEN_LIMITS)), arguments.get("max_gen_toks") or _USUAL_TOKEN_LIMIT)
+    stops = given.get("until")
+    rest = {name: value for name, value in given.items() if name not in TOKEN_LIMITS}
+    return rest | {
+        "max_gen_toks": limit,
+        "until": sorted(set(map(str, stops))) if isinstance(stops, list) else stops and [stops],
+    }
+
+
+def cache_of(results: Results) -> str | None:
+    """lm-eval finds a response in its cache by the request alone, whichever model it runs."""
+    cache = results.config.get("use_cache")
+    return os.path.normpath(str(cache)) if cache else None
 
 
 def temperature_of(config: Fields) -> float | None:

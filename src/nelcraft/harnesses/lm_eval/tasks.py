@@ -2,13 +2,22 @@
 
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
+from itertools import islice
 from typing import Any
 
 from nelcraft.errors import NelcraftError
-from nelcraft.harnesses.figures import agree, chosen_figure, scale_of, sounds_lower_is_better, weighted_score
+from nelcraft.harnesses.figures import agree, chosen_figure, metric_named, scale_of, weighted_score
 from nelcraft.harnesses.lm_eval.files import Evaluation
-from nelcraft.harnesses.lm_eval.rows import NotAMean, filters_in, metrics_in, read_samples
+from nelcraft.harnesses.lm_eval.rows import (
+    LIKELIHOOD_FIGURES,
+    NotAMean,
+    chance_in,
+    filters_in,
+    metrics_in,
+    read_samples,
+)
 from nelcraft.harnesses.lm_eval.settings import (
+    cache_of,
     checkpoint_of,
     entries_of,
     entry_of,
@@ -19,7 +28,8 @@ from nelcraft.harnesses.lm_eval.settings import (
 from nelcraft.harnesses.lm_eval.texts import text_of
 from nelcraft.harnesses.row_file import RowFile
 from nelcraft.model.fields import Fields, field_at, mapping_at
-from nelcraft.model.run import Advice, Metric, Run, Stated
+from nelcraft.model.problems import RunProblem
+from nelcraft.model.run import Advice, Run, Stated
 from nelcraft.model.sample import Sample
 
 _ADVICE = Advice(
@@ -30,10 +40,13 @@ _WITHOUT_RESULTS = replace(_ADVICE, get_plan="keep lm-eval's results file beside
 _MEANS = ("mean", "nanmean")
 # Figures that lm-eval computes over the whole data set at once, unless the task says otherwise, and their scales.
 _WHOLE_SET: dict[str, tuple[int, int] | None] = {
-    **dict.fromkeys(("perplexity", "word_perplexity", "byte_perplexity", "ter", "brier_score")),
+    **dict.fromkeys(("ter", "brier_score")),
     **dict.fromkeys(("bleu", "chrf", "chrf++"), (0, 100)),
     "mcc": (-1, 1),
 }
+# The metrics for which guessing gets one of the choices right.
+_ACCURACIES = ("acc", "acc_norm", "acc_mutual_info", "acc_bytes", "exact_match")
+_ROWS_FOR_CHANCE = 200
 
 
 @dataclass
@@ -69,10 +82,10 @@ class TaskReader:
             names = [f"{metric},{name}" for metric in metrics_in(self.rows.first()) for name in self.filters]
         listed = [entry.get("metric") for entry in entries_of(self.config, "metric_list")]
 
-        def rank(figure: str) -> tuple[bool, int, int]:
+        def rank(figure: str) -> tuple[bool, bool, int, int]:
             metric, _, filter_name = figure.partition(",")
             place = listed.index(metric) if metric in listed else len(listed)
-            return not self._is_mean(metric), place, self.filters.index(filter_name)
+            return not self._is_mean(metric), metric.endswith("perplexity"), place, self.filters.index(filter_name)
 
         return sorted(names, key=rank)
 
@@ -90,7 +103,7 @@ class TaskReader:
     def _is_mean(self, metric: str) -> bool:
         """Whether the figure is known to be a mean over documents, before any row is read."""
         aggregation = self._aggregation(metric)
-        if metric == "bits_per_byte":
+        if metric in LIKELIHOOD_FIGURES:
             return True
         return aggregation in _MEANS if aggregation else metric not in _WHOLE_SET
 
@@ -103,19 +116,30 @@ class TaskReader:
         higher = mapping_at(results.higher_is_better, self.task).get(metric)
         if higher is None:
             higher = entry_of(self.config, "metric_list", "metric", metric).get("higher_is_better")
-        lower = sounds_lower_is_better(metric) if higher is None else not higher
-        is_limited = size < whole if size and whole else True
+        named = metric_named(metric, (0, 1), lower_is_better=None if higher is None else not higher)
+        choices = self.config.get("doc_to_choice")
+        scale = named.scale and _stated_scale(metric, value, named.lower_is_better)
         limit = results.config.get("limit")
+        how = f"--limit {limit:g}" if isinstance(limit, int | float) else None
+        is_nan = evaluation.figures(self.task).get(figure, 0) is None
+        not_a_number = f"its {figure} is NaN or infinite; check the export's scales and the data type"
         return Run(
             benchmark=self.task,
             harness="lm-eval",
             path=evaluation.path,
             started=evaluation.started,
-            metric=Metric(figure, _stated_scale(metric, value, lower), lower, from_samples=self._is_mean(metric)),
+            metric=replace(
+                named,
+                name=figure,
+                scale=scale,
+                from_samples=self._is_mean(metric),
+                is_exponential=metric.endswith("perplexity") and metric in LIKELIHOOD_FIGURES,
+                chance=1 / len(choices) if metric in _ACCURACIES and isinstance(choices, list) and choices else None,
+            ),
             metrics=tuple(self.figures),
             key="document",
-            limit=f"--limit {limit:g}" if isinstance(limit, int | float) and is_limited else None,
-            tasks_left_out=max(whole - size, 0) if size and whole and limit else None,
+            limit=(how or "--samples" if size < whole else None) if size and whole else how,
+            tasks_left_out=max(whole - size, 0) if size and whole and (limit or size < whole) else None,
             stated=None
             if value is None
             else Stated(value, evaluation.standard_error(self.task, figure), size, 1, evaluation.path),
@@ -127,6 +151,8 @@ class TaskReader:
             token_limit=_count(field_at(self.config, "generation_kwargs.max_gen_toks")),
             version=str(results.lm_eval_version) if results.lm_eval_version else None,
             fingerprint=f"{results.date} {value}" if results.date else None,
+            cache=cache_of(results),
+            problems=[RunProblem("not-a-number", not_a_number, str(evaluation.path))] * is_nan,
             advice=_ADVICE if results.results else _WITHOUT_RESULTS,
             has_evidence=False,
         )
@@ -144,7 +170,13 @@ class TaskReader:
             )
         except NotAMean:
             return unpaired
-        scale = None if name == "bits_per_byte" else scale_of(sample.score for sample in samples)
+        scale = (
+            None if name in LIKELIHOOD_FIGURES else metric_named(name, scale_of([each.score for each in samples])).scale
+        )
+        # Before the rows are read again, which forgets them.
+        problems = self.rows.problems()
+        rows = islice(self.rows.rows(dict[str, Any]), _ROWS_FOR_CHANCE if name in _ACCURACIES and scale else 0)
+        chance = chance_in(row for _, row, _ in rows) or summary.metric.chance
         if not self._is_mean(name):
             # The task has its own function. It is taken for a mean only if the rows reproduce its figure.
             mean, stated = weighted_score(samples), summary.stated.value if summary.stated else None
@@ -155,11 +187,13 @@ class TaskReader:
         return replace(
             summary,
             path=self.rows.path,
-            metric=replace(summary.metric, scale=scale, from_samples=True),
+            metric=replace(
+                summary.metric, scale=scale, from_samples=True, chance=chance and chance * (scale or (0, 1))[1]
+            ),
             samples=samples,
             key=self._key_in(self.rows.first()),
             planned=self._planned(summary, samples),
-            problems=self.rows.problems(),
+            problems=problems,
             read_texts=partial(self.rows.texts, text_of=partial(text_of, self.task, name)),
         )
 
@@ -185,8 +219,8 @@ class TaskReader:
 
 
 def _stated_scale(metric: str, value: float | None, lower_is_better: bool) -> tuple[int, int] | None:
-    if metric in _WHOLE_SET or metric == "bits_per_byte":
-        return _WHOLE_SET.get(metric)
+    if metric in _WHOLE_SET:
+        return _WHOLE_SET[metric]
     if value is None or 0 <= value <= 1:
         return (0, 1)
     return (0, 100) if 1 < value <= 100 and not lower_is_better else None

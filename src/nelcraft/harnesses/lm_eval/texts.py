@@ -17,10 +17,12 @@ def text_of(task: str, metric: str, row: Fields) -> SampleText:
     document, requests = mapping_at(row, "doc"), requests_in(row)
     question = _question(document, requests)
     fields = {"task": task, **document}
-    target = str(row.get("target", ""))
+    target = _text(row.get("target"))
     if not has_likelihoods(row):
         response, answer = first_of(row.get("resps")), first_of(row.get("filtered_resps"))
-        return SampleText(question=question, expected=target, response=str(response), answer=str(answer), fields=fields)
+        return SampleText(
+            question=question, expected=target, response=_text(response), answer=_text(answer), fields=fields
+        )
     likelihoods = [_likelihood(response) for response in row.get("filtered_resps") or ()]
     choices = _choices(requests)
     if len(choices) < 2 or len(choices) != len(likelihoods):
@@ -32,11 +34,15 @@ def text_of(task: str, metric: str, row: Fields) -> SampleText:
     unit = "log-likelihood per character" if metric == "acc_norm" else "log-likelihood"
     return SampleText(
         question=_with_options(question, choices, document.get("choices")),
-        expected=choices[int(target)] if target in map(str, range(len(choices))) else target,
+        expected=choices[int(target)] if target and target in map(str, range(len(choices))) else target,
         response="\n".join(f"{choice} ({unit} {value:.3f})" for value, choice in ranked),
         answer=ranked[0][1],
         fields=fields,
     )
+
+
+def _text(value: object) -> str | None:
+    return None if value in (None, []) else str(value)
 
 
 def _question(document: Fields, requests: list[list[Any]]) -> str | None:

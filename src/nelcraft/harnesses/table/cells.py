@@ -2,6 +2,8 @@
 
 import re
 import unicodedata
+from collections.abc import Sequence
+from typing import cast
 
 from nelcraft.harnesses.figures import as_number
 
@@ -12,7 +14,8 @@ _WORDS = {
 _BLANK = ("", "-", "nan", "na", "n/a", "none", "null", "#n/a")
 # In 1,234 the comma could also separate thousands.
 _DECIMAL_COMMA = re.compile(r"[-+]?(?:0,\d+|\d+,(?!\d{3}$)\d+)(?:e[-+]?\d+)?")
-_WHOLE_NUMBER = re.compile(r"(-?\d+)[.,]00?")
+_WHOLE_NUMBER = re.compile(r"(\0-?\d+)[.,]00?(?=\0)")
+_ZERO_DECIMALS = re.compile(r"[.,]00?(?:\0|$)")
 _COUNT = re.compile(r"\d{1,12}|\d{1,3}(?:[,. ']\d{3}){1,3}")
 
 
@@ -32,10 +35,28 @@ def as_score(cell: object) -> float | None:
     return as_number(value / 100 if text.endswith("%") else value)
 
 
-def as_text(cell: object) -> str:
-    """The same for 7, 7.0 and " 7 ", so that a JSON file pairs with a spreadsheet."""
-    text = " ".join(unicodedata.normalize("NFC", "" if cell is None else str(cell)).split())
-    return whole[1] if (whole := _WHOLE_NUMBER.fullmatch(text)) else text
+def says_nan(text: str) -> bool:
+    return text.lower().lstrip("+-") in ("nan", "inf", "infinity")
+
+
+def as_texts(cells: Sequence[object]) -> list[str]:
+    """The same for 7, 7.0 and " 7 ", so that a JSON file pairs with a spreadsheet.
+
+    The cells are cleaned as one text, which is many times faster than one by one.
+    """
+    if set(map(type, cells)) != {str}:
+        cells = ["" if cell is None else str(cell) for cell in cells]
+    texts = cast(Sequence[str], cells)
+    bare = "".join(texts)
+    joined = "\0".join([text.replace("\0", " ") for text in texts] if "\0" in bare else texts)
+    clean = unicodedata.normalize("NFC", joined)
+    if "  " in bare or not bare.isprintable():
+        clean = " ".join(clean.split())
+    if " " in clean:
+        clean = clean.replace(" \0", "\0").replace("\0 ", "\0").strip(" ")
+    if _ZERO_DECIMALS.search(clean):
+        clean = _WHOLE_NUMBER.sub(r"\1", f"\0{clean}\0")[1:-1]
+    return list(texts) if clean == joined and "\0" not in bare else clean.split("\0")
 
 
 def as_count(text: str) -> int | None:

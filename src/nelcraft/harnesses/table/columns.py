@@ -8,6 +8,7 @@ from pathlib import Path
 from nelcraft.errors import NelcraftError
 from nelcraft.harnesses import ReadOptions
 from nelcraft.model.fields import Fields, leaves
+from nelcraft.model.settings import TOKEN_LIMITS, Kind
 from nelcraft.spreadsheet import field_name
 from nelcraft.wording import excerpt, some_of
 
@@ -21,9 +22,23 @@ _ROLES = {
     "answer": ("prediction", "predicted", "predicted_answer", "pred", "extracted_answer", "model_answer"),
     "tokens": ("output_tokens", "completion_tokens", "usage_completion_tokens", "num_generated_tokens"),
     "ending": ("finish_reason", "stop_reason"),
+    "error": ("error", "error_message", "exception"),
+    "likelihood": ("loglikelihood", "log_likelihood", "logprob", "log_prob", "logprobs", "loglikelihoods", "nll"),
     "prompt": ("prompt_hash", *QUESTIONS),
     "model": ("model", "model_id", "model_name"),
     "benchmark": ("benchmark", "task", "task_name", "dataset", "subject"),
+}
+# Questions with the same words are different ones if they differ in these.
+PARTS_OF_QUESTION = (
+    *("choices", "options", "a", "b", "choice_a", "choice_b", "option_a", "option_b"),
+    *("image", "image_id", "image_path", "image_url", "audio", "audio_path", "video", "file", "file_name", "path"),
+)
+# These columns are settings if they have one value throughout.
+SETTINGS: dict[str, Kind] = {
+    **dict.fromkeys(("temperature", "top_p", "top_k", *TOKEN_LIMITS), "sampling"),
+    **dict.fromkeys(("system_prompt", "num_fewshot"), "prompt"),
+    **dict.fromkeys(("judge", "judge_model"), "judge"),
+    **dict.fromkeys(("quantization", "method", "dtype", "precision", "engine"), "server"),
 }
 _field_name = lru_cache(maxsize=1024)(field_name)
 

@@ -170,7 +170,7 @@ evaluation:
                   {% endif -%}
                   {% for id in job.references -%}
                   # Links, because Gym writes its PDFs beside a reference's files.
-                  cp -rsfH --no-preserve=mode /references/{{id}} /results/gdpval/references_cache/
+                  cp -RsfH --no-preserve=mode /references/{{id}} /results/gdpval/references_cache/
                   {% endfor -%}
                   port=$(python -c 'import socket; print(socket.create_server(("127.0.0.1", 0)).getsockname()[1])')
                   setsid gym eval run --benchmark gdpval --model-type vllm_model {{config.params.extra.nemo_gym.overrides}} &

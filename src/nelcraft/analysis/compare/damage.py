@@ -1,0 +1,113 @@
+"""Replies that were cut off, empty, stuck, failed or refused. In the baseline they lower the bar for the candidate."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from statistics import fmean
+
+import msgspec
+import numpy as np
+
+from nelcraft.analysis.compare.difference import gain_in_rewards, gain_in_votes, higher_is_better
+from nelcraft.analysis.join import Pairs
+from nelcraft.analysis.score.benchmark import Scored
+from nelcraft.analysis.score.soundness import share_wrong
+from nelcraft.model.columns import Samples, Tasks
+from nelcraft.model.problems import UNKNOWN, Doubt
+from nelcraft.model.run import Metric, Run
+from nelcraft.model.sample import Sample
+from nelcraft.stats.arrays import Array
+from nelcraft.stats.difference import Difference
+from nelcraft.stats.estimate import Estimate
+
+DAMAGED = "baseline-damaged"
+# With more of its tasks lost on both sides, a benchmark shows too little of a loss.
+TOO_MANY = 1 / 3
+_FLAGS = ("cut_off", "empty", "loop", "not_a_number")
+# A harness tries again after these, and after any status from 500 up.
+_RETRIED = ("408", "429", "5")
+_KINDS = "cut off, empty, stuck in a loop, failed or refused"
+
+
+def _are_damaged(samples: Samples) -> Array:
+    damaged: Array = np.any([samples.recorded("noted_error"), *map(samples.have, _FLAGS)], axis=0)
+    return damaged
+
+
+def repaired_gain(metric: Metric, paired: Pairs) -> Difference | None:
+    """The gain if the baseline was right wherever only its reply was damaged. None if that changes nothing."""
+    baseline, candidate = paired.sides
+    if not (damaged := _are_damaged(baseline.samples)).any():
+        return None
+    ours, theirs = baseline.means(damaged), candidate.means(_are_damaged(candidate.samples))
+    # With repeats, as many of a task's damaged replies are repaired as the candidate has fewer.
+    repair = damaged * (np.maximum(ours - theirs, 0) / np.where(ours > 0, ours, 1))[baseline.owner]
+    if metric.kind != "mean":
+        samples = [_won(sample) if share else sample for sample, share in zip(baseline.samples, repair, strict=True)]
+        won = Tasks(Samples.of(samples), baseline.owner, len(baseline))
+        return gain_in_votes(replace(paired, baseline=won)) if repair.any() else None
+    before, after = (higher_is_better(metric, side) for side in paired.sides)
+    best = 1 if metric.scale else max(before.values.max(), after.values.max())
+    if not (added := repair * np.maximum(best - before.values, 0)).any():
+        return None
+    return gain_in_rewards(metric, replace(before, values=before.values + added), after, paired.weighting)
+
+
+def _won(sample: Sample) -> Sample:
+    if not (judgement := sample.judgement):
+        return sample
+    matchups = {name: each._replace(wins=each.votes, losses=0, ties=0) for name, each in judgement.matchups.items()}
+    return msgspec.structs.replace(sample, judgement=replace(judgement, matchups=matchups))
+
+
+def damage_doubts(before: Scored, after: Scored, paired: Pairs) -> Iterator[Doubt]:
+    """What `repaired_gain` cannot allow for: damage that only a summary counts, and damage to much of both sides."""
+    (our_rows, ours), (their_rows, theirs) = _shares(before), _shares(after)
+    if (excess := min(ours - theirs, ours - (our_rows if paired else 0))) > 0:
+        yield Doubt(DAMAGED, "", may_raise=excess)
+    on_both = min(ours, theirs)
+    if paired and (ours, theirs) == (our_rows, their_rows):
+        on_both = float(np.minimum(*(side.means(_lost_to_damage(side.samples)) for side in paired.sides)).mean())
+    if on_both > TOO_MANY:
+        message = (
+            f"{on_both:.0%} of the replies were {_KINDS} on both sides, so the benchmark tests little; "
+            "run both again with a higher token limit"
+        )
+        yield Doubt("mostly-damaged", message, may_raise=UNKNOWN)
+
+
+def damage_in_words(before: Scored, after: Scored, points: str) -> str:
+    return (
+        f"{_shares(before)[1]:.1%} of the baseline's replies were {_KINDS}, and {_shares(after)[1]:.1%} of the "
+        f"candidate's. Where only the baseline's were, they may have cost it {points}, and a PASS must allow for "
+        "that. Remove the cause, as with a higher token limit for both, and run again"
+    )
+
+
+def _lost_to_damage(samples: Samples) -> Array:
+    lost: Array = _are_damaged(samples) & (samples.column("score") <= 0)
+    return lost
+
+
+def _shares(side: Scored) -> tuple[float, float]:
+    """The share of the replies that were lost to damage: as the samples show it, and with what summaries add."""
+    in_rows = [float(_lost_to_damage(run.scored).mean()) if run.scored else 0 for run in side.runs]
+    counted = (_in_summary(run, side.estimate, share) for run, share in zip(side.runs, in_rows, strict=True))
+    return fmean(in_rows), fmean(counted)
+
+
+def _in_summary(run: Run, score: Estimate, in_rows: float) -> float:
+    """Counts are of requests, of which a task may make several, so they may overstate the share of tasks."""
+    if (responses := run.responses) is None:
+        return in_rows
+    needed = run.planned or (run.stated and (run.stated.tasks or 0) * (run.stated.repeats or 1))
+    retried = sum(times for status, times in responses.refused.items() if status.startswith(_RETRIED))
+    lost = sum(responses.refused.values()) - retried
+    lost += min(retried, max(needed - responses.answered - lost, 0)) if needed else retried
+    lost += 0 if run.scored.have("cut_off").any() else responses.cut_off or 0
+    share = lost / (needed or responses.answered + sum(responses.refused.values()) or 1)
+    # Without rows, an empty reply shows only as one without an answer.
+    share = max(share, 0 if run.scored else responses.no_answer or 0)
+    if not run.scored.have("cut_off").any():
+        # An empty or failed reply in the rows is probably among those that the summary counts.
+        share -= in_rows
+    return max(in_rows, min(in_rows + share, share_wrong(run, score)))

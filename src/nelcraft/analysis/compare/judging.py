@@ -1,0 +1,179 @@
+"""From two sides' runs to a decision: which benchmarks count, on which figure, and what held a PASS back."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+from nelcraft.analysis.benchmarks import by_benchmark, counted_in
+from nelcraft.analysis.compare.benchmark import Measurement, Options, measure, with_allowed
+from nelcraft.analysis.compare.comparability import mixed_models
+from nelcraft.analysis.compare.evidence import evidence_of
+from nelcraft.analysis.compare.floor import TOO_LOW, with_figure, working_figure
+from nelcraft.analysis.score.score import is_table
+from nelcraft.analysis.score.soundness import BROKEN
+from nelcraft.errors import NelcraftError
+from nelcraft.model.problems import RunProblem, has_error, labelled
+from nelcraft.model.run import Run
+from nelcraft.stats.verdict import Decision, Evidence, Rule, Verdict, decide
+from nelcraft.wording import some_of
+
+# By benchmark, the baseline's runs and the candidate's.
+_Grouped = Mapping[str, Sequence[Sequence[Run]]]
+
+
+@dataclass(frozen=True)
+class Judged:
+    measured: Sequence[Measurement]
+    # For each benchmark, the one that counts its tasks: itself, a group that holds it, or none.
+    counted_in: Mapping[str, str | None]
+    rule: Rule
+    options: Options
+
+    def counts(self, measured: Measurement) -> bool:
+        return self.counted_in[measured.name] == measured.name
+
+    @cached_property
+    def _evidence(self) -> list[Evidence]:
+        return [evidence_of(each, self.options, counts=self.counts(each)) for each in self.measured]
+
+    @cached_property
+    def decision(self) -> Decision:
+        pending = self.options.pending
+        unfinished: Verdict | None = None if not pending else "INVALID" if has_error(pending) else "INCONCLUSIVE"
+        return decide(self._evidence, self.rule, unfinished=unfinished)
+
+    @cached_property
+    def is_held_back(self) -> bool:
+        """Whether the scores alone would pass."""
+        if self.decision.overall.on_score != "INCONCLUSIVE" or self.options.pending:
+            return False
+        trusting = [replace(each, cautious_gain=None) for each in self._evidence]
+        return decide(trusting, self.rule).overall.on_score == "PASS"
+
+    def obstacles(self) -> Iterator[str]:
+        """The codes of the problems that more samples would not overcome."""
+        if self.decision.overall.on_score != "INCONCLUSIVE" or self.rule.margin is None:
+            return
+        yield from (problem.code for problem in self.options.pending)
+        rulings = [both for both in zip(self.measured, self.decision.each, strict=True) if self.counts(both[0])]
+        if rulings and all(ruling.is_blind for _, ruling in rulings) and not self.options.pending:
+            yield TOO_LOW
+        for measured, ruling in rulings if not self.options.pending else ():
+            for code, size in measured.flattery.items():
+                if (
+                    code not in self.options.allow
+                    and not ruling.is_blind
+                    and (self.is_held_back or size > self.rule.margin)
+                ):
+                    yield code
+
+
+def judge(baseline: Sequence[Run], candidate: Sequence[Run], options: Options) -> Judged:
+    """Each side has the runs of one model, as `read_runs` gives them."""
+    grouped: _Grouped = by_benchmark(baseline, candidate)
+    groups = counted_in({name: (before or after)[0].members for name, (before, after) in grouped.items()})
+    counted = [name for name in grouped if groups[name] == name]
+    rule = _rule([*baseline, *candidate], len(grouped), len(counted), options)
+    grouped, notes = _on_working_figures(grouped, groups, rule.margin or 0)
+    judged = Judged(_measured(_directed(grouped, options), groups, notes, options), groups, rule, options)
+    guessed = [each.metric for each in judged.measured if each.metric and each.metric.direction == "guessed"]
+    if guessed and judged.decision.overall.verdict == "PASS":
+        opposite = _measured(_opposite_guesses(grouped), groups, notes, options)
+        if replace(judged, measured=opposite).decision.overall.verdict != "PASS":
+            raise NelcraftError(
+                f"a PASS would rest on a guess of whether {some_of(each.name for each in guessed)} is better when it "
+                "is higher or lower; add --higher-is-better or --lower-is-better"
+            )
+    return judged
+
+
+def _rule(runs: Sequence[Run], benchmarks: int, counted: int, options: Options) -> Rule:
+    margin, cap = options.margin, options.cap.share("--cap") if options.cap else None
+    if margin is None:
+        return Rule(None, None, options.max_token_growth)
+    is_one_rating = all(run.metric and run.metric.kind != "mean" for run in runs) and not is_table(benchmarks, runs)
+    # Runs of which only one is a rating get no verdict, whatever the margin's unit.
+    is_mixed = margin.size >= 100 and any(run.mode == "comparison" for run in runs) and benchmarks == 1
+    share = (margin.in_elo() if (is_one_rating or is_mixed) and cap is None else margin).share()
+    if cap is not None and counted == 1 and not (options.looks or options.pending):
+        # The mean of one benchmark is that benchmark.
+        return Rule(min(share, cap), None, options.max_token_growth)
+    return Rule(share, cap, options.max_token_growth)
+
+
+def _on_working_figures(
+    grouped: _Grouped, groups: Mapping[str, str | None], margin: float
+) -> tuple[_Grouped, dict[str, list[RunProblem]]]:
+    """The members of a group follow it. Also returns a note for each benchmark whose figure was changed."""
+    chosen, notes = dict(grouped), {}
+    for name in (name for name in grouped if groups[name] == name):
+        if not (found := working_figure(grouped[name][0], margin)):
+            continue
+        for member in (member for member in grouped if groups[member] == name):
+            before, after = (with_figure(side, found[0]) for side in grouped[member])
+            if before and after:
+                chosen[member], notes[member] = (before, after), [found[1]]
+    return chosen, notes
+
+
+def _directed(grouped: _Grouped, options: Options) -> _Grouped:
+    """The user's word replaces guesses or, if there are none, what names suggest. It never overrules a harness."""
+    if (lower := options.lower_is_better) is None:
+        return grouped
+    metrics = [run.metric for sides in grouped.values() for side in sides for run in side if run.metric]
+    known = {metric.direction for metric in metrics}
+    open_to_choice = "guessed" if "guessed" in known else "named"
+    if open_to_choice not in known and metrics and all(metric.lower_is_better != lower for metric in metrics):
+        ours, theirs = ("lower", "higher") if lower else ("higher", "lower")
+        raise NelcraftError(
+            f"the runs state that {theirs} is better for {metrics[0].name}; leave out --{ours}-is-better"
+        )
+
+    def directed(run: Run) -> Run:
+        if not run.metric or run.metric.direction != open_to_choice:
+            return run
+        return replace(run, metric=replace(run.metric, lower_is_better=lower, direction="stated"))
+
+    return {name: [list(map(directed, side)) for side in sides] for name, sides in grouped.items()}
+
+
+def _opposite_guesses(grouped: _Grouped) -> _Grouped:
+    def opposite(run: Run) -> Run:
+        if not run.metric or run.metric.direction != "guessed":
+            return run
+        return replace(run, metric=replace(run.metric, lower_is_better=not run.metric.lower_is_better))
+
+    return {name: [list(map(opposite, side)) for side in sides] for name, sides in grouped.items()}
+
+
+def _measured(
+    grouped: _Grouped, groups: Mapping[str, str | None], notes: Mapping[str, list[RunProblem]], options: Options
+) -> list[Measurement]:
+    is_alone = sum(name == group for name, group in groups.items()) == 1
+    every = [measure(name, before, after, options, is_alone=is_alone) for name, (before, after) in grouped.items()]
+    every = [replace(each, problems=[*notes.get(each.name, ()), *each.problems]) for each in every]
+    every = [
+        _with_members_errors(each, [other for other in every if groups[other.name] == each.name]) for each in every
+    ]
+    mixed = [
+        problem
+        for place, side in enumerate(("baseline", "candidate"))
+        for problem in mixed_models(side, [run for sides in grouped.values() for run in sides[place]])
+    ]
+    if mixed and not any(problem.code == "mixed-runs" for each in every for problem in each.problems):
+        return [replace(each, problems=[*each.problems, *with_allowed(mixed, options)]) for each in every]
+    return every
+
+
+def _with_members_errors(group: Measurement, members: Sequence[Measurement]) -> Measurement:
+    """A group has its members' tasks, but only they may know that they are incomplete or set up differently."""
+    known = {problem.code for problem in group.problems if problem.severity == "error"}
+    errors = {
+        member.name: [
+            problem for problem in member.problems if problem.severity == "error" and problem.code not in known
+        ]
+        for member in members
+    }
+    # One subject of 57 on which a small model scores 0 does not make the whole group broken.
+    found = [problem for problem in labelled(errors) if problem.code != BROKEN]
+    return replace(group, problems=[*group.problems, *found])

@@ -1,0 +1,273 @@
+"""A table's rows as samples. A table may have a million, so they are read a block at a time and kept as columns."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Sequence
+from functools import partial
+from itertools import compress
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from nelcraft.errors import NelcraftError
+from nelcraft.harnesses.figures import chance_of_answers
+from nelcraft.harnesses.identity import is_passage
+from nelcraft.harnesses.nested_errors import short_cause
+from nelcraft.harnesses.response_flags import is_empty, is_no_answer
+from nelcraft.harnesses.table.cells import as_count, as_score, as_texts, says_nan
+from nelcraft.harnesses.table.columns import PARTS_OF_QUESTION, SETTINGS, Columns
+from nelcraft.model.columns import FLAGS, Samples, as_column, hashed
+from nelcraft.model.loops import is_loop
+from nelcraft.model.problems import RunProblem, warning
+from nelcraft.model.sample import LARGEST_SCORE, Sample
+from nelcraft.spreadsheet import Block
+from nelcraft.stats.arrays import Array, combined, numbered, places_within
+from nelcraft.wording import excerpt, some_of
+
+_TOTALS = ("total", "totals", "grand total", "sum", "mean", "average", "overall")
+# The first cells of rows that may be no question.
+_SUSPECT = frozenset(("", "```", *_TOTALS, *(f"{word}:" for word in _TOTALS)))
+# More scored rows without a key than this are questions that lost their ids.
+_MOST_TOTALS = 3
+_CUT_OFF = ("length", "max_tokens", "max_output_tokens")
+_FAILED = ("content_filter", "abort", "error")
+_NO_ERROR = ("", "0", "false", "no", "none", "null", "nan", "n/a", "-", "ok")
+# A log-likelihood with fewer characters was rounded, so two models may well share it.
+_PRECISE = 7
+_MOST_CHOICES = 26
+_DEFAULTS = Sample(0)
+
+
+def _hashes(texts: Sequence[str]) -> Array:
+    """As `hashed` gives them, but with 0 for an empty cell."""
+    return np.fromiter(map(hash, texts), np.int64, len(texts))
+
+
+def _each_value(cells: Sequence[Any], meaning: Callable[[Any], object], kind: type = float) -> Array:
+    """Most columns have few distinct values."""
+    known = {cell: meaning(cell) for cell in set(cells)}
+    return np.array(list(map(known.__getitem__, cells)), kind)
+
+
+class Table:
+    """Rows with the same key are repeats of one task."""
+
+    def __init__(self, path: Path, columns: Columns, *, is_likelihood: bool) -> None:
+        self.path, self.columns, self.is_likelihood = path, columns, is_likelihood
+        # Of every cell, so that any column tells two runs apart. A sum, so that the order of rows does not matter.
+        self.checksum = 0
+        self.problems: list[RunProblem] = []
+        # The distinct values of the columns that describe the run.
+        self.values: dict[str, dict[str, None]] = defaultdict(dict)
+        # Joined, the keys take a tenth of the memory.
+        self._keys: list[str] = []
+        self._blocks: dict[str, list[Array]] = defaultdict(list)
+        self._texts = {0: ""}
+        self._without_key = 0
+        self._expected: set[str] = set()
+
+    def add(self, block: Block) -> None:
+        texts = {name: as_texts(cells) for name, cells in block.cells.items()}
+        if not _SUSPECT.isdisjoint(map(str.lower, texts[self.columns.keys[0]])):
+            kept = [self._is_question(block, texts, place) for place in range(len(block.lines))]
+            block, texts = block.only(kept), {name: list(compress(cells, kept)) for name, cells in texts.items()}
+        if block.lines:
+            self._add_questions(block, texts)
+
+    def _add_questions(self, block: Block, texts: dict[str, list[str]]) -> None:
+        parts = [texts[name] for name in self.columns.keys]
+        keys = parts[0] if len(parts) == 1 else list(map(" / ".join, zip(*parts, strict=True)))
+        self._keys.append("".join(keys))
+        hashes = {name: _hashes(cells) for name, cells in texts.items()}
+        found = {
+            "at": np.array(block.lines, np.int32),
+            "task": _hashes(keys),
+            "key_length": np.array(list(map(len, keys)), np.int32),
+        }
+        found |= self._scores(block, texts[self.columns.score])
+        found |= self._questions(hashes) | self._responses(block, texts, hashes)
+        for name, column in found.items():
+            self._blocks[name].append(column.astype(np.float16) if name in FLAGS else column)
+        for name in texts.keys() & {*SETTINGS, self.columns.others.get("model", "")}:
+            self.values[name] |= dict.fromkeys(texts[name])
+        if len(self._expected) <= _MOST_CHOICES:
+            self._expected.update(texts.get(self.columns.others.get("expected", ""), ()))
+        hashes[self.columns.score] = found["score"].view(np.int64)
+        # Each row's cells are summed first, so that neither the order of columns nor an empty one matters.
+        rows = sum((combined(column, _hashes([name])) * (column != 0) for name, column in hashes.items()), 0)
+        self.checksum = (self.checksum + int(combined(np.asarray(rows), found["task"]).sum())) % 2**64
+
+    def _is_question(self, block: Block, texts: dict[str, list[str]], place: int) -> bool:
+        """A question may well be called "sum", but a row of totals has no response."""
+
+        def cell(name: str) -> str:
+            return texts[name][place] if name in texts else ""
+
+        line, has_key = block.lines[place], any(map(cell, self.columns.keys))
+        first = cell(self.columns.keys[0]).lower()
+        if has_key and (not first or first not in _SUSPECT):
+            return True
+        has_score = bool(cell(self.columns.score))
+        has_response = has_score and bool(cell(self.columns.others.get("response", "")))
+        self._without_key += has_score and not has_key
+        if not has_key and (has_response or self._without_key > _MOST_TOTALS):
+            raise NelcraftError(
+                f"{self.path}:{line}: the row has no `{self.columns.keys[0]}`; fill it in, or choose another column "
+                "with --key"
+            )
+        if not has_response:
+            message = f"line {line} looks like a total or a note, so it is not counted as a question"
+            self.problems.append(warning("skipped-row", message, str(self.path), line))
+        return has_response
+
+    def _scores(self, block: Block, texts: list[str]) -> dict[str, Array]:
+        name, cells = self.columns.score, block.cells[self.columns.score]
+
+        def score(cell: object) -> float | None:
+            try:
+                return as_score(cell)
+            except ValueError:
+                raise NelcraftError(
+                    f"{self.path}:{block.lines[cells.index(cell)]}: `{excerpt(cell, 40)}` in the column `{name}` is "
+                    "not a score; write a number such as 0.75, or true or false"
+                ) from None
+
+        try:
+            # Plain numbers are the usual case.
+            scores = np.array(list(map(float, cells)))
+            scores[np.abs(scores) >= LARGEST_SCORE] = np.nan
+        except (ValueError, TypeError, OverflowError):
+            is_text = set(map(type, cells)) == {str}
+            scores = _each_value(cells, score) if is_text else np.array(list(map(score, cells)), float)
+        cause = np.zeros(len(scores), np.int64)
+        for place in np.flatnonzero(np.isnan(scores)).tolist():
+            cause[place] = self._kept(f"its `{name}` is {'NaN or infinite' if says_nan(texts[place]) else 'empty'}")
+        return {"score": np.nan_to_num(scores) + 0.0, "cause": cause}
+
+    def _kept(self, text: str) -> int:
+        """A text's hash, by which it can be found again."""
+        self._texts[hash(text)] = text
+        return hash(text)
+
+    def _questions(self, hashes: dict[str, Array]) -> dict[str, Array]:
+        roles = {role: hashes[name] for role, name in self.columns.others.items() if name in hashes}
+        # Ids may be positions, so the question is compared as well.
+        found = {"prompt_hash": roles["prompt"]} if "prompt" in roles else {}
+        if (asked := roles.get("question", roles.get("prompt"))) is not None:
+            parts = [
+                hashes[name] for name in (*PARTS_OF_QUESTION, self.columns.others.get("expected")) if name in hashes
+            ]
+            found["question_hash"] = combined(asked, *parts) * (asked != 0) if parts else asked
+        if passage := next(filter(is_passage, hashes), None):
+            found["passage_hash"] = hashes[passage]
+        return found
+
+    def _responses(self, block: Block, texts: dict[str, list[str]], hashes: dict[str, Array]) -> dict[str, Array]:
+        others = self.columns.others
+        roles = {role: texts[name] for role, name in others.items() if name in texts}
+        found: dict[str, Array] = {}
+        if "benchmark" in roles:
+            found["benchmark"] = _each_value(roles["benchmark"], self._kept, np.int64)
+        if "tokens" in roles:
+            found["output_tokens"] = _each_value(roles["tokens"], as_count)
+        if endings := roles.get("ending"):
+            found["cut_off"] = _each_value(endings, lambda text: text.lower() in _CUT_OFF if text else None)
+            found["noted_error"] = _each_value(
+                endings, lambda text: self._kept(text) * (text.lower() in _FAILED), np.int64
+            )
+        if errors := roles.get("error"):
+            noted = _each_value(errors, lambda text: self._kept(text) * (text.lower() not in _NO_ERROR), np.int64)
+            found["noted_error"] = np.where(noted, noted, found.get("noted_error", 0))
+        if likelihoods := texts.get(self.columns.score) if self.is_likelihood else roles.get("likelihood"):
+            found["likelihood_hash"] = _hashes(likelihoods) * _each_value(
+                likelihoods, lambda text: len(text) >= _PRECISE, bool
+            )
+            found["not_a_number"] = _each_value(likelihoods, lambda text: text.lower() == "nan")
+        if "answer" in roles:
+            found["answer_hash"] = hashed(roles["answer"])
+            found["not_extracted"] = _each_value(roles["answer"], is_no_answer)
+        if "response" in roles:
+            found |= _flags(block.cells[others["response"]], found.get("cut_off"))
+            if "answer" in roles:
+                found["not_extracted"] *= found["empty"] != 1
+            found["response_hash"] = np.where(np.isnan(found["empty"]), 0, hashes[others["response"]] | 1)
+        return found
+
+    def model(self) -> str | None:
+        if len(models := list(filter(None, self.values.get(self.columns.others.get("model", ""), ())))) > 1:
+            raise NelcraftError(
+                f"{self.path} has rows of several models ({some_of(models)}); save each model's rows as its own file"
+            )
+        return next(iter(models), None)
+
+    def chance(self) -> float | None:
+        return chance_of_answers(self._expected)
+
+    def samples(self) -> Samples:
+        columns = {name: _joined(self._blocks.pop(name)) for name in list(self._blocks)}
+        if not columns:
+            return Samples.of(())
+        self._keys, columns["end_of_key"] = ["".join(self._keys)], np.cumsum(columns.pop("key_length"))
+        task, first = numbered(columns["task"])
+        if (benchmarks := columns.pop("benchmark", None)) is not None:
+            self._check_one_question(benchmarks, benchmarks[first][task], columns)
+        repeats = _joined([places_within(task)])
+        # The hash of a small number is that number, but 0 is kept for None.
+        columns["repeat"] = _joined([np.where(repeats, repeats, hashed([0]))])
+        columns["status"] = _joined([np.where(columns["cause"], hashed(["failed"]), hashed(["scored"]))])
+
+        def column_of(name: str) -> Array:
+            if name in columns:
+                return columns[name]
+            return np.broadcast_to(as_column(name, [getattr(_DEFAULTS, name)]), len(repeats))
+
+        return Samples(partial(self._sample, columns, repeats), column_of, len(repeats))
+
+    def _sample(self, columns: dict[str, Array], repeats: Array, row: int) -> Sample:
+        """With all that is shown of a single sample. Its hashes are only ever compared as columns."""
+        key, cause = self._key(columns, row), self._texts[columns["cause"][row]] or None
+        sample = Sample(key, int(repeats[row]), float(columns["score"][row]), "failed" if cause else "scored", cause)
+        sample.label, sample.at = key, int(columns["at"][row])
+        if "noted_error" in columns:
+            sample.noted_error = short_cause(self._texts[columns["noted_error"][row]]) or None
+        for name in columns.keys() & {*FLAGS, "output_tokens"}:
+            if not np.isnan(value := columns[name][row]):
+                setattr(sample, name, bool(value) if name in FLAGS else int(value))
+        return sample
+
+    def _key(self, columns: dict[str, Array], row: int) -> str:
+        return self._keys[0][columns["end_of_key"][row - 1] if row else 0 : columns["end_of_key"][row]]
+
+    def _check_one_question(self, benchmarks: Array, of_first_row: Array, columns: dict[str, Array]) -> None:
+        for row in np.flatnonzero(benchmarks != of_first_row)[:1].tolist():
+            both = f"{self.columns.others['benchmark']},{','.join(self.columns.keys)}"
+            ours, theirs = (excerpt(self._texts[each[row]], 40) for each in (benchmarks, of_first_row))
+            raise NelcraftError(
+                f"{self.path}:{columns['at'][row]}: `{excerpt(self._key(columns, row), 60)}` names a question in both {ours} and "
+                f"{theirs}; tell them apart with --key {both}"
+            )
+
+
+def _joined(blocks: list[Array]) -> Array:
+    """A column with one value throughout takes no memory."""
+    column = np.concatenate(blocks)
+    return np.broadcast_to(column[:1].copy(), len(column)) if (column == column[0]).all() else column
+
+
+def _flags(cells: Sequence[object], cut_off: Array | None) -> dict[str, Array]:
+    is_known = np.array([cell is not None for cell in cells])
+    responses = list(map(str, compress(cells, is_known.tolist())))
+    endings = (
+        [None] * len(responses)
+        if cut_off is None
+        else [None if each != each else bool(each) for each in cut_off[is_known].tolist()]
+    )
+    found: dict[str, Iterable[int]] = {
+        "empty": map(is_empty, responses),
+        "loop": map(is_loop, responses, endings),
+        "response_length": map(len, responses),
+    }
+    columns = {name: np.full(len(cells), np.nan, np.float32) for name in found}
+    for name, values in found.items():
+        columns[name][is_known] = list(values)
+    return columns
