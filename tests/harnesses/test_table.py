@@ -6,6 +6,7 @@ from nelcraft.errors import NelcraftError
 from tests.support.command import nelcraft
 from tests.support.gym_runs import codes, write_lines
 from tests.support.harness_runs import compared, only_run, text_of
+from tests.support.tables import write_table
 
 SAVED = {
     "plain.csv": "item,points\n1,1\n2,0\n3,0.5\n",
@@ -104,3 +105,29 @@ def test_any_cell_tells_two_runs_with_equal_scores_apart(tmp_path, column):
     for name in "ab":
         write_lines(tmp_path / f"{name}.jsonl", [{"id": at, "correct": at < 300, column: name} for at in range(400)])
     assert compared(tmp_path / "a.jsonl", tmp_path / "b.jsonl")["verdict"] == "PASS"
+
+
+def test_rows_far_into_a_file_keep_their_lines_and_texts(tmp_path):
+    replies = [f"Line one\nline two of {at}" if at % 7 == 0 else f"Reply {at}" for at in range(2000)]
+    path = write_table(tmp_path / "a.csv", correct=[1] * 2000, response=replies)
+    header, rest = path.read_text().split("\n", 1)
+    path.write_text(f"{header}\n{rest.replace('1500,a,', f'{chr(10)}{header}{chr(10)}1500,a,')}")
+    run = only_run(path)
+    assert len(run.samples) == 2000
+    assert [text_of(run, at).response for at in (0, 700, 1499, 1500, 1999)] == [
+        replies[at] for at in (0, 700, 1499, 1500, 1999)
+    ]
+    path.write_text(path.read_text().replace("1999,a,1", "1999,a,maybe"))
+    assert f"a.csv:{len(path.read_text().splitlines())}: `maybe`" in nelcraft("score", path).stderr
+
+
+def test_questions_that_lost_their_ids_are_not_skipped_as_totals(tmp_path):
+    path = write_table(tmp_path / "a.csv", correct=[1] * 20, id=["q1", "", "", "", ""] * 4)
+    assert "a.csv:6: the row has no `id`" in nelcraft("score", path).stderr
+
+
+def test_of_very_many_flips_the_extremes_are_listed_and_all_are_counted(tmp_path):
+    before, after = [0.5] * 12_000, [(at + 0.5) / 12_000 for at in range(12_000)]
+    result = compared(write_table(tmp_path / "a.csv", score=before), write_table(tmp_path / "b.csv", score=after))
+    assert (result["tasks"]["regressed"], result["tasks"]["improved"], len(result["flips"])) == (6000, 6000, 10_000)
+    assert (result["flips"][0]["task"], result["flips"][-1]["task"]) == ("0", "11999")

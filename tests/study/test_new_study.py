@@ -220,3 +220,30 @@ def test_the_schema_has_every_key_and_the_manuals_example_is_valid():
         re.search(r"```yaml\n(.*?)```", (REPOSITORY / "docs/study.md").read_text(), re.DOTALL)[1]
     )
     assert [entry.name for entry in read_study(Path("study.yaml")).candidates] == ["fp8", "kv8", "nvfp4"]
+
+
+@pytest.mark.parametrize(
+    "row", [lambda n: f"What is {n // 10} + 7?,{n // 10 + 7},", lambda n: f"Q{n}?,yes,Text {n // 10}"]
+)
+def test_the_plan_counts_copies_and_passages_once(unlinted, row):
+    def plan(rows):
+        Path("q.csv").write_text("question,answer,passage\n" + "\n".join(rows))
+        words = (
+            "new",
+            "study",
+            "--tasks",
+            "q.csv",
+            *ENDPOINTS,
+            "--margin",
+            "5%",
+            "--temperature",
+            0,
+            "--here",
+            "--force",
+        )
+        return nelcraft_json(*words)[1]
+
+    clustered, distinct = plan(map(row, range(600))), plan(f"Q{n}?,yes," for n in range(600))
+    assert "the 600 tasks of q count as 60" in " ".join(clustered["notes"])
+    assert clustered["plan"]["pass_chance"] < 0.3 < 0.9 < distinct["plan"]["pass_chance"]
+    assert (clustered["plan"]["rollouts"], read_study(Path("study.yaml")).margin.share()) == (1200, 0.05)

@@ -3,6 +3,7 @@
 import hashlib
 import html
 import json
+import random
 import sys
 from statistics import fmean
 
@@ -185,3 +186,24 @@ def write_simple_evals(folder, rows, repeats=1):
     page = write_json(folder / "AIME_2025.json", summary).with_suffix(".html")
     page.write_text(f"<html>\n{''.join(sections)}</html>")
     return page
+
+
+def lm_eval_choices(right, seed):
+    """Four choices. The seed makes the log-likelihoods, which no two models share."""
+    rng, rows = random.Random(seed), []
+    for at, is_right in enumerate(right):
+        likelihoods = [[str(-rng.random() - (choice == is_right)), "False"] for choice in range(4)]
+        requests = {f"gen_args_{n}": {"arg_0": f"Question {at}", "arg_1": f" {n}"} for n in range(4)}
+        scored = {"arguments": requests, "resps": [[each] for each in likelihoods], "filtered_resps": likelihoods}
+        rows.append(lm_eval_row(at, f"Question {at}", acc=float(is_right)) | scored)
+    return rows
+
+
+def lm_eval_filtered(strict, lenient):
+    """Two filters. The strict one finds no answer where only the lenient one scores."""
+    rows = []
+    for name, right in (("strict", strict), ("lenient", lenient)):
+        for at, is_right in enumerate(right):
+            row = lm_eval_row(at, f"Question {at}", filter_name=name, exact_match=float(is_right))
+            rows.append(row | ({"filtered_resps": ["[invalid]"]} if lenient[at] > is_right else {}))
+    return rows

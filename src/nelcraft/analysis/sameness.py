@@ -32,7 +32,8 @@ def have_one_summary(ours: Run, theirs: Run) -> bool:
     """Whether nothing in two summaries tells a copy from a tie."""
     if ours.has_samples or theirs.has_samples or ours.fingerprint or not (ours.stated and theirs.stated):
         return False
-    return _recorded(ours) == _recorded(theirs) and ours.stated.value == theirs.stated.value
+    stated = [(run.stated.value, run.figures, run.responses) for run in (ours, theirs) if run.stated]
+    return _recorded(ours) == _recorded(theirs) and stated[0] == stated[1]
 
 
 def is_same_model(ours: Run, theirs: Run) -> bool:

@@ -243,8 +243,8 @@ class Table:
             both = f"{self.columns.others['benchmark']},{','.join(self.columns.keys)}"
             ours, theirs = (excerpt(self._texts[each[row]], 40) for each in (benchmarks, of_first_row))
             raise NelcraftError(
-                f"{self.path}:{columns['at'][row]}: `{excerpt(self._key(columns, row), 60)}` names a question in both {ours} and "
-                f"{theirs}; tell them apart with --key {both}"
+                f"{self.path}:{columns['at'][row]}: `{excerpt(self._key(columns, row), 60)}` names a question in "
+                f"both {ours} and {theirs}; tell them apart with --key {both}"
             )
 
 

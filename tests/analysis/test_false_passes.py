@@ -1,0 +1,86 @@
+"""Tables whose true loss is known, through the reader and the verdict. `pytest -s` prints the shares."""
+
+import os
+
+import numpy as np
+import pytest
+
+from nelcraft.analysis.compare.benchmark import Options
+from nelcraft.analysis.compare.judging import judge
+from nelcraft.harnesses.search import read_runs
+from nelcraft.model.margin import Margin
+from tests.support.tables import write_table
+
+TRIALS = int(os.environ.get("TRIALS", 250))
+# With few trials, the limit widens to three standard errors of the simulation itself.
+MOST_FALSE_PASSES = max(0.035, 0.025 + 3 * (0.025 * 0.975 / TRIALS) ** 0.5)
+ROWS, SCORE, MARGIN = 600, 0.8, 0.05
+# The share of the baseline's wrong answers that a candidate gets right.
+GAINED = 0.1
+
+
+def answers(rng, tasks, loss, sway=1.0):
+    """Right or wrong on both sides. `sway` is how much more than the average each task is likely to be lost."""
+    before = rng.random(tasks) < SCORE
+    lost = (loss + (1 - SCORE) * GAINED) / SCORE
+    return before, np.where(before, rng.random(tasks) >= lost * sway, rng.random(tasks) < GAINED)
+
+
+def table(right, **columns):
+    return {"correct": right * 1} | columns
+
+
+def copies(rng, loss, times):
+    questions = np.arange(ROWS // times).repeat(times)
+    return [table(side[questions], question=questions) for side in answers(rng, ROWS // times, loss)]
+
+
+def passages(rng, loss, size):
+    """One passage in four takes all the losses."""
+    sway = (4.0 * (rng.random(ROWS // size) < 0.25)).repeat(size)
+    columns = {"question": range(ROWS), "passage": np.arange(ROWS) // size}
+    return [table(side, **columns) for side in answers(rng, ROWS, loss, sway)]
+
+
+def cut(right, where):
+    return table(right & ~where, finish_reason=np.where(where, "length", "stop"))
+
+
+def damaged_baseline(rng, loss, share):
+    before, after = answers(rng, ROWS, loss)
+    return cut(before, rng.random(ROWS) < share), cut(after, np.zeros(ROWS, bool))
+
+
+def few_cut_offs(rng, loss, share):
+    """Long tasks run into the limit on both sides, and a few others on either."""
+    long = rng.random(ROWS) < share
+    return [cut(side, long | (rng.random(ROWS) < 0.005)) for side in answers(rng, ROWS, loss)]
+
+
+def share_of_passes(folder, simulate, setting, loss, *, hidden=(), allow=()):
+    """The columns in `hidden` are left out, which shows what they are needed for."""
+    rng, options, passes = np.random.default_rng(1), Options(margin=Margin(100 * MARGIN), allow=allow), 0
+    for _ in range(TRIALS):
+        sides = ({name: side[name] for name in side if name not in hidden} for side in simulate(rng, loss, setting))
+        runs = [read_runs(write_table(folder / f"{name}.csv", **side)) for name, side in zip("ab", sides, strict=True)]
+        passes += judge(*runs, options).decision.overall.verdict == "PASS"
+    return passes / TRIALS
+
+
+@pytest.mark.parametrize(
+    ("simulate", "setting"),
+    [(copies, 2), (copies, 10), (passages, 5), (passages, 20), (damaged_baseline, 0.02), (damaged_baseline, 0.2)],
+)
+def test_a_loss_at_the_margin_seldom_passes(tmp_path, simulate, setting):
+    passed = share_of_passes(tmp_path, simulate, setting, MARGIN)
+    naive = share_of_passes(tmp_path, simulate, setting, MARGIN, hidden=("question", "passage", "finish_reason"))
+    print(f"\n{simulate.__name__} {setting}: false PASS {passed:.1%}, with the columns left out {naive:.1%}", end="")
+    assert passed <= MOST_FALSE_PASSES
+    assert naive > max(passed, 0.04)
+
+
+@pytest.mark.parametrize(("simulate", "setting"), [(few_cut_offs, 0.03), (copies, 2), (passages, 5)])
+def test_a_model_that_lost_nothing_usually_passes(tmp_path, simulate, setting):
+    passed = share_of_passes(tmp_path, simulate, setting, 0)
+    print(f"\n{simulate.__name__} {setting}: a lossless model passes {passed:.1%}", end="")
+    assert passed > 0.9
