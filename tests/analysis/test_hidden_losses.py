@@ -97,18 +97,18 @@ def test_a_damaged_baseline_is_repaired_in_a_rating_too(tmp_path):
 @pytest.mark.parametrize(
     ("counts", "expected"),
     [
-        ({"finish_reason": {"stop": 1400, "length": 184}}, ("INCONCLUSIVE", ["baseline-damaged"])),
+        ({"finish_reason": {"stop": 2800, "length": 400}}, ("INCONCLUSIVE", ["baseline-damaged"])),
         (
-            {"finish_reason": {"stop": 1400}, "status_codes": {"200": 1400, "400": 184}},
+            {"finish_reason": {"stop": 2800}, "status_codes": {"200": 2800, "400": 400}},
             ("INCONCLUSIVE", ["baseline-damaged"]),
         ),
         # These were tried again with success.
-        ({"finish_reason": {"stop": 1584}, "status_codes": {"200": 1584, "429": 184}}, ("PASS", [])),
+        ({"finish_reason": {"stop": 3200}, "status_codes": {"200": 3200, "429": 400}}, ("PASS", [])),
     ],
 )
 def test_damage_that_only_a_summary_counts(tmp_path, counts, expected):
     sides = [write_job(tmp_path / side, "gpqa", 70, stderr=0.3) for side in "ab"]
-    for job, stats in zip(sides, (counts, {"finish_reason": {"stop": 1584}}), strict=True):
+    for job, stats in zip(sides, (counts, {"finish_reason": {"stop": 3200}}), strict=True):
         write_json(job, "eval_factory_metrics.json", {"response_stats": stats})
     assert outcome(*sides) == expected
 

@@ -62,13 +62,6 @@ def is_all_zeros(runs: Sequence[Run]) -> bool:
     )
 
 
-def is_only_wrong(runs: Sequence[Run]) -> bool:
-    """Whether the model answered, but every answer scored 0. A grader or too hard a benchmark can cause that."""
-    return is_all_zeros(runs) and not any(
-        unanswered(run, Estimate(0)) or _not_extracted(run, Estimate(0)) for run in runs
-    )
-
-
 def _noted_errors(run: Run) -> Iterator[RunProblem]:
     """Where they are common, these and not the model decide the score."""
     noted = run.scored.where(run.scored.recorded("noted_error") & (run.scored.column("score") <= 0))
