@@ -313,3 +313,80 @@ def test_nan_is_named_as_the_cause(tmp_path):
         tmp_path / "d", {"t": []}, with_samples=False, stated={"t": {"bits_per_byte,none": math.nan}}
     )
     assert codes(nelcraft_json("score", summary)[1], "error") == {"not-a-number"}
+
+
+def test_a_cached_run_cannot_hide_in_a_pool(tmp_path):
+    runs = {"a": 1, "b": 2, "c": 3, "d": 4, "e": 1}
+    paths = [
+        write_lm_eval(tmp_path / name, {"t": lm_eval_choices(GOOD, seed)}, model=str(name == "a"), date=ord(name))
+        for name, seed in runs.items()
+    ]
+    assert outcome(*paths[:-1], "--pool")[0] == "PASS"
+    assert codes(compared(*paths, "--pool")[1], "error") == {"not-exercised"}
+
+
+def test_a_summary_alone_shows_that_its_filter_misses_answers(tmp_path):
+    strict = GOOD[:100] + [0] * 400
+    before, after = {"t": lm_eval_filtered(strict, GOOD)}, {"t": lm_eval_filtered(strict, WORSE)}
+    result = compared(*lm_eval_sides(tmp_path, before, after, with_samples=False), *MARGIN)[1]
+    assert (result["verdict"], result["metric"]) == ("FAIL", "exact_match,lenient")
+
+
+def test_a_well_known_task_has_its_chance_without_rows(tmp_path):
+    tasks = {"hellaswag": lm_eval_rows(CHANCE)}
+    assert outcome(*lm_eval_sides(tmp_path, tasks, tasks, with_samples=False))[1] == ["baseline-too-low"]
+
+
+@pytest.mark.parametrize(
+    ("usual", "spoiled", "code"),
+    [
+        ({"response": "It is 4"}, {"response": None}, "baseline-damaged"),
+        ({"response": "It is 4"}, {"response": "<think>Let me see"}, "baseline-damaged"),
+        ({"output_tokens": 5, "max_tokens": 64}, {"output_tokens": 64}, "baseline-damaged"),
+        ({"truncated": False}, {"truncated": True}, "baseline-damaged"),
+        ({}, {"error": "HTTP 503"}, "baseline-damaged"),
+        ({"prediction": "4"}, {"prediction": ""}, "baseline-not-extracted"),
+    ],
+)
+def test_the_signs_of_damage_in_a_table(tmp_path, usual, spoiled, code):
+    rows = [{"id": at, "correct": score} | usual for at, score in enumerate(GOOD * 2)]
+    baseline = write_lines(tmp_path / "a.jsonl", rows[:910] + [row | spoiled | {"correct": 0} for row in rows[910:]])
+    candidate = write_lines(tmp_path / "b.jsonl", [row | {"correct": 0} for row in rows[:90]] + rows[90:])
+    assert outcome(baseline, candidate) == ("INCONCLUSIVE", [code])
+
+
+@pytest.mark.parametrize(
+    ("fields", "is_clustered"),
+    [
+        (lambda at: {"question": f"Q{at}", "metadata": {"passage": f"P{at // 10}"}}, True),
+        (lambda at: {"doc": {"question": f"Q{at // 10}"}}, True),
+        (lambda at: {"prompt": "Classify this.", "input": f"Text {at}", "gold": at % 2}, False),
+        (lambda at: {"prompt": "Classify the image.", "gold": at % 2}, False),
+        (lambda at: {"question": f"Q{at}", "context": "N/A" if at % 2 else f"P{at}"}, False),
+        (lambda at: {"question": f"Q{at}", "context": 4096 << at % 2}, False),
+    ],
+)
+def test_what_makes_a_cluster_in_a_table(tmp_path, fields, is_clustered):
+    table = write_lines(
+        tmp_path / "a.jsonl", [{"id": at, "correct": score} | fields(at) for at, score in enumerate(GOOD)]
+    )
+    assert ("clustered-tasks" in codes(nelcraft_json("score", table)[1])) == is_clustered
+
+
+def test_stock_sentences_and_errors_of_the_models_own_code_are_normal(tmp_path):
+    replies = [f"The correct answer to this question is option {'ABCD'[at % 4]}." for at in range(500)]
+    errors = ["" if score else "AssertionError" for score in GOOD]
+    columns = {"correct": GOOD, "response": replies, "error": errors, "temperature": [1] * 500}
+    assert outcome(*(write_table(tmp_path / f"{side}.csv", **columns) for side in "ab")) == ("PASS", [])
+
+
+def test_the_candidates_failed_requests_are_not_called_wrong_answers(tmp_path):
+    failed = {"reward": 0, "response": {"output": [], "error": {"message": "HTTP 503"}}}
+    sides = write_run(tmp_path / "a", [1] * 500), write_run(tmp_path / "b", [failed] * 45 + [1] * 455)
+    assert compared(*sides, *MARGIN)[1]["explanation"].startswith("The whole loss of 9 points is requests that failed.")
+
+
+def test_fewer_responses_than_questions_may_be_a_replay(tmp_path):
+    sides = write_job(tmp_path / "a", "gpqa", 70, stderr=0.3), write_job(tmp_path / "b", "gpqa", 70.1, stderr=0.3)
+    write_json(sides[1], "eval_factory_metrics.json", {"response_stats": {"count": 0}})
+    assert outcome(*sides) == ("INCONCLUSIVE", ["replayed-responses"])

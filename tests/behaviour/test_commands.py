@@ -39,7 +39,10 @@ def runs(tmp_path):
 def test_compare_says_where_the_points_went(runs):
     status, result = compared(*runs, "--margin", 0.02)
     lost = {"loop": -0.02, "cut_off": -0.09, "empty": -0.01, "invalid_tool_call": -0.01, "other": -0.01}
-    assert (status, result["loss_by_cause"]) == (1, pytest.approx(lost | {"not_extracted": 0, "not_a_number": 0}))
+    assert (status, result["loss_by_cause"]) == (
+        1,
+        pytest.approx(lost | {"not_extracted": 0, "not_a_number": 0, "failed": 0}),
+    )
     shares = {name: result["behaviour"][name]["candidate"] for name in ("cut_off", "loop", "empty")}
     assert shares == pytest.approx({"cut_off": 0.11, "loop": 0.02, "empty": 0.01})
     assert result["behaviour"]["cut_off"]["delta"]["ci95"][0] > 0

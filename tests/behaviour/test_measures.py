@@ -75,7 +75,7 @@ def test_a_fault_that_one_side_does_not_record_is_not_compared():
 
 def test_the_mean_over_benchmarks_puts_each_on_one_scale():
     parts = [(LossByCause(-10, 0, 0, 0, -2), 100), (LossByCause(0, -0.2, 0, 0, 0), 1), (None, 1)]
-    assert astuple(mean_loss(parts, -0.2)) == pytest.approx((-0.1 / 3, -0.2 / 3, 0, 0, -0.1, 0, 0))
+    assert astuple(mean_loss(parts, -0.2)) == pytest.approx((-0.1 / 3, -0.2 / 3, 0, 0, -0.1, 0, 0, 0))
 
 
 @pytest.mark.parametrize(

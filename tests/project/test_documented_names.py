@@ -25,6 +25,7 @@ FUNCTIONS = PYTHON.read_text().partition("## Functions")[2].partition("\n## ")[0
 NAME = r"[a-z][a-z0-9_]*(?:(?:\[\])?\.[a-z][a-z0-9_]*)*"
 # Names with a hyphen that are not problem codes: programs, packages, a set of benchmarks and a URL parameter.
 NOT_CODES = {"apt-get", "llama-perplexity", "llama-server", "nvidia-simple-evals", "no-judge", "api-version"}
+NOT_CODES |= {"strict-match", "flexible-extract"}
 
 
 @functools.cache

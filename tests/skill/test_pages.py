@@ -22,7 +22,7 @@ TEMPLATES = sorted((SKILL / "recipes/examples").glob("*.yaml"))
 FOREIGN_OPTIONS = {
     *("--config", "--mincpus", "--fakeroot", "--definition", "--check", "--dist", "--behaviour-only"),
     *("--max-num-seqs", "--served-model-name", "--kv-cache-dtype", "--max-logprobs", "--ubatch-size"),
-    *("--model", "--limit", "--log", "--rounds", "--api-key"),
+    *("--model", "--limit", "--log", "--use", "--rounds", "--api-key"),
 }
 
 

@@ -92,13 +92,18 @@ NO_PAIRS = Pairs(NO_TASKS, NO_TASKS)
 
 def covers(ours: Tasks, theirs: Tasks, name: str) -> Array:
     """For each task, whether our samples have every value of this field that theirs have."""
+    covered: Array = theirs.sums(~are_among(theirs, ours, name)) == 0
+    return covered
+
+
+def are_among(theirs: Tasks, ours: Tasks, name: str) -> Array:
+    """For each of their samples, whether one of ours for the same task has its value of this field."""
     if ours.is_single and theirs.is_single:
-        found = ours.samples.column(name) == theirs.samples.column(name)
+        found: Array = ours.samples.column(name) == theirs.samples.column(name)
     else:
         keys = [combined(side.samples.column(name), side.owner) for side in (theirs, ours)]
         found = np.isin(keys[0], keys[1])
-    covered: Array = theirs.sums(~found) == 0
-    return covered
+    return found
 
 
 def choose_key(runs: Sequence[Run], wanted: str | None) -> str | None:

@@ -12,8 +12,9 @@ from nelcraft.config.gym_section import EXACT_ANSWER
 from nelcraft.errors import NelcraftError
 from nelcraft.execute.task_records import Record, read_records
 from nelcraft.harnesses.gym.identity import passage_of, question_of
-from nelcraft.harnesses.identity import content_id, is_passage
+from nelcraft.harnesses.identity import content_id, is_passage, names_a_passage
 from nelcraft.model.columns import clusters_of, hashed
+from nelcraft.model.fields import leaves
 from nelcraft.spreadsheet import field_name
 from nelcraft.stats.rewards import Weighting
 from nelcraft.wording import excerpt
@@ -112,8 +113,9 @@ def _question_row(record: Record, number: int, tasks: OwnTasks) -> dict[str, Any
         _REQUEST: {"input": [{"role": "user", "content": question}]},
         "expected_answer": accepted[0],
     }
-    if passage := next((fields[name] for name in fields if is_passage(name) and fields[name]), None):
-        row["passage_id"] = content_id(str(passage).strip())
+    for name, value in leaves(fields):
+        if names_a_passage(name.rpartition(".")[2]) and is_passage(name, value):
+            row.setdefault("passage_id", content_id(str(value).strip()))
     if tasks.resources_server not in (None, EXACT_ANSWER):
         # Gym's mcqa server reads these two, and would otherwise look for a boxed letter.
         options = [{letter: text} for letter, text in choices.items()]

@@ -41,10 +41,11 @@ _PLAIN |= {"scores", "metrics", "result", "results", "eval", "test", "final", "o
 _NEGATIONS = {"no", "not", "non", "free", "without", "neg", "negative", "inverse", "minus"}
 # After these, a name is about a change of the figure.
 _CHANGES = {"drop", "gap", "delta", "diff", "difference", "change", "reduction", "improvement", "gain"}
+_SOUNDS_GOOD = {"ok", "good", "within", "below", "under", "pass", "passed", "correct", "success", "match"}
 _SOUNDS_BAD = re.compile(r"fail|hallucinat|wrong|incorrect|invalid|toxic|refus|harm|unsafe|bias|mistake|timeout|cost")
 # These are no shares, also when all their values happen to be below 1.
 _UNBOUNDED = _LIKELIHOODS | {"kl", "kld", "latency", "mse", "rmse", "mae", "distance"}
-_FEW_ANSWERS = ({"yes", "no"}, {"true", "false"}, {"yes", "no", "maybe"}, {"0", "1"})
+_FEW_ANSWERS = ({"yes", "no"}, {"true", "false"}, {"yes", "no", "maybe"})
 
 
 def chosen_figure(names: Sequence[str], wanted: str | None) -> str | None:
@@ -64,7 +65,9 @@ def metric_named(name: str, scale: tuple[int, int] | None, *, lower_is_better: b
     if lower_is_better is not None:
         return replace(metric, lower_is_better=lower_is_better)
     sounds_lower, sounds_bad = bool(words & (_SURE_LOWER | _LOWER)), bool(_SOUNDS_BAD.search(name.lower()))
-    sure, usual, opposed = (_SURE_LOWER, _LOWER, _SURE_HIGHER) if sounds_lower else (_SURE_HIGHER, _HIGHER, _SURE_LOWER)
+    sure, usual, opposed = (
+        (_SURE_LOWER, _LOWER, _SURE_HIGHER | _SOUNDS_GOOD) if sounds_lower else (_SURE_HIGHER, _HIGHER, _SURE_LOWER)
+    )
     is_plain = bool(words & usual) and words <= usual | _PLAIN
     is_sure = (words & sure or is_plain) and not (words & (opposed | _NEGATIONS | _CHANGES) or sounds_bad)
     lower = (sounds_lower or sounds_bad) != bool(words & _NEGATIONS)
@@ -72,9 +75,10 @@ def metric_named(name: str, scale: tuple[int, int] | None, *, lower_is_better: b
 
 
 def chance_of_answers(expected: Iterable[str]) -> float | None:
-    """What guessing scores where the answer key shows a choice among letters, or between yes and no."""
+    """What guessing scores where the answer key shows a choice among letters or numbers, or between yes and no."""
     keys = {answer.strip(" ().").lower() for answer in expected}
-    is_choice = keys in _FEW_ANSWERS or (len(keys) > 1 and keys == set(string.ascii_lowercase[: len(keys)]))
+    labels = (string.ascii_lowercase, string.digits, string.digits[1:])
+    is_choice = keys in _FEW_ANSWERS or (len(keys) > 1 and any(keys == set(each[: len(keys)]) for each in labels))
     return 1 / len(keys) if is_choice else None
 
 

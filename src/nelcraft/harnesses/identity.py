@@ -7,6 +7,7 @@ from collections.abc import Mapping
 
 _PASSAGES = ("passage", "context", "paragraph", "article", "story", "premise", "support", "flores_passage")
 _PASSAGE_FIELDS = frozenset((*_PASSAGES, *(f"{name}_{end}" for name in _PASSAGES for end in ("id", "text"))))
+_PLACEHOLDERS = ("", "-", "n/a", "na", "nan", "none", "null")
 # Copies of a question differ in these.
 _IDS = frozenset(
     (
@@ -26,15 +27,21 @@ def text_hash(text: str) -> int:
     return zlib.crc32(text.encode(errors="replace"))
 
 
-def is_passage(field: str) -> bool:
+def names_a_passage(field: str) -> bool:
     return field.lower() in _PASSAGE_FIELDS
+
+
+def is_passage(field: str, value: object) -> bool:
+    """A placeholder is none, and neither is a context length."""
+    text = str(value).strip().lower() if isinstance(value, str | int) else "some" if value else ""
+    return text not in _PLACEHOLDERS and not (field.lower().endswith("context") and text.isdecimal())
 
 
 def passage_hash(*holders: object) -> int | None:
     """Of the text that a question is about, from the first of these mappings that has one."""
     for fields in holders:
         for name, value in fields.items() if isinstance(fields, dict) else ():
-            if value and is_passage(name):
+            if names_a_passage(name) and is_passage(name, value):
                 return _content_hash(value)
     return None
 

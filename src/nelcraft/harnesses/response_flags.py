@@ -23,7 +23,8 @@ def note_answer(sample: Sample, answer: str) -> None:
 
 
 def is_empty(response: str) -> bool:
-    visible = response.rpartition("</think>")[2]
+    """Reasoning is no answer, whether or not it ended."""
+    visible = response.rpartition("</think>")[2].partition("<think>")[0]
     return not visible or visible.isspace()
 
 

@@ -15,6 +15,7 @@ NAMES = {
     "invalid_tool_call": "invalid tool call",
     "not_extracted": "no answer found",
     "not_a_number": "NaN",
+    "failed": "failed request",
     "other": "wrong answer",
 }
 _PLURALS = {

@@ -119,6 +119,7 @@ def causes(candidate: Candidate) -> dict[str, float]:
     """The points gained or lost to each recorded cause, averaged over the benchmarks. Empty if none is recorded."""
     rows = [row for row in candidate.rows if row.source.loss_by_cause]
     recorded = [cause for cause in FAULTS if any(is_shown(cause, row.source.behaviour) for row in rows)]
+    recorded += ["failed"] if any(row.source.loss_by_cause and row.source.loss_by_cause.failed for row in rows) else []
     points: dict[str, float] = {
         cause: fmean(getattr(row.source.loss_by_cause, cause) * row.factor for row in rows)
         for cause in (*recorded, "other")

@@ -115,6 +115,7 @@ class Overview:
             row.source for row in self.rows if row.source.other_metrics and row.source.counted and row.source.metric
         ]
         others = some_of((name for each in chosen for name in each.other_metrics), 4)
+        of_which = f" of {some_of(each.name for each in chosen)}" if len(self.benchmarks) > 1 else ""
         notes = {
             "Each cell gives the score (recovery) and verdict, then the difference (95% interval).": (
                 len(self.candidates) > 1 < len(self.benchmarks)
@@ -124,7 +125,9 @@ class Overview:
                 row.recovery is not None for row in self.rows
             ),
             f"Lower is better for {', '.join(lower)}.": bool(lower),
-            f"The metric is {some_of(each.metric for each in chosen)}; --metric can choose {others}.": bool(chosen),
+            f"The metric{of_which} is {some_of(each.metric for each in chosen)}; --metric can choose {others}.": bool(
+                chosen
+            ),
             f"The report also lists the {len(hidden)} parts of {groups}.": bool(hidden),
             f"The verdict counts the tasks of {some_of(part.name for part in parts)} only once.": bool(parts)
             and not hidden,

@@ -9,7 +9,7 @@ from nelcraft.report import behaviour
 from nelcraft.report.compare_rows import Row
 from nelcraft.report.compare_table import Candidate
 from nelcraft.stats.verdict import MOST_REPEATS
-from nelcraft.wording import counted, one_line, sentence, some_of
+from nelcraft.wording import counted, one_line, some_of
 
 _ON_TOKENS = {
     "PASS": "Output tokens stayed within",
@@ -67,6 +67,8 @@ def _limits(deciding: list[Row], rows: tuple[Row, ...]) -> str:
     by_limit: dict[str, list[Row]] = {}
     for row in sorted(deciding, key=lambda row: not row.is_mean):
         size = "" if row.limit is None else f" of {row.limit:.6g} {row.unit}".rstrip()
+        if row.limit is not None and not row.unit and row.baseline.value:
+            size = f" of {100 * row.limit / abs(row.baseline.value):.4g}%"
         by_limit.setdefault(f"the {row.limit_name}{size.removesuffix('s') if row.limit == 1 else size}", []).append(row)
     return ", and ".join(limit + _on(some, rows) for limit, some in by_limit.items()) or "the margin"
 
@@ -85,7 +87,10 @@ def under_headline(comparison: Comparison) -> list[str]:
     """Why the candidate lost, or else what got worse although its score did not, and what would decide."""
     is_comparable = comparison.verdict != "INVALID"
     worse = behaviour.what_got_worse(comparison.behaviour) if comparison.behaviour and is_comparable else None
-    held_back = [f"{sentence(problem.message)} [{problem.code}]" for problem in obstacles(comparison)]
+    held_back = [
+        f"{'Note' if problem.code == OTHER_FIGURE else 'No PASS'}: {problem.message} [{problem.code}]"
+        for problem in obstacles(comparison)
+    ]
     return [sentences for sentences in (*held_back, comparison.explanation or worse, _advice(comparison)) if sentences]
 
 
@@ -103,9 +108,7 @@ def _advice(comparison: Comparison) -> str | None:
         return None
     if comparison.no_pass_because:
         allowed = " ".join(f"--allow {code}" for code in comparison.no_pass_because if code in REASONS)
-        return (
-            allowed and f"More samples would not change that. If you have checked that it hides no loss, add {allowed}."
-        )
+        return allowed and f"If you have checked that this hides no loss, add {allowed}."
     if comparison.growth_check and comparison.growth_check.verdict_on_score == "PASS":
         checked = [each.behaviour for each in comparison.benchmarks if each.growth_check]
         if not all(found and found.output_tokens for found in checked):

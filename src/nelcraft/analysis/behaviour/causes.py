@@ -8,6 +8,7 @@ import numpy as np
 from nelcraft.analysis.behaviour.results import CAUSES, FAULTS, Cause, LossByCause
 from nelcraft.analysis.join import Pairs
 from nelcraft.model.columns import Tasks
+from nelcraft.stats.arrays import Array
 from nelcraft.stats.rewards import Weighting
 
 # A second cause is named when it is at least this share of the loss.
@@ -19,6 +20,7 @@ _DESCRIPTIONS: dict[Cause, str] = {
     "invalid_tool_call": "invalid tool calls",
     "not_extracted": "replies from which the harness extracted no answer",
     "not_a_number": "log-likelihoods that are NaN",
+    "failed": "requests that failed",
     "other": "{wrong} answers",
 }
 _NEXT_STEPS: dict[Cause, str] = {
@@ -30,6 +32,7 @@ _NEXT_STEPS: dict[Cause, str] = {
     "not_extracted": "Read a few of them: the answer may be right, but in a form that the grader does not look for.",
     "not_a_number": "That is an overflow or a broken kernel, not a weaker model. Check the export's scales and the "
     "server's data type.",
+    "failed": "That may not be the model's fault. Fix the errors in the warning below, and run it again.",
     "other": "Try a milder quantization.",
 }
 
@@ -46,8 +49,11 @@ def loss_by_cause(pairs: Pairs, unit: float = 1) -> LossByCause:
 
 def _losses(tasks: Tasks, faults: Sequence[Cause], weighting: Weighting) -> dict[Cause, float]:
     losses, unexplained = dict.fromkeys(CAUSES, 0.0), 1 - tasks.samples.column("score")
-    for cause in (*faults, CAUSES[-1]):
-        lost = np.where(tasks.samples.have(cause), unexplained, 0) if cause in faults else unexplained
+    applies: dict[Cause, Array | bool] = {"failed": tasks.samples.recorded("noted_error")}
+    for cause, wanted in (
+        applies | {fault: tasks.samples.have(fault) for fault in faults} | {CAUSES[-1]: True}
+    ).items():
+        lost = np.where(wanted, unexplained, 0)
         if lost.any():
             losses[cause], unexplained = weighting.mean(tasks.means(lost)).value, unexplained - lost
     return losses
@@ -59,7 +65,7 @@ def mean_loss(parts: Sequence[tuple[LossByCause | None, float]], difference: flo
     A benchmark without a split counts as `other`.
     """
     named: dict[str, float] = {
-        fault: fmean(getattr(loss, fault) / unit if loss else 0 for loss, unit in parts) for fault in FAULTS
+        fault: fmean(getattr(loss, fault) / unit if loss else 0 for loss, unit in parts) for fault in CAUSES[:-1]
     }
     return LossByCause(**named, other=difference - sum(named.values()))
 

@@ -6,10 +6,10 @@ from typing import Literal, get_args
 from nelcraft.stats.estimate import Estimate
 from nelcraft.stats.verdict import Verdict
 
-# A sample's cause is the first of these that applies. All but the last are flags of a Sample.
-Cause = Literal["not_a_number", "loop", "cut_off", "empty", "invalid_tool_call", "not_extracted", "other"]
+# A sample's cause is the first of these that applies. All but the first and the last are flags of a Sample.
+Cause = Literal["failed", "not_a_number", "loop", "cut_off", "empty", "invalid_tool_call", "not_extracted", "other"]
 CAUSES: tuple[Cause, ...] = get_args(Cause)
-FAULTS = CAUSES[:-1]
+FAULTS = CAUSES[1:-1]
 MEASURES = ("output_tokens", "cut_off", "empty", "loop", "invalid_tool_call", "not_extracted", "not_a_number")
 
 
@@ -84,6 +84,8 @@ class LossByCause:
     other: float
     not_extracted: float = 0
     not_a_number: float = 0
+    # Errors of the server, the judge, the network or the sandbox that the harness scored.
+    failed: float = 0
 
 
 @dataclass(frozen=True)

@@ -18,6 +18,8 @@ from nelcraft.model.sample import Sample
 from nelcraft.stats.arrays import Array
 from nelcraft.stats.difference import Difference
 from nelcraft.stats.estimate import Estimate
+from nelcraft.stats.paired import paired_difference
+from nelcraft.stats.rewards import Rewards
 
 DAMAGED = "baseline-damaged"
 # With more of its tasks lost on both sides, a benchmark shows too little of a loss.
@@ -64,15 +66,35 @@ def damage_doubts(before: Scored, after: Scored, paired: Pairs) -> Iterator[Doub
     (our_rows, ours), (their_rows, theirs) = _shares(before), _shares(after)
     if (excess := min(ours - theirs, ours - (our_rows if paired else 0))) > 0:
         yield Doubt(DAMAGED, "", may_raise=excess)
+    if unextracted := _excess_not_extracted(paired):
+        message = (
+            f"the harness found no answer in {100 * unextracted:.1f} points more of the baseline's replies than of the "
+            "candidate's, which may have been right or cut off; read a few, and check the token limit and the prompt"
+        )
+        yield Doubt("baseline-not-extracted", message, may_raise=unextracted)
     on_both = min(ours, theirs)
     if paired and (ours, theirs) == (our_rows, their_rows):
-        on_both = float(np.minimum(*(side.means(_lost_to_damage(side.samples)) for side in paired.sides)).mean())
+        on_both = float(
+            np.minimum(*(side.means(_lost_to_damage(side.samples, before.metric)) for side in paired.sides)).mean()
+        )
     if on_both > TOO_MANY:
         message = (
             f"{on_both:.0%} of the replies were {_KINDS} on both sides, so the benchmark tests little; "
             "run both again with a higher token limit"
         )
         yield Doubt("mostly-damaged", message, may_raise=UNKNOWN)
+
+
+def _excess_not_extracted(paired: Pairs) -> float:
+    """Both sides miss the answer format now and then, so only an excess beyond noise counts."""
+    if not paired.baseline.samples.have("not_extracted").any():
+        return 0
+    ours, theirs = (
+        Rewards((samples.have("not_extracted") & (samples.column("score") <= 0) & ~_are_damaged(samples)) * 1.0, owner)
+        for samples, owner in ((side.samples, side.owner) for side in paired.sides)
+    )
+    excess = paired_difference(theirs, ours, paired.weighting)
+    return excess.value or 0 if excess.ci95 and excess.ci95[0] > 0 else 0
 
 
 def damage_in_words(before: Scored, after: Scored, points: str) -> str:
@@ -83,14 +105,15 @@ def damage_in_words(before: Scored, after: Scored, points: str) -> str:
     )
 
 
-def _lost_to_damage(samples: Samples) -> Array:
-    lost: Array = _are_damaged(samples) & (samples.column("score") <= 0)
+def _lost_to_damage(samples: Samples, metric: Metric | None) -> Array:
+    best = (0 if metric.lower_is_better else 1) if metric and metric.scale else np.nan
+    lost: Array = _are_damaged(samples) & (samples.column("score") != best)
     return lost
 
 
 def _shares(side: Scored) -> tuple[float, float]:
     """The share of the replies that were lost to damage: as the samples show it, and with what summaries add."""
-    in_rows = [float(_lost_to_damage(run.scored).mean()) if run.scored else 0 for run in side.runs]
+    in_rows = [float(_lost_to_damage(run.scored, run.metric).mean()) if run.scored else 0 for run in side.runs]
     counted = (_in_summary(run, side.estimate, share) for run, share in zip(side.runs, in_rows, strict=True))
     return fmean(in_rows), fmean(counted)
 

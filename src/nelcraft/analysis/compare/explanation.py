@@ -25,7 +25,7 @@ def explained(row: BenchmarkComparison, measured: Measurement) -> BenchmarkCompa
         return row
     loss = loss_by_cause(paired, metric.unit)
     on_score = row.growth_check.verdict_on_score if row.growth_check else row.verdict
-    if on_score in ("PASS", "INVALID") or not any(getattr(behaviour, fault) for fault in FAULTS):
+    if on_score in ("PASS", "INVALID") or not (loss.failed or any(getattr(behaviour, fault) for fault in FAULTS)):
         return replace(row, loss_by_cause=loss)
     interval, scores = measured.gain.estimate().ci95, paired.candidate.samples.column("score")
     explanation = explain(

@@ -59,13 +59,10 @@ class Judged:
         if rulings and all(ruling.is_blind for _, ruling in rulings) and not self.options.pending:
             yield TOO_LOW
         for measured, ruling in rulings if not self.options.pending else ():
-            for code, size in measured.flattery.items():
-                if (
-                    code not in self.options.allow
-                    and not ruling.is_blind
-                    and (self.is_held_back or size > self.rule.margin)
-                ):
-                    yield code
+            # With a cap, a benchmark that passes may still hold back the mean.
+            if not ruling.is_blind and (ruling.on_score != "PASS" or (self.is_held_back and self.rule.cap)):
+                sizes = {code: size for code, size in measured.flattery.items() if code not in self.options.allow}
+                yield from (code for code, size in sizes.items() if self.is_held_back or size > self.rule.margin)
 
 
 def judge(baseline: Sequence[Run], candidate: Sequence[Run], options: Options) -> Judged:

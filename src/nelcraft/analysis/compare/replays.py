@@ -4,37 +4,38 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from nelcraft.analysis.join import Pairs
+from nelcraft.analysis.join import Pairs, are_among
 from nelcraft.analysis.sameness import have_one_summary
+from nelcraft.model.columns import RUN
 from nelcraft.model.problems import UNKNOWN, Doubt, RunProblem
 from nelcraft.model.run import Run
-from nelcraft.stats.arrays import Array
-from nelcraft.wording import counted, excerpt
+from nelcraft.stats.arrays import Array, numbered, sums_by
+from nelcraft.wording import excerpt
 
 NOT_EXERCISED = "not-exercised"
 REPLAYED = "replayed-responses"
-# Rounding makes a few log-likelihoods of two models equal, but never this share of them.
-_TOO_MANY_EQUAL = 1 / 3
+# Rounding makes some log-likelihoods of two models equal. Where a cache could explain them, fewer are too many.
+_TOO_MANY_EQUAL, _TOO_MANY_WITH_A_CACHE = 1 / 3, 0.02
 # In characters. Two models often give the same short answer, and at temperature 0 the same sentence.
 _LONG_WHEN_SAMPLED, _LONG_WHEN_GREEDY = 40, 200
 _ENOUGH_LONG_REPLIES = 20
 
 
 def signs_of_replay(paired: Pairs, baseline: Sequence[Run], candidate: Sequence[Run]) -> Iterator[RunProblem]:
-    cache = next((run.cache for run in candidate if run.cache in {other.cache for other in baseline}), None)
-    known, equal = paired.agree("likelihood_hash")
-    if equal.sum() > _TOO_MANY_EQUAL * known.sum():
+    cache = next((run.cache for run in candidate if run.cache and run.cache in {each.cache for each in baseline}), None)
+    equal, known = _equal(paired, "likelihood_hash")
+    if equal > known * (_TOO_MANY_WITH_A_CACHE if cache else _TOO_MANY_EQUAL):
         cause = (
             f"Both runs used the cache {excerpt(cache)}, which answered for the candidate; give each model its own"
             if cache
             else "Either one model answered both, or this benchmark does not use what was changed, as with a "
             "quantized KV cache; use a benchmark in which the model writes text"
         )
-        tasks = f"{equal.sum():,} of {counted(int(known.sum()), 'task')}"
-        yield RunProblem(NOT_EXERCISED, f"the log-likelihoods of {tasks} are equal to the last digit. {cause}")
+        message = f"the log-likelihoods of {equal:,} of {known:,} tasks are equal to the last digit. {cause}"
+        yield RunProblem(NOT_EXERCISED, message)
         return
-    known, equal = paired.agree("response_hash")
-    if cache and (equal.sum() > _TOO_MANY_EQUAL * known.sum() or not known.any()):
+    equal, known = _equal(paired, "response_hash")
+    if cache and equal >= known * _TOO_MANY_EQUAL:
         message = (
             f"both runs used the cache {excerpt(cache)}, which does not tell these models apart, so the candidate may "
             "never have run; run it again without a cache, or with one of its own"
@@ -44,23 +45,45 @@ def signs_of_replay(paired: Pairs, baseline: Sequence[Run], candidate: Sequence[
         message = "both summaries state the same model and the same score; check that one is not a copy of the other"
         yield Doubt(REPLAYED, message, may_raise=UNKNOWN)
     # A rehearsal's model is scripted, and says the same every time.
-    elif equal.any() and not baseline[0].rehearsal:
-        yield from _same_words(paired, known, equal, [*baseline, *candidate])
+    elif equal and not baseline[0].rehearsal:
+        yield from _same_words(paired, [*baseline, *candidate])
 
 
-def _same_words(paired: Pairs, known: Array, equal: Array, runs: Sequence[Run]) -> Iterator[Doubt]:
+def _equal(paired: Pairs, name: str, wanted: Array | None = None) -> tuple[int, int]:
+    """How many of the candidate's samples have a value that the baseline has for their task, and out of how many.
+
+    Of pooled runs, this is for the one with the largest share, since the others would dilute it.
+    """
+    samples = paired.candidate.samples
+    known = samples.recorded(name) if wanted is None else wanted
+    if not (known.any() and paired.baseline.samples.recorded(name).any()):
+        return 0, 0
+    equal, total = (
+        sums_by(samples.column(RUN), each)
+        for each in (known & are_among(paired.candidate, paired.baseline, name), known)
+    )
+    worst = np.argmax(equal / np.maximum(total, 1))
+    return int(equal[worst]), int(total[worst])
+
+
+def _same_words(paired: Pairs, runs: Sequence[Run]) -> Iterator[Doubt]:
     """Sampled replies hardly ever agree. Others may, but not every one of many."""
     is_greedy, is_sampled = any(run.greedy for run in runs), all(run.temperature for run in runs)
-    lengths = paired.baseline.means(np.nan_to_num(paired.baseline.samples.column("response_length")))
-    long = known & (lengths >= (_LONG_WHEN_GREEDY if is_greedy else _LONG_WHEN_SAMPLED))
-    replayed, total = int((equal & long).sum()), int(long.sum())
-    before, after = (side.rewards().means[long] for side in paired.sides)
+    tasks = paired.candidate
+    long = tasks.samples.column("response_length") >= (_LONG_WHEN_GREEDY if is_greedy else _LONG_WHEN_SAMPLED)
+    if not long.any():
+        return
+    # A stock sentence, which the model gives to several tasks, proves nothing.
+    reply = numbered(tasks.samples.column("response_hash"))[0]
+    tasks_with_reply = np.bincount(reply[numbered(reply, tasks.owner)[1]])
+    replayed, total = _equal(paired, "response_hash", long & (tasks_with_reply[reply] == 1))
+    before, after = (side.rewards().means for side in paired.sides)
     # Where a verifier scores the same words differently, they are not all that the model did.
-    is_all_equal = replayed == total and (runs[0].mode != "reward" or (before == after).sum() > 0.9 * total)
+    is_all_equal = replayed == total and (runs[0].mode != "reward" or len(runs) > 2 or (before == after).mean() > 0.9)
     is_certain = total >= _ENOUGH_LONG_REPLIES and (replayed >= total / 2 if is_sampled else is_all_equal)
     if is_certain or (replayed > total / 2 and not is_greedy):
         message = (
-            f"in {replayed:,} of the {counted(total, 'task')} with a long reply, both sides agree word for word. "
+            f"{replayed:,} of the candidate's {total:,} long replies repeat the baseline's word for word. "
             "Check that no cache, resumed folder or single endpoint served both runs"
         )
         yield Doubt(REPLAYED, message, may_raise=UNKNOWN if is_certain else 0)

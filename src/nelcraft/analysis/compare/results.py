@@ -31,6 +31,7 @@ Reason = Literal[
     "not-exercised",
     # These leave the runs comparable, but may hide a loss.
     "baseline-damaged",
+    "baseline-not-extracted",
     "mostly-damaged",
     "baseline-too-low",
     "replayed-responses",

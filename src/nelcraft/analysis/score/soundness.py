@@ -67,8 +67,9 @@ def _noted_errors(run: Run) -> Iterator[RunProblem]:
     noted = run.scored.where(run.scored.recorded("noted_error") & (run.scored.column("score") <= 0))
     if errors := [sample.noted_error for sample in noted]:
         message = (
-            f"{len(errors):,} of {counted(len(run.scored), 'rollout')} scored 0 after an error of the judge, the "
-            f"network or the sandbox ({some_of(errors, 2)}); run `nelcraft check` to find the cause"
+            f"{len(errors):,} of {counted(len(run.scored), 'rollout')} scored 0 after an error of the server, the "
+            f"judge, the network or the sandbox ({some_of(errors, 2)}); "
+            + ("run `nelcraft check` to find the cause" if run.folder else f"fix the cause and {run.advice.resume}")
         )
         is_common = len(errors) > _MANY_ERRORS * len(run.scored)
         yield RunProblem("failed-rollouts", message) if is_common else warning("errors-scored-zero", message)

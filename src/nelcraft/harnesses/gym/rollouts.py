@@ -48,7 +48,7 @@ class _PlannedRow(msgspec.Struct, gc=False):
 class _Row(_PlannedRow, gc=False):
     reward: _Reward | bool | None = None
     responses_create_params: _Request | list[Any] | str | float | bool | None = None
-    response: Response | str | list[Any] | None = None
+    response: Response | str | list[Any] | msgspec.UnsetType | None = msgspec.UNSET
     result: Dialogue | list[Any] | str | float | bool | None = None
     extracted_answer: Any = msgspec.UNSET
     mask_sample: Any = None
@@ -156,6 +156,8 @@ def _add_behaviour(rollout: Rollout, row: _Row, number: int) -> None:
             rollout.empty = False
         if (number <= _TRANSCRIPTS_READ or rollout.judgement) and transcript and row.response.output:
             rollout.reasons, rollout.last_tool = transcript.shows_reasoning, transcript.last_tool
+    elif row.response is None and rollout.score <= 0:
+        rollout.empty = True
     if type(row.result) is Dialogue:
         record_dialogue(rollout, row.result)
     if row.extracted_answer is not msgspec.UNSET:

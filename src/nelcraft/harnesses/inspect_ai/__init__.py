@@ -28,6 +28,7 @@ FORMAT = "Inspect (*.eval, or a log in JSON)"
 ONLY_BY_NAME = False
 
 _JSON_LOG = re.compile(rb'\{\s*(?:"(?:version|status)"\s*:\s*"?\w+"?\s*,\s*)+"eval"\s*:\s*\{')
+_NO_ANSWER = "N"
 _ADVICE = Advice(resume="finish it with `inspect eval-retry`", get_samples="run Inspect without --no-log-samples")
 
 
@@ -149,10 +150,13 @@ def _why_unfinished(log: Log) -> str | None:
 
 def _with_samples(summary: Run, log: Log, figure: ScorerFigure, attempts: list[_Attempt]) -> Run:
     has_answers = any(figure.scorer in one.answers for one in attempts)
+    has_refusals = any(one.values.get(figure.scorer) == _NO_ANSWER for one in attempts)
     for sample, values, answers, _ in attempts:
         _set_score(sample, figure.score_in(values.get(figure.scorer)))
         if has_answers:
             note_answer(sample, answers.get(figure.scorer, ""))
+        if has_refusals:
+            sample.not_extracted = bool(sample.not_extracted) or values.get(figure.scorer) == _NO_ANSWER
     samples = [one.sample for one in attempts]
     epochs = field_at(log.header.eval, "config.epochs") or 1
     planned = len(field_at(log.header.eval, "dataset.sample_ids") or ()) * epochs
@@ -168,7 +172,7 @@ def _with_samples(summary: Run, log: Log, figure: ScorerFigure, attempts: list[_
         metric_named(figure.name, scale_of([each.score for each in scored])),
         [one.choices for one in attempts],
     )
-    is_choice = metric.scale and figure.scorer == "choice" and min(choices) > 1
+    is_choice = metric.scale and metric.direction == "named" and min(choices) > 1
     return replace(
         summary,
         metric=replace(metric, chance=fmean(1 / count for count in choices) if is_choice else None),

@@ -16,6 +16,7 @@ _KINDS: dict[str, Kind] = {
 }
 _HARMLESS = (
     *("*max_retries", "*timeout", "*_connections", "*.cache", "*.cache_prompt", "*.batch", "*base_url", "*.seed"),
+    *("*.logprobs", "*.top_logprobs"),
     # The order of the samples, and how often each is tried.
     *("task_args.shuffle", "task_args.epochs"),
 )

@@ -9,7 +9,8 @@ from nelcraft.harnesses.jsonl import read_json
 from nelcraft.model.run import Responses
 
 COUNTS = "eval_factory_metrics.json"
-_FILTERED = "content_filter"
+# These end a response that has the status 200, but is no answer.
+_FAILED = ("content_filter", "abort", "error")
 
 
 class _Counts(msgspec.Struct, frozen=True):
@@ -37,10 +38,10 @@ def read_responses(artifacts: Path) -> tuple[Responses | None, str | None]:
         counts = None
     if counts is None:
         return None, None
-    # A content filter refuses with the status 200.
-    statuses = counts.status_codes | {_FILTERED: counts.finish_reason.get(_FILTERED, 0)}
+    failed = {reason: counts.finish_reason.get(reason, 0) for reason in _FAILED}
+    statuses = counts.status_codes | failed
     responses = Responses(
-        answered=max((counts.successful_count or sum(counts.finish_reason.values())) - statuses[_FILTERED], 0),
+        answered=max((counts.successful_count or sum(counts.finish_reason.values())) - sum(failed.values()), 0),
         cut_off=counts.finish_reason.get("length", 0) if counts.finish_reason else None,
         refused={status: times for status, times in statuses.items() if status != "200" and times > 0},
     )

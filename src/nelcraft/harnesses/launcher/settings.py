@@ -162,7 +162,10 @@ def _harness_parameters(params: Fields, has_manifest: bool) -> Fields:
     overrides = (found for text in scripts.values() for found in _OVERRIDE.findall(text))
     extra["nemo_gym"] = {name: value for name, value in gym.items() if name not in scripts}
     if isinstance(arguments := extra.get("args"), str):
-        extra["args"] = " ".join(_SEED_ARGUMENT.sub("", arguments).split())
+        words = _SEED_ARGUMENT.sub("", arguments).split()
+        # The order of overrides matters only among those of one key.
+        are_overrides = all(word.startswith("+") for word in words)
+        extra["args"] = " ".join(sorted(words, key=lambda word: word.partition("=")[0]) if are_overrides else words)
     fixed = {name: value.strip("\"'") for name, value in overrides if not _FILLED_IN_LATER.search(value)}
     return fixed if has_manifest else fixed | {"extra": extra}
 

@@ -77,6 +77,7 @@ def with_summary(run: Run, job: JobFolder) -> Run:
         responses=summary.responses or run.responses,
         fingerprint=run.fingerprint or summary.fingerprint,
         limit=run.limit or summary.limit,
+        problems=[*run.problems, *(problem for problem in summary.problems if isinstance(problem, Doubt))],
         unfinished=run.unfinished or (summary.unfinished if job.figures or not run.stated else None),
     )
 
@@ -160,19 +161,21 @@ def _of_headline(run: Run, job: JobFolder) -> Iterator[RunProblem]:
     elif (low, high) == (0, 100) and 0 < value <= 1:
         message = f"{name} is {value:g} of 100: either the run is broken, or the file's scale is 0 to 1"
         yield warning("off-scale", message, file)
-    if not (run.responses and run.fingerprint and run.responses.answered < (run.stated.tasks or 0)):
+    counts = read_responses(job.artifacts)[0]
+    if not (counts and counts.answered < (run.stated.tasks or 0)):
         return
-    share = run.responses.answered / (run.stated.tasks or 1)
+    share = counts.answered / (run.stated.tasks or 1)
     # Answers from a cache would have raised the score above what so few responses can earn.
-    if share < _ALMOST_NONE and low == 0 and value <= share * high and not run.responses.refused:
+    if share < _ALMOST_NONE and low == 0 and value <= share * high and not counts.refused:
         message = (
-            f"the model answered only {run.responses.answered:,} of {run.stated.tasks:,} questions, and the rest "
+            f"the model answered only {counts.answered:,} of {run.stated.tasks:,} questions, and the rest "
             "scored 0; look for timeouts and connection errors in logs/, and run it again"
         )
         yield RunProblem("failed-rollouts", message, file)
-    else:
+    # Refused requests explain it too, and have their own problem.
+    elif counts.answered + sum(counts.refused.values()) < (run.stated.tasks or 0):
         message = (
-            f"the model gave only {counted(run.responses.answered, 'response')}; if the rest came from a cache, "
+            f"the model gave only {counted(counts.answered, 'response')}; if the rest came from a cache, "
             "this repeats an earlier run"
         )
         yield Doubt("replayed-responses", message, file, may_raise=1 - share, may_lower=1 - share, cancels=False)

@@ -19,6 +19,7 @@ from nelcraft.harnesses.figures import as_number
 from nelcraft.harnesses.jsonl import read_json
 from nelcraft.harnesses.row_file import RowFile, first_bytes
 from nelcraft.model.fields import Fields
+from nelcraft.model.run import Responses
 
 _TIME = re.compile(r"_(\d{4}-\d\d-\d\dT\d\d[-:]\d\d[-:]\d\d(?:\.\d+)?)")
 _ROWS_SUFFIX = re.compile(r"\.jsonl?(?:\.gz)?$")
@@ -84,6 +85,14 @@ class Evaluation:
             and key not in _NOT_FIGURES
             and not key.partition(",")[0].endswith("_stderr")
         }
+
+    def responses(self, name: str, figure: str) -> Responses | None:
+        """A filter missed the answer at least in those replies that only another filter scores as right."""
+        figures = {
+            key: value for key, value in self.figures(name).items() if key.startswith("exact_match,") and "@" not in key
+        }
+        best, own = max(filter(None, figures.values()), default=0), figures.get(figure)
+        return Responses(no_answer=best - own) if own is not None and own < best <= 1 else None
 
     def standard_error(self, name: str, figure: str) -> float | None:
         metric, comma, filter_name = figure.partition(",")

@@ -85,6 +85,7 @@ def _group_run(evaluation: Evaluation, group: str, figure: str, members: list[st
         tasks_left_out=sum(task.tasks_left_out or 0 for task in tasks) or None,
         stated=stated,
         figures={},
+        responses=None if all(task.samples for task in tasks) else evaluation.responses(group, figure),
         settings=_settings_of(tasks),
         problems=[problem for task in tasks for problem in task.problems],
     )

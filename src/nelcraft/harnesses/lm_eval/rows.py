@@ -7,7 +7,7 @@ import zlib
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from math import isnan, log
+from math import isinf, isnan, log
 from operator import attrgetter
 from statistics import fmean
 from typing import Any
@@ -90,7 +90,10 @@ def read_samples(file: RowFile, figure: str, filter_place: int, *, skips_nan: bo
         else:
             score, sample.weight = _loss(value, divisor) if divisor else _score(value)
             if score is None:
-                sample.status, sample.cause = "failed", f"its {metric} is NaN or infinite"
+                sample.status, sample.cause = (
+                    "failed",
+                    f"its {metric} is NaN or infinite; check the export's scales and the data type",
+                )
             else:
                 sample.score = score
         note(sample, row)
@@ -194,7 +197,7 @@ def _note_likelihoods(sample: Sample, row: Any) -> list[float]:
     except (TypeError, ValueError):
         # JSON has no NaN, so it may arrive as null.
         likelihoods = []
-    sample.not_a_number = not likelihoods or any(map(isnan, likelihoods))
+    sample.not_a_number = not likelihoods or any(map(isnan, likelihoods)) or all(map(isinf, likelihoods))
     sample.likelihood_hash = None if sample.not_a_number else sample.response_hash
     return likelihoods
 

@@ -46,6 +46,13 @@ _WHOLE_SET: dict[str, tuple[int, int] | None] = {
 }
 # The metrics for which guessing gets one of the choices right.
 _ACCURACIES = ("acc", "acc_norm", "acc_mutual_info", "acc_bytes", "exact_match")
+# The number of choices in well-known tasks, by the start of their names. The first that fits counts.
+_CHOICES = {
+    "mmlu_pro": 10,
+    "commonsense_qa": 5,
+    **dict.fromkeys(("mmlu", "arc_challenge", "arc_easy", "hellaswag", "gpqa", "openbookqa", "sciq", "belebele"), 4),
+    **dict.fromkeys(("winogrande", "piqa", "boolq", "copa"), 2),
+}
 _ROWS_FOR_CHANCE = 200
 
 
@@ -117,7 +124,6 @@ class TaskReader:
         if higher is None:
             higher = entry_of(self.config, "metric_list", "metric", metric).get("higher_is_better")
         named = metric_named(metric, (0, 1), lower_is_better=None if higher is None else not higher)
-        choices = self.config.get("doc_to_choice")
         scale = named.scale and _stated_scale(metric, value, named.lower_is_better)
         limit = results.config.get("limit")
         how = f"--limit {limit:g}" if isinstance(limit, int | float) else None
@@ -134,7 +140,7 @@ class TaskReader:
                 scale=scale,
                 from_samples=self._is_mean(metric),
                 is_exponential=metric.endswith("perplexity") and metric in LIKELIHOOD_FIGURES,
-                chance=1 / len(choices) if metric in _ACCURACIES and isinstance(choices, list) and choices else None,
+                chance=self._chance() if metric in _ACCURACIES and scale == (0, 1) else None,
             ),
             metrics=tuple(self.figures),
             key="document",
@@ -144,6 +150,7 @@ class TaskReader:
             if value is None
             else Stated(value, evaluation.standard_error(self.task, figure), size, 1, evaluation.path),
             figures={name: other for name, other in figures.items() if name != figure},
+            responses=evaluation.responses(self.task, figure),
             model=model_name(results),
             checkpoint=checkpoint_of(results),
             settings=settings_of(results, self.task, figure),
@@ -156,6 +163,13 @@ class TaskReader:
             advice=_ADVICE if results.results else _WITHOUT_RESULTS,
             has_evidence=False,
         )
+
+    def _chance(self) -> float | None:
+        """As far as it shows without the rows."""
+        listed = self.config.get("doc_to_choice")
+        known = (count for start, count in _CHOICES.items() if self.task.removeprefix("leaderboard_").startswith(start))
+        choices = len(listed) if isinstance(listed, list) else next(known, 0)
+        return 1 / choices if choices else None
 
     def _with_samples(self, summary: Run, figure: str) -> Run:
         assert summary.metric
@@ -191,6 +205,7 @@ class TaskReader:
                 summary.metric, scale=scale, from_samples=True, chance=chance and chance * (scale or (0, 1))[1]
             ),
             samples=samples,
+            responses=None,
             key=self._key_in(self.rows.first()),
             planned=self._planned(summary, samples),
             problems=problems,

@@ -1,15 +1,18 @@
 """Any table with a row for each question: JSON Lines, a JSON array, or CSV."""
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
+import msgspec
+
 from nelcraft.errors import NelcraftError
 from nelcraft.harnesses import ReadOptions
 from nelcraft.harnesses.figures import metric_named, scale_of
+from nelcraft.harnesses.jsonl import decode
 from nelcraft.harnesses.row_file import RowFile, first_bytes
 from nelcraft.harnesses.table.cells import as_score
 from nelcraft.harnesses.table.columns import (
@@ -118,11 +121,13 @@ def _needed(options: ReadOptions) -> list[Column]:
 
 
 def _json_blocks(file: RowFile) -> Iterator[Block]:
-    """A row that failed may lack some fields. One that appears only after the first block is left out."""
+    # A row that failed may have other fields than the rest.
+    kinds = {tuple(row): text for _, row, text in file.rows(dict[str, msgspec.Raw])}
+    first = (row for _, row, _ in islice(file.rows(dict[str, Any]), ROWS_IN_A_BLOCK))
+    others = (decode(text, dict[str, Any]) for text in kinds.values())
+    names = dict.fromkeys(name for row in chain(first, others) for name in flattened(row))
     rows = ((line, flattened(row)) for line, row, _ in file.rows(dict[str, Any]))
-    names: Collection[str] = ()
     while some := list(islice(rows, ROWS_IN_A_BLOCK)):
-        names = names or dict.fromkeys(name for _, row in some for name in row)
         yield Block([line for line, _ in some], {name: [row.get(name) for _, row in some] for name in names})
 
 

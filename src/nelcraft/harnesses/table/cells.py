@@ -1,8 +1,10 @@
 """What the cells of a table mean, whether a program or a spreadsheet wrote them."""
 
+import ast
 import re
 import unicodedata
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import cast
 
 from nelcraft.harnesses.figures import as_number
@@ -57,6 +59,14 @@ def as_texts(cells: Sequence[object]) -> list[str]:
     if _ZERO_DECIMALS.search(clean):
         clean = _WHOLE_NUMBER.sub(r"\1", f"\0{clean}\0")[1:-1]
     return list(texts) if clean == joined and "\0" not in bare else clean.split("\0")
+
+
+def count_choices(cell: object) -> int:
+    """In a list, in a list that was saved as text, or in a text with `|` between them."""
+    if isinstance(cell, str) and cell.startswith("["):
+        with suppress(ValueError, SyntaxError, RecursionError):
+            cell = ast.literal_eval(cell)
+    return len(cell) if isinstance(cell, list) else str(cell).count("|") + 1
 
 
 def as_count(text: str) -> int | None:

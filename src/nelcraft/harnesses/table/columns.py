@@ -1,5 +1,6 @@
 """Finding out which column of a table holds what."""
 
+import re
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
@@ -7,6 +8,7 @@ from pathlib import Path
 
 from nelcraft.errors import NelcraftError
 from nelcraft.harnesses import ReadOptions
+from nelcraft.harnesses.identity import names_a_passage
 from nelcraft.model.fields import Fields, leaves
 from nelcraft.model.settings import TOKEN_LIMITS, Kind
 from nelcraft.spreadsheet import field_name
@@ -22,15 +24,31 @@ _ROLES = {
     "answer": ("prediction", "predicted", "predicted_answer", "pred", "extracted_answer", "model_answer"),
     "tokens": ("output_tokens", "completion_tokens", "usage_completion_tokens", "num_generated_tokens"),
     "ending": ("finish_reason", "stop_reason"),
-    "error": ("error", "error_message", "exception"),
+    "truncated": ("truncated", "is_truncated", "cut_off"),
+    "limit": TOKEN_LIMITS,
+    "error": ("error", "error_message", "exception", "status"),
+    "choices": ("choices", "options"),
     "likelihood": ("loglikelihood", "log_likelihood", "logprob", "log_prob", "logprobs", "loglikelihoods", "nll"),
     "prompt": ("prompt_hash", *QUESTIONS),
     "model": ("model", "model_id", "model_name"),
     "benchmark": ("benchmark", "task", "task_name", "dataset", "subject"),
 }
 # Questions with the same words are different ones if they differ in these.
-PARTS_OF_QUESTION = (
-    *("choices", "options", "a", "b", "choice_a", "choice_b", "option_a", "option_b"),
+_PARTS_OF_QUESTION = (
+    *QUESTIONS,
+    *(
+        "text",
+        "sentence",
+        "instruction",
+        "choices",
+        "options",
+        "a",
+        "b",
+        "choice_a",
+        "choice_b",
+        "option_a",
+        "option_b",
+    ),
     *("image", "image_id", "image_path", "image_url", "audio", "audio_path", "video", "file", "file_name", "path"),
 )
 # These columns are settings if they have one value throughout.
@@ -40,6 +58,8 @@ SETTINGS: dict[str, Kind] = {
     **dict.fromkeys(("judge", "judge_model"), "judge"),
     **dict.fromkeys(("quantization", "method", "dtype", "precision", "engine"), "server"),
 }
+# A JSON row may hold the task's own fields in one of these.
+_NESTS = re.compile(r"^(?:doc|item|meta|metadata|sample)_")
 _field_name = lru_cache(maxsize=1024)(field_name)
 
 
@@ -51,6 +71,9 @@ class Columns:
     scores: tuple[str, ...]
     # By role.
     others: dict[str, str]
+    # Those that together say what was asked, and the one that holds the passage.
+    asked: tuple[str, ...]
+    passage: str | None
 
 
 def flattened(row: Fields) -> Fields:
@@ -72,7 +95,11 @@ def choose_columns(path: Path, names: Collection[str], options: ReadOptions) -> 
     if not keys or not score:
         raise NelcraftError(f"{path}: {how_to_name(options)}; {_listed(names)}")
     others = {role: found[0] for role, usual in _ROLES.items() if (found := _present(usual, set(names) - {score}))}
-    return Columns(tuple(keys), score, tuple(name for name in scores if name != score), others)
+    own_names = {name: _NESTS.sub("", name) for name in names}
+    has_question = "prompt" in others or any(name in QUESTIONS for name in own_names.values())
+    asked = tuple(name for name in names if has_question and own_names[name] in (*_PARTS_OF_QUESTION, "prompt_hash"))
+    passage = next((name for name in names if names_a_passage(own_names[name])), None)
+    return Columns(tuple(keys), score, tuple(name for name in scores if name != score), others, asked, passage)
 
 
 def how_to_name(options: ReadOptions) -> str:

@@ -1,10 +1,12 @@
 """A table's rows as samples. A table may have a million, so they are read a block at a time and kept as columns."""
 
+import re
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
-from itertools import compress
+from itertools import compress, repeat
 from pathlib import Path
+from statistics import fmean
 from typing import Any
 
 import numpy as np
@@ -14,8 +16,8 @@ from nelcraft.harnesses.figures import chance_of_answers
 from nelcraft.harnesses.identity import is_passage
 from nelcraft.harnesses.nested_errors import short_cause
 from nelcraft.harnesses.response_flags import is_empty, is_no_answer
-from nelcraft.harnesses.table.cells import as_count, as_score, as_texts, says_nan
-from nelcraft.harnesses.table.columns import PARTS_OF_QUESTION, SETTINGS, Columns
+from nelcraft.harnesses.table.cells import as_count, as_score, as_texts, count_choices, says_nan
+from nelcraft.harnesses.table.columns import SETTINGS, Columns
 from nelcraft.model.columns import FLAGS, Samples, as_column, hashed
 from nelcraft.model.loops import is_loop
 from nelcraft.model.problems import RunProblem, warning
@@ -30,8 +32,13 @@ _SUSPECT = frozenset(("", "```", *_TOTALS, *(f"{word}:" for word in _TOTALS)))
 # More scored rows without a key than this are questions that lost their ids.
 _MOST_TOTALS = 3
 _CUT_OFF = ("length", "max_tokens", "max_output_tokens")
-_FAILED = ("content_filter", "abort", "error")
-_NO_ERROR = ("", "0", "false", "no", "none", "null", "nan", "n/a", "-", "ok")
+# How tables word a request that failed.
+_FAILED = re.compile(
+    r"^(?:true|error)$|error code|\b(?:http|status)\W*[45]\d\d|^[45]\d\d\b|time[d ]*out|connect|rate.?limit"
+    r"|overload|unavailable|server.?error|api.?(?:status.?)?error|bad.?request"
+    r"|context.?length|content.?filter|refus|abort",
+    re.IGNORECASE,
+)
 # A log-likelihood with fewer characters was rounded, so two models may well share it.
 _PRECISE = 7
 _MOST_CHOICES = 26
@@ -65,6 +72,7 @@ class Table:
         self._texts = {0: ""}
         self._without_key = 0
         self._expected: set[str] = set()
+        self._choices: list[int] = []
 
     def add(self, block: Block) -> None:
         texts = {name: as_texts(cells) for name, cells in block.cells.items()}
@@ -85,13 +93,16 @@ class Table:
             "key_length": np.array(list(map(len, keys)), np.int32),
         }
         found |= self._scores(block, texts[self.columns.score])
-        found |= self._questions(hashes) | self._responses(block, texts, hashes)
+        roles = {role: texts[name] for role, name in (self.columns.others | {"score": self.columns.score}).items()}
+        found |= self._questions(texts, hashes) | self._endings(roles)
+        found |= self._responses(block, roles, found.get("cut_off"))
+        if "benchmark" in roles:
+            found["benchmark"] = _each_value(roles["benchmark"], self._kept, np.int64)
+        self._note_choices(block, roles)
         for name, column in found.items():
             self._blocks[name].append(column.astype(np.float16) if name in FLAGS else column)
         for name in texts.keys() & {*SETTINGS, self.columns.others.get("model", "")}:
             self.values[name] |= dict.fromkeys(texts[name])
-        if len(self._expected) <= _MOST_CHOICES:
-            self._expected.update(texts.get(self.columns.others.get("expected", ""), ()))
         hashes[self.columns.score] = found["score"].view(np.int64)
         # Each row's cells are summed first, so that neither the order of columns nor an empty one matters.
         rows = sum((combined(column, _hashes([name])) * (column != 0) for name, column in hashes.items()), 0)
@@ -149,49 +160,61 @@ class Table:
         self._texts[hash(text)] = text
         return hash(text)
 
-    def _questions(self, hashes: dict[str, Array]) -> dict[str, Array]:
-        roles = {role: hashes[name] for role, name in self.columns.others.items() if name in hashes}
+    def _questions(self, texts: dict[str, list[str]], hashes: dict[str, Array]) -> dict[str, Array]:
+        others, passage = self.columns.others, self.columns.passage
         # Ids may be positions, so the question is compared as well.
-        found = {"prompt_hash": roles["prompt"]} if "prompt" in roles else {}
-        if (asked := roles.get("question", roles.get("prompt"))) is not None:
-            parts = [
-                hashes[name] for name in (*PARTS_OF_QUESTION, self.columns.others.get("expected")) if name in hashes
-            ]
-            found["question_hash"] = combined(asked, *parts) * (asked != 0) if parts else asked
-        if passage := next(filter(is_passage, hashes), None):
-            found["passage_hash"] = hashes[passage]
+        found = {"prompt_hash": hashes[others["prompt"]]} if "prompt" in others else {}
+        if self.columns.asked:
+            found["question_hash"] = combined(*(hashes[name] for name in self.columns.asked))
+            if "expected" in others:
+                found["expected"] = hashes[others["expected"]]
+        if passage:
+            found["passage_hash"] = hashes[passage] * _each_value(texts[passage], partial(is_passage, passage), bool)
         return found
 
-    def _responses(self, block: Block, texts: dict[str, list[str]], hashes: dict[str, Array]) -> dict[str, Array]:
-        others = self.columns.others
-        roles = {role: texts[name] for role, name in others.items() if name in texts}
+    def _endings(self, roles: dict[str, list[str]]) -> dict[str, Array]:
+        """How each request ended."""
+        found = {"output_tokens": _each_value(roles["tokens"], as_count)} if "tokens" in roles else {}
+        if "ending" in roles:
+            found["cut_off"] = _each_value(roles["ending"], lambda text: text.lower() in _CUT_OFF if text else None)
+        elif "truncated" in roles:
+            found["cut_off"] = _each_value(roles["truncated"], lambda text: text.lower() in ("true", "yes", "1"))
+        elif "tokens" in roles and "limit" in roles:
+            found["cut_off"] = found["output_tokens"] >= _each_value(roles["limit"], as_count)
+        for role in roles.keys() & {"ending", "error"}:
+            failed = _each_value(roles[role], lambda text: self._kept(text) if _FAILED.search(text) else 0, np.int64)
+            # Beside a reply, an error is that of the code that the model wrote.
+            if role == "error" and "response" in roles:
+                failed *= np.array([not text or bool(_FAILED.match(text)) for text in roles["response"]])
+            found["noted_error"] = np.where(failed, failed, found.get("noted_error", 0))
+        return found
+
+    def _responses(self, block: Block, roles: dict[str, list[str]], cut_off: Array | None) -> dict[str, Array]:
         found: dict[str, Array] = {}
-        if "benchmark" in roles:
-            found["benchmark"] = _each_value(roles["benchmark"], self._kept, np.int64)
-        if "tokens" in roles:
-            found["output_tokens"] = _each_value(roles["tokens"], as_count)
-        if endings := roles.get("ending"):
-            found["cut_off"] = _each_value(endings, lambda text: text.lower() in _CUT_OFF if text else None)
-            found["noted_error"] = _each_value(
-                endings, lambda text: self._kept(text) * (text.lower() in _FAILED), np.int64
-            )
-        if errors := roles.get("error"):
-            noted = _each_value(errors, lambda text: self._kept(text) * (text.lower() not in _NO_ERROR), np.int64)
-            found["noted_error"] = np.where(noted, noted, found.get("noted_error", 0))
-        if likelihoods := texts.get(self.columns.score) if self.is_likelihood else roles.get("likelihood"):
-            found["likelihood_hash"] = _hashes(likelihoods) * _each_value(
-                likelihoods, lambda text: len(text) >= _PRECISE, bool
-            )
-            found["not_a_number"] = _each_value(likelihoods, lambda text: text.lower() == "nan")
+        if likelihoods := roles.get("score" if self.is_likelihood else "likelihood"):
+            is_precise = np.array(list(map(len, likelihoods))) >= _PRECISE
+            found["likelihood_hash"] = _hashes(likelihoods) * is_precise
+            found["not_a_number"] = np.array([text.lower() == "nan" for text in likelihoods])
         if "answer" in roles:
             found["answer_hash"] = hashed(roles["answer"])
             found["not_extracted"] = _each_value(roles["answer"], is_no_answer)
         if "response" in roles:
-            found |= _flags(block.cells[others["response"]], found.get("cut_off"))
+            responses = ["" if cell is None else str(cell) for cell in block.cells[self.columns.others["response"]]]
+            endings = [None if each != each else bool(each) for each in (() if cut_off is None else cut_off.tolist())]
+            found["empty"] = np.array(list(map(is_empty, responses)))
+            found["loop"] = np.array(list(map(is_loop, responses, endings or repeat(None))))
+            found["response_length"] = np.array(list(map(len, responses)), np.float32)
+            found["response_hash"] = _hashes(roles["response"])
             if "answer" in roles:
-                found["not_extracted"] *= found["empty"] != 1
-            found["response_hash"] = np.where(np.isnan(found["empty"]), 0, hashes[others["response"]] | 1)
+                found["not_extracted"] *= ~found["empty"]
         return found
+
+    def _note_choices(self, block: Block, roles: dict[str, list[str]]) -> None:
+        if len(self._expected) <= _MOST_CHOICES:
+            # A column named `answer` may be the key or the model's. Either shows what there is to choose from.
+            self._expected.update(roles.get("expected") or as_texts(block.cells.get("answer", ())))
+        if not self._choices and "choices" in roles:
+            self._choices = list(map(count_choices, block.cells[self.columns.others["choices"]]))
 
     def model(self) -> str | None:
         if len(models := list(filter(None, self.values.get(self.columns.others.get("model", ""), ())))) > 1:
@@ -201,6 +224,8 @@ class Table:
         return next(iter(models), None)
 
     def chance(self) -> float | None:
+        if min(self._choices, default=0) > 1:
+            return fmean(1 / count for count in self._choices)
         return chance_of_answers(self._expected)
 
     def samples(self) -> Samples:
@@ -208,6 +233,12 @@ class Table:
         if not columns:
             return Samples.of(())
         self._keys, columns["end_of_key"] = ["".join(self._keys)], np.cumsum(columns.pop("key_length"))
+        # Where one instruction stands for every question, equal answers do not make copies.
+        if (expected := columns.pop("expected", None)) is not None and columns["question_hash"].strides != (0,):
+            columns["question_hash"] = combined(columns["question_hash"], expected) * (columns["question_hash"] != 0)
+        if "response_length" in columns and not columns["response_length"].any():
+            # The column was left blank, which says nothing about the replies.
+            del columns["empty"], columns["loop"]
         task, first = numbered(columns["task"])
         if (benchmarks := columns.pop("benchmark", None)) is not None:
             self._check_one_question(benchmarks, benchmarks[first][task], columns)
@@ -252,22 +283,3 @@ def _joined(blocks: list[Array]) -> Array:
     """A column with one value throughout takes no memory."""
     column = np.concatenate(blocks)
     return np.broadcast_to(column[:1].copy(), len(column)) if (column == column[0]).all() else column
-
-
-def _flags(cells: Sequence[object], cut_off: Array | None) -> dict[str, Array]:
-    is_known = np.array([cell is not None for cell in cells])
-    responses = list(map(str, compress(cells, is_known.tolist())))
-    endings = (
-        [None] * len(responses)
-        if cut_off is None
-        else [None if each != each else bool(each) for each in cut_off[is_known].tolist()]
-    )
-    found: dict[str, Iterable[int]] = {
-        "empty": map(is_empty, responses),
-        "loop": map(is_loop, responses, endings),
-        "response_length": map(len, responses),
-    }
-    columns = {name: np.full(len(cells), np.nan, np.float32) for name in found}
-    for name, values in found.items():
-        columns[name][is_known] = list(values)
-    return columns
