@@ -5,7 +5,7 @@ import zlib
 from collections import Counter
 from collections.abc import Mapping
 
-_PASSAGES = ("passage", "context", "paragraph", "article", "story", "premise", "support", "flores_passage")
+_PASSAGES = ("passage", "context", "paragraph", "article", "document", "story", "premise", "support", "flores_passage")
 _PASSAGE_FIELDS = frozenset((*_PASSAGES, *(f"{name}_{end}" for name in _PASSAGES for end in ("id", "text"))))
 _PLACEHOLDERS = ("", "-", "n/a", "na", "nan", "none", "null")
 # Copies of a question differ in these.

@@ -54,7 +54,9 @@ def remarks(measured: Measurement, ruling: Ruling, rule: Rule, *, held_back: boo
     # The table shows a score that has a scale in points, so these messages do too.
     factor, unit = (100 / metric.unit, " points") if metric.scale and metric.kind == "mean" else (1, "")
     damage = measured.flattery.get(DAMAGED, 0)
-    if damage and (held_back or damage >= max(_NOTABLE_DAMAGE, (rule.margin or 0) / 2)):
+    # A PASS has allowed for it, unless it holds back the mean.
+    matters = ruling.on_score != "PASS" or (held_back and rule.cap is not None)
+    if damage and matters and (held_back or damage >= max(_NOTABLE_DAMAGE, (rule.margin or 0) / 2)):
         points = f"{damage / measured.share_per_unit * factor:.3g}{unit}"
         yield warning(DAMAGED, damage_in_words(measured.baseline, measured.candidate, points))
     if metric.direction == "guessed":

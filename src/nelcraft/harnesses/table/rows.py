@@ -1,25 +1,20 @@
 """A table's rows as samples. A table may have a million, so they are read a block at a time and kept as columns."""
 
-import re
 from collections import defaultdict
-from collections.abc import Callable, Sequence
 from functools import partial
-from itertools import compress, repeat
+from itertools import compress
 from pathlib import Path
 from statistics import fmean
-from typing import Any
 
 import numpy as np
 
 from nelcraft.errors import NelcraftError
 from nelcraft.harnesses.figures import chance_of_answers
-from nelcraft.harnesses.identity import is_passage
 from nelcraft.harnesses.nested_errors import short_cause
-from nelcraft.harnesses.response_flags import is_empty, is_no_answer
-from nelcraft.harnesses.table.cells import as_count, as_score, as_texts, count_choices, says_nan
+from nelcraft.harnesses.table.cells import as_score, as_texts, count_choices, says_nan
 from nelcraft.harnesses.table.columns import SETTINGS, Columns
+from nelcraft.harnesses.table.measures import each_value, endings, questions, responses, text_hashes
 from nelcraft.model.columns import FLAGS, Samples, as_column, hashed
-from nelcraft.model.loops import is_loop
 from nelcraft.model.problems import RunProblem, warning
 from nelcraft.model.sample import LARGEST_SCORE, Sample
 from nelcraft.spreadsheet import Block
@@ -31,29 +26,8 @@ _TOTALS = ("total", "totals", "grand total", "sum", "mean", "average", "overall"
 _SUSPECT = frozenset(("", "```", *_TOTALS, *(f"{word}:" for word in _TOTALS)))
 # More scored rows without a key than this are questions that lost their ids.
 _MOST_TOTALS = 3
-_CUT_OFF = ("length", "max_tokens", "max_output_tokens")
-# How tables word a request that failed.
-_FAILED = re.compile(
-    r"^(?:true|error)$|error code|\b(?:http|status)\W*[45]\d\d|^[45]\d\d\b|time[d ]*out|connect|rate.?limit"
-    r"|overload|unavailable|server.?error|api.?(?:status.?)?error|bad.?request"
-    r"|context.?length|content.?filter|refus|abort",
-    re.IGNORECASE,
-)
-# A log-likelihood with fewer characters was rounded, so two models may well share it.
-_PRECISE = 7
 _MOST_CHOICES = 26
 _DEFAULTS = Sample(0)
-
-
-def _hashes(texts: Sequence[str]) -> Array:
-    """As `hashed` gives them, but with 0 for an empty cell."""
-    return np.fromiter(map(hash, texts), np.int64, len(texts))
-
-
-def _each_value(cells: Sequence[Any], meaning: Callable[[Any], object], kind: type = float) -> Array:
-    """Most columns have few distinct values."""
-    known = {cell: meaning(cell) for cell in set(cells)}
-    return np.array(list(map(known.__getitem__, cells)), kind)
 
 
 class Table:
@@ -86,18 +60,20 @@ class Table:
         parts = [texts[name] for name in self.columns.keys]
         keys = parts[0] if len(parts) == 1 else list(map(" / ".join, zip(*parts, strict=True)))
         self._keys.append("".join(keys))
-        hashes = {name: _hashes(cells) for name, cells in texts.items()}
+        hashes = {name: text_hashes(cells) for name, cells in texts.items()}
         found = {
             "at": np.array(block.lines, np.int32),
-            "task": _hashes(keys),
+            "task": text_hashes(keys),
             "key_length": np.array(list(map(len, keys)), np.int32),
         }
         found |= self._scores(block, texts[self.columns.score])
-        roles = {role: texts[name] for role, name in (self.columns.others | {"score": self.columns.score}).items()}
-        found |= self._questions(texts, hashes) | self._endings(roles)
-        found |= self._responses(block, roles, found.get("cut_off"))
+        roles = {role: texts[name] for role, name in self.columns.others.items()}
+        if self.is_likelihood:
+            roles["likelihood"] = texts[self.columns.score]
+        found |= questions(self.columns, texts, hashes) | endings(roles, self._kept)
+        found |= responses(block.cells.get(self.columns.others.get("response", ""), ()), roles, found.get("cut_off"))
         if "benchmark" in roles:
-            found["benchmark"] = _each_value(roles["benchmark"], self._kept, np.int64)
+            found["benchmark"] = each_value(roles["benchmark"], self._kept, np.int64)
         self._note_choices(block, roles)
         for name, column in found.items():
             self._blocks[name].append(column.astype(np.float16) if name in FLAGS else column)
@@ -105,7 +81,7 @@ class Table:
             self.values[name] |= dict.fromkeys(texts[name])
         hashes[self.columns.score] = found["score"].view(np.int64)
         # Each row's cells are summed first, so that neither the order of columns nor an empty one matters.
-        rows = sum((combined(column, _hashes([name])) * (column != 0) for name, column in hashes.items()), 0)
+        rows = sum((combined(column, text_hashes([name])) * (column != 0) for name, column in hashes.items()), 0)
         self.checksum = (self.checksum + int(combined(np.asarray(rows), found["task"]).sum())) % 2**64
 
     def _is_question(self, block: Block, texts: dict[str, list[str]], place: int) -> bool:
@@ -149,7 +125,7 @@ class Table:
             scores[np.abs(scores) >= LARGEST_SCORE] = np.nan
         except (ValueError, TypeError, OverflowError):
             is_text = set(map(type, cells)) == {str}
-            scores = _each_value(cells, score) if is_text else np.array(list(map(score, cells)), float)
+            scores = each_value(cells, score) if is_text else np.array(list(map(score, cells)), float)
         cause = np.zeros(len(scores), np.int64)
         for place in np.flatnonzero(np.isnan(scores)).tolist():
             cause[place] = self._kept(f"its `{name}` is {'NaN or infinite' if says_nan(texts[place]) else 'empty'}")
@@ -159,55 +135,6 @@ class Table:
         """A text's hash, by which it can be found again."""
         self._texts[hash(text)] = text
         return hash(text)
-
-    def _questions(self, texts: dict[str, list[str]], hashes: dict[str, Array]) -> dict[str, Array]:
-        others, passage = self.columns.others, self.columns.passage
-        # Ids may be positions, so the question is compared as well.
-        found = {"prompt_hash": hashes[others["prompt"]]} if "prompt" in others else {}
-        if self.columns.asked:
-            found["question_hash"] = combined(*(hashes[name] for name in self.columns.asked))
-            if "expected" in others:
-                found["expected"] = hashes[others["expected"]]
-        if passage:
-            found["passage_hash"] = hashes[passage] * _each_value(texts[passage], partial(is_passage, passage), bool)
-        return found
-
-    def _endings(self, roles: dict[str, list[str]]) -> dict[str, Array]:
-        """How each request ended."""
-        found = {"output_tokens": _each_value(roles["tokens"], as_count)} if "tokens" in roles else {}
-        if "ending" in roles:
-            found["cut_off"] = _each_value(roles["ending"], lambda text: text.lower() in _CUT_OFF if text else None)
-        elif "truncated" in roles:
-            found["cut_off"] = _each_value(roles["truncated"], lambda text: text.lower() in ("true", "yes", "1"))
-        elif "tokens" in roles and "limit" in roles:
-            found["cut_off"] = found["output_tokens"] >= _each_value(roles["limit"], as_count)
-        for role in roles.keys() & {"ending", "error"}:
-            failed = _each_value(roles[role], lambda text: self._kept(text) if _FAILED.search(text) else 0, np.int64)
-            # Beside a reply, an error is that of the code that the model wrote.
-            if role == "error" and "response" in roles:
-                failed *= np.array([not text or bool(_FAILED.match(text)) for text in roles["response"]])
-            found["noted_error"] = np.where(failed, failed, found.get("noted_error", 0))
-        return found
-
-    def _responses(self, block: Block, roles: dict[str, list[str]], cut_off: Array | None) -> dict[str, Array]:
-        found: dict[str, Array] = {}
-        if likelihoods := roles.get("score" if self.is_likelihood else "likelihood"):
-            is_precise = np.array(list(map(len, likelihoods))) >= _PRECISE
-            found["likelihood_hash"] = _hashes(likelihoods) * is_precise
-            found["not_a_number"] = np.array([text.lower() == "nan" for text in likelihoods])
-        if "answer" in roles:
-            found["answer_hash"] = hashed(roles["answer"])
-            found["not_extracted"] = _each_value(roles["answer"], is_no_answer)
-        if "response" in roles:
-            responses = ["" if cell is None else str(cell) for cell in block.cells[self.columns.others["response"]]]
-            endings = [None if each != each else bool(each) for each in (() if cut_off is None else cut_off.tolist())]
-            found["empty"] = np.array(list(map(is_empty, responses)))
-            found["loop"] = np.array(list(map(is_loop, responses, endings or repeat(None))))
-            found["response_length"] = np.array(list(map(len, responses)), np.float32)
-            found["response_hash"] = _hashes(roles["response"])
-            if "answer" in roles:
-                found["not_extracted"] *= ~found["empty"]
-        return found
 
     def _note_choices(self, block: Block, roles: dict[str, list[str]]) -> None:
         if len(self._expected) <= _MOST_CHOICES:
