@@ -70,10 +70,11 @@ class MissingColumns(NelcraftError):
 def read_spreadsheet(path: Path, columns: Sequence[Column], data: bytes) -> Iterator[Block]:
     """The cells go by `field_name`. The header is the first row that has the given columns."""
     csv.field_size_limit(MAX_BYTES)
-    delimiter, above, header = _header(path, data, columns)
+    stream = as_stream(data)
+    delimiter, above, header = _header(path, stream, columns)
     if twice := [name for name in header if name and header.count(name) > 1]:
         raise NelcraftError(f"{path} has two columns named `{excerpt(twice[0], 40)}`; rename one of them")
-    reader = csv.reader(islice(as_stream(data), above, None), delimiter=delimiter, skipinitialspace=True, strict=True)
+    reader = csv.reader(stream, delimiter=delimiter, skipinitialspace=True, strict=True)
     while True:
         start = above + reader.line_num + 1
         rows: list[list[str]] = []
@@ -100,18 +101,16 @@ def read_spreadsheet(path: Path, columns: Sequence[Column], data: bytes) -> Iter
             yield block
 
 
-def rows_at(
-    path: Path, columns: Sequence[Column], data: bytes, lines: Iterable[int]
-) -> Iterator[tuple[int, dict[str, str]]]:
+def rows_at(path: Path, columns: Sequence[Column], lines: Iterable[int]) -> Iterator[tuple[int, dict[str, str]]]:
     """The rows that `read_spreadsheet` found at these lines. The others are not parsed."""
-    delimiter, _, header = _header(path, data, columns)
-    stream, skipped = as_stream(data), 0
-    reader = csv.reader(stream, delimiter=delimiter, skipinitialspace=True)
-    for line in sorted(lines):
-        gap = line - 1 - skipped - reader.line_num
-        deque(islice(stream, gap), maxlen=0)
-        skipped += gap
-        yield line, {name: cell for name, cell in zip_longest(header, next(reader, ()), fillvalue="") if name}
+    with path.open(encoding="utf-8-sig") as stream:
+        delimiter, skipped, header = _header(path, stream, columns)
+        reader = csv.reader(stream, delimiter=delimiter, skipinitialspace=True)
+        for line in sorted(lines):
+            gap = line - 1 - skipped - reader.line_num
+            deque(islice(stream, gap), maxlen=0)
+            skipped += gap
+            yield line, {name: cell for name, cell in zip_longest(header, next(reader, ()), fillvalue="") if name}
 
 
 def _lines(rows: list[list[str]], start: int) -> list[int]:
@@ -142,15 +141,17 @@ def _is_data(cells: list[str], header: list[str]) -> bool:
     )
 
 
-def _header(path: Path, data: bytes, columns: Sequence[Column]) -> tuple[str, int, list[str]]:
-    """The delimiter, the number of lines up to the header's end, and the header."""
+def _header(path: Path, stream: TextIO, columns: Sequence[Column]) -> tuple[str, int, list[str]]:
+    """The delimiter, the number of lines up to the header's end, and the header. The stream is left there."""
     choices = [(column,) if isinstance(column, str) else column for column in columns]
     for delimiter in _DELIMITERS:
-        reader = csv.reader(as_stream(data), delimiter=delimiter, skipinitialspace=True)
+        stream.seek(0)
+        reader = csv.reader(stream, delimiter=delimiter, skipinitialspace=True)
         for cells in islice(reader, _ROWS_BEFORE_HEADER):
             header = list(map(field_name, cells))
             if all(any(name in header for name in names) for names in choices):
                 return delimiter, reader.line_num, header
     wanted = " and ".join(f"`{names[0]}`" for names in choices)
-    first = excerpt(next(filter(str.strip, as_stream(data)), ""), 120)
+    stream.seek(0)
+    first = excerpt(next(filter(str.strip, stream), ""), 120)
     raise MissingColumns(f"{path} needs a header row with the columns {wanted}, but it starts with: {first}")

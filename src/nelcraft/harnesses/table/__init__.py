@@ -142,5 +142,5 @@ def _texts(
     if file.path.suffix.lower() not in _SPREADSHEETS:
         return file.texts(samples, lambda row: text_of(flattened(row)))
     wanted = {sample.at: sample for sample in samples}
-    rows = rows_at(file.path, _needed(options), table_bytes(file.path), wanted)
+    rows = rows_at(file.path, _needed(options), wanted)
     return ((wanted[line], text_of(row)) for line, row in rows)

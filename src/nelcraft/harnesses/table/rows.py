@@ -5,6 +5,7 @@ from functools import partial
 from itertools import compress
 from pathlib import Path
 from statistics import fmean
+from typing import Any
 
 import numpy as np
 
@@ -42,7 +43,8 @@ class Table:
         self.values: dict[str, dict[str, None]] = defaultdict(dict)
         # Joined, the keys take a tenth of the memory.
         self._keys: list[str] = []
-        self._blocks: dict[str, list[Array]] = defaultdict(list)
+        # Each column's type and bytes. Thousands of small arrays would leave the memory full of holes.
+        self._growing: dict[str, tuple[Any, bytearray]] = {}
         self._texts = {0: ""}
         self._without_key = 0
         self._expected: set[str] = set()
@@ -76,7 +78,8 @@ class Table:
             found["benchmark"] = each_value(roles["benchmark"], self._kept, np.int64)
         self._note_choices(block, roles)
         for name, column in found.items():
-            self._blocks[name].append(column.astype(np.float16) if name in FLAGS else column)
+            kind, data = self._growing.setdefault(name, (np.float16 if name in FLAGS else column.dtype, bytearray()))
+            data += column.astype(kind).tobytes()
         for name in texts.keys() & {*SETTINGS, self.columns.others.get("model", "")}:
             self.values[name] |= dict.fromkeys(texts[name])
         hashes[self.columns.score] = found["score"].view(np.int64)
@@ -156,7 +159,8 @@ class Table:
         return chance_of_answers(self._expected)
 
     def samples(self) -> Samples:
-        columns = {name: _joined(self._blocks.pop(name)) for name in list(self._blocks)}
+        columns = {name: _compact(np.frombuffer(data, kind)) for name, (kind, data) in self._growing.items()}
+        self._growing.clear()
         if not columns:
             return Samples.of(())
         self._keys, columns["end_of_key"] = ["".join(self._keys)], np.cumsum(columns.pop("key_length"))
@@ -169,10 +173,10 @@ class Table:
         task, first = numbered(columns["task"])
         if (benchmarks := columns.pop("benchmark", None)) is not None:
             self._check_one_question(benchmarks, benchmarks[first][task], columns)
-        repeats = _joined([places_within(task)])
+        repeats = _compact(places_within(task))
         # The hash of a small number is that number, but 0 is kept for None.
-        columns["repeat"] = _joined([np.where(repeats, repeats, hashed([0]))])
-        columns["status"] = _joined([np.where(columns["cause"], hashed(["failed"]), hashed(["scored"]))])
+        columns["repeat"] = _compact(np.where(repeats, repeats, hashed([0])))
+        columns["status"] = _compact(np.where(columns["cause"], hashed(["failed"]), hashed(["scored"])))
 
         def column_of(name: str) -> Array:
             if name in columns:
@@ -206,7 +210,6 @@ class Table:
             )
 
 
-def _joined(blocks: list[Array]) -> Array:
+def _compact(column: Array) -> Array:
     """A column with one value throughout takes no memory."""
-    column = np.concatenate(blocks)
     return np.broadcast_to(column[:1].copy(), len(column)) if (column == column[0]).all() else column
