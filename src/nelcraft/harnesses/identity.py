@@ -1,5 +1,6 @@
 """Naming a task by its content, so that two runs pair whatever order their data was in."""
 
+import functools
 import hashlib
 import zlib
 from collections import Counter
@@ -27,6 +28,7 @@ def text_hash(text: str) -> int:
     return zlib.crc32(text.encode(errors="replace"))
 
 
+@functools.lru_cache(maxsize=1024)
 def names_a_passage(field: str) -> bool:
     return field.lower() in _PASSAGE_FIELDS
 
@@ -40,9 +42,10 @@ def is_passage(field: str, value: object) -> bool:
 def passage_hash(*holders: object) -> int | None:
     """Of the text that a question is about, from the first of these mappings that has one."""
     for fields in holders:
-        for name, value in fields.items() if isinstance(fields, dict) else ():
-            if names_a_passage(name) and is_passage(name, value):
-                return _content_hash(value)
+        if isinstance(fields, dict):
+            for name in filter(names_a_passage, fields):
+                if is_passage(name, fields[name]):
+                    return _content_hash(fields[name])
     return None
 
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from itertools import accumulate
 from operator import attrgetter
-from typing import overload
+from typing import Any, overload
 
 import numpy as np
 
@@ -28,13 +28,16 @@ _NAMES_SHOWN = 3
 
 def hashed(values: Iterable[Hashable]) -> Array:
     """Valid only within one process."""
-    return np.array([0 if value is None else hash(value) or -1 for value in values], np.int64)
+    hashes = np.fromiter(map(hash, values), np.int64)
+    return np.where(hashes == hash(None), 0, np.where(hashes == 0, -1, hashes))
 
 
-def as_column(name: str, values: Iterable[object]) -> Array:
+def as_column(name: str, values: list[Any]) -> Array:
+    if len(values) > 1 and values[0] is values[-1] and values.count(values[0]) == len(values):
+        return np.broadcast_to(as_column(name, values[:1]), len(values))
     if name in _NUMBERS:
-        return np.array(list(values), float)
-    return np.array([bool(value) for value in values], np.int64) if name in _OBJECTS else hashed(values)
+        return np.array(values, float)
+    return np.fromiter(map(bool, values), np.int64) if name in _OBJECTS else hashed(values)
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,7 +57,7 @@ class Samples(Sequence[Sample]):
 
         @functools.cache
         def column_of(name: str) -> Array:
-            return as_column(name, map(attrgetter(name), samples))
+            return as_column(name, list(map(attrgetter(name), samples)))
 
         return Samples(samples.__getitem__, column_of, len(samples))
 

@@ -62,19 +62,22 @@ def planned_digest(row: Fields) -> str:
 
 def question_of(row: Fields, *, scored: bool = False) -> int | None:
     """Equal for copies of a task. Without a user's message, an agent may build the task from its id."""
-    prompt = messages(row)
-    if not any(role == "user" and content for role, content in prompt):
+    request = row.get("responses_create_params")
+    if not isinstance(request, dict) or not _has_question(request.get("input")):
         return None
     # A scored row also holds the response and the verifier's findings.
-    own = {
-        name: value
-        for name, value in row.items()
-        if (name in TASK_FIELDS if scored else not name.startswith(_NOT_THE_TASK))
-    }
-    metadata = own.pop("verifier_metadata", None)
-    framing = [field_at(row, f"responses_create_params.{name}") for name in PER_TASK]
-    return question_hash(
-        own | {"request": [prompt, framing, question_hash(metadata) if isinstance(metadata, dict) else metadata]}
+    own = {name: row[name] for name in row if (name in TASK_FIELDS if scored else not name.startswith(_NOT_THE_TASK))}
+    if isinstance(metadata := own.get("verifier_metadata"), dict):
+        own["verifier_metadata"] = question_hash(metadata)
+    own["responses_create_params"] = [request["input"], *map(request.get, PER_TASK)]
+    return question_hash(own)
+
+
+def _has_question(prompt: object) -> bool:
+    if not isinstance(prompt, list):
+        return bool(prompt)
+    return any(
+        isinstance(message, dict) and message.get("role") == "user" and message.get("content") for message in prompt
     )
 
 

@@ -145,7 +145,7 @@ def _add_behaviour(rollout: Rollout, row: _Row, number: int) -> None:
     if row.failure_kind and row.failure_kind not in _THE_MODELS_FAULT:
         rollout.noted_error = str(row.failure_kind)
     if type(row.response) is Response:
-        if field_at(row.response.incomplete_details, "reason") == "content_filter":
+        if (details := row.response.incomplete_details) and field_at(details, "reason") == "content_filter":
             rollout.noted_error = "the server's content filter"
         if error := row.response.error or (row.response.status == "failed" and "the request failed"):
             rollout.noted_error = short_cause(str(field_at(error, "message") or error))

@@ -5,8 +5,9 @@ import json
 import re
 import zlib
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import suppress
+from itertools import islice
 from math import isinf, isnan, log
 from operator import attrgetter
 from statistics import fmean
@@ -26,6 +27,7 @@ from nelcraft.model.sample import LARGEST_SCORE, Sample
 ADDRESS = re.compile(r" at 0x[0-9a-fA-F]+")
 _NOT_METRICS = {"doc_id", "doc", "target", "arguments", "resps", "filtered_resps", "filter", "metrics"}
 _ID_LENGTH = 20
+_ROWS_FOR_CHANCE = 100
 # Figures whose rows hold log-likelihoods, and what turns nats into their unit.
 LIKELIHOOD_FIGURES = {"bits_per_byte": log(2), "word_perplexity": 1, "byte_perplexity": 1, "perplexity": 1}
 
@@ -207,13 +209,14 @@ def _note_choice(sample: Sample, row: Any) -> None:
         sample.answer_hash = likelihoods.index(max(likelihoods))
 
 
-def chance_in(rows: Iterable[Fields]) -> float | None:
-    """What guessing scores on these questions: among their choices, or among the answers in their key."""
-    some = list(rows)
-    if some and has_likelihoods(some[0]):
-        choices = [len(row.get("filtered_resps") or ()) for row in some]
-        return fmean(1 / count for count in choices) if min(choices) > 1 else None
-    return chance_of_answers(str(row.get("target")) for row in some)
+def chance_in(file: RowFile) -> float | None:
+    """What guessing scores on the first questions: among their choices, or among the answers in their key."""
+    shape: Any = msgspec.defstruct("Key", [("target", Any, None), ("filtered_resps", Any, None)])
+    rows = [row for _, row, _ in islice(file.rows(shape), _ROWS_FOR_CHANCE)]
+    if not has_likelihoods(file.first()):
+        return chance_of_answers(str(row.target) for row in rows)
+    choices = [len(row.filtered_resps or ()) for row in rows]
+    return fmean(1 / count for count in choices) if min(choices, default=0) > 1 else None
 
 
 def _numbered(samples: list[Sample]) -> list[Sample]:

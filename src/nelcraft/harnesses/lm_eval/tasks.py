@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
-from itertools import islice
 from typing import Any
 
 from nelcraft.errors import NelcraftError
@@ -53,7 +52,6 @@ _CHOICES = {
     **dict.fromkeys(("mmlu", "arc_challenge", "arc_easy", "hellaswag", "gpqa", "openbookqa", "sciq", "belebele"), 4),
     **dict.fromkeys(("winogrande", "piqa", "boolq", "copa"), 2),
 }
-_ROWS_FOR_CHANCE = 200
 
 
 @dataclass
@@ -189,8 +187,7 @@ class TaskReader:
         )
         # Before the rows are read again, which forgets them.
         problems = self.rows.problems()
-        rows = islice(self.rows.rows(dict[str, Any]), _ROWS_FOR_CHANCE if name in _ACCURACIES and scale else 0)
-        chance = chance_in(row for _, row, _ in rows) or summary.metric.chance
+        chance = (chance_in(self.rows) if name in _ACCURACIES and scale else None) or summary.metric.chance
         if not self._is_mean(name):
             # The task has its own function. It is taken for a mean only if the rows reproduce its figure.
             mean, stated = weighted_score(samples), summary.stated.value if summary.stated else None
