@@ -2,10 +2,13 @@
 
 import gc
 import importlib
+import os
 import signal
 import sys
 import traceback
 import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
 from itertools import pairwise
 
 import click
@@ -31,7 +34,23 @@ COMMANDS = (
     "drift",
     "install",
 )
+_BLAS_THREADS = "OPENBLAS_NUM_THREADS"
 _WANTS_JSON = "nelcraft.wants_json"
+
+
+@contextmanager
+def _without_numpys_threads() -> Iterator[None]:
+    """On import, numpy starts a thread for each core. nelcraft needs none, and a login node may forbid so many.
+
+    The variable is taken back, since the servers that nelcraft starts do need them.
+    """
+    is_ours = _BLAS_THREADS not in os.environ
+    os.environ.setdefault(_BLAS_THREADS, "1")
+    try:
+        yield
+    finally:
+        if is_ours:
+            del os.environ[_BLAS_THREADS]
 
 
 class LazyCommands(click.Group):
@@ -41,7 +60,8 @@ class LazyCommands(click.Group):
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name not in COMMANDS:
             return None
-        command: click.Command = importlib.import_module(f"nelcraft.cli.{cmd_name.replace('-', '_')}").command
+        with _without_numpys_threads():
+            command: click.Command = importlib.import_module(f"nelcraft.cli.{cmd_name.replace('-', '_')}").command
         return command
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:

@@ -1,15 +1,15 @@
 """The JSON form of a result."""
 
-import dataclasses
 import json
-from collections.abc import Iterator
+
+import msgspec
 
 from nelcraft.documents import Document
 from nelcraft.redaction import redact
 
 
 def as_json(document: Document) -> str:
-    fields = dataclasses.asdict(document)
+    fields = msgspec.to_builtins(document)
     text = json.dumps(fields, indent=2, allow_nan=False)
     # Searched as they are, since JSON's escapes can hide what marks a key.
     strings = "\n".join(_strings(fields))
@@ -21,12 +21,18 @@ def error_as_json(message: str) -> str:
     return json.dumps({"schema_version": Document.schema_version, "error": {"message": redact(message)}}, indent=2)
 
 
-def _strings(value: object) -> Iterator[str]:
-    if isinstance(value, str):
-        yield value
-    elif isinstance(value, dict | list | tuple):
-        for member in value.items() if isinstance(value, dict) else value:
-            yield from _strings(member)
+def _strings(fields: object) -> list[str]:
+    """Each once, since most are the names of keys."""
+    found: dict[str, None] = {}
+    waiting = [fields]
+    for value in waiting:
+        if isinstance(value, str):
+            found[value] = None
+        elif isinstance(value, dict):
+            waiting += (*value, *value.values())
+        elif isinstance(value, list | tuple):
+            waiting += value
+    return list(found)
 
 
 def _without_keys(value: object) -> object:

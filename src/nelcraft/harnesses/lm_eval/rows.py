@@ -27,7 +27,8 @@ from nelcraft.model.sample import LARGEST_SCORE, Sample
 ADDRESS = re.compile(r" at 0x[0-9a-fA-F]+")
 _NOT_METRICS = {"doc_id", "doc", "target", "arguments", "resps", "filtered_resps", "filter", "metrics"}
 _ID_LENGTH = 20
-_ROWS_FOR_CHANCE = 100
+_END_OF_REQUESTS = 256
+_ROWS_FOR_THE_KEY, _ROWS_FOR_CHOICES = 100, 20
 # Figures whose rows hold log-likelihoods, and what turns nats into their unit.
 LIKELIHOOD_FIGURES = {"bits_per_byte": log(2), "word_perplexity": 1, "byte_perplexity": 1, "perplexity": 1}
 
@@ -176,12 +177,15 @@ def _loss(value: Any, divisor: float) -> tuple[float | None, float]:
 def _note_question(sample: Sample, row: Any) -> int | None:
     """Returns a hash of all that the model was asked, if the row has that."""
     raw = bytes(row.doc)
-    document = decode(ADDRESS.sub("", raw.decode(errors="replace")).encode() if b" at 0x" in raw else raw, object)
+    has_image = b" at 0x" in raw
+    document = decode(ADDRESS.sub("", raw.decode(errors="replace")).encode() if has_image else raw, object)
     if isinstance(document, dict):
         sample.question_hash, sample.passage_hash = question_hash(document), passage_hash(document)
     # An image is not among the arguments.
-    is_whole = len(row.arguments) > len("null") and b" at 0x" not in raw
-    return hash((len(row.arguments), zlib.crc32(row.arguments), bytes(row.target))) if is_whole else None
+    is_whole = len(row.arguments) > len("null") and not has_image
+    # With the prompt's own hash, the length and the end of the requests are enough to tell their choices apart.
+    requests = memoryview(row.arguments)[-_END_OF_REQUESTS if row.prompt_hash else 0 :]
+    return hash((row.prompt_hash, len(row.arguments), zlib.crc32(requests), bytes(row.target))) if is_whole else None
 
 
 def _note_text(sample: Sample, row: Any) -> None:
@@ -195,8 +199,8 @@ def _note_likelihoods(sample: Sample, row: Any) -> list[float]:
         return []
     sample.response_hash = zlib.crc32(row.resps)
     try:
-        likelihoods = [float(first_of(choice)) for choice in row.filtered_resps]
-    except (TypeError, ValueError):
+        likelihoods = [float(each[0] if type(each) is list else each) for each in row.filtered_resps]
+    except (TypeError, ValueError, IndexError):
         # JSON has no NaN, so it may arrive as null.
         likelihoods = []
     sample.not_a_number = not likelihoods or any(map(isnan, likelihoods)) or all(map(isinf, likelihoods))
@@ -212,10 +216,10 @@ def _note_choice(sample: Sample, row: Any) -> None:
 def chance_in(file: RowFile) -> float | None:
     """What guessing scores on the first questions: among their choices, or among the answers in their key."""
     shape: Any = msgspec.defstruct("Key", [("target", Any, None), ("filtered_resps", Any, None)])
-    rows = [row for _, row, _ in islice(file.rows(shape), _ROWS_FOR_CHANCE)]
+    rows = (row for _, row, _ in file.rows(shape))
     if not has_likelihoods(file.first()):
-        return chance_of_answers(str(row.target) for row in rows)
-    choices = [len(row.filtered_resps or ()) for row in rows]
+        return chance_of_answers(str(row.target) for row in islice(rows, _ROWS_FOR_THE_KEY))
+    choices = [len(row.filtered_resps or ()) for row in islice(rows, _ROWS_FOR_CHOICES)]
     return fmean(1 / count for count in choices) if min(choices, default=0) > 1 else None
 
 
