@@ -88,7 +88,7 @@ def under_headline(comparison: Comparison) -> list[str]:
     is_comparable = comparison.verdict != "INVALID"
     worse = behaviour.what_got_worse(comparison.behaviour) if comparison.behaviour and is_comparable else None
     held_back = [
-        f"{'Note' if problem.code == OTHER_FIGURE else 'No PASS'}: {problem.message} [{problem.code}]"
+        f"{'Note' if problem.code == OTHER_FIGURE else 'Reason'}: {problem.message} [{problem.code}]"
         for problem in obstacles(comparison)
     ]
     return [sentences for sentences in (*held_back, comparison.explanation or worse, _advice(comparison)) if sentences]

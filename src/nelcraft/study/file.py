@@ -159,12 +159,14 @@ def _limit(data: dict[str, Any], name: str, origin: str) -> Margin:
     return limit
 
 
+def _as_typed(limit: Margin) -> str | float:
+    return str(limit) if limit.bare is None else int(limit.bare) if limit.bare.is_integer() else limit.bare
+
+
 def study_text(study: Study) -> str:
     """The settings that differ from their defaults, and the few that a user is most likely to change."""
     data = msgspec.json.decode(msgspec.json.encode(study))
-    data |= {
-        name: str(limit) if limit.bare is None else limit.bare for name in _LIMITS if (limit := getattr(study, name))
-    }
+    data |= {name: _as_typed(limit) for name in _LIMITS if (limit := getattr(study, name))}
     always = {"stop_early", "drift", "temperature"}
     lines = [_HEADING, f"format: {FORMAT}\n"]
     for key in Study.__struct_fields__:
