@@ -390,3 +390,20 @@ def test_fewer_responses_than_questions_may_be_a_replay(tmp_path):
     sides = write_job(tmp_path / "a", "gpqa", 70, stderr=0.3), write_job(tmp_path / "b", "gpqa", 70.1, stderr=0.3)
     write_json(sides[1], "eval_factory_metrics.json", {"response_stats": {"count": 0}})
     assert outcome(*sides) == ("INCONCLUSIVE", ["replayed-responses"])
+
+
+@pytest.mark.parametrize(("perplexity", "verdict"), [(4.123456789, "INVALID"), (4.123456788, "PASS")])
+def test_an_equal_perplexity_in_two_summaries_shows_the_same(tmp_path, perplexity, verdict):
+    for side, value in (("a", 4.123456789), ("b", perplexity)):
+        stated = {"t": {"perplexity,none": value}}
+        write_lm_eval(tmp_path / side, {"t": lm_eval_rows(GOOD)}, stated=stated, with_samples=False)
+    assert outcome(tmp_path / "a", tmp_path / "b")[0] == verdict
+
+
+def test_a_few_cut_off_turns_of_an_agent_do_not_count_as_lost_tasks(tmp_path):
+    sides = [write_run(tmp_path / side, [1, 0] * 250) for side in "ab"]
+    for job, cut_off in zip(sides, (240, 200), strict=True):
+        write_json(
+            job, "eval_factory_metrics.json", {"response_stats": {"finish_reason": {"stop": 20_000, "length": cut_off}}}
+        )
+    assert outcome(*sides) == ("PASS", [])

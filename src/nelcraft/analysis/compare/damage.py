@@ -119,15 +119,16 @@ def _shares(side: Scored) -> tuple[float, float]:
 
 
 def _in_summary(run: Run, score: Estimate, in_rows: float) -> float:
-    """Counts are of requests, of which a task may make several, so they may overstate the share of tasks."""
+    """An agent makes several requests for a task. A refused one ends the task, but one that is cut off may not."""
     if (responses := run.responses) is None:
         return in_rows
     needed = run.planned or (run.stated and (run.stated.tasks or 0) * (run.stated.repeats or 1))
     retried = sum(times for status, times in responses.refused.items() if status.startswith(_RETRIED))
     lost = sum(responses.refused.values()) - retried
     lost += min(retried, max(needed - responses.answered - lost, 0)) if needed else retried
-    lost += 0 if run.scored.have("cut_off").any() else responses.cut_off or 0
-    share = lost / (needed or responses.answered + sum(responses.refused.values()) or 1)
+    requests = responses.answered + sum(responses.refused.values())
+    cut_off = 0 if run.scored.have("cut_off").any() else responses.cut_off or 0
+    share = lost / (needed or requests or 1) + cut_off / max(needed or 0, responses.answered, 1)
     # Without rows, an empty reply shows only as one without an answer.
     share = max(share, 0 if run.scored else responses.no_answer or 0)
     if not run.scored.have("cut_off").any():

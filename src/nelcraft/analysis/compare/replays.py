@@ -6,6 +6,7 @@ import numpy as np
 
 from nelcraft.analysis.join import Pairs, are_among
 from nelcraft.analysis.sameness import have_one_summary
+from nelcraft.harnesses.figures import metric_named
 from nelcraft.model.columns import RUN
 from nelcraft.model.problems import UNKNOWN, Doubt, RunProblem
 from nelcraft.model.run import Run
@@ -41,12 +42,29 @@ def signs_of_replay(paired: Pairs, baseline: Sequence[Run], candidate: Sequence[
             "never have run; run it again without a cache, or with one of its own"
         )
         yield RunProblem(NOT_EXERCISED, message)
+    elif not paired and (figure := _equal_likelihood_figure(baseline, candidate)):
+        message = (
+            f"both runs state the same {figure} to the last digit. Either one model answered both, or this benchmark "
+            "does not use what was changed; use a benchmark in which the model writes text"
+        )
+        yield RunProblem(NOT_EXERCISED, message)
     elif any(have_one_summary(ours, theirs) for ours in baseline for theirs in candidate):
         message = "both summaries state the same model and the same score; check that one is not a copy of the other"
         yield Doubt(REPLAYED, message, may_raise=UNKNOWN)
     # A rehearsal's model is scripted, and says the same every time.
     elif equal and not baseline[0].rehearsal:
         yield from _same_words(paired, [*baseline, *candidate])
+
+
+def _equal_likelihood_figure(baseline: Sequence[Run], candidate: Sequence[Run]) -> str | None:
+    """A perplexity or a loss in both sides' summaries. One that was rounded may be equal by chance."""
+
+    def stated(runs: Sequence[Run]) -> set[tuple[str, float]]:
+        headlines = [(run.metric.name, run.stated.value) for run in runs if run.metric and run.stated]
+        return {*headlines, *(figure for run in runs for figure in run.figures.items())}
+
+    shared = (name for name, value in stated(baseline) & stated(candidate) if round(value, 5) != value)
+    return min((name for name in shared if metric_named(name, None).is_likelihood), default=None)
 
 
 def _equal(paired: Pairs, name: str, wanted: Array | None = None) -> tuple[int, int]:
