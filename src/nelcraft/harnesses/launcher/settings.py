@@ -91,7 +91,7 @@ def with_job_settings(run: Run, job: JobFolder) -> Run:
     names = [model, checkpoint, *map(deployment.get, ("served_model_name", "checkpoint_path"))]
     records = _of_evaluator(evaluator, job, names) | _of_launcher(evaluator, launcher, deployment, names)
     if (run.agent or "").startswith(_OUR_AGENT) and (grader := _grader_version(launcher)):
-        records["grader"] = recorded({"the version of nelcraft's grader": grader}, "tasks")
+        records["grader"] = recorded({"the version of nelcraft's grader": grader}, "version")
     temperature, limit = job.param("temperature"), job.param("max_new_tokens")
     version = next((each.value for each in records.get("Gym version", {}).values()), None)
     # Gym replaces a configured temperature of 0 in some benchmarks, so the requests are believed first.
