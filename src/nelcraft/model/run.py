@@ -53,6 +53,11 @@ class Metric:
         """Turns a rise of the figure into a gain."""
         return -1 if self.lower_is_better else 1
 
+    @property
+    def shown_as(self) -> tuple[float, str]:
+        """The factor and the unit for a message. The table shows a score that has a scale in points."""
+        return (100 / self.unit, " points") if self.scale and self.kind == "mean" else (1, "")
+
     def figure(self, score: float) -> float:
         """A sample's score, or a mean of scores, in the unit of the headline."""
         return math.exp(min(score, math.log(LARGEST_SCORE))) if self.is_exponential else score * self.unit
@@ -225,6 +230,11 @@ class Run:
     def has_samples(self) -> bool:
         """Whether there is more to go by than a summary, if only a plan."""
         return bool(self.samples) or self.planned is not None or self.stage is not None
+
+    @property
+    def responses_needed(self) -> int:
+        """One for each sample of the plan, or else of the summary. 0 if neither says."""
+        return self.planned or ((self.stated.tasks or 0) * (self.stated.repeats or 1) if self.stated else 0)
 
     @property
     def greedy(self) -> bool:

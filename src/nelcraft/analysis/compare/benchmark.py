@@ -11,7 +11,7 @@ from nelcraft.analysis.compare.difference import common_metric, paired_gain, pai
 from nelcraft.analysis.join import NO_PAIRS, Pairs, choose_key, join
 from nelcraft.analysis.score.benchmark import Scored, score_benchmark
 from nelcraft.analysis.score.coverage import OR_ACCEPT, PARTIAL
-from nelcraft.analysis.score.soundness import BROKEN, is_all_zeros, unanswered
+from nelcraft.analysis.score.soundness import BROKEN, is_all_zeros
 from nelcraft.model.margin import Margin
 from nelcraft.model.problems import Doubt, RunProblem, labelled, plain, warning
 from nelcraft.model.run import Metric, Run
@@ -128,7 +128,7 @@ def measure(
         result,
         problems=with_allowed([*shown, *broken, *rehearsals, *labelled(sides)], options),
         flattery=_flattery(result, [problem for problem in problems if isinstance(problem, Doubt)]),
-        only_candidate_broken=excused == (False, True) or (excused[1] and _is_unanswered(after)),
+        only_candidate_broken=excused == (False, True) or (excused[1] and after.is_unanswered),
     )
 
 
@@ -138,9 +138,9 @@ def _broken(result: Measurement, options: Options, is_alone: bool) -> tuple[list
     is_broken = [any(problem.code == BROKEN for problem in side.problems) for side in (before, after)]
     can_fail = BROKEN not in options.allow
     are_zeros = all(is_all_zeros(side.runs) for side in (before, after))
-    is_as_low = is_broken == [False, True] and not _is_unanswered(after) and not _shows_a_loss(result.gain)
-    if not is_alone and can_fail and (is_broken[0] or are_zeros or is_as_low) and not _is_unanswered(before):
-        # The baseline is too low to show a loss, so this benchmark is left out.
+    is_as_low = is_broken == [False, True] and not after.is_unanswered and not _shows_a_loss(result.gain)
+    if not is_alone and can_fail and (is_broken[0] or are_zeros or is_as_low) and not before.is_unanswered:
+        # One low benchmark must not void the others. Its headroom decides whether it is left out.
         return [], (True, True)
     if are_zeros and not any(is_broken):
         message = "every sample of both runs scored 0, which cannot reveal a loss; use more tasks"
@@ -149,10 +149,6 @@ def _broken(result: Measurement, options: Options, is_alone: bool) -> tuple[list
         message = "the baseline scores hardly better than the broken candidate, so these runs cannot reveal a loss"
         return [RunProblem(BROKEN, message)], (False, False)
     return [], (False, is_broken == [False, True] and can_fail)
-
-
-def _is_unanswered(side: Scored) -> bool:
-    return any(unanswered(run, side.estimate) for run in side.runs)
 
 
 def _cover_the_same_part(result: Measurement) -> bool:

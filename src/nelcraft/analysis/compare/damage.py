@@ -10,7 +10,7 @@ import numpy as np
 from nelcraft.analysis.compare.difference import gain_in_rewards, gain_in_votes, higher_is_better
 from nelcraft.analysis.join import Pairs
 from nelcraft.analysis.score.benchmark import Scored
-from nelcraft.analysis.score.soundness import share_wrong
+from nelcraft.analysis.score.soundness import lost_to_extraction, share_wrong
 from nelcraft.model.columns import Samples, Tasks
 from nelcraft.model.problems import UNKNOWN, Doubt
 from nelcraft.model.run import Metric, Run
@@ -90,8 +90,8 @@ def _excess_not_extracted(paired: Pairs) -> float:
     if not paired.baseline.samples.have("not_extracted").any():
         return 0
     ours, theirs = (
-        Rewards((samples.have("not_extracted") & (samples.column("score") <= 0) & ~_are_damaged(samples)) * 1.0, owner)
-        for samples, owner in ((side.samples, side.owner) for side in paired.sides)
+        Rewards((lost_to_extraction(side.samples) & ~_are_damaged(side.samples)) * 1.0, side.owner)
+        for side in paired.sides
     )
     excess = paired_difference(theirs, ours, paired.weighting)
     return excess.value or 0 if excess.ci95 and excess.ci95[0] > 0 else 0
@@ -122,16 +122,16 @@ def _in_summary(run: Run, score: Estimate, in_rows: float) -> float:
     """An agent makes several requests for a task. A refused one ends the task, but one that is cut off may not."""
     if (responses := run.responses) is None:
         return in_rows
-    needed = run.planned or (run.stated and (run.stated.tasks or 0) * (run.stated.repeats or 1))
+    needed, rows_show_cut_offs = run.responses_needed, run.scored.have("cut_off").any()
     retried = sum(times for status, times in responses.refused.items() if status.startswith(_RETRIED))
     lost = sum(responses.refused.values()) - retried
     lost += min(retried, max(needed - responses.answered - lost, 0)) if needed else retried
     requests = responses.answered + sum(responses.refused.values())
-    cut_off = 0 if run.scored.have("cut_off").any() else responses.cut_off or 0
-    share = lost / (needed or requests or 1) + cut_off / max(needed or 0, responses.answered, 1)
+    cut_off = 0 if rows_show_cut_offs else responses.cut_off or 0
+    share = lost / (needed or requests or 1) + cut_off / max(needed, responses.answered, 1)
     # Without rows, an empty reply shows only as one without an answer.
     share = max(share, 0 if run.scored else responses.no_answer or 0)
-    if not run.scored.have("cut_off").any():
+    if not rows_show_cut_offs:
         # An empty or failed reply in the rows is probably among those that the summary counts.
         share -= in_rows
     return max(in_rows, min(in_rows + share, share_wrong(run, score)))

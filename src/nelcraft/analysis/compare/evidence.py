@@ -51,8 +51,7 @@ def remarks(measured: Measurement, ruling: Ruling, rule: Rule, *, held_back: boo
     gain, metric = measured.gain, measured.metric
     if not metric or gain.value is None or has_error(measured.problems):
         return
-    # The table shows a score that has a scale in points, so these messages do too.
-    factor, unit = (100 / metric.unit, " points") if metric.scale and metric.kind == "mean" else (1, "")
+    factor, unit = metric.shown_as
     damage = measured.flattery.get(DAMAGED, 0)
     # A PASS has allowed for it, unless it holds back the mean.
     matters = ruling.on_score != "PASS" or (held_back and rule.cap is not None)

@@ -6,7 +6,7 @@ from statistics import fmean
 
 from nelcraft.analysis.compare.damage import TOO_MANY
 from nelcraft.analysis.score.benchmark import Scored, score_benchmark
-from nelcraft.analysis.score.soundness import share_not_extracted, unanswered
+from nelcraft.analysis.score.soundness import share_not_extracted
 from nelcraft.model.problems import RunProblem, warning
 from nelcraft.model.run import Metric, Run
 from nelcraft.stats.estimate import Estimate
@@ -38,7 +38,7 @@ def _not_extracted(side: Scored) -> float:
 def why_too_low(metric: Metric, baseline: Scored, score: Estimate) -> str:
     if (share := _not_extracted(baseline)) > TOO_MANY:
         return f"the harness extracted no answer from {share:.0%} of the baseline's replies"
-    factor, unit = (100 / metric.unit, " points") if metric.scale else (1, "")
+    factor, unit = metric.shown_as
     floor = f"guessing ({metric.chance * factor:.3g})" if metric.chance else "the worst possible score"
     return (
         f"the baseline's {(score.value or 0) * factor:.3g}{unit} on {metric.name} is not clearly more than the "
@@ -55,7 +55,7 @@ def working_figure(baseline: Sequence[Run], margin: float) -> tuple[str, RunProb
     if not baseline or len(baseline[0].metrics) < 2 or baseline[0].with_figure is None:
         return None
     usual = score_benchmark(baseline)
-    if usual.metric is None or _works(usual, margin) or any(unanswered(run, usual.estimate) for run in usual.runs):
+    if usual.metric is None or _works(usual, margin) or usual.is_unanswered:
         return None
     for name in (name for name in baseline[0].metrics if name != usual.metric.name):
         other = score_benchmark(with_figure(baseline, name) or ())

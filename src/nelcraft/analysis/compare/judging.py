@@ -1,6 +1,6 @@
 """From two sides' runs to a decision: which benchmarks count, on which figure, and what held a PASS back."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -13,7 +13,7 @@ from nelcraft.analysis.score.score import is_table
 from nelcraft.analysis.score.soundness import BROKEN
 from nelcraft.errors import NelcraftError
 from nelcraft.model.problems import RunProblem, has_error, labelled
-from nelcraft.model.run import Run
+from nelcraft.model.run import Metric, Run
 from nelcraft.stats.verdict import Decision, Evidence, Rule, Verdict, decide
 from nelcraft.wording import some_of
 
@@ -54,11 +54,13 @@ class Judged:
         """The codes of the problems that more samples would not overcome."""
         if self.decision.overall.on_score != "INCONCLUSIVE" or self.rule.margin is None:
             return
-        yield from (problem.code for problem in self.options.pending)
+        if self.options.pending:
+            yield from (problem.code for problem in self.options.pending)
+            return
         rulings = [both for both in zip(self.measured, self.decision.each, strict=True) if self.counts(both[0])]
-        if rulings and all(ruling.is_blind for _, ruling in rulings) and not self.options.pending:
+        if rulings and all(ruling.is_blind for _, ruling in rulings):
             yield TOO_LOW
-        for measured, ruling in rulings if not self.options.pending else ():
+        for measured, ruling in rulings:
             # With a cap, a benchmark that passes may still hold back the mean.
             if not ruling.is_blind and (ruling.on_score != "PASS" or (self.is_held_back and self.rule.cap)):
                 sizes = {code: size for code, size in measured.flattery.items() if code not in self.options.allow}
@@ -125,22 +127,20 @@ def _directed(grouped: _Grouped, options: Options) -> _Grouped:
         raise NelcraftError(
             f"the runs state that {theirs} is better for {metrics[0].name}; leave out --{ours}-is-better"
         )
-
-    def directed(run: Run) -> Run:
-        if not run.metric or run.metric.direction != open_to_choice:
-            return run
-        return replace(run, metric=replace(run.metric, lower_is_better=lower, direction="stated"))
-
-    return {name: [list(map(directed, side)) for side in sides] for name, sides in grouped.items()}
+    return _with_metrics(grouped, open_to_choice, lambda each: replace(each, lower_is_better=lower, direction="stated"))
 
 
 def _opposite_guesses(grouped: _Grouped) -> _Grouped:
-    def opposite(run: Run) -> Run:
-        if not run.metric or run.metric.direction != "guessed":
-            return run
-        return replace(run, metric=replace(run.metric, lower_is_better=not run.metric.lower_is_better))
+    return _with_metrics(grouped, "guessed", lambda each: replace(each, lower_is_better=not each.lower_is_better))
 
-    return {name: [list(map(opposite, side)) for side in sides] for name, sides in grouped.items()}
+
+def _with_metrics(grouped: _Grouped, direction: str, change: Callable[[Metric], Metric]) -> _Grouped:
+    """Changes the metrics whose direction is known in that way."""
+
+    def changed(run: Run) -> Run:
+        return replace(run, metric=change(run.metric)) if run.metric and run.metric.direction == direction else run
+
+    return {name: [list(map(changed, side)) for side in sides] for name, sides in grouped.items()}
 
 
 def _measured(

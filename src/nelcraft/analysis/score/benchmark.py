@@ -10,7 +10,7 @@ from nelcraft.analysis.sameness import different_models, is_same_run
 from nelcraft.analysis.score.coverage import coverage_problems
 from nelcraft.analysis.score.estimates import estimate
 from nelcraft.analysis.score.results import ErrorSource
-from nelcraft.analysis.score.soundness import cut_off_counts, soundness
+from nelcraft.analysis.score.soundness import cut_off_counts, soundness, unanswered
 from nelcraft.catalog.benchmarks import BENCHMARKS
 from nelcraft.model.columns import NO_TASKS, Tasks
 from nelcraft.model.problems import Doubt, RunProblem, plain, warning
@@ -48,6 +48,11 @@ class Scored:
     @property
     def has_samples(self) -> bool:
         return bool(self.runs) and all(run.has_samples for run in self.runs)
+
+    @property
+    def is_unanswered(self) -> bool:
+        """Whether most responses of any run hold no answer."""
+        return any(unanswered(run, self.estimate) for run in self.runs)
 
     def cut_off(self) -> tuple[float | None, int | None]:
         """The share of the responses that were cut off, and their number."""

@@ -9,6 +9,7 @@ from nelcraft.analysis.score.coverage import is_canary
 from nelcraft.model.columns import Samples
 from nelcraft.model.problems import Doubt, RunProblem, has_error, warning
 from nelcraft.model.run import Run
+from nelcraft.stats.arrays import Array
 from nelcraft.stats.estimate import Estimate
 from nelcraft.wording import counted, some_of
 
@@ -103,9 +104,12 @@ def share_not_extracted(run: Run, score: Estimate) -> float:
     """The share of the responses that scored 0 because the harness found no answer in them."""
     if run.responses and run.responses.no_answer is not None:
         return min(run.responses.no_answer, share_wrong(run, score))
-    return np.count_nonzero(run.scored.have("not_extracted") & (run.scored.column("score") <= 0)) / max(
-        len(run.scored), 1
-    )
+    return np.count_nonzero(lost_to_extraction(run.scored)) / max(len(run.scored), 1)
+
+
+def lost_to_extraction(samples: Samples) -> Array:
+    lost: Array = samples.have("not_extracted") & (samples.column("score") <= 0)
+    return lost
 
 
 def _not_extracted(run: Run, score: Estimate) -> str | None:
@@ -160,8 +164,7 @@ def _refused(run: Run) -> Iterator[RunProblem]:
     refused = sum(responses.refused.values()) if responses else 0
     if not responses or not refused or refused < _NOTABLE_SHARE * responses.answered:
         return
-    needed = run.planned or (run.stated and (run.stated.tasks or 0) * (run.stated.repeats or 1))
-    is_made_good = bool(needed) and responses.answered >= (needed or 0)
+    is_made_good = 0 < run.responses_needed <= responses.answered
     message = (
         f"the server refused {counted(refused, 'request')} (status {some_of(sorted(responses.refused))}) and answered "
         f"{responses.answered:,}; a request that never succeeded lowers the score, so read logs/server-*.log"
