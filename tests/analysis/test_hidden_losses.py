@@ -133,6 +133,14 @@ def test_a_baseline_at_chance_cannot_pass_but_can_fail(tmp_path):
     assert outcome(sides[0], worse) == ("FAIL", [])
 
 
+@pytest.mark.parametrize(("scores", "recorded"), [(CHANCE, ["baseline-too-low"]), (GOOD, [])])
+def test_a_pass_that_rests_on_allowing_a_low_baseline_says_so(tmp_path, scores, recorded):
+    sides = lm_eval_sides(tmp_path, {"t": lm_eval_choices(scores, 1)}, {"t": lm_eval_choices(scores, 2)})
+    result = compared(*sides, *MARGIN, "--allow", "baseline-too-low")[1]
+    assert (result["verdict"], result["allowed"]) == ("PASS", recorded)
+    assert codes(result) & {"baseline-too-low"} == set(recorded)
+
+
 def test_the_answer_key_of_a_table_shows_chance(tmp_path):
     sides = (write_table(tmp_path / f"{side}.csv", correct=CHANCE, gold=list("ABCD") * 125) for side in "ab")
     assert outcome(*sides) == ("INCONCLUSIVE", ["baseline-too-low"])

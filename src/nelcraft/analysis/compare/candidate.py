@@ -34,7 +34,9 @@ def compare_runs(
     rows = tuple(_row(each, ruling, judged) for each, ruling in zip(every, decision.each, strict=True))
     counted = list(filter(judged.counts, every))
     flips, counts = changed_tasks(counted, options.tail, named=len(every) > 1)
+    problems = tuple(_problems(judged, is_table(len(every), [*baseline, *candidate])))
     codes = {code for each in every for code in (*(problem.code for problem in each.problems), *each.flattery)}
+    codes |= {problem.code for problem in problems}
     result = Comparison(
         candidate=summary or describe(candidate),
         verdict=decision.overall.verdict,
@@ -45,7 +47,7 @@ def compare_runs(
         key=", ".join(sorted({each.key for each in counted if each.key})) or None,
         tasks=counts,
         allowed=tuple(reason for reason in REASONS if reason in options.allow and reason in codes),
-        problems=tuple(_problems(judged, is_table(len(every), [*baseline, *candidate]))),
+        problems=problems,
         sectors=tuple(
             group
             for each in counted
@@ -102,7 +104,10 @@ def _summaries_only(measured: Sequence[Measurement], as_table: bool) -> Iterator
 def _problems(judged: Judged, as_table: bool) -> Iterator[RunProblem]:
     options, rule = judged.options, judged.rule
     found = {
-        each.name: [*each.problems, *with_allowed(remarks(each, ruling, rule, held_back=judged.is_held_back), options)]
+        each.name: [
+            *each.problems,
+            *with_allowed(remarks(each, ruling, rule, options, held_back=judged.is_held_back), options),
+        ]
         for each, ruling in zip(judged.measured, judged.decision.each, strict=True)
         if judged.counts(each)
     }

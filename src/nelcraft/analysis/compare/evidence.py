@@ -20,16 +20,14 @@ _NOTABLE_DAMAGE = 0.01
 
 def evidence_of(measured: Measurement, options: Options, *, counts: bool = True) -> Evidence:
     factor, look = measured.share_per_unit, options.looks.get(measured.name)
-    flattery = {code: size for code, size in measured.flattery.items() if code not in options.allow}
+    flattery = flattery_of(measured, options)
     cautious = measured.gain if measured.repaired is None or DAMAGED in options.allow else measured.repaired
     # The repaired gain already allows for the damage that the samples show.
     rest = sum(flattery.values()) - (measured.gain.value or 0) * factor + (cautious.value or 0) * factor
-    # A baseline that only damage brought so low must not be left out, since that would hide the damage.
-    room, flattered = headroom(measured.metric, measured.baseline, measured.baseline_score), sum(flattery.values())
     return Evidence(
         gain=measured.gain.scaled(factor),
         cautious_gain=cautious.scaled(factor).lowered(max(rest, 0)) if flattery else None,
-        headroom=math.inf if TOO_LOW in options.allow or flattered == UNKNOWN else room + flattered,
+        headroom=math.inf if TOO_LOW in options.allow else _headroom(measured, options),
         token_growth=None if options.max_token_growth is None else token_growth(measured.paired),
         is_invalid=has_error(measured.problems),
         is_broken=measured.only_candidate_broken,
@@ -39,6 +37,18 @@ def evidence_of(measured: Measurement, options: Options, *, counts: bool = True)
     )
 
 
+def flattery_of(measured: Measurement, options: Options) -> dict[str, float]:
+    """Without the doubts that the user allows."""
+    return {code: size for code, size in measured.flattery.items() if code not in options.allow}
+
+
+def _headroom(measured: Measurement, options: Options) -> float:
+    # A baseline that only damage brought so low must not be left out, since that would hide the damage.
+    if (flattered := sum(flattery_of(measured, options).values())) == UNKNOWN:
+        return math.inf
+    return headroom(measured.metric, measured.baseline, measured.baseline_score) + flattered
+
+
 def limit_in_unit(measured: Measurement, rule: Rule) -> float | None:
     """The largest loss that passes, in the unit of the metric."""
     if rule.limit is None or measured.metric is None:
@@ -46,7 +56,9 @@ def limit_in_unit(measured: Measurement, rule: Rule) -> float | None:
     return float(f"{rule.limit / measured.share_per_unit:.12g}")
 
 
-def remarks(measured: Measurement, ruling: Ruling, rule: Rule, *, held_back: bool) -> Iterator[RunProblem]:
+def remarks(
+    measured: Measurement, ruling: Ruling, rule: Rule, options: Options, *, held_back: bool
+) -> Iterator[RunProblem]:
     """What makes a verdict worth less than it looks. `held_back` says that only doubts stand in the way of a PASS."""
     gain, metric = measured.gain, measured.metric
     if not metric or gain.value is None or has_error(measured.problems):
@@ -62,7 +74,8 @@ def remarks(measured: Measurement, ruling: Ruling, rule: Rule, *, held_back: boo
         ours, other = ("lower", "higher") if metric.lower_is_better else ("higher", "lower")
         message = f"{ours} is taken to be better for {metric.name}; if it is not, add --{other}-is-better"
         yield warning("direction-guessed", message)
-    if ruling.is_blind:
+    is_allowed = TOO_LOW in options.allow and rule.margin is not None and _headroom(measured, options) <= rule.margin
+    if ruling.is_blind or is_allowed:
         why = why_too_low(metric, measured.baseline, measured.baseline_score)
         step = "Choose another figure with --metric" if len(measured.runs[0].metrics) > 1 else "Use easier tasks"
         yield warning(TOO_LOW, f"{why}, so a loss could not show. {step}, or check the prompt and the answer format")

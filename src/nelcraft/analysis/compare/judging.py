@@ -7,7 +7,7 @@ from functools import cached_property
 from nelcraft.analysis.benchmarks import by_benchmark, counted_in
 from nelcraft.analysis.compare.benchmark import Measurement, Options, measure, with_allowed
 from nelcraft.analysis.compare.comparability import mixed_models
-from nelcraft.analysis.compare.evidence import evidence_of
+from nelcraft.analysis.compare.evidence import evidence_of, flattery_of
 from nelcraft.analysis.compare.floor import TOO_LOW, with_figure, working_figure
 from nelcraft.analysis.score.score import is_table
 from nelcraft.analysis.score.soundness import BROKEN
@@ -63,7 +63,7 @@ class Judged:
         for measured, ruling in rulings:
             # With a cap, a benchmark that passes may still hold back the mean.
             if not ruling.is_blind and (ruling.on_score != "PASS" or (self.is_held_back and self.rule.cap)):
-                sizes = {code: size for code, size in measured.flattery.items() if code not in self.options.allow}
+                sizes = flattery_of(measured, self.options)
                 yield from (code for code, size in sizes.items() if self.is_held_back or size > self.rule.margin)
 
 
