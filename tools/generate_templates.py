@@ -6,6 +6,7 @@ import textwrap
 from pathlib import Path
 
 from nelcraft.locations import SKILL
+from nelcraft.runner.bundle import runner_bundle
 
 SCRIPTS = Path(__file__).parents[1] / "job_scripts"
 EXAMPLES = SKILL / "recipes" / "examples"
@@ -13,7 +14,7 @@ _ORIGIN = "pre_cmd unpacks these. They are copies, without comments, of job_scri
 _SHARED = ("job_manifest.py", "core_evals")
 # For each template, the scripts that make its pre_cmd, and the files and folders of its job_files.
 TEMPLATES = {
-    "gym": (("install.sh", "unpack.sh"), (*_SHARED, "gym_job", "resources_servers")),
+    "gym": (("install.sh", "unpack.sh"), (*_SHARED, "gym_job.py")),
     "gdpval": (("install.sh", "gdpval_tools.sh", "unpack.sh"), (*_SHARED, "gdpval_job")),
 }
 
@@ -59,6 +60,7 @@ def generated_files() -> dict[Path, str]:
         path = EXAMPLES / f"{name}.yaml"
         pre_cmd = block("pre_cmd", "".join(source(SCRIPTS / script) for script in setup), 1)
         text = replaced(path.read_text(encoding="utf-8"), "pre_cmd", 1, pre_cmd)
+        text = re.sub(r"(?m)^(  runner: )\S+", rf"\g<1>{runner_bundle()[0]}", text)
         generated[path] = replaced(text, "job_files", 0, job_files(files))
     return generated
 

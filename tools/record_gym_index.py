@@ -12,36 +12,43 @@ from pathlib import Path
 
 REPOSITORY = Path(__file__).resolve().parents[1]
 INDEX = REPOSITORY / "src" / "nelcraft" / "catalog" / "gym_index.toml"
-_ANY_MODEL = {"url": "http://127.0.0.1:9/v1", "model_id": "policy"}
-_SECTION = {"run_model_code": True} | {
-    f"{role}_{key}": value for role in ("judge", "user") for key, value in (("url", "unused"), ("model", role))
-}
 
 
 def facts(entry):
-    from gym_job import roles, wiring
+    from nelcraft.model.manifest import SecondModel, ServedModel
+    from nelcraft.runner.gym import roles, wiring
+    from nelcraft.runner.job import Benchmark, Job
 
+    second = SecondModel(url="unused", models=("second",))
+    job = Job(model=ServedModel(name="policy"), benchmarks=(), seed=0, judge=second, user=second, run_model_code=True)
     try:
-        benchmark = wiring.wire({"name": "any", **entry}, _SECTION, _ANY_MODEL["url"])
+        benchmark = wiring.wire(job, Benchmark(name="any", **entry), "http://127.0.0.1:9")
     except Exception as error:
         print(entry, type(error).__name__, " ".join(str(error).split())[:150], file=sys.stderr)
         return {"needs_overrides": True}
     found = {
         "repeats": (benchmark.data_set or {}).get("num_repeats", 1),
-        "second_models": sorted(benchmark.second),
+        "second_models": sorted(benchmark.second_models),
+        "judge_fields": roles.judge_fields(benchmark.config) if "judge" in benchmark.second_models else {},
         "runs_code": roles.runs_code(benchmark.config),
         "needs_overrides": any(
             settings.get("sandbox_provider") == "sandbox" and "sandbox" not in benchmark.config
             for _, _, settings in roles.servers(benchmark.config).values()
         ),
     }
-    return {key: value for key, value in found.items() if value is True or value not in (1, [], False)}
+    return {key: value for key, value in found.items() if value is True or value not in (1, [], {}, False)}
+
+
+def as_toml(value):
+    if isinstance(value, dict):
+        return "{ " + ", ".join(f"{name} = {json.dumps(each)}" for name, each in sorted(value.items())) + " }"
+    return json.dumps(value)
 
 
 def table(title, key, names):
     lines = [f"\n[{title}]"]
     for name in sorted(names):
-        values = ", ".join(f"{fact} = {json.dumps(value)}" for fact, value in facts({key: name}).items())
+        values = ", ".join(f"{fact} = {as_toml(value)}" for fact, value in facts({key: name}).items())
         lines.append(f"{json.dumps(name)} = {{{f' {values} ' if values else ''}}}")
     return "\n".join(lines) + "\n"
 
@@ -63,15 +70,12 @@ def write_index():
 
 
 def main():
-    from nelcraft import pins
-    from nelcraft.execute import environments, isolation, toolchain
+    from nelcraft.execute import isolation, toolchain
 
-    gym = environments.python_environment("gym", str(toolchain.job_python()), [f"nemo-gym=={pins.GYM}"])
+    gym = toolchain.gym()
     with tempfile.TemporaryDirectory() as scratch:
-        config = {"metadata": {"launcher_resolved_config": {}}, "config": {"params": {}}}
-        Path(scratch, "job.json").write_text(json.dumps(config | {"target": {"api_endpoint": _ANY_MODEL}}))
-        variables = dict.fromkeys(("JOB_RESULTS", "JOB_CACHE", "GYM_ENV"), scratch)
-        variables |= {"JOB_CONFIG": "job.json", "PYTHONPATH": str(REPOSITORY / "job_scripts"), "PATH": os.defpath}
+        variables = dict.fromkeys(("JOB_CACHE", "GYM_ENV"), scratch)
+        variables |= {"PYTHONPATH": str(REPOSITORY / "src"), "PATH": os.defpath}
         command = [*isolation.without_network(), gym / "bin" / "python", Path(__file__).resolve(), "in-gym"]
         subprocess.run(command, cwd=scratch, env=variables, check=True)
 

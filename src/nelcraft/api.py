@@ -19,6 +19,7 @@ from nelcraft.execute.preflight.engine import PreflightReport, preflight
 from nelcraft.execute.rehearsal.run import RehearsalReport, rehearse
 from nelcraft.execute.remote import local_copy
 from nelcraft.execute.stop import StopResult, stop
+from nelcraft.execute.upload import UploadReport, upload
 from nelcraft.lint.engine import lint
 from nelcraft.lint.findings import LintReport
 from nelcraft.report.compare_files import write_reports
@@ -42,6 +43,7 @@ __all__ = [
     "ScoreResult",
     "StopResult",
     "StudyReport",
+    "UploadReport",
     "check",
     "check_study",
     "compare",
@@ -61,5 +63,6 @@ __all__ = [
     "score",
     "stop",
     "stop_study",
+    "upload",
     "write_reports",
 ]

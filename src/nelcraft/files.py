@@ -30,7 +30,7 @@ def read_text(path: Path, limit: int = MAX_TEXT_BYTES) -> str:
         raise NelcraftError(f"{path} is not UTF-8 text; save it as UTF-8") from None
 
 
-def write_atomically(path: Path, text: str, *, like: os.stat_result | None = None) -> None:
+def write_atomically(path: Path, text: str | bytes, *, like: os.stat_result | None = None) -> None:
     """Readers see the old file or the whole new one, even after an interrupt.
 
     The file gets the permissions and the group in `like`, before it holds any text.
@@ -44,7 +44,7 @@ def write_atomically(path: Path, text: str, *, like: os.stat_result | None = Non
                 # Only root may give a file away, but a member of the file's group can still keep that group.
                 os.chown(partial, like.st_uid if os.geteuid() == 0 else -1, like.st_gid)
                 partial.chmod(stat.S_IMODE(like.st_mode))
-            partial.write_text(text, encoding="utf-8", errors="backslashreplace")
+            partial.write_bytes(text if isinstance(text, bytes) else text.encode(errors="backslashreplace"))
             partial.replace(path)
         finally:
             partial.unlink(missing_ok=True)

@@ -3,6 +3,7 @@
 LAUNCHER = "0.2.6"
 EVALUATOR = "0.2.8"
 GYM = "0.7.0"
+GYM_PACKAGES = f"nemo-gym=={GYM} tiktoken math-verify==0.8.0 numpy==2.2.6 h5py sympy matplotlib networkx==3.5 msgspec"
 APPTAINER = "1.4.5"
 MLFLOW = "3.18.2"
 LLAMA_CPP = "9222"

@@ -94,4 +94,4 @@ def test_on_this_machine_no_profile_is_needed_and_the_tasks_go_beside_the_config
     (tmp_path / "gpqa.csv").write_text("question,answer\nanother,a\n")
     assert nelcraft("new", "gym", *options, "--force").exit_code == 0
     assert resolved(tmp_path / "gym.yaml")["gym"]["benchmarks"][0]["tasks_file"] != entry["tasks_file"]
-    assert len(list((tmp_path / "gym-tasks").iterdir())) == 2
+    assert len(list((tmp_path / "gym-tasks").glob("*.jsonl"))) == 2

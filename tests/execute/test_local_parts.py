@@ -106,7 +106,7 @@ def test_a_job_is_found_again_until_a_setting_its_tasks_or_its_weights_change(tm
     shape = {"model_type": "llama", "num_attention_heads": 8, "max_position_embeddings": 4096}
     weights.with_name("config.json").write_text(json.dumps(shape))
     config = new_config(tmp_path, monkeypatch, "--checkpoint", "model", "--reasoning-parser", "none")
-    [tasks] = (tmp_path / "gym-tasks").iterdir()
+    [tasks] = (tmp_path / "gym-tasks").glob("*.jsonl")
 
     def job():
         return LocalJob.of(config, {"USER": "someone"})

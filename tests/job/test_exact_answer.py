@@ -1,10 +1,10 @@
-"""The verifier that the Gym template brings for a user's own tasks."""
+"""nelcraft's grader for a user's own tasks."""
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from job_scripts.resources_servers.exact_answer.grading import grade
+from nelcraft.runner.grading import grade
 
 
 def is_right(reply, answer, case_sensitive=False):

@@ -2,18 +2,22 @@
 
 import ast
 import os
+import subprocess
+import sys
+import sysconfig
 
 import pytest
 
-from job_scripts.gym_job import resume, roles
 from nelcraft import pins
 from nelcraft.catalog.benchmarks import CATALOG, GDPVAL
 from nelcraft.catalog.gym_index import gym_index
 from nelcraft.config.yaml_file import load_yaml
 from nelcraft.execute import launcher
 from nelcraft.execute.rehearsal.stage import JobPins
-from nelcraft.locations import PACKAGE
+from nelcraft.locations import PACKAGE, SKILL
 from nelcraft.progress import silent
+from nelcraft.runner.bundle import runner_bundle
+from nelcraft.runner.gym import roles
 from tests.support.command import REPOSITORY
 from tests.support.configs import SERVED, new_gym, resolved
 from tests.support.pinned import gym_source
@@ -37,14 +41,14 @@ def statements(python):
 def test_the_python_that_reaches_the_job_is_the_python_that_was_checked(tmp_path):
     files = resolved(new_gym(tmp_path, "gpqa", *SERVED))["job_files"]
     scripts = [name for name in files if name.endswith(".py")]
-    assert len(scripts) > 10
+    assert "gym_job.py" in scripts
     assert [name for name in scripts if statements(files[name]) != statements((SCRIPTS / name).read_text())] == []
 
 
 def test_a_config_with_every_benchmark_leaves_room_in_the_launchers_one_argument(tmp_path):
     config = new_gym(tmp_path, "all", "tau3-banking", "mrcr", "--run-model-code", *SERVED)
     job = launcher.describe_job(config, [], os.environ | {"USER": "someone"}, silent)
-    assert len(job.command.encode()) < 128 * 1024 - 6000
+    assert len(job.command.encode()) < 64 * 1024
 
 
 def test_the_index_is_that_of_the_pinned_gym():
@@ -85,20 +89,21 @@ def test_a_judge_or_user_is_found_even_where_gym_names_the_policy(settings, foun
     assert [role for role, _ in roles.second_models(config)] == found
 
 
-@pytest.mark.parametrize(
-    ("change", "refused"),
-    [
-        ({"limit": None}, []),
-        ({"limit": 8, "versions": {"nemo-gym": "1", "python": "3.13.99"}}, []),
-        ({"limit": 2}, ["limit"]),
-        ({"versions": {"nemo-gym": "2"}}, ["nemo-gym"]),
-        ({"sampling": {"temperature": 0}}, ["sampling"]),
-        ({"benchmarks": [{"digest": "b"}]}, ["benchmarks"]),
-    ],
-)
-def test_a_resume_may_only_run_more_tasks(change, refused):
-    old = {"limit": 4, "versions": {"nemo-gym": "1"}, "sampling": {"temperature": 1}, "benchmarks": [{"digest": "a"}]}
-    assert resume.changed_settings(old, old | change) == refused
+def test_this_machine_and_a_config_install_the_same_packages():
+    packages = load_yaml(SKILL / "recipes/examples/gym.yaml")["gym"]["packages"].split()
+    assert set(packages) == {*pins.GYM_PACKAGES.split(), f"nemo-evaluator=={pins.EVALUATOR}"}
+
+
+def test_the_copied_runner_needs_nothing_else_of_nelcraft(tmp_path):
+    name, content = runner_bundle()
+    (tmp_path / name).write_bytes(content)
+    paths = os.pathsep.join([str(tmp_path / name), sysconfig.get_path("purelib")])
+    script = "import nelcraft.runner.__main__ as m, nelcraft.runner.attempts as a; print(m.__file__, a._wordings())"
+    # -S leaves out the link to this checkout.
+    done = subprocess.run(
+        [sys.executable, "-S", "-c", script], env={"PYTHONPATH": paths}, capture_output=True, text=True
+    )
+    assert (done.stderr, name in done.stdout) == ("", True)
 
 
 def test_an_old_config_keeps_its_pins_when_ours_move(monkeypatch):

@@ -39,7 +39,7 @@ def config(tmp_path_factory):
         ("benchmark-context", "max_new_tokens: null", "max_new_tokens: ▸262144"),
         ("out-of-range", "limit_samples: null", "limit_samples: ▸2.5"),
         ("shared-cache?", "JOB_RESULTS: lit:/results", "JOB_RESULTS: lit:▸/cache/results"),
-        ("config-format", "format: 1", "format: ▸99"),
+        ("config-format", "format: 2", "format: ▸99"),
     ],
 )
 def test_edits(tmp_path, config, expected, old, new):

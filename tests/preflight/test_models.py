@@ -100,7 +100,7 @@ def test_a_gguf_file_and_a_task_file_must_be_there(desk):
     assert "small-00002-of-00002.gguf is missing" in desk.probe("checkpoint").message
     gguf(desk.root / "small-00002-of-00002.gguf")
     assert preflight(desk.config, here=True).passed
-    (desk.root / desk.probe("tasks").target).unlink()
+    next(desk.root.glob("gym-tasks/*.jsonl")).unlink()
     assert desk.probe("tasks").status == "failed"
 
 

@@ -11,6 +11,7 @@ from nelcraft.execute import launcher, resubmit
 from nelcraft.execute.launched import LaunchedJob
 from nelcraft.execute.slurm import Chain, SlurmJob
 from nelcraft.execute.stop import StopResult
+from nelcraft.execute.upload import copy_job_files
 from nelcraft.study import commands, observe, on_cluster, readiness, status
 from tests.support.gym_runs import said, write_lines
 from tests.support.quiz_models import is_right
@@ -108,7 +109,11 @@ class MadeUpCluster:
             launcher: {"submit": self._submit},
             resubmit: {"job_folders": self._folders, "adopt": self._adopt, "resume": self._resume},
             observe: {"chains": self._chains, "local_copy": lambda run: self.launches[run].folder},
-            on_cluster: {"stop": self._stop, "check": self.check},
+            on_cluster: {
+                "copy_job_files": lambda path, config, _, progress: copy_job_files(path, config, None, progress),
+                "stop": self._stop,
+                "check": self.check,
+            },
             commands: {"stop": self._stop},
             status: {"check": self.check},
             readiness: {"preflight": self._preflight, "lint": lambda config: SimpleNamespace(findings=())},

@@ -40,6 +40,8 @@ def is_same_model(ours: Run, theirs: Run) -> bool:
     """One checkpoint behind the same server settings. An equal served name proves nothing."""
     # A rehearsal's model is scripted, whatever its config names.
     has_one_checkpoint = ours.checkpoint is not None and ours.checkpoint == theirs.checkpoint and not ours.rehearsal
+    if ours.weights and theirs.weights:
+        has_one_checkpoint = ours.weights == theirs.weights
     return has_one_checkpoint and not any(kind == "server" for kind, _ in differences(ours, theirs))
 
 

@@ -2,7 +2,7 @@
 
 import math
 import shutil
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import PurePosixPath
 
 from nelcraft.assemble.inputs import Inputs
@@ -25,28 +25,17 @@ class ServerSummary:
     # The engine's name and the flags that were derived or given. Empty for an endpoint.
     flags: dict[str, str]
     notes: tuple[str, ...] = ()
+    # For a server that starts without a config: all its flags, and the GPUs among which it splits the model.
+    arguments: str = ""
+    tensor_parallel: int = 1
 
 
-def fill_server(
-    template: Template, model: KnownModel, site: Site, inputs: Inputs, *, section: str, concurrency: int
-) -> ServerSummary:
-    """The flags refer to `context_tokens` and `concurrency` in the template's own `section`, which the caller sets."""
-    if model.arguments is None:
-        use_endpoint(template, model.endpoint, model.name)
+def plan_server(model: KnownModel, site: Site, inputs: Inputs, concurrency: int) -> ServerSummary:
+    if (own := model.arguments) is None:
         return ServerSummary(model.endpoint, {})
-    engine = model.arguments.engine
+    engine = own.engine
     serving = size_serving(model, engine, site, inputs)
-    template.set("defaults.1.deployment", engine.deployment)
-    template.set("deployment.served_model_name", model.name)
-    notes = [*serving.notes, *_fill_image(template, engine, site, inputs, here=model.here)]
-    _fill_size(template, engine, serving)
-    limits = _limit_flags(model, model.arguments, serving, section, concurrency)
-    experts = engine.expert_args * serving.expert_parallel
-    nodes = engine.nodes_args * (serving.nodes_per_instance > 1)
-    template.set_words("deployment.extra_args", f"{limits} {experts}".strip(), str(model.arguments), nodes)
-    _fill_command(template, model, engine, serving)
-    notes += _fill_weights(template, model, site)
-    template.footnotes += checkpoint_note(model.source, ModelUnderTest(model.facts, model.family))
+    notes = list(serving.notes)
     if model.here:
         description = f"{engine.title} on this machine"
         if not engine.installed_on_demand and not shutil.which(engine.program):
@@ -58,9 +47,34 @@ def fill_server(
         description = f"{engine.title}, {serving.describe()}"
     else:
         description = f"{engine.title}, {serving.nodes * serving.gpus_per_node} GPU(s) on {serving.nodes} node(s)"
-    return ServerSummary(
-        description, {engine.name: str(model.arguments)} if model.arguments.groups else {}, tuple(notes)
-    )
+    derived = _derived_flags(model, own, serving, concurrency, model.context, concurrency)
+    derived = derived.replace("${deployment.tensor_parallel_size}", str(serving.tensor_parallel))
+    flags = {engine.name: str(own)} if own.groups else {}
+    return ServerSummary(description, flags, tuple(notes), f"{derived} {own}".strip(), serving.tensor_parallel)
+
+
+def fill_server(
+    template: Template, model: KnownModel, site: Site, inputs: Inputs, *, section: str, concurrency: int
+) -> ServerSummary:
+    """The flags refer to `context_tokens` and `concurrency` in the template's own `section`, which the caller sets."""
+    summary = plan_server(model, site, inputs, concurrency)
+    if model.arguments is None:
+        use_endpoint(template, model.endpoint, model.name)
+        return summary
+    engine = model.arguments.engine
+    serving = size_serving(model, engine, site, inputs)
+    template.set("defaults.1.deployment", engine.deployment)
+    template.set("deployment.served_model_name", model.name)
+    notes = _fill_image(template, engine, site, inputs, here=model.here)
+    _fill_size(template, engine, serving)
+    references = f"${{{section}.context_tokens}}", f"${{{section}.concurrency}}"
+    derived = _derived_flags(model, model.arguments, serving, concurrency, *references)
+    nodes = engine.nodes_args * (serving.nodes_per_instance > 1)
+    template.set_words("deployment.extra_args", derived, str(model.arguments), nodes)
+    _fill_command(template, model, engine, serving)
+    notes += _fill_weights(template, model, site)
+    template.footnotes += checkpoint_note(model.source, ModelUnderTest(model.facts, model.family))
+    return replace(summary, notes=(*summary.notes, *notes))
 
 
 def use_endpoint(template: Template, url: str, name: str) -> None:
@@ -93,14 +107,20 @@ def _fill_size(template: Template, engine: Engine, serving: Serving) -> None:
         template.set("execution.num_nodes", serving.nodes, after="gres")
 
 
-def _limit_flags(model: KnownModel, own: Arguments, serving: Serving, section: str, concurrency: int) -> str:
-    """The flags for the context and for the number of sequences, unless the user gave them."""
+def _derived_flags(
+    model: KnownModel, own: Arguments, serving: Serving, concurrency: int, context: object, sequences: object
+) -> str:
+    """For the context, the number of sequences and the experts, unless the user gave them.
+
+    `context` and `sequences` are how to write the model's context and the concurrency.
+    """
     engine, asked = own.engine, own.value("sequences")
-    shared = f"${{{section}.concurrency}}" if serving.instances == 1 else math.ceil(concurrency / serving.instances)
+    shared = sequences if serving.instances == 1 else math.ceil(concurrency / serving.instances)
     slots = int(asked) if engine.slots and asked and asked.isdecimal() else engine.slots or 1
-    context = f"${{{section}.context_tokens}}" if slots == 1 else model.context * slots
+    context = context if slots == 1 else model.context * slots
     words = [f"{engine.flags['context'][0]} {context}"] if model.context and own.value("context") is None else []
-    return " ".join(words + [f"{engine.flags['sequences'][0]} {engine.slots or shared}"] * (asked is None))
+    words += [f"{engine.flags['sequences'][0]} {engine.slots or shared}"] * (asked is None)
+    return " ".join(words + [engine.expert_args] * serving.expert_parallel).strip()
 
 
 def _fill_command(template: Template, model: KnownModel, engine: Engine, serving: Serving) -> None:

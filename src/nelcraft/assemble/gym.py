@@ -1,12 +1,16 @@
-"""Filling the Gym template."""
+"""A job for the runner from the user's choices, and the Gym config that runs such a job through the launcher."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+import msgspec
+
+from nelcraft import pins
 from nelcraft.assemble import sections
 from nelcraft.assemble.completion import complete
-from nelcraft.assemble.deployment import fill_server
+from nelcraft.assemble.deployment import ServerSummary, fill_server, plan_server
 from nelcraft.assemble.gym_plan import DEFAULT_SEED, GymEntry, GymPlan, plan_gym
 from nelcraft.assemble.inputs import Inputs
 from nelcraft.assemble.model import KnownModel, Model
@@ -16,14 +20,41 @@ from nelcraft.assemble.site import Site, load_site, this_machine
 from nelcraft.assemble.sizing import usual_concurrency
 from nelcraft.assemble.template import Template
 from nelcraft.assemble.writing import Draft, NewReport, lint_and_write
-from nelcraft.catalog.benchmarks import KEY_VARIABLES, ROLES
-from nelcraft.config.gym_section import TASKS_DIR, BenchmarkEntry, GymSection, problems
+from nelcraft.catalog.benchmarks import KEY_VARIABLES, ROLES, SecondModel
+from nelcraft.config.gym_section import REPLIES_DIR, TASKS_DIR, TASKS_FOLDER, BenchmarkEntry, GymSection, problems
+from nelcraft.model import manifest
+from nelcraft.runner.bundle import runner_bundle
+from nelcraft.runner.job import REQUEST_FORMAT, Benchmark, Job
 from nelcraft.wording import counted
 
 _HEADING = "NeMo Gym benchmarks, written by `nelcraft new`. Run it with: nelcraft launch FILE"
 _VARIABLES = "evaluation.env_vars"
-# Beside the config.
-TASKS_FOLDER = "gym-tasks"
+_REQUESTS_PER_INSTANCE = 64
+_OWN_PARAMETERS = ("temperature", "top_p", "max_output_tokens")
+
+
+@dataclass(frozen=True)
+class DraftJob:
+    """A job, with what it was made from and what `new` says of it."""
+
+    job: Job
+    model: KnownModel
+    plan: GymPlan
+    server: ServerSummary
+    notes: Sequence[str]
+
+    def as_draft(self, text: str, folder: Path, more_files: Mapping[str, bytes] = {}) -> Draft:
+        """The user's tasks are written under `folder`."""
+        model, plan, job = self.model, self.plan, self.job
+        context = f", {model.context} tokens of context" if model.context else ""
+        longest = f", at most {plan.max_output_tokens} for a reply" if plan.max_output_tokens else ""
+        summary = {"model": model.name + context + longest, "serving": self.server.description} | self.server.flags
+        summary["benchmarks"] = "; ".join(map(_size, plan.entries))
+        summary |= {role: f"{each.models[0]} at {each.url}" for role, each in _second_models(job).items()}
+        contents: dict[str, str | bytes] = {**plan.task_files, **more_files}
+        files = {folder / TASKS_FOLDER / name: content for name, content in contents.items()}
+        summary["cost"] = _cost(plan)
+        return Draft(text, summary, self.notes, plan.judge_calls, plan.rollouts, files, model.here)
 
 
 def new_gym(
@@ -59,88 +90,106 @@ def new_gym(
     )
     known = complete(model, inputs, calls_tools=plan.calls_tools, here=here, needs_context=False)
     profile = this_machine(profile) if here else profile
-    draft = draft_gym(known, plan, profile, inputs, concurrency, folder=Path(output).parent)
+    draft = gym_config(draft_job(known, plan, profile, inputs, concurrency), profile, inputs, Path(output).parent)
     inputs.settle()
     return lint_and_write({Path(output): draft}, force=force)
 
 
-def draft_gym(
-    model: KnownModel, plan: GymPlan, site: Site, inputs: Inputs, concurrency: int | None = None, *, folder: Path
-) -> Draft:
-    """The draft is usable only if `inputs` then settles. The user's tasks are written under `folder`."""
-    template = Template("gym")
-    sections.fill_cache(template, site, inputs)
-    sections.fill_execution(template, site, inputs, needs_gpus=not model.endpoint)
-    sections.fill_requests(template, model)
-    if image := site.get("images.job"):
-        template.set("evaluation.tasks.0.container", inputs.name("images.job", image))
-    if not any(entry.known and entry.known.gated for entry in plan.entries):
-        template.delete(f"{_VARIABLES}.HF_TOKEN")
+def draft_job(model: KnownModel, plan: GymPlan, site: Site, inputs: Inputs, concurrency: int | None = None) -> DraftJob:
+    """The draft is usable only if `inputs` then settles."""
     if concurrency is not None and concurrency < 1:
         inputs.refuse("--concurrency", "must be 1 or more")
     if plan.max_output_tokens and 0 < model.context <= plan.max_output_tokens:
         inputs.refuse("--max-output-tokens", f"must leave room for the prompt in {model.context} tokens of context")
-    concurrency = concurrency or usual_concurrency(model, template.get("gym.concurrency"))
-    template.set(f"{sections.PARAMS}.max_new_tokens", plan.max_output_tokens)
-    template.set("gym.benchmarks", [_setting(entry, concurrency, model) for entry in plan.entries])
-    template.set("gym.seed", plan.seed)
-    template.set("gym.context_tokens", model.context or None)
-    template.set("gym.concurrency", concurrency)
-    template.set("gym.run_model_code", plan.run_model_code)
-    second_models = _fill_second_models(template, plan, site, inputs)
-    files, notes = _fill_own_tasks(template, plan, model, folder, inputs)
-    server = fill_server(template, model, site, inputs, section="gym", concurrency=concurrency)
-    sections.fill_export(template, site, inputs, "gym", sections.model_tags(model))
-    notes += _check(template.get("gym"), model, site, inputs)
-
-    context = f", {model.context} tokens of context" if model.context else ""
-    longest = f", at most {plan.max_output_tokens} for a reply" if plan.max_output_tokens else ""
-    summary = {"model": model.name + context + longest, "serving": server.description} | server.flags
-    summary |= {"benchmarks": "; ".join(map(_size, plan.entries))} | second_models | {"cost": _cost(plan)}
-    notes = [*model.notes, *server.notes, *plan.notes, *notes]
-    return Draft(template.text(_HEADING), summary, notes, plan.judge_calls, plan.rollouts, files, model.here)
-
-
-def _setting(entry: GymEntry, concurrency: int, model: KnownModel) -> dict[str, Any]:
-    most = entry.known and entry.known.most_parallel and entry.known.most_parallel * model.given.instances
-    return entry.setting | ({"concurrency": most} if most and most < concurrency else {})
-
-
-def _fill_second_models(template: Template, plan: GymPlan, site: Site, inputs: Inputs) -> dict[str, str]:
-    """Returns their lines of the summary."""
-    summary = {}
-    for role, variable in KEY_VARIABLES.items():
-        if any(role in entry.second_models for entry in plan.entries):
-            url, name = second_model(role, site, inputs)
-            template.set(f"gym.{role}_url", url)
-            template.set(f"gym.{role}_model", name)
-            # A simulator at the judge's address takes the judge's key.
-            source = variable if site.get("user_simulator.url") else KEY_VARIABLES["judge"]
-            template.set(f"{_VARIABLES}.{variable}", f"host:{source}")
-            summary[str(role)] = f"{name} at {url}"
-    return summary
-
-
-def _fill_own_tasks(
-    template: Template, plan: GymPlan, model: KnownModel, folder: Path, inputs: Inputs
-) -> tuple[dict[Path, str], list[str]]:
-    """Returns the files to write, and the notes."""
-    if not plan.task_files:
-        return {}, []
-    folder = folder.absolute() / TASKS_FOLDER
-    template.add_entry(
-        sections.MOUNTS, inputs.path("the folder of --output", folder, here=model.here), f"{TASKS_DIR}:ro"
+    concurrency = concurrency or usual_concurrency(model, _REQUESTS_PER_INSTANCE)
+    needed = [role for role in ROLES if any(role in entry.second_models for entry in plan.entries)]
+    addresses = {role: second_model(role, site, inputs) for role in needed}
+    second = {role: manifest.SecondModel(url=url, models=(name,)) for role, (url, name) in addresses.items()}
+    sampling = dict(
+        zip(_OWN_PARAMETERS, (model.given.temperature, model.given.top_p, plan.max_output_tokens), strict=True)
     )
-    template.set(f"{_VARIABLES}.JOB_TASKS", f"lit:{TASKS_DIR}", after="JOB_CACHE")
-    note = f"the cluster must see {folder}; if it does not, copy that folder there and change its path under `mounts`"
-    return {folder / name: text for name, text in plan.task_files.items()}, [] if model.here else [note]
+    server = plan_server(model, site, inputs, concurrency)
+    job = Job(
+        model=manifest.ServedModel(name=model.name, source=model.source.location),
+        server=manifest.Server(engine=model.engine.name, flags=server.arguments) if model.engine else None,
+        gpus=server.tensor_parallel,
+        context_tokens=model.context or None,
+        benchmarks=tuple(_benchmark(entry, concurrency, model) for entry in plan.entries),
+        judge=second.get("judge"),
+        user=second.get("user"),
+        run_model_code=plan.run_model_code,
+        sampling={name: value for name, value in sampling.items() if value is not None} | dict(model.thinking),
+        seed=plan.seed,
+        left_out=model.engine.refused_fields if model.engine else (),
+        concurrency=concurrency,
+    )
+    return DraftJob(job, model, plan, server, [*model.notes, *server.notes, *plan.notes, *_check(job, site, inputs)])
 
 
-def _check(settings: Mapping[str, Any], model: KnownModel, site: Site, inputs: Inputs) -> list[str]:
+def gym_config(draft: DraftJob, site: Site, inputs: Inputs, folder: Path, *, replies: str | None = None) -> Draft:
+    """The config belongs in `folder`. A study's belongs one folder below it, and keeps its `replies` in the output."""
+    template, job, model = Template("gym"), draft.job, draft.model
+    sections.fill_cache(template, site, inputs)
+    sections.fill_execution(template, site, inputs, needs_gpus=not model.endpoint)
+    sections.fill_requests(template, model, {k: v for k, v in job.sampling.items() if k not in _OWN_PARAMETERS})
+    if image := site.get("images.job"):
+        template.set("evaluation.tasks.0.container", inputs.name("images.job", image))
+    if not any(entry.known and entry.known.gated for entry in draft.plan.entries):
+        template.delete(f"{_VARIABLES}.HF_TOKEN")
+    template.set(f"{sections.PARAMS}.max_new_tokens", job.sampling.get("max_output_tokens"))
+    (runner, content), output = runner_bundle(), template.get("execution.output_dir")
+    for key, value in (_section(job) | {"runner": runner}).items():
+        template.set(f"gym.{key}", value)
+    for role in _second_models(job):
+        template.set(f"{_VARIABLES}.{KEY_VARIABLES[role]}", f"host:{key_variable(role, site)}")
+
+    files = inputs.path("the folder of --output", folder.absolute(), here=True) if model.here else output
+    template.add_entry(sections.MOUNTS, f"{files}/{TASKS_FOLDER}", f"{TASKS_DIR}:ro")
+    if replies:
+        template.add_entry(sections.MOUNTS, f"{output}/{replies}", REPLIES_DIR)
+        template.set(f"{_VARIABLES}.JOB_REPLIES", f"lit:{REPLIES_DIR}", after="JOB_TASKS")
+        template.set("gym.files", f"../{TASKS_FOLDER}", after="runner")
+    if replies or job.left_out:
+        template.set("gym.left_out", list(job.left_out), after="concurrency")
+    if job.request_format != REQUEST_FORMAT:
+        template.set("gym.request_format", job.request_format, after="concurrency")
+    if job.request_timeout:
+        template.set("gym.request_timeout", job.request_timeout, after="concurrency")
+    server = fill_server(template, model, site, inputs, section="gym", concurrency=job.concurrency)
+    sections.fill_export(template, site, inputs, "gym", sections.model_tags(model))
+    draft = replace(draft, notes=[*draft.notes, *server.notes])
+    return draft.as_draft(template.text(_HEADING), folder, {runner: content})
+
+
+def key_variable(role: SecondModel, site: Site) -> str:
+    """A simulator at the judge's address takes the judge's key."""
+    return KEY_VARIABLES[role if site.get("user_simulator.url") else "judge"]
+
+
+def _benchmark(entry: GymEntry, concurrency: int, model: KnownModel) -> Benchmark:
+    most = entry.known and entry.known.most_parallel and entry.known.most_parallel * model.given.instances
+    return Benchmark(**entry.setting, concurrency=most if most and most < concurrency else None)
+
+
+def _second_models(job: Job) -> dict[SecondModel, manifest.SecondModel]:
+    found: dict[SecondModel, manifest.SecondModel | None] = {"judge": job.judge, "user": job.user}
+    return {role: model for role, model in found.items() if model}
+
+
+def _section(job: Job) -> dict[str, Any]:
+    """The job's part of a config's `gym` section."""
+    section = {key: getattr(job, key) for key in ("seed", "context_tokens", "concurrency", "run_model_code")}
+    for role, model in _second_models(job).items():
+        section |= {f"{role}_url": model.url, f"{role}_model": model.models[0]}
+    return section | {"benchmarks": list(msgspec.to_builtins(job.benchmarks))}
+
+
+def _check(job: Job, site: Site, inputs: Inputs) -> list[str]:
     """Refuses what lint would find. Returns the notes on files that must be downloaded by hand."""
-    entries = tuple(BenchmarkEntry(**entry) for entry in settings["benchmarks"])
-    section = GymSection(**{**settings, "benchmarks": entries})
-    for problem in problems(section, model.name, model.endpoint):
+    settings = _section(job)
+    entries = tuple(BenchmarkEntry(**entry) for entry in settings.pop("benchmarks"))
+    section = GymSection(**settings, benchmarks=entries, packages=pins.GYM_PACKAGES)
+    for problem in problems(section, job.model.name, None if job.server else job.model.source):
         # A missing judge is listed already, by its name in the site profile.
         if problem.code != "second-model":
             inputs.refuse("gym." + problem.key[0], problem.message)

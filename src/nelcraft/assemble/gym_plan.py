@@ -11,7 +11,8 @@ from typing import Any
 from nelcraft.assemble.inputs import Inputs
 from nelcraft.assemble.own_tasks import OwnTasks, gym_rows, independent_tasks
 from nelcraft.catalog.benchmarks import CATALOG, GDPVAL, SETS, Benchmark, SecondModel, on_gym
-from nelcraft.config.gym_section import EXACT_ANSWER, BenchmarkEntry
+from nelcraft.config.gym_section import BenchmarkEntry
+from nelcraft.runner.job import EXACT_ANSWER
 
 DEFAULT_SEED = 42
 

@@ -8,13 +8,13 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from nelcraft.config.gym_section import EXACT_ANSWER
 from nelcraft.errors import NelcraftError
 from nelcraft.execute.task_records import Record, read_records
 from nelcraft.harnesses.gym.identity import passage_of, question_of
 from nelcraft.harnesses.identity import content_id, is_passage, names_a_passage
 from nelcraft.model.columns import clusters_of, hashed
 from nelcraft.model.fields import leaves
+from nelcraft.runner.job import EXACT_ANSWER
 from nelcraft.spreadsheet import field_name
 from nelcraft.stats.rewards import Weighting
 from nelcraft.wording import excerpt

@@ -52,12 +52,12 @@ def _cpu_partition(site: Site) -> str:
     return "cluster.cpu_partition" if site.get("cluster.cpu_partition") else "cluster.partition"
 
 
-def fill_requests(template: Template, model: KnownModel) -> None:
+def fill_requests(template: Template, model: KnownModel, more_fields: Mapping[str, object] = {}) -> None:
     """Sampling, thinking and the key: all that goes with each request to the model."""
     template.set(f"{PARAMS}.temperature", model.given.temperature)
     template.set(f"{PARAMS}.top_p", model.given.top_p)
-    if model.thinking:
-        template.set(_REQUEST_FIELDS, model.thinking)
+    if fields := {**model.thinking, **more_fields}:
+        template.set(_REQUEST_FIELDS, fields)
     else:
         template.delete(_REQUEST_FIELDS)
     if model.endpoint:

@@ -59,7 +59,7 @@ class Draft:
     judge_calls: int | None = None
     rollouts: int | None = None
     # Other files that the config needs. Their names follow from their content, so writing one loses nothing.
-    files: Mapping[Path, str] = field(default_factory=dict)
+    files: Mapping[Path, str | bytes] = field(default_factory=dict)
     here: bool = False
     # Set by `linted`. None of them is an error.
     findings: tuple[Finding, ...] = ()

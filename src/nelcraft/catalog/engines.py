@@ -29,6 +29,7 @@ Role = Literal[
     "cache_type",
     "quantization",
     "config_override",
+    "revision",
 ]
 ParserRole = Literal["tool_parser", "reasoning_parser"]
 # With this, SGLang divides the tensor-parallel GPUs among its data-parallel copies instead of adding more.
@@ -79,6 +80,10 @@ class Engine(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=Tr
     installed_on_demand: bool = False
     # A bare server on this machine, outside any config.
     start: str
+    hub_start: str = ""
+    # How it gets a key without an argument that holds it: in a variable, or as a line of the file for `--config`.
+    key_variable: str = ""
+    key_file: str = ""
     # Arguments for every model, for parsing tool calls, and for spreading experts over GPUs.
     args: str = ""
     tool_args: str = ""
@@ -91,6 +96,8 @@ class Engine(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=Tr
     concurrency: int | None = None
     # False if it refuses a request that has a field it does not know.
     ignores_unknown_fields: bool = True
+    # Of the fields that nelcraft adds to each request.
+    refused_fields: tuple[str, ...] = ()
     # Every spelling of each flag. nelcraft writes the first.
     flags: dict[Role, list[str]]
     # Its names for parsers, where they differ from those in families.toml, and the name that makes it choose one.
@@ -139,8 +146,9 @@ class Engine(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=Tr
         renamed = self.tool_parsers if role == "tool_parser" else self.reasoning_parsers
         return renamed.get(name) or (name if name in self.parsers(role) else self.any_parser or name)
 
-    def start_command(self, model: str, name: str, port: int) -> list[str]:
-        return [word.format(model=model, name=name, port=port) for word in shlex.split(self.start)]
+    def start_command(self, model: str, name: str, port: int, *, from_hub: bool = False) -> list[str]:
+        start = self.hub_start if from_hub and self.hub_start else self.start
+        return [word.format(model=model, name=name, port=port) for word in shlex.split(start)]
 
 
 @cache

@@ -12,6 +12,8 @@ from nelcraft.locations import PACKAGE
 class GymConfig(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     repeats: int = 1
     second_models: tuple[SecondModel, ...] = ()
+    # What its requests to the judge set.
+    judge_fields: dict[str, float | int] = {}
     runs_code: bool = False
     # It does not start as it is: it lacks a setting such as a sandbox provider or a search key.
     needs_overrides: bool = False

@@ -27,6 +27,7 @@ COMMANDS = (
     "sif-script",
     "preflight",
     "launch",
+    "upload",
     "check",
     "stop",
     "score",

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Annotated, Any, Literal
+from typing import Annotated, Literal
 
 import msgspec
 
@@ -16,13 +16,14 @@ from nelcraft.config.sections import LATEST_FORMATS
 from nelcraft.config.spelling import did_you_mean
 from nelcraft.errors import NelcraftError
 from nelcraft.formats import require_known
+from nelcraft.runner import job
+from nelcraft.runner.job import EXACT_ANSWER, Count
 
 FORMAT = LATEST_FORMATS["gym"]
-# Where the job sees the folder of the user's task files.
-TASKS_DIR = "/tasks"
-# The verifier that the template brings for the user's own tasks.
-EXACT_ANSWER = "exact_answer"
-_Count = Annotated[int, msgspec.Meta(ge=1)]
+# Where the job sees the runner and the user's task files, and where a study's jobs keep one model's replies.
+TASKS_DIR, REPLIES_DIR = "/tasks", "/replies"
+# Beside the config: where `new` writes those files.
+TASKS_FOLDER = "gym-tasks"
 
 
 class GymSectionError(NelcraftError):
@@ -35,18 +36,7 @@ class GymSectionError(NelcraftError):
         self.key = (*re.findall(r"\w+", path), *re.findall(r"unknown field `(.*)`", problem))
 
 
-class BenchmarkEntry(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
-    # Also the name of its folder among the job's artifacts.
-    name: Annotated[str, msgspec.Meta(pattern=r"^\w[\w.-]*$")]
-    config: str | None = None
-    tasks_file: str | None = None
-    server: str | None = None
-    repeats: _Count | None = None
-    max_output_tokens: _Count | None = None
-    concurrency: _Count | None = None
-    verifier: dict[str, Any] = {}
-    overrides: dict[str, Any] = {}
-
+class BenchmarkEntry(job.Benchmark, frozen=True, kw_only=True, forbid_unknown_fields=True):
     @property
     def known(self) -> Benchmark | None:
         return on_gym(self.config) if self.config else None
@@ -68,14 +58,21 @@ class GymSection(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_field
     format: int = FORMAT
     benchmarks: Annotated[tuple[BenchmarkEntry, ...], msgspec.Meta(min_length=1)]
     seed: int
-    context_tokens: _Count | None = None
-    concurrency: _Count
+    context_tokens: Count | None = None
+    concurrency: Count
     judge_url: str | None = None
     judge_model: str | None = None
     user_url: str | None = None
     user_model: str | None = None
     run_model_code: bool
     packages: str
+    # The runner's file. A config of format 1 has none, and carries its own scripts.
+    runner: str | None = None
+    files: str = TASKS_FOLDER
+    # These are fields of the runner's job. Without `left_out`, the job finds out what its endpoint refuses.
+    request_format: Literal[1, 2] = 2
+    left_out: tuple[str, ...] = ()
+    request_timeout: Annotated[float, msgspec.Meta(gt=0)] | None = None
 
     def second_model(self, role: SecondModel) -> tuple[str | None, str | None]:
         """Its address and its name."""
@@ -125,6 +122,8 @@ def problems(section: GymSection, model_name: str | None, model_url: str | None 
             yield SectionProblem("entry", at, f"{entry.name} needs either `config`, or both `tasks_file` and `server`")
         elif entry.indexed is None and section.gym_version == pins.GYM:
             yield SectionProblem("entry", at, _not_in_gym(entry))
+        if section.runner and entry.overrides and not entry.needs_gym:
+            yield SectionProblem("entry", at, f"{entry.name} runs without Gym, so `overrides` would have no effect")
         yield from _unmet_needs(section, entry, at)
     for role, title in ROLES.items():
         url, name = section.second_model(role)

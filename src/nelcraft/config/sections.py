@@ -6,7 +6,7 @@ from nelcraft.config.text import Fault
 from nelcraft.config.tree import Node
 from nelcraft.formats import UnknownFormatError, require_known
 
-LATEST_FORMATS = {"gdpval": 1, "suite": 1, "gym": 1}
+LATEST_FORMATS = {"gdpval": 1, "suite": 1, "gym": 2}
 # The programs that a template carries for its job: the text of each file, by its path.
 JOB_FILES = "job_files"
 

@@ -1,15 +1,17 @@
 """JSON requests to one model server."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from http import HTTPStatus
 from typing import Any, TypeVar
 
-import httpx
 import msgspec
 
 from nelcraft.errors import NelcraftError
+from nelcraft.runner.client import NoResponse, send
 from nelcraft.wording import excerpt
 
 Reply = TypeVar("Reply")
+_REQUEST_SECONDS = 300
 
 
 class Refused(NelcraftError):
@@ -26,29 +28,28 @@ class Unanswered(NelcraftError):
 
 @dataclass(frozen=True)
 class Connection:
-    client: httpx.Client
     # Without /v1.
     url: str
+    key: str | None = field(repr=False)
 
     def ask(self, route: str, body: dict[str, Any] | None, reply: type[Reply]) -> Reply:
         """POST the body, or GET if there is none."""
         url = self.url + route
         try:
-            response = self.client.request("GET" if body is None else "POST", url, json=body)
-        except (httpx.HTTPError, httpx.InvalidURL) as error:
+            status, _, content = send(url, body, self.key, _REQUEST_SECONDS)
+        except (NoResponse, TimeoutError) as error:
             cause = excerpt(error) or type(error).__name__
             raise Unanswered(f"cannot reach {url} ({cause}); check the URL and that the server is running") from None
-        status = response.status_code
-        if status in (httpx.codes.UNAUTHORIZED, httpx.codes.FORBIDDEN):
+        if status in (HTTPStatus.UNAUTHORIZED, HTTPStatus.FORBIDDEN):
             raise Refused(
                 f"{url} answered HTTP {status}; put its key into POLICY_API_KEY, in .env or the shell", status
             )
-        if status == httpx.codes.NOT_FOUND:
+        if status == HTTPStatus.NOT_FOUND:
             advice = "drift needs direct access to vLLM, SGLang or llama-server, because gateways hide this route"
             raise Refused(f"{url} answered HTTP 404; {advice}", status)
-        if not response.is_success:
-            raise Refused(f"{url} answered HTTP {status}: {excerpt(response.text, 300)}", status)
+        if status != HTTPStatus.OK:
+            raise Refused(f"{url} answered HTTP {status}: {excerpt(content.decode(errors='replace'), 300)}", status)
         try:
-            return msgspec.json.decode(response.content, type=reply)
+            return msgspec.json.decode(content, type=reply)
         except msgspec.DecodeError as error:
             raise NelcraftError(f"{url} did not answer as a model server does ({excerpt(error)})") from None

@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from http import HTTPStatus
 
-import httpx
 from msgspec import Struct
 
 from nelcraft.drift.connection import Connection, Refused
@@ -84,7 +84,7 @@ class Route:
         try:
             choices = self.connection.ask("/v1/completions", body, _VllmReply).choices
         except Refused as refusal:
-            if refusal.status != httpx.codes.BAD_REQUEST or self.top == _VLLM_TOP_TOKENS:
+            if refusal.status != HTTPStatus.BAD_REQUEST or self.top == _VLLM_TOP_TOKENS:
                 raise
             self.top = _VLLM_TOP_TOKENS
             yield from self.predictions(tokens, first)

@@ -9,8 +9,6 @@ from collections.abc import Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
 
-import httpx
-
 from nelcraft.assemble.engine_options import choose_engine
 from nelcraft.assemble.model import Model
 from nelcraft.catalog.engines import Engine
@@ -18,12 +16,11 @@ from nelcraft.checkpoints.source import ModelSource, parse_source
 from nelcraft.drift.connection import Connection, Unanswered
 from nelcraft.drift.routes import TOP_TOKENS, Route, route_to
 from nelcraft.errors import NelcraftError
-from nelcraft.execute.local_server import HOST, ServerFailure, program_folder, serving_model
+from nelcraft.execute.local_server import ServerFailure, program_folder, serving_model
 from nelcraft.execute.preflight.variables import is_sendable
 from nelcraft.progress import Progress
 
 _KEY = "POLICY_API_KEY"
-_REQUEST_SECONDS = 300
 _SECONDS_TO_EXIT = 5
 # More than a passage needs. A model's own context could take most of the memory.
 _CONTEXT_TOKENS = 512
@@ -58,11 +55,7 @@ def reached(model: Model, environment: Mapping[str, str], progress: Progress) ->
 def _at_endpoint(url: str, name: str | None, key: str) -> Iterator[Route]:
     if key and not is_sendable(key):
         raise NelcraftError(f"{_KEY} holds a space, a line break or another character that no key has; correct it")
-    headers = {"Authorization": f"Bearer {key}"} if key else {}
-    # A proxy cannot reach the servers on this machine.
-    direct = dict.fromkeys((f"all://{HOST}", "all://localhost"))
-    with httpx.Client(timeout=_REQUEST_SECONDS, headers=headers, mounts=direct) as client:
-        yield route_to(Connection(client, _API_PATH.sub("", url, count=1)), name)
+    yield route_to(Connection(_API_PATH.sub("", url, count=1), key), name)
 
 
 @contextmanager
@@ -70,14 +63,12 @@ def _served_here(
     model: Model, source: ModelSource, environment: Mapping[str, str], progress: Progress
 ) -> Iterator[Route]:
     engine = choose_engine(model, source, here=True)
-    progress(f"{engine.title} is loading {source.location}")
     with (
         _log_file() as log,
         serving_model(engine, source.location, log, _arguments(model, engine), environment, progress) as server,
-        httpx.Client(timeout=_REQUEST_SECONDS, trust_env=False) as client,
     ):
         try:
-            yield route_to(Connection(client, server.url), None)
+            yield route_to(Connection(server.url, server.key), None)
         except Unanswered:
             with suppress(subprocess.TimeoutExpired):
                 server.process.wait(_SECONDS_TO_EXIT)

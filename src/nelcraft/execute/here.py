@@ -18,6 +18,7 @@ from nelcraft.execute.isolation import QUIET_ENVIRONMENT
 from nelcraft.execute.launcher import JobDescription
 from nelcraft.execute.processes import Command, require_linux
 from nelcraft.execute.task_file import read_task_file
+from nelcraft.execute.upload import copy_job_files
 from nelcraft.execute.variables import with_local_key
 from nelcraft.locks import locked
 from nelcraft.model.manifest import EXIT_STATUS
@@ -102,6 +103,7 @@ def run_here(
     if not (overrides or again) and (finished := job.finished_folder()):
         return finished
     job.require_programs(progress)
+    copy_job_files(job.path, job.config, None, progress)
     with ExitStack() as stack:
         port = stack.enter_context(local_server.reserved_port())
         results = RESULTS_DIR if job.needs_sandbox else local_job.RESULTS_LINK
@@ -122,6 +124,8 @@ def run_here(
             progress(f"{engine.title} is loading {served_model(described.config['deployment'])}")
             log = folder / "logs" / f"server-{attempt}.log"
             look.server = stack.enter_context(local_server.serving(engine, server, port, log, watch=look, locks=locks))
+            if key_variable := job.config.jobs[0].endpoint.get("api_key_name").text:
+                variables[str(key_variable)] = look.server.key
         scratch = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="nelcraft-")))
         command = _job_command(job, described, folder, scratch, programs, variables)
         local_job.run_job(folder, command, progress, look, attempt=attempt, locks=locks)

@@ -17,6 +17,7 @@ from nelcraft.execute.here import LocalJob, run_here
 from nelcraft.execute.launch_summary import host_variables, summarize, which_are_set
 from nelcraft.execute.local_server import ServerFailure
 from nelcraft.execute.preflight.engine import PreflightReport, preflight
+from nelcraft.execute.upload import copy_job_files, login_of
 from nelcraft.execute.variables import submit_environment
 from nelcraft.lint.engine import lint
 from nelcraft.lint.findings import Finding
@@ -99,6 +100,7 @@ def launch(
         if local:
             folder = run_here(local, progress, overrides=overrides, again=True)
             return _ended(replace(report, run=str(folder)), (check(folder),))
+        copy_job_files(path, loaded, login_of(loaded), progress)
         run = launcher.submit(path, overrides, environment, progress)
     except launcher.LauncherRefusal as refusal:
         return replace(report, passed=False, problems=(Problem("launcher-refused", str(refusal)),))

@@ -2,25 +2,27 @@
 
 import os
 import re
+import secrets
 import shlex
 import shutil
 import socket
+import tempfile
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-import httpx
-
 from nelcraft.catalog.engines import ENGINES, Engine, engine_of
+from nelcraft.checkpoints.source import parse_source
 from nelcraft.errors import NelcraftError
 from nelcraft.execute import toolchain
 from nelcraft.execute.container import Mount
 from nelcraft.execute.isolation import QUIET_ENVIRONMENT
 from nelcraft.execute.processes import Command, Process, require_linux, started
 from nelcraft.progress import Progress, silent
-from nelcraft.redaction import redact, without_secret_variables
+from nelcraft.redaction import redact, remember, without_secret_variables
+from nelcraft.runner.client import NoResponse, send
 
 HOST = "127.0.0.1"
 # Enough to download and load a large model.
@@ -37,6 +39,7 @@ class ServerFailure(NelcraftError):
 class RunningServer:
     # Without /v1.
     url: str
+    key: str = field(repr=False)
     process: Process
     log: Path
 
@@ -106,16 +109,33 @@ def serving(
 ) -> Iterator[RunningServer]:
     """Start a server and wait until it is ready. `watch` is called during the wait, and raises to give up."""
     deadline = time.monotonic() + 60 * _MINUTES_TO_START
-    with started(command, log, locks=locks) as process:
-        server = RunningServer(f"http://{HOST}:{port}", process, log)
-        with httpx.Client(trust_env=False, timeout=5) as client:
-            while not _is_ready(client, server.url + engine.health):
-                server.require_alive()
-                watch()
-                if time.monotonic() > deadline:
-                    raise ServerFailure(f"the model server is not ready after {_MINUTES_TO_START} min. {_end_of(log)}")
-                time.sleep(0.2)
+    with _with_key(engine, command) as (command, key), started(command, log, locks=locks) as process:
+        server = RunningServer(f"http://{HOST}:{port}", key, process, log)
+        while not _is_ready(server.url + engine.health, key):
+            server.require_alive()
+            watch()
+            if time.monotonic() > deadline:
+                raise ServerFailure(f"the model server is not ready after {_MINUTES_TO_START} min. {_end_of(log)}")
+            time.sleep(0.1)
         yield server
+
+
+@contextmanager
+def _with_key(engine: Engine, command: Command) -> Iterator[tuple[Command, str]]:
+    """Other users of the machine can reach the port. They can also read arguments, so the key is in none."""
+    key = secrets.token_hex(24)
+    remember([key])
+    if engine.key_variable:
+        yield replace(command, environment={**command.environment, engine.key_variable: key}), key
+    elif engine.key_file:
+        with tempfile.NamedTemporaryFile("w", suffix=".yaml") as private:
+            print(engine.key_file.format(key=key), file=private, flush=True)
+            *first, last = command.arguments
+            is_script = first == ["bash", "-c"]
+            rest = [f"{last.rstrip()} --config {private.name}"] if is_script else [last, "--config", private.name]
+            yield replace(command, arguments=[*first, *rest]), key
+    else:
+        yield command, key
 
 
 @contextmanager
@@ -126,18 +146,23 @@ def serving_model(
     arguments: Sequence[str] = (),
     environment: Mapping[str, str] = os.environ,
     progress: Progress = silent,
+    *,
+    name: str = "model",
+    watch: Callable[[], object] = lambda: None,
+    locks: Sequence[int] = (),
 ) -> Iterator[RunningServer]:
     """Serve a folder, a Hugging Face id or a GGUF file without any config."""
     variables = server_environment(program_folder(engine, progress), environment)
+    progress(f"{engine.title} is loading {model}")
     with reserved_port() as port:
-        command = Command([*engine.start_command(model, "model", port), *arguments], variables)
-        with serving(engine, command, port, log) as server:
+        start = engine.start_command(model, name, port, from_hub=parse_source(model).kind == "hub")
+        with serving(engine, Command([*start, *arguments], variables), port, log, watch=watch, locks=locks) as server:
             yield server
 
 
-def _is_ready(client: httpx.Client, url: str) -> bool:
-    with suppress(httpx.TransportError):
-        return client.get(url).is_success
+def _is_ready(url: str, key: str) -> bool:
+    with suppress(NoResponse, TimeoutError):
+        return send(url, None, key, 5).status == 200
     return False
 
 

@@ -7,7 +7,7 @@ from pathlib import Path
 from uv import find_uv_bin
 
 from nelcraft import pins
-from nelcraft.execute.environments import conda_forge_environment
+from nelcraft.execute.environments import conda_forge_environment, python_environment
 from nelcraft.progress import Progress, silent
 
 
@@ -17,6 +17,11 @@ def job_python(progress: Progress = silent, versions: str = pins.JOB_PYTHON) -> 
     if found := subprocess.run(search, capture_output=True, text=True).stdout.strip():
         return Path(found).resolve()
     return (conda_forge_environment("python", versions, progress) / "bin" / "python").resolve()
+
+
+def gym(progress: Progress = silent) -> Path:
+    """The environment in which the runner and Gym's servers run on this machine."""
+    return python_environment("gym", str(job_python(progress)), pins.GYM_PACKAGES.split(), progress)
 
 
 def apptainer(progress: Progress = silent, version: str = pins.APPTAINER) -> Path:

@@ -41,7 +41,7 @@ class PlannedBenchmark(msgspec.Struct, frozen=True, kw_only=True):
     # In the whole data set, whatever the limit. Unknown until the data is prepared.
     tasks: int | None = None
     own_tasks: bool = False
-    # A hash of the data set, by which a resumed job notices that its tasks have changed.
+    # A hash of its tasks.
     digest: str | None = None
     # Task n of the run, whose rows have `_ng_task_index` n, is task order[n] of the data set.
     order: tuple[int, ...] = ()
@@ -56,10 +56,15 @@ class Manifest(msgspec.Struct, frozen=True, kw_only=True):
 
     format: int = MANIFEST_FORMAT
     model: ServedModel = ServedModel()
+    # A hash of the model's files, or its revision on Hugging Face.
+    weights: str | None = None
     # None for an endpoint that was already running.
     server: Server | None = None
     # temperature, top_p, max_output_tokens, and any other field that is added to each request.
     sampling: dict[str, Any] = {}
+    # 2 if the requests had seeds and every sampling setting, except the fields in `left_out`.
+    request_format: int = 1
+    left_out: tuple[str, ...] = ()
     context_tokens: int | None = None
     # By package name.
     versions: dict[str, str] = {}

@@ -170,6 +170,10 @@ class Run:
     tasks_left_out: int | None = None
     # The seed, when the tasks were planned in a shuffled order.
     seed: int | None = None
+    # 2 if that order follows from the tasks' content, and each request had a seed that follows from it too.
+    request_format: int = 1
+    # The optional fields of a request that were not sent.
+    left_out: tuple[str, ...] = ()
     # Why the run cannot be used yet, such as "ns_gpqa.0 was interrupted".
     unfinished: str | None = None
     # Whether that is because its files could not be read.
@@ -185,6 +189,9 @@ class Run:
     # The name that the server gave the model, and where its weights came from.
     model: str | None = None
     checkpoint: str | None = None
+    # A hash of those weights, and the name in the server's replies.
+    weights: str | None = None
+    answered_by: str | None = None
     settings: Settings = field(default_factory=dict)
     temperature: float | None = None
     token_limit: int | None = None
@@ -279,8 +286,9 @@ class Run:
 
     @property
     def complete_prefix(self) -> int:
-        """How many tasks, from the first on, have a score for every repeat."""
-        gaps = np.flatnonzero(self.tasks.scored().sizes < self.tasks.sizes)
+        """How many tasks, from the first on, have a score for every repeat, or were given up by the runner."""
+        samples = self.tasks.samples
+        gaps = np.flatnonzero(self.tasks.sums(~(samples.have("status", "scored") | samples.recorded("ended"))))
         return int(gaps[0]) if gaps.size else len(self.tasks)
 
     def first(self, tasks: int) -> Self:

@@ -12,6 +12,8 @@ from nelcraft.stats.elo import Matchup
 # "failed": an error of the judge, the network or the sandbox. "masked": the harness left it out of the score.
 Status = Literal["scored", "failed", "masked", "missing"]
 Task = int | str
+# Two of the ways in which nelcraft's runner says that a sample ended.
+TOO_LONG, UNPARSABLE = "too_long", "unparsable"
 
 # Sums and squares of larger scores would overflow.
 LARGEST_SCORE = 1e100
@@ -33,6 +35,8 @@ class Sample(msgspec.Struct, gc=False):
     label: Any = None
     # An error of the judge, the network or the sandbox that the harness noted, yet took the sample as valid.
     noted_error: str | None = None
+    # How nelcraft's runner saw it end, unless with a reply. A failed sample that has this was tried and given up.
+    ended: str | None = None
     # The headline is the mean over strata of each stratum's weighted mean over tasks.
     weight: float = 1.0
     stratum: str | None = None

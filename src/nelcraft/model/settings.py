@@ -29,7 +29,7 @@ TOKEN_LIMITS = ("max_tokens", "max_new_tokens", "max_gen_toks", "max_output_toke
 
 # By the last part of a setting's name: the values that do what leaving it out does.
 _NEUTRAL: dict[str, tuple[object, ...]] = {
-    **dict.fromkeys(("top_p", "typical_p", "repetition_penalty", "length_penalty"), (1,)),
+    **dict.fromkeys(("top_p", "typical_p", "repetition_penalty", "repeat_penalty", "length_penalty"), (1,)),
     **dict.fromkeys(("n", "best_of", "num_beams", "num_choices", "repeats"), (1,)),
     **dict.fromkeys(("min_p", "presence_penalty", "frequency_penalty", "min_tokens", "min_new_tokens"), (0,)),
     **dict.fromkeys(("case_sensitive", "ignore_eos", "truncation", "truncate", "fewshot_as_multiturn"), (False,)),

@@ -37,6 +37,8 @@ class Evidence:
     gain: Difference
     # The gain without all that may have flattered the candidate, if anything did. A PASS must hold for both.
     cautious_gain: Difference | None = None
+    # The gain if every unanswered task went the candidate's way. A FAIL must hold for it.
+    hopeful_gain: Difference | None = None
     # The largest loss that could have shown: how far the baseline is surely above guessing.
     headroom: float = math.inf
     token_growth: Estimate | None = None
@@ -82,24 +84,30 @@ def decide(evidence: Sequence[Evidence], rule: Rule, *, unfinished: Verdict | No
     judged = [(each, ruling) for each, ruling in zip(evidence, rulings, strict=True) if each.counts]
     sighted = [each for each, ruling in judged if not ruling.is_blind]
     averaged = sighted or [each for each, _ in judged]
-    mean = Difference() if any(each.is_invalid for each, _ in judged) else _mean(averaged)
+    is_invalid = any(each.is_invalid for each, _ in judged)
+    means = [Difference() if is_invalid else mean_difference(gains) for gains in _gains(averaged)]
     of_mean: Verdict | None = None
     if rule.cap is not None and rule.margin is not None:
         # The mean of a look at some benchmarks' first tasks is not the planned test.
         is_early = any(each.stopped_early for each, _ in judged)
         tails = (0, 0) if is_early else (TAIL if sighted else 0, fail_tail)
-        of_mean = _judge(mean, _mean(averaged, cautious=True), rule.margin, *tails)
+        of_mean = _judge(means, rule.margin, *tails)
     found = [ruling.on_score for _, ruling in judged if not (ruling.is_blind and ruling.on_score == "INCONCLUSIVE")]
     nothing_shown: Verdict | None = None if rule.margin is None else "INCONCLUSIVE"
     on_score = unfinished or _worst([*(found or [nothing_shown]), *filter(None, [of_mean])])
     on_tokens = _worst(ruling.on_tokens for _, ruling in judged if ruling.on_tokens)
     return Decision(
-        Ruling(unfinished or _with_tokens(on_score, on_tokens), on_score, on_tokens), rulings, mean, of_mean
+        Ruling(unfinished or _with_tokens(on_score, on_tokens), on_score, on_tokens), rulings, means[0], of_mean
     )
 
 
-def _mean(evidence: Sequence[Evidence], *, cautious: bool = False) -> Difference:
-    return mean_difference([(cautious and each.cautious_gain) or each.gain for each in evidence])
+def _gains(evidence: Sequence[Evidence]) -> list[list[Difference]]:
+    """The benchmarks' measured gains, their cautious ones, and their hopeful ones."""
+    return [
+        [each.gain for each in evidence],
+        [each.cautious_gain or each.gain for each in evidence],
+        [each.hopeful_gain or each.gain for each in evidence],
+    ]
 
 
 def _of_benchmark(evidence: Evidence, rule: Rule, fail_tail: float) -> Ruling:
@@ -109,22 +117,23 @@ def _of_benchmark(evidence: Evidence, rule: Rule, fail_tail: float) -> Ruling:
     if rule.margin is None or rule.limit is None:
         return Ruling(_with_tokens(None, on_tokens), None, on_tokens)
     is_blind = evidence.headroom <= rule.margin
-    gains = [evidence.gain, evidence.cautious_gain or evidence.gain]
+    gains = [gain for (gain,) in _gains([evidence])]
     if rule.cap is not None:
         # The mean's condition rules out rare failures, with all the benchmarks' tasks together.
         gains = [Difference(gain.value, gain.interval) for gain in gains]
     pass_tail, fail_tail = evidence.tails or (TAIL, fail_tail)
-    judged = _judge(gains[0], gains[1], rule.limit, 0 if is_blind else pass_tail, fail_tail)
+    judged = _judge(gains, rule.limit, 0 if is_blind else pass_tail, fail_tail)
     on_score: Verdict = "FAIL" if evidence.is_broken else judged
     return Ruling(_with_tokens(on_score, on_tokens), on_score, on_tokens, is_blind)
 
 
-def _judge(gain: Difference, cautious: Difference, limit: float, pass_tail: float, fail_tail: float) -> Verdict:
-    if gain.interval is None:
+def _judge(gains: Sequence[Difference], limit: float, pass_tail: float, fail_tail: float) -> Verdict:
+    gain, cautious, hopeful = gains
+    if gain.interval is None or hopeful.interval is None:
         return "INCONCLUSIVE"
     if pass_tail and min(gain.worst_case(pass_tail), cautious.worst_case(pass_tail)) > -limit:
         return "PASS"
-    return "FAIL" if fail_tail and gain.interval(fail_tail)[1] < -limit else "INCONCLUSIVE"
+    return "FAIL" if fail_tail and hopeful.interval(fail_tail)[1] < -limit else "INCONCLUSIVE"
 
 
 def _judge_growth(growth: Estimate | None, limit: float) -> Verdict:

@@ -7,7 +7,7 @@ from pathlib import Path
 from nelcraft.assemble.completion import complete
 from nelcraft.assemble.gdpval import draft_gdpval
 from nelcraft.assemble.grading import plan_grading
-from nelcraft.assemble.gym import draft_gym
+from nelcraft.assemble.gym import draft_job, gym_config
 from nelcraft.assemble.gym_plan import GymPlan, plan_gym
 from nelcraft.assemble.inputs import Inputs
 from nelcraft.assemble.model import KnownModel, Model, parse_model
@@ -185,7 +185,10 @@ def _jobs(
 
     jobs = []
     if plan := recipes.gym:
-        draft = draft_gym(model, plan, site_for(entry.file_name), inputs, study.concurrency, folder=folder)
+        own = site_for(entry.file_name)
+        draft = gym_config(
+            draft_job(model, plan, own, inputs, study.concurrency), own, inputs, folder, replies="replies"
+        )
         jobs.append(JobDraft(entry.file_name, [each.name for each in plan.entries], draft))
     if recipes.gdpval:
         name = f"{entry.file_name}_{GDPVAL}"

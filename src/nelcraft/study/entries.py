@@ -1,9 +1,9 @@
 """The models of a new study, from the words that name them."""
 
+import json
 import os
 from pathlib import Path
 
-import httpx
 import msgspec
 
 from nelcraft.checkpoints.source import parse_source
@@ -12,6 +12,7 @@ from nelcraft.errors import NelcraftError
 from nelcraft.execute.launched import jobs_by_id
 from nelcraft.harnesses.search import read_runs
 from nelcraft.progress import Progress
+from nelcraft.runner.client import NoResponse, send
 from nelcraft.study import is_study
 from nelcraft.study.baseline import read_baseline
 from nelcraft.study.file import ModelEntry, Study, beside, parse_entry, read_study
@@ -60,10 +61,10 @@ def _has_run(place: str) -> bool:
 def _only_model_at(url: str) -> str | None:
     """What a server calls its model, if it has one and says so without a key. Preflight checks the name later."""
     try:
-        reply = httpx.get(f"{url.rstrip('/').removesuffix(CHAT_ROUTE)}/models", timeout=_SECONDS_FOR_A_NAME)
-        (model,) = reply.raise_for_status().json()["data"]
+        reply = send(f"{url.rstrip('/').removesuffix(CHAT_ROUTE)}/models", None, None, _SECONDS_FOR_A_NAME)
+        (model,) = json.loads(reply.content)["data"]
         return str(model["id"])
-    except (httpx.HTTPError, httpx.InvalidURL, ValueError, KeyError, TypeError):
+    except (NoResponse, TimeoutError, ValueError, KeyError, TypeError):
         return None
 
 

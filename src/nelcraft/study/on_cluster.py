@@ -13,6 +13,7 @@ from nelcraft.execute.canary import DEFAULT_TASKS, canary_overrides
 from nelcraft.execute.check import check
 from nelcraft.execute.ssh import Login, Unreachable
 from nelcraft.execute.stop import stop
+from nelcraft.execute.upload import copy_job_files
 from nelcraft.execute.variables import submit_environment
 from nelcraft.progress import Progress
 from nelcraft.redaction import redact
@@ -215,6 +216,7 @@ class Controller:
             str(config.root.get("execution", key).plain()) for key in ("username", "hostname", "output_dir")
         )
         overrides = canary_overrides(config, self.options.canary or DEFAULT_TASKS) if stage == "canary" else []
+        copy_job_files(job.config, config, Login(user, host), self.progress)
         earlier = resubmit.job_folders(Login(user, host), folder)
         entry.submitting = Submission(stage=stage, user=user, host=host, output_dir=folder, earlier=earlier)
         self.workspace.save()

@@ -8,6 +8,7 @@ import numpy as np
 from nelcraft.analysis.compare import comparability, replays
 from nelcraft.analysis.compare.damage import DAMAGED, damage_doubts, repaired_gain
 from nelcraft.analysis.compare.difference import common_metric, paired_gain, paired_scores, unpaired_gain
+from nelcraft.analysis.compare.unanswered import UNANSWERED, Answered, only_answered
 from nelcraft.analysis.join import NO_PAIRS, Pairs, choose_key, join
 from nelcraft.analysis.score.benchmark import Scored, score_benchmark
 from nelcraft.analysis.score.coverage import OR_ACCEPT, PARTIAL
@@ -43,6 +44,8 @@ class Options:
     looks: Mapping[str, Look] = field(default_factory=dict)
     # For a study that has no verdict yet: why not. An error among them makes the comparison INVALID.
     pending: Sequence[RunProblem] = ()
+    # A study has checked that two servers answered, so equal replies are no sign of a replay.
+    has_two_servers: bool = False
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -64,6 +67,8 @@ class Measurement:
     gain: Difference = _NO_DIFFERENCE
     # The gain against a baseline that is right wherever only its reply was damaged.
     repaired: Difference | None = None
+    # With unanswered tasks: the gain, as repaired, if all went against the candidate; and if all went its way.
+    extremes: tuple[Difference, Difference] | None = None
     # By the code of each doubt, how much of the gain it may account for, in points divided by 100.
     flattery: Mapping[str, float] = field(default_factory=dict)
     # The candidate's own responses are broken and the baseline's are not, which is a loss whatever the scores say.
@@ -99,6 +104,8 @@ def measure(
             [run.first(look.tasks) if run.unfinished or look.tasks < len(run.tasks) else run for run in side]
             for side in (baseline, candidate)
         )
+    answered = only_answered(baseline, candidate, options.key)
+    baseline, candidate = answered.baseline, answered.candidate
     before, after = score_benchmark(baseline), score_benchmark(candidate)
     result = Measurement(name=name, baseline=before, candidate=after, problems=[], stopped_early=stopped_early)
     if not (baseline and candidate):
@@ -110,6 +117,7 @@ def measure(
     problems = []
     if before.runs and after.runs:
         result, problems = _between(result, options)
+        result, problems = _with_extremes(result, answered, options), [*answered.problems, *problems]
     # One flag overrides a lost sample, whether it shows in its own run or between the two.
     gaps = "unequal-coverage" if any(problem.code == "unequal-coverage" for problem in problems) else "incomplete-run"
     broken, excused = _broken(result, options, is_alone)
@@ -127,9 +135,19 @@ def measure(
     return replace(
         result,
         problems=with_allowed([*shown, *broken, *rehearsals, *labelled(sides)], options),
-        flattery=_flattery(result, [problem for problem in problems if isinstance(problem, Doubt)]),
+        flattery=_flattery(result, [problem for problem in problems if isinstance(problem, Doubt)], options),
         only_candidate_broken=excused == (False, True) or (excused[1] and after.is_unanswered),
     )
+
+
+def _with_extremes(result: Measurement, answered: Answered, options: Options) -> Measurement:
+    metric = result.metric
+    if metric is None or not result.paired or {"unequal-coverage", "incomplete-run"} & set(options.allow):
+        return result
+    if (extremes := answered.extremes(metric)) is None:
+        return result
+    repaired = None if DAMAGED in options.allow else repaired_gain(metric, extremes[0])
+    return replace(result, extremes=(repaired or paired_gain(metric, extremes[0]), paired_gain(metric, extremes[1])))
 
 
 def _broken(result: Measurement, options: Options, is_alone: bool) -> tuple[list[RunProblem], tuple[bool, bool]]:
@@ -161,7 +179,7 @@ def _cover_the_same_part(result: Measurement) -> bool:
     return len(limits) == 1 and result.baseline.tasks == result.candidate.tasks
 
 
-def _flattery(result: Measurement, of_both: Sequence[Doubt]) -> dict[str, float]:
+def _flattery(result: Measurement, of_both: Sequence[Doubt], options: Options) -> dict[str, float]:
     """A doubt favours the candidate if it may have lowered the baseline's score, or raised the candidate's."""
     sizes: dict[str, float] = {}
     sides = result.baseline, result.candidate
@@ -179,6 +197,9 @@ def _flattery(result: Measurement, of_both: Sequence[Doubt]) -> dict[str, float]
         )
     if result.repaired and result.repaired.value is not None and result.gain.value is not None:
         sizes[DAMAGED] = (result.gain.value - result.repaired.value) * result.share_per_unit
+    if result.extremes:
+        known = result.gain if DAMAGED in options.allow else result.repaired or result.gain
+        sizes[UNANSWERED] = ((known.value or 0) - (result.extremes[0].value or 0)) * result.share_per_unit
     for doubt in of_both:
         sizes[doubt.code] = sizes.get(doubt.code, 0) + doubt.may_raise
     return {code: size for code, size in sizes.items() if size > 0}
@@ -205,7 +226,7 @@ def _between(result: Measurement, options: Options) -> tuple[Measurement, list[R
         *(_not_paired(key, paired) if have_samples else ()),
     ]
     if not any(problem.code in ("same-run", "same-checkpoint") for problem in problems):
-        problems += replays.signs_of_replay(paired, before.runs, after.runs)
+        problems += replays.signs_of_replay(paired, before.runs, after.runs, options.has_two_servers)
     result = replace(result, metric=metric, key=key, paired=paired, unpaired=pairs.only(~scored.on_both_sides))
     is_other_mode = any(problem.code == "other-mode" for problem in problems) and "other-mode" not in options.allow
     if metric is None or is_other_mode or (have_samples and not paired):

@@ -22,11 +22,13 @@ def evidence_of(measured: Measurement, options: Options, *, counts: bool = True)
     factor, look = measured.share_per_unit, options.looks.get(measured.name)
     flattery = flattery_of(measured, options)
     cautious = measured.gain if measured.repaired is None or DAMAGED in options.allow else measured.repaired
-    # The repaired gain already allows for the damage that the samples show.
+    cautious, hopeful = measured.extremes or (cautious, None)
+    # That gain already allows for the damage and the gaps that the samples show.
     rest = sum(flattery.values()) - (measured.gain.value or 0) * factor + (cautious.value or 0) * factor
     return Evidence(
         gain=measured.gain.scaled(factor),
-        cautious_gain=cautious.scaled(factor).lowered(max(rest, 0)) if flattery else None,
+        cautious_gain=cautious.scaled(factor).lowered(max(rest, 0)) if flattery or hopeful else None,
+        hopeful_gain=hopeful and hopeful.scaled(factor),
         headroom=math.inf if TOO_LOW in options.allow else _headroom(measured, options),
         token_growth=None if options.max_token_growth is None else token_growth(measured.paired),
         is_invalid=has_error(measured.problems),

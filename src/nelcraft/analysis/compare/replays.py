@@ -22,7 +22,9 @@ _LONG_WHEN_SAMPLED, _LONG_WHEN_GREEDY = 40, 200
 _ENOUGH_LONG_REPLIES = 20
 
 
-def signs_of_replay(paired: Pairs, baseline: Sequence[Run], candidate: Sequence[Run]) -> Iterator[RunProblem]:
+def signs_of_replay(
+    paired: Pairs, baseline: Sequence[Run], candidate: Sequence[Run], has_two_servers: bool
+) -> Iterator[RunProblem]:
     cache = next((run.cache for run in candidate if run.cache and run.cache in {each.cache for each in baseline}), None)
     equal, known = _equal(paired, "likelihood_hash")
     if equal > known * (_TOO_MANY_WITH_A_CACHE if cache else _TOO_MANY_EQUAL):
@@ -52,7 +54,7 @@ def signs_of_replay(paired: Pairs, baseline: Sequence[Run], candidate: Sequence[
         message = "both summaries state the same model and the same score; check that one is not a copy of the other"
         yield Doubt(REPLAYED, message, may_raise=UNKNOWN)
     # A rehearsal's model is scripted, and says the same every time.
-    elif equal and not baseline[0].rehearsal:
+    elif equal and not baseline[0].rehearsal and not has_two_servers:
         yield from _same_words(paired, [*baseline, *candidate])
 
 
@@ -86,7 +88,10 @@ def _equal(paired: Pairs, name: str, wanted: Array | None = None) -> tuple[int, 
 
 def _same_words(paired: Pairs, runs: Sequence[Run]) -> Iterator[Doubt]:
     """Sampled replies hardly ever agree. Others may, but not every one of many."""
-    is_greedy, is_sampled = any(run.greedy for run in runs), all(run.temperature for run in runs)
+    # With the same seeds, two models agree as often as they do at temperature 0.
+    has_seeds = all(run.request_format > 1 for run in runs)
+    is_greedy = has_seeds or any(run.greedy for run in runs)
+    is_sampled = not has_seeds and all(run.temperature for run in runs)
     tasks = paired.candidate
     long = tasks.samples.column("response_length") >= (_LONG_WHEN_GREEDY if is_greedy else _LONG_WHEN_SAMPLED)
     if not long.any():

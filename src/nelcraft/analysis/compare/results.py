@@ -33,6 +33,7 @@ Reason = Literal[
     "baseline-damaged",
     "baseline-not-extracted",
     "mostly-damaged",
+    "prompt-too-long",
     "baseline-too-low",
     "replayed-responses",
     "no-reasoning",

@@ -19,7 +19,7 @@ _ERRORS = (
 )
 _WARNINGS = (
     *("out-of-turns", "silent-judge", "uneven-references"),
-    *("cut-off", "refused-requests", "off-scale", "replayed-responses", "at-chance"),
+    *("cut-off", "refused-requests", "off-scale", "replayed-responses", "at-chance", "unparsable-output"),
 )
 
 

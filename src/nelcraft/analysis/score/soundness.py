@@ -9,6 +9,7 @@ from nelcraft.analysis.score.coverage import is_canary
 from nelcraft.model.columns import Samples
 from nelcraft.model.problems import Doubt, RunProblem, has_error, warning
 from nelcraft.model.run import Run
+from nelcraft.model.sample import UNPARSABLE
 from nelcraft.stats.arrays import Array
 from nelcraft.stats.estimate import Estimate
 from nelcraft.wording import counted, some_of
@@ -66,6 +67,13 @@ def is_all_zeros(runs: Sequence[Run]) -> bool:
 def _noted_errors(run: Run) -> Iterator[RunProblem]:
     """Where they are common, these and not the model decide the score."""
     noted = run.scored.where(run.scored.recorded("noted_error") & (run.scored.column("score") <= 0))
+    noted = noted.where(~noted.recorded("ended"))
+    if unparsable := run.scored.where(run.scored.have("ended", UNPARSABLE)):
+        message = (
+            f"the server could not parse the model's output in {len(unparsable):,} of "
+            f"{counted(len(run.scored), 'rollout')} ({unparsable.listed()}); these count against the model as empty"
+        )
+        yield warning("unparsable-output", message)
     if errors := [sample.noted_error for sample in noted]:
         message = (
             f"{len(errors):,} of {counted(len(run.scored), 'rollout')} scored 0 after an error of the server, the "

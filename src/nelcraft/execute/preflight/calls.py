@@ -9,8 +9,6 @@ from nelcraft.execute.preflight.http import Request, post
 from nelcraft.execute.preflight.probe import Probe, Setting, Subject
 from nelcraft.execute.preflight.variables import is_sendable
 
-GREETING = [{"role": "user", "content": "Reply with the word OK."}]
-
 
 @dataclass(frozen=True)
 class Call:

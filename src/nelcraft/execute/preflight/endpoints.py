@@ -10,9 +10,10 @@ from nelcraft.config.launcher import JobConfig
 from nelcraft.config.tree import Node
 from nelcraft.errors import NelcraftError
 from nelcraft.execute.preflight import replies
-from nelcraft.execute.preflight.calls import GREETING, Call, JsonCall, key_of
+from nelcraft.execute.preflight.calls import Call, JsonCall, key_of
 from nelcraft.execute.preflight.http import Request
 from nelcraft.execute.preflight.probe import Probe, Setting, Subject
+from nelcraft.runner.endpoint import GREETING
 
 SEARCH_URL_VARIABLE = "NELCRAFT_SEARCH_URL"
 

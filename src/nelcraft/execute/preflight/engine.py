@@ -24,8 +24,9 @@ from nelcraft.execute.preflight.sandbox import plan_sandbox
 from nelcraft.execute.preflight.scheduler import plan_scheduler
 from nelcraft.execute.preflight.server import probe_engine
 from nelcraft.execute.preflight.variables import probe_variables
-from nelcraft.execute.ssh import Login, Unreachable, run_script
+from nelcraft.execute.ssh import Unreachable, run_script
 from nelcraft.execute.task_file import read_task_file
+from nelcraft.execute.upload import local_files, login_of
 from nelcraft.execute.variables import submit_environment, with_local_key
 from nelcraft.lint.gym import GymCall
 from nelcraft.lint.gym_commands import gym_run
@@ -71,9 +72,9 @@ def preflight(
     _require_complete(loaded, config)
     if here:
         environment = with_local_key(environment, loaded)
-    setting = Setting(loaded, environment, here, None if here else _login(loaded), timeout)
+    setting = Setting(loaded, environment, here, None if here else login_of(loaded), timeout)
     own_tasks = [row["task_id"] for row in read_task_file(Path(tasks), needs_rubric=False)[0]] if tasks else None
-    on_host, calls = _plan(setting, own_tasks)
+    on_host, calls = _plan(setting, Path(config), own_tasks)
     if baseline := baseline or find_baseline(Path(config)):
         on_host.append(plan_baseline(setting, baseline))
 
@@ -106,17 +107,11 @@ def _require_complete(loaded: LauncherConfig, config: str | Path) -> None:
             raise NelcraftError(f"{config}: {'.'.join(path)} is not filled in; `nelcraft lint` lists every such place")
 
 
-def _login(config: LauncherConfig) -> Login | None:
-    execution = config.root.get("execution")
-    if execution.get("type").value != "slurm":
-        return None
-    return Login(str(execution.get("username").plain() or ""), str(execution.get("hostname").plain() or ""))
-
-
-def _plan(setting: Setting, own_tasks: list[str] | None) -> tuple[list[Probe | Step], list[Probe | Call]]:
+def _plan(setting: Setting, path: Path, own_tasks: list[str] | None) -> tuple[list[Probe | Step], list[Probe | Call]]:
     """What to ask of the job's host, and of endpoints. Jobs that share a request share its probe."""
     section = gym_section(setting.config)
-    files = [need for job in setting.config.jobs for need in gym_files(job, section)] if section else []
+    to_copy = [file.name for file in local_files(path, section)] if section else []
+    files = [need for job in setting.config.jobs for need in gym_files(job, section, to_copy)] if section else []
     on_host = [*plan_paths(setting, files), *probe_engine(setting), *plan_scheduler(setting)]
     calls = list(plan_hub_models(setting))
     for job in setting.config.jobs:

@@ -1,17 +1,15 @@
 """One request to an endpoint, within a time limit."""
 
-import asyncio
 import json
 from dataclasses import dataclass, field
 from typing import Any
 
-import httpx
-
 from nelcraft.errors import NelcraftError
 from nelcraft.redaction import redact
+from nelcraft.runner import client
+from nelcraft.runner.endpoint import complaint
 from nelcraft.wording import excerpt
 
-_LARGEST_REPLY = 5_000_000
 _QUOTED_AT_MOST = 20_000
 _REMEDIES = {
     401: "correct the key",
@@ -40,25 +38,20 @@ class Request:
     @property
     def host(self) -> str | None:
         """None if the URL is not a usable address."""
-        try:
-            url = httpx.URL(self.url)
-        except httpx.InvalidURL:
-            return None
-        is_usable = url.scheme in ("http", "https") and url.host and (url.port or 0) < 2**16
-        return url.netloc.decode() if is_usable else None
+        return client.host_of(self.url)
 
 
-def send(request: Request, timeout: float) -> tuple[int, httpx.Headers, bytes]:
-    """The status, headers and content of the reply, whatever they are."""
+def send(request: Request, timeout: float) -> client.Response:
+    """The reply, whatever it is."""
     try:
-        return asyncio.run(asyncio.wait_for(_exchange(request), timeout))
+        return client.send(request.url, request.body, request.key, timeout)
     except TimeoutError:
         raise NelcraftError(
             f"{request.host} gave no answer within {timeout:g} s; try again, or raise --timeout"
         ) from None
-    except (httpx.HTTPError, OSError) as error:
+    except client.NoResponse as error:
         raise NelcraftError(
-            f"cannot reach {request.host} from this machine ({_quoted(str(error), request) or type(error).__name__}); "
+            f"cannot reach {request.host} from this machine ({_quoted(str(error), request)}); "
             "correct the URL or, if only the cluster can reach it, run preflight there"
         ) from None
 
@@ -73,27 +66,15 @@ def post(request: Request, timeout: float) -> dict[str, Any]:
     if status >= 400:
         remedy = _REMEDIES.get(status, "try again later" if status >= 500 else "every such call of the run would fail")
         # A refusal may repeat any part of the key.
-        said = "" if status == 401 else f" ({_quoted(_complaint(reply, content), request) or 'no reason given'})"
+        said = (
+            ""
+            if status == 401
+            else f" ({_quoted(complaint(content.decode(errors='replace')), request) or 'no reason given'})"
+        )
         raise StatusError(status, f"HTTP {status} from {request.host}{said}", remedy)
     if reply is None:
         raise NelcraftError(f"{request.host} answered with no JSON object, as a login page does; correct the URL")
     return reply
-
-
-async def _exchange(request: Request) -> tuple[int, httpx.Headers, bytes]:
-    headers = {"Authorization": f"Bearer {request.key}"} if request.key else {}
-    async with (
-        httpx.AsyncClient(timeout=None, follow_redirects=False) as client,
-        client.stream(
-            "GET" if request.body is None else "POST", request.url, json=request.body, headers=headers
-        ) as response,
-    ):
-        content = b""
-        async for chunk in response.aiter_bytes():
-            content += chunk
-            if len(content) > _LARGEST_REPLY:
-                break
-        return response.status_code, response.headers, content
 
 
 def _object(content: bytes) -> dict[str, Any] | None:
@@ -102,12 +83,6 @@ def _object(content: bytes) -> dict[str, Any] | None:
     except (ValueError, RecursionError):
         return None
     return reply if isinstance(reply, dict) else None
-
-
-def _complaint(reply: dict[str, Any] | None, content: bytes) -> str:
-    error = (reply or {}).get("error")
-    message = error.get("message") if isinstance(error, dict) else error
-    return str(message or content.decode(errors="replace"))
 
 
 def _quoted(text: str, request: Request) -> str:

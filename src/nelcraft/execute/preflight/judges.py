@@ -6,13 +6,14 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from nelcraft.config.text import is_known
-from nelcraft.execute.preflight.calls import GREETING, Call, JsonCall
+from nelcraft.execute.preflight.calls import Call, JsonCall
 from nelcraft.execute.preflight.http import Request
 from nelcraft.execute.preflight.pdf_judge import PdfJudgeCall
 from nelcraft.execute.preflight.probe import Probe, Setting, Subject
 from nelcraft.execute.preflight.replies import answers_with_text
 from nelcraft.lint.gym import GymCall, Judge
 from nelcraft.lint.gym_keys import DEFAULT_MODELS, PANEL, PROXY, RESOURCES
+from nelcraft.runner.endpoint import GREETING
 
 Fields = dict[str, Any]
 

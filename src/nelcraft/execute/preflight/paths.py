@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from nelcraft.catalog.engines import served_model
+from nelcraft.config.gym_section import REPLIES_DIR, TASKS_DIR
 from nelcraft.config.launcher import JobConfig, Server
 from nelcraft.errors import NelcraftError
 from nelcraft.execute.preflight.probe import Probe, Setting, Step, Subject
@@ -109,7 +110,7 @@ local_gguf() {
     done
 }
 task_file() {
-    [[ -s $1 && -r $1 ]] || echo "is missing, empty or unreadable; copy the task file that \`nelcraft new\` wrote there"
+    [[ -s $1 && -r $1 ]] || echo "is missing, empty or unreadable; copy the file that \`nelcraft new\` wrote there"
 }
 manual_file() {
     [[ -s $1 && -r $1 ]] || echo "is missing, and Gym cannot download it; get it as Gym's README for it says"
@@ -175,6 +176,8 @@ def _mounts(setting: Setting) -> list[Need]:
         for mount in part.mounts:
             if mount.container == "/checkpoint" and mount.host == part.node.get("checkpoint_path").text:
                 needs.append(_checkpoint(part, setting))
+            elif mount.container in (TASKS_DIR, REPLIES_DIR) and setting.config.root.get("gym", "runner").present:
+                needs.append(Need(Subject("mount", mount.host), "creatable"))  # `launch` makes it
             elif "cache" in mount.container and not mount.read_only:
                 needs.append(Need(Subject("mount", mount.host), "creatable" if setting.here else "writable"))
             else:

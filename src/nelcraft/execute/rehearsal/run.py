@@ -79,7 +79,14 @@ def rehearse(
         scratch, variables = Path(temporary).resolve(), local_job.variable_values(job.variables, keys.value)
         (scratch / "data").mkdir()
         venue = Venue(
-            job=job, pins=job_pins, python=python, cache=cache, scratch=scratch, variables=variables, level=level
+            config=Path(config),
+            job=job,
+            pins=job_pins,
+            python=python,
+            cache=cache,
+            scratch=scratch,
+            variables=variables,
+            level=level,
         )
         stage = set_stage(venue, progress)
         marker = {"format": 1, "level": level, "note": "Scripted policy and judge: this is no model's score."}

@@ -43,6 +43,7 @@ class JobPins:
 class Venue:
     """What every rehearsal has. The job sees `scratch/data` at DATA."""
 
+    config: Path
     job: JobDescription
     pins: JobPins
     python: Path

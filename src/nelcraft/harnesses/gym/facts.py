@@ -77,6 +77,7 @@ def look_again(run: Run, files: RunFiles, account: Account, key: str | None) -> 
     return replace(
         run,
         model=excerpt(models[0]) if models else None,
+        answered_by=models[0] if models else None,
         problems=[*run.problems, *[RunProblem("mixed-runs", message)] * (len(models) > 1)],
         facts=facts,
         settings=settings,

@@ -17,13 +17,13 @@ from nelcraft.harnesses.nested_errors import hides_cause, short_cause
 from nelcraft.harnesses.response_flags import note_answer
 from nelcraft.model.fields import Fields, field_at
 from nelcraft.model.sample import LARGEST_SCORE, Task
+from nelcraft.runner.attempts import End
+from nelcraft.runner.gym.roles import THE_MODELS_FAULTS, lacks_a_verdict
 from nelcraft.wording import excerpt
 
 # Whether a model reasons is plain long before this many transcripts. GDPVal's are all read.
 _TRANSCRIPTS_READ = 1000
 _Reward = Annotated[float, msgspec.Meta(ge=-LARGEST_SCORE, le=LARGEST_SCORE)]
-# The values of `failure_kind` that the model itself can cause.
-_THE_MODELS_FAULT = ("agent_timeout", "agent_command_not_allowed")
 _FAILURE_FIELDS = ("_ng_failure_response_body", "error_message", "_ng_failure_message", "failure_reason")
 _NO_VERDICT = "the judge gave no usable result"
 _NO_TOOLS = msgspec.Raw(b"")
@@ -53,6 +53,8 @@ class _Row(_PlannedRow, gc=False):
     extracted_answer: Any = msgspec.UNSET
     mask_sample: Any = None
     failure_class: Any = msgspec.field(default=None, name="_ng_failure_class")
+    ended: Any = msgspec.field(default=None, name="_ng_ended")
+    judge_evaluations: Any = None
     failure_kind: Any = None
     failure_reason: Any = None
     invalid_judge_response: Any = None
@@ -142,8 +144,12 @@ def _score_by(headline: Headline, rollout: Rollout, row: Fields) -> None:
 
 
 def _add_behaviour(rollout: Rollout, row: _Row, number: int) -> None:
-    if row.failure_kind and row.failure_kind not in _THE_MODELS_FAULT:
+    if row.failure_kind and row.failure_kind not in THE_MODELS_FAULTS:
         rollout.noted_error = str(row.failure_kind)
+    if row.judge_evaluations and lacks_a_verdict(row.judge_evaluations):
+        rollout.noted_error = _NO_VERDICT
+    if row.ended and row.ended != End.ANSWERED:
+        rollout.ended = str(row.ended)
     if type(row.response) is Response:
         if (details := row.response.incomplete_details) and field_at(details, "reason") == "content_filter":
             rollout.noted_error = "the server's content filter"

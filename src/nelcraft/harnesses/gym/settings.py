@@ -6,6 +6,7 @@ from nelcraft.harnesses.launcher.settings import server_settings
 from nelcraft.model.manifest import Manifest, PlannedBenchmark
 from nelcraft.model.run import Run
 from nelcraft.model.settings import Setting, recorded
+from nelcraft.runner.job import EXACT_ANSWER
 
 # The mode has a check of its own, and judging stored deliverables again gives the same scores.
 _NOT_COMPARED = ("mode", "head_to_head", "judge_only", "references*", "*concurrency*", "*url")
@@ -33,6 +34,13 @@ def with_manifest(run: Run, manifest: Manifest, planned: PlannedBenchmark) -> Ru
             [manifest.model.name, manifest.model.source],
         ),
     }
+    if (run.agent or "").startswith(EXACT_ANSWER) and manifest.model.name:
+        grader = manifest.versions.get("nelcraft-grader", "1")
+        records["grader version"] = recorded({"the version of nelcraft's grader": grader}, "version")
+    if sampling.get("temperature") != 0:
+        # A cut-off that is not sent takes the server's own default, which need not turn it off.
+        sent = sorted(sampling.keys() & {"top_k", "min_p"})
+        records["sampling"] |= recorded({"which of top_k and min_p were sent": sent}, "sampling")
     settings = run.settings | {name: record for name, record in records.items() if record}
     if manifest.model.name or manifest.sampling:
         settings["benchmark settings"] = recorded(own, ignored=_NOT_COMPARED, kinds={"*judge*": "judge"})
@@ -45,6 +53,9 @@ def with_manifest(run: Run, manifest: Manifest, planned: PlannedBenchmark) -> Ru
         checkpoint=None if "://" in (source or "") else source,
         version=gym or next((each.value for each in settings.get("row format", {}).values()), None),
         seed=manifest.seed,
+        request_format=manifest.request_format,
+        left_out=manifest.left_out,
+        weights=manifest.weights,
         temperature=temperature
         if run.temperature is None and isinstance(temperature, int | float)
         else run.temperature,

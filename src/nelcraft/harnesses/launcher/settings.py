@@ -208,7 +208,7 @@ def _of_launcher(evaluator: Any, launcher: Any, deployment: Fields, model_names:
 
 
 def _grader_version(launcher: Any) -> str | None:
-    """A config carries the code that grades the user's own tasks. Its comments and layout do not count."""
+    """A config of format 1 carries the code that grades the user's own tasks. Its comments and layout do not count."""
     source = mapping_at(launcher, "job_files").get(_GRADER)
     if not isinstance(source, str):
         return None

@@ -5,11 +5,12 @@ import math
 from collections.abc import Sequence
 from pathlib import Path
 
-from nelcraft.config.gym_section import EXACT_ANSWER, parse_section
+from nelcraft.config.gym_section import parse_section
 from nelcraft.documents import Problem
 from nelcraft.execute.launcher import JobDescription
 from nelcraft.execute.rehearsal.gym.script import answers_right
 from nelcraft.model.run import Run
+from nelcraft.runner.job import EXACT_ANSWER
 
 
 def review(folder: Path, job: JobDescription, runs: Sequence[Run], level: float) -> list[Problem]:

@@ -5,13 +5,15 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from nelcraft.config.gym_section import EXACT_ANSWER, TASKS_DIR, BenchmarkEntry, GymSection, parse_section
+from nelcraft.config.gym_section import TASKS_DIR, BenchmarkEntry, GymSection, parse_section
 from nelcraft.execute import local_job
 from nelcraft.execute.container import Mount
 from nelcraft.execute.environments import python_environment, run_installer
 from nelcraft.execute.rehearsal.gym import tasks
 from nelcraft.execute.rehearsal.stage import DATA, JUDGE_URL, Stage, Venue, empty_stand_in
+from nelcraft.execute.upload import local_files
 from nelcraft.progress import Progress
+from nelcraft.runner.job import EXACT_ANSWER
 
 
 def overrides(section: GymSection) -> list[str]:
@@ -38,9 +40,10 @@ def stage(venue: Venue, progress: Progress) -> Stage:
                 _write_targets(venue.cache / section.data_folder / gym.manual_file, venue.python, progress)
     (data / "verdicts.json").write_text(json.dumps(verdicts))
     # The user's own tasks are used if they are on this machine.
+    files = local_files(venue.config, section)
     mounts = [
-        Mount(mount.source, mount.target)
-        if mount.target == TASKS_DIR and mount.source.is_dir()
+        Mount(folder, mount.target)
+        if mount.target == TASKS_DIR and (folder := files[0].parent if files else mount.source).is_dir()
         else empty_stand_in(mount, venue)
         for mount in local_job.configured_mounts(venue.job)
     ]

@@ -10,34 +10,34 @@ from nemo_gym.global_config import GlobalConfigDictParser, GlobalConfigDictParse
 from nemo_gym.package_info import __version__
 from omegaconf import DictConfig, OmegaConf
 
-from gym_job import JobError, roles
-from job_manifest import ENDPOINT, REQUEST_FIELDS, Json
+from nelcraft.model.manifest import SecondModel
+from nelcraft.runner.gym import roles
+from nelcraft.runner.job import Benchmark, Job, JobError, Json
 
 CACHE = Path(os.environ["JOB_CACHE"])
 # A copy of Gym's benchmarks/, in which its scripts prepare the data.
 DATA = CACHE / f"gym-{__version__}-data"
+# Gym's servers reach every model through the runner, with the key in this variable. They resolve it themselves.
+GATEWAY_KEY = "JOB_GATEWAY_KEY"
+_KEY_REFERENCE = "${oc.env:" + GATEWAY_KEY + ",unused}"
+# Gym's own 10 s are too few on a busy machine, and it scores a right answer 0 when they run out.
+_SECONDS_FOR_MATHEMATICS = 120
 
 
 @dataclass
-class Benchmark:
+class Wiring:
     name: str
-    entry: Json
     config: Json
     agent: str
     # Gym's description of the data, or None for the user's own tasks.
     data_set: Json | None
     # The address and name of its judge and its user, by role.
-    second: dict[str, Json]
+    second_models: dict[str, SecondModel]
 
 
 def find(*paths: str) -> Path | None:
     candidates = (root / path for path in paths for root in component_search_roots())
     return next((candidate for candidate in candidates if candidate.exists()), None)
-
-
-def from_environment(variable: str) -> str:
-    """Left for each server to resolve, so that no key is written anywhere."""
-    return "$" + "{oc.env:" + variable + ",unused}"
 
 
 class _Parser(GlobalConfigDictParser):
@@ -55,30 +55,29 @@ def _plain(config: DictConfig) -> Any:
     return OmegaConf.to_container(config)
 
 
-def wire(entry: Json, section: Json, url: str) -> Benchmark:
-    name, server = entry["name"], entry.get("server")
+def wire(job: Job, benchmark: Benchmark, gateway: str) -> Wiring:
+    name, server = benchmark.name, benchmark.server
     if server:
         folder, _, variant = server.partition("/")
         path = find(f"resources_servers/{folder}/configs/{variant or folder}.yaml")
     else:
-        path = find(f"benchmarks/{entry['config']}.yaml", f"benchmarks/{entry['config']}/config.yaml")
+        path = find(f"benchmarks/{benchmark.config}.yaml", f"benchmarks/{benchmark.config}/config.yaml")
     if path is None:
         raise JobError(
-            f"Gym {__version__} has no {'resources server' if server else 'benchmark'} {server or entry['config']}"
+            f"Gym {__version__} has no {'resources server' if server else 'benchmark'} {server or benchmark.config}"
         )
     ours = {
         "config_paths": [str(path), "responses_api_models/vllm_model/configs/vllm_model.yaml"],
-        "policy_base_url": url.removesuffix("/chat/completions"),
-        "policy_model_name": ENDPOINT["model_id"],
-        "policy_api_key": from_environment(ENDPOINT.get("api_key_name") or "POLICY_API_KEY"),
-        "policy_model": {roles.MODELS: {"vllm_model": {"extra_body": REQUEST_FIELDS or None}}},
+        "policy_base_url": f"{gateway}/policy/v1",
+        "policy_model_name": job.model.name,
+        "policy_api_key": _KEY_REFERENCE,
         "cache_dir": str(DATA / "cache"),
         "uv_venv_dir": os.environ["GYM_ENV"] + "-servers",
         "skip_venv_if_present": True,
     }
     parsed = _Parser().parse(
         GlobalConfigDictParserConfig(
-            initial_global_config_dict=OmegaConf.merge(ours, entry.get("overrides") or {}),
+            initial_global_config_dict=OmegaConf.merge(ours, benchmark.overrides),
             skip_load_from_cli=True,
             skip_load_from_dotenv=True,
             offline=True,
@@ -87,16 +86,18 @@ def wire(entry: Json, section: Json, url: str) -> Benchmark:
     config = _plain(parsed)
     agent, data_set = _agent_and_data(parsed, config, own_tasks=bool(server))
     _drop_unused(config, agent)
-    for kind, _, settings in roles.servers(config).values():
+    for kind, program, settings in roles.servers(config).values():
         # Gym's HLE config says `max_steps: null`, which its own agent rejects.
         if settings.get("max_steps", 0) is None:
             del settings["max_steps"]
-        settings.update(entry.get("verifier") or {} if kind == roles.RESOURCES else {})
-    second = _redirect_second_models(config, section, name)
+        if program == "math_with_judge":
+            settings.setdefault("library_verifier_timeout_seconds", _SECONDS_FOR_MATHEMATICS)
+        settings.update(benchmark.verifier if kind == roles.RESOURCES else {})
+    second = _redirect_second_models(config, job, name, gateway)
     _drop_unused(config, agent)
-    if roles.runs_code(config) and not section["run_model_code"]:
+    if roles.runs_code(config) and not job.run_model_code:
         raise JobError(f"{name} runs the model's code without a sandbox; to accept that, set gym.run_model_code: true")
-    return Benchmark(name, entry, config, agent, data_set, second)
+    return Wiring(name, config, agent, data_set, second)
 
 
 def _agent_and_data(parsed: DictConfig, config: Json, *, own_tasks: bool) -> tuple[str, Json | None]:
@@ -119,26 +120,25 @@ def _drop_unused(config: Json, agent: str) -> None:
         del config[name]
 
 
-def _redirect_second_models(config: Json, section: Json, benchmark: str) -> dict[str, Json]:
+def _redirect_second_models(config: Json, job: Job, benchmark: str, gateway: str) -> dict[str, SecondModel]:
     """Gym's defaults are hosts at NVIDIA and OpenAI, or the model under test itself."""
     second, servers = {}, roles.servers(config)
     for role, reference in list(roles.second_models(config)):
-        url, model = section.get(f"{role}_url"), section.get(f"{role}_model")
-        if not url or not model:
+        if not (model := job.judge if role == "judge" else job.user):
             raise JobError(f"{benchmark} needs a {role}; set gym.{role}_url and gym.{role}_model")
-        if (url.rstrip("/"), model) == (config["policy_base_url"], ENDPOINT["model_id"]):
+        if (f"{model.url}/chat/completions", model.models[0]) == (job.model.source, job.model.name):
             raise JobError(f"the model under test cannot be its own {role}; change gym.{role}_model")
         original = reference["name"]
         settings = {
             "entrypoint": "app.py",
             "host": "127.0.0.1",
-            "base_url": url,
-            "model": model,
-            "api_key": from_environment(f"{role.upper()}_API_KEY"),
+            "base_url": f"{gateway}/{role}/v1",
+            "model": model.models[0],
+            "api_key": _KEY_REFERENCE,
             "extra_body": {} if original.startswith("policy") else servers[original][2].get("extra_body") or {},
         }
         # This server needs only /chat/completions of its endpoint.
         reference["name"] = f"{role}_model"
         config[reference["name"]] = {roles.MODELS: {"inference_provider": settings}}
-        second[role] = {"url": url, "models": [model]}
+        second[role] = model
     return second

@@ -2,6 +2,7 @@
 # `gym eval run` starts a Ray cluster and a new interpreter for each server, which takes several times as long.
 
 import functools
+import gc
 import importlib
 import multiprocessing
 import os
@@ -21,15 +22,16 @@ import nemo_gym.base_responses_api_agent
 import nemo_gym.responses_converter  # noqa: F401 - imported once, for all the forks
 import psutil
 import yaml
-from nemo_gym import server_utils
+from nemo_gym import base_responses_api_model, openai_utils, rollout_correlation, server_utils
 from nemo_gym.cli.setup_command import get_venv_path, setup_env_command
 from packaging.requirements import InvalidRequirement, Requirement
 
-from gym_job import JobError, roles
-from gym_job.wiring import find
-from job_manifest import Json
+from nelcraft.runner.gym import roles
+from nelcraft.runner.gym.wiring import find
+from nelcraft.runner.job import JobError, Json
 
 _START_SECONDS = 1800
+ROLLOUT_HEADER = "X-Rollout"
 
 
 @contextmanager
@@ -50,6 +52,8 @@ def forked(name: str, function: Callable[..., None], *arguments: object) -> Iter
 @contextmanager
 def running(config: Json, logs: Path) -> Iterator[list[BaseProcess]]:
     logs.mkdir(exist_ok=True)
+    # Frozen objects stay shared with the forks, and no collection scans them.
+    gc.freeze()
     servers = roles.servers(config)
     relays = [servers.pop(name)[2] for name, (_, program, _) in list(servers.items()) if program == "legacy_agent"]
     with ExitStack() as stack:
@@ -62,7 +66,6 @@ def running(config: Json, logs: Path) -> Iterator[list[BaseProcess]]:
         # A relay would only pass each request on to its agent, so the agent answers at its address.
         for relay in relays:
             relay |= {key: servers[relay["agent_server"]["name"]][2][key] for key in ("host", "port")}
-        os.environ["NEMO_GYM_CONFIG_DICT"] = yaml.safe_dump(config)
         processes = [stack.enter_context(forked(name, _serve, name, config, logs)) for name in servers]
         deadline = time.monotonic() + _START_SECONDS
         for name, (_, _, settings) in servers.items():
@@ -97,6 +100,10 @@ def _serve(name: str, config: Json, logs: Path) -> None:
     if entrypoint is None or folder is None:
         sys.exit(f"Gym has no server {kind}/{program}")
     os.chdir(folder)
+    # With this switch, an agent names the rollout in the path of each request that it makes.
+    os.environ["NEMO_GYM_CONFIG_DICT"] = yaml.safe_dump(config | {"observability_enabled": kind == roles.AGENTS})
+    if kind == roles.MODELS:
+        _pass_on_the_rollouts_name()
     os.environ |= {"NEMO_GYM_CONFIG_PATH": name, "PYTHONPATH": f"{folder}:{os.environ['PYTHONPATH']}"}
     if kind == roles.MODELS or _has_its_packages(folder):
         sys.path.insert(0, str(folder))
@@ -105,6 +112,21 @@ def _serve(name: str, config: Json, logs: Path) -> None:
     else:
         start = shlex.join([str(get_venv_path(folder, config) / "bin" / "python"), str(entrypoint)])
         os.execvp("bash", ["bash", "-c", f"{setup_env_command(folder, config, name)} && exec {start}"])
+
+
+def _pass_on_the_rollouts_name() -> None:
+    """The runner needs it for the seed and the stored reply, but Gym's model server would drop it."""
+    request = openai_utils.request
+
+    async def named(headers: Json, **options: Any) -> Any:
+        return await request(
+            headers=headers | {ROLLOUT_HEADER: rollout_correlation.current_rollout_id() or ""}, **options
+        )
+
+    def install(app: Any, *_: object, **__: object) -> None:
+        app.add_middleware(rollout_correlation.RolloutContextMiddleware)
+
+    openai_utils.request, base_responses_api_model.install_model_call_capture = named, install
 
 
 def _ray_without_dashboard() -> Any:

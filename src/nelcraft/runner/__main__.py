@@ -1,0 +1,43 @@
+"""The runner as a program, in Gym's environment. Usage: python -m nelcraft.runner JOB_FILE CHAT_URL"""
+
+import os
+import signal
+import sys
+import traceback
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from nelcraft.errors import NelcraftError
+from nelcraft.redaction import redact
+from nelcraft.runner.job import Job
+from nelcraft.runner.run import Workplace, keys_by_role, run_job
+
+
+def main(job: Job, url: str, key_variable: str = "POLICY_API_KEY", **more: Any) -> None:
+    """`more` holds fields of the Workplace."""
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit(128 + signal.SIGTERM))
+    artifacts = Path(os.environ["JOB_RESULTS"])
+    place = Workplace(
+        artifacts=artifacts,
+        replies=Path(os.environ.get("JOB_REPLIES") or artifacts / "replies"),
+        tasks=Path(os.environ["JOB_TASKS"]),
+        url=url,
+        keys=keys_by_role(os.environ, key_variable),
+        log=lambda line: print(line, flush=True),
+        examples=Path(folder) if (folder := os.environ.get("JOB_EXAMPLES")) else None,
+        **more,
+    )
+    try:
+        status = run_job(job, place)
+    except NelcraftError as error:
+        sys.exit(redact(f"Job setup failed: {error}"))
+    except Exception as error:
+        sys.exit(redact(f"{traceback.format_exc()}Job setup failed: {type(error).__name__}: {error}"))
+    if status.failure:
+        sys.exit("EVAL FAILED: a benchmark did not finish. Its replies are kept for a resume.")
+
+
+if __name__ == "__main__":
+    main(msgspec.json.decode(Path(sys.argv[1]).read_bytes(), type=Job), sys.argv[2], tick_seconds=0.1)

@@ -1,0 +1,25 @@
+"""The runner as one file that another Python can import: Gym's on this machine, or the job's on a cluster."""
+
+import functools
+import hashlib
+import io
+import zipfile
+
+from nelcraft.locations import PACKAGE
+
+# The rest of nelcraft that the runner imports. These need only the standard library and msgspec.
+_SHARED = ("__init__", "documents", "errors", "files", "formats", "key_forms", "redaction", "wording")
+_SHARED_MODEL = ("model/__init__", "model/manifest")
+
+
+@functools.cache
+def runner_bundle() -> tuple[str, bytes]:
+    """Its name, which follows from its content, and the zip file."""
+    own = [path for pattern in ("*.py", "*.toml") for path in (PACKAGE / "runner").rglob(pattern)]
+    stream, content = io.BytesIO(), hashlib.sha256()
+    with zipfile.ZipFile(stream, "w") as archive:
+        for path in sorted([*own, *(PACKAGE / f"{name}.py" for name in (*_SHARED, *_SHARED_MODEL))]):
+            name, text = path.relative_to(PACKAGE.parent).as_posix(), path.read_text(encoding="utf-8")
+            archive.writestr(zipfile.ZipInfo(name), text, zipfile.ZIP_DEFLATED)
+            content.update(f"{name}\0{text}\0".encode())
+    return f"runner-{content.hexdigest()[:12]}.zip", stream.getvalue()

@@ -1,0 +1,129 @@
+"""A job as plain data: one model, how it is served, the benchmarks and the sampling. It does not say where it runs."""
+
+import hashlib
+import re
+from typing import Annotated, Any
+
+import msgspec
+
+from nelcraft.errors import NelcraftError
+from nelcraft.model.manifest import SecondModel, ServedModel, Server
+
+Json = dict[str, Any]
+Count = Annotated[int, msgspec.Meta(ge=1)]
+
+FORMAT = 1
+# 2 sends seeds and every sampling setting, and orders the tasks by their content. Stored studies go on with 1.
+REQUEST_FORMAT = 2
+# The name of nelcraft's own grader, which needs no Gym. Raise its version when it grades any reply differently.
+EXACT_ANSWER, GRADER_VERSION = "exact_answer", "1"
+# Each engine has its own defaults for these, and may take others from the checkpoint. These values turn them off.
+NEUTRAL_SAMPLING: Json = {
+    "top_k": -1,
+    "min_p": 0.0,
+    "repetition_penalty": 1.0,
+    "repeat_penalty": 1.0,
+    "presence_penalty": 0.0,
+    "frequency_penalty": 0.0,
+}
+_FLAGS_THAT_CHANGE_NO_REPLY = re.compile(
+    r"--(?:max-num-seqs|max-running-requests|max_batch_size)[ =]\S+|--trust.remote.code"
+)
+
+
+class JobError(NelcraftError):
+    """The job, or one of its benchmarks, cannot go on."""
+
+    def __init__(self, message: str, code: str = "job-failed") -> None:
+        super().__init__(message)
+        self.code = code
+
+
+def digest(*parts: object) -> str:
+    return hashlib.blake2b(msgspec.json.encode(parts, order="sorted"), digest_size=12).hexdigest()
+
+
+class Benchmark(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True, omit_defaults=True):
+    """Either Gym's `config`, or a `tasks_file` and the `server` that grades it."""
+
+    # Also the name of its folder among the job's artifacts.
+    name: Annotated[str, msgspec.Meta(pattern=r"^\w[\w.-]*$")]
+    config: str | None = None
+    tasks_file: str | None = None
+    server: str | None = None
+    repeats: Count | None = None
+    max_output_tokens: Count | None = None
+    concurrency: Count | None = None
+    verifier: Json = {}
+    overrides: Json = {}
+
+    @property
+    def needs_gym(self) -> bool:
+        return self.server != EXACT_ANSWER
+
+    @property
+    def settings(self) -> Json:
+        """Those that can change a reply or its grade."""
+        names = ("config", "server", "verifier", "max_output_tokens", "overrides")
+        return {name: value for name in names if (value := getattr(self, name))}
+
+
+class Job(msgspec.Struct, frozen=True, kw_only=True):
+    format: int = FORMAT
+    model: ServedModel
+    # A hash of the model's files, or its revision on Hugging Face. Without it, the model's source stands for it.
+    weights: str = ""
+    # None for an endpoint.
+    server: Server | None = None
+    gpus: int = 1
+    # Anything else of a config that shapes its server, such as an edited command.
+    server_setup: str = ""
+    context_tokens: int | None = None
+
+    benchmarks: tuple[Benchmark, ...]
+    judge: SecondModel | None = None
+    user: SecondModel | None = None
+    run_model_code: bool = False
+    # In a canary, the number of tasks of each benchmark.
+    limit: int | None = None
+
+    # temperature, top_p, max_output_tokens, and any other field that the user adds to each request.
+    sampling: Json = {}
+    seed: int
+    request_format: int = REQUEST_FORMAT
+    # Optional fields of a request that this endpoint, or one that it is compared with, refuses.
+    left_out: tuple[str, ...] = ()
+    concurrency: int = 1
+    # In seconds. By default it follows from the token limit and the server's speed.
+    request_timeout: float | None = None
+
+    @property
+    def identity(self) -> str:
+        """Equal for jobs whose model would give the same replies, wherever its files are."""
+        if self.server is None:
+            return digest(self.model.source, self.model.name)
+        flags = _FLAGS_THAT_CHANGE_NO_REPLY.sub("", f"{self.server.flags} {self.server_setup}").split()
+        return digest(self.weights or self.model.source, self.server.engine, self.server.image, flags)
+
+    @property
+    def fingerprint(self) -> str:
+        """Equal for jobs that give the same rows."""
+        benchmarks = [msgspec.structs.replace(each, concurrency=None) for each in self.benchmarks]
+        requests = self.sent(), self.seed, self.request_format, self.sends_seeds
+        return digest(self.identity, benchmarks, self.judge, self.user, self.limit, requests, GRADER_VERSION)
+
+    @property
+    def optional_fields(self) -> Json:
+        """What nelcraft adds to each request by itself, with an example of a seed."""
+        added = NEUTRAL_SAMPLING | {"seed": 1} if self.request_format > 1 else {}
+        return {name: value for name, value in added.items() if name not in (*self.left_out, *self.sampling)}
+
+    @property
+    def sends_seeds(self) -> bool:
+        return "seed" in self.optional_fields
+
+    def sent(self, benchmark: Benchmark | None = None) -> Json:
+        """The sampling settings of each request, without its seed."""
+        own = benchmark and benchmark.max_output_tokens
+        added = {name: value for name, value in self.optional_fields.items() if name != "seed"}
+        return self.sampling | added | ({"max_output_tokens": own} if own else {})

@@ -1,0 +1,87 @@
+"""A benchmark's samples: their order, their seeds, and the keys under which their replies are stored."""
+
+import hashlib
+import random
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
+
+import msgspec
+
+from nelcraft.runner.job import Benchmark, Job, JobError, Json, digest
+
+REQUEST = "responses_create_params"
+# The sampling settings that a row has a place for.
+_IN_ROWS = ("temperature", "top_p", "max_output_tokens")
+# Every engine takes a seed of this size.
+_SEEDS = 2**31 - 1
+
+
+class PlannedSample(NamedTuple):
+    # Of its task in the shuffled order.
+    position: int
+    repeat: int
+    seed: int
+    key: str
+
+
+class Plan:
+    """`tasks` are Gym rows in the order of their data set. `second_models` has the judge and the user, by role."""
+
+    def __init__(
+        self, job: Job, benchmark: Benchmark, tasks: Iterable[Json], agent: str, repeats: int, second_models: Json = {}
+    ) -> None:
+        self.second_models = second_models
+        self.benchmark, self.repeats, self.sampling = benchmark, repeats, job.sent(benchmark)
+        self._seed, self._setup = job.seed, digest(job.identity, self.sampling, job.sends_seeds and job.seed)
+        self._sends_seeds, self._grader = job.sends_seeds, digest(benchmark.settings, second_models)
+        in_rows = {name: self.sampling[name] for name in _IN_ROWS if name in self.sampling}
+        self._rows: list[bytes] = []
+        self._questions: list[str] = []
+        copies: Counter[str] = Counter()
+        content = hashlib.sha256()
+        for task in tasks:
+            row = {name: value for name, value in task.items() if not name.startswith("_ng_")}
+            row |= {"task_source": agent, "agent_ref": {"name": agent}}
+            request = {name: value for name, value in row.get(REQUEST, {}).items() if name not in in_rows}
+            # Without a prompt, the agent makes one from the rest of the row.
+            question = digest(request) if request.get("input") else digest(row | {REQUEST: request})
+            copies[question] += 1
+            self._questions.append(f"{question}-{copies[question]}")
+            self._rows.append(msgspec.json.encode(row | {REQUEST: request | in_rows}))
+            content.update(self._rows[-1])
+        if not self._rows:
+            raise JobError(f"{benchmark.name} has no tasks")
+        self.digest, self.order = content.hexdigest()[:16], list(range(len(self._rows)))
+        if job.request_format > 1:
+            # Tasks that are added later then leave the others in their order.
+            self.order.sort(key=lambda task: digest(job.seed, self._questions[task]))
+        else:
+            random.Random(job.seed).shuffle(self.order)
+        self.tasks = len(self.order[: job.limit])
+
+    def __iter__(self) -> Iterator[PlannedSample]:
+        taken: set[int] = set()
+        for position, task in enumerate(self.order[: self.tasks]):
+            for repeat in range(self.repeats):
+                seed = int(digest("seed", self._seed, self._questions[task], repeat), 16) % _SEEDS
+                while seed in taken:
+                    seed = (seed + 1) % _SEEDS
+                taken.add(seed)
+                yield PlannedSample(position, repeat, seed, digest(self._setup, self._questions[task], repeat))
+
+    def line(self, sample: PlannedSample) -> bytes:
+        """The sample as a line of Gym's plan."""
+        place = b',"_ng_task_index":%d,"_ng_rollout_index":%d}\n' % sample[:2]
+        return self._rows[self.order[sample.position]][:-1] + place
+
+    def row(self, sample: PlannedSample) -> Json:
+        row: Json = msgspec.json.decode(self.line(sample))
+        return row
+
+    def grade_key(self, sample: PlannedSample) -> str:
+        task = msgspec.json.decode(self._rows[self.order[sample.position]])
+        return digest(sample.key, task, self._grader)
+
+    def seed_field(self, sample: PlannedSample) -> Json:
+        return {"seed": sample.seed} if self._sends_seeds else {}
