@@ -1,4 +1,6 @@
-"""Write the JSON Schema of each command's result from its dataclass. A test checks that they are current."""
+"""Write the JSON Schema of each command's result from its dataclass, and that of the study file.
+
+A test checks that they are current."""
 
 import importlib
 import json
@@ -8,6 +10,7 @@ import msgspec
 
 from nelcraft.cli.main import COMMANDS
 from nelcraft.locations import SCHEMAS
+from nelcraft.study.file import study_schema
 
 
 def output_schemas() -> dict[str, str]:
@@ -24,3 +27,4 @@ def output_schemas() -> dict[str, str]:
 if __name__ == "__main__":
     for name, text in output_schemas().items():
         (SCHEMAS / "output" / name).write_text(text)
+    (SCHEMAS / "study.schema.json").write_text(json.dumps(study_schema(), indent=2) + "\n")

@@ -1,5 +1,7 @@
 """Two studies of three models and two benchmarks on the real launcher, Slurm and Gym. Only one is left in peace.
 
+A third runs on this machine, and must give the same samples.
+
 The models are scripted endpoints, and MMLU-Pro has made-up questions.
 """
 
@@ -14,9 +16,10 @@ from nelcraft.execute import toolchain
 from nelcraft.execute.rehearsal import packages
 from tests.support import quiz_models
 from tests.support.cluster import wait_until
-from tests.support.cluster_gym import PACKAGES
+from tests.support.cluster_gym import PACKAGES, place_mmlu_pro
 from tests.support.cluster_site import visible, with_variables
 from tests.support.command import PROGRAM
+from tests.support.gym_runs import read_lines
 
 pytestmark = pytest.mark.live
 
@@ -54,13 +57,13 @@ def write_site(cluster):
     (cluster.root / "site.yaml").write_text(json.dumps(site))
 
 
-def new_study(cluster, name):
+def new_study(cluster, name, *more):
     baseline, *candidates = (f"{name}-loses-{loss}=http://127.0.0.1:{PORT}/v1" for loss in LOSSES)
     made = cluster.nelcraft(
         *("new", "study", "mmlu-pro", "--tasks", "quiz.csv", "--baseline", baseline, "-o", f"{name}.yaml"),
         *(word for candidate in candidates for word in ("--candidate", candidate)),
         *("--margin", 5, "--cap", 10, "--temperature", 0, "--reasoning-parser", "none"),
-        *("--concurrency", 4, "--no-drift"),
+        *("--concurrency", 4, "--no-drift", *more),
     )
     assert made.returncode == 0, made.stdout + made.stderr
     # The bad model never gets to its end, so the study ends only if it stops that model early.
@@ -86,9 +89,15 @@ def figures(row):
     return row["verdict"] != "INCONCLUSIVE" and (row["name"], row["verdict"], row["tasks"], row["delta"])
 
 
+def samples(file):
+    rows = sorted(read_lines(file), key=lambda row: row["_ng_task_index"])
+    return [(row["responses_create_params"]["input"], row["extracted_answer"], row["reward"]) for row in rows]
+
+
 @pytest.mark.timeout(3600)
 def test_a_study_survives_two_kills_and_a_cancelled_job(cluster):
     root = cluster.root
+    toolchain.gym()
     write_site(cluster)
     quiz_models.write_questions(root / "quiz.csv", TASKS)
     cluster.program("sbatch", SBATCH.format(root=root))
@@ -121,11 +130,18 @@ def test_a_study_survives_two_kills_and_a_cancelled_job(cluster):
                 hold.unlink()
                 wait_until(lambda: status_of("calm") and status_of("troubled"), seconds=1800)
 
+        new_study(cluster, "local", "--here", "--set", f"paths.cache={place_mmlu_pro(root / 'local-cache', TASKS)}")
+        here = cluster.nelcraft("launch", "local.yaml", env=KEYS)
+        assert here.returncode == 0, here.stdout + here.stderr
+
     log = (root / "troubled.log").read_text()
     assert (status_of("calm"), status_of("troubled")) == ("0", "0"), log + (root / "calm.log").read_text()
     status, (good, bad) = calm = outcome(cluster, "calm")
     assert (status, good[:2], bad[:2]) == (1, ("PASS", False), ("FAIL", True))
-    assert outcome(cluster, "troubled") == calm
+    assert outcome(cluster, "troubled") == outcome(cluster, "local") == calm
+    for rows in (f"{benchmark}/rollouts.jsonl" for benchmark in ("mmlu-pro", "quiz")):
+        there = max(map(samples, root.glob(f"runs/*/troubled-loses-1/*/*/artifacts/{rows}")), key=len)
+        assert (samples(root / "local/runs/local-loses-1/job/artifacts" / rows), len(there)) == (there, TASKS)
 
     # For each model a canary and a full run, and one resume.
     submits = Counter(line.split("/")[-4] for line in (root / "submits.log").read_text().splitlines())

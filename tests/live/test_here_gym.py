@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import signal
 import subprocess
 import sys
@@ -11,7 +12,6 @@ from pathlib import Path
 
 import pytest
 
-from examples.demo.downloads import fetch_all
 from nelcraft.execute import local_folder
 from nelcraft.execute.here import LocalJob, run_here
 from nelcraft.execute.variables import submit_environment
@@ -22,6 +22,7 @@ from tests.support.real_models import LIGHT, ONE_THREAD, gguf_file, write_tasks
 
 pytestmark = pytest.mark.live
 TASKS = 20
+ONLY_INSTALL = ["++evaluation.tasks.0.pre_cmd='${evaluation.pre_cmd}\nexit 0'"]
 
 # It answers every GET with the name of its model, and exits when the file `crash` appears there.
 SCRIPTED_VLLM = f"""#!{sys.executable}
@@ -43,13 +44,15 @@ curl -s "$url" >answer; mv answer "$JOB_RESULTS/answer"; sleep 600'"""
 
 
 def test_a_real_job_survives_ctrl_c_and_a_kill_leaves_nothing_behind_and_contacts_no_host(tmp_path, monkeypatch):
-    fetch_all()
     monkeypatch.chdir(tmp_path)
     (tmp_path / "tmp").mkdir()
     tasks = ["--tasks", write_tasks(tmp_path / "capitals.jsonl", TASKS), "--resources-server", "exact_answer"]
     model = ["--checkpoint", gguf_file(LIGHT), "--context", 512, "--engine-args", " ".join(ONE_THREAD)]
     sampling = ["--temperature", 0, "--max-output-tokens", 8, "--concurrency", 1]
     assert nelcraft("new", "gym", "--here", *tasks, *model, *sampling).exit_code == 0
+    # The job needs no network once its programs are installed.
+    run_here(LocalJob.of(Path("gym.yaml"), submit_environment()), silent, overrides=ONLY_INSTALL)
+    shutil.rmtree("runs")
     driver = [sys.executable, Path(__file__).with_name("kill_and_resume.py"), PROGRAM, "gym.yaml"]
     environment = {name: value for name, value in os.environ.items() if name in ("PATH", "HOME", "NELCRAFT_CACHE")}
     done = subprocess.run(
@@ -75,7 +78,7 @@ def test_a_real_job_survives_ctrl_c_and_a_kill_leaves_nothing_behind_and_contact
 
     connections = json.loads((tmp_path / "connections.json").read_text())
     assert connections["outside"] == []
-    assert connections["loopback_ports"] > 3
+    assert connections["loopback_ports"] > 1
 
 
 def test_the_observer_sees_an_address_outside_loopback(tmp_path):

@@ -18,7 +18,7 @@ pytestmark = [pytest.mark.live, pytest.mark.xdist_group("installed-study")]
 NOBODY = 65534
 TASKS = 6
 SYSTEM_PATH = "/usr/bin:/bin:/usr/sbin:/sbin"
-INSTALL_PROGRAMS = "import sys, examples.demo.downloads as downloads; downloads.install_programs(sys.argv[1])"
+INSTALL_PROGRAMS = "from nelcraft.execute import toolchain; toolchain.llama_cpp()"
 
 
 @pytest.fixture(scope="module")
@@ -28,7 +28,6 @@ def home():
     with tempfile.TemporaryDirectory() as name:
         for precision in (ORIGINAL, LIGHT):
             shutil.copy(gguf_file(precision), Path(name, f"{precision}.gguf"))
-        shutil.copytree(REPOSITORY / "examples/demo", Path(name, "examples/demo"))
         write_tasks(Path(name, "capitals.jsonl"), TASKS)
         if os.geteuid() == 0:
             os.chown(name, NOBODY, NOBODY)
@@ -47,7 +46,7 @@ def test_an_installed_nelcraft_runs_a_study(home, tmp_path, source):
     requirement = build_wheel(tmp_path) if source == "wheel" else f"nelcraft @ git+{REPOSITORY.as_uri()}"
     program = install_into(home / f"venv-{source}", requirement, "/usr/bin/python3", "--link-mode=copy")
     # The installed nelcraft downloads its programs first, so that the study itself needs only loopback.
-    fetched = as_the_user(home, program.with_name("python"), "-c", INSTALL_PROGRAMS, f"{LIGHT}.gguf")
+    fetched = as_the_user(home, program.with_name("python"), "-c", INSTALL_PROGRAMS)
     assert fetched.returncode == 0, fetched.stdout + fetched.stderr
     assert list(home.glob(".cache/nelcraft/llama.cpp-*/bin/llama-server"))
 
@@ -59,6 +58,7 @@ def test_an_installed_nelcraft_runs_a_study(home, tmp_path, source):
         done = as_the_user(home, *on_loopback(program, *words))
         assert done.returncode == 0, done.stdout + done.stderr
 
+    assert not [*home.glob(".cache/nelcraft/gym-*"), *home.glob(".cache/nelcraft/launcher-*")]
     compared = as_the_user(home, program, "compare", study, "--format", "json")
     [candidate] = json.loads(compared.stdout)["candidates"]
     # So few tasks decide nothing, but both runs must be valid and complete.

@@ -6,7 +6,7 @@ import subprocess
 
 import pytest
 
-from examples.demo.downloads import install_programs
+from examples.demo.downloads import fetch_all
 from tests.support.command import PROGRAM, REPOSITORY
 from tests.support.loopback import on_loopback
 from tests.support.real_models import HEAVY, ORIGINAL, gguf_file
@@ -19,7 +19,7 @@ def test_the_tutorial_ends_with_a_verdict(tmp_path):
     models.mkdir(parents=True)
     for precision in (ORIGINAL, HEAVY):
         (models / f"{precision}.gguf").symlink_to(gguf_file(precision))
-    install_programs(gguf_file(HEAVY))
+    fetch_all()
     (tmp_path / "examples").symlink_to(REPOSITORY / "examples")
     environment = os.environ | {"PATH": f"{PROGRAM.parent}{os.pathsep}{os.environ['PATH']}"}
 

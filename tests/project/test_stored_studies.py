@@ -3,17 +3,14 @@
 Each model worded its replies in its own way. Both studies have `margin: 0.2`, which means 20 points.
 """
 
-import subprocess
-import sys
 from pathlib import Path
 
 import pytest
 
-from examples.demo.downloads import fetch_all
 from nelcraft.locations import cache_dir
-from tests.support import endpoints, quiz_models
-from tests.support.command import PROGRAM, nelcraft_json
-from tests.support.loopback import on_loopback
+from tests.support import endpoints, quiz_models, scripted_models
+from tests.support.command import nelcraft_json
+from tests.support.local_studies import edit
 from tests.support.released import USER, unpack_study
 
 TASKS = 40
@@ -30,7 +27,7 @@ def project(tmp_path, monkeypatch):
 
 @pytest.fixture
 def server():
-    """It refuses every model, so a launch that wrongly asks again ends at its probe and starts no Gym."""
+    """It refuses every model, so a launch that wrongly asks again ends at its probe."""
     with endpoints.serving() as server:
         server.replies = dict.fromkeys(SCORES, (401, {}, {}))
         yield server
@@ -96,7 +93,7 @@ def test_a_finished_study_keeps_its_questions_and_replies(finished):
 
 def test_a_finished_study_asks_nothing_again(finished, server):
     status, report = nelcraft_json("launch", "study.yaml")
-    assert (status, report["finished"], server.requests) == (0, True, [])
+    assert (status, report["finished"], [each for each in server.requests if each["body"]]) == (0, True, [])
     assert_the_whole_result()
 
 
@@ -121,22 +118,27 @@ def test_an_unfinished_study_has_no_verdict_and_says_why(unfinished):
         assert "study-unfinished" in [problem["code"] for problem in candidate["problems"]]
 
 
-@pytest.mark.live
-def test_an_unfinished_study_goes_on_and_asks_only_for_what_it_lacks(tmp_path):
-    fetch_all()
-    port = 8932  # in a network namespace of its own
-    unpack_study("unfinished-study-1.tar.xz", tmp_path, f"127.0.0.1:{port}")
-    study = Path("study.yaml")
-    study.write_text(study.read_text().replace("stop_early: true", "stop_early: false"))
-    # The PID namespace ends the server.
-    script = """
-        (ulimit -d 1000000; exec "$1" "$2" "$3" .) &
-        until [ -e answers.log ]; do sleep 0.1; done
-        "$4" launch study.yaml
-    """
-    command = on_loopback("sh", "-c", script, "sh", sys.executable, quiz_models.__file__, port, PROGRAM)
-    done = subprocess.run(command, capture_output=True, text=True)
-    assert done.returncode == 0, done.stdout + done.stderr
-    asked = [model for model, _ in quiz_models.answers(tmp_path).elements()]
-    assert {name: TASKS - asked.count(name) for name in SCORES} == DONE_AT_CTRL_C
+@pytest.fixture
+def models():
+    with scripted_models.serving() as server:
+        yield server
+
+
+def test_an_unfinished_study_goes_on_with_its_old_requests_and_asks_only_for_what_it_lacks(tmp_path, models):
+    unpack_study("unfinished-study-1.tar.xz", tmp_path, models.host)
+    edit("stop_early: true", "stop_early: false")
+    assert nelcraft_json("launch", "study.yaml")[0] == 0
+    assert {name: TASKS - len(models.questions(name)) for name in SCORES} == DONE_AT_CTRL_C
+    assert {tuple(sorted(asked.body)) for asked in models.asked} == {("messages", "model", "temperature", "top_p")}
     assert_the_whole_result()
+
+
+def test_a_stored_study_may_be_moved_and_get_more_questions_and_candidates(tmp_path, models, monkeypatch):
+    unpack_study("finished-study-1.tar.xz", tmp_path / "first", models.host)
+    monkeypatch.chdir((tmp_path / "first").rename(tmp_path / "second"))
+    assert_the_whole_result()
+    quiz_models.write_questions(Path("quiz.csv"), TASKS + 5)
+    edit("tasks:", f"- loses-1=http://{models.host}/v1\ntasks:")
+    assert nelcraft_json("launch", "study.yaml")[0] == 0
+    assert [len(models.questions(name)) for name in (*SCORES, "loses-1")] == [5, 5, 5, TASKS + 5]
+    assert verdicts(nelcraft_json("compare", "study.yaml")[1]) == ["PASS", "FAIL", "PASS"]

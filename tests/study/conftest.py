@@ -1,10 +1,17 @@
 import json
+import sys
 
 import pytest
 
 from nelcraft.assemble import template, writing
+from nelcraft.execute import local_runner
 from nelcraft.locations import SKILL
+from nelcraft.places import this_machine
+from nelcraft.runner import endpoint
 from nelcraft.study import entries
+from tests.support import scripted_models
+from tests.support.command import REPOSITORY
+from tests.support.gym_runs import read_lines
 from tests.support.made_up_cluster import MadeUpCluster
 from tests.support.quiz_models import write_questions
 
@@ -37,3 +44,27 @@ def unlinted(monkeypatch, tmp_path):
 @pytest.fixture
 def cluster(monkeypatch, unlinted):
     return MadeUpCluster(monkeypatch)
+
+
+@pytest.fixture
+def models(monkeypatch, unlinted):
+    """Endpoints for a study on this machine, which waits only a moment before it tries again."""
+    monkeypatch.setattr(endpoint, "_FIRST_PAUSE_SECONDS", 0.001)
+    for module in (local_runner, this_machine):
+        monkeypatch.setattr(module, "_TICK_SECONDS", 0.01)
+    with scripted_models.serving() as server:
+        yield server
+
+
+@pytest.fixture
+def vllm(monkeypatch, tmp_path, unlinted):
+    """A script in vLLM's place. Gives a function that reads its log."""
+    log, program = tmp_path / "vllm.log", tmp_path / "bin" / "vllm"
+    program.parent.mkdir()
+    program.write_text(f'#!/bin/sh\nPYTHONPATH={REPOSITORY} exec {sys.executable} -m {scripted_models.__name__} "$@"\n')
+    program.chmod(0o755)
+    log.touch()
+    monkeypatch.setenv("PATH", str(program.parent), prepend=":")
+    monkeypatch.setenv("VLLM_LOG", str(log))
+    monkeypatch.setenv("NELCRAFT_CACHE", str(tmp_path / "cache"))
+    return lambda: read_lines(log)

@@ -10,7 +10,7 @@ import pytest
 from nelcraft.config.yaml_file import load_yaml
 from nelcraft.locations import SCHEMAS
 from nelcraft.study import trials
-from nelcraft.study.file import Study, read_study
+from nelcraft.study.file import Study, read_study, study_schema
 from nelcraft.study.workspace import open_study
 from tests.support import checkpoints
 from tests.support.command import REPOSITORY, nelcraft, nelcraft_json
@@ -21,7 +21,7 @@ ENDPOINTS = ("--baseline", f"a={URL}", "--candidate", f"b={URL}")
 
 
 @pytest.fixture(autouse=True)
-def models(folder):
+def checkpoint_folders(folder):
     for name in ("bf16", "fp8"):
         checkpoints.folder(folder / name, {"model.safetensors": name})
 
@@ -207,15 +207,13 @@ def test_a_record_of_a_later_format_and_an_option_that_would_be_ignored_are_refu
     nelcraft("new", "study", "gpqa", *ENDPOINTS, "--margin", 0.05)
     assert "--margin does not go with a study" in nelcraft("compare", "study.yaml", "--margin", 10).stderr
     assert "set up for a cluster" in nelcraft("launch", "study.yaml", "--here").stderr
-    Path("study/record.json").write_text('{"format": 2}')
-    assert "has format 2" in nelcraft("launch", "study.yaml").stderr
+    Path("study/record.json").write_text('{"format": 3}')
+    assert "has format 3" in nelcraft("launch", "study.yaml").stderr
 
 
 def test_the_schema_has_every_key_and_the_manuals_example_is_valid():
-    assert set(json.loads((SCHEMAS / "study.schema.json").read_text())["properties"]) == {
-        "format",
-        *Study.__struct_fields__,
-    }
+    assert json.loads((SCHEMAS / "study.schema.json").read_text()) == study_schema()
+    assert set(study_schema()["properties"]) == {"format", *Study.__struct_fields__}
     Path("study.yaml").write_text(
         re.search(r"```yaml\n(.*?)```", (REPOSITORY / "docs/study.md").read_text(), re.DOTALL)[1]
     )

@@ -6,13 +6,13 @@ from pathlib import Path
 
 import pytest
 
-from nelcraft.study import on_cluster
+from nelcraft.places import slurm
 from nelcraft.study.commands import launch_study, stop_study
 from tests.support.command import nelcraft, nelcraft_json
+from tests.support.local_studies import BAD, BASE, GOOD, edit
 from tests.support.made_up_cluster import Killed
 
 URL = "http://127.0.0.1:9/v1"
-BASE, GOOD, BAD = "loses-0", "loses-1", "loses-40"
 
 
 def new(*candidates, baseline=f"{BASE}={URL}", more=()):
@@ -36,11 +36,6 @@ def start(cluster, study="study.yaml"):
 
 def compared(study="study.yaml"):
     return {each["candidate"]["name"]: each for each in nelcraft_json("compare", study)[1]["candidates"]}
-
-
-def edit(old, new, file="study.yaml"):
-    assert old in Path(file).read_text()
-    Path(file).write_text(Path(file).read_text().replace(old, new))
 
 
 def test_a_study_from_canaries_to_early_verdicts_and_then_in_full(cluster):
@@ -205,12 +200,12 @@ def test_adding_a_candidate_runs_only_that_and_an_edit_never_mixes_samples(clust
 def test_stop_ends_every_job_and_the_launch_that_waits(cluster, monkeypatch):
     new(GOOD)
     start(cluster)
-    monkeypatch.setattr(on_cluster.time, "sleep", lambda _: stop_study("study.yaml"))
+    monkeypatch.setattr(slurm.time, "sleep", lambda _: stop_study("study.yaml"))
     waited = nelcraft("launch", "study.yaml", "--wait")
     assert (waited.exit_code, waited.stdout.startswith("NOT RUNNING")) == (3, True)
     assert {each.state for each in cluster.full_runs()} == {"CANCELLED"}
 
-    monkeypatch.setattr(on_cluster.time, "sleep", lambda _: cluster.run())
+    monkeypatch.setattr(slurm.time, "sleep", lambda _: cluster.run())
     waited = nelcraft("launch", "study.yaml", "--wait")
     assert (waited.exit_code, waited.stdout.startswith("FINISHED"), len(cluster.launches)) == (0, True, 4)
 

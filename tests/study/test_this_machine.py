@@ -1,143 +1,178 @@
-"""The order in which a study runs its models on this machine. `make demo` runs one with real models."""
+"""How a study runs its models on this machine, with the real runner. `make demo` runs one with real models."""
 
+import os
+import shutil
+import signal
+import subprocess
 import time
-from collections import defaultdict
+from contextlib import suppress
 from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
 
-from nelcraft.config.yaml_file import load_yaml
+from nelcraft.api import check_study, launch_study, new_study
 from nelcraft.errors import NelcraftError
-from nelcraft.execute.local_folder import PAUSE_REQUEST
 from nelcraft.stats.estimate import Estimate
-from nelcraft.study import drift, on_this_machine
-from nelcraft.study.commands import launch_study
-from nelcraft.study.new import new_study
-from tests.support.made_up_cluster import Launch
+from nelcraft.study import drift
+from tests.support import checkpoints
+from tests.support.command import PROGRAM, nelcraft
+from tests.support.local_studies import BAD, BASE, GOOD, done, edit, launched, new, study
 from tests.support.quiz_models import write_questions
-
-URL = "http://127.0.0.1:9/v1"
-BASE, GOOD, BAD = "loses-0", "loses-1", "loses-40"
+from tests.support.scripted_models import error
 
 
-@pytest.fixture
-def speeds():
-    """How many tasks each model does whenever the controller waits."""
-    return defaultdict(lambda: 40)
-
-
-@pytest.fixture
-def machine(cluster, speeds, monkeypatch):
-    """The models, as they start."""
-    running, starts = {}, []
-
-    def run_here(config, _progress, watch):
-        if (name := config.stem) in cluster.unready:
-            raise NelcraftError("the server failed")
-        settings = load_yaml(config)
-        folder = Path(settings["execution"]["output_dir"], "time-1", "nemo_gym.0")
-        (folder / "logs").mkdir(parents=True, exist_ok=True)
-        launch = cluster.launches.setdefault(str(folder), Launch(name, settings, folder, None))
-        starts.append(name)
-        running[name] = launch, watch
-        while name in running:
-            time.sleep(0.001)
-        return folder
-
-    def wait(*_):
-        for name, (launch, watch) in list(running.items()):
-            if not (is_halted := watch(launch.folder)) and not (launch.folder / PAUSE_REQUEST).exists():
-                launch.run(launch.done.get("quiz", 0) + speeds[name])
-            if is_halted or launch.state == "COMPLETED":
-                del running[name]
-        time.sleep(0.002)
-
-    monkeypatch.setattr(on_this_machine, "LocalJob", SimpleNamespace(of=lambda config, _: config))
-    monkeypatch.setattr(on_this_machine, "run_here", run_here)
-    monkeypatch.setattr(on_this_machine, "wait", wait)
-    monkeypatch.setattr(on_this_machine, "check", cluster.check)
-    return starts
-
-
-def study(*candidates, **options):
-    models = [f"{name}={URL}" for name in candidates]
-    options = {"drift": False} | options
-    new_study(tasks="quiz.csv", baseline=f"{BASE}={URL}", candidates=models, margin=0.05, here=True, **options)
+def served(*names, **options):
+    for name in (BASE, *names):
+        if not Path(name).exists():
+            checkpoints.folder(Path(name), {"model.safetensors": "\0" * 300_000 + name})
+    options = {"tasks": "quiz.csv", "margin": 0.05, "drift": False, "force": True, "concurrency": 1} | options
+    new_study(baseline=BASE, candidates=names, here=True, **options)
     return launch_study("study.yaml")
 
 
-def done(report):
-    return {model.name: (model.verdict, model.jobs[0].benchmarks[0].done) for model in report.models}
+def starts(log):
+    return [entry["model"] for entry in log if "key" in entry]
 
 
-def test_models_that_take_turns_leave_most_of_the_baseline_unrun(machine):
+def test_own_questions_need_no_launcher_and_no_gym(models, monkeypatch, tmp_path):
+    monkeypatch.setenv("NELCRAFT_CACHE", str(tmp_path / "cache"))
+    assert study(models, GOOD).verdict == "PASS"
+    assert (list(tmp_path.glob("cache/*")), list(Path("study").rglob("*.yaml"))) == ([], [])
+    run = check_study("study.yaml").models[0].jobs[0].run
+    for words in (["lint"], ["preflight"], ["launch", "--dry-run"], ["check"], ["stop"]):
+        assert nelcraft(*words, "study.yaml").exit_code == 0, words
+    edit("stop_early: true", "stop_early: false")
+    launch_study("study.yaml")
+    assert [nelcraft(command, run).exit_code for command in ("score", "check")] == [0, 0]
+
+
+def test_models_that_take_turns_leave_most_of_the_baseline_unrun(vllm):
     write_questions(Path("quiz.csv"), 640)
-    assert done(study(BAD, parallel=1)) == {BASE: (None, 160), BAD: ("FAIL", 40)}
-    added = done(study(BAD, GOOD, parallel=1, force=True))
-    assert added == {BASE: (None, 320), BAD: ("FAIL", 40), GOOD: ("PASS", 320)}
+    found = done(served(BAD))
+    assert (found[BAD][0], found[BASE][1] < 320, found[BAD][1] < 160) == ("FAIL", True, True)
+    found = done(served(BAD, GOOD))
+    assert (found[GOOD][0], found[BASE][1] < 640) == ("PASS", True)
     assert launch_study("study.yaml").finished
-    assert machine == [BASE, BAD, GOOD, BASE]
+    assert starts(vllm())[:3] == [BASE, BAD, GOOD]
+    assert starts(vllm()).count(BAD) == 1
 
 
 @pytest.mark.parametrize("slow", [BASE, BAD])
-def test_a_faster_model_waits_at_the_look_for_the_slower_one(machine, speeds, slow):
-    write_questions(Path("quiz.csv"), 640)
-    speeds[slow] = 10
-    assert done(study(BAD)) == {BASE: (None, 40), BAD: ("FAIL", 40)}
+def test_a_faster_model_waits_at_the_look_for_the_slower_one(models, slow):
+    write_questions(Path("quiz.csv"), 1280)
+    models.step_in = lambda asked: time.sleep(0.01 * (asked.model == slow))
+    result = study(models, BAD, concurrency=2)
+    assert (result.verdict, result.tasks.paired) == ("FAIL", 80)
+    assert max(len(models.questions(name)) for name in (BASE, BAD)) <= 161
 
 
-def test_no_model_waits_for_a_sample_that_failed(machine, speeds, cluster, monkeypatch):
-    """Such a sample is run again only at the end, so waiting for it would make the models run one after the other."""
-    run, candidate_had = Launch.run, []
-
-    def run_and_lose_one(launch, tasks):
-        if launch.model == BASE:
-            launch.lost = {3} if tasks < 320 else set()
-            candidate_had.append(cluster.run_of(BAD).done.get("quiz") if BAD in machine else 0)
-        run(launch, tasks)
-
-    monkeypatch.setattr(Launch, "run", run_and_lose_one)
-    speeds[BASE] = 20
-    assert done(study(BAD))[BAD][0] == "FAIL"
-    assert candidate_had[-1] >= 240
+def test_a_candidate_that_is_refused_is_stopped_and_the_others_go_on(models):
+    models.step_in = lambda asked: error(403, "no access") if asked.model == "loses-2" else None
+    new(models, "loses-2", GOOD, stop_early=False, concurrency=4)
+    report = launch_study("study.yaml")
+    assert done(report) == {BASE: (None, 320), "loses-2": (None, 0), GOOD: ("PASS", 320)}
+    [problem] = report.problems
+    assert ("HTTP 403 (no access)" in problem.message, len(models.questions("loses-2")) < 30) == (True, True)
+    models.step_in = lambda asked: None
+    assert launched().verdict == "PASS"
 
 
-def test_a_candidate_that_is_unhealthy_on_its_first_tasks_is_stopped_and_the_others_go_on(machine, cluster):
-    cluster.sick = {"loses-2"}
-    report = study("loses-2", GOOD, stop_early=False)
-    assert done(report) == {BASE: (None, 320), "loses-2": (None, 40), GOOD: ("PASS", 320)}
-    assert [problem.message.partition(" (")[0] for problem in report.problems] == [
-        "loses-2: its first tasks failed: the server died"
-    ]
+def test_a_candidate_without_answers_gets_a_verdict_and_a_baseline_without_them_is_stopped(models):
+    models.step_in = lambda asked: "" if asked.model == BAD else None
+    assert study(models, BAD, concurrency=4).verdict == "FAIL"
+    models.step_in = lambda asked: time.sleep(0.01) or ("" if asked.model == BASE else None)
+    new(models, GOOD, seed=7, concurrency=4)
+    [problem] = launch_study("study.yaml").problems
+    assert problem.message.startswith(f"{BASE}: its first tasks failed: 100% of the responses contain no answer")
 
 
-def test_a_candidate_without_answers_gets_a_verdict_and_a_baseline_without_them_is_stopped(machine, cluster):
-    cluster.unanswered_until = {BAD: 1000}
-    report = study(BAD)
-    assert (done(report)[BAD][0], report.problems) == ("FAIL", ())
-    cluster.unanswered_until = {BASE: 1000}
-    [problem] = study(GOOD, seed=7, force=True).problems
-    assert problem.message.startswith(f"{BASE}: its first tasks failed: no answers")
+def test_a_canary_asks_only_the_first_tasks_and_the_run_keeps_them(models):
+    new(models, GOOD, stop_early=False)
+    assert done(launch_study("study.yaml", canary=2)) == {BASE: (None, 40), GOOD: (None, 40)}
+    assert (launched().verdict, len(models.asked)) == ("PASS", 640)
 
 
-def test_drift_runs_first_and_once_and_its_alarm_stops_nothing(machine, monkeypatch):
+def test_drift_runs_first_and_once_and_its_alarm_stops_nothing(models, monkeypatch):
     measured = []
 
     def measure(baseline, candidates=(), save=None, **_):
-        assert not machine
+        assert not models.asked
         measured.append(candidates[0].name if candidates else baseline.name)
         if save:
             save.touch()
         elif measured[-1] == GOOD:
             raise NelcraftError("it has another tokenizer")
-        return SimpleNamespace(
-            candidates=[SimpleNamespace(kl=Estimate(2.0), top1_agreement=0.3, size="broken", alarm=True)]
-        )
+        found = SimpleNamespace(kl=Estimate(2.0), top1_agreement=0.3, size="broken", alarm=True)
+        return SimpleNamespace(candidates=[found])
 
     monkeypatch.setattr(drift, "drift", measure)
-    report = study(GOOD, BAD, drift=True)
-    launch_study("study.yaml")
+    study(models, GOOD, BAD, drift=True)
+    write_questions(Path("quiz.csv"), 330)
+    report = launch_study("study.yaml")
     assert measured == [BASE, GOOD, BAD]
     assert (report.finished, report.models[1].drift) == (True, "not measured: it has another tokenizer")
     assert [(problem.code, problem.severity) for problem in report.problems] == [("drift-alarm", "warning")]
+
+
+def test_each_server_has_a_key_of_its_own_that_is_in_no_argument_or_file(vllm):
+    assert done(served(GOOD, stop_early=False))[GOOD] == ("PASS", 320)
+    launches = [entry for entry in vllm() if "key" in entry]
+    keys = {entry["key"] for entry in launches}
+    written = [file.read_text() for file in Path("study").rglob("*") if file.is_file()]
+    texts = [*written, *(str(entry["arguments"]) for entry in launches)]
+    assert (len(keys), [key for key in keys if any(key in text for text in texts)]) == (2, [])
+
+
+def test_a_model_is_its_content_wherever_it_lies(vllm, tmp_path, monkeypatch):
+    write_questions(Path("quiz.csv"), 120)
+    assert done(served(GOOD, margin="10%"))[GOOD][0] == "PASS"
+    so_far = len(vllm())
+    (moved := tmp_path / "moved").mkdir()
+    for name in (BASE, GOOD, "study", "study.yaml", "quiz.csv", "site.yaml"):
+        (shutil.copytree if Path(name).is_dir() else shutil.copy)(name, moved / name)
+        (shutil.rmtree if Path(name).is_dir() else os.unlink)(name)
+    monkeypatch.chdir(moved)
+    assert (launched().verdict, len(vllm())) == ("PASS", so_far)
+
+    # The same size and time, and a change that reading a few blocks would miss.
+    weights = Path(GOOD, "model.safetensors")
+    before, content = weights.stat(), weights.read_bytes()
+    weights.write_bytes(content[:-8] + b"loses-60")
+    os.utime(weights, ns=(before.st_atime_ns, before.st_mtime_ns))
+    assert launched().verdict == "FAIL"
+    assert starts(vllm()[so_far:]) == [GOOD]
+
+    so_far = len(vllm())
+    weights.write_bytes(content)
+    assert (launched().verdict, len(vllm())) == ("PASS", so_far)
+
+
+def signal_once(process, number, is_time):
+    unsent = [number]
+
+    def step_in(_asked):
+        with suppress(IndexError):
+            return process.send_signal(unsent.pop()) if is_time() else None
+
+    return step_in
+
+
+@pytest.mark.parametrize("ending", [signal.SIGINT, signal.SIGKILL, "a full disk"])
+def test_the_next_launch_goes_on_to_the_same_result(models, ending):
+    new(models, GOOD, BAD, output="calm.yaml", concurrency=4)
+    calm = launched("calm.yaml")
+    models.asked.clear()
+    new(models, GOOD, BAD, concurrency=4)
+    for count in (15, 90, 200):
+        # A limit on the size of files fails a write in the middle of a line, as a full disk does.
+        limit = ["prlimit", f"--fsize={30_000 + 200 * count}"] * (ending == "a full disk")
+        with subprocess.Popen([*limit, PROGRAM, "launch", "study.yaml"], stderr=subprocess.PIPE, text=True) as launch:
+            models.step_in = signal_once(launch, ending, lambda count=count: not limit and len(models.asked) >= count)  # noqa: B023
+            said = launch.communicate()[1]
+        assert (launch.returncode != 0, "Traceback" in said) == (True, False), said
+    models.step_in = lambda asked: None
+    result = launched()
+    assert (result.verdict, result.delta, result.tasks) == (calm.verdict, calm.delta, calm.tasks)
+    # Only the requests that were in flight are made again.
+    assert len(models.questions(GOOD)) - len(set(models.questions(GOOD))) <= 3 * 4

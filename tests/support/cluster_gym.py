@@ -13,6 +13,7 @@ from nelcraft.locations import PACKAGE, SKILL
 from tests.support.cluster import FILES
 from tests.support.cluster_site import visible, with_variables
 from tests.support.gym_runs import read_lines
+from tests.support.quiz_models import write_choices
 
 PACKAGES = yaml.safe_load((SKILL / "recipes" / "examples" / "gym.yaml").read_text())["gym"]["packages"]
 AIME_TASKS = 30
@@ -67,6 +68,15 @@ class GymSite:
     def answered(self):
         log = self.controls / "requests.jsonl"
         return [request for request in read_lines(log) if request["task"][0] is not None] if log.exists() else []
+
+
+def place_mmlu_pro(cache, tasks):
+    """Made-up questions, where a job finds the benchmark once Gym has prepared it."""
+    path = cache / f"gym-{pins.GYM}-data/benchmarks/mmlu_pro/data/mmlu_pro_benchmark.jsonl"
+    path.parent.mkdir(parents=True)
+    write_choices(path, tasks)
+    path.with_suffix(".ready").touch()
+    return cache
 
 
 def _place_aime(data):

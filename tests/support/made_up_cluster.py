@@ -10,9 +10,11 @@ from nelcraft.config.yaml_file import load_yaml
 from nelcraft.execute import launcher, resubmit
 from nelcraft.execute.launched import LaunchedJob
 from nelcraft.execute.slurm import Chain, SlurmJob
+from nelcraft.execute.ssh import run_script
 from nelcraft.execute.stop import StopResult
 from nelcraft.execute.upload import copy_job_files
-from nelcraft.study import commands, observe, on_cluster, readiness, status
+from nelcraft.places import place, slurm
+from nelcraft.study import commands, endpoints, readiness, status
 from tests.support.gym_runs import said, write_lines
 from tests.support.quiz_models import is_right
 
@@ -102,18 +104,20 @@ class MadeUpCluster:
         self.launches = {}
         # Models whose preflight fails, and whose jobs are unhealthy.
         self.unready, self.sick = set(), set()
-        self.unanswered_until = {}
         # Called with "before" and "after" around each submit.
         self.on_submit = lambda moment: None
         replaced = {
             launcher: {"submit": self._submit},
             resubmit: {"job_folders": self._folders, "adopt": self._adopt, "resume": self._resume},
-            observe: {"chains": self._chains, "local_copy": lambda run: self.launches[run].folder},
-            on_cluster: {
+            slurm: {
+                "chains": self._chains,
+                "local_copy": lambda run: self.launches[run].folder,
                 "copy_job_files": lambda path, config, _, progress: copy_job_files(path, config, None, progress),
+                "run_script": lambda _, *words: run_script(None, *words),
                 "stop": self._stop,
-                "check": self.check,
             },
+            place: {"check": self.check},
+            endpoints: {"listed_models": lambda *_: [], "refused_fields": lambda *_: []},
             commands: {"stop": self._stop},
             status: {"check": self.check},
             readiness: {"preflight": self._preflight, "lint": lambda config: SimpleNamespace(findings=())},
@@ -171,8 +175,6 @@ class MadeUpCluster:
         found = self.launches[run]
         is_sick = found.model in self.sick or found.state == "FAILED"
         problems = [SimpleNamespace(code="server-died", message="the server died", file=None, line=None)] * is_sick
-        if found.done.get("quiz", 0) < self.unanswered_until.get(found.model, 0):
-            is_sick, problems = True, [SimpleNamespace(code="broken-run", message="no answers", file=None, line=None)]
         state = "cancelled" if found.state == "CANCELLED" else "running"
         return SimpleNamespace(
             verdict="UNHEALTHY" if is_sick else "HEALTHY", state=state, problems=problems, evidence=()

@@ -35,8 +35,8 @@ def without_blanks(data: Any) -> Any:
     return data.strip() if isinstance(data, str) else data
 
 
-def validate(data: object, schema_name: str, origin: str) -> None:
-    schema = json.loads((SCHEMAS / f"{schema_name}.schema.json").read_text())
+def validate(data: object, schema_name: str, origin: str, schema: dict[str, Any] | None = None) -> None:
+    schema = schema or json.loads((SCHEMAS / f"{schema_name}.schema.json").read_text())
     if images := schema["properties"].get("images"):
         # So that a new engine needs no edit of the schema.
         images["properties"] |= {engine.image_key.partition(".")[2]: {"type": "string"} for engine in ENGINES.values()}

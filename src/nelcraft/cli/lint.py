@@ -43,7 +43,9 @@ def command(paths: tuple[str, ...], explain: str | None, output_format: str, **o
     if not options["only_configs"] and any(map(is_study, paths)):
         from nelcraft.cli import study
 
-        paths = study.with_configs(paths)
+        # A study on this machine may have no config. Opening it has checked it.
+        configs = study.with_configs(paths)
+        paths, options["only_configs"] = configs or paths, not configs
     report = lint(paths, **options)
     status = ExitCode.FINE if report.passed else ExitCode.PROBLEM
     if output_format == "sarif":

@@ -27,7 +27,11 @@ _TASK_OPTIONS = (
         help="The longest reply, thinking included. [default: as much as fits the context]",
     ),
     click.option(
-        "--seed", type=int, default=DEFAULT_SEED, show_default=True, help="Sets the order in which tasks run."
+        "--seed",
+        type=int,
+        default=DEFAULT_SEED,
+        show_default=True,
+        help="Sets the order of the tasks, and the seeds of the requests.",
     ),
     click.option(
         "--concurrency",

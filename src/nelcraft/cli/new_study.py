@@ -1,9 +1,10 @@
 """`nelcraft new study`."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, get_type_hints
 
 import click
+import msgspec
 
 from nelcraft.catalog.benchmarks import DEFAULT_SET, SETS
 from nelcraft.cli.model_options import pop_model, site_and_shared_model_options
@@ -11,6 +12,7 @@ from nelcraft.cli.new_gym import task_options
 from nelcraft.cli.output import finish, format_option, note
 from nelcraft.errors import ExitCode
 from nelcraft.report.study import plan_as_text
+from nelcraft.study.file import SETTINGS, Study, types_of
 from nelcraft.study.new import new_study
 
 
@@ -35,20 +37,6 @@ def _repeats(_context: click.Context, _option: click.Parameter, given: Sequence[
     metavar="MODEL",
     help="A model to compare with the baseline. Repeatable.",
 )
-@click.option(
-    "--margin", required=True, metavar="LOSS", help="The largest loss that passes. 2%, 2 and 0.02 all mean two points."
-)
-@click.option(
-    "--cap",
-    metavar="LOSS",
-    help="The largest loss on any one benchmark. The margin then applies to their mean.",
-)
-@click.option(
-    "--max-token-growth",
-    type=float,
-    metavar="SHARE",
-    help="Also limit how much longer the replies may get; 0.05 is 5%.",
-)
 @click.option("--without", multiple=True, metavar="BENCHMARK", help="Leave this benchmark out of a set. Repeatable.")
 @click.option("--repeats", multiple=True, callback=_repeats, metavar="[BENCHMARK=]N", help="Attempts at each task.")
 @task_options
@@ -58,19 +46,11 @@ def _repeats(_context: click.Context, _option: click.Parameter, given: Sequence[
     default=True,
     help="Stop once the verdict is certain (the default), or run every task, as a published score needs.",
 )
-@click.option("--drift/--no-drift", default=True, help="Measure token-level drift first, where models can be reached.")
-@click.option("--here", is_flag=True, help="Run on this machine. It needs no site profile.")
-@click.option(
-    "--parallel",
-    type=int,
-    metavar="N",
-    help="With --here, how many models run at once. [default: 1, or 4 if they are endpoints]",
-)
 @click.option("-o", "--output", default="study.yaml", show_default=True, metavar="FILE", help="The study to write.")
 @click.option("--force", is_flag=True, help="Replace the file if it exists. Samples that still fit are kept.")
 @format_option
 def study(benchmarks: Sequence[str], output_format: str, **options: Any) -> None:
-    """Write a study and the configs behind it, and print the plan. Nothing is launched.
+    """Write a study and the jobs behind it, and print the plan. Nothing is launched.
 
     MODEL is a folder, a Hugging Face id, a GGUF file or a URL. To name it, put `NAME=` in front. Engine flags for that
     model alone may follow it, inside the same quotes.
@@ -83,3 +63,21 @@ def study(benchmarks: Sequence[str], output_format: str, **options: Any) -> None
     model = pop_model(options)
     report = new_study(benchmarks, model=model, progress=note, **options)
     finish(report, output_format, plan_as_text, ExitCode.FINE)
+
+
+def _option(field: msgspec.structs.FieldInfo) -> click.Option:
+    flag, text = field.name.replace("_", "-"), SETTINGS[field.name].text
+    kind = types_of(get_type_hints(Study)[field.name])[0]
+    if kind is bool:
+        name = f"--{flag}/--no-{flag}" if field.default else f"--{flag}"
+        return click.Option([name], is_flag=True, default=field.default, help=text)
+    return click.Option([f"--{flag}"], type=kind if kind in (int, float) else str, required=field.required, help=text)
+
+
+# Every other setting of a study is an option of the same name. They go after the models.
+_declared = {parameter.name for parameter in study.params}
+study.params[3:3] = [
+    _option(field)
+    for field in msgspec.structs.fields(Study)
+    if field.name not in _declared and SETTINGS[field.name].is_option
+]

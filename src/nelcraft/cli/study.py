@@ -21,7 +21,10 @@ from nelcraft.study.workspace import open_study
 
 def with_configs(paths: Sequence[str]) -> tuple[str, ...]:
     """Each study among the paths is replaced by its configs."""
-    found = ([job.config for job in open_study(path, note).jobs] if is_study(path) else [path] for path in paths)
+    found = (
+        [job.config for job in open_study(path, note).jobs if job.config] if is_study(path) else [path]
+        for path in paths
+    )
     return tuple(str(path) for some in found for path in some)
 
 

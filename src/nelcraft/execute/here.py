@@ -3,7 +3,6 @@
 import json
 import secrets
 import tempfile
-import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
@@ -24,7 +23,7 @@ from nelcraft.locks import locked
 from nelcraft.model.manifest import EXIT_STATUS
 from nelcraft.progress import Progress
 
-# Called about once a second with the job's folder, from the server's start to the job's end. True stops the job.
+# Called a few times a second with the job's folder, from the server's start to the job's end. True stops the job.
 Watch = Callable[[Path], bool]
 
 _OWN_TASKS = "/tasks/tasks.jsonl"
@@ -32,7 +31,6 @@ _OWN_TASKS = "/tasks/tasks.jsonl"
 _INHERITED_PREFIXES = ("UV_", "SSL_CERT_", "REQUESTS_CA_", "HF_HUB_", "HF_ENDPOINT", "APPTAINER_")
 _INHERITED_SUFFIX = "_proxy"
 _FAILED, _STOPPED = 1, 143
-_SECONDS_BETWEEN_WATCHES = 1.0
 
 
 class _Stop(Exception):
@@ -95,12 +93,14 @@ def run_here(
     overrides: Sequence[str] = (),
     again: bool = False,
     watch: Watch = lambda folder: False,
+    folder: Path | None = None,
 ) -> Path:
     """Run the job, or resume it if it is unfinished, and return its folder. A finished job runs only with `again`.
 
-    With `overrides`, as for a canary, it always runs in a new folder. Raises ServerFailure and AlreadyRunning.
+    With `overrides`, as for a canary, it always runs in a new folder. `folder` is where it has run before, if
+    the caller knows. Raises ServerFailure and AlreadyRunning.
     """
-    if not (overrides or again) and (finished := job.finished_folder()):
+    if not (overrides or again or folder) and (finished := job.finished_folder()):
         return finished
     job.require_programs(progress)
     copy_job_files(job.path, job.config, None, progress)
@@ -112,13 +112,13 @@ def run_here(
         variables = _variables(described.variables, job.environment)
         programs = [toolchain.job_python(progress), *([toolchain.apptainer(progress)] if job.needs_sandbox else [])]
 
-        folder = _choose_folder(job, fresh=bool(overrides), again=again, progress=progress)
+        folder = folder or _choose_folder(job, fresh=bool(overrides), again=again, progress=progress)
         locks = [stack.enter_context(local_folder.occupied(folder))]
         # Another command may have finished it in the meantime.
         if local_folder.is_finished(folder):
             return folder
-        attempt, look = local_job.next_attempt(folder), _Lookout(folder, watch)
-        stack.enter_context(_recording_an_early_end(folder, resumable=not overrides))
+        attempt, look = local_job.next_attempt(folder), Lookout(folder, watch)
+        stack.enter_context(recording_an_early_end(folder, resumable=not overrides))
         if server:
             engine = local_server.engine_for(described.config["deployment"]["command"])
             progress(f"{engine.title} is loading {served_model(described.config['deployment'])}")
@@ -133,27 +133,22 @@ def run_here(
 
 
 @dataclass
-class _Lookout:
+class Lookout:
     """Raises when the job should not go on."""
 
     folder: Path
     watch: Watch
     server: local_server.RunningServer | None = None
-    next_watch: float = 0.0
 
     def __call__(self) -> None:
         if self.server:
             self.server.require_alive()
-        if local_folder.stop_requested(self.folder):
+        if local_folder.stop_requested(self.folder) or self.watch(self.folder):
             raise _Stop
-        if time.monotonic() >= self.next_watch:
-            if self.watch(self.folder):
-                raise _Stop
-            self.next_watch = time.monotonic() + _SECONDS_BETWEEN_WATCHES
 
 
 @contextmanager
-def _recording_an_early_end(folder: Path, *, resumable: bool) -> Iterator[None]:
+def recording_an_early_end(folder: Path, *, resumable: bool) -> Iterator[None]:
     """So that `check` can tell a stopped job from a failed or a running one."""
     status = folder / EXIT_STATUS
     status.unlink(missing_ok=True)
@@ -197,7 +192,7 @@ def _job_command(
     for mount in mounts:
         if mount.writable:
             mount.source.mkdir(parents=True, exist_ok=True)
-    variables = {**QUIET_ENVIRONMENT, **_inherited(job.environment), **variables}
+    variables = {**QUIET_ENVIRONMENT, **inherited_variables(job.environment), **variables}
     if not job.needs_sandbox:
         return local_job.without_container(described, folder, scratch, programs[0], variables)
     mounts += [Mount(file, str(file)) for file in job.input_files]
@@ -228,7 +223,7 @@ def _variables(declared: Mapping[str, str], environment: Mapping[str, str]) -> d
     return local_job.variable_values(declared, from_host)
 
 
-def _inherited(environment: Mapping[str, str]) -> dict[str, str]:
+def inherited_variables(environment: Mapping[str, str]) -> dict[str, str]:
     inherited = {
         name: value
         for name, value in environment.items()

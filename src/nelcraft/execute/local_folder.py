@@ -14,8 +14,6 @@ from nelcraft.errors import NelcraftError
 from nelcraft.model.manifest import JOB_LOCK
 
 _STOP_REQUEST = ".stop"
-# The Gym job in job_scripts/ looks for this file.
-PAUSE_REQUEST = "artifacts/.pause"
 # The processes of a command that was just killed may need a few seconds to end.
 _SECONDS_TO_END = 6
 
@@ -41,8 +39,11 @@ def output_dir(config: LauncherConfig) -> Path:
 
 
 def new_job_folder(parent: Path, run: str, job_name: str) -> Path:
-    """Laid out like the launcher's."""
-    folder = parent.absolute() / f"{datetime.now():%Y%m%d_%H%M%S}-{run}" / f"{job_name}.0"
+    return laid_out(parent.absolute() / f"{datetime.now():%Y%m%d_%H%M%S}-{run}" / f"{job_name}.0")
+
+
+def laid_out(folder: Path) -> Path:
+    """Like the launcher's."""
     for name in ("artifacts", "logs"):
         (folder / name).mkdir(parents=True, exist_ok=True)
     return folder
@@ -80,8 +81,7 @@ def occupied(folder: Path) -> Iterator[int]:
                         "or end it with `nelcraft stop`"
                     ) from None
                 time.sleep(0.1)
-        for request in (_STOP_REQUEST, PAUSE_REQUEST):
-            (folder / request).unlink(missing_ok=True)
+        (folder / _STOP_REQUEST).unlink(missing_ok=True)
         yield lock.fileno()
 
 
@@ -99,14 +99,6 @@ def request_stop(folder: Path) -> None:
 
 def stop_requested(folder: Path) -> bool:
     return (folder / _STOP_REQUEST).exists()
-
-
-def set_paused(folder: Path, paused: bool) -> None:
-    """A paused Gym job finishes the rollouts that it has started, and starts no others. Its servers stay up."""
-    if paused:
-        (folder / PAUSE_REQUEST).touch()
-    else:
-        (folder / PAUSE_REQUEST).unlink(missing_ok=True)
 
 
 def _task_files(config: LauncherConfig) -> Iterator[str]:

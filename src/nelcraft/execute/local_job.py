@@ -60,19 +60,22 @@ def without_container(
 ) -> Command:
     """The job as an ordinary process with a home folder of its own. Describe it with `results=RESULTS_LINK`."""
     (scratch / RESULTS_LINK).symlink_to(folder / "artifacts")
-    (scratch / "bin").mkdir()
-    (scratch / "bin" / "uv").symlink_to(find_uv_bin())
     # A file, because the command holds the whole config twice and could exceed the limit for one argument.
     (scratch / "job.sh").write_text(job.command + "\n", encoding="utf-8")
-    environment = {
+    own = with_host_paths(variables, [*configured_mounts(job), results_mount(folder)])
+    return Command(["bash", "job.sh"], private_environment(scratch, python) | own, scratch)
+
+
+def private_environment(scratch: Path, python: Path) -> dict[str, str]:
+    (scratch / "bin").mkdir()
+    (scratch / "bin" / "uv").symlink_to(find_uv_bin())
+    return {
         "PATH": os.pathsep.join([str(scratch / "bin"), str(python.parent), *os.get_exec_path()]),
         "HOME": str(make_quiet_home(scratch / "home")),
         "TMPDIR": str(scratch),
         "LANG": "C.UTF-8",
         **RAY_ON_LOOPBACK,
-        **with_host_paths(variables, [*configured_mounts(job), results_mount(folder)]),
     }
-    return Command(["bash", "job.sh"], environment, scratch)
 
 
 def next_attempt(folder: Path) -> int:

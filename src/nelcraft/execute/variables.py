@@ -29,9 +29,13 @@ def with_local_key(environment: Mapping[str, str], config: LauncherConfig) -> di
     placeholders = {}
     for job in config.jobs:
         key = job.env_vars.get(str(job.endpoint.get("api_key_name").text))
-        if key and key.prefix == "host" and _LOOPBACK_URL.match(job.endpoint.get("url").text):
+        if key and key.prefix == "host" and is_on_this_machine(job.endpoint.get("url").text):
             placeholders[str(key.value)] = "dummy"
     return placeholders | dict(environment)
+
+
+def is_on_this_machine(url: str) -> bool:
+    return bool(_LOOPBACK_URL.match(url))
 
 
 def _read_env_file(env_file: str | Path | None) -> dict[str, str]:

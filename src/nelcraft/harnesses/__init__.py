@@ -1,12 +1,14 @@
 """Reading the files of evaluation programs into runs. To support another program, add its module to `_MODULES`."""
 
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, field
 from importlib import import_module
 from pathlib import Path
-from typing import Protocol, cast
+from typing import Any, Protocol, TypeVar, cast
 
 from nelcraft.model.run import Run
+
+Kept = TypeVar("Kept")
 
 # The first that recognises a path reads it. They are imported only when their turn comes.
 _MODULES: tuple[str, ...] = ("gym", "inspect_ai", "lm_eval", "tau2", "simple_evals", "nemo_skills", "table")
@@ -26,6 +28,18 @@ class ReadOptions:
     tail: int = 0
     # False when the run is only scored, so a harness may skip the work that only a comparison needs.
     pairing: bool = True
+    # For a caller that reads a growing run again and again. A harness keeps here what it made of files that stay.
+    memo: dict[object, Any] | None = field(default=None, compare=False)
+
+    def remembered(self, path: Path, work: Callable[[], Kept], purpose: str) -> Kept:
+        if self.memo is None:
+            return work()
+        status = path.stat()
+        version = status.st_ino, status.st_size, status.st_mtime_ns
+        if self.memo.get((path, purpose), (None,))[0] != version:
+            self.memo[path, purpose] = version, work()
+        kept: Kept = self.memo[path, purpose][1]
+        return kept
 
 
 class Harness(Protocol):

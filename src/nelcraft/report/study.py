@@ -22,7 +22,8 @@ _LEAST_USEFUL_CHANCE = 0.5
 
 
 def plan_as_text(report: NewStudyReport) -> str:
-    plan, folder = report.plan, Path(report.configs[0].file).parent
+    plan = report.plan
+    configs = [Path(each.file) for each in report.configs if each.file.endswith(".yaml")]
     rows = [["for each model", "tasks", "repeats", "rollouts", "judge calls", "expected interval"]]
     for each in plan.benchmarks:
         width = "unknown" if each.half_width is None else f"±{_points(each.half_width, 1)}"
@@ -30,7 +31,8 @@ def plan_as_text(report: NewStudyReport) -> str:
     user_calls = plan.models * sum(each.user_calls for each in plan.benchmarks)
     gpus = f", {counted(plan.gpus, 'GPU')} if all run at once" if plan.gpus else ""
     lines = [
-        f"wrote {report.study}, and {counted(len(report.configs), 'config')} in {folder}",
+        f"wrote {report.study}"
+        + (f", and {counted(len(configs), 'config')} in {configs[0].parent}" if configs else ""),
         *table(rows),
         f"cost:   at most {_count(plan.rollouts)} rollouts and {_count(plan.judge_calls)} judge calls "
         f"for {counted(plan.models, 'model')}, in {counted(plan.jobs, 'job')}{gpus}",

@@ -12,10 +12,10 @@ import msgspec
 from nelcraft.errors import NelcraftError
 from nelcraft.redaction import redact
 from nelcraft.runner.job import Job
-from nelcraft.runner.run import Workplace, keys_by_role, run_job
+from nelcraft.runner.run import KEY_VARIABLES, Workplace, run_job
 
 
-def main(job: Job, url: str, key_variable: str = "POLICY_API_KEY", **more: Any) -> None:
+def main(job: Job, url: str, key_variable: str = KEY_VARIABLES["policy"], **more: Any) -> None:
     """`more` holds fields of the Workplace."""
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(128 + signal.SIGTERM))
     artifacts = Path(os.environ["JOB_RESULTS"])
@@ -24,7 +24,7 @@ def main(job: Job, url: str, key_variable: str = "POLICY_API_KEY", **more: Any) 
         replies=Path(os.environ.get("JOB_REPLIES") or artifacts / "replies"),
         tasks=Path(os.environ["JOB_TASKS"]),
         url=url,
-        keys=keys_by_role(os.environ, key_variable),
+        keys={role: os.environ.get(name) for role, name in (KEY_VARIABLES | {"policy": key_variable}).items()},
         log=lambda line: print(line, flush=True),
         examples=Path(folder) if (folder := os.environ.get("JOB_EXAMPLES")) else None,
         **more,

@@ -29,7 +29,7 @@ class Plan:
     """`tasks` are Gym rows in the order of their data set. `second_models` has the judge and the user, by role."""
 
     def __init__(
-        self, job: Job, benchmark: Benchmark, tasks: Iterable[Json], agent: str, repeats: int, second_models: Json = {}
+        self, job: Job, benchmark: Benchmark, tasks: Iterable[Json], agent: str, repeats: int, second_models: Json
     ) -> None:
         self.second_models = second_models
         self.benchmark, self.repeats, self.sampling = benchmark, repeats, job.sent(benchmark)

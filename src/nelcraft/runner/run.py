@@ -24,6 +24,7 @@ from nelcraft.runner.status import Status, Tally, read_status, read_task_limit, 
 
 # So many samples that start after the last success and all fail show that the setup is at fault.
 _FAILURES_IN_A_ROW = 20
+KEY_VARIABLES = {"policy": "POLICY_API_KEY", "judge": "JUDGE_API_KEY", "user": "USER_API_KEY"}
 MODEL_CHANGED = "model-changed"
 _SECONDS_BETWEEN_LOG_LINES = 60
 
@@ -257,13 +258,8 @@ class _BenchmarkRun:
         work.result()
 
 
-def changed_model(before: str | None, now: str) -> str:
+def changed_model(before: str | None, now: str | None) -> str:
     return (
         f"the endpoint served {before} for the samples so far, and now serves {now}. Put the first model back or, to "
         "start again with the second, give it a new name"
     )
-
-
-def keys_by_role(environment: Mapping[str, str], policy: str = "POLICY_API_KEY") -> dict[str, str | None]:
-    variables = {"policy": policy, "judge": "JUDGE_API_KEY", "user": "USER_API_KEY"}
-    return {role: environment.get(name) for role, name in variables.items()}

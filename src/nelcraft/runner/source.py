@@ -61,7 +61,7 @@ class OwnQuestions:
     """One request for each sample, graded here. Grading is free, so only the replies are stored."""
 
     def __init__(self, job: Job, benchmark: Benchmark, tasks: Path, replies: Store[Attempt]) -> None:
-        self.plan = Plan(job, benchmark, read_tasks(tasks), "exact_answer_agent", benchmark.repeats or 1)
+        self.plan = Plan(job, benchmark, read_tasks(tasks), "exact_answer_agent", benchmark.repeats or 1, {})
         self.versions: dict[str, str] = {}
         self._replies, self._fields = replies, chat_fields(self.plan.sampling)
 

@@ -5,12 +5,12 @@ from pathlib import Path
 
 from nelcraft.errors import NelcraftError
 from nelcraft.execute.remote import local_copy
+from nelcraft.execute.variables import submit_environment
 from nelcraft.harnesses.search import read_runs
 from nelcraft.model.run import Run
 from nelcraft.progress import Progress
 from nelcraft.study import is_study
 from nelcraft.study.file import Study, beside
-from nelcraft.study.observe import Observer
 from nelcraft.study.workspace import open_study
 from nelcraft.wording import some_of
 
@@ -37,13 +37,14 @@ def read_baseline(given: str, progress: Progress, seen: tuple[Path, ...] = ()) -
     other = open_study(given, progress)
     if other.study.baseline.run:
         return read_baseline(beside(other.path, other.study.baseline.run), progress, (*seen, path))
-    found = [Observer(other).see(job) for job in other.jobs if job.is_baseline]
+    place = other.place(submit_environment, progress)
+    found = [place.observe(job) for job in other.jobs if job.is_baseline]
     if not all(each.finished for each in found):
         raise NelcraftError(
             f"the baseline of {given} has not run to its end. Add your candidates to that study, "
             "or set `stop_early: false` there and launch it again"
         )
-    return [run for each in found for run in each.runs]
+    return [run for each in found for run in each.read_runs()]
 
 
 def _faults(run: Run, study: Study) -> Iterator[str]:

@@ -2,8 +2,8 @@
 
 import shlex
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
-from functools import partial
 from pathlib import Path
 
 import msgspec
@@ -14,15 +14,15 @@ from nelcraft.analysis.compare.results import CompareResult, Reason
 from nelcraft.errors import NelcraftError
 from nelcraft.execute.local_folder import is_running
 from nelcraft.execute.stop import StopResult, stop
+from nelcraft.execute.variables import submit_environment
+from nelcraft.places.slurm import recover
 from nelcraft.progress import Progress, silent
-from nelcraft.study.drift import measure_drift
-from nelcraft.study.on_cluster import Controller, recover
-from nelcraft.study.on_this_machine import LocalController
+from nelcraft.study.controller import Controller, Outdated
 from nelcraft.study.readiness import LaunchOptions
 from nelcraft.study.record import folder_of, locked, read_record, request_stop, write_record
 from nelcraft.study.standing import Standing
-from nelcraft.study.status import StudyReport, progress_line, study_report
-from nelcraft.study.workspace import open_study
+from nelcraft.study.status import StudyReport, study_report
+from nelcraft.study.workspace import Workspace, open_study
 
 
 def launch_study(
@@ -45,25 +45,22 @@ def launch_study(
         workspace = open_study(study, progress)
         if here and not workspace.study.here:
             raise NelcraftError(f"{study} is set up for a cluster; to run it on this machine, add `here: true` to it")
-        standing = Standing(workspace, progress)
-        describe_progress = partial(progress_line, standing)
-        first = partial(measure_drift, workspace, options, progress)
-        if workspace.study.here:
-            LocalController(standing, options, progress, first).run(describe_progress)
-        elif not wait:
-            Controller(standing, options, progress, first).step()
-        elif not Controller(standing, options, progress, first).follow(describe_progress):
-            progress(f"{study} has changed; going on with the new settings")
-            continue
-        standing.refresh()
-        return study_report(standing)
+        standing = Standing(workspace, workspace.place(lambda: options.environment, progress), progress)
+        with suppress(Outdated):
+            Controller(standing, options, progress).launch(wait=wait)
+            standing.refresh()
+            return study_report(standing)
 
 
 def check_study(study: str | Path, *, progress: Progress = silent) -> StudyReport:
     """The progress and the health of every job. Nothing is started or stopped."""
-    standing = Standing(open_study(study, progress), progress)
+    return study_report(_standing(open_study(study, progress), progress), with_health=True)
+
+
+def _standing(workspace: Workspace, progress: Progress, by: Sequence[str] = ()) -> Standing:
+    standing = Standing(workspace, workspace.place(submit_environment, progress), progress, by)
     standing.refresh()
-    return study_report(standing, with_health=True)
+    return standing
 
 
 def stop_study(study: str | Path, *, progress: Progress = silent) -> StopResult:
@@ -73,7 +70,7 @@ def stop_study(study: str | Path, *, progress: Progress = silent) -> StopResult:
     """
     folder = folder_of(Path(study))
     local = [folder / entry.run for entry in read_record(folder).jobs.values() if entry.here and entry.run]
-    running_here = tuple(str(each) for each in local if is_running(each))
+    running_here = tuple(str(each) for each in dict.fromkeys(local) if is_running(each))
     request_stop(folder)
     with locked(folder, progress):
         record = read_record(folder)
@@ -97,9 +94,8 @@ def compare_study(
     """Each candidate against the baseline, by the rule in the study file. No report is written."""
     workspace = open_study(study, progress)
     workspace.study = settings = msgspec.structs.replace(workspace.study, allow=(*workspace.study.allow, *allow))
-    standing = Standing(workspace, progress, by)
-    standing.refresh()
-    if not standing.baseline.runs:
+    standing = _standing(workspace, progress, by)
+    if not standing.baseline.runs and not standing.voided:
         raise NelcraftError(f"the baseline has no samples yet with the present settings; run `nelcraft launch {study}`")
     comparisons = tuple(standing.comparison(entry.name) for entry in settings.candidates)
     return CompareResult(
@@ -116,6 +112,9 @@ def compare_study(
         rehearsal=any(comparison.rehearsal for comparison in comparisons),
         margin=settings.margin.number,
         cap=settings.cap.number if settings.cap else None,
-        baseline=replace(describe(standing.baseline.runs), name=settings.baseline.name),
+        baseline=replace(
+            describe(runs) if (runs := standing.baseline.runs) else standing.without_runs(settings.baseline.name),
+            name=settings.baseline.name,
+        ),
         candidates=comparisons,
     )

@@ -1,25 +1,30 @@
-"""From a study's settings to the ordinary configs behind it: for each model, one for Gym, GDPVal and the suite."""
+"""From a study's settings to its jobs: for each model, one for the runner, one for GDPVal and one for the suite."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+import msgspec
+
 from nelcraft.assemble.completion import complete
+from nelcraft.assemble.engine_options import choose_engine
 from nelcraft.assemble.gdpval import draft_gdpval
 from nelcraft.assemble.grading import plan_grading
-from nelcraft.assemble.gym import draft_job, gym_config
+from nelcraft.assemble.gym import draft_job, gym_config, key_variable
 from nelcraft.assemble.gym_plan import GymPlan, plan_gym
 from nelcraft.assemble.inputs import Inputs
 from nelcraft.assemble.model import KnownModel, Model, parse_model
 from nelcraft.assemble.own_tasks import given_tasks
 from nelcraft.assemble.pairing import align, as_baseline
+from nelcraft.assemble.server_args import Arguments
 from nelcraft.assemble.site import Site, load_site, this_machine
 from nelcraft.assemble.suite import draft_suite
 from nelcraft.assemble.writing import Draft, linted
-from nelcraft.catalog.benchmarks import CATALOG, GDPVAL, SETS, Benchmark, on_gym
-from nelcraft.checkpoints.source import parse_source
-from nelcraft.study.file import ModelEntry, Study, beside
-from nelcraft.study.record import folder_of
+from nelcraft.catalog.benchmarks import CATALOG, GDPVAL, ROLES, SETS, Benchmark, on_gym
+from nelcraft.runner.job import Job
+from nelcraft.runner.run import KEY_VARIABLES
+from nelcraft.study.file import SETTINGS, ModelEntry, Study, beside
+from nelcraft.study.record import Record, folder_of
 
 
 @dataclass(frozen=True)
@@ -40,6 +45,13 @@ class JobDraft:
     name: str
     benchmarks: list[str]
     draft: Draft
+    job: Job | None = None
+    # For a job that needs no launcher. It takes the place of `draft` once that has been linted.
+    without_config: Draft | None = None
+
+    @property
+    def has_config(self) -> bool:
+        return self.without_config is None
 
 
 @dataclass(frozen=True)
@@ -58,24 +70,49 @@ def config_path(folder: Path, job: str) -> Path:
     return folder / "configs" / f"{job}.yaml"
 
 
+def job_path(folder: Path, job: str) -> Path:
+    return folder / "jobs" / f"{job}.json"
+
+
+def job_text(job: Job) -> str:
+    return msgspec.json.format(msgspec.json.encode(job)).decode() + "\n"
+
+
+def key_variables(job: Job, site: Site) -> dict[str, str]:
+    """Where this machine has the keys that a job needs, by role."""
+    roles = [role for role in ROLES if getattr(job, role)]
+    return {"policy": KEY_VARIABLES["policy"]} | {role: key_variable(role, site) for role in roles}
+
+
 def site_of(study: Study, path: Path) -> Site:
     """Not ./site.yaml unless the study names it, so that the working folder makes no difference."""
     return load_site(beside(path, study.site) if study.site else None, study.site_settings, use_default=False)
 
 
-def draft_configs(study: Study, path: Path, study_id: str, entries: Sequence[ModelEntry]) -> Drafts:
-    """The configs of these models, set up like the baseline. Raises one error for all that is missing or unfit."""
+def draft_jobs(
+    study: Study, path: Path, record: Record, entries: Sequence[ModelEntry], *, configs_in: Path | None = None
+) -> Drafts:
+    """The jobs of these models, set up like the baseline. Raises one error for all that is missing or unfit.
+
+    With `configs_in`, a job for this machine also gets a launcher config, for a study in that folder.
+    """
     inputs, site = Inputs(), site_of(study, path)
     site = this_machine(site) if study.here else site
     recipes = _recipes(study, path, inputs)
     known = known_models(study, path, entries, inputs, calls_tools=recipes.calls_tools, is_agentic=recipes.gdpval)
     jobs = {
-        entry.name: _jobs(study, path, study_id, entry, known[entry.name], recipes, site, inputs) for entry in entries
+        entry.name: _jobs(study, path, record, entry, known[entry.name], recipes, site, inputs, configs_in)
+        for entry in entries
     }
     inputs.settle()
 
     def checked(job: JobDraft) -> JobDraft:
-        return replace(job, draft=linted(config_path(path.with_suffix(""), job.name), job.draft))
+        draft = linted(config_path(path.with_suffix(""), job.name), job.draft)
+        if job.without_config is None:
+            return replace(job, draft=draft)
+        # Lint also finds mistakes in the engine's flags and the sampling, which matter as much without a config.
+        notes = [*draft.notes, *(each.message for each in draft.findings if each.severity == "warning")]
+        return replace(job, draft=replace(job.without_config, notes=notes))
 
     return Drafts(recipes, known, {name: list(map(checked, some)) for name, some in jobs.items()})
 
@@ -140,7 +177,7 @@ def model_of(study: Study, path: Path, entry: ModelEntry) -> Model:
         top_p=study.top_p,
     )
     # Beside served models, an endpoint is spared the shared server options. If all are endpoints, those are refused.
-    if not is_endpoint(entry) or all(map(is_endpoint, study.models)):
+    if not entry.is_endpoint or all(each.is_endpoint for each in study.models):
         shared = replace(
             shared,
             gpus=study.gpus,
@@ -161,35 +198,63 @@ def model_of(study: Study, path: Path, entry: ModelEntry) -> Model:
     )
 
 
-def is_endpoint(entry: ModelEntry) -> bool:
-    return parse_source(entry.model or "").kind == "endpoint"
+def can_be_pinned(study: Study, path: Path, entry: ModelEntry) -> bool:
+    """Whether its engine can be told to serve one revision of a model on Hugging Face."""
+    return "revision" in choose_engine(model_of(study, path, entry), entry.source(path), here=study.here).flags
+
+
+def _pinned(model: KnownModel, weights: str) -> KnownModel:
+    """A revision among the user's own flags goes first."""
+    revision, own = weights.partition("@")[2], model.arguments
+    if not (revision and own and "revision" in own.engine.flags):
+        return model
+    return replace(model, arguments=own.over(Arguments(own.engine, ((own.engine.flags["revision"][0], revision),))))
 
 
 def _jobs(
     study: Study,
     path: Path,
-    study_id: str,
+    record: Record,
     entry: ModelEntry,
     model: KnownModel,
     recipes: Recipes,
     site: Site,
     inputs: Inputs,
+    configs_in: Path | None,
 ) -> list[JobDraft]:
-    folder = folder_of(path)
+    folder, has_config = configs_in or folder_of(path), bool(configs_in) or not study.here
+    weights = record.models[entry.name].weights
+    model = _pinned(model, weights)
     shared_output = site.get("paths.output")
 
     def site_for(job: str) -> Site:
         """Each job has an output folder of its own, so whatever lies there is that job's."""
-        runs = folder / "runs" if study.here else shared_output and f"{shared_output.rstrip('/')}/study-{study_id}"
+        runs = (
+            folder.absolute() / "runs"
+            if study.here
+            else shared_output and f"{shared_output.rstrip('/')}/study-{record.id}"
+        )
         return Site({**site.data, "paths": site.get("paths", {}) | {"output": runs and f"{runs}/{job}"}})
 
     jobs = []
     if plan := recipes.gym:
         own = site_for(entry.file_name)
-        draft = gym_config(
-            draft_job(model, plan, own, inputs, study.concurrency), own, inputs, folder, replies="replies"
+        drafted = draft_job(model, plan, own, inputs, study.concurrency)
+        given = {name: getattr(study, name) for name, about in SETTINGS.items() if about.affects == "request"}
+        job = msgspec.structs.replace(
+            drafted.job,
+            weights=weights,
+            sampling=drafted.job.sampling | {name: value for name, value in given.items() if value is not None},
+            request_format=record.request_format,
+            left_out=tuple(sorted({*drafted.job.left_out, *record.left_out})),
+            request_timeout=study.request_timeout,
         )
-        jobs.append(JobDraft(entry.file_name, [each.name for each in plan.entries], draft))
+        drafted = replace(drafted, job=job)
+        # A job on a cluster cannot see its model's files, so each version of them has its own stored replies.
+        replies = f"replies-{weights.rpartition('@')[2][:16]}".rstrip("-")
+        name, config = entry.file_name, gym_config(drafted, own, inputs, folder, replies=replies)
+        without = None if has_config else drafted.as_draft(job_text(job), folder)
+        jobs.append(JobDraft(name, [each.name for each in plan.entries], config, job, without))
     if recipes.gdpval:
         name = f"{entry.file_name}_{GDPVAL}"
         grading = plan_grading(site, inputs)

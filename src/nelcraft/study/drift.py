@@ -4,18 +4,19 @@ from nelcraft.drift.measure import drift
 from nelcraft.errors import NelcraftError
 from nelcraft.progress import Progress
 from nelcraft.redaction import redact
-from nelcraft.study.drafts import is_endpoint, model_of
+from nelcraft.study.drafts import model_of
 from nelcraft.study.file import ModelEntry, Study
+from nelcraft.study.identity import digest
 from nelcraft.study.readiness import LaunchOptions
 from nelcraft.study.record import DriftRecord
-from nelcraft.study.workspace import Workspace, digest
+from nelcraft.study.workspace import Workspace
 
 
 def drift_candidates(study: Study) -> list[ModelEntry]:
     """The candidates that this machine can reach, if it can reach the baseline too."""
 
     def is_reachable(entry: ModelEntry) -> bool:
-        return bool(entry.model) and (study.here or is_endpoint(entry))
+        return bool(entry.model) and (study.here or entry.is_endpoint)
 
     return list(filter(is_reachable, study.candidates)) if study.drift and is_reachable(study.baseline) else []
 
@@ -25,7 +26,8 @@ def measure_drift(workspace: Workspace, options: LaunchOptions, progress: Progre
     study, record = workspace.study, workspace.record
 
     def keys(entry: ModelEntry) -> list[str]:
-        return [job.key for job in workspace.jobs_of(entry.name)]
+        # Drift depends on the model alone, so more questions do not measure it again.
+        return [job.job.identity if job.job else job.key for job in workspace.jobs_of(entry.name)[:1]]
 
     if not (candidates := drift_candidates(study)):
         return

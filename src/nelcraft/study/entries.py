@@ -1,28 +1,19 @@
 """The models of a new study, from the words that name them."""
 
-import json
 import os
 from pathlib import Path
 
 import msgspec
 
 from nelcraft.checkpoints.source import parse_source
-from nelcraft.config.plain_values import CHAT_ROUTE
 from nelcraft.errors import NelcraftError
 from nelcraft.execute.launched import jobs_by_id
 from nelcraft.harnesses.search import read_runs
 from nelcraft.progress import Progress
-from nelcraft.runner.client import NoResponse, send
 from nelcraft.study import is_study
 from nelcraft.study.baseline import read_baseline
-from nelcraft.study.file import ModelEntry, Study, beside, parse_entry, read_study
-
-_SECONDS_FOR_A_NAME = 3
-# What another study hands down with its baseline, unless the user chose otherwise: all that shapes a sample.
-_SETUP = (
-    *("repeats", "system_prompt", "case_sensitive", "resources_server", "run_model_code", "seed", "temperature"),
-    *("top_p", "max_output_tokens", "thinking", "context", "tool_parser", "reasoning_parser"),
-)
+from nelcraft.study.endpoints import listed_models
+from nelcraft.study.file import SETTINGS, ModelEntry, Study, beside, parse_entry, read_study
 
 
 def candidate_entry(text: str) -> ModelEntry:
@@ -60,12 +51,8 @@ def _has_run(place: str) -> bool:
 
 def _only_model_at(url: str) -> str | None:
     """What a server calls its model, if it has one and says so without a key. Preflight checks the name later."""
-    try:
-        reply = send(f"{url.rstrip('/').removesuffix(CHAT_ROUTE)}/models", None, None, _SECONDS_FOR_A_NAME)
-        (model,) = json.loads(reply.content)["data"]
-        return str(model["id"])
-    except (NoResponse, TimeoutError, ValueError, KeyError, TypeError):
-        return None
+    models = listed_models(url, None)
+    return str(models[0]["id"]) if len(models) == 1 else None
 
 
 def inherited_settings(study: Study, path: Path, progress: Progress) -> Study:
@@ -75,7 +62,7 @@ def inherited_settings(study: Study, path: Path, progress: Progress) -> Study:
     given = beside(path, study.baseline.run)
     if is_study(given):
         other = read_study(Path(given))
-        found = {key: getattr(other, key) for key in _SETUP}
+        found = {key: getattr(other, key) for key, about in SETTINGS.items() if about.affects in ("samples", "request")}
         work = {"benchmarks": other.benchmarks, "tasks": other.tasks and beside(Path(given), other.tasks)}
     else:
         runs = read_baseline(given, progress)

@@ -3,8 +3,11 @@
 import os
 import re
 from collections import Counter
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from types import UnionType
+from typing import Annotated, Any, Literal, get_args, get_origin, get_type_hints
 
 import msgspec
 
@@ -12,7 +15,7 @@ from nelcraft.analysis.compare.results import REASONS
 from nelcraft.assemble.gym_plan import DEFAULT_SEED
 from nelcraft.assemble.model import Model, parse_model
 from nelcraft.assemble.stored import validate, without_blanks
-from nelcraft.checkpoints.source import parse_source
+from nelcraft.checkpoints.source import ModelSource, parse_source
 from nelcraft.config.spelling import did_you_mean
 from nelcraft.config.yaml_file import dump_yaml, load_yaml
 from nelcraft.errors import NelcraftError
@@ -21,80 +24,176 @@ from nelcraft.wording import excerpt
 
 FORMAT = 2
 _HEADING = "# A nelcraft study. You may edit it: `nelcraft launch` then runs only what has changed.\n"
-_COMMENTS = {
-    "margin": "the largest loss that passes; 2%, 2 and 0.02 all mean two points",
-    "cap": "the largest loss on any one benchmark; the margin applies to their mean",
-    "stop_early": "set to false to run every task, as a published score needs",
-    "drift": "measure token-level drift first, where the models can be reached",
-}
 _LIMITS = ("margin", "cap")
 _FLAGS = re.compile(r"\s+(?=--?[A-Za-z])")
 
 
-class ModelEntry(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
-    """The baseline or a candidate. A baseline may have `run`, a finished run or study, in place of `model`."""
+@dataclass(frozen=True)
+class About:
+    """All that is known of a setting besides its name, type and default."""
 
-    name: str = ""
-    model: str | None = None
-    run: str | None = None
-    # What an endpoint calls it, if that is not `name`.
-    served_name: str | None = None
-    # These replace the study's own, except `engine_args`, which adds to them.
-    engine: str | None = None
-    engine_args: str = ""
-    gpus: int | None = None
-    instances: int | None = None
+    text: str
+    # "verdict": no job depends on it. "samples": a baseline that is reused hands it down. "request": so does it, and
+    # each request carries it under this name.
+    affects: Literal["verdict", "jobs", "samples", "request"] = "jobs"
+    # As in JSON Schema.
+    limits: Mapping[str, object] = field(default_factory=dict)
+    # False if only the file has it.
+    is_option: bool = True
+    # Shown in every new file, with its text.
+    is_shown: bool = False
+
+
+_COUNT: Mapping[str, object] = {"minimum": 1}
+
+
+class ModelEntry(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
+    """The baseline or a candidate."""
+
+    name: Annotated[str, About("What the tables call it; put a number in quotes.")] = ""
+    model: Annotated[str | None, About("A folder, a Hugging Face id, a GGUF file or a URL.")] = None
+    run: Annotated[str | None, About("For the baseline, in place of `model`: a finished run or study.")] = None
+    served_name: Annotated[str | None, About("What an endpoint calls the model, if that is not `name`.")] = None
+    engine: Annotated[str | None, About("Replaces the study's engine.")] = None
+    engine_args: Annotated[str, About("More engine flags, for this model alone.")] = ""
+    gpus: Annotated[int | None, About("Replaces the study's `gpus`.", limits=_COUNT)] = None
+    instances: Annotated[int | None, About("Replaces the study's `instances`.", limits=_COUNT)] = None
 
     @property
     def file_name(self) -> str:
         return re.sub(r"[^A-Za-z0-9_.-]+", "-", self.name).strip("-.").lower()[-80:] or "model"
 
+    @property
+    def is_endpoint(self) -> bool:
+        return "://" in (self.model or "") and parse_source(self.model or "").kind == "endpoint"
+
+    def source(self, study_file: Path) -> ModelSource:
+        return parse_source(beside(study_file, self.model or ""))
+
 
 class Study(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
-    """schemas/study.schema.json describes each key."""
+    """Each field is a key of the file and of its schema, an option of `new study`, and a keyword of `new_study`."""
 
-    baseline: ModelEntry
-    candidates: tuple[ModelEntry, ...]
-    benchmarks: tuple[str, ...] = ()
-    tasks: str | None = None
-    repeats: int | dict[str, int] | None = None
+    baseline: Annotated[ModelEntry, About("The original model, or a finished run or study.", "verdict")]
+    candidates: Annotated[
+        tuple[ModelEntry, ...],
+        About("The models to compare with the baseline.", "verdict", {"minItems": 1, "maxItems": 50}),
+    ]
+    benchmarks: Annotated[tuple[str, ...], About("Names of benchmarks or sets.")] = ()
+    tasks: Annotated[str | None, About("A CSV or JSONL file of your own tasks.")] = None
+    repeats: Annotated[
+        int | dict[str, int] | None,
+        About(
+            "Attempts at each task: one number, or one for each benchmark.",
+            "samples",
+            {"minimum": 1, "additionalProperties": {"type": "integer", "minimum": 1}},
+        ),
+    ] = None
+    margin: Annotated[
+        Margin, About("The largest loss that passes. 2%, 2 and 0.02 all mean two points.", "verdict", is_shown=True)
+    ]
+    cap: Annotated[
+        Margin | None,
+        About(
+            "The largest loss on any one benchmark. The margin then applies to their mean.", "verdict", is_shown=True
+        ),
+    ] = None
+    max_token_growth: Annotated[
+        float | None, About("Also limit how much longer the replies may get; 0.05 is 5%.", "verdict", {"minimum": 0})
+    ] = None
+    allow: Annotated[
+        tuple[str, ...], About("Reasons to accept, as for `compare --allow`.", "verdict", is_option=False)
+    ] = ()
+    stop_early: Annotated[
+        bool, About("Stop once the verdict is certain. A published score needs every task.", "verdict", is_shown=True)
+    ] = True
+    drift: Annotated[
+        bool, About("Measure token-level drift first, where the models can be reached.", "verdict", is_shown=True)
+    ] = True
 
-    margin: Margin
-    cap: Margin | None = None
-    max_token_growth: float | None = None
-    allow: tuple[str, ...] = ()
-    stop_early: bool = True
-    drift: bool = True
+    system_prompt: Annotated[str | None, About("A system message for each of your own tasks.", "samples")] = None
+    case_sensitive: Annotated[bool, About("Letter case counts in the answers to your own tasks.", "samples")] = False
+    resources_server: Annotated[str | None, About("The Gym server that grades your own tasks.", "samples")] = None
+    run_model_code: Annotated[bool, About("Let a benchmark run the model's code without a sandbox.", "samples")] = False
+    seed: Annotated[int, About("Sets the order of the tasks, and the seeds of the requests.", "samples")] = DEFAULT_SEED
+    temperature: Annotated[float, About("The sampling temperature; 0 is greedy.", "samples", is_shown=True)] = (
+        Model.temperature
+    )
+    top_p: Annotated[float, About("The top-p of nucleus sampling.", "samples")] = Model.top_p
+    top_k: Annotated[
+        int | None, About("Sample only from this many likeliest tokens. Off by default.", "request", _COUNT)
+    ] = None
+    min_p: Annotated[
+        float | None, About("The min-p of sampling. Off by default.", "request", {"minimum": 0, "maximum": 1})
+    ] = None
+    max_output_tokens: Annotated[int | None, About("The longest reply, thinking included.", "samples", _COUNT)] = None
+    thinking: Annotated[dict[str, Any] | None, About("Request fields that turn thinking on.", "samples")] = None
 
-    system_prompt: str | None = None
-    case_sensitive: bool = False
-    resources_server: str | None = None
-    run_model_code: bool = False
-    seed: int = DEFAULT_SEED
-    temperature: float = Model.temperature
-    top_p: float = Model.top_p
-    max_output_tokens: int | None = None
-    thinking: dict[str, Any] | None = None
+    model_config: Annotated[str | None, About("A copy of the baseline's config.json.", is_option=False)] = None
+    context: Annotated[int | None, About("The context length of every model, in tokens.", "samples", _COUNT)] = None
+    gpus: Annotated[int | None, About("GPUs for one server.", "jobs", _COUNT)] = None
+    instances: Annotated[int, About("Copies of each server.", "jobs", _COUNT)] = 1
+    engine: Annotated[str | None, About("The server, such as vllm.")] = None
+    engine_args: Annotated[
+        str, About("Engine flags for every model. Those that quantize do not reach the baseline.")
+    ] = ""
+    tool_parser: Annotated[str | None, About("The engine's tool-call parser.", "samples")] = None
+    reasoning_parser: Annotated[str | None, About("The engine's reasoning parser, or `none`.", "samples")] = None
+    concurrency: Annotated[int | None, About("Rollouts at once, for each model.", "jobs", _COUNT)] = None
+    request_timeout: Annotated[
+        float | None,
+        About("Seconds for one request. By default it suits the token limit.", "jobs", {"exclusiveMinimum": 0}),
+    ] = None
 
-    model_config: str | None = None
-    context: int | None = None
-    gpus: int | None = None
-    instances: int = 1
-    engine: str | None = None
-    engine_args: str = ""
-    tool_parser: str | None = None
-    reasoning_parser: str | None = None
-    concurrency: int | None = None
-
-    here: bool = False
-    parallel: int | None = None
-    site: str | None = None
-    site_settings: dict[str, Any] = {}
+    here: Annotated[bool, About("Run on this machine. It needs no site profile.")] = False
+    parallel: Annotated[
+        int | None, About("On this machine, models that run at once: by default 1, or 4 endpoints.", "verdict", _COUNT)
+    ] = None
+    site: Annotated[str | None, About("The site profile.")] = None
+    site_settings: Annotated[
+        dict[str, Any], About("Values of the site profile by dotted key, as `--set` gives them.", is_option=False)
+    ] = {}
 
     @property
     def models(self) -> tuple[ModelEntry, ...]:
         """Those that the study runs, the baseline first."""
         return tuple(entry for entry in (self.baseline, *self.candidates) if entry.model)
+
+
+def _about(shape: type) -> dict[str, About]:
+    return {name: hint.__metadata__[0] for name, hint in get_type_hints(shape, include_extras=True).items()}
+
+
+SETTINGS = _about(Study)
+_JSON_TYPES: dict[object, list[str]] = {bool: ["boolean"], int: ["integer"], float: ["number"], str: ["string"]}
+_JSON_TYPES |= {dict: ["object"], tuple: ["array"], Margin: ["number", "string"], ModelEntry: ["object", "string"]}
+
+
+def types_of(hint: Any) -> list[Any]:
+    """The members of a union, without None."""
+    return [each for each in (get_args(hint) if isinstance(hint, UnionType) else [hint]) if each is not type(None)]
+
+
+def study_schema() -> dict[str, Any]:
+    def of_type(hint: Any) -> dict[str, Any]:
+        first, *_ = members = types_of(hint)
+        names = [name for each in members for name in _JSON_TYPES[get_origin(each) or each]]
+        items = {"items": of_type(get_args(first)[0])} if get_origin(first) is tuple else {}
+        return {"type": names if len(names) > 1 else names[0]} | items | (keys(first) if first is ModelEntry else {})
+
+    def keys(shape: type) -> dict[str, Any]:
+        hints = get_type_hints(shape)
+        found = {
+            name: {**of_type(hints[name]), **each.limits, "description": each.text}
+            for name, each in _about(shape).items()
+        }
+        return {"additionalProperties": False, "properties": found}
+
+    schema = keys(Study)
+    schema["properties"]["format"] = {"enum": [1, FORMAT], "description": "The version of this format; 1 if left out."}
+    required = [each.name for each in msgspec.structs.fields(Study) if each.required]
+    heading = {"$schema": "https://json-schema.org/draft/2020-12/schema", "title": "nelcraft study", "type": "object"}
+    return heading | {"required": required} | schema
 
 
 def parse_entry(text: str) -> ModelEntry:
@@ -129,7 +228,7 @@ def as_study(data: object, origin: str) -> Study:
     found = without_blanks(data)
     if isinstance(found, dict) and isinstance(found.get("candidates"), list):
         found["candidates"] = list(map(without_blanks, found["candidates"]))
-    validate(found, "study", origin)
+    validate(found, "study", origin, study_schema())
     entries = [
         parse_entry(entry) if isinstance(entry, str) else msgspec.convert(entry, ModelEntry)
         for entry in (found["baseline"], *found["candidates"])
@@ -167,12 +266,11 @@ def study_text(study: Study) -> str:
     """The settings that differ from their defaults, and the few that a user is most likely to change."""
     data = msgspec.json.decode(msgspec.json.encode(study))
     data |= {name: _as_typed(limit) for name in _LIMITS if (limit := getattr(study, name))}
-    always = {"stop_early", "drift", "temperature"}
     lines = [_HEADING, f"format: {FORMAT}\n"]
-    for key in Study.__struct_fields__:
-        if key in data or key in always:
+    for key, about in SETTINGS.items():
+        if key in data or (about.is_shown and getattr(study, key) is not None):
             text = dump_yaml({key: data.get(key, getattr(study, key))})
-            lines.append(f"{text.rstrip()}  # {_COMMENTS[key]}\n" if key in _COMMENTS else text)
+            lines.append(f"{text.rstrip()}  # {about.text}\n" if about.is_shown else text)
     return "".join(lines)
 
 

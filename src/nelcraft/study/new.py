@@ -1,37 +1,38 @@
-"""Writing a new study: its file, the configs behind it, and the plan."""
+"""Writing a new study: its file, the jobs behind it, and the plan."""
 
 import os
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import Any
 
 import msgspec
 
 from nelcraft.assemble.completion import relative_path_notes
-from nelcraft.assemble.gym_plan import DEFAULT_SEED
 from nelcraft.assemble.inputs import Inputs
 from nelcraft.assemble.model import Model
 from nelcraft.assemble.site import DEFAULT_PROFILE
 from nelcraft.assemble.suite_choice import Choice, fitting
 from nelcraft.assemble.writing import NewReport
 from nelcraft.catalog.benchmarks import DEFAULT_SET, SETS, Benchmark
-from nelcraft.config.launcher import load_config
 from nelcraft.errors import NelcraftError
-from nelcraft.execute.launch_summary import which_are_set
-from nelcraft.execute.variables import submit_environment, with_local_key
+from nelcraft.execute.variables import submit_environment
 from nelcraft.files import write_atomically
 from nelcraft.model.problems import RunProblem
 from nelcraft.progress import Progress, silent
 from nelcraft.redaction import redact
+from nelcraft.study import identity
 from nelcraft.study.baseline import finished_baseline
-from nelcraft.study.drafts import catalog_entry, draft_configs, known_models, site_of
+from nelcraft.study.drafts import catalog_entry, draft_jobs, known_models, site_of
 from nelcraft.study.drift import drift_candidates
 from nelcraft.study.entries import baseline_entry, candidate_entry, inherited_settings
-from nelcraft.study.file import FORMAT, Study, as_study, parse_entry, study_text
+from nelcraft.study.file import FORMAT, SETTINGS, ModelEntry, Study, as_study, parse_entry, study_text
 from nelcraft.study.plan import Plan, plan_study
-from nelcraft.study.readiness import compare_model_files
+from nelcraft.study.readiness import compare_model_files, which_variables_are_set
+from nelcraft.study.record import FORMAT as RECORD_FORMAT
 from nelcraft.study.record import folder_of, locked, read_record, write_record
-from nelcraft.study.workspace import digest, write_configs
+from nelcraft.study.workspace import brought_up_to_date, open_study, write_jobs
 from nelcraft.wording import excerpt
 
 
@@ -52,71 +53,36 @@ def new_study(
     baseline: str | Path,
     candidates: Sequence[str | Path],
     margin: float | str,
-    cap: float | str | None = None,
-    max_token_growth: float | None = None,
     without: Sequence[str] = (),
     model: Model = Model(),  # noqa: B008 - frozen
-    site: str | Path | None = None,
     settings: Mapping[str, object] | None = None,
-    tasks: str | Path | None = None,
-    resources_server: str | None = None,
-    system_prompt: str | None = None,
-    case_sensitive: bool = False,
-    repeats: int | Mapping[str, int] | None = None,
-    max_output_tokens: int | None = None,
-    seed: int = DEFAULT_SEED,
-    concurrency: int | None = None,
-    run_model_code: bool = False,
-    stop_early: bool = True,
-    drift: bool = True,
-    here: bool = False,
-    parallel: int | None = None,
     force: bool = False,
     progress: Progress = silent,
+    **more: Any,
 ) -> NewStudyReport:
-    """Write a study and its configs, lint them, and return the plan. Nothing is launched.
+    """Write a study and its jobs, and return the plan. Nothing is launched.
 
     A model is `[NAME=]MODEL [ENGINE FLAGS]`; the baseline may also be a finished run or study.
-    `model` holds the options that all models share, such as the temperature.
+    `model` holds the options that all models share, such as the temperature. `more` takes any key of the study file.
     """
-    path = Path(output)
-    _check_usage(path, model, force=force, parallel=parallel, here=here)
-    if site is None and DEFAULT_PROFILE.exists():
-        site = DEFAULT_PROFILE
+    path, here = Path(output), bool(more.get("here"))
+    _check_usage(path, model, force=force, parallel=more.get("parallel"), here=here)
     first = baseline_entry(str(baseline), path)
     others = [str(each) for each in ([candidates] if isinstance(candidates, str) else candidates)]
-    shared = ("context", "gpus", "instances", "engine", "tool_parser", "reasoning_parser", "temperature", "top_p")
-    data = {key: getattr(model, key) for key in shared} | {
-        "format": FORMAT,
-        "baseline": first,
-        "candidates": list(map(candidate_entry, others)),
-        "benchmarks": _words([benchmarks] if isinstance(benchmarks, str) else benchmarks),
-        "tasks": _from_study(path, tasks),
-        "repeats": repeats,
-        "margin": margin,
-        "cap": cap,
-        "max_token_growth": max_token_growth,
-        "stop_early": stop_early,
-        "drift": drift,
-        "system_prompt": system_prompt,
-        "case_sensitive": case_sensitive,
-        "resources_server": resources_server,
-        "run_model_code": run_model_code,
-        "seed": seed,
-        "max_output_tokens": max_output_tokens,
-        "thinking": model.thinking,
-        "model_config": _from_study(path, model.config_json),
-        "engine_args": model.engine_args,
-        "concurrency": concurrency,
-        "here": here,
-        "parallel": parallel,
-        "site": _from_study(path, site),
-        "site_settings": settings,
-    }
+    entries = [first, *map(candidate_entry, others)]
+    if here:
+        entries = [_movable(entry, text, path) for entry, text in zip(entries, [str(baseline), *others], strict=True)]
+    files = {"tasks": more.get("tasks"), "model_config": more.get("model_config") or model.config_json}
+    files["site"] = more.get("site") or (DEFAULT_PROFILE if DEFAULT_PROFILE.exists() else None)
+    data = {key: value for key, value in vars(model).items() if key in SETTINGS} | more
+    data |= {key: _from_study(path, file) for key, file in files.items()}
+    data |= {"format": FORMAT, "baseline": entries[0], "candidates": entries[1:], "margin": margin}
+    data |= {"benchmarks": _words([benchmarks] if isinstance(benchmarks, str) else benchmarks)}
+    data |= {"site_settings": settings} if settings else {}
     study = as_study(msgspec.json.decode(msgspec.json.encode(data)), "what you gave")
     study = inherited_settings(study, path, progress)
     study, notes = _with_chosen_benchmarks(study, path, _words(without))
-    # The study holds absolute paths, so only the words that were typed show which ones were relative.
+    # A cluster's study holds absolute paths, so only the words that were typed show which ones were relative.
     for text in () if here else [str(baseline), *others] if first.model else others:
         notes += relative_path_notes(parse_entry(text).model or "")
     if drift_candidates(study):
@@ -144,6 +110,15 @@ def _check_usage(path: Path, model: Model, *, force: bool, parallel: int | None,
 
 def _words(given: Sequence[str]) -> list[str]:
     return [word.strip() for text in given for word in text.split(",") if word.strip()]
+
+
+def _movable(entry: ModelEntry, typed: str, path: Path) -> ModelEntry:
+    """A model that lies with its study, or was given by a relative path, is named from there, so both can be moved."""
+    place, home = Path(entry.model or ""), path.parent.resolve()
+    if not place.is_absolute() or (str(parse_entry(typed).model).startswith(("/", "~")) and home not in place.parents):
+        return entry
+    relative = os.path.relpath(place, home)
+    return msgspec.structs.replace(entry, model=relative if relative.startswith("../") else f"./{relative}")
 
 
 def _from_study(path: Path, file: str | Path | None) -> str | None:
@@ -193,8 +168,14 @@ def _not_by_default(benchmark: Benchmark, study: Study) -> str | None:
 
 def _write(study: Study, path: Path, notes: list[str], progress: Progress) -> NewStudyReport:
     folder = folder_of(path)
+    if path.is_file() and read_record(folder).format < RECORD_FORMAT:
+        # The samples of a stored study are migrated by the settings that they were made with.
+        with suppress(NelcraftError):
+            open_study(path, progress)
     fresh = read_record(folder)
-    drafts = draft_configs(study, path, fresh.id, study.models)
+    contents = identity.contents_of(study, path, fresh, progress)
+    identity.note_contents(study, fresh, contents)
+    drafts = draft_jobs(study, path, fresh, study.models)
     names = [name for job in next(iter(drafts.jobs.values())) for name in job.benchmarks]
     given = finished_baseline(study, path, names, progress) if study.baseline.run else []
     plan = plan_study(study, drafts, site_of(study, path), given)
@@ -205,21 +186,14 @@ def _write(study: Study, path: Path, notes: list[str], progress: Progress) -> Ne
     if redact(text) != text:
         raise NelcraftError("an option holds what looks like a key, which would be saved in the study; keys go in .env")
     with locked(folder, progress):
-        record = msgspec.structs.replace(read_record(folder), id=fresh.id)
-        written = write_configs(study, path, record, drafts, progress)
+        record = msgspec.structs.replace(brought_up_to_date(study, path, contents, progress), id=fresh.id)
+        written = write_jobs(study, path, record, drafts, progress)
         write_record(folder, record)
         if path.is_file() and (old := path.read_bytes()) != text.encode():
-            (kept := path.with_suffix("") / f"replaced-{digest(old)[:6]}.txt").write_bytes(old)
+            (kept := path.with_suffix("") / f"replaced-{identity.digest(old)[:6]}.txt").write_bytes(old)
             notes.append(f"{path} is replaced, with any edits that you made to it; the old text is in {kept}")
         write_atomically(path, text)
     written = replace(written, notes=(*notes, *unknown, *written.notes))
-    variables = _variables(written, environment)
+    found = (which_variables_are_set(job, environment, here=study.here) for job in open_study(path, progress).jobs)
+    variables = dict(sorted(each for some in found for each in some.items()))
     return NewStudyReport(**vars(written), study=str(path), plan=plan, problems=tuple(problems), variables=variables)
-
-
-def _variables(written: NewReport, environment: Mapping[str, str]) -> dict[str, bool]:
-    found: dict[str, bool] = {}
-    for each in written.configs:
-        config = load_config(Path(each.file), environment)
-        found |= which_are_set(config, with_local_key(environment, config) if each.here else environment)
-    return dict(sorted(found.items()))

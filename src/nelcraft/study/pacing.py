@@ -1,12 +1,12 @@
 """Keeping a study's models from running tasks that a verdict may never need. This changes the cost, never a verdict."""
 
 import math
-from collections.abc import Collection
 
-from nelcraft.model.run import Run
+from nelcraft.places.place import StudyJob
+from nelcraft.runner.status import Tally
 from nelcraft.study.standing import Standing
 from nelcraft.study.verdicts import looks_at
-from nelcraft.study.workspace import Job, Workspace
+from nelcraft.study.workspace import Workspace
 
 # Taking turns costs one more start of each server, which a smaller benchmark cannot win back.
 _FEWEST_SAMPLES_FOR_TURNS = 500
@@ -18,32 +18,39 @@ def is_paced(workspace: Workspace) -> bool:
     return workspace.study.stop_early and len(workspace.benchmarks) == 1 and bool(workspace.study.baseline.model)
 
 
-def has_had_its_first_turn(standing: Standing, job: Job) -> bool:
+def has_had_its_first_turn(standing: Standing, job: StudyJob) -> bool:
     """For models that run one at a time."""
-    run = _only_run(standing, job)
-    if not run or len(run.samples) < _FEWEST_SAMPLES_FOR_TURNS:
+    tally = _only_tally(standing, job)
+    if not tally or tally.planned < _FEWEST_SAMPLES_FOR_TURNS:
         return False
     share = _FIRST_TURN_OF_BASELINE if job.is_baseline else _FIRST_TURN_OF_CANDIDATE
     is_ahead = job.is_baseline or not standing.baseline.finished
-    return is_ahead and run.complete_prefix >= math.ceil(len(run.tasks) * share)
+    return is_ahead and tally.prefix >= math.ceil(tally.tasks * share)
 
 
-def should_pause(standing: Standing, job: Job, running: Collection[Job]) -> bool:
-    """For models that run at once: whether this one has reached a look that the other side has not."""
-    run = _only_run(standing, job)
-    others = [other for other in running if other.is_baseline != job.is_baseline]
-    if not run or not others or not is_paced(standing.workspace):
-        return False
-    # Failed samples count as reached, because they are only run again at the end.
-    reached = max(_tasks_tried(_only_run(standing, other)) for other in others)
-    early = looks_at(standing.workspace.study, len(run.tasks), 1)[:-1]
-    return any(reached < look.tasks <= run.complete_prefix for look in early)
+def task_limit(standing: Standing, job: StudyJob) -> int | None:
+    """The next look that this model, or every running one on the other side, has yet to reach.
+
+    It may go beyond that by the requests that it has in flight, so that one slow task leaves no server idle.
+    """
+    study = standing.workspace.study
+    if not (job.job and study.stop_early and len(standing.workspace.benchmarks) == 1):
+        return None
+    if (tally := _only_tally(standing, job)) is None:
+        return job.job.concurrency
+    others = (
+        other for other, state in standing.states.items() if state.active and other.is_baseline != job.is_baseline
+    )
+    theirs = max((_tasks_arrived(_only_tally(standing, other)) for other in others), default=tally.tasks)
+    reached = min(_tasks_arrived(tally), theirs)
+    look = next((look for look in looks_at(study, tally.tasks, 1)[:-1] if look.tasks > reached), None)
+    return look and look.tasks + (job.job.concurrency - 1) * tally.tasks // tally.planned
 
 
-def _only_run(standing: Standing, job: Job) -> Run | None:
-    runs = standing.seen[job].runs
-    return runs[0] if len(runs) == 1 else None
+def _only_tally(standing: Standing, job: StudyJob) -> Tally | None:
+    tallies = list(standing.states[job].tallies.values())
+    return tallies[0] if len(tallies) == 1 and tallies[0].planned else None
 
 
-def _tasks_tried(run: Run | None) -> int:
-    return int((run.tasks.sums(run.tasks.samples.have("status", "missing")) == 0).sum()) if run else 0
+def _tasks_arrived(tally: Tally | None) -> int:
+    return (tally.scored + tally.failed) * tally.tasks // tally.planned if tally else 0

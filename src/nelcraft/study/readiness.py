@@ -1,19 +1,25 @@
-"""What must hold before a job may spend anything, and why one has failed."""
+"""What must hold before a job may spend anything."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
-from nelcraft.analysis.health.examine import CheckReport
 from nelcraft.checkpoints.differences import compare_checkpoints
-from nelcraft.checkpoints.source import parse_source
+from nelcraft.config.launcher import load_config
 from nelcraft.documents import Problem
 from nelcraft.errors import NelcraftError
-from nelcraft.execute.preflight.engine import preflight
+from nelcraft.execute.launch_summary import which_are_set
+from nelcraft.execute.preflight.engine import DEFAULT_TIMEOUT, PreflightReport, preflight
+from nelcraft.execute.preflight.probe import Host
+from nelcraft.execute.preflight.runner_job import needed_variables, preflight_job
+from nelcraft.execute.variables import submit_environment, with_local_key
 from nelcraft.lint.engine import lint
 from nelcraft.model.problems import RunProblem, warning
+from nelcraft.places.place import StudyJob
 from nelcraft.progress import Progress
-from nelcraft.study.file import Study, beside
-from nelcraft.study.workspace import Job, Workspace
+from nelcraft.study.file import Study
+from nelcraft.study.workspace import Workspace
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -23,26 +29,47 @@ class LaunchOptions:
     # A number of tasks. The launch then ends with the canaries.
     canary: int | None = None
 
+    @cached_property
+    def environment(self) -> Mapping[str, str]:
+        return submit_environment(self.env_file)
 
-def obstacle(workspace: Workspace, job: Job, options: LaunchOptions, progress: Progress) -> Problem | None:
+
+def obstacle(workspace: Workspace, job: StudyJob, options: LaunchOptions, progress: Progress) -> Problem | None:
     """The first error of lint, or the first probe of preflight that fails."""
-    if errors := [finding for finding in lint(job.config).findings if finding.severity == "error"]:
+    if job.config and (errors := [finding for finding in lint(job.config).findings if finding.severity == "error"]):
         return Problem("lint-failed", f"{errors[0].message} [{errors[0].rule}]", str(job.config), errors[0].line)
     if options.skip_preflight:
         return None
     try:
-        probes = preflight(
-            job.config,
-            env_file=options.env_file,
-            here=workspace.study.here,
-            baseline=workspace.baseline_config(job),
-            progress=lambda line: progress(f"{job.name}: {line}"),
-        ).probes
+        probes = probe(workspace, job, options, DEFAULT_TIMEOUT, lambda line: progress(f"{job.name}: {line}")).probes
     except NelcraftError as error:
         return Problem("preflight-failed", str(error))
     failed = [probe for probe in probes if probe.status == "failed"]
-    more = f" ({len(failed) - 1} more: `nelcraft preflight {job.config}`)" * (len(failed) > 1)
+    more = f" ({len(failed) - 1} more: `nelcraft preflight {workspace.path}`)" * (len(failed) > 1)
     return Problem("preflight-failed", f"{failed[0].target}: {failed[0].message}{more}") if failed else None
+
+
+def probe(
+    workspace: Workspace, job: StudyJob, options: LaunchOptions, timeout: float, progress: Progress
+) -> PreflightReport:
+    study = workspace.study
+    # A candidate's checkpoint must have the baseline's tokenizer and chat template.
+    compares = bool(study.baseline.model) and not job.is_baseline and "other-setup" not in study.allow
+    if job.job and not job.config:
+        source = study.baseline.source(workspace.path) if compares else None
+        host = Host(options.environment, True, None, timeout)
+        return preflight_job(str(job.file), job.job, job.key_variables, source, host, progress)
+    baseline = next((other.config for other in workspace.jobs if other.is_baseline and other.config and compares), None)
+    return preflight(
+        job.file, env_file=options.env_file, here=study.here, baseline=baseline, timeout=timeout, progress=progress
+    )
+
+
+def which_variables_are_set(job: StudyJob, environment: Mapping[str, str], *, here: bool) -> dict[str, bool]:
+    if job.job and not job.config:
+        return {name: bool(environment.get(name)) for name in needed_variables(job.job, job.key_variables)}
+    config = load_config(job.file, environment)
+    return which_are_set(config, with_local_key(environment, config) if here else environment)
 
 
 def compare_model_files(study: Study, path: Path) -> tuple[list[RunProblem], list[str]]:
@@ -50,9 +77,9 @@ def compare_model_files(study: Study, path: Path) -> tuple[list[RunProblem], lis
     if not study.baseline.model:
         return [], ["the baseline is a finished run, so no tokenizer or chat template was compared with its own"]
     problems, notes = [], []
-    baseline = parse_source(beside(path, study.baseline.model))
+    baseline = study.baseline.source(path)
     for entry in study.candidates:
-        comparison = compare_checkpoints(baseline, parse_source(beside(path, entry.model or "")))
+        comparison = compare_checkpoints(baseline, entry.source(path))
         notes += comparison.unchecked_notes(entry.name)
         for difference in comparison.differences:
             found = f"{entry.name} differs from the baseline in more than its weights: {difference.message}"
@@ -62,11 +89,3 @@ def compare_model_files(study: Study, path: Path) -> tuple[list[RunProblem], lis
             else:
                 problems.append(warning("other-checkpoint-files", f"{found}. {advice} `allow: [other-setup]`"))
     return problems, notes
-
-
-def failure_of(run: str, health: CheckReport, stage: str) -> Problem:
-    """The first problem that `check` found in a job that cannot go on."""
-    found = health.problems[0] if health.problems else None
-    unseen = [item.name for item in health.evidence if not item.seen]
-    cause = found.message if found else f"it ended with no sign of: {', '.join(unseen) or 'its results'}"
-    return Problem(found.code if found else "job-unfinished", f"{stage}: {cause} (details: `nelcraft check {run}`)")

@@ -5,71 +5,52 @@ import secrets
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Literal
 
 import msgspec
 
-from nelcraft.documents import Problem
 from nelcraft.errors import NelcraftError
 from nelcraft.files import read_bytes, write_atomically
 from nelcraft.formats import require_known
+from nelcraft.places.place import JobRecord
 from nelcraft.progress import Progress
+from nelcraft.runner.job import REQUEST_FORMAT
 
-FORMAT = 1
+FORMAT = 2
 RECORD = "record.json"
 _LOCK = ".lock"
 _STOP = ".stop"
 _MOST_BYTES = 50_000_000
 
-Stage = Literal["canary", "run"]
 
-
-class Config(msgspec.Struct, kw_only=True):
-    """A config that the study wrote."""
+class JobFiles(msgspec.Struct, kw_only=True):
+    """What the study wrote for one job."""
 
     name: str
     benchmarks: list[str]
-    # To notice that someone has edited it since.
+    # Of its launcher config, to notice that someone has edited it since. Empty if it has none.
     digest: str
+    # Whether it has a job for the runner.
+    has_job: bool = False
 
 
 class ModelRecord(msgspec.Struct, kw_only=True):
-    # A hash of all that its configs were made from.
-    inputs: str
-    configs: list[Config]
-    # A hash of samples of its files, from the last time that they could be read.
+    # A hash of all that its jobs were made from.
+    inputs: str = ""
+    configs: list[JobFiles] = []
+    # What its samples are filed under. It changes when one of the next two does.
     weights: str = ""
+    # As last seen: a hash of its files or `ID@REVISION`, and the files' sizes and times on a cluster.
+    content: str = ""
+    stamp: str = ""
+    # As the study file names it.
+    location: str = ""
 
 
-class Submission(msgspec.Struct, kw_only=True):
-    """Saved before a submit starts, so that a job whose id was never saved can be found on the cluster."""
-
-    stage: Stage
-    user: str
-    host: str
-    output_dir: str
-    # The folders that were there already.
-    earlier: list[str]
-
-
-class JobRecord(msgspec.Struct, kw_only=True, omit_defaults=True):
-    """The runs of one config with one set of settings."""
-
-    # Invocation ids. On this machine, `run` is a folder inside the study's.
-    canary: str | None = None
-    run: str | None = None
-    here: bool = False
-    submitting: Submission | None = None
-    canary_passed: bool = False
-    # How often it was resumed, and the samples that it had at the last time.
-    resumes: int = 0
-    samples_at_resume: int = 0
-    # The copy of a finished run on this machine.
-    copy: str | None = None
-    # Why it cannot go on. The next `launch` tries again.
-    failure: Problem | None = None
-    # Its settings were edited, and its jobs have been cancelled.
-    retired: bool = False
+class EndpointRecord(msgspec.Struct, kw_only=True):
+    # What the server listed before its first sample, and at the last launch.
+    first_served: str | None = None
+    serves_now: str | None = None
+    addresses: list[str] = []
 
 
 class DriftRecord(msgspec.Struct, kw_only=True):
@@ -87,10 +68,22 @@ class Record(msgspec.Struct, kw_only=True):
     # By the job's name and a hash of its settings, so that undoing an edit finds the old samples again.
     jobs: dict[str, JobRecord] = {}
     drift: dict[str, DriftRecord] = {}
+    endpoints: dict[str, EndpointRecord] = {}
+    # As in a job. All of a study's models get requests of one form.
+    request_format: int = REQUEST_FORMAT
+    left_out: list[str] = []
+
+    def started(self, job_name: str) -> list[JobRecord]:
+        """That job's runs, with any settings."""
+        own = (entry for key, entry in self.jobs.items() if key.rpartition("-")[0] == job_name)
+        return [entry for entry in own if entry.run or entry.canary or entry.submitting]
+
+    def has_run(self, model: str) -> bool:
+        return any(self.started(files.name) for files in self.models.get(model, ModelRecord()).configs)
 
 
 def folder_of(study_file: Path) -> Path:
-    """Where the study keeps its configs, its record and its reports."""
+    """Where the study keeps its jobs, its record and its reports."""
     return study_file.parent.resolve() / study_file.stem
 
 
@@ -101,7 +94,7 @@ def read_record(folder: Path) -> Record:
     try:
         data = msgspec.json.decode(read_bytes(path, _MOST_BYTES), type=dict)
         require_known(data.get("format"), FORMAT, path)
-        return msgspec.convert(data, Record)
+        return msgspec.convert({"format": 1} | data, Record)
     except msgspec.DecodeError as error:
         raise NelcraftError(
             f"{path} is damaged ({error}). Restore it from a backup; if you delete it, the study starts again"

@@ -7,11 +7,11 @@ from typing import Literal
 from nelcraft.documents import Document, Problem
 from nelcraft.execute.check import check
 from nelcraft.model.problems import RunProblem, warning
+from nelcraft.places.place import StudyJob
 from nelcraft.progress import Count
+from nelcraft.runner.status import Tally
 from nelcraft.stats.verdict import Verdict
-from nelcraft.study import observe
 from nelcraft.study.standing import Standing
-from nelcraft.study.workspace import Job
 
 # "paused": it was started, is still needed, and waits for the next `launch`. "stopped": no verdict needs more of it.
 State = Literal["not started", "canary", "queued", "running", "paused", "stopped", "finished", "failed"]
@@ -28,6 +28,7 @@ class BenchmarkStatus:
 @dataclass(frozen=True, kw_only=True)
 class JobStatus:
     name: str
+    # Its launcher config or, if it has none, its job file.
     config: str
     state: State
     # What `check` and `score` take: an invocation id, or a folder on this machine.
@@ -79,6 +80,7 @@ def study_report(standing: Standing, *, with_health: bool = False) -> StudyRepor
             result = standing.comparison(entry.name)
             model = replace(model, verdict=result.verdict, stopped_early=result.stopped_early)
         models.append(model)
+        problems += [RunProblem(each.code, each.message) for each in standing.voided.get(entry.name, ())]
         for job, status in jobs.items():
             found = _problems(standing, job, status, with_health)
             problems += [RunProblem(each.code, f"{job.name}: {each.message}", each.file, each.line) for each in found]
@@ -89,7 +91,7 @@ def study_report(standing: Standing, *, with_health: bool = False) -> StudyRepor
         active=any(job.state in ("canary", "queued", "running") for model in models for job in model.jobs),
         here=workspace.study.here,
         models=tuple(models),
-        problems=tuple(problems),
+        problems=tuple(dict.fromkeys(problems)),
     )
 
 
@@ -104,48 +106,46 @@ def progress_line(standing: Standing) -> str:
     return Count.of(done, planned, ", ".join(parts)) if planned else ", ".join(parts)
 
 
-def _job_status(standing: Standing, job: Job) -> JobStatus:
+def _job_status(standing: Standing, job: StudyJob) -> JobStatus:
     return JobStatus(
         name=job.name,
-        config=str(job.config),
+        config=str(job.file),
         state=_state(standing, job, ask=True),
         canary=standing.workspace.entry(job).canary,
-        run=standing.observer.run_of(job),
+        run=standing.place.run_of(job),
         benchmarks=_benchmarks(standing, job),
     )
 
 
-def _benchmarks(standing: Standing, job: Job) -> tuple[BenchmarkStatus, ...]:
-    rows = []
-    for name in job.benchmarks:
-        runs = [run for run in standing.seen[job].runs if run.benchmark == name]
-        planned = sum(run.planned or 0 for run in runs) or None
-        rows.append(BenchmarkStatus(name, sum(len(run.scored) for run in runs), planned))
-    return tuple(rows)
+def _benchmarks(standing: Standing, job: StudyJob) -> tuple[BenchmarkStatus, ...]:
+    tallies = {name: standing.states[job].tallies.get(name, Tally(0, 0)) for name in job.benchmarks}
+    return tuple(BenchmarkStatus(name, each.scored, each.planned or None) for name, each in tallies.items())
 
 
-def _state(standing: Standing, job: Job, *, ask: bool) -> State:
+def _state(standing: Standing, job: StudyJob, *, ask: bool) -> State:
     """`ask` has Slurm say whether a canary is still running."""
-    entry, seen = standing.workspace.entry(job), standing.seen[job]
-    if seen.finished:
+    entry, state = standing.workspace.entry(job), standing.states[job]
+    if state.finished:
         return "finished"
-    if seen.active:
-        return "queued" if seen.queued else "running"
+    if state.active:
+        return "queued" if state.queued else "running"
     is_settled = len(standing.settled) == len(standing.workspace.study.candidates) or job.model in standing.settled
-    if is_settled:
+    if is_settled or job.model in standing.voided:
         return "stopped"
-    if entry.failure or seen.error:
+    if entry.failure or state.error:
         return "failed"
-    if entry.canary and not entry.canary_passed and (not ask or observe.see_on_cluster(entry.canary).active):
+    if entry.canary and not entry.canary_passed and (not ask or standing.place.observe(job, "canary").active):
         return "canary"
     return "paused" if entry.run or entry.canary or entry.submitting else "not started"
 
 
-def _problems(standing: Standing, job: Job, status: JobStatus, with_health: bool) -> Iterator[Problem]:
-    entry, seen = standing.workspace.entry(job), standing.seen[job]
+def _problems(standing: Standing, job: StudyJob, status: JobStatus, with_health: bool) -> Iterator[Problem]:
+    entry, state = standing.workspace.entry(job), standing.states[job]
     if status.state == "failed":
-        yield entry.failure or Problem("unreadable-run", seen.error or "")
+        yield entry.failure or Problem("unreadable-run", state.error or "")
     elif with_health and status.state in ("canary", "running", "paused") and (run := status.run or status.canary):
         # A job that was cancelled or interrupted is only paused.
         health = check(run)
-        yield from health.problems[:1] if health.state != "cancelled" else ()
+        # The verdict allows for the samples that the runner gives up.
+        found = [each for each in health.problems if not (job.job and each.code == "failed-rollouts")]
+        yield from found[:1] if health.state != "cancelled" else ()

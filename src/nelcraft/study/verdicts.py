@@ -34,13 +34,13 @@ class Side:
 
 @dataclass
 class Referee:
-    """Judges one candidate. It remembers each look, since a complete prefix never changes."""
+    """Judges one candidate. It remembers each look, since a prefix changes only when a failed sample is made good."""
 
     study: Study
     benchmarks: Sequence[str]
     # Fields of the tasks to break the difference down by.
     by: Sequence[str] = ()
-    _verdicts: dict[tuple[Path, Path, Look], Verdict | None] = field(default_factory=dict)
+    _verdicts: dict[tuple[Path, Path, Look, int], Verdict | None] = field(default_factory=dict)
 
     def early_looks(self, baseline: Side, candidate: Side) -> dict[str, Look]:
         """For each benchmark that an early look has decided, the first look that did. Any of them ends the run."""
@@ -83,6 +83,7 @@ class Referee:
             looks=chosen,
             max_token_growth=study.max_token_growth,
             by=self.by,
+            has_two_servers=bool(study.baseline.model),
         )
 
     def _in_one_order(self, name: str, baseline: Side, candidate: Side) -> tuple[Run, Run] | None:
@@ -91,7 +92,8 @@ class Referee:
         if not self.study.stop_early or len(runs) != 2 or len(baseline.of(name)) != 1:
             return None
         before, after = runs
-        is_shuffled = before.seed is not None and before.seed == after.seed and before.stage is None
+        is_shuffled = before.seed is not None and before.stage is None
+        is_shuffled &= (before.seed, before.request_format) == (after.seed, after.request_format)
         return (before, after) if is_shuffled and len(before.tasks) == len(after.tasks) else None
 
     def _planned(self, run: Run) -> tuple[Look, ...]:
@@ -99,7 +101,9 @@ class Referee:
 
     def _crossing(self, name: str, before: Run, after: Run) -> Look | None:
         def verdict_at(look: Look) -> Verdict | None:
-            if (key := (before.path, after.path, look)) not in self._verdicts:
+            if (
+                key := (before.path, after.path, look, before.counts.failed + after.counts.failed)
+            ) not in self._verdicts:
                 options = self._options({name: look})
                 evidence = evidence_of(measure(name, [before], [after], options), options)
                 # Only the score has bounds for repeated looks, so nothing else may end a run.

@@ -9,7 +9,7 @@ from nelcraft.catalog.engines import served_model
 from nelcraft.checkpoints.differences import FILES, FileDifference, compare_checkpoints
 from nelcraft.checkpoints.source import ModelSource, parse_source
 from nelcraft.config.launcher import LauncherConfig, load_config
-from nelcraft.execute.preflight.probe import Probe, Setting, Step, Subject
+from nelcraft.execute.preflight.probe import Host, Probe, Setting, Step, Subject
 from nelcraft.execute.ssh import run_script
 
 # The metadata at the start of a GGUF file, like the largest tokenizer, fits in this.
@@ -34,7 +34,12 @@ def plan_baseline(setting: Setting, baseline: str | Path) -> Probe | Step:
     subject = Subject("baseline", str(baseline))
     is_config = str(baseline).endswith((".yaml", ".yml"))
     before = _model_of(load_config(Path(baseline), setting.environment)) if is_config else parse_source(baseline)
-    after = _model_of(setting.config)
+    return compare_with_baseline(subject, before, _model_of(setting.config), setting)
+
+
+def compare_with_baseline(
+    subject: Subject, before: ModelSource | None, after: ModelSource | None, setting: Host
+) -> Probe | Step:
     if before is None or after is None or before.kind == "endpoint":
         return subject.skipped("the files of a model behind an endpoint cannot be compared")
     hosts = ("Hugging Face",) if "hub" in (before.kind, after.kind) else ()
@@ -47,7 +52,7 @@ def _model_of(config: LauncherConfig) -> ModelSource | None:
     return parse_source(location) if location else None
 
 
-def _probe(subject: Subject, baseline: ModelSource, candidate: ModelSource, setting: Setting) -> Probe:
+def _probe(subject: Subject, baseline: ModelSource, candidate: ModelSource, setting: Host) -> Probe:
     with tempfile.TemporaryDirectory(prefix="nelcraft-checkpoints-") as scratch:
         sides = (
             _fetch(baseline, Path(scratch, "baseline"), setting),
@@ -71,7 +76,7 @@ def _explain(differences: tuple[FileDifference, ...]) -> str:
     )
 
 
-def _fetch(source: ModelSource, folder: Path, setting: Setting) -> ModelSource:
+def _fetch(source: ModelSource, folder: Path, setting: Host) -> ModelSource:
     """A copy on this machine of the files that the comparison reads."""
     if setting.login is None or source.kind == "hub":
         return source

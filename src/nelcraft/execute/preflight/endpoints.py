@@ -20,7 +20,7 @@ SEARCH_URL_VARIABLE = "NELCRAFT_SEARCH_URL"
 _SEARCH_URL = "https://api.tavily.com/search"
 _SEARCH_KEY = "TAVILY_API_KEY"
 _THINKING_ON = re.compile(r'"\w*(?:thinking|reasoning)\w*": (?!false|null|"none")')
-_TOOL_REQUEST = {
+TOOL_REQUEST = {
     "messages": [{"role": "user", "content": "Work out 17 * 23, then run `echo` with the result through code_exec."}],
     "tools": [
         {
@@ -49,7 +49,7 @@ def plan_policy(setting: Setting, job: JobConfig, *, calls_tools: bool, must_rea
         return subject.skipped("only chat and completions endpoints are probed")
     key = key_of(setting, job, str(endpoint.get("api_key_name").text or endpoint.get("api_key").text))
     prompt = {"messages": GREETING} if route.endswith("/chat/completions") else {"prompt": "One, two,"}
-    asked = _TOOL_REQUEST if calls_tools else prompt | {"max_tokens": 16}
+    asked = TOOL_REQUEST if calls_tools else prompt | {"max_tokens": 16}
     body = _as_the_adapter_sends({"model": model, **asked}, endpoint.get("adapter_config"))
     assess = replies.calls_a_tool if calls_tools else replies.answers
     if must_reason and _THINKING_ON.search(json.dumps(body, default=str)):

@@ -1,6 +1,6 @@
 """Every probe of a config, in one pass."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from functools import partial
@@ -11,6 +11,7 @@ from nelcraft.config.gym_section import GymSection, gym_section
 from nelcraft.config.launcher import JobConfig, LauncherConfig, load_config
 from nelcraft.documents import Document
 from nelcraft.errors import NelcraftError
+from nelcraft.execute.launch_summary import host_variables
 from nelcraft.execute.preflight.baseline import find_baseline, plan_baseline
 from nelcraft.execute.preflight.calls import Call
 from nelcraft.execute.preflight.endpoints import plan_policy, plan_search, plan_second_models
@@ -18,7 +19,7 @@ from nelcraft.execute.preflight.gym_job import gym_files, known_benchmarks, plan
 from nelcraft.execute.preflight.hub import plan_gated_data, plan_hub_models
 from nelcraft.execute.preflight.judges import plan_judges
 from nelcraft.execute.preflight.paths import plan_paths
-from nelcraft.execute.preflight.probe import Probe, Setting, Step, Subject
+from nelcraft.execute.preflight.probe import Host, Probe, Setting, Step, Subject
 from nelcraft.execute.preflight.references import plan_references
 from nelcraft.execute.preflight.sandbox import plan_sandbox
 from nelcraft.execute.preflight.scheduler import plan_scheduler
@@ -65,18 +66,29 @@ def preflight(
     By default it is the baseline's config that `new suite` wrote beside `config`, if there is one.
     The hosts are named through `progress` before any is contacted.
     """
-    if not 0 < timeout <= 3600:
-        raise NelcraftError("the timeout is a number of seconds, above 0 and at most 3600")
     environment = submit_environment(env_file)
     loaded = load_config(Path(config), environment)
     _require_complete(loaded, config)
     if here:
         environment = with_local_key(environment, loaded)
-    setting = Setting(loaded, environment, here, None if here else login_of(loaded), timeout)
+    setting = Setting(environment, here, None if here else login_of(loaded), timeout, loaded)
     own_tasks = [row["task_id"] for row in read_task_file(Path(tasks), needs_rubric=False)[0]] if tasks else None
     on_host, calls = _plan(setting, Path(config), own_tasks)
     if baseline := baseline or find_baseline(Path(config)):
         on_host.append(plan_baseline(setting, baseline))
+    return run_probes(str(config), setting, host_variables(loaded), on_host, calls, progress)
+
+
+def run_probes(
+    config: str,
+    setting: Host,
+    variables: Iterable[str],
+    on_host: list[Probe | Step],
+    calls: list[Probe | Call],
+    progress: Progress,
+) -> PreflightReport:
+    if not 0 < (timeout := setting.timeout) <= 3600:
+        raise NelcraftError("the timeout is a number of seconds, above 0 and at most 3600")
 
     hosts = [f"{setting.login} (ssh)"] if setting.login else []
     hosts += dict.fromkeys(call.request.host or "" for call in calls if isinstance(call, Call))
@@ -84,16 +96,16 @@ def preflight(
     progress(f"preflight will contact: {', '.join(hosts) or 'no host'}")
 
     steps = [Step([c.subject], partial(c.probe, timeout)) if isinstance(c, Call) else c for c in calls]
-    probes = probe_variables(setting)
+    probes = probe_variables(variables, setting)
     with ThreadPoolExecutor(_AT_ONCE) as pool:
         answers = pool.map(_run, steps)
         probes += _on_the_host(on_host, setting, pool)
         probes += [probe for answer in answers for probe in answer]
-    secrets = secret_values(environment)
+    secrets = secret_values(setting.environment)
     shown = [replace(p, target=redact(p.target, secrets), message=redact(p.message, secrets)) for p in probes]
     return PreflightReport(
         passed=all(probe.status != "failed" for probe in probes),
-        config=str(config),
+        config=config,
         hosts=tuple(hosts),
         probes=tuple(dict.fromkeys(shown)),
     )
@@ -142,7 +154,7 @@ def _benchmark_calls(setting: Setting, job: JobConfig, section: GymSection | Non
         yield from plan_gym_models(setting, job, section)
 
 
-def _on_the_host(planned: list[Probe | Step], setting: Setting, pool: ThreadPoolExecutor) -> list[Probe]:
+def _on_the_host(planned: list[Probe | Step], setting: Host, pool: ThreadPoolExecutor) -> list[Probe]:
     probes = []
     if setting.login:
         subject = Subject("ssh", str(setting.login))

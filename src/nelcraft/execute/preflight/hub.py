@@ -1,6 +1,6 @@
 """Whether Hugging Face lets the job download a gated data set, or the model that it serves."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 
 from nelcraft.catalog.benchmarks import Benchmark
@@ -51,13 +51,16 @@ def plan_hub_models(setting: Setting) -> Iterator[Probe | Call]:
 
 
 def _access(setting: Setting, owner: JobConfig | Server, subject: Subject, kind: str) -> Probe | Call:
-    def variable(name: str) -> str:
-        return setting.variable(owner, name) or setting.environment.get(name) or ""
+    own = {name: value for name in owner.env_vars if (value := setting.variable(owner, name))}
+    token = own.get(_TOKEN) or (setting.environment.get(_TOKEN, "") if setting.here else "")
+    return plan_access(subject, kind, {**setting.environment, **own, _TOKEN: token})
 
-    if variable("HF_HUB_OFFLINE").lower() in _TRUE:
+
+def plan_access(subject: Subject, kind: str, variables: Mapping[str, str]) -> Probe | Call:
+    """`kind` is "models" or "datasets"."""
+    if variables.get("HF_HUB_OFFLINE", "").lower() in _TRUE:
         return subject.skipped("HF_HUB_OFFLINE is set, so it must be in the job's cache already")
-    hub = (variable("HF_ENDPOINT") or _HUB).rstrip("/")
-    token = setting.variable(owner, _TOKEN) or (variable(_TOKEN) if setting.here else "")
-    request = Request(f"{hub}/api/{kind}/{subject.target}/auth-check", None, token or None)
+    hub = (variables.get("HF_ENDPOINT") or _HUB).rstrip("/")
+    request = Request(f"{hub}/api/{kind}/{subject.target}/auth-check", None, variables.get(_TOKEN) or None)
     page = f"{hub}/{'datasets/' * (kind == 'datasets')}{subject.target}"
     return AccessCall(subject, request, page).if_sendable()

@@ -8,7 +8,7 @@ from nelcraft.catalog.engines import served_model
 from nelcraft.config.gym_section import REPLIES_DIR, TASKS_DIR
 from nelcraft.config.launcher import JobConfig, Server
 from nelcraft.errors import NelcraftError
-from nelcraft.execute.preflight.probe import Probe, Setting, Step, Subject
+from nelcraft.execute.preflight.probe import Host, Probe, Setting, Step, Subject
 from nelcraft.execute.ssh import last_words, run_script
 
 Test = Literal[
@@ -162,7 +162,7 @@ def plan_paths(setting: Setting, files: Iterable[Need] = ()) -> list[Probe | Ste
             testable.append(need)
         else:
             settled.append(need.subject.failed("is not an absolute path; write it out from /, without ~"))
-    return [Step([need.subject for need in testable], lambda: _probe(testable, setting)), *settled]
+    return [Step([need.subject for need in testable], lambda: probe_paths(testable, setting)), *settled]
 
 
 def _output_dir(setting: Setting) -> str:
@@ -202,7 +202,7 @@ def _images(setting: Setting) -> list[str]:
     return list(dict.fromkeys(str(node.text) for node in nodes if node.text))
 
 
-def _probe(needs: list[Need], setting: Setting) -> list[Probe]:
+def probe_paths(needs: list[Need], setting: Host) -> list[Probe]:
     arguments = [word for need in needs for word in (need.test, need.subject.target)]
     done = run_script(setting.login, _SCRIPT, *arguments, timeout=setting.timeout)
     faults = done.stdout.split("\n")[:-1]

@@ -47,14 +47,20 @@ class Step:
 
 
 @dataclass(frozen=True)
-class Setting:
-    config: LauncherConfig
+class Host:
+    """Where a job will run."""
+
     environment: Mapping[str, str]
     # The job runs on this machine, as with `launch --here`.
     here: bool
     # Where the job's files are. None: on this machine.
     login: Login | None
     timeout: float
+
+
+@dataclass(frozen=True)
+class Setting(Host):
+    config: LauncherConfig
 
     def variable(self, owner: JobConfig | Server, name: str) -> str | None:
         """Its value in the owner's container. None if it has none, or only the running job knows it."""

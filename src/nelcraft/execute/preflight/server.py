@@ -2,14 +2,16 @@
 
 import shutil
 
-from nelcraft.catalog.engines import engine_of
-from nelcraft.execute.preflight.probe import Probe, Setting, Subject
+from nelcraft.catalog.engines import Engine, engine_of
+from nelcraft.execute.preflight.probe import Host, Probe, Setting, Subject
 
 
 def probe_engine(setting: Setting) -> list[Probe]:
     engine = engine_of(str(setting.config.root.get("deployment", "command").text))
-    if engine is None or not setting.here:
-        return []
+    return probe_program(engine, setting) if engine and setting.here else []
+
+
+def probe_program(engine: Engine, setting: Host) -> list[Probe]:
     subject = Subject("engine", engine.title)
     if shutil.which(engine.program, path=setting.environment.get("PATH")):
         return [subject.passed(f"`{engine.program}` is on PATH")]

@@ -2,9 +2,9 @@
 
 import os
 import re
+from collections.abc import Iterable
 
-from nelcraft.execute.launch_summary import host_variables
-from nelcraft.execute.preflight.probe import Probe, Setting, Subject
+from nelcraft.execute.preflight.probe import Host, Probe, Subject
 from nelcraft.redaction import is_secret_name
 
 # The launcher writes each value between double quotes in a file that bash reads, and escapes nothing.
@@ -12,16 +12,16 @@ _CORRUPTED = re.compile(r'[$"\\`]')
 _NOT_IN_A_KEY = re.compile(r"[^!-~]|^'.*'$")
 
 
-def probe_variables(setting: Setting) -> list[Probe]:
+def probe_variables(names: Iterable[str], setting: Host) -> list[Probe]:
     probes = []
-    for name in host_variables(setting.config):
+    for name in names:
         subject = Subject("variable", name)
         fault = _fault(name, setting)
         probes.append(subject.failed(fault) if fault else subject.passed("set"))
     return probes
 
 
-def _fault(name: str, setting: Setting) -> str | None:
+def _fault(name: str, setting: Host) -> str | None:
     value = setting.environment.get(name)
     if value is None:
         return "is not set; put it in .env, or export it"

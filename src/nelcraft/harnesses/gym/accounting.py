@@ -1,11 +1,13 @@
 """Checking a Gym run's rows against its plan, so that each planned rollout is scored, failed, masked or missing."""
 
 from collections.abc import Iterator
+from copy import copy
 from dataclasses import dataclass
 from pathlib import Path
 
 from nelcraft.catalog.benchmarks import Headline
 from nelcraft.errors import NelcraftError
+from nelcraft.harnesses import ReadOptions
 from nelcraft.harnesses.gym.files import RunFiles
 from nelcraft.harnesses.gym.gdpval.stages import final_stage, plan_of_stage, read_stage_plans
 from nelcraft.harnesses.gym.identity import digest, ids_of, inputs_digest, messages
@@ -34,16 +36,16 @@ class Account:
     problems: list[RunProblem]
 
 
-def account_for(files: RunFiles, agent: str | None, headline: Headline) -> Account:
+def account_for(files: RunFiles, options: ReadOptions, headline: Headline) -> Account:
     broken: list[BrokenLine] = []
     rows = read_rollouts(files.rollouts, headline, broken) if files.rollouts else []
     failures = read_rollouts(files.failures, headline, broken) if files.failures else []
     for failure in failures:
         failure.status = "failed"
     staged = any(row.stage is not None for row in rows or failures) or bool(files.stages and not (rows or files.plan))
-    plan = read_plan(files.plan, broken) if files.plan and not staged else []
+    plan = _planned(files.plan, broken, options) if files.plan and not staged else []
     tasks_in_plan = len({rollout.task for rollout in plan})
-    agent, other_agents = _choose_agent(files, agent, rows, failures, plan)
+    agent, other_agents = _choose_agent(files, options.agent, rows, failures, plan)
     if other_agents:
         rows, failures, plan = ([r for r in part if r.agent not in other_agents] for part in (rows, failures, plan))
 
@@ -81,6 +83,13 @@ def account_for(files: RunFiles, agent: str | None, headline: Headline) -> Accou
             *_left_out(files, [row for row in unplanned if row.status != "failed"], duplicates, rollouts),
         ],
     )
+
+
+def _planned(path: Path, broken: list[BrokenLine], options: ReadOptions) -> list[Rollout]:
+    faults: list[BrokenLine] = []
+    plan, faults = options.remembered(path, lambda: (read_plan(path, faults), faults), "rollouts")
+    broken += faults
+    return plan if options.memo is None else list(map(copy, plan))
 
 
 def _choose_agent(files: RunFiles, wanted: str | None, *parts: list[Rollout]) -> tuple[str | None, list[str]]:

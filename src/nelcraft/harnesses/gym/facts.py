@@ -1,12 +1,14 @@
 """A second pass over the plan and the rows, for what only a comparison needs: identities, settings and figures."""
 
 import functools
-from collections.abc import Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 import msgspec
 
+from nelcraft.harnesses import ReadOptions
 from nelcraft.harnesses.gym.accounting import Account
 from nelcraft.harnesses.gym.files import RunFiles
 from nelcraft.harnesses.gym.identity import (
@@ -45,6 +47,8 @@ _DEFAULTS = {"parallel_tool_calls": True, "tool_choice": "auto"}
 _MOST_VALUES = 3
 # What agents write in place of a model's name.
 _NO_MODEL = {"None", "", "default"}
+# Its line in the plan, the names of its fields, and its identities.
+_PlannedTask = tuple[int, tuple[str, ...], dict[str, str]]
 
 
 @functools.lru_cache(maxsize=4096)
@@ -53,7 +57,8 @@ def is_figure(field: str) -> bool:
     return field not in _NO_FIGURES and not field.startswith(_BOOKKEEPING)
 
 
-def look_again(run: Run, files: RunFiles, account: Account, key: str | None) -> Run:
+def look_again(run: Run, files: RunFiles, account: Account, options: ReadOptions) -> Run:
+    key = options.key
     facts = {
         # Rows without Gym's index have only their order.
         task: TaskFacts({POSITION: str(task if isinstance(task, int) else order)})
@@ -62,7 +67,8 @@ def look_again(run: Run, files: RunFiles, account: Account, key: str | None) -> 
     for sample in run.tasks.first:
         _learn(facts[sample.task], {"task_id": as_id(sample.label)})
     reader = _Reader(facts, [*ID_FIELDS, *([key] if key and key not in (INPUTS, POSITION) else [])])
-    reader.read_plan(files, account)
+    if files.plan and account.stage is None:
+        reader.read_plan(files.plan, account, options)
     reader.read_scored_rows(files, account)
     settings = reader.settings()
     temperature = settings.get("request", {}).get("temperature")
@@ -109,18 +115,27 @@ class _Reader:
         self.checksum = 0
         self.has_responses = self.has_ids = False
 
-    def read_plan(self, files: RunFiles, account: Account) -> None:
+    def read_plan(self, plan: Path, account: Account, options: ReadOptions) -> None:
         """The plan also knows the tasks that were lost."""
         at_line = {rollout.plan_line: rollout.task for rollout in account.rollouts}
+        tasks: Iterable[_PlannedTask] = self._planned_tasks(plan)
+        if options.memo is not None:
+            tasks = options.remembered(plan, lambda: list(self._planned_tasks(plan)), "identities")
+        for number, names, identities in tasks:
+            if number in at_line:
+                self.not_figures.update(names)
+                _learn(self.facts[at_line[number]], identities)
+
+    def _planned_tasks(self, plan: Path) -> Iterator[_PlannedTask]:
         last: Fields = {}
-        for number, row, _ in read_rows(files.plan, Fields) if files.plan and account.stage is None else ():
+        names: tuple[str, ...] = ()
+        for number, row, _ in read_rows(plan, Fields):
             row.pop("_ng_rollout_index", None)
             # A task's repeats usually follow each other.
-            if number in at_line and (row != last or "_ng_task_index" not in row):
-                last = row
-                self.not_figures.update(row)
+            if row != last or "_ng_task_index" not in row:
+                last, names = row, names if names == tuple(row) else tuple(row)
                 contents = {PLANNED_INPUTS: inputs_digest(row), WHOLE_PLAN_ROW: planned_digest(row)}
-                _learn(self.facts[at_line[number]], ids_of(row, self.id_fields) | contents)
+                yield number, names, ids_of(row, self.id_fields) | contents
 
     def read_scored_rows(self, files: RunFiles, account: Account) -> None:
         at_line = {rollout.at: rollout for rollout in account.rollouts if rollout.status in ("scored", "masked")}

@@ -30,7 +30,7 @@ def as_id(value: object) -> str | None:
 
 def ids_of(row: Fields, fields: Iterable[str] = ID_FIELDS) -> dict[str, str]:
     """The ids that the row has, by field."""
-    present = (field for field in fields if field.partition(".")[0] in row)
+    present = [field for field in fields if field in row or ("." in field and field.partition(".")[0] in row)]
     return {field: value for field in present if (value := as_id(field_at(row, field)))}
 
 

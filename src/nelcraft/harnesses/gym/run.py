@@ -55,7 +55,7 @@ def read_run(files: RunFiles, manifest: Manifest, planned: PlannedBenchmark, opt
         figures = (name for name, value in first.items() if isinstance(value, int | float) and is_figure(name))
         run = replace(run, metrics=("reward", *figures))
     if files.has_rows:
-        account = account_for(files, options.agent, headline)
+        account = account_for(files, options, headline)
         run = _with_rows(run, files, account, manifest, planned, options)
         run = replace(
             run,
@@ -69,7 +69,7 @@ def read_run(files: RunFiles, manifest: Manifest, planned: PlannedBenchmark, opt
         )
         run = replace(run, problems=[*account.problems, *cautions(run, files, planned)])
         if options.pairing:
-            run = look_again(run, files, account, options.key)
+            run = look_again(run, files, account, options)
     summaries, unreadable = read_summaries(files, run.agent, strict=not files.has_rows)
     if not files.has_rows:
         run = _from_summaries(run, summaries, planned, headline)

@@ -1,0 +1,78 @@
+"""The probes for a job that the runner does on this machine, without a config."""
+
+from collections.abc import Iterator, Mapping
+
+import msgspec
+
+from nelcraft.catalog.engines import ENGINES
+from nelcraft.checkpoints.source import ModelSource, parse_source
+from nelcraft.config.gym_section import BenchmarkEntry
+from nelcraft.execute.preflight import replies
+from nelcraft.execute.preflight.baseline import compare_with_baseline
+from nelcraft.execute.preflight.calls import Call, JsonCall
+from nelcraft.execute.preflight.endpoints import TOOL_REQUEST
+from nelcraft.execute.preflight.engine import PreflightReport, run_probes
+from nelcraft.execute.preflight.gym_job import second_model_calls
+from nelcraft.execute.preflight.http import Request
+from nelcraft.execute.preflight.hub import plan_access
+from nelcraft.execute.preflight.paths import Need, probe_paths
+from nelcraft.execute.preflight.probe import Host, Probe, Step, Subject
+from nelcraft.execute.preflight.server import probe_program
+from nelcraft.execute.variables import is_on_this_machine
+from nelcraft.progress import Progress
+from nelcraft.runner.endpoint import GREETING, chat_fields
+from nelcraft.runner.job import Job
+
+
+def needed_variables(job: Job, key_variables: Mapping[str, str]) -> list[str]:
+    """A server on this machine rarely wants a key."""
+    names = {name for role, name in key_variables.items() if role != "policy"}
+    if job.server is None and not is_on_this_machine(job.model.source or ""):
+        names.add(key_variables["policy"])
+    return sorted(names | {"HF_TOKEN" for entry in _entries(job) if entry.known and entry.known.gated})
+
+
+def preflight_job(
+    name: str, job: Job, key_variables: Mapping[str, str], baseline: ModelSource | None, host: Host, progress: Progress
+) -> PreflightReport:
+    """`key_variables` are by role. `baseline` must have the same tokenizer and chat template."""
+    source, entries = parse_source(job.model.source or ""), _entries(job)
+    keys = {role: host.environment.get(variable) for role, variable in key_variables.items()}
+    on_host = list(_served(job, source, baseline, host)) if job.server else []
+    known = [entry.known for entry in entries if entry.known]
+    calls = [plan_access(Subject("data", each.gated), "datasets", host.environment) for each in known if each.gated]
+    if source.kind == "hub":
+        calls.append(plan_access(Subject("model", source.location.partition(":")[0]), "models", host.environment))
+    elif job.server is None:
+        calls.append(_policy(job, keys["policy"], calls_tools=any(each.tools for each in known)))
+    for role, model in (("judge", job.judge), ("user", job.user)):
+        found = second_model_calls(role, model.url or "", model.models[0], keys[role], entries) if model else ()
+        calls += [call for call in found if call not in calls]
+    variables = {*needed_variables(job, key_variables), *(key_variables[role] for role, key in keys.items() if key)}
+    return run_probes(name, host, sorted(variables), on_host, calls, progress)
+
+
+def _entries(job: Job) -> list[BenchmarkEntry]:
+    return [BenchmarkEntry(**msgspec.structs.asdict(benchmark)) for benchmark in job.benchmarks]
+
+
+def _served(job: Job, source: ModelSource, baseline: ModelSource | None, host: Host) -> Iterator[Probe | Step]:
+    if job.server:
+        yield from probe_program(ENGINES[job.server.engine or ""], host)
+    if source.kind != "hub":
+        need = Need(
+            Subject("checkpoint", source.location), "local_gguf" if source.kind == "gguf" else "local_checkpoint"
+        )
+        yield Step([need.subject], lambda: probe_paths([need], host))
+    if baseline:
+        yield compare_with_baseline(Subject("baseline", baseline.location), baseline, source, host)
+
+
+def _policy(job: Job, key: str | None, *, calls_tools: bool) -> Probe | Call:
+    asked = TOOL_REQUEST if calls_tools else {"messages": GREETING, "max_tokens": 16}
+    body = chat_fields(job.sampling) | job.optional_fields | asked | {"model": job.model.name}
+    request, assess = (
+        Request(job.model.source or "", body, key),
+        replies.calls_a_tool if calls_tools else replies.answers,
+    )
+    return JsonCall(Subject("policy", job.model.name or ""), request, assess).if_sendable()

@@ -1,0 +1,145 @@
+"""A Slurm cluster, reached through the launcher and ssh. Every step may be interrupted, and taken again by anyone."""
+
+import hashlib
+import time
+from collections.abc import Callable, Mapping
+from contextlib import AbstractContextManager, nullcontext
+from pathlib import Path
+
+from nelcraft.catalog.engines import served_model
+from nelcraft.config.launcher import LauncherConfig, load_config
+from nelcraft.errors import NelcraftError
+from nelcraft.execute import launcher, resubmit
+from nelcraft.execute.canary import canary_overrides
+from nelcraft.execute.remote import local_copy
+from nelcraft.execute.slurm import chains
+from nelcraft.execute.ssh import Login, Unreachable, run_script
+from nelcraft.execute.stop import stop
+from nelcraft.execute.upload import copy_job_files
+from nelcraft.places.place import JobRecord, JobState, Ledger, Stage, StudyJob, Submission, state_in
+from nelcraft.progress import Progress
+
+_FIRST_PAUSE_SECONDS, _LONGEST_PAUSE_SECONDS = 3.0, 60.0
+# Hashing the weights would tie up a login node, so their sizes and times stand for them.
+_LIST_WEIGHTS = r"""
+find -L "$1" -maxdepth 1 -type f \( -name '*.safetensors' -o -name '*.gguf' -o -name '*.bin' \) -printf '%f %s %T@\n' |
+    LC_ALL=C sort
+"""
+
+
+def recover(entry: JobRecord) -> None:
+    """Find out whether a submit that was interrupted has started a job."""
+    if pending := entry.submitting:
+        login = Login(pending.user, pending.host)
+        new = [name for name in resubmit.job_folders(login, pending.output_dir) if name not in pending.earlier]
+        if run := resubmit.adopt(login, pending.output_dir, new):
+            setattr(entry, pending.stage, run)
+        entry.submitting = None
+
+
+class Slurm:
+    is_remote = True
+    slots: int | None = None
+
+    def __init__(self, ledger: Ledger, environment: Callable[[], Mapping[str, str]], progress: Progress) -> None:
+        self._ledger, self._environment, self._progress = ledger, environment, progress
+        self._pause = _FIRST_PAUSE_SECONDS
+        # A run that has ended is read only once.
+        self._ended: dict[tuple[str, int], JobState] = {}
+
+    def running(self) -> AbstractContextManager[object]:
+        return nullcontext()
+
+    def prepare(self, job: StudyJob) -> None:
+        recover(self._ledger.entry(job))
+
+    def run_of(self, job: StudyJob, stage: Stage = "run") -> str | None:
+        entry = self._ledger.entry(job)
+        return entry.run if stage == "run" else entry.canary
+
+    def observe(self, job: StudyJob, stage: Stage = "run") -> JobState:
+        """Raises Unreachable."""
+        entry, run = self._ledger.entry(job), self.run_of(job, stage)
+        if run is None:
+            return JobState()
+        if (state := self._ended.get((run, entry.resumes))) is None:
+            copy = Path(entry.copy) if entry.copy and stage == "run" else None
+            try:
+                state = state_in(copy, active=False) if copy and copy.exists() else _state_on_cluster(run)
+            except Unreachable:
+                raise
+            except NelcraftError as error:
+                return JobState(error=str(error))
+            if not state.active:
+                self._ended[run, entry.resumes] = state
+        return state
+
+    def start(self, job: StudyJob, stage: Stage, canary_tasks: int) -> None:
+        entry, config = self._ledger.entry(job), self._config(job)
+        login, folder = _login(config), str(config.root.get("execution", "output_dir").plain())
+        overrides = canary_overrides(config, canary_tasks) if stage == "canary" else []
+        copy_job_files(job.file, config, login, self._progress)
+        earlier = resubmit.job_folders(login, folder)
+        entry.submitting = Submission(stage=stage, user=login.user, host=login.host, output_dir=folder, earlier=earlier)
+        self._ledger.save()
+        # The launcher keeps the lock, so if this process is killed, the next one waits for the launcher to end.
+        locks = [self._ledger.lock_descriptor]
+        run = launcher.submit(job.file, overrides, self._environment(), self._progress, locks=locks)
+        setattr(entry, stage, run)
+        entry.submitting = None
+        self._ledger.save()
+        self._progress(f"{job.name}: submitted the {'canary' if stage == 'canary' else 'full run'} as {run}")
+
+    def resume(self, job: StudyJob, stage: Stage) -> None:
+        entry, run = self._ledger.entry(job), self.run_of(job, stage) or ""
+        is_finished = self.observe(job, stage).finished
+        entry.resumes, entry.copy = entry.resumes + 1, None
+        self._ledger.save()
+        resubmit.resume(run, self._config(job), self._environment(), finished_too=is_finished)
+        self._progress(f"{job.name}: resumed {run}")
+
+    def limit(self, job: StudyJob, tasks: int | None) -> None:
+        """A job that waited would hold its GPUs."""
+
+    def stop(self, job: StudyJob, stage: Stage = "run") -> None:
+        entry, run, state = self._ledger.entry(job), self.run_of(job, stage), self.observe(job, stage)
+        if run and state.active:
+            self._progress(f"{job.name}: no verdict needs more of it; stopping {run}")
+        # The successor of a job that has ended would otherwise stay in the queue for ever.
+        if run and (stage == "canary" or state.active or (state.finished and entry.copy != str(state.folder))):
+            stop(run)
+        if state.finished and stage == "run":
+            entry.copy = str(state.folder)
+
+    def retire(self, entry: JobRecord) -> None:
+        recover(entry)
+        if not entry.here and (run := entry.run or entry.canary):
+            self._progress(f"{run} is no longer part of the study; cancelling what is left of it")
+            stop(run)
+
+    def stamp(self, job: StudyJob) -> str:
+        config = self._config(job)
+        path = served_model(config.root.get("deployment").plain() or {}) or ""
+        listing = run_script(_login(config), _LIST_WEIGHTS, path).stdout if path.startswith("/") else ""
+        return listing and hashlib.sha256(listing.encode(errors="replace")).hexdigest()[:16]
+
+    def wait(self) -> None:
+        time.sleep(self._pause)
+        self._pause = min(self._pause * 1.1, _LONGEST_PAUSE_SECONDS)
+
+    def _config(self, job: StudyJob) -> LauncherConfig:
+        return load_config(job.file, self._environment())
+
+
+def _login(config: LauncherConfig) -> Login:
+    return Login(*(str(config.root.get("execution", key).plain()) for key in ("username", "hostname")))
+
+
+def _state_on_cluster(run: str) -> JobState:
+    # Slurm is asked first: the files of a job that it calls ended are then complete.
+    found = chains(run)
+    states = {chain.latest.state for chain in found if chain.latest}
+    if states == {"PENDING"} and all(len(chain.slurm_jobs) == 1 for chain in found):
+        return JobState(active=True, queued=True)
+    active = any(chain.active for chain in found)
+    return state_in(local_copy(run), active=active, queued=states == {"PENDING"}, interrupted="CANCELLED" in states)

@@ -1,0 +1,264 @@
+"""Taking a study through its steps, wherever its jobs run. Every step may be interrupted and taken again."""
+
+from collections import Counter
+from dataclasses import replace
+
+from nelcraft.analysis.score.soundness import BROKEN
+from nelcraft.documents import Problem
+from nelcraft.errors import NelcraftError
+from nelcraft.execute.canary import DEFAULT_TASKS
+from nelcraft.execute.ssh import Unreachable
+from nelcraft.model.sample import TOO_LONG
+from nelcraft.places.place import JobState, Stage, StudyJob, health_problem
+from nelcraft.progress import Progress
+from nelcraft.redaction import redact
+from nelcraft.study import endpoints, pacing
+from nelcraft.study.drift import measure_drift
+from nelcraft.study.readiness import LaunchOptions, obstacle
+from nelcraft.study.record import last_stop
+from nelcraft.study.standing import Standing
+from nelcraft.study.status import progress_line
+
+_MOST_FAILURES_IN_A_ROW = 10
+# By one command. A job that keeps ending needs a person.
+_MOST_RESUMES = 3
+# On this machine, a job's first samples are its canary: this share of them, within these limits.
+_CANARY_SHARE, _FEWEST_CANARY_SAMPLES, _MOST_CANARY_SAMPLES = 0.05, 2, 40
+
+
+class Outdated(Exception):
+    """The study's jobs must be written again before it can go on."""
+
+
+class Controller:
+    def __init__(self, standing: Standing, options: LaunchOptions, progress: Progress) -> None:
+        self.standing, self.workspace, self.place = standing, standing.workspace, standing.place
+        self.options, self.progress = options, progress
+        self._stop = last_stop(self.workspace.folder)
+        self._is_first_step = self._needs_drift = True
+        # With one slot, each model first runs only part of the way, since the rest may not be needed.
+        self._is_first_turn = self.place.slots == 1 and pacing.is_paced(self.workspace) and not options.canary
+        # Jobs that have passed lint and preflight, and those that this command starts whatever happened to them.
+        self._ready: set[StudyJob] = set()
+        self._to_retry: set[StudyJob] = set()
+        self._resumes: Counter[StudyJob] = Counter()
+        self._shown: dict[StudyJob | None, str] = {}
+
+    def launch(self, *, wait: bool) -> None:
+        """Take every step that is possible now and, with `wait`, go on to the end. Raises Outdated."""
+        if self.place.is_remote:
+            self._follow() if wait else self._step()
+            return
+        with self.workspace.locked(self.progress), self.place.running():
+            self._follow()
+
+    def _follow(self) -> None:
+        failures = 0
+        while True:
+            try:
+                if not self._step():
+                    break
+                failures = 0
+                self._show_progress()
+            except Unreachable:
+                if self._is_first_step or (failures := failures + 1) == _MOST_FAILURES_IN_A_ROW:
+                    raise
+                self.progress("the login host does not answer; trying again")
+            self.place.wait()
+        if self._ready:
+            with self.workspace.locked(self.progress):
+                endpoints.note_what_they_serve(self.workspace, self.options.environment)
+
+    def _step(self) -> bool:
+        """Returns whether there is a job to wait for."""
+        workspace, standing = self.workspace, self.standing
+        with workspace.locked(self.progress):
+            if self._is_stopped():
+                return False
+            if self.place.is_remote and workspace.is_edited():
+                self.progress(f"{workspace.path} has changed; going on with the new settings")
+                raise Outdated
+            for job in workspace.jobs if self._is_first_step or self.place.is_remote else ():
+                self.place.prepare(job)
+            standing.refresh(for_looks=not self._is_first_step)
+            if self._is_first_step:
+                self._begin()
+            # Candidates are probed first: if none can run, the baseline is not needed.
+            for job in reversed(workspace.jobs):
+                if not workspace.entry(job).canary and standing.is_needed(job):
+                    self._is_ready(job)
+            if self._ready and self._needs_drift:
+                self._needs_drift = False
+                measure_drift(workspace, self.options, self.progress)
+            is_busy = any([self._advance(job) for job in workspace.jobs if not self._is_stopped()])  # noqa: C419
+            workspace.save()
+        self._is_first_step = False
+        if self._is_first_turn and not is_busy:
+            self._is_first_turn, is_busy = False, True
+        return is_busy
+
+    def _is_stopped(self) -> bool:
+        return last_stop(self.workspace.folder) != self._stop
+
+    def _begin(self) -> None:
+        workspace, standing, environment = self.workspace, self.standing, self.options.environment
+        endpoints.note_what_they_serve(workspace, environment)
+        standing.refresh(for_looks=True)
+        is_outdated = workspace.note_stamps(self.place.stamp)
+        needed = [
+            job for job in workspace.jobs if not standing.states[job].finished and job.model not in standing.settled
+        ]
+        if len(standing.settled) < len(workspace.study.candidates):
+            is_outdated |= endpoints.agree_on_requests(workspace, needed, standing.given, environment, self.progress)
+        if is_outdated:
+            raise Outdated
+        current = {job.key for job in workspace.jobs}
+        for key, entry in workspace.record.jobs.items():
+            if key not in current and not entry.retired:
+                self.place.retire(entry)
+            entry.retired = key not in current
+        for job in workspace.jobs:
+            if workspace.entry(job).failure or standing.has_gaps(job):
+                self._to_retry.add(job)
+        for job in self._to_retry:
+            workspace.entry(job).failure = None
+
+    def _is_ready(self, job: StudyJob) -> bool:
+        entry = self.workspace.entry(job)
+        if job not in self._ready and not entry.failure:
+            entry.failure = obstacle(self.workspace, job, self.options, self.progress)
+            self._ready |= set() if entry.failure else {job}
+        return job in self._ready
+
+    def _advance(self, job: StudyJob) -> bool:
+        """Returns whether the job must be waited for."""
+        try:
+            return self._next_step(job)
+        except Unreachable:
+            raise
+        except NelcraftError as error:
+            self.workspace.entry(job).failure = Problem("launch-failed", redact(str(error)))
+            return self._halt(job)
+
+    def _next_step(self, job: StudyJob) -> bool:
+        entry, state = self.workspace.entry(job), self.standing.states[job]
+        if state.finished and job in self._to_retry and self.standing.has_gaps(job):
+            return self._keep_running(job, "run", state)
+        if not self._should_run(job):
+            return self._halt(job)
+        if not entry.canary_passed:
+            if self.place.is_remote:
+                canary = self.place.observe(job, "canary")
+                if not canary.finished:
+                    return self._keep_running(job, "canary", canary)
+                self._judge_canary(job, "canary", canary)
+            elif state.active and state.arrived >= self._canary_size(job, state):
+                self._judge_canary(job, "run", state)
+            if not self._should_run(job):
+                return self._halt(job)
+        if not entry.run and self.place.is_remote and not self._baselines_canary_has_passed(job):
+            return False
+        self.place.limit(job, self._task_limit(job))
+        return self._keep_running(job, "run", state)
+
+    def _should_run(self, job: StudyJob) -> bool:
+        entry, standing = self.workspace.entry(job), self.standing
+        if entry.failure or not standing.is_needed(job) or (self.options.canary and entry.canary_passed):
+            return False
+        # If the baseline cannot run at all, the fix may change every job.
+        baselines = (self.workspace.entry(other) for other in self.workspace.jobs if other.is_baseline)
+        if not self.place.is_remote and any(each.failure and not each.canary_passed for each in baselines):
+            return False
+        return not (self._is_first_turn and pacing.has_had_its_first_turn(standing, job))
+
+    def _baselines_canary_has_passed(self, job: StudyJob) -> bool:
+        baselines = (other for other in self.workspace.jobs if other.is_baseline and other.benchmarks == job.benchmarks)
+        return all(self.workspace.entry(other).canary_passed for other in baselines)
+
+    def _task_limit(self, job: StudyJob) -> int | None:
+        return _MOST_CANARY_SAMPLES if self.options.canary else pacing.task_limit(self.standing, job)
+
+    def _halt(self, job: StudyJob) -> bool:
+        """A job that has all its samples is left to write its results. So is a canary, which is small."""
+        state = self.standing.states[job]
+        if not state.active or not 0 < state.planned == state.scored:
+            self.place.stop(job)
+        return state.active
+
+    def _keep_running(self, job: StudyJob, stage: Stage, state: JobState) -> bool:
+        entry, run, states = self.workspace.entry(job), self.place.run_of(job, stage), self.standing.states
+        if state.active:
+            return True
+        if state.failure or state.error or (run and not self._may_resume(job, stage, state)):
+            entry.failure = state.failure or self._why_it_ended(job, stage, state)
+            if stage == "canary":
+                if not state.error:
+                    self.place.stop(job, stage)
+                entry.canary = None  # a new one costs little
+            return False
+        if not self._is_ready(job):
+            return False
+        if self.place.slots and sum(each.active for each in states.values()) >= self.place.slots:
+            return True
+        self._to_retry.discard(job)
+        if run:
+            self._resumes[job] += 1
+            entry.samples_at_resume = state.scored if stage == "run" else 0
+            self.place.resume(job, stage)
+        else:
+            self.place.start(job, stage, self.options.canary or DEFAULT_TASKS)
+        if stage == "run":
+            states[job] = replace(state, active=True, queued=self.place.is_remote, finished=False)
+        return True
+
+    def _may_resume(self, job: StudyJob, stage: Stage, state: JobState) -> bool:
+        has_advanced = self.place.is_remote and state.scored > self.workspace.entry(job).samples_at_resume
+        may_help = state.interrupted or (stage == "run" and (has_advanced or job in self._to_retry))
+        return may_help and self._resumes[job] < _MOST_RESUMES
+
+    def _why_it_ended(self, job: StudyJob, stage: Stage, state: JobState) -> Problem:
+        if state.error:
+            advice = f". To run {job.model} again from the start, rename it in the study" * (stage == "run")
+            return Problem("launch-failed", redact(state.error + advice))
+        what_happened = "the canary failed" if stage == "canary" else "the run ended early"
+        found = health_problem(self.place.run_of(job, stage) or "", what_happened, has_ended=True)
+        return found or Problem("job-unfinished", f"{what_happened}, without its results")
+
+    def _canary_size(self, job: StudyJob, state: JobState) -> float:
+        if job.job:
+            # The runner ends by itself if nothing works, and a few empty answers can be bad luck.
+            return min(max(state.planned, 1), _MOST_CANARY_SAMPLES)
+        return min(max(state.planned * _CANARY_SHARE, _FEWEST_CANARY_SAMPLES), _MOST_CANARY_SAMPLES)
+
+    def _judge_canary(self, job: StudyJob, stage: Stage, state: JobState) -> None:
+        entry, is_apart = self.workspace.entry(job), stage == "canary"
+        ignored = []
+        runs = state.read_runs() if is_apart else ()
+        if job.job and all(run.scored or run.columns.have("ended", TOO_LONG).all() for run in runs):
+            # The verdict allows for the samples that the runner gives up.
+            ignored.append("failed-rollouts")
+        if not is_apart and self.workspace.study.stop_early and not job.is_baseline and not self.options.canary:
+            # A candidate that keeps giving empty or cut-off answers fails at its first look.
+            ignored.append(BROKEN)
+        what_happened = "the canary failed" if is_apart else "its first tasks failed"
+        problem = health_problem(self.place.run_of(job, stage) or "", what_happened, ignored, has_ended=is_apart)
+        if problem and problem.code == BROKEN and not is_apart and not job.job and state.arrived < _MOST_CANARY_SAMPLES:
+            return
+        entry.failure = problem or self.standing.setup_problem(job, state)
+        entry.canary_passed = entry.failure is None
+        if is_apart:
+            self.place.stop(job, stage)
+            entry.canary = entry.canary if entry.canary_passed else None
+
+    def _show_progress(self) -> None:
+        states = self.standing.states
+        lines: dict[StudyJob | None, str] = {
+            job: f"{job.name}: {each.slow}" for job, each in states.items() if each.slow
+        }
+        if self.place.is_remote or any(state.arrived for state in states.values()):
+            lines[None] = progress_line(self.standing)
+        for about, line in lines.items():
+            # A slow request is named once, and again only after it has ended.
+            if line != self._shown.get(about) and (about is None or about not in self._shown):
+                self.progress(line)
+        self._shown = lines
