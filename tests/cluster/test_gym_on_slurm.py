@@ -4,11 +4,13 @@ The job runs out of time once, and the model refuses one of the user's tasks eve
 """
 
 import json
+import re
 from collections import Counter
 from types import SimpleNamespace
 
 import pytest
 
+from nelcraft.execute.environments import launcher_environment
 from tests.support.cluster import wait_until
 from tests.support.cluster_gym import AIME_TASKS, GymSite
 from tests.support.gym_runs import read_lines
@@ -74,3 +76,19 @@ def test_tasks_ran_in_the_order_that_the_manifest_records(job):
     plan = read_lines(job.artifacts / "sums/rollouts_materialized_inputs.jsonl")
     expected = [(position, repeat, str(task + 1)) for position, task in enumerate(order) for repeat in range(REPEATS)]
     assert [(row["_ng_task_index"], row["_ng_rollout_index"], row["expected_answer"]) for row in plan] == expected
+
+
+def test_after_upload_a_config_runs_with_plain_nel_run(job):
+    site, cluster = job.site, job.site.cluster
+    options = ("--checkpoint", site.checkpoint("acme-0"), "--gpus", 1, "--reasoning-parser", "none", "-o", "plain.yaml")
+    assert cluster.nelcraft("new", "gym", "--tasks", site.sums(5), *options).returncode == 0
+    status, uploaded = cluster.nelcraft_json("upload", "plain.yaml")
+    assert (status, uploaded["destination"]) == (0, f"root@login:{site.runs}/gym-tasks")
+    assert [name.partition("-")[0] for name in uploaded["files"]] == ["runner", "sums"]
+
+    trust = {"NEMO_EVALUATOR_TRUST_PRE_CMD": "1", "NEMO_EVALUATOR_TRUST_UNLISTED_TASKS": "1"}
+    submitted = cluster.run(launcher_environment() / "bin" / "nel", "run", "--config", "plain.yaml", env=trust)
+    run = re.search(r"Invocation ID: (\w+)", submitted.stdout + submitted.stderr)[1]
+    wait_until(lambda: list(site.runs.glob(f"*{run}/nemo_gym.0/artifacts/results.yml")), seconds=180)
+    status, scored = cluster.nelcraft_json("score", run)
+    assert (status, scored["score"]["value"]) == (0, 1)

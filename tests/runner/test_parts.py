@@ -8,10 +8,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from nelcraft.errors import NelcraftError
+from nelcraft.model.manifest import ServedModel, Server
 from nelcraft.runner import endpoint, source
 from nelcraft.runner.attempts import Attempt, End, end_of_error, replies_in
 from nelcraft.runner.client import Response
 from nelcraft.runner.gym import roles
+from nelcraft.runner.job import Job
 
 
 @given(st.lists(st.text(max_size=20), min_size=1, max_size=4), st.floats(0, 1))
@@ -106,3 +108,12 @@ def test_a_row_with_images_and_tools_becomes_a_chat_request():
     assert (system["role"], user["content"][1]["image_url"]) == ("system", {"url": "data:x"})
     assert (call["tool_calls"][0]["id"], result["tool_call_id"]) == ("1", "1")
     assert body["tools"] == [{"type": "function", "function": {"name": "look"}}]
+
+
+def test_a_model_stays_the_same_on_another_port_but_not_with_another_flag():
+    def identity(command):
+        server = Server(engine="vllm", flags="--max-model-len 512")
+        return Job(model=ServedModel(source="/m"), server=server, server_setup=command, benchmarks=(), seed=1).identity
+
+    assert identity("serve --port 8000 --max-num-seqs 4") == identity("serve --port 41233 --max-num-seqs=64")
+    assert identity("serve --port 8000") != identity("serve --port 8000 --kv-cache-dtype fp8")

@@ -27,7 +27,7 @@ NEUTRAL_SAMPLING: Json = {
     "frequency_penalty": 0.0,
 }
 _FLAGS_THAT_CHANGE_NO_REPLY = re.compile(
-    r"--(?:max-num-seqs|max-running-requests|max_batch_size)[ =]\S+|--trust.remote.code"
+    r"--(?:max-num-seqs|max-running-requests|max_batch_size|port)[ =]\S+|--trust.remote.code"
 )
 
 
