@@ -68,7 +68,7 @@ async def bare_client(library, count, in_flight):
     module, context = importlib.import_module(library), ssl.create_default_context()
 
     async def work():
-        # One client for each request in flight. httpx is five to ten times slower when they share its pool.
+        # One client for each request in flight. httpx is several times slower when they share its pool.
         async with module.AsyncClient(verify=context) if library == "httpx" else module.ClientSession() as client:
             for number in numbers:
                 body = {"model": "base", "messages": [{"role": "user", "content": question(number)}]}
