@@ -11,6 +11,7 @@ from nelcraft.assemble.install import InstallReport, install
 from nelcraft.assemble.model import Model
 from nelcraft.assemble.suite import new_suite
 from nelcraft.assemble.writing import NewReport
+from nelcraft.checkpoints.diff import DiffResult, diff
 from nelcraft.drift.measure import DriftResult, drift
 from nelcraft.errors import NelcraftError
 from nelcraft.execute.check import check
@@ -30,6 +31,7 @@ from nelcraft.study.status import StudyReport
 __all__ = [
     "CheckReport",
     "CompareResult",
+    "DiffResult",
     "DriftResult",
     "InstallReport",
     "LaunchReport",
@@ -48,6 +50,7 @@ __all__ = [
     "check_study",
     "compare",
     "compare_study",
+    "diff",
     "drift",
     "install",
     "launch",

@@ -16,6 +16,7 @@ from nelcraft.execute import local_folder
 from nelcraft.execute.here import LocalJob, run_here
 from nelcraft.execute.variables import submit_environment
 from nelcraft.progress import silent
+from tests.support.checkpoints import write_weights
 from tests.support.command import PROGRAM, nelcraft, nelcraft_json
 from tests.support.loopback import observed_on_loopback
 from tests.support.real_models import LIGHT, ONE_THREAD, gguf_file, write_tasks
@@ -101,7 +102,7 @@ def scripted_job(tmp_path, monkeypatch):
 
     def make(name):
         Path(name).mkdir()
-        Path(name, "model.safetensors").write_text("weights")
+        write_weights(Path(name, "model.safetensors"), "weights")
         Path(name, "config.json").write_text('{"num_attention_heads": 8, "max_position_embeddings": 4096}')
         model = ["--checkpoint", name, "--reasoning-parser", "none", "--gpus", 1]
         assert nelcraft("new", "gym", "--here", "--tasks", "questions.csv", *model, "-o", f"{name}.yaml").exit_code == 0

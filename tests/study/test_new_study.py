@@ -23,7 +23,7 @@ ENDPOINTS = ("--baseline", f"a={URL}", "--candidate", f"b={URL}")
 @pytest.fixture(autouse=True)
 def checkpoint_folders(folder):
     for name in ("bf16", "fp8"):
-        checkpoints.folder(folder / name, {"model.safetensors": name})
+        checkpoints.folder(folder / name)
 
 
 def keys():
@@ -163,7 +163,7 @@ def test_a_job_is_new_only_when_its_samples_could_change(unlinted, capsys, monke
         assert {job.name: job.key for job in open_study("../study.yaml", print).jobs} == first
     assert "# mine" in config.read_text()
 
-    Path("fp8/model.safetensors").write_text("quantized again")
+    checkpoints.write_weights(Path("fp8/model.safetensors"), "quantized again")
     second = keys()
     assert (second["bf16"] == first["bf16"], second["fp8"] == first["fp8"]) == (True, False)
     Path("fp8/model.safetensors").rename("deleted")

@@ -25,7 +25,7 @@ from tests.support.scripted_models import error
 def served(*names, **options):
     for name in (BASE, *names):
         if not Path(name).exists():
-            checkpoints.folder(Path(name), {"model.safetensors": "\0" * 300_000 + name})
+            checkpoints.write_weights(checkpoints.folder(Path(name)) / "model.safetensors", "\0" * 300_000 + name)
     options = {"tasks": "quiz.csv", "margin": 0.05, "drift": False, "force": True, "concurrency": 1} | options
     new_study(baseline=BASE, candidates=names, here=True, **options)
     return launch_study("study.yaml")

@@ -13,19 +13,26 @@ FILES = {
     "tokenizer.json": {"model": {"vocab": {"a": 0, "b": 1}, "merges": ["a b"]}, "added_tokens": [], "truncation": None},
     "tokenizer_config.json": {"eos_token": "b"},
     "chat_template.jinja": SWITCHED,
-    "model.safetensors": "weights",
 }
 
 
 def folder(path, changes=None):
     """A change is a file's text, keys to set in it, or None to leave it out."""
     path.mkdir(parents=True)
+    write_weights(path / "model.safetensors", path.name)
     for name, content in (FILES | (changes or {})).items():
         if isinstance(content, dict):
             (path / name).write_text(json.dumps(FILES.get(name, {}) | content))
         elif content is not None:
             (path / name).write_text(content)
     return path
+
+
+def write_weights(file, text):
+    """A safetensors file whose one tensor is this text."""
+    data = text.encode()
+    header = json.dumps({"text": {"dtype": "U8", "shape": [len(data)], "data_offsets": [0, len(data)]}}).encode()
+    file.write_bytes(struct.pack("<Q", len(header)) + header + data)
 
 
 def gguf(path, changes=None):

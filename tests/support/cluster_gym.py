@@ -10,6 +10,7 @@ from nelcraft import pins
 from nelcraft.execute import toolchain
 from nelcraft.execute.rehearsal import packages
 from nelcraft.locations import PACKAGE, SKILL
+from tests.support.checkpoints import write_weights
 from tests.support.cluster import FILES
 from tests.support.cluster_site import visible, with_variables
 from tests.support.gym_runs import read_lines
@@ -56,7 +57,7 @@ class GymSite:
         folder = self.cluster.root / name
         folder.mkdir()
         (folder / "config.json").write_text(json.dumps({"model_type": "llama", "max_position_embeddings": 8192}))
-        (folder / "model.safetensors").write_text(f"no weights of {name}")
+        write_weights(folder / "model.safetensors", f"no weights of {name}")
         return folder
 
     def sums(self, count):

@@ -17,6 +17,7 @@ from nelcraft.execute.rehearsal.gdpval import tasks
 from nelcraft.execute.rehearsal.gdpval.sandbox_image import small_sandbox_image
 from nelcraft.execute.rehearsal.key_search import MadeUpKeys
 from nelcraft.locations import PACKAGE, SKILL
+from tests.support.checkpoints import write_weights
 from tests.support.cluster import FILES, wait_until
 from tests.support.sif import NAME
 
@@ -107,7 +108,7 @@ def _write_config(site, images, python):
     for folder in (checkpoint, sandbox):
         folder.mkdir()
     (checkpoint / "config.json").write_text(json.dumps({"model_type": "qwen3", "max_position_embeddings": 262144}))
-    (checkpoint / "model.safetensors").write_text("no weights")
+    write_weights(checkpoint / "model.safetensors", "no weights")
     shutil.copy(small_sandbox_image(toolchain.apptainer()), sandbox / NAME)
     # For preflight's look at the sandbox image.
     cluster.program("apptainer", f'PATH={toolchain.apptainer().parent}:$PATH exec apptainer "$@"')

@@ -71,6 +71,7 @@ def _file_notes(baseline: KnownModel, candidate: KnownModel) -> list[str]:
         f"{candidate.name} differs from the baseline in more than its weights: {difference.message}. Unless you "
         f"mean to test that too, give it the baseline's {difference.part}"
         for difference in comparison.differences
+        if not (difference.part == "config.json" and comparison.is_another_model)
     ] + comparison.unchecked_notes(candidate.name)
 
 

@@ -1,6 +1,7 @@
-"""What an export changed besides the weights: the tokenizer, the chat template and the sampling defaults."""
+"""What an export changed besides the weights: its config, tokenizer, chat template and sampling defaults."""
 
 import os
+import shlex
 from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import zip_longest
@@ -9,20 +10,22 @@ from typing import Any, Literal
 
 from nelcraft.checkpoints.gguf import read_metadata
 from nelcraft.checkpoints.model_files import HubUnreachableError, find_file, read_chat_template, read_object
+from nelcraft.checkpoints.settings import changed_settings, config_settings, gguf_settings, is_another_model
 from nelcraft.checkpoints.shape import section
 from nelcraft.checkpoints.source import ModelSource
 from nelcraft.wording import excerpt, some_of
 
-Part = Literal["tokenizer", "chat template", "generation_config.json"]
+Part = Literal["tokenizer", "chat template", "generation_config.json", "config.json"]
 _PARTS: tuple[Part, ...] = ("tokenizer", "chat template", "generation_config.json")
 # Keys of generation_config.json that no server reads.
 _IGNORED = {"transformers_version", "pad_token_id", "bos_token_id", "use_cache", "do_sample", "cache_implementation"}
 # What applies when the file does not say.
 _DEFAULTS = {"temperature": 1, "top_p": 1, "repetition_penalty": 1, "min_p": 0}
 _VOCABULARY_FILES = ("tokenizer.model", "tiktoken.model", "tekken.json", "vocab.json", "merges.txt")
+_TOKENIZER_FILES = ("tokenizer.json", "tokenizer_config.json")
 # All that the comparison reads in a folder.
 FILES = (
-    *("config.json", "generation_config.json", "tokenizer.json", "tokenizer_config.json"),
+    *("config.json", "generation_config.json", *_TOKENIZER_FILES),
     *("chat_template.jinja", "chat_template.json", *_VOCABULARY_FILES),
 )
 _GGUF_SAMPLING = {"temp": "temperature", "top_p": "top_p", "top_k": "top_k", "penalty_repeat": "repetition_penalty"}
@@ -32,6 +35,10 @@ _GGUF_SAMPLING = {"temp": "temperature", "top_p": "top_p", "top_k": "top_k", "pe
 class FileDifference:
     part: Part
     message: str
+    # A rope or context setting.
+    is_position: bool = False
+    # The tokenizer has the same vocabulary, so the baseline's files fit the weights.
+    is_only_saved_differently: bool = False
 
 
 @dataclass(frozen=True)
@@ -41,6 +48,10 @@ class FileComparison:
     unchecked: tuple[Part, ...]
     # Why not, as a clause.
     reason: str = ""
+    # Its layers have other sizes.
+    is_another_model: bool = False
+    # Those of the baseline.
+    tokenizer_files: tuple[str, ...] = ()
 
     @property
     def checked(self) -> tuple[Part, ...]:
@@ -62,6 +73,8 @@ class _Files:
     template: str | None
     has_generation_config: bool
     generation: dict[str, Any]
+    settings: dict[str, Any]
+    tokenizer_files: tuple[str, ...] = ()
 
 
 def compare_checkpoints(baseline: ModelSource, candidate: ModelSource) -> FileComparison:
@@ -72,11 +85,28 @@ def compare_checkpoints(baseline: ModelSource, candidate: ModelSource) -> FileCo
     if before is None or after is None:
         return FileComparison((), _PARTS, "this machine cannot read both checkpoints; `nelcraft preflight` tries again")
     same_format = before.is_gguf == after.is_gguf
-    found = [FileDifference("tokenizer", message) for message in _tokenizer(before, after, same_format=same_format)]
+    found = list(_tokenizer(before, after, same_format=same_format))
     found += [FileDifference("chat template", message) for message in _template(before.template, after.template)]
     if same_format:
         found += [FileDifference("generation_config.json", message) for message in _generation(before, after)]
-    return FileComparison(tuple(found), *_unchecked(before, after, same_format=same_format))
+        changes = changed_settings(before.settings, after.settings)
+        found += [FileDifference("config.json", message, is_position) for is_position, message in changes]
+    is_another = same_format and is_another_model(before.settings, after.settings)
+    unchecked = _unchecked(before, after, same_format=same_format)
+    return FileComparison(tuple(found), *unchecked, is_another, before.tokenizer_files)
+
+
+def tokenizer_repair(files: FileComparison, baseline: ModelSource, candidate: ModelSource) -> str | None:
+    """A sentence with the command that gives the candidate the baseline's tokenizer."""
+    if candidate.kind != "folder" or not files.tokenizer_files:
+        return None
+    if baseline.kind == "hub":
+        command = ["hf", "download", baseline.location, *files.tokenizer_files, "--local-dir", candidate.location]
+    else:
+        # Without the option, a file that is a link into Hugging Face's cache would be overwritten there.
+        paths = (f"{baseline.location}/{name}" for name in files.tokenizer_files)
+        command = ["cp", "--remove-destination", *paths, f"{candidate.location}/"]
+    return f"The export only saved it differently. To repair it, run: {shlex.join(command)}"
 
 
 def _unchecked(before: _Files, after: _Files, *, same_format: bool) -> tuple[tuple[Part, ...], str]:
@@ -116,8 +146,8 @@ def _read_folder(source: ModelSource, config: dict[str, Any]) -> _Files:
     merges = [" ".join(map(str, merge)) if isinstance(merge, list) else merge for merge in _items(model.get("merges"))]
     rules = {
         "merges": merges,
-        "normalizer": tokenizer.get("normalizer"),
-        "pre-tokenizer": _without_offsets(tokenizer.get("pre_tokenizer")),
+        "normalizer": _steps(tokenizer.get("normalizer")),
+        "pre-tokenizer": _steps(tokenizer.get("pre_tokenizer")),
         # Calibration leaves this behind, and it then cuts every prompt.
         "truncation": tokenizer.get("truncation"),
         # transformers states this in either file, depending on its version.
@@ -142,6 +172,8 @@ def _read_folder(source: ModelSource, config: dict[str, Any]) -> _Files:
         template=read_chat_template(source),
         has_generation_config=bool(generation_file),
         generation=_effective(generation),
+        settings=config_settings(config),
+        tokenizer_files=tuple(name for name in _TOKENIZER_FILES if find_file(source, name)),
     )
 
 
@@ -158,6 +190,7 @@ def _read_gguf(path: Path) -> _Files:
         template=template if isinstance(template, str) else None,
         has_generation_config=True,
         generation=_effective(sampling),
+        settings=gguf_settings(metadata),
     )
 
 
@@ -175,11 +208,16 @@ def _token_text(token: object) -> object:
     return token.get("content") if isinstance(token, dict) else token
 
 
-def _without_offsets(value: Any) -> Any:
+def _steps(stage: object) -> list[dict[str, Any]]:
     """`trim_offsets` changes from one version of transformers to the next, and has no effect on the tokens."""
-    if isinstance(value, dict):
-        return {key: _without_offsets(item) for key, item in value.items() if key != "trim_offsets"}
-    return [_without_offsets(item) for item in value] if isinstance(value, list) else value
+    if not isinstance(stage, dict):
+        return []
+    if stage.get("type") == "Sequence":
+        return [
+            step for part in _items(stage.get("pretokenizers") or stage.get("normalizers")) for step in _steps(part)
+        ]
+    defaults = {"use_regex": True} if stage.get("type") == "ByteLevel" else {}
+    return [{key: value for key, value in (defaults | stage).items() if key != "trim_offsets"}]
 
 
 def _effective(generation: dict[str, Any]) -> dict[str, Any]:
@@ -193,19 +231,38 @@ def _effective(generation: dict[str, Any]) -> dict[str, Any]:
     }
 
 
-def _tokenizer(before: _Files, after: _Files, *, same_format: bool) -> Iterator[str]:
+def _tokenizer(before: _Files, after: _Files, *, same_format: bool) -> Iterator[FileDifference]:
+    changed = []
     if same_format or (before.tokens and after.tokens):
         # GGUF pads the vocabulary to the size of the embedding, and stores the spaces of added tokens differently.
         ids = before.tokens.keys() | after.tokens.keys() if same_format else before.tokens.keys() & after.tokens.keys()
         changed = [i for i in ids if str(before.tokens.get(i)).strip("▁ ") != str(after.tokens.get(i)).strip("▁ ")]
         if before.tokens and not after.tokens:
-            yield "the candidate lacks the baseline's tokenizer.json"
+            yield FileDifference("tokenizer", "the candidate lacks the baseline's tokenizer.json")
             return
         if changed:
-            yield f"the vocabularies differ in {len(changed):,} token(s), from id {min(changed)}"
+            yield FileDifference(
+                "tokenizer", f"the vocabularies differ in {len(changed):,} token(s), from id {min(changed)}"
+            )
     names = before.rules.keys() | after.rules.keys() if same_format else ()
     if rules := sorted(name for name in names if before.rules.get(name) != after.rules.get(name)):
-        yield f"the tokenizers differ in {some_of(rules, shown=5)}"
+        told = some_of((name + _changed_steps(name, before, after) for name in rules), shown=5)
+        is_only_saved_differently = bool(before.tokens) and not changed and "merges" not in rules
+        yield FileDifference("tokenizer", f"the tokenizers differ in {told}", False, is_only_saved_differently)
+
+
+def _changed_steps(rule: str, before: _Files, after: _Files) -> str:
+    if rule not in ("normalizer", "pre-tokenizer"):
+        return ""
+    ours, theirs = ({str(step.get("type")) for step in side.rules[rule]} for side in (before, after))
+    lost, added = (" and ".join(sorted(steps)) for steps in (ours - theirs, theirs - ours))
+    return (
+        f" (the candidate lacks the step {lost})"
+        if lost
+        else f" (the candidate adds the step {added})"
+        if added
+        else ""
+    )
 
 
 def _template(before: str | None, after: str | None) -> Iterator[str]:

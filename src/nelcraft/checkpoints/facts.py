@@ -8,12 +8,18 @@ from typing import Any
 
 from nelcraft.catalog.families import Family, Thinks, family_of
 from nelcraft.checkpoints.gguf import read_metadata
-from nelcraft.checkpoints.model_files import HubUnreachableError, find_file, read_chat_template, read_object
+from nelcraft.checkpoints.model_files import (
+    MODELOPT_FILE,
+    HubUnreachableError,
+    find_file,
+    gguf_parts,
+    read_chat_template,
+    read_object,
+)
 from nelcraft.checkpoints.shape import Shape, count, read_shape, section
 from nelcraft.checkpoints.source import ModelSource
 
-_CONTEXT_KEYS = ("max_position_embeddings", "max_sequence_length", "max_seq_len", "seq_length", "n_positions")
-_MODELOPT_FILE = "hf_quant_config.json"
+CONTEXT_KEYS = ("max_position_embeddings", "max_sequence_length", "max_seq_len", "seq_length", "n_positions")
 _VISION_KEY = re.compile("(^|_)(vision|visual|image|img)(_|$)")
 # The words by which the chat templates of reasoning models mark or switch their reasoning.
 _REASONING_MARK = re.compile(r"think|reasoning|thought|<\|channel\|>", re.IGNORECASE)
@@ -66,11 +72,11 @@ def read_facts(source: ModelSource | None, config_json: Path | None = None) -> C
         return CheckpointFacts()
     config = read_object(config_json)
     try:
-        modelopt = find_file(readable, _MODELOPT_FILE) if readable else None
+        modelopt = find_file(readable, MODELOPT_FILE) if readable else None
         template = read_chat_template(readable) if readable else None
     except HubUnreachableError:
         modelopt = template = None
-    modelopt = modelopt or find_file(ModelSource("folder", str(config_json.parent)), _MODELOPT_FILE)
+    modelopt = modelopt or find_file(ModelSource("folder", str(config_json.parent)), MODELOPT_FILE)
     facts = config_facts(config, section(read_object(modelopt), "quantization"))
     sizes = _weight_sizes(readable) if readable else {}
     empty = tuple(name for name, size in sizes.items() if not size)
@@ -79,9 +85,7 @@ def read_facts(source: ModelSource | None, config_json: Path | None = None) -> C
 
 def config_facts(config: dict[str, Any], modelopt: dict[str, Any] | None = None) -> CheckpointFacts:
     """From the content of config.json, and the `quantization` section of ModelOpt's hf_quant_config.json."""
-    # A vision model keeps its language model's figures one level down.
-    language = config | section(config, "text_config") | section(config, "llm_config")
-    language |= section(config, "language_config")
+    language = language_config(config)
     quantization = (modelopt or {}) | section(language, "quantization_config")
     return CheckpointFacts(
         model_type=_word(config.get("model_type")),
@@ -91,6 +95,11 @@ def config_facts(config: dict[str, Any], modelopt: dict[str, Any] | None = None)
         quantization=_word(quantization.get("quant_algo") or quantization.get("quant_method")),
         vision=any(_VISION_KEY.search(key) for key in config),
     )
+
+
+def language_config(config: dict[str, Any]) -> dict[str, Any]:
+    """A vision model keeps its language model's figures one level down."""
+    return config | section(config, "text_config") | section(config, "llm_config") | section(config, "language_config")
 
 
 def _weight_sizes(source: ModelSource) -> dict[str, int]:
@@ -105,13 +114,11 @@ def _weight_sizes(source: ModelSource) -> dict[str, int]:
 def _gguf_facts(path: Path) -> CheckpointFacts:
     metadata = read_metadata(path)
     architecture = _word(metadata.get("general.architecture"))
-    first_part = re.fullmatch(r"(.*)-\d{5}(-of-\d{5}\.gguf)", path.name)
-    parts = list(path.parent.glob(f"{first_part[1]}-*{first_part[2]}")) if first_part else [path]
     return CheckpointFacts(
         model_type=architecture,
         recorded_name=_word(metadata.get("general.name")) or "",
         context=count(metadata, f"{architecture}.context_length"),
-        weight_bytes=sum(part.stat().st_size for part in parts),
+        weight_bytes=sum(part.stat().st_size for part in gguf_parts(path) if part.exists()),
         # Images need a second file, which the user passes with --mmproj.
         vision=None,
         chat_template=_word(metadata.get("tokenizer.chat_template")),
@@ -128,4 +135,4 @@ def _context(config: dict[str, Any]) -> int | None:
     is_factor = isinstance(factor, int | float) and 0 < factor < 10**6
     if "yarn" in (rope.get("type"), rope.get("rope_type")) and original and is_factor:
         return int(original * rope["factor"])
-    return count(config, *_CONTEXT_KEYS)
+    return count(config, *CONTEXT_KEYS)

@@ -1,13 +1,12 @@
 """What identifies a model's weights: a hash of its files, or its revision on Hugging Face."""
 
 import hashlib
-import re
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
 
-from nelcraft.checkpoints.model_files import find_file
+from nelcraft.checkpoints.model_files import find_file, gguf_parts
 from nelcraft.checkpoints.source import ModelSource
 from nelcraft.errors import NelcraftError
 from nelcraft.files import write_atomically
@@ -30,7 +29,6 @@ _SETTINGS = (
     "configuration_",
     "tokenization_",
 )
-_PART_OF_A_GGUF = re.compile(r"-\d{5}-of-(\d{5})\.gguf$")
 # A file that was written this recently may change again within one tick of the file system's clock.
 _SECONDS_TO_SETTLE = 2
 _BYTES_WORTH_A_MESSAGE = 2e9
@@ -61,10 +59,7 @@ def model_files(place: Path) -> list[Path]:
             if file.suffix.lower() in WEIGHT_SUFFIXES or file.name.startswith(_SETTINGS)
         )
         return sorted(file for file in files if file.is_file())
-    if parts := _PART_OF_A_GGUF.search(place.name):
-        endings = (f"-{number:05d}-of-{parts[1]}.gguf" for number in range(1, int(parts[1]) + 1))
-        return [place.with_name(place.name[: parts.start()] + ending) for ending in endings]
-    return [place]
+    return gguf_parts(place)
 
 
 def hub_revision(source: ModelSource) -> str:

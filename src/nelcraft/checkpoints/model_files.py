@@ -2,16 +2,27 @@
 
 import json
 import os
+import re
 from functools import cache
 from pathlib import Path
 from typing import Any
 
+from nelcraft.checkpoints.shape import section
 from nelcraft.checkpoints.source import ModelSource
 from nelcraft.errors import NelcraftError
 from nelcraft.files import read_text
+from nelcraft.progress import Progress
 
+INDEX = "model.safetensors.index.json"
+# ModelOpt's and GPTQ's own configs, and the recipe in which alone llm-compressor names its method.
+MODELOPT_FILE, GPTQ_FILE, RECIPE = QUANTIZATION_FILES = ("hf_quant_config.json", "quantize_config.json", "recipe.yaml")
 # A mixed-precision config.json lists every expert and takes a few MB, and a large tokenizer.json about 35.
 _LARGEST_BYTES = 64_000_000
+_PART_OF_A_GGUF = re.compile(r"-\d{5}-of-(\d{5})\.gguf$")
+
+
+class DamagedFileError(NelcraftError):
+    """A file of weights is missing, cut short, or not in its format."""
 
 
 class HubRefusalError(NelcraftError):
@@ -28,6 +39,25 @@ def find_file(source: ModelSource, name: str) -> Path | None:
         return _download(source.location.partition(":")[0], name)
     path = Path(source.location, name)
     return path if os.path.isfile(path) else None  # noqa: PTH113 - false for a folder that may not be entered
+
+
+def gguf_parts(file: Path) -> list[Path]:
+    """All the files of the model that this one belongs to."""
+    if not (parts := _PART_OF_A_GGUF.search(file.name)):
+        return [file]
+    endings = (f"-{number:05d}-of-{parts[1]}.gguf" for number in range(1, int(parts[1]) + 1))
+    return [file.with_name(file.name[: parts.start()] + ending) for ending in endings]
+
+
+def download_weights(source: ModelSource, progress: Progress) -> Path:
+    """The folder in Hugging Face's cache that has the model's config and its safetensors files."""
+    if (config := find_file(source, "config.json")) is None:
+        raise NelcraftError(f"{source.location} has no config.json; download its GGUF file, and give the path")
+    listed = section(read_object(find_file(source, INDEX)), "weight_map")
+    progress(f"fetching the weights of {source.location}, unless they are in Hugging Face's cache")
+    for name in (*QUANTIZATION_FILES, *(sorted(set(map(str, listed.values()))) or ["model.safetensors"])):
+        find_file(source, name)
+    return config.parent
 
 
 @cache

@@ -8,7 +8,7 @@ from typing import Any
 
 _EXPERT_KEYS = ("num_experts", "num_local_experts", "n_routed_experts", "moe_num_experts")
 _OTHER_HEAD_KEYS = ("linear_num_key_heads", "linear_num_value_heads", "mamba_num_heads")
-_SKIP_LISTS = ("ignore", "ignored_layers", "modules_to_not_convert", "exclude_modules")
+SKIP_LISTS = ("ignore", "ignored_layers", "modules_to_not_convert", "exclude_modules")
 # Group sizes that a format implies. MXFP4 is absent because the servers pad its weights.
 _IMPLIED_GROUPS = {"NVFP4": 16, "NVFP4_AWQ": 16, "W4A16_AWQ": 128, "W4A8_AWQ": 128, "FP8_PB_WO": 128, "MXFP8": 32}
 UNQUANTIZED_BITS = 16
@@ -52,8 +52,8 @@ def count(config: dict[str, Any], *keys: str) -> int | None:
 
 
 def read_shape(config: dict[str, Any], quantization: dict[str, Any]) -> Shape:
-    schemes = list(_schemes(quantization))
-    groups = [size for scheme in schemes for size in _group_sizes(scheme)]
+    schemes = list(schemes_in(quantization))
+    groups = [size for scheme in schemes for size in group_sizes(scheme)]
     return Shape(
         heads=count(config, "num_attention_heads", "n_head"),
         kv_heads=count(config, "num_key_value_heads"),
@@ -67,7 +67,7 @@ def read_shape(config: dict[str, Any], quantization: dict[str, Any]) -> Shape:
     )
 
 
-def _schemes(quantization: dict[str, Any]) -> Iterator[dict[str, Any]]:
+def schemes_in(quantization: dict[str, Any]) -> Iterator[dict[str, Any]]:
     """The section itself, compressed-tensors' groups, and the layers of a mixed-precision ModelOpt export."""
     yield quantization
     for group in section(quantization, "config_groups").values():
@@ -75,25 +75,26 @@ def _schemes(quantization: dict[str, Any]) -> Iterator[dict[str, Any]]:
     yield from (layer for layer in section(quantization, "quantized_layers").values() if isinstance(layer, dict))
 
 
-def _group_sizes(scheme: dict[str, Any]) -> Iterator[int]:
+def group_sizes(scheme: dict[str, Any]) -> Iterator[int]:
     if size := count(scheme, "group_size", "q_group_size") or _IMPLIED_GROUPS.get(str(scheme.get("quant_algo"))):
         yield size
-    for key in ("weight_block_size", "block_structure"):
-        block = scheme.get(key)
-        yield from (side for side in block if type(side) is int and side > 0) if isinstance(block, list) else ()
+    yield from block_sides(scheme)
+
+
+def block_sides(scheme: dict[str, Any]) -> tuple[int, ...]:
+    block = scheme.get("weight_block_size") or scheme.get("block_structure")
+    return tuple(side for side in block if type(side) is int and side > 0) if isinstance(block, list) else ()
+
+
+def stated_bits(scheme: dict[str, Any]) -> int | None:
+    named = re.search(r"(?:fp|int|^w)(\d)(?!\d)", str(scheme.get("quant_algo") or scheme.get("quant_method")).lower())
+    loaded = next((bits for bits in (4, 8) if scheme.get(f"load_in_{bits}bit")), None)
+    return count(scheme, "bits", "w_bit", "num_bits") or loaded or (int(named[1]) if named else None)
 
 
 def _bits(schemes: list[dict[str, Any]]) -> float:
     """The mean over the schemes, with half a bit for the scales of the formats below 8 bits."""
-
-    def of(scheme: dict[str, Any]) -> int | None:
-        named = re.search(
-            r"(?:fp|int|^w)(\d)(?!\d)", str(scheme.get("quant_algo") or scheme.get("quant_method")).lower()
-        )
-        loaded = next((bits for bits in (4, 8) if scheme.get(f"load_in_{bits}bit")), None)
-        return count(scheme, "bits", "w_bit", "num_bits") or loaded or (int(named[1]) if named else None)
-
-    stated = [bits + 0.5 * (bits < 8) for bits in map(of, schemes) if bits]
+    stated = [bits + 0.5 * (bits < 8) for bits in map(stated_bits, schemes) if bits]
     return sum(stated) / len(stated) if stated else UNQUANTIZED_BITS
 
 
@@ -125,7 +126,7 @@ def _head_size(config: dict[str, Any]) -> int:
 
 
 def _quantized_widths(config: dict[str, Any], quantization: dict[str, Any]) -> Iterator[tuple[str, int]]:
-    lists = (quantization.get(key) for key in _SKIP_LISTS)
+    lists = (quantization.get(key) for key in SKIP_LISTS)
     skipped = [str(name) for names in lists if isinstance(names, list) for name in names]
     widths = _mlp_widths(config) | {"attention": (count(config, "num_attention_heads") or 0) * _head_size(config)}
     # Exports often leave these layers unquantized.

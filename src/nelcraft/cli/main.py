@@ -21,6 +21,7 @@ from nelcraft.report.plain import printable
 
 # In the order of the workflow. Each is a module here, with a `command` and the `DOCUMENTS` that it prints.
 COMMANDS = (
+    "diff",
     "new",
     "lint",
     "rehearse",

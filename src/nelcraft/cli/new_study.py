@@ -11,6 +11,7 @@ from nelcraft.cli.model_options import pop_model, site_and_shared_model_options
 from nelcraft.cli.new_gym import task_options
 from nelcraft.cli.output import finish, format_option, note
 from nelcraft.errors import ExitCode
+from nelcraft.model.problems import has_error
 from nelcraft.report.study import plan_as_text
 from nelcraft.study.file import SETTINGS, Study, types_of
 from nelcraft.study.new import new_study
@@ -62,7 +63,7 @@ def study(benchmarks: Sequence[str], output_format: str, **options: Any) -> None
     """
     model = pop_model(options)
     report = new_study(benchmarks, model=model, progress=note, **options)
-    finish(report, output_format, plan_as_text, ExitCode.FINE)
+    finish(report, output_format, plan_as_text, ExitCode.PROBLEM if has_error(report.problems) else ExitCode.FINE)
 
 
 def _option(field: msgspec.structs.FieldInfo) -> click.Option:

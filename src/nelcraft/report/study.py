@@ -6,6 +6,7 @@ from pathlib import Path
 from textwrap import indent
 
 from nelcraft.execute.launch_summary import listed_variables
+from nelcraft.model.problems import has_error
 from nelcraft.report import launch, preflight, rehearse
 from nelcraft.report.figures import problem_lines, table
 from nelcraft.report.lint import finding_as_text
@@ -51,6 +52,8 @@ def plan_as_text(report: NewStudyReport) -> str:
 
 
 def _after_plan(report: NewStudyReport) -> str:
+    if has_error(report.problems):
+        return "repair the model or take it out of the study, because `launch` refuses it; `nelcraft diff` shows more"
     chance = report.plan.pass_chance
     if chance is not None and chance < _LEAST_USEFUL_CHANCE:
         return (

@@ -162,7 +162,7 @@ def known_models(
         )
     if not study.baseline.model:
         return known
-    # `readiness.compare_model_files` does that for a study.
+    # `readiness.check_models` does that for a study.
     return dict(zip(known, align(list(known.values()), inputs, compares_files=False), strict=True))
 
 

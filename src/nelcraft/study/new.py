@@ -29,7 +29,7 @@ from nelcraft.study.drift import drift_candidates
 from nelcraft.study.entries import baseline_entry, candidate_entry, inherited_settings
 from nelcraft.study.file import FORMAT, SETTINGS, ModelEntry, Study, as_study, parse_entry, study_text
 from nelcraft.study.plan import Plan, plan_study
-from nelcraft.study.readiness import compare_model_files, which_variables_are_set
+from nelcraft.study.readiness import check_models, which_variables_are_set
 from nelcraft.study.record import FORMAT as RECORD_FORMAT
 from nelcraft.study.record import folder_of, locked, read_record, write_record
 from nelcraft.study.workspace import brought_up_to_date, open_study, write_jobs
@@ -179,7 +179,7 @@ def _write(study: Study, path: Path, notes: list[str], progress: Progress) -> Ne
     names = [name for job in next(iter(drafts.jobs.values())) for name in job.benchmarks]
     given = finished_baseline(study, path, names, progress) if study.baseline.run else []
     plan = plan_study(study, drafts, site_of(study, path), given)
-    problems, unknown = compare_model_files(study, path)
+    problems, unknown = check_models(study, path)
     # Written down, so that a candidate that is added later gets the same context as the others.
     study = msgspec.structs.replace(study, context=min(each.context for each in drafts.models.values()) or None)
     text, environment = study_text(study), submit_environment()

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
-from nelcraft.checkpoints.differences import compare_checkpoints
+from nelcraft.checkpoints.export_check import Served, check_export
 from nelcraft.config.launcher import load_config
 from nelcraft.documents import Problem
 from nelcraft.errors import NelcraftError
@@ -15,10 +15,11 @@ from nelcraft.execute.preflight.probe import Host
 from nelcraft.execute.preflight.runner_job import needed_variables, preflight_job
 from nelcraft.execute.variables import submit_environment, with_local_key
 from nelcraft.lint.engine import lint
-from nelcraft.model.problems import RunProblem, warning
+from nelcraft.model.problems import RunProblem
 from nelcraft.places.place import StudyJob
 from nelcraft.progress import Progress
-from nelcraft.study.file import Study
+from nelcraft.study.drafts import model_of
+from nelcraft.study.file import ModelEntry, Study
 from nelcraft.study.workspace import Workspace
 
 
@@ -53,15 +54,20 @@ def probe(
     workspace: Workspace, job: StudyJob, options: LaunchOptions, timeout: float, progress: Progress
 ) -> PreflightReport:
     study = workspace.study
-    # A candidate's checkpoint must have the baseline's tokenizer and chat template.
-    compares = bool(study.baseline.model) and not job.is_baseline and "other-setup" not in study.allow
+    baselines = [other for other in workspace.jobs if other.is_baseline and not job.is_baseline]
     if job.job and not job.config:
-        source = study.baseline.source(workspace.path) if compares else None
+        baseline = next((other.job for other in baselines if other.job), None)
         host = Host(options.environment, True, None, timeout)
-        return preflight_job(str(job.file), job.job, job.key_variables, source, host, progress)
-    baseline = next((other.config for other in workspace.jobs if other.is_baseline and other.config and compares), None)
+        return preflight_job(str(job.file), job.job, job.key_variables, baseline, study.allow, host, progress)
+    config = next((other.config for other in baselines if other.benchmarks == job.benchmarks), None)
     return preflight(
-        job.file, env_file=options.env_file, here=study.here, baseline=baseline, timeout=timeout, progress=progress
+        job.file,
+        env_file=options.env_file,
+        here=study.here,
+        baseline=config,
+        allow=study.allow,
+        timeout=timeout,
+        progress=progress,
     )
 
 
@@ -72,20 +78,23 @@ def which_variables_are_set(job: StudyJob, environment: Mapping[str, str], *, he
     return which_are_set(config, with_local_key(environment, config) if here else environment)
 
 
-def compare_model_files(study: Study, path: Path) -> tuple[list[RunProblem], list[str]]:
-    """A warning for each difference from the baseline that preflight will refuse, and notes on what is unknown."""
-    if not study.baseline.model:
-        return [], ["the baseline is a finished run, so no tokenizer or chat template was compared with its own"]
-    problems, notes = [], []
-    baseline = study.baseline.source(path)
-    for entry in study.candidates:
-        comparison = compare_checkpoints(baseline, entry.source(path))
-        notes += comparison.unchecked_notes(entry.name)
-        for difference in comparison.differences:
-            found = f"{entry.name} differs from the baseline in more than its weights: {difference.message}"
-            advice = f"`launch` refuses it until it has the baseline's {difference.part}, or the study says"
-            if "other-setup" in study.allow:
-                notes.append(f"{found}. The study allows that")
-            else:
-                problems.append(warning("other-checkpoint-files", f"{found}. {advice} `allow: [other-setup]`"))
-    return problems, notes
+def check_models(study: Study, path: Path) -> tuple[list[RunProblem], list[str]]:
+    """What preflight will refuse in the models' files, and notes on what is unknown."""
+
+    def as_served(entry: ModelEntry) -> Served:
+        model = model_of(study, path, entry)
+        return Served(entry.source(path), f"{model.engine} {model.gpus} {model.engine_args}")
+
+    served = {entry.name: as_served(entry) for entry in study.models}
+    baseline = served.get(study.baseline.name)
+    checks = [
+        check_export(name, each, None if each is baseline else baseline, study.allow) for name, each in served.items()
+    ]
+    notes = (
+        []
+        if baseline
+        else ["the baseline is a finished run, so no tokenizer or chat template was compared with its own"]
+    )
+    return [each for check in checks for each in check.problems], notes + [
+        each for check in checks for each in check.notes
+    ]

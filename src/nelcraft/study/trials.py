@@ -16,7 +16,7 @@ from nelcraft.model.problems import RunProblem
 from nelcraft.places.place import StudyJob
 from nelcraft.progress import Progress
 from nelcraft.study.drafts import config_path, draft_jobs
-from nelcraft.study.readiness import LaunchOptions, compare_model_files, probe, which_variables_are_set
+from nelcraft.study.readiness import LaunchOptions, check_models, probe, which_variables_are_set
 from nelcraft.study.workspace import Workspace, open_study
 
 
@@ -49,7 +49,7 @@ def dry_run_study(study: str | Path, *, env_file: str | None, progress: Progress
         else:
             report = _without_a_launcher(job, which_variables_are_set(job, submit_environment(env_file), here=True))
         found.append(ConfigTrial(config=str(job.file), passed=report.passed, dry_run=report))
-    problems, notes = compare_model_files(workspace.study, workspace.path)
+    problems, notes = check_models(workspace.study, workspace.path)
     return replace(_together(study, found), problems=tuple(problems), notes=tuple(notes))
 
 

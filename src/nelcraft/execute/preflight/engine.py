@@ -1,6 +1,6 @@
 """Every probe of a config, in one pass."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from functools import partial
@@ -12,9 +12,9 @@ from nelcraft.config.launcher import JobConfig, LauncherConfig, load_config
 from nelcraft.documents import Document
 from nelcraft.errors import NelcraftError
 from nelcraft.execute.launch_summary import host_variables
-from nelcraft.execute.preflight.baseline import find_baseline, plan_baseline
 from nelcraft.execute.preflight.calls import Call
 from nelcraft.execute.preflight.endpoints import plan_policy, plan_search, plan_second_models
+from nelcraft.execute.preflight.export import find_baseline, plan_export
 from nelcraft.execute.preflight.gym_job import gym_files, known_benchmarks, plan_gym_models
 from nelcraft.execute.preflight.hub import plan_gated_data, plan_hub_models
 from nelcraft.execute.preflight.judges import plan_judges
@@ -56,6 +56,7 @@ def preflight(
     here: bool = False,
     tasks: str | Path | None = None,
     baseline: str | Path | None = None,
+    allow: Collection[str] = (),
     timeout: float = DEFAULT_TIMEOUT,
     progress: Progress = silent,
 ) -> PreflightReport:
@@ -64,6 +65,7 @@ def preflight(
     `here` and `tasks` are those of `launch`. `timeout` is each probe's limit in seconds.
     `baseline` is a config or a model whose tokenizer, chat template and generation_config.json must match this one's.
     By default it is the baseline's config that `new suite` wrote beside `config`, if there is one.
+    `allow` holds the differences from it that are intended, as reasons of `compare --allow`.
     The hosts are named through `progress` before any is contacted.
     """
     environment = submit_environment(env_file)
@@ -74,8 +76,7 @@ def preflight(
     setting = Setting(environment, here, None if here else login_of(loaded), timeout, loaded)
     own_tasks = [row["task_id"] for row in read_task_file(Path(tasks), needs_rubric=False)[0]] if tasks else None
     on_host, calls = _plan(setting, Path(config), own_tasks)
-    if baseline := baseline or find_baseline(Path(config)):
-        on_host.append(plan_baseline(setting, baseline))
+    on_host += plan_export(setting, baseline or find_baseline(Path(config)), allow)
     return run_probes(str(config), setting, host_variables(loaded), on_host, calls, progress)
 
 

@@ -1,17 +1,18 @@
 """The probes for a job that the runner does on this machine, without a config."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 
 import msgspec
 
 from nelcraft.catalog.engines import ENGINES
+from nelcraft.checkpoints.export_check import Served
 from nelcraft.checkpoints.source import ModelSource, parse_source
 from nelcraft.config.gym_section import BenchmarkEntry
 from nelcraft.execute.preflight import replies
-from nelcraft.execute.preflight.baseline import compare_with_baseline
 from nelcraft.execute.preflight.calls import Call, JsonCall
 from nelcraft.execute.preflight.endpoints import TOOL_REQUEST
 from nelcraft.execute.preflight.engine import PreflightReport, run_probes
+from nelcraft.execute.preflight.export import probe_export
 from nelcraft.execute.preflight.gym_job import second_model_calls
 from nelcraft.execute.preflight.http import Request
 from nelcraft.execute.preflight.hub import plan_access
@@ -33,12 +34,21 @@ def needed_variables(job: Job, key_variables: Mapping[str, str]) -> list[str]:
 
 
 def preflight_job(
-    name: str, job: Job, key_variables: Mapping[str, str], baseline: ModelSource | None, host: Host, progress: Progress
+    name: str,
+    job: Job,
+    key_variables: Mapping[str, str],
+    baseline: Job | None,
+    allow: Collection[str],
+    host: Host,
+    progress: Progress,
 ) -> PreflightReport:
-    """`key_variables` are by role. `baseline` must have the same tokenizer and chat template."""
+    """`key_variables` are by role. The model must differ from `baseline`'s only in its weights, or as `allow` says."""
     source, entries = parse_source(job.model.source or ""), _entries(job)
     keys = {role: host.environment.get(variable) for role, variable in key_variables.items()}
-    on_host = list(_served(job, source, baseline, host)) if job.server else []
+    on_host = list(_served(job, source, host)) if job.server else []
+    if job.server:
+        before, baseline_name = (_as_served(baseline), baseline.model.source) if baseline else (None, None)
+        on_host += probe_export(_as_served(job), before, baseline_name, host, allow)
     known = [entry.known for entry in entries if entry.known]
     calls = [plan_access(Subject("data", each.gated), "datasets", host.environment) for each in known if each.gated]
     if source.kind == "hub":
@@ -52,11 +62,16 @@ def preflight_job(
     return run_probes(name, host, sorted(variables), on_host, calls, progress)
 
 
+def _as_served(job: Job) -> Served:
+    server = f"{job.server.engine} {job.gpus} {job.server.flags}" if job.server else None
+    return Served(parse_source(job.model.source or ""), server)
+
+
 def _entries(job: Job) -> list[BenchmarkEntry]:
     return [BenchmarkEntry(**msgspec.structs.asdict(benchmark)) for benchmark in job.benchmarks]
 
 
-def _served(job: Job, source: ModelSource, baseline: ModelSource | None, host: Host) -> Iterator[Probe | Step]:
+def _served(job: Job, source: ModelSource, host: Host) -> Iterator[Probe | Step]:
     if job.server:
         yield from probe_program(ENGINES[job.server.engine or ""], host)
     if source.kind != "hub":
@@ -64,8 +79,6 @@ def _served(job: Job, source: ModelSource, baseline: ModelSource | None, host: H
             Subject("checkpoint", source.location), "local_gguf" if source.kind == "gguf" else "local_checkpoint"
         )
         yield Step([need.subject], lambda: probe_paths([need], host))
-    if baseline:
-        yield compare_with_baseline(Subject("baseline", baseline.location), baseline, source, host)
 
 
 def _policy(job: Job, key: str | None, *, calls_tools: bool) -> Probe | Call:

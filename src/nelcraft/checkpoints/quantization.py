@@ -1,0 +1,139 @@
+"""What a checkpoint's configs say about its quantization: which layers, in which format, and by which method."""
+
+import re
+from contextlib import suppress
+from dataclasses import dataclass
+from fnmatch import fnmatchcase
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from nelcraft.checkpoints.facts import language_config
+from nelcraft.checkpoints.model_files import GPTQ_FILE, MODELOPT_FILE, RECIPE, read_object
+from nelcraft.checkpoints.shape import SKIP_LISTS, block_sides, count, group_sizes, schemes_in, section, stated_bits
+from nelcraft.files import read_text
+
+_KNOWN_METHODS = ("", "compressed-tensors", "modelopt", "awq", "gptq", "auto-round", "fp8", "fbgemm_fp8")
+# With one of these, the config chooses layers in a way that is not read here.
+_OTHER_CHOICES = ("dynamic", "modules_in_block_to_quantize", "extra_config", "block_name_to_quantize")
+
+
+@dataclass(frozen=True)
+class Quantization:
+    # Empty if the configs name none.
+    settings: dict[str, Any]
+    recipe: str = ""
+
+    @classmethod
+    def of(cls, folder: Path) -> "Quantization":
+        config, modelopt, gptq = (
+            read_object(file if (file := folder / name).is_file() else None)
+            for name in ("config.json", MODELOPT_FILE, GPTQ_FILE)
+        )
+        own = section(language_config(config), "quantization_config") or section(config, "compression_config")
+        recipe = read_text(folder / RECIPE) if (folder / RECIPE).is_file() else ""
+        return cls(gptq | section(modelopt, "quantization") | own, recipe)
+
+    @property
+    def method(self) -> str:
+        return str(self.settings.get("quant_method") or "").lower()
+
+    @property
+    def is_known(self) -> bool:
+        return self.method.partition("_")[0] in _KNOWN_METHODS or self.method in _KNOWN_METHODS
+
+    @cached_property
+    def bits(self) -> set[int]:
+        return set(filter(None, map(stated_bits, schemes_in(self.settings))))
+
+    @cached_property
+    def groups(self) -> set[int]:
+        return {size for scheme in schemes_in(self.settings) for size in group_sizes(scheme)}
+
+    @cached_property
+    def block(self) -> tuple[int, ...]:
+        return next(filter(None, map(block_sides, schemes_in(self.settings))), ())
+
+    @property
+    def lists_every_layer(self) -> bool:
+        return self.is_known and not any(self.settings.get(key) for key in _OTHER_CHOICES)
+
+    @property
+    def rescales(self) -> bool:
+        """AWQ and SmoothQuant move a factor from each column of a layer into the layer before it."""
+        return self._names("awq|smoothquant|_sq\\b|svdquant")
+
+    @property
+    def compensates(self) -> bool:
+        """GPTQ and its kin move weights away from the nearest value, to make up for the rounding of others."""
+        return self._names("gptq|auto.?round")
+
+    @property
+    def transformation(self) -> str | None:
+        """How the weights were changed on purpose, in a way that no scaling undoes."""
+        if section(self.settings, "transform_config") or self._names("spinquant|quip|quarot"):
+            return "rotated"
+        is_sparse = section(self.settings, "sparsity_config").get("global_sparsity") or self._names("sparsegpt|wanda")
+        return "pruned" if is_sparse else None
+
+    def _names(self, methods: str) -> bool:
+        return bool(re.search(methods, f"{self.method} {self.settings.get('quant_algo')} {self.recipe}", re.IGNORECASE))
+
+    @cached_property
+    def _config_groups(self) -> list[dict[str, Any]]:
+        groups = section(self.settings, "config_groups")
+        return [section(groups, name) for name in groups]
+
+    @cached_property
+    def _skipped(self) -> list[str]:
+        lists = (self.settings.get(key) for key in SKIP_LISTS)
+        return [str(name) for names in lists if isinstance(names, list) for name in names]
+
+    def skips(self, layer: str, *, loosely: bool = False) -> bool:
+        """Engines also match a part of the name, each in its own way; `loosely` allows for all of those."""
+        return any(_matches(name, layer) or (loosely and _last_parts(name) in layer) for name in self._skipped)
+
+    def covers(self, layer: str) -> bool:
+        """For a linear layer."""
+        if self.skips(layer, loosely=True):
+            return False
+        if listed := section(self.settings, "quantized_layers"):
+            return layer in listed
+        if self._config_groups:
+            targets = (group.get("targets") or () for group in self._config_groups if group.get("weights"))
+            return any(name == "Linear" or _matches(str(name), layer) for names in targets for name in names)
+        return bool(self.bits)
+
+    def needed_parts(self) -> list[tuple[str, ...]]:
+        """The tensors that each quantized layer must have besides its weight's scale, each by its possible names."""
+        groups = self._config_groups
+        needs_zero = groups and all(section(group, "weights").get("symmetric") is False for group in groups)
+        is_static = groups and all(
+            section(group, "input_activations").get("dynamic") in (False, "local") for group in groups
+        )
+        is_static = is_static or self.settings.get("activation_scheme") == "static"
+        return [("weight_zero_point",)] * bool(needs_zero) + [
+            ("input_scale", "input_global_scale", "activation_scale")
+        ] * is_static
+
+    @property
+    def stores_zero_less_one(self) -> bool:
+        """The first format of GPTQ does."""
+        return "v2" not in str(self.settings.get("checkpoint_format") or self.settings.get("format"))
+
+    @property
+    def only_bits(self) -> int | None:
+        return min(self.bits) if len(self.bits) == 1 else count(self.settings, "bits")
+
+
+def _matches(name: str, layer: str) -> bool:
+    if not name.startswith("re:"):
+        return name == layer or ("*" in name and fnmatchcase(layer, name))
+    with suppress(re.error):
+        return bool(re.match(name.removeprefix("re:"), layer))
+    return False
+
+
+def _last_parts(name: str) -> str:
+    """transformers renames the modules above the layers of a model with images."""
+    return re.sub(r"^((model|language_model)\.)+", "", name).strip("*")

@@ -1,0 +1,47 @@
+"""The result of `diff`, as text."""
+
+from nelcraft.checkpoints.diff import CheckpointSize, DiffResult, ExportDiff, StoredLayers
+from nelcraft.report.figures import problem_lines
+from nelcraft.wording import counted, excerpt, one_line, some_of
+
+_MOST_FORMATS, _MOST_KINDS = 8, 8
+
+
+def as_text(result: DiffResult) -> str:
+    blocks = ["\n".join(_export(each, result.baseline)) for each in result.candidates]
+    if any(each.sound for each in result.candidates):
+        blocks.append("next: a sound export can still be a worse model; `nelcraft new study` measures that")
+    return "\n\n".join(blocks)
+
+
+def _export(export: ExportDiff, baseline: CheckpointSize) -> list[str]:
+    is_whole = all(layers.worst for layers in export.layers if layers.quantized) and any(
+        layers.worst for layers in export.layers
+    )
+    verdict = "BROKEN" if not export.sound else "SOUND" if is_whole else "NO FAULT FOUND"
+    sizes = f" has {_size(export)}; {one_line(baseline.name)} has {_size(baseline)}" if export.size_bytes else ""
+    return [
+        f"{verdict}: {one_line(export.name)}{sizes}",
+        *(line for layers in export.layers[:_MOST_FORMATS] for line in _layers(layers)),
+        *["  and more formats; --format json lists all"] * (len(export.layers) > _MOST_FORMATS),
+        *problem_lines(export.problems),
+        *(f"not checked: {clause}" for clause in export.not_checked),
+    ]
+
+
+def _size(size: CheckpointSize) -> str:
+    if size.size_bytes is None:
+        return "an unknown size"
+    unit, name = next((each for each in ((1e9, "GB"), (1e6, "MB")) if size.size_bytes >= each[0]), (1e3, "kB"))
+    bits = f" ({size.bits_per_weight:.1f} bits a weight)" if size.bits_per_weight else ""
+    return f"{size.size_bytes / unit:,.1f} {name}{bits}"
+
+
+def _layers(layers: StoredLayers) -> list[str]:
+    how = layers.format if layers.quantized else f"not quantized ({layers.format})"
+    kinds = some_of((kind.rpartition(".")[2] if kind.endswith("proj") else kind for kind in layers.kinds), _MOST_KINDS)
+    lines = [f"  {how}, {counted(layers.tensors, 'tensor')}: {kinds}"]
+    if layers.worst and layers.worst.error:
+        worst = f"{layers.worst.error:.3g} in {excerpt(layers.worst.name, 100)}"
+        lines.append(f"    relative error: median {layers.median_error:.3g}, largest {worst}")
+    return lines
