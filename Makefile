@@ -10,7 +10,7 @@ INSTALL := $(BIN)/uv pip install --quiet --python .venv --constraints $(LOCK) --
 # Some images set this, and every start of the launcher would then compile it again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo demo-downloads demo-gdpval test test-live test-newest rehearse check generate lock
+.PHONY: demo demo-downloads demo-gdpval test test-live test-thorough test-newest rehearse check generate lock
 
 # What nelcraft installs on first use is no newer than the lock. tests/conftest.py does the same for the tests.
 demo demo-downloads demo-gdpval rehearse generate: export UV_EXCLUDE_NEWER ?= $(LOCKED_AT)
@@ -38,7 +38,11 @@ test: .venv/.dev
 
 # These start Gym, Slurm and a browser; .ci/install-system-packages installs what they need.
 test-live: .venv/.dev
-	$(BIN)/pytest -m live -n 2 --dist loadgroup --durations=15
+	$(BIN)/pytest -m 'live and not thorough' -n 2 --dist loadgroup --durations=15
+
+# Damage to every tensor of the real exports, and more ways to quantize. Too slow for every CI run.
+test-thorough: .venv/.dev
+	$(BIN)/pytest -m thorough -n 2
 
 # What a user who installs today gets: no lock, and no environment from an earlier run.
 test-newest: export UV_EXCLUDE_NEWER = false

@@ -126,6 +126,24 @@ def test_layers_must_agree_with_the_config(baseline, tmp_path, change, cause):
     assert cause in errors(found(baseline, export(tmp_path / "export", "INT4", config=config)))
 
 
+@pytest.mark.parametrize(
+    "weights", [{"num_bits": 4}, {"num_bits": 8, "type": "float"}, {"num_bits": 8, "group_size": 32}]
+)
+def test_bytes_by_row_must_agree_with_the_config_too(baseline, tmp_path, weights):
+    quantization = FORMATS["INT8"][1] | {"config_groups": {"only": {"targets": ["Linear"], "weights": weights}}}
+    result = found(baseline, export(tmp_path / "export", "INT8", config={"quantization_config": quantization}))
+    assert "stored as INT8 by row" in errors(result)
+
+
+def test_layers_that_exports_leave_alone_without_saying_so_are_no_fault(tmp_path):
+    unlisted = ["visual.blocks.0.self_attn.q_proj.weight", "model.layers.0.self_attn.indexer.weights_proj.weight"]
+    more = dict.fromkeys(unlisted, original()[WEIGHT])
+    before = export(tmp_path / "bf16", tensors=original() | more)
+    assert (
+        found(before, export(tmp_path / "fp8", "block-FP8", edit=lambda tensors: tensors.update(more))).problems == ()
+    )
+
+
 def test_every_scale_doubled_is_no_norm_to_measure_by(baseline, tmp_path):
     def edit(tensors):
         tensors.update({name: values * 2 for name, values in tensors.items() if name.endswith("scale")})
@@ -236,6 +254,7 @@ YARN = {"rope_type": "yarn", "factor": 4.0, "original_max_position_embeddings": 
         ({"rope_scaling": YARN}, {"rope_scaling": YARN | {"factor": 2}}, "rope factor is 4.0"),
         ({}, {"rope_theta": None}, "rope theta is 500000.0 in the baseline and unset"),
         ({}, {"max_position_embeddings": 2048}, "max_position_embeddings is 40960"),
+        ({"sliding_window": None}, {"sliding_window": 512}, "sliding_window is off"),
         ({"text_config": {"sliding_window": 512}}, {"text_config": {}}, "sliding_window is 512"),
     ],
 )

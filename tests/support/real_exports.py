@@ -1,4 +1,4 @@
-"""SmolLM2-135M-Instruct as llm-compressor and ModelOpt really export it. Each export is made once, in the cache."""
+"""SmolLM2-135M-Instruct as the quantization tools really export it. Each export is made once, in the cache."""
 
 import os
 import subprocess
@@ -28,9 +28,11 @@ def original():
 
 
 def export(scheme):
-    """The export's folder. The scripts list the schemes; ModelOpt's begin with "ModelOpt "."""
+    """The export's folder. The scripts list the schemes. Those of ModelOpt and AutoRound begin with the name."""
     tool = "with_modelopt" if scheme.startswith("ModelOpt ") else "with_llm_compressor"
-    name, script = scheme.replace(" ", "-"), SCRIPTS / f"{tool}.py"
+    # AutoRound comes with llm-compressor.
+    script = SCRIPTS / f"{'with_auto_round' if scheme.startswith('AutoRound ') else tool}.py"
+    name = scheme.replace(" ", "-")
 
     def build(folder):
         folder.mkdir()

@@ -84,6 +84,11 @@ class Quantization:
         groups = section(self.settings, "config_groups")
         return [section(groups, name) for name in groups]
 
+    @property
+    def only_scheme(self) -> dict[str, Any]:
+        """compressed-tensors' settings of the weights, if all layers have the same."""
+        return section(self._config_groups[0], "weights") if len(self._config_groups) == 1 else {}
+
     @cached_property
     def _skipped(self) -> list[str]:
         lists = (self.settings.get(key) for key in SKIP_LISTS)

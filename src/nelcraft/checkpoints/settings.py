@@ -29,8 +29,15 @@ _SIZES = (
     "feed_forward_length",
     "block_count",
 )
+_OFF = "off"
 # What applies where a config does not say.
-_NEUTRAL = {"rope type": "default", "rope factor": 1, "rope partial_rotary_factor": 1, "rope theta": 10_000}
+_NEUTRAL = {
+    "sliding_window": _OFF,
+    "rope type": "default",
+    "rope factor": 1,
+    "rope partial_rotary_factor": 1,
+    "rope theta": 10_000,
+}
 
 
 def config_settings(config: dict[str, Any]) -> dict[str, Any]:
@@ -42,8 +49,8 @@ def config_settings(config: dict[str, Any]) -> dict[str, Any]:
     rope["local theta"] = section(stated, "sliding_attention").get("rope_theta") or found.pop(
         "rope_local_base_freq", None
     )
-    if found.get("use_sliding_window") is False:
-        found.pop("sliding_window", None)
+    if found.get("use_sliding_window") is False or found.get("sliding_window", 0) is None:
+        found["sliding_window"] = _OFF
     plain = {key: value for key, value in found.items() if not isinstance(value, dict | list)}
     return _stated(
         plain | {f"rope {_ROPE_KEYS.get(key) or key}": value for key, value in rope.items() if value is not None}

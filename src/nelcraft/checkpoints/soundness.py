@@ -24,7 +24,7 @@ _EXPORT_AGAIN = "export it again"
 _BUFFERS = re.compile(r"inv_freq$|attn\.(masked_)?bias$|position_ids$")
 _CACHE_SCALE = re.compile(r"\.(k|v|q|kv|prob)_scale$")
 _BLOCK = re.compile(r"\.(\d+)\.")
-_LINEAR = re.compile(r"_proj$")
+_LINEAR = re.compile(r"\.(q|k|v|o|qkv|gate|up|gate_up|down)_proj$")
 # The largest weight of a typical group is far below this in any trained model.
 _LARGEST_PLAUSIBLE = 32
 _LARGEST_VALUE = {"F8_E4M3": 448, "F8_E5M2": 57_344, "U8": 6}
@@ -74,30 +74,37 @@ def _against_config(checkpoint: Checkpoint) -> Iterator[tuple[str, str, str]]:
     if checkpoint.is_gguf or not config.is_known:
         return
     quantized = [weight for weight in checkpoint.weights.values() if weight.needs_scale]
-    kinds, blocks = {weight.kind for weight in quantized}, {_block_of(weight.name) for weight in quantized}
+    kinds, stacks = {weight.kind for weight in quantized}, {_stack_of(weight) for weight in quantized}
     for weight in quantized:
-        group = weight.block[1] if weight.block and weight.shape and weight.block[1] < weight.shape[1] else None
         if not config.settings:
             yield code, "config.json names no quantization, so a server misreads these quantized layers", weight.layer
         elif config.skips(weight.layer):
             yield code, "the config leaves these layers out, but they are quantized", weight.layer
-        elif config.lists_every_layer and (
-            (config.bits and weight.bits not in config.bits and not (weight.encoding == "byte" and weight.is_integer))
-            or (config.groups and group and group not in config.groups)
-        ):
+        elif config.lists_every_layer and not _has_a_named_format(weight, config, checkpoint.has_data):
             yield code, f"these layers are stored as {weight.format}, which the config does not name", weight.layer
     for weight in checkpoint.weights.values() if config.lists_every_layer else ():
         # Tensors do not say which modules are linear layers, but their neighbours and their names do.
-        is_named_so = _LINEAR.search(weight.layer) and (not quantized or _block_of(weight.name) in blocks)
-        is_linear = (
-            len(weight.stored.shape) == 2 and weight.layer != weight.name and (weight.kind in kinds or is_named_so)
-        )
-        if (
-            is_linear
-            and not (weight.is_quantized or checkpoint.is_optional(weight.name))
-            and config.covers(weight.layer)
+        is_linear = len(weight.stored.shape) == 2 and (weight.kind in kinds or _LINEAR.search(weight.layer))
+        is_wanted = is_linear and (not quantized or _stack_of(weight) in stacks) and config.covers(weight.layer)
+        if is_wanted and not (
+            weight.is_quantized or weight.layer == weight.name or checkpoint.is_optional(weight.name)
         ):
             yield code, "the config says that these layers are quantized, but they are not quantized", weight.layer
+
+
+def _has_a_named_format(weight: Weight, config: Quantization, has_data: bool) -> bool:
+    bits = config.bits or {weight.bits}
+    if weight.stored.type == "I8" and max(bits) < 8:
+        # Small integers may be stored one to a byte.
+        has_the_bits = not has_data or np.abs(weight.stored.floats(0, 1)).max() <= 2 ** (max(bits) - 1)
+    else:
+        has_the_bits = weight.bits in bits
+    if not (weight.block and weight.shape):
+        return bool(has_the_bits)
+    across, width, scheme = weight.block[1], weight.shape[1], config.only_scheme
+    sizes = config.groups or ({width} if scheme.get("strategy") in ("channel", "tensor") else {across})
+    has_the_groups = any(across == min(size, width) for size in sizes) or (across == width and not scheme)
+    return bool(has_the_bits and has_the_groups and scheme.get("type") != ("float" if weight.is_integer else "int"))
 
 
 def _of_scales(checkpoint: Checkpoint) -> Iterator[tuple[str, str, str]]:
@@ -140,6 +147,11 @@ def _spans(tensor: Tensor) -> Iterator[tuple[int, int]]:
 def _block_of(name: str) -> str:
     found = _BLOCK.search(name)
     return _comparable(name[: found.end()]) if found else ""
+
+
+def _stack_of(weight: Weight) -> str:
+    """Its blocks' common name, which tells a language model from an image encoder."""
+    return _block_of(weight.name).rstrip(".0123456789")
 
 
 def _comparable(name: str) -> str:

@@ -87,13 +87,20 @@ def weight_errors(
         measured = [replace(each, error=None, odd_rows=()) for each in measured]
         notes.append(f"the weights' errors, because this export is {changed} on purpose")
     elif is_rescaled:
-        measured = [each if len(each.weight.stored.shape) > 1 else replace(each, error=None) for each in measured]
+        measured = [
+            each if _can_be_fitted(each.weight) else replace(each, error=None, odd_rows=()) for each in measured
+        ]
         notes.append(
             "the norms, and the scale of whole rows and columns, because this export rescales them on purpose, as AWQ "
             "and SmoothQuant do; each error is what remains after fitting those factors"
         )
     outliers = list(_outliers(measured, _ALLOWED[method.compensates]))
     return WeightErrors(measured, {each.name for each, _ in outliers}, list(_problems(measured, outliers)), notes)
+
+
+def _can_be_fitted(weight: Weight) -> bool:
+    """With few rows, as in a norm or a router, a factor for each column would explain any error."""
+    return min((1, 1, *(weight.shape or ()))[-2:]) >= _SHORTEST_ROW
 
 
 def _measure_all(pairs: Sequence[tuple[Weight | None, Weight]], progress: Progress, *, fit: bool) -> list[Measured]:
@@ -113,7 +120,7 @@ def _measure_all(pairs: Sequence[tuple[Weight | None, Weight]], progress: Progre
 def _measure(before: Weight | None, after: Weight, *, fit: bool) -> Iterator[Measured]:
     shape = after.shape or (1,)
     rows, experts = math.prod(shape[:-1]), shape[0] if len(shape) == 3 and "exp" in after.name else 1
-    fit = fit and rows // experts >= _SHORTEST_ROW
+    fit = fit and _can_be_fitted(after)
     step = max(_NUMBERS_AT_ONCE // shape[-1], _ROWS_TO_FIT if fit else 1)
     theirs = after.reader()
     ours = before.reader() if before else None
