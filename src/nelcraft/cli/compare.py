@@ -111,10 +111,8 @@ def command(
         raise click.UsageError("Missing argument 'CANDIDATE...'. Only a study file needs none.")
     else:
         runs = (local_copy(run, note) for run in (baseline, *candidates))
-        result, usual_dir = (
-            compare(*runs, pool_baseline=[local_copy(run, note) for run in pool_baseline], **options),
-            None,
-        )
+        result = compare(*runs, pool_baseline=[local_copy(run, note) for run in pool_baseline], **options)
+        usual_dir = None
     try:
         result = write_reports(result, output_dir=output_dir or usual_dir, progress=note)
     except NelcraftError as error:

@@ -1,4 +1,4 @@
-"""The options that every recipe of `nelcraft new` takes: the site, and the model under test."""
+"""The options that the recipes of `nelcraft new` share: the site, the model under test, and the tasks."""
 
 import json
 import warnings
@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 
 import click
 
+from nelcraft.assemble.gym_plan import DEFAULT_SEED
 from nelcraft.assemble.model import Model
 from nelcraft.catalog.engines import ENGINES, engine_named
 from nelcraft.config.yaml_file import compose_yaml
@@ -66,6 +67,15 @@ def _settings(_context: click.Context, _option: click.Parameter, assignments: Se
     return settings
 
 
+def _all_of(*options: Callable[[Command], Command]) -> Callable[[Command], Command]:
+    def add_to(command: Command) -> Command:
+        for option in reversed(options):
+            command = option(command)
+        return command
+
+    return add_to
+
+
 # Each of these is named as the field of Model that it sets.
 _WHICH_MODEL = (
     click.option(
@@ -112,21 +122,35 @@ _SITE = (
         help="A value of the site profile, such as judge.models=gpt-5.5. Repeatable.",
     ),
 )
-
-
-def with_options(command: Command, options: Sequence[Callable[[Command], Command]]) -> Command:
-    for option in reversed(options):
-        command = option(command)
-    return command
-
-
-def site_and_model_options(command: Command) -> Command:
-    return with_options(command, [*_SITE, *_WHICH_MODEL, *_MODEL])
-
-
-def site_and_shared_model_options(command: Command) -> Command:
-    """For a recipe that names several models in its own way."""
-    return with_options(command, [*_SITE, *_MODEL])
+site_and_model_options = _all_of(*_SITE, *_WHICH_MODEL, *_MODEL)
+# For a recipe that names several models in its own way.
+site_and_shared_model_options = _all_of(*_SITE, *_MODEL)
+task_options = _all_of(
+    click.option(
+        "--tasks", metavar="FILE", help="Your own tasks: CSV or JSONL with `question` and `answer`, or Gym rows."
+    ),
+    click.option("--system-prompt", metavar="TEXT", help="A system message for each of your own tasks."),
+    click.option("--case-sensitive", is_flag=True, help="Letter case counts in the answers to your own tasks."),
+    click.option("--resources-server", metavar="NAME", help="The Gym server that grades your own tasks, such as mcqa."),
+    click.option(
+        "--max-output-tokens",
+        type=int,
+        help="The longest reply, thinking included. [default: as much as fits the context]",
+    ),
+    click.option(
+        "--seed",
+        type=int,
+        default=DEFAULT_SEED,
+        show_default=True,
+        help="Sets the order of the tasks, and the seeds of the requests.",
+    ),
+    click.option(
+        "--concurrency",
+        type=int,
+        help="How many attempts run at once. [default: 64 for each instance; fewer for llama.cpp]",
+    ),
+    click.option("--run-model-code", is_flag=True, help="Let a benchmark run the model's code without a sandbox."),
+)
 
 
 def pop_model(options: dict[str, Any]) -> Model:
