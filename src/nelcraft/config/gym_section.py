@@ -10,9 +10,8 @@ import msgspec
 from nelcraft import pins
 from nelcraft.catalog.benchmarks import CATALOG, ROLES, Benchmark, SecondModel, on_gym
 from nelcraft.catalog.gym_index import GymConfig, gym_index
-from nelcraft.config.launcher import LauncherConfig
+from nelcraft.config.launcher import LATEST_FORMATS, LauncherConfig
 from nelcraft.config.plain_values import CHAT_ROUTE
-from nelcraft.config.sections import LATEST_FORMATS
 from nelcraft.config.spelling import did_you_mean
 from nelcraft.errors import NelcraftError
 from nelcraft.formats import require_known

@@ -1,6 +1,6 @@
 """A launcher config as its job will see it: composed, resolved, and merged for each job and server."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -8,15 +8,19 @@ from typing import TYPE_CHECKING, Any
 
 from nelcraft.config.compose import Composition, Reader, compose
 from nelcraft.config.resolve import Resolution, resolve
-from nelcraft.config.sections import JOB_FILES, format_faults
 from nelcraft.config.text import UNKNOWN, Fault, Position, Source, Text
 from nelcraft.config.tree import Node
 from nelcraft.config.yaml_file import YamlError, YamlFile, parse_yaml
 from nelcraft.files import read_text
+from nelcraft.formats import UnknownFormatError, require_known
 
 if TYPE_CHECKING:
     from nelcraft.config.render import Rendering
 
+# The top-level sections in which nelcraft's own templates keep their settings.
+LATEST_FORMATS = {"gdpval": 1, "suite": 1, "gym": 2}
+# The programs that a template carries for its job: the text of each file, by its path.
+JOB_FILES = "job_files"
 RESULTS_DIR = "/results"
 PREFIXES = ("host", "lit", "runtime")
 PARAMS = (
@@ -88,6 +92,15 @@ class JobConfig:
         return self.evaluator_config.get("config", "params")
 
     @property
+    def own_params(self) -> Node:
+        """Without those that all jobs share, which may be meant for another."""
+        return self.node.get("nemo_evaluator_config", "config", "params")
+
+    def place(self, setting: Node | None = None) -> Position:
+        """The position of the setting or, if it is missing, of the job that lacks it."""
+        return setting.at if setting and setting.present else self.node.get("name").at
+
+    @property
     def endpoint(self) -> Node:
         return self.evaluator_config.get("target", "api_endpoint")
 
@@ -140,9 +153,23 @@ class LauncherConfig:
         """Composed and resolved. `???` has become UNKNOWN."""
         return self.resolution.root
 
+    @cached_property
+    def template_name(self) -> str | None:
+        """Which of nelcraft's templates the config was made from, if any. Its own section has that name."""
+        marks = {"format", "context_tokens"}
+        return next((name for name in LATEST_FORMATS if marks & self.root.get(name).entries.keys()), None)
+
     @property
     def faults(self) -> list[Fault]:
-        return [*format_faults(self.root), *self.composition.faults, *self.resolution.faults]
+        return [*self._format_faults(), *self.composition.faults, *self.resolution.faults]
+
+    def _format_faults(self) -> Iterator[Fault]:
+        if name := self.template_name:
+            version = self.root.get(name, "format")
+            try:
+                require_known(version.value if version.known else None, LATEST_FORMATS[name], f"the `{name}` section")
+            except UnknownFormatError as error:
+                yield Fault("config-format", version.at, str(error))
 
     @property
     def self_installing_kind(self) -> str | None:

@@ -8,10 +8,10 @@ import unicodedata
 from typing import Literal
 from urllib.parse import urlsplit
 
-# A word is an account, a partition, a host or a parser. A name is a model's or an image's.
 # What follows an endpoint's base URL in a chat request.
 CHAT_ROUTE = "/chat/completions"
 
+# A word is an account, a partition, a host or a parser. A name is a model's or an image's.
 PlainKind = Literal["word", "name", "path", "local path", "url"]
 # The account and the partition of a config for this machine. `launch --here` quotes paths, so it allows more in them.
 NO_CLUSTER = "unused"

@@ -50,6 +50,10 @@ class Node:
         return self.value if isinstance(self.value, Text) else self.written.stand_in("")
 
     @property
+    def whole_number(self) -> int | None:
+        return self.value if type(self.value) is int else None
+
+    @property
     def known(self) -> bool:
         return self.value is not None and is_known(self.value)
 

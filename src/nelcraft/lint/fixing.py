@@ -53,7 +53,8 @@ class Fixer:
 
     def _step(self, file: Path) -> bool:
         findings = self.results[file].findings
-        repairs = list(dict.fromkeys(findings[each] for each in sorted(findings, key=_place) if findings[each]))
+        in_order = sorted(findings, key=lambda finding: (finding.line, finding.column))
+        repairs = list(dict.fromkeys(findings[each] for each in in_order if findings[each]))
         if not repairs:
             return False
         if self._keep(file, repairs):
@@ -89,10 +90,6 @@ class Fixer:
                 raise NelcraftError(f"{path} is not a regular file, so it cannot be fixed; save it to a file first")
             self._originals[path] = read_bytes(path).decode()
         return self._texts.get(path, self._originals[path])
-
-
-def _place(finding: Finding) -> tuple[int, int]:
-    return finding.line, finding.column
 
 
 def _without_overlaps(repairs: Iterable[Repair]) -> list[Repair]:

@@ -3,7 +3,6 @@
 import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
-from typing import Literal
 
 from nelcraft.config.launcher import EnvVar, JobConfig, LauncherConfig, Server
 from nelcraft.config.render import Rendering
@@ -17,6 +16,14 @@ from nelcraft.shell.state import ShellState, joined, secret_mark
 
 _ARGUMENTS = re.compile(r"""(?:\{%.*?%\}|#.*\n|\s)*+["']?(?:\+\+?[\w.]+=|--\w)""")
 _RUNS_GYM = re.compile(r"\bng_\w*rollouts\b|\bgym eval\b")
+# The variables that a container has without a declaration: from bash, the image, Slurm or the launcher.
+ALWAYS_SET = re.compile(
+    r"HOME|USER|LOGNAME|SHELL|TERM|LANG|PWD|OLDPWD|TMPDIR|HOSTNAME|HOSTTYPE|MACHTYPE|OSTYPE|E?UID|PPID|S?RANDOM|SECONDS"
+    r"|LINENO|IFS|REPLY|OPT(?:ARG|IND)|PIPESTATUS|FUNCNAME|SHELLOPTS|SHLVL|PS\d|EPOCH\w+|MAPFILE|_|VIRTUAL_ENV"
+    r"|(?:LD_LIBRARY_|LIBRARY_|PYTHON|MAN|CLASS|C|PKG_CONFIG_)?PATH"
+    r"|(?:BASH|LC_|SLURM|CUDA_|NVIDIA_|CONDA_|PMIX?_|OMPI_)\w*(?<!PATH)|\w*MASTER_IP|\w*ALL_NODE_IPS|PROC_ID"
+    r"|NODES_PER_INSTANCE|NEMO_EVALUATOR_DATASET_DIR|cmd|code"
+)
 
 
 @dataclass(frozen=True)
@@ -28,7 +35,11 @@ class Container:
     effects: Effects
     # Of the task command: the config's own, or one assumed for the blocks of arguments that the image's command pastes.
     rendering: Rendering | None = None
-    command: Literal["own", "assumed"] = "own"
+
+    @property
+    def templates(self) -> str:
+        """Every version of the task command that Jinja was given."""
+        return " ".join(self.rendering.templates) if self.rendering else ""
 
 
 def containers_of(config: LauncherConfig) -> list[Container]:
@@ -55,7 +66,7 @@ def job_container(job: JobConfig, host: Mapping[str, str], servers: list[Server]
         with shell.main_process(shell.state.child()):
             _follow(shell, rendering.text)
     _follow(shell, job.post_cmd)
-    return Container(job, job.env_vars, shell.effects, rendering, "own" if job.rendering else "assumed")
+    return Container(job, job.env_vars, shell.effects, rendering)
 
 
 def argument_blocks(job: JobConfig) -> Iterator[tuple[KeyPath, Node]]:

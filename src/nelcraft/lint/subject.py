@@ -4,8 +4,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 
-from nelcraft.config.launcher import EnvVar, LauncherConfig
-from nelcraft.config.sections import own_section
+from nelcraft.catalog.benchmarks import Benchmark, benchmark_of, on_gym
+from nelcraft.config.launcher import EnvVar, JobConfig, LauncherConfig
 from nelcraft.config.text import Fault, Source, Text
 from nelcraft.config.tree import KeyPath, Node
 from nelcraft.lint.gym import GymCall
@@ -98,11 +98,19 @@ class Subject:
     def model(self) -> ModelUnderTest:
         return model_under_test(self.root, self.sources[0].text)
 
-    @cached_property
+    @property
     def template_name(self) -> str | None:
-        """Which of nelcraft's templates the config was made from, if any."""
-        section = own_section(self.root)
-        return section[0] if section else None
+        return self.config.template_name
+
+    @property
+    def own_section(self) -> Node:
+        """The settings of the template that the config was made from."""
+        return self.root.get(self.template_name or "")
+
+    @property
+    def benchmark_jobs(self) -> list[tuple[Benchmark, JobConfig]]:
+        """The jobs that run known benchmarks."""
+        return [(benchmark, job) for job in self.config.jobs if (benchmark := benchmark_of(job.name))]
 
     def declared_variables(self) -> Iterator[tuple[str, EnvVar]]:
         """Every entry of every `env_vars` that the launcher reads, even one that a later entry replaces."""
@@ -117,3 +125,10 @@ class Subject:
             return True
         aliased = {at for file in self.config.composition.files for at in file.aliased}
         return len(path) == 1 and any(node.at in aliased for _, node in self.written.get(*path).walk())
+
+
+def served_benchmarks(subject: Subject) -> list[Benchmark]:
+    """The known benchmarks that the model must answer, whether the suite or Gym runs them."""
+    entries = subject.root.get("gym", "benchmarks").items
+    of_gym = (on_gym(entry.get("config").text) for entry in entries if entry.get("config").text)
+    return [*(benchmark for benchmark, _ in subject.benchmark_jobs), *filter(None, of_gym)]

@@ -77,8 +77,11 @@ class Shell(ABC):
             self.effects.unchecked.append((body.text.at(), "the calls here nest too deeply to follow"))
             return
         self._nesting += 1
-        with self._catching_escapes():
-            self.run(body)
+        escaped_before = len(self.escaped)
+        self.run(body)
+        for state in self.escaped[escaped_before:]:
+            self.state = self.state.either(state)
+        del self.escaped[escaped_before:]
         self._nesting -= 1
 
     @contextmanager
@@ -167,11 +170,3 @@ class Shell(ABC):
         output = Text.glue([script.cut(0, 0), *sink.parts])
         # Numbered, so that the files of two `mktemp` calls stay apart.
         return output.cut(0, len(output.rstrip("\n"))) or script.stand_in(f"__unknown{self._steps}__")
-
-    @contextmanager
-    def _catching_escapes(self) -> Iterator[None]:
-        count = len(self.escaped)
-        yield
-        for state in self.escaped[count:]:
-            self.state = self.state.either(state)
-        del self.escaped[count:]

@@ -6,8 +6,7 @@ from nelcraft.config.resolve import SHELL_FORM
 from nelcraft.config.text import Text
 from nelcraft.config.tree import Node
 from nelcraft.lint.repairs.edits import Repair, edit, insertion
-from nelcraft.lint.scripts import Container
-from nelcraft.lint.variables import is_always_set
+from nelcraft.lint.scripts import ALWAYS_SET, Container
 from nelcraft.shell.syntax import parse
 
 _BARE_NAME = re.compile(r"\$\{(\w+)\}")
@@ -43,7 +42,7 @@ def _is_for_shell(text: str, container: Container) -> bool:
     name = bare[1]
     assignment = re.compile(rf"(?<![\w.+-]){name}\+?=|\b(?:for|read(?: -\w+)*) {name}\b")
     is_assigned = any(map(assignment.search, container.effects.scripts))
-    return name.isdecimal() or name in container.env_vars or is_always_set(name) or is_assigned
+    return name.isdecimal() or name in container.env_vars or bool(ALWAYS_SET.fullmatch(name)) or is_assigned
 
 
 def quote(node: Node) -> Repair:

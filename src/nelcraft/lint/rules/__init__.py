@@ -1,61 +1,39 @@
 """The rules, one module for each family. To add a family, write its module and list it here."""
 
+from importlib import import_module
+
 from nelcraft.config.spelling import did_you_mean
 from nelcraft.errors import NelcraftError
 from nelcraft.lint.rule import Rule
-from nelcraft.lint.rules import (
-    benchmark_judges,
-    benchmark_serving,
-    benchmarks,
-    deployment,
-    environment,
-    export,
-    files,
-    folding,
-    gdpval,
-    gdpval_paths,
-    gym,
-    gym_unused,
-    interpolation,
-    jinja,
-    keys,
-    launcher_tasks,
-    own_sections,
-    secrets,
-    server_flags,
-    shell,
-    storage,
-    thinking,
-    values,
-)
 
+_MODULES = {
+    "Files": "files",
+    "Folded scalars": "folding",
+    "Interpolation and placeholders": "interpolation",
+    "Secrets": "secrets",
+    "Keys and types": "keys",
+    "Values": "values",
+    "Tasks": "launcher_tasks",
+    "Sections of nelcraft's templates": "own_sections",
+    "Environment": "environment",
+    "Jinja": "jinja",
+    "Shell": "shell",
+    "Deployment": "deployment",
+    "Server flags": "server_flags",
+    "Thinking": "thinking",
+    "Storage": "storage",
+    "Gym": "gym",
+    "Settings that never reach Gym": "gym_unused",
+    "GDPVal": "gdpval",
+    "GDPVal's files": "gdpval_paths",
+    "Benchmarks": "benchmarks",
+    "The benchmarks' judges": "benchmark_judges",
+    "Serving the benchmarks": "benchmark_serving",
+    "Export": "export",
+}
 FAMILIES = {
-    title: [member for member in vars(module).values() if isinstance(member, Rule)]
-    for title, module in {
-        "Files": files,
-        "Folded scalars": folding,
-        "Interpolation and placeholders": interpolation,
-        "Secrets": secrets,
-        "Keys and types": keys,
-        "Values": values,
-        "Tasks": launcher_tasks,
-        "Sections of nelcraft's templates": own_sections,
-        "Environment": environment,
-        "Jinja": jinja,
-        "Shell": shell,
-        "Deployment": deployment,
-        "Server flags": server_flags,
-        "Thinking": thinking,
-        "Storage": storage,
-        "Gym": gym,
-        "Settings that never reach Gym": gym_unused,
-        "GDPVal": gdpval,
-        "GDPVal's files": gdpval_paths,
-        "Benchmarks": benchmarks,
-        "The benchmarks' judges": benchmark_judges,
-        "Serving the benchmarks": benchmark_serving,
-        "Export": export,
-    }.items()
+    title: [member for member in vars(import_module(f"{__name__}.{name}")).values() if isinstance(member, Rule)]
+    for title, name in _MODULES.items()
 }
 RULES = {rule.id: rule for family in FAMILIES.values() for rule in family}
 

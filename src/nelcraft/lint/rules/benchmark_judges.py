@@ -7,7 +7,6 @@ from nelcraft.catalog.benchmarks import KEY_VARIABLES, ROLES, Benchmark, SecondM
 from nelcraft.checkpoints import limits
 from nelcraft.config.launcher import JobConfig
 from nelcraft.config.plain_values import CHAT_ROUTE
-from nelcraft.lint.benchmark_jobs import benchmark_jobs, place
 from nelcraft.lint.findings import Severity
 from nelcraft.lint.rule import Hit, rule
 from nelcraft.lint.subject import Subject
@@ -32,7 +31,7 @@ def second_model(subject: Subject) -> Iterator[Hit]:
                   extra:
                     judge: {url: "https://judge.example.com/v1", model_id: gpt-5.5, api_key: JUDGE_API_KEY}
     """
-    for benchmark, job in benchmark_jobs(subject):
+    for benchmark, job in subject.benchmark_jobs:
         if role := benchmark.second_model:
             yield from _second_models_route(benchmark, job, role)
             if subject.is_complete and (hit := _second_models_gap(benchmark, job, role)):
@@ -45,7 +44,7 @@ def _second_models_gap(benchmark: Benchmark, job: JobConfig, role: SecondModel) 
         message = f"the {ROLES[role]} of {benchmark.title} has no {' and no '.join(lacking)} in this config"
         # NVIDIA's host does answer those who have a key for it.
         severity: Severity = "warning" if benchmark.has_default_model else "error"
-        return Hit(place(job), message, f"set {' and '.join(lacking)} under `params.extra.{role}`", None, severity)
+        return Hit(job.place(), message, f"set {' and '.join(lacking)} under `params.extra.{role}`", None, severity)
     is_default_key_set = benchmark.has_default_key and KEY_VARIABLES[role] in job.env_vars
     if model.get("api_key").value is None and not is_default_key_set:
         fix = f"set `api_key: {KEY_VARIABLES[role]}`, and declare that variable under `env_vars`"
@@ -86,7 +85,7 @@ def judge_sampling(subject: Subject) -> Iterator[Hit]:
           - name: ns_aa_lcr
             nemo_evaluator_config: {config: {params: {extra: {judge: {model_id: gpt-5.5, top_p: 0.95}}}}}
     """
-    for benchmark, job in benchmark_jobs(subject):
+    for benchmark, job in subject.benchmark_jobs:
         judge = job.params.get("extra", "judge")
         fields = benchmark.second_model_fields if subject.is_complete else {}
         fields = fields | {

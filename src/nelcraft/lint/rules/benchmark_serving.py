@@ -5,11 +5,10 @@ from collections.abc import Iterator
 
 from nelcraft.catalog.benchmarks import benchmark_of
 from nelcraft.config.text import Position
-from nelcraft.lint.benchmark_jobs import benchmark_jobs, served_benchmarks, whole_number
 from nelcraft.lint.mounts import is_under
 from nelcraft.lint.rule import Hit, rule
 from nelcraft.lint.server_command import vllm_minor_version
-from nelcraft.lint.subject import Subject
+from nelcraft.lint.subject import Subject, served_benchmarks
 
 _NO_IMAGES = re.compile(r"""image["']?\s*[:=]\s*0\b""")
 _FIRST_WITH_CUDA_13 = 20
@@ -28,7 +27,7 @@ def benchmark_context(subject: Subject) -> Iterator[Hit]:
         evaluation: {tasks: [name: ns_scicode]}
     """
     for served, at in _contexts(subject):
-        for benchmark, _ in benchmark_jobs(subject):
+        for benchmark, _ in subject.benchmark_jobs:
             if benchmark.context and served < benchmark.context:
                 message = f"{benchmark.title} needs {benchmark.context:,} tokens of context, but gets {served:,}"
                 yield Hit(at, message, "serve a longer context, or leave the benchmark out")
@@ -38,7 +37,7 @@ def benchmark_context(subject: Subject) -> Iterator[Hit]:
             if subject.template_name or benchmark_of(job.name)
         ]
         limits += [entry.get("max_output_tokens") for entry in subject.root.get("gym", "benchmarks").items]
-        for limit in (limit for limit in limits if (whole_number(limit) or 0) >= served):
+        for limit in (limit for limit in limits if (limit.whole_number or 0) >= served):
             message = f"`{limit.key}` leaves no room for a prompt in {served:,} tokens of context"
             yield Hit(limit.at, message, "lower it, or serve a longer context")
 
@@ -47,8 +46,8 @@ def _contexts(subject: Subject) -> Iterator[tuple[int, Position]]:
     for command in subject.policy_commands:
         if command.context and (written := command.text("context")):
             yield command.context, written.at()
-    stated = subject.root.get(subject.template_name or "", "context_tokens")
-    if not subject.config.servers and (whole_number(stated) or 0) > 0:
+    stated = subject.own_section.get("context_tokens")
+    if not subject.config.servers and (stated.whole_number or 0) > 0:
         yield stated.value, stated.at
 
 
@@ -88,7 +87,7 @@ def fragile_deployment(subject: Subject) -> Iterator[Hit]:
         execution: {mounts: {mount_home: false}}
         evaluation: {tasks: [name: ns_ifbench]}
     """
-    if subject.executor != "slurm" or not subject.config.servers or not any(benchmark_jobs(subject)):
+    if subject.executor != "slurm" or not subject.config.servers or not subject.benchmark_jobs:
         return
     home, handle = (
         subject.root.get("execution", "mounts", "mount_home"),

@@ -4,7 +4,6 @@ import json
 from collections.abc import Iterator
 
 from nelcraft.config.tree import Node
-from nelcraft.lint.benchmark_jobs import benchmark_jobs, own_params, place, whole_number
 from nelcraft.lint.rule import Hit, rule
 from nelcraft.lint.subject import Subject
 
@@ -26,7 +25,7 @@ def benchmark_variant(subject: Subject) -> Iterator[Hit]:
             nemo_evaluator_config:
               config: {params: {extra: {args: ++prompt_config=eval/aai/mcq-10choices-boxed}}}
     """
-    for benchmark, job in benchmark_jobs(subject):
+    for benchmark, job in subject.benchmark_jobs:
         extra = job.params.get("extra")
         arguments, prompt, split = (extra.get(key) for key in ("args", "prompt_config", "dataset_split"))
         words = [*arguments.text.lower().split(), f"++prompt_config={prompt.text}"]
@@ -34,7 +33,7 @@ def benchmark_variant(subject: Subject) -> Iterator[Hit]:
         is_readable = all(setting.known or setting.value is None for setting in (arguments, prompt))
         if benchmark.argument and is_settled and is_readable and benchmark.argument.lower() not in words:
             message = f"{benchmark.title} runs without `{benchmark.argument}`, so its score is not the usual one"
-            yield Hit(place(job, arguments), message, "add it to `params.extra.args`")
+            yield Hit(job.place(arguments), message, "add it to `params.extra.args`")
         if benchmark.split and split.present and (split.known or split.value is None) and split.text != benchmark.split:
             yield Hit(
                 split.at, f"{benchmark.title} is usually scored on a different split", f"write `{benchmark.split}`"
@@ -57,14 +56,14 @@ def benchmark_key(subject: Subject) -> Iterator[Hit]:
         tasks:
           - name: ns_mmmu_pro
     """
-    for benchmark, job in benchmark_jobs(subject) if subject.is_complete else ():
+    for benchmark, job in subject.benchmark_jobs if subject.is_complete else ():
         if benchmark.gated and not job.env_vars.keys() & {"HF_TOKEN", "HF_HUB_OFFLINE", "HF_DATASETS_OFFLINE"}:
             message = f"the data of {benchmark.title} is gated, and the job gets no HF_TOKEN"
-            yield Hit(place(job), message, "add `HF_TOKEN: host:HF_TOKEN` under `env_vars`")
+            yield Hit(job.place(), message, "add `HF_TOKEN: host:HF_TOKEN` under `env_vars`")
         has_key = job.endpoint.get("api_key_name").value is not None or "OPENAI_API_KEY" in job.env_vars
         if benchmark.harness == "nemo_skills" and not has_key:
             fix = "set `target.api_endpoint.api_key_name`, and declare that variable; for a deployment, use `lit:dummy`"
-            yield Hit(place(job), "nemo-skills needs a key for the model, even if the server ignores it", fix)
+            yield Hit(job.place(), "nemo-skills needs a key for the model, even if the server ignores it", fix)
 
 
 @rule("benchmark-repeats", "warning", "evaluation")
@@ -81,18 +80,18 @@ def benchmark_repeats(subject: Subject) -> Iterator[Hit]:
           - name: ns_ifbench
             nemo_evaluator_config: {config: {params: {extra: {num_repeats: 5}}}}
     """
-    for benchmark, job in benchmark_jobs(subject):
+    for benchmark, job in subject.benchmark_jobs:
         key, usual = benchmark.repeats_key, benchmark.repeats
         repeats = job.params.get("extra", key)
-        other = own_params(job).get("extra", next(name for name in _REPEATS_KEYS if name != key))
-        is_too_few = (whole_number(repeats) or usual) < usual or (repeats.value is None and subject.is_complete)
+        other = job.own_params.get("extra", next(name for name in _REPEATS_KEYS if name != key))
+        is_too_few = (repeats.whole_number or usual) < usual or (repeats.value is None and subject.is_complete)
         if repeats.known and not str(repeats.value).lstrip("-").isdecimal():
             yield Hit(repeats.at, f"`{key}` must be a whole number", severity="error")
         elif other.present:
             yield Hit(other.key_at, f"{benchmark.title} ignores `{other.key}`", f"write `{key}`")
         elif is_too_few and usual > 1:
             message = f"{benchmark.title} is usually run with {usual} repeats, and is noisier with fewer"
-            yield Hit(place(job, repeats), message, f"set `params.extra.{key}: {usual}`", severity="note")
+            yield Hit(job.place(repeats), message, f"set `params.extra.{key}: {usual}`", severity="note")
 
 
 @rule("benchmark-parallelism", "warning", "evaluation")
@@ -109,13 +108,13 @@ def benchmark_parallelism(subject: Subject) -> Iterator[Hit]:
           - name: ns_scicode
             nemo_evaluator_config: {config: {params: {parallelism: 8}}}
     """
-    for benchmark, job in benchmark_jobs(subject):
+    for benchmark, job in subject.benchmark_jobs:
         setting = job.params.get("parallelism")
-        asked, repeats = whole_number(setting), whole_number(job.params.get("extra", "num_repeats"))
+        asked, repeats = setting.whole_number, job.params.get("extra", "num_repeats").whole_number
         if asked and benchmark.most_parallel and asked > benchmark.most_parallel:
             message = f"{benchmark.title} allows at most {benchmark.most_parallel} requests at once, not {asked}"
             fix = f"give this entry `parallelism: {benchmark.most_parallel}`"
-            yield Hit(place(job, own_params(job).get("parallelism")), message, fix)
+            yield Hit(job.place(job.own_params.get("parallelism")), message, fix)
         elif asked and repeats and benchmark.harness == "nemo_skills" and asked < repeats:
             message = f"each repeat gets one request, so {repeats} run at once, not {asked}"
             yield Hit(setting.at, message, "raise `parallelism` to a multiple of `num_repeats`")
@@ -135,14 +134,14 @@ def benchmark_limits(subject: Subject) -> Iterator[Hit]:
           - name: ns_ifbench
             nemo_evaluator_config: {config: {params: {parallelism: 20}}}
     """
-    for benchmark, job in benchmark_jobs(subject):
+    for benchmark, job in subject.benchmark_jobs:
         for key, default in benchmark.short_defaults.items() if subject.is_complete else ():
             if not job.params.get(key).present:
                 message = f"{benchmark.title} keeps its default `{key}` of {default}, which is too low for reasoning"
-                yield Hit(place(job), message, f"set `params.{key}`")
+                yield Hit(job.place(), message, f"set `params.{key}`")
         for key in _IGNORED_BY_NEMO_SKILLS if benchmark.harness == "nemo_skills" else ():
-            if own_params(job).get(key).present:
-                yield Hit(own_params(job).get(key).key_at, f"nemo-skills ignores `{key}`", "delete it")
+            if job.own_params.get(key).present:
+                yield Hit(job.own_params.get(key).key_at, f"nemo-skills ignores `{key}`", "delete it")
 
 
 @rule("fragile-benchmark", "warning", "evaluation")
@@ -159,14 +158,14 @@ def fragile_benchmark(subject: Subject) -> Iterator[Hit]:
             nemo_evaluator_config:
               config: {params: {extra: {skip_failed_samples: true, cache: {cache_dir: /results/native_cache}}}}
     """
-    for benchmark, job in benchmark_jobs(subject) if subject.is_complete else ():
+    for benchmark, job in subject.benchmark_jobs if subject.is_complete else ():
         for path, wanted in Node.of(benchmark.extra, job.node.written).walk():
             given = job.params.get("extra", *path)
             is_relative = wanted.text.startswith("/") and given.known and not given.text.startswith("/")
             if path and not wanted.children and (not given.value or is_relative):
                 key = ".".join(path)
                 message = f"{benchmark.title} can lose its work without `{key}: {json.dumps(wanted.plain())}`"
-                yield Hit(place(job, given), message, "set it under `params.extra`")
+                yield Hit(job.place(given), message, "set it under `params.extra`")
 
 
 @rule("repeated-seed", "warning", "evaluation")
@@ -185,7 +184,7 @@ def repeated_seed(subject: Subject) -> Iterator[Hit]:
             nemo_evaluator_config: {config: {params: {extra: {args: ++inference.random_seed=1}}}}
     """
     seen: list[object] = []
-    for benchmark, job in benchmark_jobs(subject):
+    for benchmark, job in subject.benchmark_jobs:
         adapter, settings = job.endpoint.get("adapter_config"), job.evaluator_config.plain()
         drops_seed = "seed" in (
             *adapter.get("params_to_rename").entries,
@@ -198,5 +197,5 @@ def repeated_seed(subject: Subject) -> Iterator[Hit]:
             and not drops_seed
         ):
             message = f"this run of {benchmark.title} sends the same seeds as an earlier one"
-            yield Hit(place(job), message, "give each run its own `++inference.random_seed=N` in `params.extra.args`")
+            yield Hit(job.place(), message, "give each run its own `++inference.random_seed=N` in `params.extra.args`")
         seen.append(settings)

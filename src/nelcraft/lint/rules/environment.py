@@ -10,10 +10,16 @@ from nelcraft.config.tree import Node
 from nelcraft.lint.gym import LEFT_TO_GYM
 from nelcraft.lint.literal_secrets import VARIABLE_NAME, is_placeholder, looks_generated
 from nelcraft.lint.rule import GYM_BLOCK, Hit, line_of, rule
-from nelcraft.lint.scripts import Container
+from nelcraft.lint.scripts import ALWAYS_SET, Container
 from nelcraft.lint.subject import Subject
-from nelcraft.lint.variables import is_always_set, is_set_by_slurm
 from nelcraft.redaction import SECRET_SHAPE, is_secret_name
+
+# What sbatch and srun set inside a job. Users also start the names of their own variables with SLURM_.
+_SET_BY_SLURM = re.compile(
+    r"SLURMD_NODENAME|SLURM_(?:JOBID|NODELIST|NNODES|NTASKS\w*|NPROCS|PROCID|LOCALID|NODEID|GTIDS|RESTART_COUNT"
+    r"|JOB_(?:ID|NAME|NODELIST|NUM_NODES|CPUS_PER_NODE|GPUS|ACCOUNT|PARTITION|QOS|USER|[UG]ID|(?:START|END)_TIME)"
+    r"|(?:ARRAY|STEP|SUBMIT|TASK|TASKS|CPUS|GPUS|MEM)_\w+|GPUS)"
+)
 
 
 @rule("env-prefix", "error", "evaluation.env_vars")
@@ -52,11 +58,7 @@ def _prefix_fault(name: str, variable: EnvVar) -> Hit | None:
     if re.search(r'(?<!\\)(?:["`]|\$[A-Za-z_({])', value) and not re.search(r"\$\{?(?:HOME|USER|SLURM_\w+)\b", value):
         message = f"the job's batch script, not the container, interprets the `$`, quote or backtick in {name}"
         fix = "escape it with `\\`, or pass a variable with `host:NAME`"
-        return Hit(
-            at,
-            message,
-            fix,
-        ).as_warning_if(not is_secret_name(name))
+        return Hit(at, message, fix).as_warning_if(not is_secret_name(name))
     return None
 
 
@@ -92,7 +94,7 @@ def _unset_in(subject: Subject, container: Container) -> Iterator[Hit]:
         names = (node.text for node in _key_names(container.owner))
         wanted += [name for name in names if _is_a_name(name) and name not in container.env_vars | effects.exports]
     for name in {str(name): name for name in reversed(wanted)}.values():
-        if is_known(name) and not is_always_set(name):
+        if is_known(name) and not ALWAYS_SET.fullmatch(name):
             message = f"${name} is used here, but the container does not get it{did_you_mean(name, container.env_vars)}"
             yield Hit(name.at(), message, "declare it under this container's `env_vars`, or export it first")
 
@@ -123,7 +125,7 @@ def host_variable(subject: Subject) -> Iterator[Hit]:
     passed_on = {name for name, each in subject.declared_variables() if (each.prefix, each.value) == ("host", name)}
     passed_on |= {read.name for read in reads if read.path[-2:] == ("env_vars", read.name)}
     for read in reads:
-        if (read.name in declared or is_set_by_slurm(read.name)) and read.name not in passed_on:
+        if (read.name in declared or _SET_BY_SLURM.fullmatch(read.name)) and read.name not in passed_on:
             related = f"the job sets it at {line_of(declared[read.name], read.at)}" if read.name in declared else None
             message = f"{read.name} is read on the submitting host here, but it is set only inside the job"
             yield Hit(read.at, message, f"write `${read.name}`", related)
@@ -153,11 +155,7 @@ def name_for_value(subject: Subject) -> Iterator[Hit]:
                 is_harmless |= setting.key == "policy_api_key" and bool(subject.policy_commands)
                 message = f"`{setting.key.rpartition('.')[2]}` gets the name {name}, but Gym needs its value"
                 fix = f"write `='\\${{oc.env:{name}}}'`"
-                yield Hit(
-                    setting.value_at,
-                    message,
-                    fix,
-                ).as_warning_if(is_harmless)
+                yield Hit(setting.value_at, message, fix).as_warning_if(is_harmless)
 
 
 def _is_a_name(text: str) -> bool:

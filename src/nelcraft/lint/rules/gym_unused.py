@@ -36,34 +36,32 @@ def lost_parameter(subject: Subject) -> Iterator[Hit]:
               {% if config.params.limit_samples is not none %}++limit={{config.params.limit_samples}}{% endif %}
     """
     for run in subject.gym_calls:
-        if not run.collects or run.hidden or run.container.command != "own":
+        if not run.collects or run.hidden or run.job.command is None:
             continue
         limit = run.job.params.get("limit_samples")
         if limit.known and not _is_limited_to(run, limit.value):
             fix = "pass `++limit={{config.params.limit_samples}}`, guarded by `{% if ... is not none %}`"
             yield Hit(limit.key_at, "`limit_samples` never reaches Gym, so it limits nothing", fix)
-        yield from _unused_by_gdpval(subject, run)
-        for name in gym_keys.DEFAULT_SAMPLING if run.is_gdpval else ():
-            stated, used = run.job.params.get(name), run.sampling(name)
-            if isinstance(stated.value, int | float) and used is not None and used != stated.value != 0:
-                fix = f"pass `++responses_create_params.{name}={{{{config.params.{name}}}}}`"
-                yield Hit(
-                    stated.key_at, f"`{name}` does not reach Gym, which samples with {used}", fix, None, "warning"
-                )
+        if run.is_gdpval:
+            yield from _unused_by_gdpval(subject, run)
 
 
 def _unused_by_gdpval(subject: Subject, run: GymCall) -> Iterator[Hit]:
-    templates = " ".join(run.container.rendering.templates) if run.container.rendering else ""
-    for name, (keys, advice) in _UNFORWARDED.items() if run.is_gdpval else ():
+    templates = run.container.templates
+    for name, (keys, advice) in _UNFORWARDED.items():
         # A config that is written by hand may state a parameter for the record, and give Gym its own override.
         is_recorded = not subject.template_name and (not keys or any(map(run.get, keys)))
         if (stated := run.job.params.get(name)).known and f"params.{name}" not in templates and not is_recorded:
             yield Hit(stated.key_at, f"`{name}` never reaches Gym, so it has no effect", advice, severity="warning")
-    for name in gym_keys.DEFAULT_SAMPLING if run.is_gdpval else ():
+    for name in gym_keys.DEFAULT_SAMPLING:
         own, used = run.settings.get(f"{gym_keys.AGENT}.{name}"), run.sampling(name)
         if own and isinstance(own.value, int | float) and used not in (None, own.value):
             message = f"this has no effect, because each request sets `{name}` to {used}"
             yield Hit(own.at, message, f"change `params.{name}` instead", severity="warning")
+        stated = run.job.params.get(name)
+        if isinstance(stated.value, int | float) and used is not None and used != stated.value != 0:
+            fix = f"pass `++responses_create_params.{name}={{{{config.params.{name}}}}}`"
+            yield Hit(stated.key_at, f"`{name}` does not reach Gym, which samples with {used}", fix, None, "warning")
 
 
 def _is_limited_to(run: GymCall, limit: object) -> bool:
@@ -72,10 +70,8 @@ def _is_limited_to(run: GymCall, limit: object) -> bool:
         return not given.known or str(given.value) == str(limit)
     cutting = (call.words for call in run.container.effects.calls if call.program in _CUTS_LINES)
     texts = [str(run.value("multistage.stages")), *(" ".join(words) for words in cutting)]
-    is_named = run.container.rendering and any(
-        "limit_samples" in template for template in run.container.rendering.templates
-    )
-    return bool(is_named) and any(re.search(rf"(?<![\d.]){re.escape(str(limit))}(?!\d)", text) for text in texts)
+    is_named = "limit_samples" in run.container.templates
+    return is_named and any(re.search(rf"(?<![\d.]){re.escape(str(limit))}(?!\d)", text) for text in texts)
 
 
 @rule("idle-pin", "warning", GYM_BLOCK)
@@ -94,19 +90,16 @@ def idle_pin(subject: Subject) -> Iterator[Hit]:
     """
     fix = "install that version in the job, and stop the job if that fails"
     for run in (run for run in subject.gym_calls if run.collects):
-        scripts = run.container.effects.scripts
-        words = [word for call in run.container.effects.calls if not call.is_builtin for word in call.words]
+        calls = run.container.effects.calls
+        words = [word for call in calls if not call.is_builtin for word in call.words]
         is_baked = "eval-factory/nemo-gym" in run.job.node.get("container").text
         for path, pin in run.job.params.get("extra", "nemo_gym").walk():
             if path and _PIN_KEY.fullmatch(path[-1]) and pin.known and not pin.children:
-                is_used = (
-                    any(str(pin.value) in word for word in words) if run.container.command == "own" else not is_baked
-                )
+                is_used = not is_baked if run.job.command is None else any(str(pin.value) in word for word in words)
                 if not is_used:
                     yield Hit(pin.key_at, f"nothing installs this `{path[-1]}`, so the image's own Gym runs", fix)
-        calls = run.container.effects.calls
         has_no_checkout = is_baked and not any({"clone", "init"} & set(call.words) for call in calls)
-        for script in scripts:
+        for script in run.container.effects.scripts:
             for step in _INSTALLS_PIN.finditer(script):
                 if _may_be_skipped(step) or (has_no_checkout and step[0].startswith("git")):
                     yield Hit(

@@ -4,8 +4,8 @@ import re
 from collections.abc import Iterator
 
 from nelcraft.config.holes import holes
+from nelcraft.config.launcher import JOB_FILES
 from nelcraft.config.resolve import SHELL_FORM
-from nelcraft.config.sections import JOB_FILES
 from nelcraft.config.text import Text
 from nelcraft.config.tree import MISSING, Node
 from nelcraft.lint.repairs.quoting import escape_for_shell

@@ -87,12 +87,10 @@ def unused_block(subject: Subject) -> Iterator[Hit]:
         overrides: ++num_repeats=1
     """
     for container in subject.containers:
-        rendering = container.rendering
-        if isinstance(container.owner, JobConfig) and rendering and container.command == "own" and not rendering.faults:
-            templates = " ".join(rendering.templates)
+        if isinstance(container.owner, JobConfig) and (rendering := container.owner.rendering) and not rendering.faults:
             pasted = rendering.text.scalars()
             for path, node in argument_blocks(container.owner):
-                is_named = any(re.search(rf"\b{re.escape(step)}\b", templates) for step in path[1:] or path)
+                is_named = any(re.search(rf"\b{re.escape(step)}\b", container.templates) for step in path[1:] or path)
                 if not is_named and not node.text.scalars() & pasted:
                     fix = f"paste it with `{{{{config.params.extra.{'.'.join(path)}}}}}`, or delete it"
                     yield Hit(node.key_at, f"the command never uses `{path[-1]}`", fix)

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator
 
-from nelcraft.config.sections import JOB_FILES
+from nelcraft.config.launcher import JOB_FILES
 from nelcraft.config.spelling import did_you_mean, misspelling_of, nearest
 from nelcraft.config.tree import KeyPath
 from nelcraft.lint.repairs.quoting import quote

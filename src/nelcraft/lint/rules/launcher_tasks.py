@@ -9,10 +9,9 @@ from nelcraft.config.launcher_tasks import harnesses_of, launcher_harnesses
 from nelcraft.config.spelling import misspelling_of, nearest
 from nelcraft.config.text import is_known
 from nelcraft.config.tree import KeyPath, Node
-from nelcraft.lint.benchmark_jobs import own_params
 from nelcraft.lint.rule import Hit, rule
+from nelcraft.lint.rules.thinking import PUT_IT_IN_PLACE, TEMPLATE_ARGUMENTS, TEMPLATE_SWITCHES
 from nelcraft.lint.subject import Subject
-from nelcraft.lint.thinking_switches import PUT_IT_IN_PLACE, TEMPLATE_ARGUMENTS, TEMPLATE_SWITCHES
 
 _GYM_TASK = "nemo_gym"
 _OWN_COMMAND = ("command", _GYM_TASK)
@@ -72,7 +71,7 @@ def _unknown_name(job: JobConfig, *, may_be_unlisted: bool) -> Iterator[Hit]:
     certain = own.task if own else misspelling_of(job.name, names)
     extended = [it.task for it in BENCHMARKS.values() if job.name.startswith(f"{it.task}_")]
     # Only that task reads these settings.
-    extended += [_GYM_TASK] * own_params(job).get("extra", _GYM_TASK).present
+    extended += [_GYM_TASK] * job.own_params.get("extra", _GYM_TASK).present
     meant = certain or next(iter(extended), None) or nearest(job.name, sorted(names), 0.8)
     message = f"the launcher has no task `{job.name}`" + (f"; did you mean `{meant}`?" if meant else "")
     # An unlisted name that differs only in a number is probably a later edition.

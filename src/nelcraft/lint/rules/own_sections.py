@@ -6,11 +6,9 @@ from pathlib import PurePosixPath
 from nelcraft.catalog.benchmarks import KEY_VARIABLES, ROLES
 from nelcraft.catalog.gdpval import judge_count_problem
 from nelcraft.config.gym_section import TASKS_DIR, GymSection, GymSectionError, is_own_judge, parse_section, problems
-from nelcraft.config.launcher import JobConfig
-from nelcraft.config.sections import JOB_FILES
+from nelcraft.config.launcher import JOB_FILES, JobConfig
 from nelcraft.config.spelling import misspelling_of
 from nelcraft.config.text import is_known
-from nelcraft.config.tree import Node
 from nelcraft.lint.mounts import is_unmounted
 from nelcraft.lint.rule import Hit, rule
 from nelcraft.lint.subject import Subject
@@ -49,7 +47,7 @@ def section_setting(subject: Subject) -> Iterator[Hit]:
     name = subject.template_name or ""
     types = SECTION_KEYS.get(name, {})
     read = {target for _, target, _ in subject.config.resolution.references}
-    templates = " ".join(text for it in subject.containers if it.rendering for text in it.rendering.templates)
+    templates = " ".join(container.templates for container in subject.containers)
     for key, node in subject.root.get(name).entries.items() if types else ():
         if key in types:
             if node.known and (
@@ -73,23 +71,20 @@ def section_setting(subject: Subject) -> Iterator[Hit]:
             yield Hit(subject.root.get(name).key_at, f"the job reads `{name}.{key}`, which is missing", "add it back")
 
 
-def _gym_section(subject: Subject) -> GymSection | None:
-    """None also when the section is not valid, or still has placeholders."""
+def _gym_section(subject: Subject) -> GymSection | GymSectionError | None:
+    """The error when the section is not valid, or still has placeholders."""
     if subject.template_name != "gym" or not subject.is_complete:
         return None
+    # An unfilled context does not keep the rest from being checked.
+    entries = subject.own_section.entries.items()
     try:
-        return parse_section(_filled(subject.root.get("gym")))
-    except GymSectionError:
-        return None
-
-
-def _filled(section: Node) -> dict[str, object]:
-    """An unfilled context does not keep the rest from being checked."""
-    return {key: node.plain() for key, node in section.entries.items() if key != "context_tokens" or node.known}
+        return parse_section({key: node.plain() for key, node in entries if key != "context_tokens" or node.known})
+    except GymSectionError as error:
+        return error
 
 
 def _problems(subject: Subject, *codes: str) -> Iterator[Hit]:
-    if section := _gym_section(subject):
+    if isinstance(section := _gym_section(subject), GymSection):
         for problem in problems(section, *_model_under_test(subject)):
             if problem.code in codes or (not codes and problem.code not in ("own-judge", "model-code")):
                 node = subject.root.get("gym", *problem.key)
@@ -118,14 +113,10 @@ def gym_section(subject: Subject) -> Iterator[Hit]:
           {format: 1, seed: 1, concurrency: 8, run_model_code: false, packages: nemo-gym==0.7.0,
            benchmarks: [{name: hle, config: hle}], judge_url: "https://judge.example.com/v1", judge_model: gpt-5.5}
     """
-    node = subject.root.get("gym")
-    if subject.template_name != "gym" or not subject.is_complete:
-        return
-    try:
-        section = parse_section(_filled(node))
-    except GymSectionError as error:
-        if all(is_known(each.value) for _, each in node.walk()):
-            yield Hit(node.get(*error.key).key_at, str(error))
+    node, section = subject.own_section, _gym_section(subject)
+    if isinstance(section, GymSectionError) and all(is_known(each.value) for _, each in node.walk()):
+        yield Hit(node.get(*section.key).key_at, str(section))
+    if not isinstance(section, GymSection):
         return
     yield from _problems(subject)
     for entry in node.get("benchmarks").items:

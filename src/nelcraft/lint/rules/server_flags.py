@@ -7,10 +7,9 @@ from nelcraft.catalog.engines import ENGINES, ParserRole, flag_number
 from nelcraft.checkpoints import limits
 from nelcraft.config.spelling import did_you_mean, misspelling_of
 from nelcraft.config.text import is_known
-from nelcraft.lint.benchmark_jobs import served_benchmarks
 from nelcraft.lint.rule import Hit, line_of, rule
 from nelcraft.lint.server_command import PARALLEL_FLAGS, Flag, ServerCommand
-from nelcraft.lint.subject import Subject
+from nelcraft.lint.subject import Subject, served_benchmarks
 from nelcraft.shell.state import MAYBE
 
 _PARSER_ROLES: tuple[ParserRole, ...] = ("tool_parser", "reasoning_parser")

@@ -1,36 +1,84 @@
 """Whether the model thinks as the config means it to, and has a parser and enough tokens for that."""
 
+import re
 from collections.abc import Iterator
+from typing import NamedTuple
 
 from nelcraft.catalog.families import FAMILIES, Family
 from nelcraft.checkpoints import limits
 from nelcraft.config.launcher import JobConfig
 from nelcraft.config.launcher_tasks import harnesses_of, launcher_harnesses
 from nelcraft.config.spelling import misspelling_of
-from nelcraft.config.tree import Node
+from nelcraft.config.text import Position, is_known
+from nelcraft.config.tree import KeyPath, Node
 from nelcraft.lint.gym_keys import AGENT, TOKEN_LIMITS
 from nelcraft.lint.rule import PARAMS_BLOCK, Hit, rule
 from nelcraft.lint.subject import Subject
-from nelcraft.lint.thinking_switches import (
-    PUT_IT_IN_PLACE,
-    TEMPLATE_ARGUMENTS,
-    TEMPLATE_SWITCHES,
-    is_misplaced,
-    request_fields,
-    thinking_switches,
-)
 
+_THINKING_KEY = re.compile(r"(?:enable_)?(?:thinking|reasoning)(?:_mode|_effort|_enabled)?")
+TEMPLATE_ARGUMENTS = "chat_template_kwargs"
+# vLLM and SGLang look for these only among the chat template's arguments.
+TEMPLATE_SWITCHES = ("enable_thinking", "thinking")
+PUT_IT_IN_PLACE = f"put it under the adapter's `params_to_add.{TEMPLATE_ARGUMENTS}`"
+_OFF = ("false", "0", "no", "off", "none", "disabled")
 _ADAPTER_BLOCK = "evaluation.nemo_evaluator_config.target.api_endpoint.adapter_config"
 # Below this, a reasoning model is cut off on many hard tasks.
 _FEWEST_THINKING_TOKENS = 16_384
 _LIMIT_FIELDS = ("max_tokens", "max_completion_tokens", "max_output_tokens")
 
 
+class ThinkingSwitch(NamedTuple):
+    at: Position
+    # Empty for a switch in the system prompt.
+    key: str
+    value: str
+
+    @property
+    def is_off(self) -> bool:
+        return self.value.lower() in _OFF
+
+    @property
+    def is_on(self) -> bool:
+        return is_known(self.value) and not self.is_off
+
+
+def _request_fields(job: JobConfig) -> Iterator[tuple[KeyPath, Node]]:
+    """Every value that the adapter adds to a request, with its path in the request."""
+    for path, node in job.endpoint.get("adapter_config").walk():
+        if "params_to_add" in path and not node.children:
+            yield path[path.index("params_to_add") + 1 :], node
+
+
+def _is_misplaced(subject: Subject, path: KeyPath, node: Node) -> bool:
+    """Another provider's endpoint may read the switch elsewhere."""
+    is_a_switch = bool(path) and path[-1] in TEMPLATE_SWITCHES and isinstance(node.value, bool)
+    return is_a_switch and path[:-1] != (TEMPLATE_ARGUMENTS,) and bool(subject.policy_commands)
+
+
+def _thinking_switches(subject: Subject, job: JobConfig) -> Iterator[ThinkingSwitch]:
+    """Only those that reach the server."""
+    for path, node in _request_fields(job):
+        may_be_a_switch = any(map(_THINKING_KEY.fullmatch, path)) or not is_known(node.value)
+        if may_be_a_switch and not _is_misplaced(subject, path, node):
+            yield ThinkingSwitch(node.key_at, "".join(path[-1:]), str(node.value))
+    for _, node in job.endpoint.get("adapter_config").walk():
+        if prompt := re.search(r"/(no_)?think|thinking (?:on|(off))", node.text):
+            yield ThinkingSwitch(node.at, "", "off" if any(prompt.groups()) else "on")
+    for run in (run for run in subject.gym_calls if run.job is job):
+        for key, setting in run.settings.items():
+            name, is_dropped = key.rpartition(".")[2], key.startswith(AGENT) and run.is_on(key)
+            if _THINKING_KEY.fullmatch(name) and "judge" not in key and not is_dropped:
+                yield ThinkingSwitch(setting.at, name, str(setting.value))
+    for command in subject.policy_commands:
+        for flag, words in command.flags.items():
+            switch = re.search(rf"({_THINKING_KEY.pattern})\W+(\w+)", f"{flag} {' '.join(words)}")
+            if "chat-template-kwargs" in flag and switch and words:
+                yield ThinkingSwitch(words[0].at(), switch[1], switch[2])
+
+
 def _possible_families(subject: Subject) -> list[Family]:
     """The model's own family if it is known, and else all that use the server's reasoning parser."""
-    if subject.model.family:
-        return [subject.model.family]
-    return _families_of_parser(subject)
+    return [subject.model.family] if subject.model.family else _families_of_parser(subject)
 
 
 def _families_of_parser(subject: Subject) -> list[Family]:
@@ -64,7 +112,7 @@ def thinking_off(subject: Subject) -> Iterator[Hit]:
     # A server with no reasoning parser is taken to serve a model that does not think.
     is_unparsed = any(command.lacks_reasoning_parser for command in subject.policy_commands)
     for run in (run for run in subject.gdpval_runs if run.generates and not has_no_switch):
-        switches = list(thinking_switches(subject, run.job))
+        switches = list(_thinking_switches(subject, run.job))
         for switch in (switch for switch in switches if switch.is_off):
             yield Hit(switch.at, "thinking is off, which costs a model most of its GDPVal score", "turn it on")
         if not switches and not is_unparsed and subject.is_complete and not run.hidden:
@@ -97,20 +145,20 @@ def thinking_switch(subject: Subject) -> Iterator[Hit]:
 
 def _unsent_extras(subject: Subject, job: JobConfig) -> Iterator[Hit]:
     """Only for a harness whose settings are known, or for a Gym command that the config itself holds."""
-    renderings = [run.container.rendering for run in subject.gym_calls if run.job is job and run.container.rendering]
-    templates = " ".join(text for rendering in renderings for text in rendering.templates)
+    rendered = [run.container for run in subject.gym_calls if run.job is job and run.container.rendering]
+    templates = " ".join(container.templates for container in rendered)
     harnesses = [launcher_harnesses()[name] for name in harnesses_of(job.name)]
-    for key in (*TEMPLATE_SWITCHES, TEMPLATE_ARGUMENTS) if subject.template_name or renderings or harnesses else ():
+    for key in (*TEMPLATE_SWITCHES, TEMPLATE_ARGUMENTS) if subject.template_name or rendered or harnesses else ():
         is_read = f"extra.{key}" in templates or any(key in harness.extra for harness in harnesses)
         if (node := job.params.get("extra", key)).present and not is_read:
             yield Hit(node.key_at, f"the harness does not send `{key}` to the model", PUT_IT_IN_PLACE)
 
 
 def _unread_fields(subject: Subject, job: JobConfig) -> Iterator[Hit]:
-    for path, node in request_fields(job):
+    for path, node in _request_fields(job):
         in_template = path[:-1] == (TEMPLATE_ARGUMENTS,)
         meant = misspelling_of(path[-1], TEMPLATE_SWITCHES) if path else None
-        if is_misplaced(subject, path, node):
+        if _is_misplaced(subject, path, node):
             yield Hit(node.key_at, f"the server does not look for `{path[-1]}` here", PUT_IT_IN_PLACE)
         elif in_template and meant not in (None, path[-1]):
             yield Hit(node.key_at, f"the chat template does not read `{path[-1]}`; did you mean `{meant}`?")
@@ -123,15 +171,10 @@ def _unread_fields(subject: Subject, job: JobConfig) -> Iterator[Hit]:
 
 
 def _switches_of_other_families(subject: Subject, job: JobConfig) -> Iterator[Hit]:
-    families, switches = _possible_families(subject), list(thinking_switches(subject, job))
+    families, switches = _possible_families(subject), list(_thinking_switches(subject, job))
     used = {switch.key for switch in switches}
-    place = job.node.written
-    own = {
-        path[-1]
-        for family in families
-        for path, node in Node.of(family.switch, place).walk()
-        if path and not node.children
-    }
+    fields = (field for family in families for field in Node.of(family.switch, job.node.written).walk())
+    own = {path[-1] for path, node in fields if path and not node.children}
     for switch in (switch for switch in switches if switch.key in TEMPLATE_SWITCHES and families):
         if _always_think(families) and switch.is_off:
             yield Hit(switch.at, "this model always thinks, so it cannot be turned off", "delete the switch")
@@ -152,7 +195,7 @@ def reasoning_parser(subject: Subject) -> Iterator[Hit]:
     After:
         checkpoint_path: /shared/models/Qwen3-30B-A3B
     """
-    switches = [switch for job in subject.config.jobs for switch in thinking_switches(subject, job)]
+    switches = [switch for job in subject.config.jobs for switch in _thinking_switches(subject, job)]
     facts, family = subject.model
     is_on = any(switch.is_on and switch.key for switch in switches) and subject.model.thinks != "never"
     for command in subject.policy_commands:
@@ -178,13 +221,13 @@ def thinking_budget(subject: Subject) -> Iterator[Hit]:
         max_new_tokens: 65536
     """
     contexts = [command.context for command in subject.policy_commands]
-    contexts.append(subject.root.get(subject.template_name or "", "context_tokens").value)
+    contexts.append(subject.own_section.get("context_tokens").value)
     enough = min([_FEWEST_THINKING_TOKENS, *(context // 2 for context in contexts if isinstance(context, int))])
     for job in subject.config.jobs:
         if not _thinks(subject, job):
             continue
         nodes = [job.params.get("max_new_tokens")]
-        nodes += [node for path, node in request_fields(job) if "".join(path) in _LIMIT_FIELDS]
+        nodes += [node for path, node in _request_fields(job) if "".join(path) in _LIMIT_FIELDS]
         nodes += [entry.get("max_output_tokens") for entry in subject.root.get("gym", "benchmarks").items]
         given = [(node.at, node.value) for node in nodes]
         settings = (run.get(key) for run in subject.gym_calls if run.job is job for key in TOKEN_LIMITS)
@@ -196,7 +239,7 @@ def thinking_budget(subject: Subject) -> Iterator[Hit]:
 
 
 def _thinks(subject: Subject, job: JobConfig) -> bool:
-    switches = list(thinking_switches(subject, job))
+    switches = list(_thinking_switches(subject, job))
     if subject.model.thinks == "never" or any(switch.is_off for switch in switches):
         return subject.model.thinks == "always"
     has_parser = any("reasoning_parser" in command.flags for command in subject.policy_commands)

@@ -56,7 +56,7 @@ def _pasted_values(subject: Subject) -> Iterator[tuple[Text, PlainKind]]:
     yield from ((job.node.get("container").text, "name") for job in subject.config.jobs)
     if subject.template_name:
         yield subject.root.get("target", "api_endpoint", "model_id").text, "name"
-        for path, node in subject.root.get(subject.template_name).walk():
+        for path, node in subject.own_section.walk():
             if path and re.fullmatch(r"(?:judge|user)_models?|sandbox_image", path[0]):
                 yield node.text, "name"
             elif path[:-1] == ("references",) and node.key:
@@ -158,7 +158,7 @@ def bad_url(subject: Subject) -> Iterator[Hit]:
         target: {api_endpoint: {url: "https://llm.example.com/v1/chat/completions"}}
     """
     model = subject.root.get("target", "api_endpoint", "url")
-    own = [subject.root.get(subject.template_name or "", key) for key in ("judge_url", "user_url")]
+    own = [subject.own_section.get(key) for key in ("judge_url", "user_url")]
     for node in (node for node in (model, *own) if node.text and node.known):
         unfit = unfit_characters(node.text, "url")
         if unfit and subject.template_name:
