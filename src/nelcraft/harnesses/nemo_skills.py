@@ -15,9 +15,8 @@ from nelcraft.errors import NelcraftError
 from nelcraft.harnesses import ReadOptions
 from nelcraft.harnesses.figures import as_number, chosen_figure, error_across_runs, metric_named
 from nelcraft.harnesses.identity import Duplicates, content_id, passage_hash, question_hash, text_hash
-from nelcraft.harnesses.jsonl import read_json
+from nelcraft.harnesses.jsonl import RowFile, first_bytes, read_json
 from nelcraft.harnesses.response_flags import note_response, with_reasoning
-from nelcraft.harnesses.row_file import RowFile, first_bytes
 from nelcraft.model.fields import Fields, field_at, mapping_at
 from nelcraft.model.run import Advice, Run, Stated
 from nelcraft.model.sample import Sample, SampleText

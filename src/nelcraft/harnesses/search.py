@@ -2,7 +2,7 @@
 
 import functools
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from pathlib import Path
 
@@ -12,8 +12,9 @@ from nelcraft.harnesses import ReadOptions, harnesses
 from nelcraft.harnesses.launcher.jobs import JobFolder, job_around, job_at, jobs_in
 from nelcraft.harnesses.launcher.settings import with_job_settings
 from nelcraft.harnesses.launcher.summary import summary_run, with_summary
-from nelcraft.harnesses.reruns import latest
+from nelcraft.model.problems import warning
 from nelcraft.model.run import Run
+from nelcraft.wording import counted, excerpt, some_of
 
 _DEEPEST = 5
 # A search that has seen this many paths was given the wrong folder.
@@ -68,7 +69,7 @@ def locate(given: str | Path) -> Path:
 def read_job(job: JobFolder, options: ReadOptions) -> list[Run]:
     """A job that has written nothing yet gives one unfinished run."""
     start = job.artifacts if job.results.name == "results.yml" else job.results
-    found = [with_summary(run, job) for run in latest(_search(start, options))] if start.exists() else []
+    found = [with_summary(run, job) for run in _latest(_search(start, options))] if start.exists() else []
     if not found and isinstance(job.document, NelcraftError):
         raise job.document
     return [with_job_settings(run, job) for run in found or [summary_run(job, options.metric)]]
@@ -88,7 +89,7 @@ def _one_of_several(job: JobFolder, options: ReadOptions) -> list[Run]:
 def _outside_a_job(path: Path, options: ReadOptions) -> list[Run]:
     if path.suffix in (".yml", ".yaml") and path.is_file():
         return read_job(job_around(path), options)
-    found = latest(_search(path, options)) or list(_by_name(path, options))
+    found = _latest(_search(path, options)) or list(_by_name(path, options))
     if found:
         jobs = [job_around(run.path) for run in found]
         return [with_job_settings(with_summary(run, job), job) for run, job in zip(found, jobs, strict=True)]
@@ -131,3 +132,32 @@ def _by_name(path: Path, options: ReadOptions) -> Iterator[Run]:
     found = [(each, file) for each in harnesses() if each.ONLY_BY_NAME for file in files if each.recognises(file)]
     if len(found) == 1:
         yield from found[0][0].read(found[0][1], options)
+
+
+def _latest(runs: Iterable[Run]) -> list[Run]:
+    """Of each benchmark in each folder, the newest run that is complete, or else the newest.
+
+    A harness that was started several times leaves several. Pooling them would mix a quick trial with the real run,
+    or one setup with another.
+    """
+    attempts: dict[object, list[Run]] = {}
+    for index, run in enumerate(runs):
+        attempts.setdefault((run.path.parent, run.benchmark) if run.started else index, []).append(run)
+    return [_best_of(same) for same in attempts.values()]
+
+
+def _best_of(attempts: list[Run]) -> Run:
+    if len(attempts) == 1:
+        return attempts[0]
+    *others, best = sorted(attempts, key=lambda run: (not run.unfinished, not run.limit, run.started))
+    models = sorted({run.model for run in attempts if run.model})
+    if len(models) > 1:
+        raise NelcraftError(
+            f"{best.path.parent} has runs of {excerpt(best.benchmark)} on several models ({some_of(models)}); "
+            f"name the file of the one you mean, such as {best.path.name}"
+        )
+    message = (
+        f"the folder has {counted(len(others), 'other run')} of this benchmark, and the newest complete one was "
+        "used; to choose another, name its file"
+    )
+    return replace(best, problems=[*best.problems, warning("several-runs", message, str(best.path))])

@@ -19,9 +19,8 @@ from nelcraft.errors import NelcraftError
 from nelcraft.harnesses import ReadOptions
 from nelcraft.harnesses.figures import as_number
 from nelcraft.harnesses.identity import content_id
-from nelcraft.harnesses.jsonl import decode, lines_of, read_json
+from nelcraft.harnesses.jsonl import decode, first_bytes, lines_of, read_json
 from nelcraft.harnesses.response_flags import note_response, with_reasoning
-from nelcraft.harnesses.row_file import first_bytes
 from nelcraft.model.fields import field_at
 from nelcraft.model.problems import RunProblem
 from nelcraft.model.run import Advice, Metric, Run, Stated

@@ -13,9 +13,8 @@ from nelcraft.catalog.benchmarks import BENCHMARKS
 from nelcraft.harnesses import ReadOptions
 from nelcraft.harnesses.figures import as_number
 from nelcraft.harnesses.identity import content_id, text_hash
-from nelcraft.harnesses.jsonl import read_json
+from nelcraft.harnesses.jsonl import RowFile, first_bytes, read_json
 from nelcraft.harnesses.response_flags import note_response
-from nelcraft.harnesses.row_file import RowFile, first_bytes
 from nelcraft.model.fields import Fields, field_at, mapping_at
 from nelcraft.model.loops import repeats_calls
 from nelcraft.model.problems import RunProblem, warning

@@ -11,10 +11,9 @@ import numpy as np
 
 from nelcraft.model.columns import Samples, Tasks
 from nelcraft.model.identity import TaskFacts
-from nelcraft.model.judgement import Judgement
 from nelcraft.model.margin import ELO_PER_POINT
 from nelcraft.model.problems import RunProblem
-from nelcraft.model.sample import LARGEST_SCORE, Sample, SampleText, Task, matchups
+from nelcraft.model.sample import LARGEST_SCORE, Judgement, Sample, SampleText, Task, matchups
 from nelcraft.model.settings import Settings
 
 # How the samples were graded: by a verifier, by a judge with a rubric, or by judges' votes against references.

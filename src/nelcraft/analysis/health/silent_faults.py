@@ -7,8 +7,8 @@ from nelcraft.analysis.health.evidence import generates, scored_rows
 from nelcraft.analysis.health.observation import Observation
 from nelcraft.documents import Problem
 from nelcraft.harnesses.launcher.logs import numbered_lines
-from nelcraft.harnesses.launcher.responses import COUNTS
 from nelcraft.harnesses.launcher.signatures.kinds import Mark, Weight
+from nelcraft.harnesses.launcher.summary import COUNTS
 from nelcraft.wording import counted, some_of
 
 _OFFICE_FILE = re.compile(rb"\w\.(?:docx|xlsx|pptx)\b")

@@ -5,19 +5,27 @@ from copy import copy
 from dataclasses import dataclass
 from pathlib import Path
 
+import msgspec
+
 from nelcraft.catalog.benchmarks import Headline
 from nelcraft.errors import NelcraftError
 from nelcraft.harnesses import ReadOptions
 from nelcraft.harnesses.gym.files import RunFiles
-from nelcraft.harnesses.gym.gdpval.stages import final_stage, plan_of_stage, read_stage_plans
 from nelcraft.harnesses.gym.identity import digest, ids_of, inputs_digest, messages
-from nelcraft.harnesses.gym.rollout import Key, Rollout
-from nelcraft.harnesses.gym.rollouts import read_plan, read_rollouts
-from nelcraft.harnesses.jsonl import BrokenLine, decode, lines_at
+from nelcraft.harnesses.gym.rollouts import Key, Rollout, read_plan, read_rollouts
+from nelcraft.harnesses.jsonl import BrokenLine, decode, lines_at, read_rows
 from nelcraft.model.fields import Fields
 from nelcraft.model.problems import Doubt, RunProblem
 from nelcraft.model.sample import Task
 from nelcraft.wording import counted, some_of
+
+
+class _StageEntry(msgspec.Struct):
+    """A line in the journal of a multistage run."""
+
+    stage_index: int | None = None
+    status: str | None = None
+    task_ids: list[str] = []
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -51,9 +59,9 @@ def account_for(files: RunFiles, options: ReadOptions, headline: Headline) -> Ac
 
     stage, earlier, declared_size, all_failures = None, [], 0, failures
     if staged:
-        plans = read_stage_plans(files.stages, broken) if files.stages else {}
-        stage = final_stage(plans, rows + failures)
-        plan = plan_of_stage(stage, plans.get(stage, []), rows + failures)
+        plans = _read_stage_plans(files.stages, broken) if files.stages else {}
+        stage = _final_stage(plans, rows + failures)
+        plan = _plan_of_stage(stage, plans.get(stage, []), rows + failures)
         earlier = list(_latest([row for row in rows if row.stage != stage])[0].values())
         rows, failures = ([row for row in part if row.stage == stage] for part in (rows, failures))
         tasks_in_plan = len(plans.get(stage, ()))
@@ -90,6 +98,36 @@ def _planned(path: Path, broken: list[BrokenLine], options: ReadOptions) -> list
     plan, faults = options.remembered(path, lambda: (read_plan(path, faults), faults), "rollouts")
     broken += faults
     return plan if options.memo is None else list(map(copy, plan))
+
+
+def _read_stage_plans(path: Path, broken: list[BrokenLine]) -> dict[int, list[str]]:
+    """Each stage's tasks. The journal's "complete" is not believed: older Gyms say it of incomplete stages."""
+    plans: dict[int, list[str]] = {}
+    for _, entry, _ in read_rows(path, _StageEntry, broken):
+        if entry.stage_index is None:
+            continue
+        if entry.status == "planned":
+            plans[entry.stage_index] = entry.task_ids
+        elif entry.status == "restart_from_stage":
+            plans = {stage: tasks for stage, tasks in plans.items() if stage <= entry.stage_index}
+    return plans
+
+
+def _final_stage(plans: dict[int, list[str]], rows: list[Rollout]) -> int:
+    """The stage that gives the score, even if the run has not reached it."""
+    declared = [row.final_stage for row in rows if row.final_stage is not None]
+    return max(declared or [*plans, *(row.stage for row in rows if row.stage is not None)], default=0)
+
+
+def _plan_of_stage(stage: int, task_ids: list[str], rows: list[Rollout]) -> list[Rollout]:
+    """The journal does not record repeats; the rows do."""
+    declared = max((row.stage_size or 0 for row in rows if row.stage == stage), default=0)
+    repeats = max(declared // max(len(task_ids), 1), 1 + max((row.repeat for row in rows), default=0))
+    return [
+        Rollout(task, repeat, status="missing", label=task, stage=stage)
+        for task in task_ids
+        for repeat in range(repeats)
+    ]
 
 
 def _choose_agent(files: RunFiles, wanted: str | None, *parts: list[Rollout]) -> tuple[str | None, list[str]]:

@@ -1,20 +1,25 @@
-"""Reading what a job wrote about itself, in any format that nelcraft has ever written."""
+"""What a job wrote about itself and its settings, in any format that nelcraft has ever written."""
 
+from dataclasses import replace
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import msgspec
 
 from nelcraft.catalog.benchmarks import GDPVAL
 from nelcraft.formats import require_known
-from nelcraft.harnesses.jsonl import read_json
+from nelcraft.harnesses.jsonl import Shape, read_json
+from nelcraft.harnesses.launcher.settings import server_settings
 from nelcraft.model.manifest import MANIFEST, MANIFEST_FORMAT, Manifest, PlannedBenchmark, SecondModel
+from nelcraft.model.run import Run
+from nelcraft.model.settings import Setting, recorded
+from nelcraft.runner.job import EXACT_ANSWER
 
 # What GDPVal jobs wrote before there was a manifest.
 GDPVAL_RECORD = "gdpval_job.json"
 REHEARSAL_MARK = "rehearsal.json"
-
-Shape = TypeVar("Shape")
+# The mode has a check of its own, and judging stored deliverables again gives the same scores.
+_NOT_COMPARED = ("mode", "head_to_head", "judge_only", "references*", "*concurrency*", "*url")
 
 
 class _Versioned(msgspec.Struct):
@@ -65,4 +70,55 @@ def _migrated(record: _GdpvalRecord) -> Manifest:
         versions={name: version for name, version in versions.items() if version},
         limit=record.limit,
         benchmarks=(benchmark,),
+    )
+
+
+def with_manifest(run: Run, manifest: Manifest, planned: PlannedBenchmark) -> Run:
+    gym = manifest.versions.get("nemo-gym")
+    sampling = manifest.sampling | {
+        name: value for name, value in planned.settings.items() if name in manifest.sampling
+    }
+    own = {name: value for name, value in planned.settings.items() if name not in sampling}
+    second = {"judge": planned.judge, "simulated user": planned.user}
+    server = manifest.server
+    records = {
+        "Gym version": recorded({"Gym's version": gym}, "version"),
+        "sampling": recorded(sampling, "sampling", ignored=["seed"]),
+        "context": recorded({"the context length": manifest.context_tokens}),
+        "judge": {
+            f"the {role}": Setting("judge", ", ".join(sorted(set(model.models))))
+            for role, model in second.items()
+            if model and model.models
+        },
+        "server": server_settings(
+            {"engine": server.engine, "image": server.image, "flags": server.flags} if server else {},
+            [manifest.model.name, manifest.model.source],
+        ),
+    }
+    if (run.agent or "").startswith(EXACT_ANSWER) and manifest.model.name:
+        grader = manifest.versions.get("nelcraft-grader", "1")
+        records["grader version"] = recorded({"the version of nelcraft's grader": grader}, "version")
+    if sampling.get("temperature") != 0:
+        # A cut-off that is not sent takes the server's own default, which need not turn it off.
+        sent = sorted(sampling.keys() & {"top_k", "min_p"})
+        records["sampling"] |= recorded({"which of top_k and min_p were sent": sent}, "sampling")
+    settings = run.settings | {name: record for name, record in records.items() if record}
+    if manifest.model.name or manifest.sampling:
+        settings["benchmark settings"] = recorded(own, ignored=_NOT_COMPARED, kinds={"*judge*": "judge"})
+    source, temperature, limit = manifest.model.source, sampling.get("temperature"), sampling.get("max_output_tokens")
+    return replace(
+        run,
+        settings=settings,
+        model=manifest.model.name or run.model,
+        # One URL may serve one model today and another tomorrow.
+        checkpoint=None if "://" in (source or "") else source,
+        version=gym or next((each.value for each in settings.get("row format", {}).values()), None),
+        seed=manifest.seed,
+        request_format=manifest.request_format,
+        left_out=manifest.left_out,
+        weights=manifest.weights,
+        temperature=temperature
+        if run.temperature is None and isinstance(temperature, int | float)
+        else run.temperature,
+        token_limit=run.token_limit or (limit if isinstance(limit, int) else None),
     )

@@ -11,12 +11,11 @@ from nelcraft.harnesses.figures import as_number
 from nelcraft.harnesses.gym.gdpval.judgement import read_judgement
 from nelcraft.harnesses.gym.identity import ids_of, inputs_digest, passage_of, question_of
 from nelcraft.harnesses.gym.responses import Dialogue, Response, record_behaviour, record_dialogue
-from nelcraft.harnesses.gym.rollout import Rollout
 from nelcraft.harnesses.jsonl import BrokenLine, decode, read_rows
 from nelcraft.harnesses.nested_errors import hides_cause, short_cause
 from nelcraft.harnesses.response_flags import note_answer
 from nelcraft.model.fields import Fields, field_at
-from nelcraft.model.sample import LARGEST_SCORE, Task
+from nelcraft.model.sample import LARGEST_SCORE, Sample, Task
 from nelcraft.runner.attempts import End
 from nelcraft.runner.gym.roles import THE_MODELS_FAULTS, lacks_a_verdict
 from nelcraft.wording import excerpt
@@ -27,6 +26,22 @@ _Reward = Annotated[float, msgspec.Meta(ge=-LARGEST_SCORE, le=LARGEST_SCORE)]
 _FAILURE_FIELDS = ("_ng_failure_response_body", "error_message", "_ng_failure_message", "failure_reason")
 _NO_VERDICT = "the judge gave no usable result"
 _NO_TOOLS = msgspec.Raw(b"")
+Key = tuple[int | None, Task, int]
+
+
+class Rollout(Sample, gc=False):
+    """`task` is Gym's task index wherever that serves. `at` is the line in the rollouts or the failures file."""
+
+    agent: str | None = None
+    plan_line: int | None = None
+    stage: int | None = None
+    # What a multistage row says of the plan.
+    final_stage: int | None = None
+    stage_size: int | None = None
+
+    @property
+    def key(self) -> Key:
+        return self.stage, self.task, self.repeat
 
 
 class _Agent(msgspec.Struct, gc=False):

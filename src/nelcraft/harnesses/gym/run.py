@@ -10,15 +10,14 @@ from nelcraft.catalog.benchmarks import GDPVAL, Benchmark, Headline, on_gym
 from nelcraft.harnesses import ReadOptions
 from nelcraft.harnesses.figures import metric_named
 from nelcraft.harnesses.gym.accounting import Account, account_for
-from nelcraft.harnesses.gym.evidence import read_texts
 from nelcraft.harnesses.gym.facts import is_figure, look_again
 from nelcraft.harnesses.gym.files import RunFiles
 from nelcraft.harnesses.gym.gdpval.cautions import cautions
-from nelcraft.harnesses.gym.gdpval.grading import ELO, WIN_RATE, mode_of, rating_metric
-from nelcraft.harnesses.gym.manifest import is_rehearsal
+from nelcraft.harnesses.gym.gdpval.judgement import ELO, WIN_RATE, mode_of, rating_metric
+from nelcraft.harnesses.gym.manifest import is_rehearsal, with_manifest
 from nelcraft.harnesses.gym.rollouts import is_mean_reward
-from nelcraft.harnesses.gym.settings import with_manifest
 from nelcraft.harnesses.gym.summaries import Summary, read_summaries, stated_in, summary_metric
+from nelcraft.harnesses.gym.texts import read_texts
 from nelcraft.harnesses.gym.trials import faults_of_trials
 from nelcraft.harnesses.jsonl import read_rows
 from nelcraft.harnesses.launcher.jobs import job_around

@@ -12,7 +12,7 @@ from nelcraft.catalog.benchmarks import Headline
 from nelcraft.errors import NelcraftError
 from nelcraft.harnesses.gym.facts import is_figure
 from nelcraft.harnesses.gym.files import RunFiles
-from nelcraft.harnesses.gym.gdpval.grading import ELO, WIN_RATE
+from nelcraft.harnesses.gym.gdpval.judgement import ELO, WIN_RATE
 from nelcraft.harnesses.gym.rollouts import is_mean_reward
 from nelcraft.harnesses.jsonl import read_json
 from nelcraft.harnesses.launcher.figures import figures_in

@@ -1,13 +1,22 @@
-"""The question and the answers in one of Gym's rows, as a reader needs them."""
+"""Reading rollouts again for their text, and for what the verifier or the judge said of them."""
 
 import json
-from collections.abc import Iterable
+import os
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
+from pathlib import Path
 
 import msgspec
 
+from nelcraft.harnesses import ReadOptions
+from nelcraft.harnesses.gym.files import RunFiles, find_within
+from nelcraft.harnesses.gym.gdpval.deliverables import find_deliverables, ran_out_of_turns, rationale
 from nelcraft.harnesses.gym.responses import Response, transcript_of
+from nelcraft.harnesses.gym.rollouts import Rollout
+from nelcraft.harnesses.jsonl import decode, lines_at
+from nelcraft.harnesses.nested_errors import short_cause
 from nelcraft.model.fields import Fields, field_at
-from nelcraft.model.sample import SampleText
+from nelcraft.model.sample import Sample, SampleText
 
 # Each verifier has its own names for these.
 _QUESTIONS = ("prompt", "question", "problem", "task.user_scenario.instructions")
@@ -22,6 +31,41 @@ _EXPECTED = (
     "rubric_pretty",
 )
 _EXTRACTED = ("extracted_answer", "extracted_final_answer")
+_VERIFIER_FIELDS = ("test_output", "verifier_stdout", "verifier_output")
+_AGENT_ERROR_FIELDS = (
+    "agent_error",
+    "agent_error_kind",
+    "agent_timed_out",
+    "agent_timeout_error",
+    "context_length_exceeded_error",
+    "memory_limit_exceeded_error",
+    "response.error",
+)
+# More than any tail keeps of a line, on average, so that a key at the cut is still whole when it is masked.
+_BYTES_A_LINE = 1000
+
+
+def read_texts(files: RunFiles, options: ReadOptions, samples: Sequence[Sample]) -> Iterator[tuple[Sample, SampleText]]:
+    at_line = {each.at: each for each in samples if isinstance(each, Rollout) and each.status in ("scored", "masked")}
+    # Gym drops some of a task's fields from its scored rows.
+    plan_lines = {rollout.plan_line for rollout in at_line.values() if rollout.plan_line}
+    planned = {
+        number: decode(line, Fields) | {"responses_create_params": None}
+        for number, line in (lines_at(files.plan, plan_lines) if files.plan else ())
+    }
+    for number, line in lines_at(files.rollouts, at_line) if files.rollouts else ():
+        rollout = at_line[number]
+        row = planned.get(rollout.plan_line or 0, {}) | decode(line, Fields)
+        source, evidence = _evidence(files, row, options) if options.tail else (None, None)
+        folder = find_deliverables(files, rollout)
+        text = replace(
+            text_of_row(row),
+            evidence=evidence,
+            evidence_source=source,
+            agent_error="ran out of turns" if ran_out_of_turns(files, rollout) else _agent_error(row),
+            deliverables=str(folder) if folder else None,
+        )
+        yield rollout, text
 
 
 def text_of_row(row: Fields) -> SampleText:
@@ -70,3 +114,31 @@ def _first(row: Fields, names: Iterable[str]) -> str | None:
 
 def _as_text(value: object) -> str | None:
     return value if value is None or isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+
+
+def _agent_error(row: Fields) -> str | None:
+    for name in _AGENT_ERROR_FIELDS:
+        if (value := field_at(row, name)) and value != "none":
+            return name if value == 1 else short_cause(str(value))
+    return None
+
+
+def _evidence(files: RunFiles, row: Fields, options: ReadOptions) -> tuple[str | None, str | None]:
+    """Where the evidence is from, and its text."""
+    logs = row.get("verifier_logs_dir")
+    if logs and isinstance(logs, str):
+        roots = [*options.logs_roots, *files.folders]
+        if (path := find_within(f"{logs}/test-stdout.txt", roots)) and path.is_file():
+            return str(path), _end_of(path, options.tail)
+    for name in _VERIFIER_FIELDS:
+        if row.get(name):
+            return name, str(row[name])
+    if reasons := rationale(row.get("judge_response")):
+        return reasons
+    return ("verifier log not found inside the run; give --logs-root" if logs else None), None
+
+
+def _end_of(path: Path, lines: int) -> str:
+    with path.open("rb") as file:
+        file.seek(max(file.seek(0, os.SEEK_END) - max(lines, 10) * _BYTES_A_LINE, 0))
+        return file.read().decode(errors="replace")

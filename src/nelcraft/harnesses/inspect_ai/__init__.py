@@ -12,12 +12,11 @@ from typing import Any, NamedTuple
 from nelcraft.harnesses import ReadOptions
 from nelcraft.harnesses.figures import agree, as_number, chosen_figure, metric_named, scale_of
 from nelcraft.harnesses.identity import Duplicates, content_id
-from nelcraft.harnesses.inspect_ai.log import Header, Log, open_log
+from nelcraft.harnesses.inspect_ai.log import Header, Log, generate_config, open_log, settings_of
 from nelcraft.harnesses.inspect_ai.samples import text_of, unscored_sample
 from nelcraft.harnesses.inspect_ai.scores import ScorerFigure, stated_figures, unstated_figures
-from nelcraft.harnesses.inspect_ai.settings import generate_config, settings_of
+from nelcraft.harnesses.jsonl import first_bytes
 from nelcraft.harnesses.response_flags import note_answer
-from nelcraft.harnesses.row_file import first_bytes
 from nelcraft.model.fields import field_at, mapping_at
 from nelcraft.model.problems import RunProblem
 from nelcraft.model.run import Advice, Run, Stated

@@ -6,20 +6,36 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import msgspec
 
 from nelcraft.errors import NelcraftError
 from nelcraft.formats import require_known
-from nelcraft.harnesses.jsonl import decode, read_json
-from nelcraft.model.fields import Fields, field_at
+from nelcraft.harnesses.jsonl import Shape, decode, read_json
+from nelcraft.model.fields import Fields, field_at, mapping_at
+from nelcraft.model.settings import Kind, Settings, recorded
 from nelcraft.wording import excerpt
-
-Shape = TypeVar("Shape")
 
 _LATEST_FORMAT = 2
 _LARGEST_MEMBER = 1_000_000_000
+_KINDS: dict[str, Kind] = {
+    "generate.system_message": "prompt",
+    "generate.*": "sampling",
+    "packages.*": "version",
+    "solver.*": "prompt",
+    "model_roles.*": "judge",
+    "scorer.*model*": "judge",
+    "model_args.*": "server",
+    **dict.fromkeys(("task_version", "task_args.*", "scorer.*"), "tasks"),
+}
+_HARMLESS = (
+    *("*max_retries", "*timeout", "*_connections", "*.cache", "*.cache_prompt", "*.batch", "*base_url", "*.seed"),
+    *("*.logprobs", "*.top_logprobs"),
+    # The order of the samples, and how often each is tried.
+    *("task_args.shuffle", "task_args.epochs"),
+)
+_LIMITS = ("message_limit", "token_limit", "turn_limit", "time_limit", "working_limit", "cost_limit")
 
 
 class Reduction(msgspec.Struct):
@@ -101,6 +117,27 @@ def open_log(path: Path) -> Log:
             header = _member(archive, name, Header)
     require_known(header.version, _LATEST_FORMAT, path)
     return Log(path, header)
+
+
+def generate_config(header: Header) -> Fields:
+    return mapping_at(header.eval, "model_generate_config") | mapping_at(header.plan, "config")
+
+
+def settings_of(header: Header, scorer: str | None) -> Settings:
+    spec = header.eval
+    steps = field_at(header.plan, "steps") or []
+    scorers = [*(spec.get("scorers") or ()), *(field_at(header.results, "scores") or ())]
+    options = (each.get("options") or each.get("params") for each in scorers if each.get("name") == scorer)
+    described = {
+        "generate": generate_config(header),
+        "solver": {
+            f"{number}.{step.get('solver')}": step.get("params") or "on" for number, step in enumerate(steps, 1)
+        },
+        "scorer": next(options, None),
+        **{name: spec.get(name) for name in ("task_version", "task_args", "model_args", "model_roles", "packages")},
+        **{name: field_at(spec, f"config.{name}") for name in _LIMITS},
+    }
+    return {"log": recorded(described, kinds=_KINDS, ignored=_HARMLESS)}
 
 
 @contextmanager

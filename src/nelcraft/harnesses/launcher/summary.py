@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
+from pathlib import Path
 
 import msgspec
 
@@ -10,7 +11,6 @@ from nelcraft.harnesses.figures import chosen_figure, metric_named
 from nelcraft.harnesses.jsonl import read_json
 from nelcraft.harnesses.launcher.figures import choices, count, headline_of, stated_by
 from nelcraft.harnesses.launcher.jobs import JobFolder
-from nelcraft.harnesses.launcher.responses import read_responses
 from nelcraft.model.manifest import MANIFEST
 from nelcraft.model.problems import Doubt, RunProblem, warning
 from nelcraft.model.run import Advice, Metric, Responses, Run, Stated
@@ -21,6 +21,25 @@ from nelcraft.wording import counted, excerpt, some_of
 _UNFINISHED = (".nemo_evaluator_interrupted", ".nemo_evaluator_server_error")
 _LIMITS = ("limit_samples", "extra.downsampling_ratio")
 _ALMOST_NONE = 0.2
+# What the evaluator's adapter counted of the model's responses.
+COUNTS = "eval_factory_metrics.json"
+# These end a response that has the status 200, but is no answer.
+_FAILED = ("content_filter", "abort", "error")
+
+
+class _Counts(msgspec.Struct, frozen=True):
+    """Responses that came from the adapter's cache are not among them."""
+
+    successful_count: int = 0
+    finish_reason: dict[str, int] = {}
+    status_codes: dict[str, int] = {}
+    # These two only make the fingerprint.
+    avg_completion_tokens: float | None = None
+    last_request_time: float | None = None
+
+
+class _Metrics(msgspec.Struct):
+    response_stats: _Counts | None = None
 
 
 class _Endings(msgspec.Struct):
@@ -89,7 +108,7 @@ def _with_counts_and_limit(run: Run, job: JobFolder) -> Run:
     # The limit does not reach Gym unless the config passes it on.
     tasks = count(job.param("limit_samples"))
     limit = _limit(job) if tasks and run.tasks_left_out is None and 0 < len(run.tasks) <= tasks else None
-    return replace(run, responses=read_responses(job.artifacts)[0], limit=run.limit or limit)
+    return replace(run, responses=_read_counts(job.artifacts)[0], limit=run.limit or limit)
 
 
 def _chance(job: JobFolder, metric: Metric) -> float | None:
@@ -124,11 +143,31 @@ def _headline(job: JobFolder, wanted: str | None) -> tuple[Metric | None, Stated
 
 
 def _responses(job: JobFolder, stated: Stated | None) -> tuple[Responses | None, str | None]:
-    responses, fingerprint = read_responses(job.artifacts)
+    responses, fingerprint = _read_counts(job.artifacts)
     known = job.benchmark
     if known and stated and (share := headline_of(msgspec.structs.replace(known, metric="no_answer"), job.figures)):
         responses = replace(responses or Responses(), no_answer=share.value / 100)
     return responses, fingerprint
+
+
+def _read_counts(artifacts: Path) -> tuple[Responses | None, str | None]:
+    """The counts, and the job's fingerprint: two runs can tie on the score, but not on their last response's time."""
+    path = artifacts / COUNTS
+    try:
+        counts = read_json(path, _Metrics).response_stats if path.is_file() else None
+    except NelcraftError:
+        # A running job may be just writing the file.
+        counts = None
+    if counts is None:
+        return None, None
+    failed = {reason: counts.finish_reason.get(reason, 0) for reason in _FAILED}
+    statuses = counts.status_codes | failed
+    responses = Responses(
+        answered=max((counts.successful_count or sum(counts.finish_reason.values())) - sum(failed.values()), 0),
+        cut_off=counts.finish_reason.get("length", 0) if counts.finish_reason else None,
+        refused={status: times for status, times in statuses.items() if status != "200" and times > 0},
+    )
+    return responses, repr(counts) if counts.last_request_time else None
 
 
 def _limit(job: JobFolder) -> str | None:
@@ -161,7 +200,7 @@ def _of_headline(run: Run, job: JobFolder) -> Iterator[RunProblem]:
     elif (low, high) == (0, 100) and 0 < value <= 1:
         message = f"{name} is {value:g} of 100: either the run is broken, or the file's scale is 0 to 1"
         yield warning("off-scale", message, file)
-    counts = read_responses(job.artifacts)[0]
+    counts = _read_counts(job.artifacts)[0]
     if not (counts and counts.answered < (run.stated.tasks or 0)):
         return
     share = counts.answered / (run.stated.tasks or 1)

@@ -16,8 +16,7 @@ import msgspec
 
 from nelcraft.errors import NelcraftError
 from nelcraft.harnesses.figures import as_number
-from nelcraft.harnesses.jsonl import read_json
-from nelcraft.harnesses.row_file import RowFile, first_bytes
+from nelcraft.harnesses.jsonl import RowFile, first_bytes, read_json
 from nelcraft.model.fields import Fields
 from nelcraft.model.run import Responses
 

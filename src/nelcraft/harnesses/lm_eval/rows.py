@@ -17,9 +17,8 @@ import msgspec
 
 from nelcraft.harnesses.figures import as_number, chance_of_answers
 from nelcraft.harnesses.identity import Duplicates, content_id, passage_hash, question_hash
-from nelcraft.harnesses.jsonl import decode
+from nelcraft.harnesses.jsonl import RowFile, decode
 from nelcraft.harnesses.response_flags import note_response
-from nelcraft.harnesses.row_file import RowFile
 from nelcraft.model.fields import Fields, field_at
 from nelcraft.model.sample import LARGEST_SCORE, Sample
 

@@ -6,6 +6,7 @@ from typing import Any
 
 from nelcraft.errors import NelcraftError
 from nelcraft.harnesses.figures import agree, chosen_figure, metric_named, scale_of, weighted_score
+from nelcraft.harnesses.jsonl import RowFile
 from nelcraft.harnesses.lm_eval.files import Evaluation
 from nelcraft.harnesses.lm_eval.rows import (
     LIKELIHOOD_FIGURES,
@@ -25,7 +26,6 @@ from nelcraft.harnesses.lm_eval.settings import (
     temperature_of,
 )
 from nelcraft.harnesses.lm_eval.texts import text_of
-from nelcraft.harnesses.row_file import RowFile
 from nelcraft.model.fields import Fields, field_at, mapping_at
 from nelcraft.model.problems import RunProblem
 from nelcraft.model.run import Advice, Run, Stated

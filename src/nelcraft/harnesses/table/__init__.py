@@ -12,8 +12,7 @@ import msgspec
 from nelcraft.errors import NelcraftError
 from nelcraft.harnesses import ReadOptions
 from nelcraft.harnesses.figures import metric_named, scale_of
-from nelcraft.harnesses.jsonl import decode
-from nelcraft.harnesses.row_file import RowFile, first_bytes
+from nelcraft.harnesses.jsonl import RowFile, decode, first_bytes
 from nelcraft.harnesses.table.cells import as_score
 from nelcraft.harnesses.table.columns import (
     KEYS,

@@ -1,1 +1,1 @@
-"""What only GDPVal has: its judges, their votes, its stages and its deliverables."""
+"""What only GDPVal has: its judges, their votes and its deliverables."""
