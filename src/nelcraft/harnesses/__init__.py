@@ -11,7 +11,7 @@ from nelcraft.model.run import Run
 Kept = TypeVar("Kept")
 
 # The first that recognises a path reads it. They are imported only when their turn comes.
-_MODULES: tuple[str, ...] = ("gym", "inspect_ai", "lm_eval", "tau2", "simple_evals", "nemo_skills", "table")
+_MODULES: tuple[str, ...] = ("gym", "inspect_ai", "lm_eval", "tau2", "simple_evals", "nemo_skills")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -47,8 +47,6 @@ class Harness(Protocol):
 
     # For the list of supported formats, such as "lm-evaluation-harness (results_*.json)".
     FORMAT: str
-    # True for a format so general that it is tried only on a file that the user names, after all the others.
-    ONLY_BY_NAME: bool
 
     def recognises(self, path: Path) -> bool:
         """Whether runs can be read from this file or folder. It is asked of every path, so look at the name first.
@@ -63,3 +61,8 @@ class Harness(Protocol):
 
 def harnesses() -> Iterator[Harness]:
     return (cast(Harness, import_module(f"{__name__}.{name}")) for name in _MODULES)
+
+
+def table_harness() -> Harness:
+    """A format so general that it is tried only on a file that the user names, after all the others."""
+    return cast(Harness, import_module(f"{__name__}.table"))

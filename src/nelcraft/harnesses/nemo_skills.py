@@ -22,7 +22,6 @@ from nelcraft.model.run import Advice, Run, Stated
 from nelcraft.model.sample import Sample, SampleText
 
 FORMAT = "nemo-skills (eval-results/<data set>/)"
-ONLY_BY_NAME = False
 
 _ROWS = re.compile(r"output(?:-rs(\d{1,6}))?\.jsonl(?:\.gz)?")
 # A judge's rows are in eval-results, and the model's own rows stay here.
@@ -123,7 +122,7 @@ def recognises(path: Path) -> bool:
     return (folder.parent.name == "eval-results" or folder.name in _DATA_SETS) and bool(_row_files(folder))
 
 
-def read(path: Path, options: ReadOptions) -> list[Run]:
+def read(path: Path, options: ReadOptions) -> Iterator[Run]:
     folder = (path if path.is_dir() else path.parent).absolute()
     summary = folder / "metrics.json"
     summaries = read_json(summary, dict[str, Any]) if summary.is_file() else {}
@@ -149,7 +148,7 @@ def read(path: Path, options: ReadOptions) -> list[Run]:
     share = as_number(field_at(mean, f"{figure}_statistics.std_err_across_runs"))
     error = error_across_runs(share, tasks, figures.get("num_subtasks")) if share else None
     chance = known.chance * 100 if known and known.chance else None
-    run = Run(
+    yield Run(
         benchmark=known.name if known else name,
         harness="nemo-skills",
         path=next(iter(files.values())).path if files else summary,
@@ -174,7 +173,6 @@ def read(path: Path, options: ReadOptions) -> list[Run]:
         advice=_ADVICE if summaries else Advice(get_plan="keep metrics.json beside the rows"),
         read_texts=partial(_texts, files),
     )
-    return [run]
 
 
 def _row_files(folder: Path) -> dict[int, RowFile]:

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from nelcraft.errors import NelcraftError
 from nelcraft.formats import UnknownFormatError
-from nelcraft.harnesses import ReadOptions, harnesses
+from nelcraft.harnesses import ReadOptions, harnesses, table_harness
 from nelcraft.harnesses.launcher.jobs import JobFolder, job_around, job_at, jobs_in
 from nelcraft.harnesses.launcher.settings import with_job_settings
 from nelcraft.harnesses.launcher.summary import summary_run, with_summary
@@ -89,14 +89,16 @@ def _one_of_several(job: JobFolder, options: ReadOptions) -> list[Run]:
 def _outside_a_job(path: Path, options: ReadOptions) -> list[Run]:
     if path.suffix in (".yml", ".yaml") and path.is_file():
         return read_job(job_around(path), options)
-    found = _latest(_search(path, options)) or list(_by_name(path, options))
+    found = _latest(_search(path, options)) or _by_name(path, options)
     if found:
         jobs = [job_around(run.path) for run in found]
         return [with_job_settings(with_summary(run, job), job) for run, job in zip(found, jobs, strict=True)]
     if (path / "logs").is_dir():
         return read_job(job_at(path), options)
     what = "holds no rollouts or other results" if path.is_dir() else "is not in a format"
-    formats = "; ".join([*(harness.FORMAT for harness in harnesses()), "a launcher job (results.yml)"])
+    formats = "; ".join(
+        [*(harness.FORMAT for harness in harnesses()), table_harness().FORMAT, "a launcher job (results.yml)"]
+    )
     raise NelcraftError(f"{path} {what} that nelcraft can read. It reads: {formats}")
 
 
@@ -110,7 +112,7 @@ def _search(top: Path, options: ReadOptions) -> Iterator[Run]:
             raise NelcraftError(f"{top} holds over {_MOST_PATHS:,} files; name the folder of one run")
         if path in read:
             continue
-        harness = next((each for each in harnesses() if not each.ONLY_BY_NAME and each.recognises(path)), None)
+        harness = next((each for each in harnesses() if each.recognises(path)), None)
         for run in harness.read(path, options) if harness else ():
             if (run.path, run.benchmark) not in seen:
                 seen.add((run.path, run.benchmark))
@@ -126,12 +128,11 @@ def _is_searched(path: Path) -> bool:
     return not _NOT_ENTERED.search(path.name) if path.is_dir() else path.is_file() and not path.name.startswith(".")
 
 
-def _by_name(path: Path, options: ReadOptions) -> Iterator[Run]:
+def _by_name(path: Path, options: ReadOptions) -> list[Run]:
     """A table is read where it is named, or where it is the only one in the folder that is named."""
     files = [child for child in path.iterdir() if _is_searched(child) and child.is_file()] if path.is_dir() else [path]
-    found = [(each, file) for each in harnesses() if each.ONLY_BY_NAME for file in files if each.recognises(file)]
-    if len(found) == 1:
-        yield from found[0][0].read(found[0][1], options)
+    tables = list(filter(table_harness().recognises, files))
+    return list(table_harness().read(tables[0], options)) if len(tables) == 1 else []
 
 
 def _latest(runs: Iterable[Run]) -> list[Run]:

@@ -28,7 +28,6 @@ from nelcraft.model.sample import Sample, SampleText
 from nelcraft.wording import excerpt
 
 FORMAT = "simple-evals (<name>.html and <name>.json)"
-ONLY_BY_NAME = False
 
 # The page escapes the model's text, so no response can contain these tags.
 _NEXT_SAMPLE = b"<h3>Prompt conversation</h3>"
@@ -53,7 +52,7 @@ def recognises(path: Path) -> bool:
     return b'"score:std"' in start and b'"score"' in start
 
 
-def read(path: Path, options: ReadOptions) -> list[Run]:
+def read(path: Path, options: ReadOptions) -> Iterator[Run]:
     path = (path.match(_CACHE) and _summary_above(path)) or path
     page, summary_file, cache = path.with_suffix(".html"), path.with_suffix(".json"), path.parent / _CACHE
     if not page.is_file() and cache.is_file():
@@ -66,7 +65,7 @@ def read(path: Path, options: ReadOptions) -> list[Run]:
     tasks, repeats = len({sample.task for sample in samples}), int(as_number(summary.get("n_repeats")) or 1)
     value, error = as_number(summary.get("score")), as_number(summary.get("score:stderr"))
     torn = "the page ends before its last sample; copy it again"
-    run = Run(
+    yield Run(
         benchmark=known.name if known else name,
         harness="simple-evals",
         path=page if samples else summary_file,
@@ -81,7 +80,6 @@ def read(path: Path, options: ReadOptions) -> list[Run]:
         read_texts=partial(_texts, page),
         has_evidence=False,
     )
-    return [run]
 
 
 def _summary_above(cache: Path) -> Path | None:

@@ -25,7 +25,6 @@ from nelcraft.model.tool_calls import Tools
 from nelcraft.redaction import MASK, MIN_SECRET_LENGTH
 
 FORMAT = "tau2 (the JSON file of its simulations)"
-ONLY_BY_NAME = False
 
 _START = re.compile(rb'\{\s*(?:"timestamp"\s*:\s*"[^"]*"\s*,\s*)?"info"\s*:\s*\{[^{]*"num_trials"')
 _SUMMARY = "_results.json"
@@ -62,7 +61,7 @@ def recognises(path: Path) -> bool:
     return path.suffix == ".json" and (_has_dialogues(path) or _dialogues_of(path) is not None)
 
 
-def read(path: Path, options: ReadOptions) -> list[Run]:
+def read(path: Path, options: ReadOptions) -> Iterator[Run]:
     path = _dialogues_of(path) or path
     file = read_json(path, _File)
     info, agent = file.info, mapping_at(file.info, "agent_info")
@@ -76,7 +75,7 @@ def read(path: Path, options: ReadOptions) -> list[Run]:
     domain = field_at(info, "environment_info.domain_name")
     known = next((each for each in BENCHMARKS.values() if each.data_set == domain), None)
     planned = max(len(tasks) * int(as_number(info.get("num_trials")) or 1), len(samples))
-    run = Run(
+    yield Run(
         benchmark=known.name if known else f"tau2-{domain}",
         harness="tau2",
         path=path,
@@ -96,7 +95,6 @@ def read(path: Path, options: ReadOptions) -> list[Run]:
         advice=Advice(resume="run tau2 again (with a lower `parallelism` if it hit a rate limit)"),
         read_texts=partial(_texts, path),
     )
-    return [run]
 
 
 def _has_dialogues(path: Path) -> bool:

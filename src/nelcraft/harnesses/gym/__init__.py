@@ -12,7 +12,6 @@ from nelcraft.model.manifest import MANIFEST, PlannedBenchmark
 from nelcraft.model.run import Run
 
 FORMAT = "NeMo Gym (rollouts.jsonl)"
-ONLY_BY_NAME = False
 
 
 def recognises(path: Path) -> bool:

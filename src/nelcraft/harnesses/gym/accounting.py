@@ -2,7 +2,8 @@
 
 from collections.abc import Iterator
 from copy import copy
-from dataclasses import dataclass
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import msgspec
@@ -13,9 +14,11 @@ from nelcraft.harnesses import ReadOptions
 from nelcraft.harnesses.gym.files import RunFiles
 from nelcraft.harnesses.gym.identity import digest, ids_of, inputs_digest, messages
 from nelcraft.harnesses.gym.rollouts import Key, Rollout, read_plan, read_rollouts
+from nelcraft.harnesses.gym.trials import faults_of_trials
 from nelcraft.harnesses.jsonl import BrokenLine, decode, lines_at, read_rows
 from nelcraft.model.fields import Fields
 from nelcraft.model.problems import Doubt, RunProblem
+from nelcraft.model.run import Run
 from nelcraft.model.sample import Task
 from nelcraft.wording import counted, some_of
 
@@ -28,23 +31,11 @@ class _StageEntry(msgspec.Struct):
     task_ids: list[str] = []
 
 
-@dataclass(frozen=True, kw_only=True)
-class Account:
-    """One agent's rollouts."""
-
-    agent: str | None
-    other_agents: list[str]
-    stage: int | None
-    # One for each rollout of the final stage, or of the single pass, that the plan or a row names.
-    rollouts: list[Rollout]
-    earlier_stages: list[Rollout]
-    failures: list[Rollout]
-    planned: int | None
-    tasks_in_plan: int
-    problems: list[RunProblem]
-
-
-def account_for(files: RunFiles, options: ReadOptions, headline: Headline) -> Account:
+def with_rollouts(
+    run: Run, files: RunFiles, data_set_size: int | None, options: ReadOptions, headline: Headline
+) -> Run:
+    """One agent's samples: each rollout of the final stage, or of the single pass, that the plan or a row names."""
+    data_set_size = data_set_size or _count_tasks(files.data_set)
     broken: list[BrokenLine] = []
     rows = read_rollouts(files.rollouts, headline, broken) if files.rollouts else []
     failures = read_rollouts(files.failures, headline, broken) if files.failures else []
@@ -77,20 +68,28 @@ def account_for(files: RunFiles, options: ReadOptions, headline: Headline) -> Ac
         (arrived, duplicates), planned = _latest(rows), _latest(plan)[0]
     outcomes = {failure.key: failure for failure in failures} | arrived if failures else arrived
     rollouts, unplanned = _follow(planned, outcomes) if plan else (_in_order(list(outcomes.values())), [])
-    return Account(
+    tasks_in_plan = tasks_in_plan or len({rollout.task for rollout in rollouts})
+    return replace(
+        run,
         agent=agent,
-        other_agents=other_agents,
         stage=stage,
-        rollouts=rollouts,
+        samples=rollouts,
         earlier_stages=earlier,
         failures=all_failures,
+        failures_path=files.failures,
         planned=max(len(rollouts), declared_size) if plan or declared_size else None,
-        tasks_in_plan=tasks_in_plan or len({rollout.task for rollout in rollouts}),
+        tasks_left_out=None if data_set_size is None else max(data_set_size - tasks_in_plan, 0),
+        check_trials=partial(faults_of_trials, files, other_agents, rollouts),
         problems=[
             *(line.problem(growing=line.path in (files.rollouts, files.failures)) for line in broken),
             *_left_out(files, [row for row in unplanned if row.status != "failed"], duplicates, rollouts),
         ],
     )
+
+
+def _count_tasks(data_set: Path | None) -> int | None:
+    # Gym takes equal lines for repeats of one task.
+    return len({hash(line.strip()) for _, _, line in read_rows(data_set, msgspec.Raw)}) if data_set else None
 
 
 def _planned(path: Path, broken: list[BrokenLine], options: ReadOptions) -> list[Rollout]:

@@ -1,15 +1,14 @@
 """A second pass over the plan and the rows, for what only a comparison needs: identities, settings and figures."""
 
 import functools
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import msgspec
 
 from nelcraft.harnesses import ReadOptions
-from nelcraft.harnesses.gym.accounting import Account
 from nelcraft.harnesses.gym.files import RunFiles
 from nelcraft.harnesses.gym.identity import (
     PER_TASK,
@@ -21,6 +20,7 @@ from nelcraft.harnesses.gym.identity import (
     planned_digest,
     question_of,
 )
+from nelcraft.harnesses.gym.rollouts import Rollout
 from nelcraft.harnesses.gym.trials import take_seeds
 from nelcraft.harnesses.jsonl import read_rows
 from nelcraft.model.fields import Fields, field_at
@@ -57,8 +57,8 @@ def is_figure(field: str) -> bool:
     return field not in _NO_FIGURES and not field.startswith(_BOOKKEEPING)
 
 
-def look_again(run: Run, files: RunFiles, account: Account, options: ReadOptions) -> Run:
-    key = options.key
+def look_again(run: Run, files: RunFiles, options: ReadOptions) -> Run:
+    key, rollouts = options.key, cast(Sequence[Rollout], run.samples)
     facts = {
         # Rows without Gym's index have only their order.
         task: TaskFacts({POSITION: str(task if isinstance(task, int) else order)})
@@ -67,9 +67,9 @@ def look_again(run: Run, files: RunFiles, account: Account, options: ReadOptions
     for sample in run.tasks.first:
         _learn(facts[sample.task], {"task_id": as_id(sample.label)})
     reader = _Reader(facts, [*ID_FIELDS, *([key] if key and key not in (INPUTS, POSITION) else [])])
-    if files.plan and account.stage is None:
-        reader.read_plan(files.plan, account, options)
-    reader.read_scored_rows(files, account)
+    if files.plan and run.stage is None:
+        reader.read_plan(files.plan, rollouts, options)
+    reader.read_scored_rows(files, rollouts)
     settings = reader.settings()
     temperature = settings.get("request", {}).get("temperature")
     limit = settings.get("request", {}).get("max_output_tokens")
@@ -115,9 +115,9 @@ class _Reader:
         self.checksum = 0
         self.has_responses = self.has_ids = False
 
-    def read_plan(self, plan: Path, account: Account, options: ReadOptions) -> None:
+    def read_plan(self, plan: Path, rollouts: Sequence[Rollout], options: ReadOptions) -> None:
         """The plan also knows the tasks that were lost."""
-        at_line = {rollout.plan_line: rollout.task for rollout in account.rollouts}
+        at_line = {rollout.plan_line: rollout.task for rollout in rollouts}
         tasks: Iterable[_PlannedTask] = self._planned_tasks(plan)
         if options.memo is not None:
             tasks = options.remembered(plan, lambda: list(self._planned_tasks(plan)), "identities")
@@ -137,8 +137,8 @@ class _Reader:
                 contents = {PLANNED_INPUTS: inputs_digest(row), WHOLE_PLAN_ROW: planned_digest(row)}
                 yield number, names, ids_of(row, self.id_fields) | contents
 
-    def read_scored_rows(self, files: RunFiles, account: Account) -> None:
-        at_line = {rollout.at: rollout for rollout in account.rollouts if rollout.status in ("scored", "masked")}
+    def read_scored_rows(self, files: RunFiles, rollouts: Sequence[Rollout]) -> None:
+        at_line = {rollout.at: rollout for rollout in rollouts if rollout.status in ("scored", "masked")}
         inputs = ("responses_create_params", *TASK_FIELDS, *{field.partition(".")[0] for field in self.id_fields})
         last_inputs: dict[Task, int] = {}
         for number, row, line in read_rows(files.rollouts, Fields) if files.rollouts else ():

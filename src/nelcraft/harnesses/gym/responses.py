@@ -4,6 +4,7 @@ from typing import Any
 
 import msgspec
 
+from nelcraft.harnesses.response_flags import is_empty
 from nelcraft.model.loops import has_loop, repeats_calls
 from nelcraft.model.sample import Sample
 from nelcraft.model.tool_calls import tools_from_json
@@ -74,11 +75,6 @@ class Transcript(msgspec.Struct, gc=False):
     def last_tool(self) -> str | None:
         return str(self.calls[-1][0]) if self.calls else None
 
-    @property
-    def answer(self) -> str:
-        """The last message without its reasoning."""
-        return self.last_message.rpartition("</think>")[2].partition("<think>")[0].strip()
-
 
 def transcript_of(response: Response) -> Transcript | None:
     """None if the row has no transcript of its own, as when it judges an earlier deliverable again."""
@@ -123,7 +119,7 @@ def record_behaviour(sample: Sample, response: Response, tools: msgspec.Raw = _N
         if sample.cut_off is None and not sample.judgement:
             sample.cut_off = False
         # A reward shows that there was an answer, such as a deliverable, even if the row does not hold it.
-        sample.empty = sample.score <= 0 and not transcript.answer
+        sample.empty = sample.score <= 0 and is_empty(transcript.last_message)
         sample.loop = has_loop(texts, sample.cut_off)
         sample.response_hash = hash((texts[0], texts[-1])) if texts else None
     sample.invalid_tool_call = bool(calls or len(tools) > len("null")) and tools_from_json(

@@ -2,14 +2,11 @@
 
 from dataclasses import replace
 from functools import partial
-from pathlib import Path
-
-import msgspec
 
 from nelcraft.catalog.benchmarks import GDPVAL, Benchmark, Headline, on_gym
 from nelcraft.harnesses import ReadOptions
 from nelcraft.harnesses.figures import metric_named
-from nelcraft.harnesses.gym.accounting import Account, account_for
+from nelcraft.harnesses.gym.accounting import with_rollouts
 from nelcraft.harnesses.gym.facts import is_figure, look_again
 from nelcraft.harnesses.gym.files import RunFiles
 from nelcraft.harnesses.gym.gdpval.cautions import cautions
@@ -18,7 +15,6 @@ from nelcraft.harnesses.gym.manifest import is_rehearsal, with_manifest
 from nelcraft.harnesses.gym.rollouts import is_mean_reward
 from nelcraft.harnesses.gym.summaries import Summary, read_summaries, stated_in, summary_metric
 from nelcraft.harnesses.gym.texts import read_texts
-from nelcraft.harnesses.gym.trials import faults_of_trials
 from nelcraft.harnesses.jsonl import read_rows
 from nelcraft.harnesses.launcher.jobs import job_around
 from nelcraft.model.fields import Fields, field_at
@@ -54,22 +50,13 @@ def read_run(files: RunFiles, manifest: Manifest, planned: PlannedBenchmark, opt
         figures = (name for name, value in first.items() if isinstance(value, int | float) and is_figure(name))
         run = replace(run, metrics=("reward", *figures))
     if files.has_rows:
-        account = account_for(files, options, headline)
-        run = _with_rows(run, files, account, manifest, planned, options)
-        run = replace(
-            run,
-            metric=_metric(
-                run,
-                planned,
-                headline,
-                _chance(known, first),
-                is_chosen=headline.stated == f"mean/{options.metric}" and not is_mean_reward(headline),
-            ),
-        )
-        run = replace(run, problems=[*account.problems, *cautions(run, files, planned)])
+        run = with_rollouts(run, files, planned.tasks, options, headline)
+        run = replace(_with_mode_and_limit(run, manifest, planned), read_texts=partial(read_texts, files, options))
+        run = replace(run, metric=_metric(run, planned, headline, _chance(known, first), options.metric))
+        run = replace(run, problems=[*run.problems, *cautions(run, files, planned)])
         if options.pairing:
-            run = look_again(run, files, account, options)
-    summaries, unreadable = read_summaries(files, run.agent, strict=not files.has_rows)
+            run = look_again(run, files, options)
+    summaries, unreadable = read_summaries(files, run.agent)
     if not files.has_rows:
         run = _from_summaries(run, summaries, planned, headline)
     stated = stated_in(summaries, run.metric, headline) if run.metric else []
@@ -97,40 +84,22 @@ def _headline(known: Benchmark | None, first: Fields, wanted: str | None) -> Hea
     return Headline() if lacks_field else usual
 
 
-def _with_rows(
-    run: Run, files: RunFiles, account: Account, manifest: Manifest, planned: PlannedBenchmark, options: ReadOptions
-) -> Run:
-    mode = "comparison" if account.stage is not None else mode_of(account.rollouts, planned)
-    in_data_set = planned.tasks or _count_tasks(files.data_set)
-    is_cut = in_data_set is None and manifest.limit is not None and manifest.limit <= len(account.rollouts)
-    left_out = None if in_data_set is None else max(in_data_set - account.tasks_in_plan, 0)
-    name = run.benchmark if run.benchmark != "gym" else account.agent or "gym"
+def _with_mode_and_limit(run: Run, manifest: Manifest, planned: PlannedBenchmark) -> Run:
+    mode = "comparison" if run.stage is not None else mode_of(run.samples, planned)
+    limit, left_out = manifest.limit, run.tasks_left_out
+    is_cut = limit is not None and (limit <= len(run.samples) if left_out is None else left_out > 0)
+    name = run.benchmark if run.benchmark != "gym" else run.agent or "gym"
     return replace(
         run,
         benchmark=name if mode == "reward" else planned.name or GDPVAL,
         named=run.named or mode != "reward",
-        samples=account.rollouts,
-        planned=account.planned,
-        tasks_left_out=left_out,
-        limit=f"a limit of {manifest.limit} tasks" if manifest.limit is not None and (is_cut or left_out) else None,
-        agent=account.agent,
+        limit=f"a limit of {limit} tasks" if is_cut else None,
         mode=mode,
-        stage=account.stage,
-        earlier_stages=account.earlier_stages,
-        failures=account.failures,
-        failures_path=files.failures,
-        read_texts=partial(read_texts, files, options),
-        check_trials=partial(faults_of_trials, files, account.other_agents, account.rollouts),
     )
 
 
-def _count_tasks(data_set: Path | None) -> int | None:
-    # Gym takes equal lines for repeats of one task.
-    return len({hash(line.strip()) for _, _, line in read_rows(data_set, msgspec.Raw)}) if data_set else None
-
-
 def _metric(
-    run: Run, planned: PlannedBenchmark, headline: Headline, chance: float | None, *, is_chosen: bool
+    run: Run, planned: PlannedBenchmark, headline: Headline, chance: float | None, wanted: str | None
 ) -> Metric:
     if run.mode == "comparison":
         return rating_metric(run, planned)
@@ -140,9 +109,9 @@ def _metric(
     name = MEAN_REWARD if is_mean_reward(headline) else headline.name
     scale = headline.scale if is_bounded else None
     # The catalog knows its own headlines, but --metric may choose any number in the rows.
-    return (
-        metric_named(name, scale) if is_chosen else Metric(name, scale, chance=chance if name == MEAN_REWARD else None)
-    )
+    if headline.stated == f"mean/{wanted}" and not is_mean_reward(headline):
+        return metric_named(name, scale)
+    return Metric(name, scale, chance=chance if name == MEAN_REWARD else None)
 
 
 def _chance(known: Benchmark | None, first: Fields) -> float | None:

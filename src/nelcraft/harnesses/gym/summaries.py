@@ -60,8 +60,8 @@ def is_gyms_results(path: Path) -> bool:
     return any(_MEAN_REWARD in name or "comparison/" in name for name in _scores(read_yaml(path)))
 
 
-def read_summaries(files: RunFiles, agent: str | None, *, strict: bool) -> tuple[list[Summary], list[RunProblem]]:
-    """The summaries that can be read, Gym's first, and a warning for each that cannot. `strict` needs one."""
+def read_summaries(files: RunFiles, agent: str | None) -> tuple[list[Summary], list[RunProblem]]:
+    """The summaries that can be read, Gym's first, and a warning for each that cannot. Without rows, one is needed."""
     summaries, unreadable = [], []
     for path, read in ((files.aggregate, _read_aggregate), (files.results, _read_results)):
         try:
@@ -69,7 +69,7 @@ def read_summaries(files: RunFiles, agent: str | None, *, strict: bool) -> tuple
                 summaries.append(read(path, agent))
         except NelcraftError as error:
             unreadable.append(warning("unreadable-summary", str(error), str(path)))
-    if strict and unreadable and not summaries:
+    if unreadable and not summaries and not files.has_rows:
         raise NelcraftError(unreadable[0].message)
     return summaries, unreadable
 

@@ -24,7 +24,6 @@ from nelcraft.model.sample import Sample, SampleText, by_task
 from nelcraft.wording import excerpt
 
 FORMAT = "Inspect (*.eval, or a log in JSON)"
-ONLY_BY_NAME = False
 
 _JSON_LOG = re.compile(rb'\{\s*(?:"(?:version|status)"\s*:\s*"?\w+"?\s*,\s*)+"eval"\s*:\s*\{')
 _NO_ANSWER = "N"

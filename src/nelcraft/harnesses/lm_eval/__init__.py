@@ -10,7 +10,6 @@ from nelcraft.harnesses.lm_eval.tasks import TaskReader
 from nelcraft.model.run import Run
 
 FORMAT = "lm-evaluation-harness (results_*.json, samples_*.jsonl)"
-ONLY_BY_NAME = False
 
 
 def recognises(path: Path) -> bool:

@@ -6,7 +6,6 @@ the samples inside the results.
 """
 
 import re
-from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -18,7 +17,7 @@ from nelcraft.errors import NelcraftError
 from nelcraft.harnesses.figures import as_number
 from nelcraft.harnesses.jsonl import RowFile, first_bytes, read_json
 from nelcraft.model.fields import Fields
-from nelcraft.model.run import Responses
+from nelcraft.model.run import Responses, Stated
 
 _TIME = re.compile(r"_(\d{4}-\d\d-\d\dT\d\d[-:]\d\d[-:]\d\d(?:\.\d+)?)")
 _ROWS_SUFFIX = re.compile(r"\.jsonl?(?:\.gz)?$")
@@ -93,9 +92,12 @@ class Evaluation:
         best, own = max(filter(None, figures.values()), default=0), figures.get(figure)
         return Responses(no_answer=best - own) if own is not None and own < best <= 1 else None
 
-    def standard_error(self, name: str, figure: str) -> float | None:
+    def stated(self, name: str, figure: str, size: int | None) -> Stated | None:
+        if (value := self.figures(name).get(figure)) is None:
+            return None
         metric, comma, filter_name = figure.partition(",")
-        return as_number(self.results.results[name].get(f"{metric}_stderr{comma}{filter_name}"))
+        error = as_number(self.results.results[name].get(f"{metric}_stderr{comma}{filter_name}"))
+        return Stated(value, error, size, 1, self.path)
 
     def rows_of(self, task: str) -> RowFile | None:
         if self.results.samples and task in self.results.samples:
@@ -155,18 +157,14 @@ def read_results(path: Path) -> Evaluation:
 
 def evaluation_of_samples(path: Path) -> tuple[Evaluation, str]:
     """The evaluation that a samples file belongs to, and the name of its task."""
-    for evaluation in _evaluations_beside(path):
+    time = _time_in(path)
+    beside = (file for file in sorted(path.parent.glob("*.json")) if not time or _time_in(file) in (time, None))
+    for evaluation in map(read_results, filter(is_results, beside)):
         for task, file in evaluation.samples_files.items():
             if file == path:
                 return evaluation, task
     task = _stem(path).removeprefix("samples_")
     return Evaluation(path, given={task: path}), task
-
-
-def _evaluations_beside(samples: Path) -> Iterator[Evaluation]:
-    time = _time_in(samples)
-    files = (path for path in sorted(samples.parent.glob("*.json")) if not time or _time_in(path) in (time, None))
-    return map(read_results, filter(is_results, files))
 
 
 def _members_by_indentation(results: Results) -> dict[str, list[str]]:

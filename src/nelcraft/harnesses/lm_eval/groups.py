@@ -11,7 +11,7 @@ import msgspec
 from nelcraft.harnesses.figures import agree, chosen_figure
 from nelcraft.harnesses.lm_eval.files import Evaluation
 from nelcraft.harnesses.lm_eval.tasks import TaskReader
-from nelcraft.model.run import Run, Stated
+from nelcraft.model.run import Run
 from nelcraft.model.sample import Sample, SampleText
 from nelcraft.model.settings import Settings
 
@@ -60,9 +60,6 @@ def _below(evaluation: Evaluation, group: str, wanted: Mapping[str, object]) -> 
 def _group_run(evaluation: Evaluation, group: str, figure: str, members: list[str], tasks: list[Run]) -> Run:
     value = evaluation.figures(group)[figure]
     size = sum(task.stated.tasks or 0 for task in tasks if task.stated) or None
-    stated = (
-        None if value is None else Stated(value, evaluation.standard_error(group, figure), size, 1, evaluation.path)
-    )
     # One task that is unbounded, or no mean, makes the group so.
     metrics = [task.metric for task in tasks if task.metric]
     metric = replace(
@@ -83,7 +80,7 @@ def _group_run(evaluation: Evaluation, group: str, figure: str, members: list[st
         planned=None,
         limit=next((task.limit for task in tasks if task.limit), None),
         tasks_left_out=sum(task.tasks_left_out or 0 for task in tasks) or None,
-        stated=stated,
+        stated=evaluation.stated(group, figure, size),
         figures={},
         responses=None if all(task.samples for task in tasks) else evaluation.responses(group, figure),
         settings=_settings_of(tasks),

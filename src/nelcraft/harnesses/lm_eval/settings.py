@@ -2,11 +2,13 @@
 
 import os
 import re
+from dataclasses import replace
 from typing import Any
 
 from nelcraft.harnesses.lm_eval.files import Results
 from nelcraft.harnesses.lm_eval.rows import ADDRESS
 from nelcraft.model.fields import Fields, mapping_at
+from nelcraft.model.run import Run
 from nelcraft.model.settings import TOKEN_LIMITS, Kind, Setting, Settings, recorded
 from nelcraft.redaction import without_keys
 
@@ -50,7 +52,24 @@ _HARMLESS_IN_MODEL = (
 )
 
 
-def model_arguments(results: Results) -> Fields:
+def with_settings(run: Run, results: Results, figure: str) -> Run:
+    """For the run of one task."""
+    arguments, cache = _model_arguments(results), results.config.get("use_cache")
+    model = _model_name(results, arguments)
+    return replace(
+        run,
+        model=model,
+        # Known only where lm-eval loaded the weights itself.
+        checkpoint=model if "pretrained" in arguments and "base_url" not in arguments else None,
+        settings=_settings(results, arguments, run.benchmark, figure),
+        temperature=_temperature(results.configs.get(run.benchmark, {})),
+        version=str(results.lm_eval_version) if results.lm_eval_version else None,
+        # lm-eval finds a response in its cache by the request alone, whichever model it runs.
+        cache=os.path.normpath(str(cache)) if cache else None,
+    )
+
+
+def _model_arguments(results: Results) -> Fields:
     """Before 0.4.10 they were saved as they were typed: `name=value,name=value`."""
     given = results.config.get("model_args")
     if isinstance(given, dict):
@@ -59,8 +78,7 @@ def model_arguments(results: Results) -> Fields:
     return {name.strip(): _typed(value.strip()) for name, equals, value in pairs if equals}
 
 
-def model_name(results: Results) -> str | None:
-    arguments = model_arguments(results)
+def _model_name(results: Results, arguments: Fields) -> str | None:
     name = next((arguments[key] for key in _NAMES_THE_MODEL if arguments.get(key)), results.model_name)
     if not name:
         return None
@@ -70,18 +88,12 @@ def model_name(results: Results) -> str | None:
     )
 
 
-def checkpoint_of(results: Results) -> str | None:
-    """Known only where lm-eval loaded the weights itself."""
-    arguments = model_arguments(results)
-    return model_name(results) if "pretrained" in arguments and "base_url" not in arguments else None
-
-
-def settings_of(results: Results, task: str, figure: str) -> Settings:
+def _settings(results: Results, arguments: Fields, task: str, figure: str) -> Settings:
     settings: Settings = {}
     if config := results.configs.get(task):
         metric, _, filter_name = figure.partition(",")
         described = config | {
-            "generation_kwargs": _generation(config, model_arguments(results)),
+            "generation_kwargs": _generation(config, arguments),
             "version": results.versions.get(task),
             "metric": entry_of(config, "metric_list", "metric", metric),
             "filter": entry_of(config, "filter_list", "name", filter_name).get("filter"),
@@ -100,12 +112,14 @@ def settings_of(results: Results, task: str, figure: str) -> Settings:
         # Version 0.3 has no configs.
         described = {"version": results.versions.get(task), "num_fewshot": results.config.get("num_fewshot")}
         settings["task"] = recorded(described, "tasks", kinds=_TASK_KINDS)
-    arguments = dict(model_arguments(results))
     context = next(filter(None, map(arguments.get, _CONTEXT_LENGTHS)), None)
     if results.config:
         # Old versions record a context length only where it was set, so there its absence is a setting too.
-        arguments |= {"backend": results.config.get("model"), "max_length": None if results.max_length else context}
-        settings["model and context"] = recorded(arguments, "server", kinds=_MODEL_KINDS, ignored=_HARMLESS_IN_MODEL)
+        model = arguments | {
+            "backend": results.config.get("model"),
+            "max_length": None if results.max_length else context,
+        }
+        settings["model and context"] = recorded(model, "server", kinds=_MODEL_KINDS, ignored=_HARMLESS_IN_MODEL)
     if results.max_length:
         # A server's backend records one token less than it was given.
         settings["context"] = recorded({"the context length": context or results.max_length})
@@ -128,13 +142,7 @@ def _generation(config: Fields, arguments: Fields) -> Fields | None:
     }
 
 
-def cache_of(results: Results) -> str | None:
-    """lm-eval finds a response in its cache by the request alone, whichever model it runs."""
-    cache = results.config.get("use_cache")
-    return os.path.normpath(str(cache)) if cache else None
-
-
-def temperature_of(config: Fields) -> float | None:
+def _temperature(config: Fields) -> float | None:
     """0 for a task that samples nothing."""
     if config.get("output_type") in ("multiple_choice", "loglikelihood", "loglikelihood_rolling"):
         return 0.0

@@ -16,19 +16,11 @@ from nelcraft.harnesses.lm_eval.rows import (
     metrics_in,
     read_samples,
 )
-from nelcraft.harnesses.lm_eval.settings import (
-    cache_of,
-    checkpoint_of,
-    entries_of,
-    entry_of,
-    model_name,
-    settings_of,
-    temperature_of,
-)
+from nelcraft.harnesses.lm_eval.settings import entries_of, entry_of, with_settings
 from nelcraft.harnesses.lm_eval.texts import text_of
 from nelcraft.model.fields import Fields, field_at, mapping_at
 from nelcraft.model.problems import RunProblem
-from nelcraft.model.run import Advice, Run, Stated
+from nelcraft.model.run import Advice, Run
 from nelcraft.model.sample import Sample
 
 _ADVICE = Advice(
@@ -99,7 +91,8 @@ class TaskReader:
             raise NelcraftError(f"{self.evaluation.path} has no scored rows; check that lm-eval finished")
         figure = chosen_figure(self.figures, wanted) or self.figures[0]
         if figure not in self._runs:
-            self._runs[figure] = self._with_samples(self._summary(figure), figure)
+            summary = with_settings(self._summary(figure), self.evaluation.results, figure)
+            self._runs[figure] = self._with_samples(summary, figure)
         return self._runs[figure]
 
     def _aggregation(self, metric: str) -> Any:
@@ -144,19 +137,11 @@ class TaskReader:
             key="document",
             limit=(how or "--samples" if size < whole else None) if size and whole else how,
             tasks_left_out=max(whole - size, 0) if size and whole and (limit or size < whole) else None,
-            stated=None
-            if value is None
-            else Stated(value, evaluation.standard_error(self.task, figure), size, 1, evaluation.path),
+            stated=evaluation.stated(self.task, figure, size),
             figures={name: other for name, other in figures.items() if name != figure},
             responses=evaluation.responses(self.task, figure),
-            model=model_name(results),
-            checkpoint=checkpoint_of(results),
-            settings=settings_of(results, self.task, figure),
-            temperature=temperature_of(self.config),
             token_limit=_count(field_at(self.config, "generation_kwargs.max_gen_toks")),
-            version=str(results.lm_eval_version) if results.lm_eval_version else None,
             fingerprint=f"{results.date} {value}" if results.date else None,
-            cache=cache_of(results),
             problems=[RunProblem("not-a-number", not_a_number, str(evaluation.path))] * is_nan,
             advice=_ADVICE if results.results else _WITHOUT_RESULTS,
             has_evidence=False,

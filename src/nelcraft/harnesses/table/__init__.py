@@ -14,16 +14,7 @@ from nelcraft.harnesses import ReadOptions
 from nelcraft.harnesses.figures import metric_named, scale_of
 from nelcraft.harnesses.jsonl import RowFile, decode, first_bytes
 from nelcraft.harnesses.table.cells import as_score
-from nelcraft.harnesses.table.columns import (
-    KEYS,
-    SCORES,
-    SETTINGS,
-    Columns,
-    choose_columns,
-    flattened,
-    how_to_name,
-    wanted_keys,
-)
+from nelcraft.harnesses.table.columns import SETTINGS, Columns, choose_columns, flattened, how_to_name, needed_columns
 from nelcraft.harnesses.table.rows import Table
 from nelcraft.model.fields import Fields
 from nelcraft.model.run import Advice, Run
@@ -33,16 +24,13 @@ from nelcraft.spreadsheet import (
     ROWS_IN_A_BLOCK,
     WORKBOOKS,
     Block,
-    Column,
     MissingColumns,
-    field_name,
     read_spreadsheet,
     rows_at,
     table_bytes,
 )
 
 FORMAT = "a table with a row for each question (JSONL or CSV, with --key and --metric)"
-ONLY_BY_NAME = True
 
 _SPREADSHEETS = (".csv", ".tsv", *WORKBOOKS)
 _JSON_LINES = (".jsonl", ".ndjson", ".jsonl.gz")
@@ -55,7 +43,7 @@ def recognises(path: Path) -> bool:
     return is_array or (name.endswith(_SPREADSHEETS + _JSON_LINES) and path.is_file())
 
 
-def read(path: Path, options: ReadOptions) -> list[Run]:
+def read(path: Path, options: ReadOptions) -> Iterator[Run]:
     file = RowFile(path)
     blocks = _blocks(file, options)
     if (first := next(blocks, None)) is None:
@@ -71,7 +59,7 @@ def read(path: Path, options: ReadOptions) -> list[Run]:
         for column, values in table.values.items()
         if len(values) == 1 and column in SETTINGS
     }
-    run = Run(
+    yield Run(
         benchmark=path.name.partition(".")[0],
         named=False,
         harness="table",
@@ -92,7 +80,6 @@ def read(path: Path, options: ReadOptions) -> list[Run]:
         read_texts=partial(_texts, file, options, columns),
         has_evidence=False,
     )
-    return [run]
 
 
 def _temperature(cell: str | None) -> float | None:
@@ -107,16 +94,11 @@ def _blocks(file: RowFile, options: ReadOptions) -> Iterator[Block]:
         yield from _json_blocks(file)
         return
     try:
-        yield from read_spreadsheet(file.path, _needed(options), table_bytes(file.path))
+        yield from read_spreadsheet(file.path, needed_columns(options), table_bytes(file.path))
     except MissingColumns as error:
         if options.key and options.metric:
             raise
         raise NelcraftError(f"{error}\n  {how_to_name(options)}") from None
-
-
-def _needed(options: ReadOptions) -> list[Column]:
-    keys: Sequence[Column] = wanted_keys(options) or [KEYS]
-    return [*keys, field_name(options.metric) if options.metric else SCORES]
 
 
 def _json_blocks(file: RowFile) -> Iterator[Block]:
@@ -141,5 +123,5 @@ def _texts(
     if file.path.suffix.lower() not in _SPREADSHEETS:
         return file.texts(samples, lambda row: text_of(flattened(row)))
     wanted = {sample.at: sample for sample in samples}
-    rows = rows_at(file.path, _needed(options), wanted)
+    rows = rows_at(file.path, needed_columns(options), wanted)
     return ((wanted[line], text_of(row)) for line, row in rows)

@@ -11,7 +11,7 @@ from nelcraft.harnesses import ReadOptions
 from nelcraft.harnesses.identity import names_a_passage
 from nelcraft.model.fields import Fields, leaves
 from nelcraft.model.settings import TOKEN_LIMITS, Kind
-from nelcraft.spreadsheet import field_name
+from nelcraft.spreadsheet import Column, field_name
 from nelcraft.wording import excerpt, some_of
 
 QUESTIONS = ("question", "problem", "prompt", "input", "query")
@@ -81,12 +81,17 @@ def flattened(row: Fields) -> Fields:
     return {_field_name(path): value for path, value in leaves(row)}
 
 
-def wanted_keys(options: ReadOptions) -> list[str]:
+def _wanted_keys(options: ReadOptions) -> list[str]:
     return [field_name(name) for name in options.key.split(",")] if options.key else []
 
 
+def needed_columns(options: ReadOptions) -> list[Column]:
+    keys: Sequence[Column] = _wanted_keys(options) or [KEYS]
+    return [*keys, field_name(options.metric) if options.metric else SCORES]
+
+
 def choose_columns(path: Path, names: Collection[str], options: ReadOptions) -> Columns:
-    keys = wanted_keys(options) or _present(KEYS, names)[:1]
+    keys = _wanted_keys(options) or _present(KEYS, names)[:1]
     scores = _present(SCORES, names)
     score = field_name(options.metric) if options.metric else next(iter(scores), None)
     for option, typed, chosen in (("--key", options.key, keys), ("--metric", options.metric, [score])):
