@@ -6,7 +6,7 @@ from statistics import fmean
 import pytest
 from msgspec.structs import replace
 
-from nelcraft.analysis.behaviour import causes, measures, tokens
+from nelcraft.analysis.behaviour import causes, measures
 from nelcraft.analysis.behaviour.causes import explain, mean_loss
 from nelcraft.analysis.behaviour.results import FAULTS, LossByCause
 from nelcraft.analysis.join import Pairs
@@ -28,7 +28,7 @@ def on_lists(measure):
 
 
 loss_by_cause, compare_behaviour = on_lists(causes.loss_by_cause), on_lists(measures.compare_behaviour)
-token_growth, lengths = on_lists(tokens.token_growth), on_lists(tokens.lengths)
+token_growth, lengths = on_lists(measures.token_growth), on_lists(measures.lengths)
 
 
 def behaviour_of(tasks):

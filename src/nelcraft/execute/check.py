@@ -5,8 +5,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from nelcraft.analysis.health.examine import CheckReport, examine, jobs_at
-from nelcraft.analysis.health.invocation import absent, summed_up
+from nelcraft.analysis.health.examine import CheckReport, absent, examine, jobs_at, summed_up
 from nelcraft.documents import Problem
 from nelcraft.errors import NelcraftError
 from nelcraft.execute.local_folder import is_finished, is_running, ran_here

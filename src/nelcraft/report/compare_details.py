@@ -7,8 +7,7 @@ from nelcraft.analysis.compare.flips import featured
 from nelcraft.analysis.compare.results import Comparison, Flip
 from nelcraft.analysis.score.results import Group
 from nelcraft.report import behaviour, compare_plots
-from nelcraft.report.compare_rows import Row
-from nelcraft.report.compare_table import Candidate
+from nelcraft.report.compare_table import Candidate, Row
 from nelcraft.report.figures import Table, number, span, written, written_span
 from nelcraft.stats.estimate import Estimate
 

@@ -10,8 +10,7 @@ from nelcraft.analysis.behaviour.results import FAULTS, Lengths
 from nelcraft.analysis.compare.results import Comparison
 from nelcraft.model.margin import ELO_PER_POINT
 from nelcraft.report.behaviour import is_shown
-from nelcraft.report.compare_rows import ELO_POINTS, POINTS, Row
-from nelcraft.report.compare_table import Candidate, Overview
+from nelcraft.report.compare_table import ELO_POINTS, POINTS, Candidate, Overview, Row
 from nelcraft.stats.estimate import Estimate
 
 _MOST_BARS = 440

@@ -6,8 +6,7 @@ from nelcraft.analysis.compare.results import MOST_LISTED, REASONS, CompareResul
 from nelcraft.analysis.score.soundness import BROKEN
 from nelcraft.model.problems import RunProblem
 from nelcraft.report import behaviour
-from nelcraft.report.compare_rows import Row
-from nelcraft.report.compare_table import Candidate
+from nelcraft.report.compare_table import Candidate, Row
 from nelcraft.stats.verdict import MOST_REPEATS
 from nelcraft.wording import counted, one_line, some_of
 

@@ -1,10 +1,11 @@
-"""One run's score from its tasks' rewards: a plain mean, a ratio of sums, or a macro average."""
+"""One run's score from its tasks' rewards: a plain mean, a ratio of sums, a macro average, or Bayes@N."""
 
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import chain
+from statistics import fmean
 from typing import NamedTuple
 
 import numpy as np
@@ -165,3 +166,19 @@ def mean_reward(rewards: Rewards, weighting: Weighting = EQUAL) -> Estimate:
     if lowest >= 0 and highest <= 1:
         return Estimate(value, (max(value - reach, 0.0), min(value + reach, 1.0)))
     return Estimate(value, (value - reach, value + reach))
+
+
+@dataclass(frozen=True)
+class Posterior:
+    """The posterior of the mean success rate, after `n` trials of each question."""
+
+    n: int
+    mean: float
+    std: float
+
+
+def bayes_at_n(successes: Sequence[float], trials: int) -> Posterior:
+    """For a verifier that answers 0 or 1. Each question's rate has a uniform prior, and so a beta posterior."""
+    means = [(count + 1) / (trials + 2) for count in successes]
+    variance = math.fsum(mean * (1 - mean) / (trials + 3) for mean in means)
+    return Posterior(trials, fmean(means), math.sqrt(variance) / len(means))

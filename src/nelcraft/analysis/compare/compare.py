@@ -7,7 +7,6 @@ from dataclasses import replace
 from importlib.metadata import version
 from pathlib import Path
 
-from nelcraft.analysis.behaviour.tokens import check_growth_limit
 from nelcraft.analysis.benchmarks import require_metric
 from nelcraft.analysis.compare.benchmark import DEFAULT_TAIL, Options
 from nelcraft.analysis.compare.candidate import compare_runs, describe
@@ -51,7 +50,8 @@ def compare(
     tasks to break the difference down by. `max_token_growth` is the share by which output tokens may grow.
     """
     _check(candidates, allow, tail, logs_root)
-    check_growth_limit(max_token_growth)
+    if max_token_growth is not None and not 0 < max_token_growth < 1:
+        raise NelcraftError("the limit on token growth must be between 0 and 1; for 5%, give 0.05")
     if cap is not None and margin is None:
         raise NelcraftError("--cap needs --margin: the margin applies to the mean, and the cap to each benchmark")
     roots = tuple(Path(root).absolute() for root in logs_root)

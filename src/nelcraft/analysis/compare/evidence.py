@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterator
 
-from nelcraft.analysis.behaviour.tokens import token_growth
+from nelcraft.analysis.behaviour.measures import token_growth
 from nelcraft.analysis.compare.benchmark import Measurement, Options
 from nelcraft.analysis.compare.damage import DAMAGED, damage_in_words
 from nelcraft.analysis.compare.flips import have_flipped

@@ -4,9 +4,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from nelcraft.analysis.behaviour.causes import explain, loss_by_cause
-from nelcraft.analysis.behaviour.measures import compare_behaviour
+from nelcraft.analysis.behaviour.measures import apparent_limit, compare_behaviour
 from nelcraft.analysis.behaviour.results import FAULTS, BehaviourComparison
-from nelcraft.analysis.behaviour.tokens import apparent_limit
 from nelcraft.analysis.compare.benchmark import Measurement
 from nelcraft.analysis.compare.difference import by_group
 from nelcraft.analysis.compare.results import BenchmarkComparison

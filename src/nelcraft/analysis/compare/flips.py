@@ -7,21 +7,24 @@ from typing import NamedTuple
 
 import numpy as np
 
-from nelcraft.analysis.behaviour.examples import example_of, faults_of
+from nelcraft.analysis.behaviour.results import FAULTS, Attempt, Cause, Example
 from nelcraft.analysis.compare.benchmark import Measurement
 from nelcraft.analysis.compare.results import MOST_LISTED, Flip, TaskCounts
 from nelcraft.analysis.join import Pairs, texts_of
 from nelcraft.model.columns import Samples
 from nelcraft.model.run import Metric, Run
-from nelcraft.model.sample import SampleText
+from nelcraft.model.sample import Sample, SampleText
 from nelcraft.redaction import redact
 from nelcraft.stats.arrays import Array
+from nelcraft.wording import shortened
 
 # A tail is cut to this much a line, on average.
 _CHARACTERS_A_LINE = 400
 _NO_TEXT = SampleText()
 # These bound the size of the reports.
 _REGRESSIONS, _AGENT_ERRORS, _IMPROVEMENTS = 20, 10, 5
+# In characters.
+_LONG_TEXT, _SHORT_TEXT = 1600, 400
 
 
 class _Found(NamedTuple):
@@ -103,7 +106,7 @@ def _flips(measured: Measurement, metric: Metric, tasks: Array, tail: int, bench
             delta=new - old,
             direction="regressed" if loser else "improved",
             repeat=sample.repeat,
-            faults=faults_of(sample),
+            faults=_faults_of(sample),
             agent_error=both[loser].agent_error or sample.cause,
             evidence_source=both[loser].evidence_source if tail else None,
             evidence=both[loser].evidence,
@@ -167,4 +170,35 @@ def _examples(found: Sequence[_Found]) -> Iterator[Flip]:
         samples = tasks.lowest(toward[tasks.owner] * tasks.samples.column("score"))
         texts = dict(texts_of(side.runs, samples))
         sides.append([(sample, texts.get(place, _NO_TEXT)) for place, sample in enumerate(samples)])
-    return (replace(one.flip, example=example_of(old, new)) for one, old, new in zip(found, *sides, strict=True))
+    return (replace(one.flip, example=_example(old, new)) for one, old, new in zip(found, *sides, strict=True))
+
+
+def _example(baseline: tuple[Sample, SampleText], candidate: tuple[Sample, SampleText]) -> Example | None:
+    """The question and both responses, shortened and without secrets. None if the rows hold no text."""
+    before, after = baseline[1], candidate[1]
+    if not any(text.question or text.response or text.answer for text in (before, after)):
+        return None
+    return Example(
+        question=_shortened(after.question or before.question, _LONG_TEXT),
+        expected=_shortened(after.expected or before.expected, _SHORT_TEXT),
+        baseline=_attempt(*baseline),
+        candidate=_attempt(*candidate),
+    )
+
+
+def _faults_of(sample: Sample) -> tuple[Cause, ...]:
+    return tuple(fault for fault in FAULTS if getattr(sample, fault))
+
+
+def _attempt(sample: Sample, text: SampleText) -> Attempt:
+    return Attempt(
+        score=sample.score,
+        response=_shortened(text.response, _LONG_TEXT),
+        answer=_shortened(text.answer, _SHORT_TEXT),
+        faults=_faults_of(sample),
+        output_tokens=sample.output_tokens,
+    )
+
+
+def _shortened(text: str | None, length: int) -> str | None:
+    return text and shortened(text, length)

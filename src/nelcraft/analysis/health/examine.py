@@ -1,26 +1,39 @@
-"""The verdict on one job."""
+"""The verdict on one job and how far it has come, and one verdict on the several jobs of an invocation."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, fields, replace
 from pathlib import Path
 from typing import Literal
 
 from nelcraft.analysis.health.causes import early_signs, root_causes, sign_of_life
 from nelcraft.analysis.health.evidence import Evidence, gather_evidence
-from nelcraft.analysis.health.export import lost_export
 from nelcraft.analysis.health.losses import is_whole
 from nelcraft.analysis.health.observation import Observation, once_each
-from nelcraft.analysis.health.progress import Rows, count_rows, seconds_left, sum_of_rows
-from nelcraft.analysis.health.silent_faults import silent_faults
+from nelcraft.analysis.health.silent_faults import lost_export, silent_faults
 from nelcraft.documents import Document, Problem
 from nelcraft.harnesses import ReadOptions
 from nelcraft.harnesses.launcher.jobs import JobFolder, job_around, jobs_in
 from nelcraft.harnesses.launcher.leaks import known_secrets, leaked_secrets
-from nelcraft.harnesses.launcher.logs import read_logs
-from nelcraft.harnesses.launcher.status import ExecutionStatus, State, latest_status
+from nelcraft.harnesses.launcher.logs import Logs, read_logs
+from nelcraft.harnesses.launcher.signatures.kinds import Mark
+from nelcraft.harnesses.launcher.status import ENDED, ExecutionStatus, State, latest_status
 from nelcraft.harnesses.search import locate, read_runs
+from nelcraft.model.run import Run
 
 Health = Literal["HEALTHY", "UNHEALTHY", "TOO_EARLY"]
+
+_WORST_FIRST: tuple[Health, ...] = ("UNHEALTHY", "TOO_EARLY", "HEALTHY")
+# An invocation has ended only when all its jobs have.
+_LEAST_ENDED_FIRST: tuple[State, ...] = ("running", "resuming", "pending", "unknown", "failed", "cancelled", "finished")
+
+
+@dataclass(frozen=True)
+class Rows:
+    """Rollouts of the whole run or, in a multistage run, of the stage at hand."""
+
+    done: int
+    planned: int | None
+    failed: int
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -85,10 +98,88 @@ def examine(
         state=status.state,
         state_detail=status.detail,
         attempt=logs.attempt,
-        rows=sum_of_rows([count_rows(observed.run, logs, status) for observed in observations]),
-        seconds_left=seconds_left(logs, status),
+        rows=_sum_of_rows([_count_rows(observed.run, logs, status) for observed in observations]),
+        seconds_left=_seconds_left(logs, status),
         walltime_seconds_left=status.walltime_seconds_left,
         evidence=tuple(evidence),
         problems=problems,
         warnings=tuple(warnings),
     )
+
+
+def _count_rows(run: Run, logs: Logs, status: ExecutionStatus) -> Rows:
+    counts = run.counts
+    if not run.has_samples and run.responses:
+        return Rows(run.responses.answered, None, 0)
+    bars = [bar for bar in logs.marked(Mark.COLLECTING) if bar.match["total"]]
+    # A multistage run saves its rows at the end of a stage. Until then, only the progress bar counts them.
+    if run.stage is not None and status.state not in ENDED and bars and not counts.scored:
+        return Rows(int(bars[-1].match["done"]), int(bars[-1].match["total"]), counts.failed)
+    return Rows(counts.scored + counts.masked, counts.planned, counts.failed)
+
+
+def _sum_of_rows(each: Sequence[Rows]) -> Rows:
+    planned = None if any(rows.planned is None for rows in each) else sum(rows.planned or 0 for rows in each)
+    return Rows(sum(rows.done for rows in each), planned, sum(rows.failed for rows in each))
+
+
+def _seconds_left(logs: Logs, status: ExecutionStatus) -> int | None:
+    """At the mean pace of the latest attempt or stage."""
+    bars = [bar.match for bar in logs.marked(Mark.COLLECTING) if bar.match["total"] and int(bar.match["done"])]
+    begun = logs.marked(Mark.COLLECTING)[-1].match["total"] if bars else None
+    if status.state not in ("running", "unknown") or not bars or bars[-1]["total"] != begun:
+        return None
+    done, total = int(bars[-1]["done"]), int(bars[-1]["total"])
+    parts = reversed(bars[-1]["elapsed"].split(":"))
+    elapsed = sum(int(part or 0) * unit for part, unit in zip(parts, (1, 60, 3600), strict=False))
+    return max(round(elapsed * (total - done) / done), 0)
+
+
+def summed_up(reports: Sequence[CheckReport]) -> CheckReport:
+    if len(reports) == 1:
+        return reports[0]
+    return CheckReport(
+        verdict=min((report.verdict for report in reports), key=_WORST_FIRST.index),
+        folder=str(Path(reports[0].folder).parent),
+        state=min((report.state for report in reports), key=_LEAST_ENDED_FIRST.index),
+        state_detail=None,
+        attempt=None,
+        rows=_sum_of_rows([report.rows for report in reports]),
+        seconds_left=max(filter(None, (report.seconds_left for report in reports)), default=None),
+        walltime_seconds_left=None,
+        evidence=tuple(
+            replace(item, name=_label(report) + item.name) for report in reports for item in report.evidence
+        ),
+        problems=tuple(_labelled(report, problem) for report in reports for problem in report.problems),
+        warnings=tuple(_labelled(report, problem) for report in reports for problem in report.warnings),
+        jobs=tuple(map(_without_version, reports)),
+    )
+
+
+def absent(job: JobFolder) -> CheckReport:
+    """A job that the launcher's config lists, but that this copy of the invocation lacks."""
+    return CheckReport(
+        verdict="TOO_EARLY",
+        folder=str(job.root),
+        state="unknown",
+        state_detail=None,
+        attempt=None,
+        rows=Rows(0, None, 0),
+        seconds_left=None,
+        walltime_seconds_left=None,
+        evidence=(Evidence("folder", False, "the config lists this job, but its folder was not copied"),),
+        problems=(),
+        warnings=(),
+    )
+
+
+def _label(report: JobHealth) -> str:
+    return f"{Path(report.folder).name}: "
+
+
+def _labelled(report: JobHealth, problem: Problem) -> Problem:
+    return replace(problem, message=_label(report) + problem.message)
+
+
+def _without_version(report: CheckReport) -> JobHealth:
+    return JobHealth(**{field.name: getattr(report, field.name) for field in fields(JobHealth)})

@@ -1,13 +1,14 @@
-"""Faults that do not stop a job: the rows arrive, but do not measure what they should."""
+"""Faults that do not stop a job: the rows arrive, but do not measure what they should, or are not exported."""
 
 import re
 from collections.abc import Iterator
+from dataclasses import replace
 
 from nelcraft.analysis.health.evidence import generates, scored_rows
 from nelcraft.analysis.health.observation import Observation
 from nelcraft.documents import Problem
 from nelcraft.harnesses.launcher.logs import numbered_lines
-from nelcraft.harnesses.launcher.signatures.kinds import Mark, Weight
+from nelcraft.harnesses.launcher.signatures.kinds import LoggedFault, Mark, Weight
 from nelcraft.harnesses.launcher.summary import COUNTS
 from nelcraft.wording import counted, some_of
 
@@ -21,6 +22,7 @@ _WARNINGS = (
     *("out-of-turns", "silent-judge", "uneven-references"),
     *("cut-off", "refused-requests", "off-scale", "replayed-responses", "at-chance", "unparsable-output"),
 )
+_EXPORT_AGAIN = "the results are not lost; fix the cause, then run `sbatch export.sbatch` in the job's folder"
 
 
 def silent_faults(observed: Observation) -> tuple[list[Problem], list[Problem]]:
@@ -74,3 +76,20 @@ def _resumed_from_a_canary(observed: Observation) -> Iterator[Problem]:
             "launch the full run into a new output folder"
         )
         yield idle[0].problem("canary-resumed", message)
+
+
+def lost_export(observed: Observation) -> list[Problem]:
+    """Whether the result reached its store. The export job exits 0 even when it did not."""
+    logs, end = observed.logs, observed.status.export_end
+    unsubmitted = [e for e in logs.events if isinstance(e.meaning, LoggedFault) and e.meaning.code == "export-lost"]
+    # A later export, started by hand, makes up for one that could not be submitted.
+    found = observed.logged(Weight.CRASH, logs.export_events if logs.export_log else unsubmitted)
+    has_failed = any(problem.code == "export-lost" for problem in found)
+    has_completed = any(event.meaning is Mark.EXPORTED for event in logs.export_events)
+    if not has_failed and (has_completed or end is None):
+        return []
+    if found:
+        message = f"the export failed: {found[0].message}; {_EXPORT_AGAIN}"
+        return [replace(found[0], code="export-lost", message=message)]
+    message = f"the export job ended ({end}) without exporting; {_EXPORT_AGAIN}"
+    return [Problem("export-lost", message, str(logs.export_log) if logs.export_log else None)]

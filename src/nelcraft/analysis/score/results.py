@@ -7,8 +7,8 @@ from nelcraft.analysis.behaviour.results import Behaviour
 from nelcraft.documents import Document
 from nelcraft.model.problems import RunProblem
 from nelcraft.model.run import Mode, RolloutCounts, VoteCounts
-from nelcraft.stats.bayes import Posterior
 from nelcraft.stats.estimate import Estimate
+from nelcraft.stats.rewards import Posterior
 from nelcraft.stats.verdict import Verdict
 
 # The spread between runs, the harness's own error, the largest that so many questions allow, or the samples.

@@ -8,10 +8,9 @@ from pathlib import Path
 from nelcraft.analysis.behaviour.measures import behaviour_of
 from nelcraft.analysis.benchmarks import by_benchmark, counted_in, require_metric
 from nelcraft.analysis.grouping import require_fields
-from nelcraft.analysis.score.bayes import posterior
 from nelcraft.analysis.score.benchmark import Scored, score_benchmark
 from nelcraft.analysis.score.coverage import coverage, open_range
-from nelcraft.analysis.score.estimates import break_down
+from nelcraft.analysis.score.estimates import break_down, posterior
 from nelcraft.analysis.score.results import BenchmarkScore, Score, ScoreResult
 from nelcraft.analysis.setup import differences
 from nelcraft.errors import NelcraftError
