@@ -13,6 +13,7 @@ from nelcraft.model.run import Run
 from nelcraft.model.sample import SampleText
 from nelcraft.stats.arrays import Array, combined, numbered
 from nelcraft.stats.rewards import Weighting
+from nelcraft.wording import counted
 
 # For one task: what each run of the baseline knows of it, and each run of the candidate.
 FactsOfPair = tuple[list[TaskFacts], list[TaskFacts]]
@@ -80,11 +81,9 @@ class Pairs:
         tasks = np.flatnonzero(wanted)
         return some_of_many(self.take(tasks[:3]).names(), len(tasks))
 
-    def agree(self, name: str) -> tuple[Array, Array]:
-        """For each task: whether both sides record this hash, and whether one side's values are among the other's."""
-        ours, theirs = (side.where(side.samples.recorded(name)) for side in self.sides)
-        known = (ours.sizes > 0) & (theirs.sizes > 0)
-        return known, known & (covers(ours, theirs, name) | covers(theirs, ours, name))
+    def counted(self, wanted: Array, noun: str = "task") -> str:
+        """The number of these tasks and the first few names, for a message."""
+        return f"{counted(int(wanted.sum()), noun)} ({self.listed(wanted)})"
 
 
 NO_PAIRS = Pairs(NO_TASKS, NO_TASKS)

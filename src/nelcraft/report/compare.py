@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from nelcraft.analysis.behaviour.results import Attempt
-from nelcraft.analysis.compare.results import CompareResult, Flip
+from nelcraft.analysis.compare.results import CompareResult, Comparison, Flip
 from nelcraft.model.problems import RunProblem
 from nelcraft.report import behaviour, compare_details, compare_words
 from nelcraft.report.compare_table import Candidate, Overview
@@ -31,9 +31,9 @@ def as_text(result: CompareResult) -> str:
     if shown := _in_detail(overview):
         several = len(overview.candidates) > 1
         lines += ["", *[f"{shown.name} in detail:"] * several]
-        lines += _facts(shown)
+        lines += _facts(shown.comparison)
         if len(rows) <= _SHORT_TABLE:
-            lines += _tables(shown, with_metrics=not several)
+            lines += _tables(shown.comparison, with_metrics=not several)
         lines += _regressions(shown)
         for title, groups in compare_details.breakdowns(shown, only_requested=True):
             lines += ["", *first_rows(compare_details.group_table(title, groups), _GROUPS_SHOWN)]
@@ -77,8 +77,7 @@ def _in_detail(overview: Overview) -> Candidate | None:
     )
 
 
-def _facts(candidate: Candidate) -> Iterator[str]:
-    comparison = candidate.comparison
+def _facts(comparison: Comparison) -> Iterator[str]:
     labelled = {
         "tasks": comparison.key and compare_words.task_summary(comparison),
         "answers": comparison.behaviour and behaviour.answers_changed(comparison.behaviour),
@@ -87,8 +86,7 @@ def _facts(candidate: Candidate) -> Iterator[str]:
     yield from (f"  {label:<12} {text}" for label, text in labelled.items() if text)
 
 
-def _tables(candidate: Candidate, *, with_metrics: bool) -> Iterator[str]:
-    comparison = candidate.comparison
+def _tables(comparison: Comparison, *, with_metrics: bool) -> Iterator[str]:
     if comparison.behaviour and (rows := behaviour.comparison_table(comparison.behaviour)):
         yield from ["", *table(rows)]
     if with_metrics and (rows := compare_details.metric_table(comparison, only_changed=True)):

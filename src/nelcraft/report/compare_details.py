@@ -1,6 +1,6 @@
 """The lists and tables that explain one candidate's result."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
 from nelcraft.analysis.compare.flips import featured
@@ -31,10 +31,8 @@ def breakdowns(candidate: Candidate, *, only_requested: bool = False) -> Iterato
         return [_scaled(group, row.factor) for group in groups]
 
     for each in comparison.breakdowns:
-        yield (
-            f"{each.benchmark} by {each.by}" if each.benchmark else f"By {each.by}",
-            shown(each.benchmark, each.groups),
-        )
+        title = f"{each.benchmark} by {each.by}" if each.benchmark else f"By {each.by}"
+        yield title, shown(each.benchmark, each.groups)
     if only_requested:
         return
     if comparison.sectors and all(each.by != "sector" for each in comparison.breakdowns):
@@ -50,43 +48,26 @@ def benchmark_table(candidate: Candidate) -> Table:
     """Each benchmark's loss by cause and token growth. Empty if there is only one, or no cause is recorded."""
     rows = [row for row in candidate.rows if row.source.behaviour and row.source.paired and row.verdict != "INVALID"]
     causes = compare_plots.causes(candidate)
-    if len(rows) < 2 or not (causes or any(map(_growth, rows))):
+    if len(rows) < 2 or not (causes or any(row.source.behaviour and row.source.behaviour.token_growth for row in rows)):
         return []
-    head = (
-        "benchmark",
-        *(behaviour.NAMES[cause] for cause in causes),
-        "output tokens",
-        "95% interval",
-        "answers changed",
-    )
-    return [
-        head,
-        *(
-            (row.benchmark, *(_loss(row, cause) for cause in causes), *_growth_cells(row), _changed(row))
-            for row in rows
-        ),
-    ]
+    names = (behaviour.NAMES[cause] for cause in causes)
+    head = ("benchmark", *names, "output tokens", "95% interval", "answers changed")
+    return [head, *(_benchmark_row(row, causes) for row in rows)]
 
 
-def _loss(row: Row, cause: str) -> str:
-    loss = row.source.loss_by_cause
-    return written(getattr(loss, cause) * row.factor if loss else None, "+z.1f")
-
-
-def _changed(row: Row) -> str:
-    changed = row.source.behaviour.answers_changed if row.source.behaviour else None
+def _benchmark_row(row: Row, causes: Iterable[str]) -> tuple[str, ...]:
+    loss, measures = row.source.loss_by_cause, row.source.behaviour
+    assert measures
+    growth, changed = measures.token_growth or Estimate(), measures.answers_changed
     own = changed.between_baseline_repeats if changed else None
     beside = f" (baseline {written(own.value, '.1%')})" if own else ""
-    return written(changed.share.value if changed else None, ".1%") + beside
-
-
-def _growth(row: Row) -> Estimate | None:
-    return row.source.behaviour.token_growth if row.source.behaviour else None
-
-
-def _growth_cells(row: Row) -> tuple[str, str]:
-    growth = _growth(row) or Estimate()
-    return written(growth.value, "+z.1%"), written_span(growth.ci95, "+z.1%")
+    return (
+        row.benchmark,
+        *(written(getattr(loss, cause) * row.factor if loss else None, "+z.1f") for cause in causes),
+        written(growth.value, "+z.1%"),
+        written_span(growth.ci95, "+z.1%"),
+        written(changed.share.value if changed else None, ".1%") + beside,
+    )
 
 
 def _scaled(group: Group, factor: float) -> Group:

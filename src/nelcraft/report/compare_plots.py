@@ -82,27 +82,20 @@ def forest(overview: Overview) -> Forest | None:
     # Benchmarks in different units share the axis in points, as the verdict counts them.
     in_points = len(units) > 1 or (len(overview.benchmarks) > 1 and units == {""})
 
-    def whiskers(candidate: Candidate, label: str | None) -> list[Whisker]:
-        return [_whisker(label or row.benchmark, row, _to_points(row) if in_points else 1) for row in candidate.rows]
+    def whisker(row: Row, name: str = "") -> Whisker:
+        factor = _to_points(row) if in_points else 1
+        limit = None if row.limit is None else -row.limit * factor
+        return Whisker(name or row.benchmark, row, row.gain.mapped(lambda value: value * factor), limit)
 
     groups: list[tuple[Candidate | None, list[Whisker]]]
     if len(overview.benchmarks) == 1:
-        groups = [(None, [one for candidate in overview.candidates for one in whiskers(candidate, candidate.name)])]
+        groups = [(None, [whisker(row, each.name) for each in overview.candidates for row in each.rows])]
     else:
-        groups = [(candidate, whiskers(candidate, None)) for candidate in overview.candidates]
+        groups = [(each, [whisker(row) for row in each.rows]) for each in overview.candidates]
     every = [one for _, some in groups for one in some]
     limits = {one.row.limit_name: one.limit for one in every if one.limit is not None}
-    return Forest(
-        axis([*limits.values(), *reach(one.delta for one in every)]),
-        POINTS if in_points else min(units),
-        groups,
-        limits,
-    )
-
-
-def _whisker(label: str, row: Row, factor: float) -> Whisker:
-    limit = None if row.limit is None else -row.limit * factor
-    return Whisker(label, row, row.gain.mapped(lambda value: value * factor), limit)
+    common_axis = axis([*limits.values(), *reach(one.delta for one in every)])
+    return Forest(common_axis, POINTS if in_points else min(units), groups, limits)
 
 
 def _to_points(row: Row) -> float:

@@ -1,6 +1,6 @@
 """The one table of a comparison, which the terminal, Markdown and the page all show: models by benchmarks."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import PurePath
@@ -14,6 +14,11 @@ from nelcraft.wording import excerpt, some_of
 
 POINTS, ELO_POINTS = "points", "Elo points"
 STOPPED, UNPAIRED, LEFT_OUT = "*", "~", "!"
+_FOOTNOTES = {
+    STOPPED: "Stopped early: the verdict holds, but do not publish a score from part of the tasks.",
+    UNPAIRED: "Compared from summaries, not task by task.",
+    LEFT_OUT: "The baseline scores too low for a loss to show, so this counts only if it fails.",
+}
 _NAME_LENGTH = 40
 # With intervals narrower than this many points, one decimal is too few.
 _NARROW = 2
@@ -212,46 +217,36 @@ class Overview:
 
     def notes(self) -> list[str]:
         """What a reader needs in order to read the table."""
-        units, marks = {row.unit for row in self.rows}, "".join(row.marks for row in self.rows)
-        lower = dict.fromkeys(self._title(row) for row in self.rows if row.source.lower_is_better)
-        own_units = some_of(
-            self._title(row) for row in self.rows if row.unit != POINTS and row.baseline.value is not None
-        )
-        exception = f", except for {own_units}" if own_units else ""
+        marks = "".join(row.marks for row in self.rows)
+        footnotes = (f"({mark}) {note}" for mark, note in _FOOTNOTES.items() if mark in marks)
+        return [*self._on_figures(), *self._on_tasks(), *footnotes]
+
+    def _on_figures(self) -> Iterator[str]:
+        rows = self.rows
+        if len(self.candidates) > 1 and len(self.benchmarks) > 1:
+            yield "Each cell gives the score (recovery) and verdict, then the difference (95% interval)."
+        if any(row.unit == POINTS for row in rows):
+            others = some_of(self._title(row) for row in rows if row.unit != POINTS and row.baseline.value is not None)
+            yield f"Scores and differences are in points out of 100{f', except for {others}' if others else ''}."
+        if any(row.recovery is not None for row in rows):
+            yield "Recovery is the candidate's score divided by the baseline's."
+        if lower := dict.fromkeys(self._title(row) for row in rows if row.source.lower_is_better):
+            yield f"Lower is better for {', '.join(lower)}."
+        sources = (row.source for row in rows)
+        if chosen := [each for each in sources if each.other_metrics and each.counted and each.metric]:
+            others = some_of((name for each in chosen for name in each.other_metrics), 4)
+            of_which = f" of {some_of(each.name for each in chosen)}" if len(self.benchmarks) > 1 else ""
+            yield f"The metric{of_which} is {some_of(each.metric for each in chosen)}; --metric can choose {others}."
+
+    def _on_tasks(self) -> Iterator[str]:
         parts = [each for candidate in self.result.candidates for each in candidate.benchmarks if not each.counted]
-        hidden = {part.name for part in parts} - set(self.benchmarks)
-        groups = some_of(part.part_of for part in parts if part.part_of)
-        chosen = [
-            row.source for row in self.rows if row.source.other_metrics and row.source.counted and row.source.metric
-        ]
-        others = some_of((name for each in chosen for name in each.other_metrics), 4)
-        of_which = f" of {some_of(each.name for each in chosen)}" if len(self.benchmarks) > 1 else ""
-        notes = {
-            "Each cell gives the score (recovery) and verdict, then the difference (95% interval).": (
-                len(self.candidates) > 1 < len(self.benchmarks)
-            ),
-            f"Scores and differences are in points out of 100{exception}.": POINTS in units,
-            "Recovery is the candidate's score divided by the baseline's.": any(
-                row.recovery is not None for row in self.rows
-            ),
-            f"Lower is better for {', '.join(lower)}.": bool(lower),
-            f"The metric{of_which} is {some_of(each.metric for each in chosen)}; --metric can choose {others}.": bool(
-                chosen
-            ),
-            f"The report also lists the {len(hidden)} parts of {groups}.": bool(hidden),
-            f"The verdict counts the tasks of {some_of(part.name for part in parts)} only once.": bool(parts)
-            and not hidden,
-            "Scores are over the paired tasks only.": any(
-                each.tasks.missing or each.tasks.masked for each in self.result.candidates
-            ),
-            f"({STOPPED}) Stopped early: the verdict holds, but do not publish a score from part of the tasks.": (
-                STOPPED in marks
-            ),
-            f"({UNPAIRED}) Compared from summaries, not task by task.": UNPAIRED in marks,
-            f"({LEFT_OUT}) The baseline scores too low for a loss to show, so this counts only if it fails.": LEFT_OUT
-            in marks,
-        }
-        return [note for note, applies in notes.items() if applies]
+        if hidden := {part.name for part in parts} - set(self.benchmarks):
+            groups = some_of(part.part_of for part in parts if part.part_of)
+            yield f"The report also lists the {len(hidden)} parts of {groups}."
+        elif parts:
+            yield f"The verdict counts the tasks of {some_of(part.name for part in parts)} only once."
+        if any(each.tasks.missing or each.tasks.masked for each in self.result.candidates):
+            yield "Scores are over the paired tasks only."
 
 
 def _known(*figures: str) -> str:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
-from nelcraft.analysis.behaviour.results import MEASURES
+from nelcraft.analysis.behaviour.results import MEASURES, Behaviour
 from nelcraft.analysis.score.results import BenchmarkScore, Breakdown, ScoreResult
 from nelcraft.report import behaviour
 from nelcraft.report.figures import (
@@ -40,7 +40,8 @@ def as_text(result: ScoreResult) -> str:
         if hidden := len(result.benchmarks) - len(shown):
             lines.append(f"  --format json also lists the {hidden:,} benchmarks that these are made of")
     else:
-        lines += [f"  {one_line(label):<17} {text}" for label, text in _details(result)]
+        details = [*_figures(result), *_counts(result), *behaviour.of_one_run(result.behaviour or Behaviour())]
+        lines += [f"  {one_line(label):<17} {text}" for label, text in details]
     lines += _in_points(result)
     offered = [*result.other_metrics, *(name for score in result.benchmarks for name in score.other_metrics)]
     if others := some_of(offered, 6):
@@ -78,13 +79,6 @@ def _in_points(result: ScoreResult) -> list[str]:
     return []
 
 
-def _details(result: ScoreResult) -> Iterator[tuple[str, str]]:
-    yield from _figures(result)
-    yield from _counts(result)
-    if result.behaviour:
-        yield from behaviour.of_one_run(result.behaviour)
-
-
 def _figures(result: ScoreResult) -> Iterator[tuple[str, str]]:
     score = result.score
     provisional = "" if result.reportable or score.value is None else ", provisional"
@@ -94,10 +88,8 @@ def _figures(result: ScoreResult) -> Iterator[tuple[str, str]]:
     if result.elo and result.elo.value is not None:
         yield "Elo", with_interval(result.elo.value, result.elo.ci95, "elo") + provisional
     if (lead := result.elo_difference) and lead.value is not None:
-        yield (
-            "Elo difference",
-            f"{with_interval(lead.value, lead.ci95, 'elo', signed=True)}, not comparable with a leaderboard",
-        )
+        figure = with_interval(lead.value, lead.ci95, "elo", signed=True)
+        yield "Elo difference", f"{figure}, not comparable with a leaderboard"
     if result.bayes:
         yield f"Bayes@{result.bayes.n}", f"{number(result.bayes.mean)} (standard deviation {number(result.bayes.std)})"
 
@@ -105,11 +97,9 @@ def _figures(result: ScoreResult) -> Iterator[tuple[str, str]]:
 def _counts(result: ScoreResult) -> Iterator[tuple[str, str]]:
     if counts := result.rollouts:
         arrived = f"{counts.scored:,} scored, {counts.failed:,} failed, {counts.masked:,} masked"
-        label = "rollouts" if result.final_stage is None else "final stage"
-        yield (
-            label,
-            arrived if counts.planned is None else f"{counts.planned:,} planned: {arrived}, {counts.missing:,} missing",
-        )
+        if counts.planned is not None:
+            arrived = f"{counts.planned:,} planned: {arrived}, {counts.missing:,} missing"
+        yield "rollouts" if result.final_stage is None else "final stage", arrived
     if (votes := result.votes) and votes.planned:
         cast = f"{votes.wins:,} won, {votes.losses:,} lost, {votes.ties:,} tied"
         yield "votes", f"{votes.planned:,} planned: {cast}, {votes.lost:,} not counted"

@@ -13,7 +13,7 @@ from nelcraft.report.lint import finding_as_text
 from nelcraft.stats.power import WANTED_CHANCE
 from nelcraft.study.new import NewStudyReport
 from nelcraft.study.plan import Plan, Remedy
-from nelcraft.study.status import BenchmarkStatus, JobStatus, ModelStatus, StudyReport
+from nelcraft.study.status import ModelStatus, StudyReport
 from nelcraft.study.trials import ConfigTrial, StudyTrials
 from nelcraft.wording import counted
 
@@ -148,12 +148,11 @@ def status_as_text(report: StudyReport) -> str:
 
 
 def _cell(model: ModelStatus, benchmark: str) -> str:
-    found = [(job, row) for job in model.jobs for row in job.benchmarks if row.name == benchmark]
-    return _progress(*found[0]) if found else "-"
-
-
-def _progress(job: JobStatus, row: BenchmarkStatus) -> str:
-    return f"{row.done:,}/{row.planned:,}" if row.planned else "done" if job.state == "finished" else "-"
+    for job in model.jobs:
+        for row in job.benchmarks:
+            if row.name == benchmark:
+                return f"{row.done:,}/{row.planned:,}" if row.planned else "done" if job.state == "finished" else "-"
+    return "-"
 
 
 def _verdict(model: ModelStatus) -> str:
@@ -166,11 +165,9 @@ def _next(report: StudyReport) -> str:
         return f"nelcraft compare {study}"
     if not report.passed:
         return f"fix the errors above, then: nelcraft launch {study}"
-    return (
-        f"nelcraft check {study}"
-        if report.here and report.active
-        else f"nelcraft launch {study}" + " --wait" * (not report.here)
-    )
+    if report.here and report.active:
+        return f"nelcraft check {study}"
+    return f"nelcraft launch {study}" + " --wait" * (not report.here)
 
 
 def trials_as_text(report: StudyTrials) -> str:

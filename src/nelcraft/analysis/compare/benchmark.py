@@ -86,6 +86,11 @@ class Measurement:
         return self.metric.share_per_unit(self.baseline_score.value) if self.metric else 1
 
     @property
+    def shows_a_loss(self) -> bool:
+        interval = self.gain.estimate().ci95
+        return bool(interval and interval[1] < 0)
+
+    @property
     def masked(self) -> Array:
         """Which of the unpaired tasks the harness left out."""
         masked: Array = np.any([side.sums(side.samples.have("status", "masked")) for side in self.unpaired.sides], 0)
@@ -110,9 +115,8 @@ def measure(
     result = Measurement(name=name, baseline=before, candidate=after, problems=[], stopped_early=stopped_early)
     if not (baseline and candidate):
         side, option = ("candidate", "--pool") if baseline else ("baseline", "--pool-baseline")
-        problems = [
-            RunProblem("unequal-coverage", f"the {side} lacks this benchmark; run it, and add that run with {option}")
-        ]
+        message = f"the {side} lacks this benchmark; run it, and add that run with {option}"
+        problems = [RunProblem("unequal-coverage", message)]
         return replace(result, problems=with_allowed(problems, options), has_both_sides=False)
     problems = []
     if before.runs and after.runs:
@@ -156,7 +160,7 @@ def _broken(result: Measurement, options: Options, is_alone: bool) -> tuple[list
     is_broken = [any(problem.code == BROKEN for problem in side.problems) for side in (before, after)]
     can_fail = BROKEN not in options.allow
     are_zeros = all(is_all_zeros(side.runs) for side in (before, after))
-    is_as_low = is_broken == [False, True] and not after.is_unanswered and not _shows_a_loss(result.gain)
+    is_as_low = is_broken == [False, True] and not after.is_unanswered and not result.shows_a_loss
     if not is_alone and can_fail and (is_broken[0] or are_zeros or is_as_low) and not before.is_unanswered:
         # One low benchmark must not void the others. Its headroom decides whether it is left out.
         return [], (True, True)
@@ -184,17 +188,9 @@ def _flattery(result: Measurement, of_both: Sequence[Doubt], options: Options) -
     sizes: dict[str, float] = {}
     sides = result.baseline, result.candidate
     for code, cancels in {doubt.code: doubt.cancels for side in sides for doubt in side.doubts}.items():
-        own = [[doubt for doubt in side.doubts if doubt.code == code] for side in sides]
-        lowered, raised = (
-            [
-                sum(getattr(doubt, way) for doubt in doubts) / max(len(side.runs), 1)
-                for doubts, side in zip(own, sides, strict=True)
-            ]
-            for way in ("may_lower", "may_raise")
-        )
-        sizes[code] = (
-            max(lowered[0] - lowered[1], 0) + max(raised[1] - raised[0], 0) if cancels else lowered[0] + raised[1]
-        )
+        (lowered, raised), (their_lowered, their_raised) = (_sizes_of(code, side) for side in sides)
+        net = max(lowered - their_lowered, 0) + max(their_raised - raised, 0)
+        sizes[code] = net if cancels else lowered + their_raised
     if result.repaired and result.repaired.value is not None and result.gain.value is not None:
         sizes[DAMAGED] = (result.gain.value - result.repaired.value) * result.share_per_unit
     if result.extremes:
@@ -205,9 +201,10 @@ def _flattery(result: Measurement, of_both: Sequence[Doubt], options: Options) -
     return {code: size for code, size in sizes.items() if size > 0}
 
 
-def _shows_a_loss(gain: Difference) -> bool:
-    interval = gain.estimate().ci95
-    return bool(interval and interval[1] < 0)
+def _sizes_of(code: str, side: Scored) -> tuple[float, float]:
+    """How far the doubts with this code may have lowered the side's score, and how far raised it."""
+    doubts, runs = [doubt for doubt in side.doubts if doubt.code == code], max(len(side.runs), 1)
+    return sum(doubt.may_lower for doubt in doubts) / runs, sum(doubt.may_raise for doubt in doubts) / runs
 
 
 def _between(result: Measurement, options: Options) -> tuple[Measurement, list[RunProblem]]:

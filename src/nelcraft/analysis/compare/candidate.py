@@ -9,9 +9,9 @@ import numpy as np
 from nelcraft.analysis.behaviour.causes import mean_loss
 from nelcraft.analysis.behaviour.results import GrowthCheck
 from nelcraft.analysis.compare.benchmark import Measurement, Options, with_allowed
-from nelcraft.analysis.compare.difference import as_delta, by_sector, repeats_needed
+from nelcraft.analysis.compare.difference import as_delta, repeats_needed
 from nelcraft.analysis.compare.evidence import limit_in_unit, rare_failures, remarks
-from nelcraft.analysis.compare.explanation import behaviour_over_all, breakdowns, explained, worst_explanation
+from nelcraft.analysis.compare.explanation import behaviour_over_all, breakdowns, explained, sectors, worst_explanation
 from nelcraft.analysis.compare.flips import changed_tasks
 from nelcraft.analysis.compare.judging import Judged, judge
 from nelcraft.analysis.compare.metrics import shared_metrics
@@ -37,6 +37,8 @@ def compare_runs(
     problems = tuple(_problems(judged, is_table(len(every), [*baseline, *candidate])))
     codes = {code for each in every for code in (*(problem.code for problem in each.problems), *each.flattery)}
     codes |= {problem.code for problem in problems}
+    pairs = [(each.runs[0], other) for each in every if each.baseline.runs for other in each.candidate.runs]
+    servers = (difference for pair in pairs for kind, difference in differences(*pair) if kind == "server")
     result = Comparison(
         candidate=summary or describe(candidate),
         verdict=decision.overall.verdict,
@@ -47,13 +49,10 @@ def compare_runs(
         key=", ".join(sorted({each.key for each in counted if each.key})) or None,
         tasks=counts,
         allowed=tuple(reason for reason in REASONS if reason in options.allow and reason in codes),
+        not_checked=tuple(dict.fromkeys(word for pair in pairs for word in not_checked(*pair))),
+        server_differences=tuple(dict.fromkeys(servers)),
         problems=problems,
-        sectors=tuple(
-            group
-            for each in counted
-            if each.metric and each.gain.method
-            for group in by_sector(each.metric, each.paired)
-        ),
+        sectors=tuple(sectors(counted)),
         breakdowns=breakdowns(counted, options.by),
         growth_check=_growth_check(decision.overall, rule),
         flips=flips,
@@ -66,8 +65,8 @@ def compare_runs(
     )
     own_rows = [row for row in rows if row.counted]
     if len(counted) == 1:
-        return _with_setup(_as_its_row(result, own_rows[0], counted[0], judged), every)
-    return _with_setup(_with_totals(result, own_rows, counted, decision.mean.estimate()), every)
+        return _as_its_row(result, own_rows[0], counted[0], judged)
+    return _with_totals(result, own_rows, counted, decision.mean.estimate())
 
 
 def describe(runs: Sequence[Run]) -> SideSummary:
@@ -92,10 +91,9 @@ def _summaries_only(measured: Sequence[Measurement], as_table: bool) -> Iterator
             if each.metric and not each.metric.from_samples:
                 why = f"{each.metric.name} is not a mean of per-task scores, so it is compared from the summaries"
             else:
-                remedy = lacking[0].advice.get_samples
-                why = "a run has only a summary, so tasks are not paired" + (
-                    f" (to pair them, {remedy})" if remedy else ""
-                )
+                why = "a run has only a summary, so tasks are not paired"
+                if remedy := lacking[0].advice.get_samples:
+                    why += f" (to pair them, {remedy})"
             names.setdefault(why, []).append(each.name)
     for why, some in names.items():
         yield warning("summaries-only", f"{why}: {some_of(some, 12)}" if as_table else why)
@@ -131,16 +129,6 @@ def _growth_check(ruling: Ruling, rule: Rule) -> GrowthCheck | None:
     if rule.token_growth is None or ruling.on_tokens is None:
         return None
     return GrowthCheck(rule.token_growth, ruling.on_tokens, ruling.on_score)
-
-
-def _with_setup(result: Comparison, measured: Sequence[Measurement]) -> Comparison:
-    pairs = [(each.runs[0], other) for each in measured if each.baseline.runs for other in each.candidate.runs]
-    servers = (difference for pair in pairs for kind, difference in differences(*pair) if kind == "server")
-    return replace(
-        result,
-        not_checked=tuple(dict.fromkeys(word for pair in pairs for word in not_checked(*pair))),
-        server_differences=tuple(dict.fromkeys(servers)),
-    )
 
 
 def _as_its_row(result: Comparison, row: BenchmarkComparison, measured: Measurement, judged: Judged) -> Comparison:

@@ -73,7 +73,9 @@ def _setups(first: Run, other: Run) -> Iterator[tuple[str, SettingDifference]]:
         yield "other-mode", SettingDifference("the scoring mode", first.mode, other.mode)
     if first.metric and other.metric:
         # Ratings against references and against a baseline are told apart by their anchors.
-        names = ("elo" if run.mode == "comparison" and run.has_samples else _name(run) for run in runs)
+        names = (
+            "elo" if run.mode == "comparison" and run.has_samples else run.metric.name for run in runs if run.metric
+        )
         yield "other-mode", SettingDifference("the metric", *names)
         if {_magnitude(first), _magnitude(other)} == {1, 100}:
             yield "other-scale", SettingDifference("the scale", *(f"0 to {_magnitude(run)}" for run in runs))
@@ -83,10 +85,6 @@ def _setups(first: Run, other: Run) -> Iterator[tuple[str, SettingDifference]]:
     if first.judgements and other.judgements:
         yield from _voters(first, other)
         yield from _anchors(first, other)
-
-
-def _name(run: Run) -> str:
-    return run.metric.name if run.metric else "unknown"
 
 
 def _magnitude(run: Run) -> int | None:
@@ -120,10 +118,8 @@ def _voters(*runs: Run) -> Iterator[tuple[str, SettingDifference]]:
     panel = len(voters[0] | voters[1])
     draws = [sum(judgement.votes or 1 for judgement in run.judgements) for run in runs]
     if math.prod((len(seen) / panel) ** count for seen, count in zip(voters, draws, strict=True)) < _UNLIKELY:
-        yield (
-            "other-judge",
-            SettingDifference("the set of judges that voted", *(", ".join(sorted(seen)) for seen in voters)),
-        )
+        names = (", ".join(sorted(seen)) for seen in voters)
+        yield "other-judge", SettingDifference("the set of judges that voted", *names)
 
 
 def _anchors(*runs: Run) -> Iterator[tuple[str, SettingDifference]]:
@@ -138,10 +134,8 @@ def _anchors(*runs: Run) -> Iterator[tuple[str, SettingDifference]]:
         return some_of(f"{name} at {anchors[name]:.10g}" if name in anchors else f"no {name}" for name in sorted(names))
 
     if ours and theirs:
-        yield (
-            "other-anchors",
-            SettingDifference("the set of references and their ratings", listed(ours), listed(theirs)),
-        )
+        ratings = listed(ours), listed(theirs)
+        yield "other-anchors", SettingDifference("the set of references and their ratings", *ratings)
 
 
 def differences_of_models(baseline: Sequence[Run], candidate: Sequence[Run]) -> Iterator[RunProblem]:
@@ -191,7 +185,7 @@ def differences_of_tasks(pairs: Pairs, runs: Sequence[Run]) -> Iterator[RunProbl
     if only_baseline.any() and only_candidate.any():
         yield RunProblem(
             "other-tasks",
-            f"only the baseline has {_tasks(pairs, only_baseline)}, and only the candidate has "
+            f"only the baseline has {pairs.counted(only_baseline)}, and only the candidate has "
             f"{only_candidate.sum():,} ({pairs.listed(only_candidate)}). Run both on one data set, or "
             "match tasks by another field with --key",
         )
@@ -207,20 +201,17 @@ def differences_of_tasks(pairs: Pairs, runs: Sequence[Run]) -> Iterator[RunProbl
         if (short := _lacks(ours, theirs, has_plans)).any():
             yield RunProblem(
                 "unequal-coverage",
-                f"the {side} lacks scores that the other side has, for {_tasks(pairs, short)}. "
+                f"the {side} lacks scores that the other side has, for {pairs.counted(short)}. "
                 "Lost samples are often the hard ones, so the rest are not a fair sample",
             )
-
-
-def _tasks(pairs: Pairs, wanted: Array) -> str:
-    return f"{counted(int(wanted.sum()), 'task')} ({pairs.listed(wanted)})"
 
 
 def _inputs_differ(pairs: Pairs, runs: Sequence[Run]) -> Array:
     if not pairs.facts:
         # A harness may vary the prompt among repeats, as by shuffling the choices.
-        known, agree = pairs.agree("prompt_hash")
-        return known & ~agree
+        ours, theirs = (side.where(side.samples.recorded("prompt_hash")) for side in pairs.sides)
+        agree = covers(ours, theirs, "prompt_hash") | covers(theirs, ours, "prompt_hash")
+        return (ours.sizes > 0) & (theirs.sizes > 0) & ~agree
     changed = np.array([_planned_inputs_differ(facts) for facts in pairs.facts])
     if changed.any() or any(run.judged_again for run in runs):
         return changed

@@ -5,7 +5,7 @@ from dataclasses import replace
 from statistics import harmonic_mean
 
 from nelcraft.analysis.compare.results import RepeatsNeeded
-from nelcraft.analysis.grouping import places_by_name, usual_field
+from nelcraft.analysis.grouping import places_by_name
 from nelcraft.analysis.join import Pairs
 from nelcraft.analysis.score.benchmark import Scored
 from nelcraft.analysis.score.estimates import estimate, group, votes_of
@@ -98,10 +98,6 @@ def repeats_needed(metric: Metric, gain: Difference, paired: Pairs, margin: floa
     return RepeatsNeeded(
         repeats_to_decide(gain.estimate(), margin, repeats, 1 if share is None else share), share is None
     )
-
-
-def by_sector(metric: Metric, paired: Pairs) -> tuple[Group, ...]:
-    return by_group(metric, paired, usual_field(paired.baseline.first, "sector"))
 
 
 def by_group(metric: Metric, paired: Pairs, names: Sequence[str | None]) -> tuple[Group, ...]:

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from nelcraft.analysis.behaviour.measures import token_growth
 from nelcraft.analysis.compare.benchmark import Measurement, Options
 from nelcraft.analysis.compare.damage import DAMAGED, damage_in_words
-from nelcraft.analysis.compare.flips import have_flipped
+from nelcraft.analysis.compare.flips import score_changes
 from nelcraft.analysis.compare.floor import TOO_LOW, headroom, why_too_low
 from nelcraft.model.problems import UNKNOWN, RunProblem, has_error, warning
 from nelcraft.stats.difference import Difference
@@ -84,12 +84,11 @@ def remarks(
     if not (limit := limit_in_unit(measured, rule)) or gain.interval is None or ruling.is_blind:
         return
     yield from rare_failures(gain.scaled(factor), limit * factor, unit)
-    if gain.method == "paired t" and few_differ(
-        flipped := int(have_flipped(measured.paired).sum()), len(measured.paired)
-    ):
+    paired = measured.paired
+    if gain.method == "paired t" and few_differ(flipped := int((score_changes(paired) != 0).sum()), len(paired)):
         yield warning(
             "few-differences",
-            f"the score differs in {flipped} of {counted(len(measured.paired), 'task')}, which is too few to show how "
+            f"the score differs in {flipped} of {counted(len(paired), 'task')}, which is too few to show how "
             "far it can differ, so the interval may be too narrow",
         )
     if metric.kind != "mean" and limit < 1:

@@ -9,9 +9,9 @@ from nelcraft.analysis.behaviour.results import FAULTS, BehaviourComparison
 from nelcraft.analysis.compare.benchmark import Measurement
 from nelcraft.analysis.compare.difference import by_group
 from nelcraft.analysis.compare.results import BenchmarkComparison
-from nelcraft.analysis.grouping import group_names, require_fields
+from nelcraft.analysis.grouping import group_names, require_fields, usual_field
 from nelcraft.analysis.join import Pairs
-from nelcraft.analysis.score.results import Breakdown
+from nelcraft.analysis.score.results import Breakdown, Group
 from nelcraft.model.columns import Tasks
 
 
@@ -26,12 +26,12 @@ def explained(row: BenchmarkComparison, measured: Measurement) -> BenchmarkCompa
     on_score = row.growth_check.verdict_on_score if row.growth_check else row.verdict
     if on_score in ("PASS", "INVALID") or not (loss.failed or any(getattr(behaviour, fault) for fault in FAULTS)):
         return replace(row, loss_by_cause=loss)
-    interval, scores = measured.gain.estimate().ci95, paired.candidate.samples.column("score")
+    scores = paired.candidate.samples.column("score")
     explanation = explain(
         loss,
         metric.unit,
         measured.candidate.runs[0].token_limit or apparent_limit(paired.candidate.samples),
-        is_certain=bool(interval and interval[1] < 0),
+        is_certain=measured.shows_a_loss,
         knows_cut_offs=behaviour.cut_off is not None or behaviour.empty is None,
         is_graded=bool(((scores > 0) & (scores < 1)).any()),
     )
@@ -55,6 +55,12 @@ def worst_explanation(measured: Sequence[Measurement], rows: Sequence[BenchmarkC
         if row.explanation
     ]
     return min(known)[2] if known else None
+
+
+def sectors(counted: Sequence[Measurement]) -> Iterator[Group]:
+    for each in counted:
+        if each.metric and each.gain.method:
+            yield from by_group(each.metric, each.paired, usual_field(each.paired.baseline.first, "sector"))
 
 
 def breakdowns(counted: Sequence[Measurement], fields: Sequence[str]) -> tuple[Breakdown, ...]:

@@ -34,15 +34,10 @@ class _Found(NamedTuple):
     task: int
 
 
-def _changes(pairs: Pairs) -> Array:
+def score_changes(pairs: Pairs) -> Array:
     """The change of each task's mean score, or 0 where that is only rounding."""
     before, after = (side.rewards().means for side in pairs.sides)
     return np.where(np.abs(after - before) > np.maximum(1e-12, 1e-9 * np.abs(before)), after - before, 0)
-
-
-def have_flipped(pairs: Pairs) -> Array:
-    flipped: Array = _changes(pairs) != 0
-    return flipped
 
 
 def changed_tasks(measured: Sequence[Measurement], tail: int, *, named: bool) -> tuple[tuple[Flip, ...], TaskCounts]:
@@ -51,7 +46,7 @@ def changed_tasks(measured: Sequence[Measurement], tail: int, *, named: bool) ->
     down = up = 0
     for each in measured:
         if each.metric and each.paired and each.gain.value is not None:
-            gains = each.metric.sign * _changes(each.paired)
+            gains = each.metric.sign * score_changes(each.paired)
             down, up = down + int((gains < 0).sum()), up + int((gains > 0).sum())
             found += _flips(each, each.metric, _extremes(gains), tail, each.name if named else None)
     found.sort(key=lambda one: (_gain(one), one.flip.benchmark, one.flip.task))

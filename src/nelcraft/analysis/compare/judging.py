@@ -77,7 +77,8 @@ def judge(baseline: Sequence[Run], candidate: Sequence[Run], options: Options) -
     judged = Judged(_measured(_directed(grouped, options), groups, notes, options), groups, rule, options)
     guessed = [each.metric for each in judged.measured if each.metric and each.metric.direction == "guessed"]
     if guessed and judged.decision.overall.verdict == "PASS":
-        opposite = _measured(_opposite_guesses(grouped), groups, notes, options)
+        turned = _with_metrics(grouped, "guessed", lambda each: replace(each, lower_is_better=not each.lower_is_better))
+        opposite = _measured(turned, groups, notes, options)
         if replace(judged, measured=opposite).decision.overall.verdict != "PASS":
             raise NelcraftError(
                 f"a PASS would rest on a guess of whether {some_of(each.name for each in guessed)} is better when it "
@@ -128,10 +129,6 @@ def _directed(grouped: _Grouped, options: Options) -> _Grouped:
             f"the runs state that {theirs} is better for {metrics[0].name}; leave out --{ours}-is-better"
         )
     return _with_metrics(grouped, open_to_choice, lambda each: replace(each, lower_is_better=lower, direction="stated"))
-
-
-def _opposite_guesses(grouped: _Grouped) -> _Grouped:
-    return _with_metrics(grouped, "guessed", lambda each: replace(each, lower_is_better=not each.lower_is_better))
 
 
 def _with_metrics(grouped: _Grouped, direction: str, change: Callable[[Metric], Metric]) -> _Grouped:

@@ -107,15 +107,12 @@ def _assuming(score: float, side: Tasks, other: Tasks) -> Tasks:
 
 
 def _on_length(pairs: Pairs, ours: Array, theirs: Array) -> Iterator[RunProblem]:
-    def prompts(wanted: Array) -> str:
-        return f"{counted(int(wanted.sum()), 'prompt')} ({pairs.listed(wanted)})"
-
     if (both := ours & theirs).any():
-        message = f"left out {prompts(both)} that neither model has room for. {_REMEDY}"
+        message = f"left out {pairs.counted(both, 'prompt')} that neither model has room for. {_REMEDY}"
         yield Doubt("prompt-too-long", message, may_raise=UNKNOWN if both.mean() > _TOO_MANY else 0)
     if (own := theirs & ~ours).any():
-        message = f"only the candidate has no room for {prompts(own)}, so it loses those tasks. {_REMEDY}"
-        yield warning("prompt-too-long", message)
+        message = f"only the candidate has no room for {pairs.counted(own, 'prompt')}, so it loses those tasks"
+        yield warning("prompt-too-long", f"{message}. {_REMEDY}")
 
 
 def _on_open(open_tasks: Pairs, total: int) -> Iterator[RunProblem]:

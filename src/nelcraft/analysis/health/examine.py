@@ -82,7 +82,7 @@ def examine(
     for observed in observations:
         label = f"{observed.run.benchmark}: " * (len(observations) > 1)
         for found, into in zip(silent_faults(observed), (faults, warnings), strict=True):
-            into += [replace(problem, message=label + problem.message) for problem in found]
+            into += _labelled(label, found)
         evidence += [replace(item, name=label + item.name) for item in gather_evidence(observed.run, logs)]
     if any(cause.code.startswith("judge-") for cause in causes):
         warnings = [warning for warning in warnings if warning.code != "silent-judge"]
@@ -138,6 +138,7 @@ def _seconds_left(logs: Logs, status: ExecutionStatus) -> int | None:
 def summed_up(reports: Sequence[CheckReport]) -> CheckReport:
     if len(reports) == 1:
         return reports[0]
+    named = [(f"{Path(report.folder).name}: ", report) for report in reports]
     return CheckReport(
         verdict=min((report.verdict for report in reports), key=_WORST_FIRST.index),
         folder=str(Path(reports[0].folder).parent),
@@ -147,11 +148,9 @@ def summed_up(reports: Sequence[CheckReport]) -> CheckReport:
         rows=_sum_of_rows([report.rows for report in reports]),
         seconds_left=max(filter(None, (report.seconds_left for report in reports)), default=None),
         walltime_seconds_left=None,
-        evidence=tuple(
-            replace(item, name=_label(report) + item.name) for report in reports for item in report.evidence
-        ),
-        problems=tuple(_labelled(report, problem) for report in reports for problem in report.problems),
-        warnings=tuple(_labelled(report, problem) for report in reports for problem in report.warnings),
+        evidence=tuple(replace(item, name=label + item.name) for label, report in named for item in report.evidence),
+        problems=tuple(problem for label, report in named for problem in _labelled(label, report.problems)),
+        warnings=tuple(problem for label, report in named for problem in _labelled(label, report.warnings)),
         jobs=tuple(map(_without_version, reports)),
     )
 
@@ -173,12 +172,8 @@ def absent(job: JobFolder) -> CheckReport:
     )
 
 
-def _label(report: JobHealth) -> str:
-    return f"{Path(report.folder).name}: "
-
-
-def _labelled(report: JobHealth, problem: Problem) -> Problem:
-    return replace(problem, message=_label(report) + problem.message)
+def _labelled(label: str, problems: Sequence[Problem]) -> list[Problem]:
+    return [replace(problem, message=label + problem.message) for problem in problems]
 
 
 def _without_version(report: CheckReport) -> JobHealth:

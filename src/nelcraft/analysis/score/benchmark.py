@@ -25,6 +25,7 @@ _LEAST_ERROR = 0.0005
 # A few duplicates in a data set are not worth a warning.
 _NOTABLY_FEWER = 0.95
 _NO_ESTIMATE = Estimate()
+_REHEARSAL = "this is a rehearsal with a scripted model and judge, so the result is not a real score"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -68,7 +69,9 @@ def score_benchmark(every: Sequence[Run], min_coverage: float = 1.0) -> Scored:
     each = [_own_estimate(run) for run in runs]
     problems = [*_unfinished(every, min_coverage), *_of_pool(runs, len(usable))]
     for run, score in zip(runs, each, strict=True):
-        problems += [*_rehearsal(run), *coverage_problems(run, min_coverage), *run.problems, *soundness(run, score)]
+        if run.rehearsal:
+            problems.append(warning("rehearsal", _REHEARSAL))
+        problems += [*coverage_problems(run, min_coverage), *run.problems, *soundness(run, score)]
     doubts = [problem for problem in problems if isinstance(problem, Doubt)]
     if not all(run.has_samples for run in runs):
         # Eight jobs with one fault are one problem.
@@ -160,11 +163,6 @@ def _clustered(tasks: Tasks) -> Iterator[RunProblem]:
             f"the interval counts these {len(tasks):,} tasks as {clusters.max() + 1:,}, because copies of a question, "
             "and questions about one passage, are not independent",
         )
-
-
-def _rehearsal(run: Run) -> list[RunProblem]:
-    message = "this is a rehearsal with a scripted model and judge, so the result is not a real score"
-    return [warning("rehearsal", message)] if run.rehearsal else []
 
 
 def _unfinished(every: Sequence[Run], min_coverage: float) -> Iterator[RunProblem]:

@@ -123,16 +123,11 @@ def _beyond_the_plan(run: Run) -> Iterator[RunProblem]:
     elif run.planned is None and run.has_samples:
         yield warning("coverage-unknown", f"{run.path.name} does not list the planned tasks, so some may be missing")
     if run.tasks_left_out and run.tasks:
-        tasks = len(run.tasks)
-        yield RunProblem(
-            PARTIAL,
-            f"the run covers {tasks:,} of the data set's {tasks + run.tasks_left_out:,} tasks. "
-            + (
-                f"For a score that can be reported, {full_run}"
-                if run.stage is None
-                else "Its last stage must cover every task"
-            ),
-        )
+        covered = f"{len(run.tasks):,} of the data set's {len(run.tasks) + run.tasks_left_out:,} tasks"
+        step = f"For a score that can be reported, {full_run}"
+        if run.stage is not None:
+            step = "Its last stage must cover every task"
+        yield RunProblem(PARTIAL, f"the run covers {covered}. {step}")
     elif run.limit:
         yield RunProblem(PARTIAL, f"the run has only part of the data set ({run.limit}); {full_run}")
 
