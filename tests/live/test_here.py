@@ -13,7 +13,6 @@ from nelcraft.execute import toolchain
 from nelcraft.execute.environments import launcher_environment
 from nelcraft.execute.rehearsal import packages
 from nelcraft.execute.rehearsal.gdpval import tasks
-from nelcraft.execute.rehearsal.gdpval.sandbox_image import small_sandbox_image
 from tests.support.command import PROGRAM, nelcraft_json
 from tests.support.configs import edit, new, resolved
 from tests.support.gym_runs import read_lines
@@ -35,7 +34,9 @@ def config(tmp_path, monkeypatch):
     (tmp_path / "references.yaml").write_text(json.dumps({"references": references}))
     tasks.write_data_set(tmp_path / "data", str(tmp_path / "data"))
     (tmp_path / "sandbox").mkdir()
-    (tmp_path / "sandbox/gdpval-0.7.0.sif").write_bytes(small_sandbox_image(toolchain.apptainer()).read_bytes())
+    (tmp_path / "sandbox/gdpval-0.7.0.sif").write_bytes(
+        packages.small_sandbox_image(toolchain.apptainer()).read_bytes()
+    )
     site = {"judge": {"url": f"{SERVER}/judge/v1", "models": ["a", "b", "c"]}, "web_search": False}
     (tmp_path / "site.yaml").write_text(json.dumps(site | {"paths": {"sandbox": str(tmp_path / "sandbox")}}))
     options = [

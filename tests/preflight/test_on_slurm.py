@@ -9,7 +9,7 @@ from nelcraft.execute import toolchain
 from nelcraft.execute.environments import launcher_environment
 from nelcraft.execute.preflight.engine import preflight
 from nelcraft.execute.preflight.paths import _SCRIPT
-from nelcraft.execute.rehearsal.gdpval.sandbox_image import small_sandbox_image
+from nelcraft.execute.rehearsal.packages import small_sandbox_image
 from tests.support.checkpoints import folder, gguf
 from tests.support.cluster import running_cluster, wait_until
 

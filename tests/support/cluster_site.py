@@ -14,7 +14,6 @@ from nelcraft.execute import toolchain
 from nelcraft.execute.environments import python_environment
 from nelcraft.execute.rehearsal import packages
 from nelcraft.execute.rehearsal.gdpval import tasks
-from nelcraft.execute.rehearsal.gdpval.sandbox_image import small_sandbox_image
 from nelcraft.execute.rehearsal.key_search import MadeUpKeys
 from nelcraft.locations import PACKAGE, SKILL
 from tests.support.checkpoints import write_weights
@@ -109,7 +108,7 @@ def _write_config(site, images, python):
         folder.mkdir()
     (checkpoint / "config.json").write_text(json.dumps({"model_type": "qwen3", "max_position_embeddings": 262144}))
     write_weights(checkpoint / "model.safetensors", "no weights")
-    shutil.copy(small_sandbox_image(toolchain.apptainer()), sandbox / NAME)
+    shutil.copy(packages.small_sandbox_image(toolchain.apptainer()), sandbox / NAME)
     # For preflight's look at the sandbox image.
     cluster.program("apptainer", f'PATH={toolchain.apptainer().parent}:$PATH exec apptainer "$@"')
     cache = packages.job_cache(yaml.safe_load(TEMPLATE)["gdpval"]["packages"], python)

@@ -32,18 +32,6 @@ class Mount:
     writable: bool = False
 
 
-@dataclass(frozen=True)
-class Container:
-    """The system's folders read-only, the given mounts, and nothing else of this machine: no home folder, no socket."""
-
-    scratch: Path
-    mounts: Sequence[Mount]
-    # Each is put on PATH, and the folder above its bin/ is visible.
-    programs: Sequence[Path]
-    environment: Mapping[str, str]
-    network: bool
-
-
 def require_system_programs(*, office: bool = True) -> None:
     """List all the missing programs at once, with the command that installs them."""
     require_linux()
@@ -62,17 +50,34 @@ def require_system_programs(*, office: bool = True) -> None:
         )
 
 
-def in_container(container: Container, command: Sequence[str]) -> Command:
-    environment = {
-        "PATH": os.pathsep.join([*(str(program.parent) for program in container.programs), *_SYSTEM_PATH]),
-        "HOME": _HOME,
-        "USER": "job",
-        "LANG": "C.UTF-8",
-        **RAY_ON_LOOPBACK,
-        **container.environment,
-    }
+def in_container(
+    command: Sequence[str],
+    scratch: Path,
+    mounts: Sequence[Mount],
+    programs: Sequence[Path],
+    variables: Mapping[str, str],
+    *,
+    network: bool,
+) -> Command:
+    """The system's folders read-only, the given mounts, and nothing else of this machine: no home folder, no socket.
+
+    Each of `programs` is put on PATH, and the folder above its bin/ is visible.
+    """
+    arguments = [*_NAMESPACES, "--die-with-parent", "--proc", "/proc", "--dev", "/dev", "--dir", "/var/tmp"]
+    for folder in _SYSTEM_FOLDERS:
+        arguments += ["--ro-bind-try", folder, folder]
+    if network:
+        resolver = str(Path("/etc/resolv.conf").resolve())
+        arguments += ["--ro-bind-try", resolver, resolver, "--dev-bind-try", "/dev/fuse", "/dev/fuse"]
+    else:
+        arguments.append("--unshare-net")
+    installations = [Mount(program.parents[1], str(program.parents[1])) for program in programs]
+    for mount in [*_private_files(scratch), Mount(Path(find_uv_bin()), _UV), *installations, *mounts]:
+        arguments += ["--bind" if mount.writable else "--ro-bind", str(mount.source), mount.target]
+    path = os.pathsep.join([*(str(program.parent) for program in programs), *_SYSTEM_PATH])
     # Variables go through the environment: as bubblewrap's arguments they would show in `ps`.
-    return Command([*_bubblewrap(), *_arguments(container), *command], environment)
+    environment = {"PATH": path, "HOME": _HOME, "USER": "job", "LANG": "C.UTF-8", **RAY_ON_LOOPBACK, **variables}
+    return Command([*_bubblewrap(), *arguments, "--chdir", _HOME, *command], environment)
 
 
 def _bubblewrap() -> list[str]:
@@ -83,21 +88,6 @@ def _bubblewrap() -> list[str]:
     # in sight, so it gets that of a PID namespace which holds nothing else.
     private_proc = ["unshare", "--map-root-user", "--pid", "--fork", "--kill-child", "--mount-proc"]
     return ["setpriv", "--pdeathsig", "KILL", *private_proc, bwrap, "--bind", "/proc", "/.proc"]
-
-
-def _arguments(container: Container) -> list[str]:
-    arguments = [*_NAMESPACES, "--die-with-parent", "--proc", "/proc", "--dev", "/dev", "--dir", "/var/tmp"]
-    for folder in _SYSTEM_FOLDERS:
-        arguments += ["--ro-bind-try", folder, folder]
-    if container.network:
-        resolver = str(Path("/etc/resolv.conf").resolve())
-        arguments += ["--ro-bind-try", resolver, resolver, "--dev-bind-try", "/dev/fuse", "/dev/fuse"]
-    else:
-        arguments.append("--unshare-net")
-    programs = [Mount(program.parents[1], str(program.parents[1])) for program in container.programs]
-    for mount in [*_private_files(container.scratch), Mount(Path(find_uv_bin()), _UV), *programs, *container.mounts]:
-        arguments += ["--bind" if mount.writable else "--ro-bind", str(mount.source), mount.target]
-    return [*arguments, "--chdir", _HOME]
 
 
 def _private_files(scratch: Path) -> list[Mount]:

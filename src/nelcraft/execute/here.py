@@ -12,7 +12,7 @@ from nelcraft.catalog.engines import served_model
 from nelcraft.config.launcher import RESULTS_DIR, LauncherConfig, load_config
 from nelcraft.errors import NelcraftError
 from nelcraft.execute import launcher, local_folder, local_job, local_server, toolchain
-from nelcraft.execute.container import Container, Mount, in_container, require_system_programs
+from nelcraft.execute.container import Mount, in_container, require_system_programs
 from nelcraft.execute.isolation import QUIET_ENVIRONMENT
 from nelcraft.execute.launcher import JobDescription
 from nelcraft.execute.processes import Command, require_linux
@@ -200,8 +200,8 @@ def _job_command(
         (scratch / "tasks.jsonl").write_text("".join(json.dumps(row) + "\n" for row in job.tasks))
         mounts.append(Mount(scratch / "tasks.jsonl", _OWN_TASKS))
         variables[local_job.TASKS_VARIABLE] = _OWN_TASKS
-    container = Container(scratch, mounts, programs, variables, network=True)
-    return replace(in_container(container, ["bash", "-c", described.command]), scratch=scratch)
+    command = in_container(["bash", "-c", described.command], scratch, mounts, programs, variables, network=True)
+    return replace(command, scratch=scratch)
 
 
 def _server_command(job: LocalJob, described: JobDescription, progress: Progress) -> Command:

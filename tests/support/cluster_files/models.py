@@ -12,8 +12,7 @@ import time
 from http import HTTPStatus
 from pathlib import Path
 
-from nelcraft.execute.rehearsal.gdpval.script import ScriptedWork
-from nelcraft.execute.rehearsal.gdpval.scripted_policy import task_in
+from nelcraft.execute.rehearsal.gdpval.script import ScriptedWork, task_in
 from nelcraft.execute.rehearsal.scripted_server import Handler, ScriptedServer
 
 CONTROLS = Path(os.environ["CONTROLS"])

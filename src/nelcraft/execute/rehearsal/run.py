@@ -15,14 +15,12 @@ from nelcraft.config.launcher import RESULTS_DIR, LauncherConfig, load_config
 from nelcraft.documents import Document, Problem
 from nelcraft.errors import NelcraftError
 from nelcraft.execute import launcher, local_folder, local_job, toolchain
-from nelcraft.execute.container import Container, Mount, in_container, require_system_programs
+from nelcraft.execute.container import Mount, in_container, require_system_programs
 from nelcraft.execute.isolation import QUIET_ENVIRONMENT
 from nelcraft.execute.processes import Command
 from nelcraft.execute.rehearsal import packages
-from nelcraft.execute.rehearsal.gdpval import review as gdpval_review
 from nelcraft.execute.rehearsal.gdpval import stage as gdpval_stage
 from nelcraft.execute.rehearsal.gdpval.tasks import HIGHEST_LEVEL, LOWEST_LEVEL
-from nelcraft.execute.rehearsal.gym import review as gym_review
 from nelcraft.execute.rehearsal.gym import stage as gym_stage
 from nelcraft.execute.rehearsal.key_search import MadeUpKeys
 from nelcraft.execute.rehearsal.stage import DATA, POLICY_URL, PORT, REQUESTS_LOG, JobPins, Stage, Venue
@@ -37,7 +35,7 @@ DEFAULT_LEVEL = 0.7
 _POLICY_OVERRIDE = f"++evaluation.nemo_evaluator_config.target.api_endpoint.url={POLICY_URL}/chat/completions"
 _LIBRARY = "/rehearsal/lib"
 # How to stage and to review a job, by the section that its template has.
-_KINDS = {"gdpval": (gdpval_stage.stage, gdpval_review.review), "gym": (gym_stage.stage, gym_review.review)}
+_KINDS = {"gdpval": (gdpval_stage.stage, gdpval_stage.review), "gym": (gym_stage.stage, gym_stage.review)}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -154,10 +152,8 @@ def _command(venue: Venue, stage: Stage, folder: Path) -> Command:
     }
     server = [str(stage.server_python), "-m", "nelcraft.execute.rehearsal.scripted_server", *stage.server_options]
     server += [f"--port={PORT}", f"--model={venue.job.model}", f"--level={venue.level}"]
-    container = Container(venue.scratch, mounts, [venue.python, *stage.programs], variables, network=False)
-    return in_container(
-        container, [*server, f"--log={RESULTS_DIR}/{REQUESTS_LOG}", "--", "bash", "-c", venue.job.command]
-    )
+    command = [*server, f"--log={RESULTS_DIR}/{REQUESTS_LOG}", "--", "bash", "-c", venue.job.command]
+    return in_container(command, venue.scratch, mounts, [venue.python, *stage.programs], variables, network=False)
 
 
 def _outcome(folder: Path, status: int) -> tuple[Sequence[Run], list[Problem]]:

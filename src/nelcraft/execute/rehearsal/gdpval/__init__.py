@@ -1,1 +1,1 @@
-"""Rehearsing GDPVal: made-up office tasks, a small sandbox image, and a judge that reads the files."""
+"""Rehearsing GDPVal: made-up office tasks, and a judge that reads the files."""

@@ -1,17 +1,22 @@
-"""The tasks and folders of a rehearsal of Gym benchmarks."""
+"""The tasks and folders of a rehearsal of Gym benchmarks, and whether Gym graded its replies as it should."""
 
 import json
-from collections.abc import Callable
+import math
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
 from nelcraft.config.gym_section import TASKS_DIR, BenchmarkEntry, GymSection, parse_section
+from nelcraft.documents import Problem
 from nelcraft.execute import local_job
 from nelcraft.execute.container import Mount
 from nelcraft.execute.environments import python_environment, run_installer
+from nelcraft.execute.launcher import JobDescription
 from nelcraft.execute.rehearsal.gym import tasks
+from nelcraft.execute.rehearsal.gym.script import answers_right
 from nelcraft.execute.rehearsal.stage import DATA, JUDGE_URL, Stage, Venue, empty_stand_in
 from nelcraft.execute.upload import local_files
+from nelcraft.model.run import Run
 from nelcraft.progress import Progress
 from nelcraft.runner.job import EXACT_ANSWER
 
@@ -74,3 +79,22 @@ def _write_targets(path: Path, python: Path, progress: Progress) -> None:
         path.parent.mkdir(parents=True, exist_ok=True)
         h5py = python_environment("h5py", str(python), ["h5py"], progress)
         run_installer(h5py / "bin" / "python", "-c", tasks.SCICODE_TARGETS, path)
+
+
+def review(folder: Path, job: JobDescription, runs: Sequence[Run], level: float) -> list[Problem]:
+    """The script knows how to answer only the catalog's benchmarks and the user's questions."""
+    problems = []
+    for entry in parse_section(job.config["gym"]).benchmarks:
+        path = folder / "artifacts" / entry.name / "rollouts.jsonl"
+        if path.exists() and (entry.known or entry.server == EXACT_ANSWER):
+            rows = [json.loads(line) for line in path.read_bytes().splitlines()]
+            wrong = [
+                row for row in rows if math.isclose(row["reward"], 1) != answers_right(row["_ng_task_index"], level)
+            ]
+            if wrong:
+                message = (
+                    f"{entry.name}: {len(wrong)} of {len(rows)} scripted replies were graded wrongly; check its "
+                    "`overrides` and `verifier` settings, and read those rows"
+                )
+                problems.append(Problem("wrong-score", message, str(path), rows.index(wrong[0]) + 1))
+    return problems
