@@ -7,7 +7,7 @@ import pytest
 
 from nelcraft.errors import NelcraftError
 from nelcraft.execute.preflight.engine import preflight
-from nelcraft.execute.preflight.pdf_judge import WORD
+from nelcraft.execute.preflight.judges import WORD
 from tests.support.checkpoints import folder, gguf
 from tests.support.command import nelcraft
 from tests.support.configs import SITE

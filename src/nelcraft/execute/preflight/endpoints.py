@@ -2,16 +2,16 @@
 
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
-from nelcraft.catalog.benchmarks import benchmark_of
+from nelcraft.catalog.benchmarks import KEY_VARIABLES, ROLES, benchmark_of
+from nelcraft.config.gym_section import BenchmarkEntry, GymSection
 from nelcraft.config.launcher import JobConfig
 from nelcraft.config.tree import Node
 from nelcraft.errors import NelcraftError
 from nelcraft.execute.preflight import replies
-from nelcraft.execute.preflight.calls import Call, JsonCall, key_of
-from nelcraft.execute.preflight.http import Request
+from nelcraft.execute.preflight.calls import Call, JsonCall, Request, key_of
 from nelcraft.execute.preflight.probe import Probe, Setting, Subject
 from nelcraft.runner.endpoint import GREETING
 
@@ -111,3 +111,22 @@ def plan_second_models(setting: Setting, job: JobConfig) -> Iterator[Probe | Cal
 
 def chat_url(url: str) -> str:
     return f"{url.rstrip('/').removesuffix('/completions').removesuffix('/chat')}/chat/completions"
+
+
+def plan_gym_models(setting: Setting, job: JobConfig, section: GymSection) -> Iterator[Probe | Call]:
+    for role in ROLES:
+        url, model = section.second_model(role)
+        if url and model:
+            variable = KEY_VARIABLES[role]
+            key = key_of(setting, job, variable if variable in job.env_vars else "")
+            yield from second_model_calls(role, url, model, key, section.benchmarks)
+
+
+def second_model_calls(
+    role: str, url: str, model: str, key: str | None, benchmarks: Sequence[BenchmarkEntry]
+) -> Iterator[Probe | Call]:
+    """With the settings that each benchmark sends, since a strict endpoint may refuse one of them."""
+    judged = [each.indexed for each in benchmarks if role == "judge" and each.indexed and role in each.second_models]
+    for fields in [each.judge_fields for each in judged] or [{}]:
+        request = Request(chat_url(url), {"model": model, "messages": GREETING} | fields, key)
+        yield JsonCall(Subject(role, model), request, replies.answers_with_text).if_sendable()

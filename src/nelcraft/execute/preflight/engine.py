@@ -1,5 +1,6 @@
 """Every probe of a config, in one pass."""
 
+import shutil
 from collections.abc import Collection, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
@@ -7,23 +8,22 @@ from functools import partial
 from pathlib import Path
 
 from nelcraft.catalog.benchmarks import benchmark_of
+from nelcraft.catalog.engines import Engine, engine_of
 from nelcraft.config.gym_section import GymSection, gym_section
 from nelcraft.config.launcher import JobConfig, LauncherConfig, load_config
 from nelcraft.documents import Document
 from nelcraft.errors import NelcraftError
 from nelcraft.execute.launch_summary import host_variables
 from nelcraft.execute.preflight.calls import Call
-from nelcraft.execute.preflight.endpoints import plan_policy, plan_search, plan_second_models
+from nelcraft.execute.preflight.endpoints import plan_gym_models, plan_policy, plan_search, plan_second_models
 from nelcraft.execute.preflight.export import find_baseline, plan_export
-from nelcraft.execute.preflight.gym_job import gym_files, known_benchmarks, plan_gym_models
 from nelcraft.execute.preflight.hub import plan_gated_data, plan_hub_models
 from nelcraft.execute.preflight.judges import plan_judges
-from nelcraft.execute.preflight.paths import plan_paths
+from nelcraft.execute.preflight.paths import gym_files, plan_paths
 from nelcraft.execute.preflight.probe import Host, Probe, Setting, Step, Subject
 from nelcraft.execute.preflight.references import plan_references
 from nelcraft.execute.preflight.sandbox import plan_sandbox
 from nelcraft.execute.preflight.scheduler import plan_scheduler
-from nelcraft.execute.preflight.server import probe_engine
 from nelcraft.execute.preflight.variables import probe_variables
 from nelcraft.execute.ssh import Unreachable, run_script
 from nelcraft.execute.task_file import read_task_file
@@ -125,7 +125,10 @@ def _plan(setting: Setting, path: Path, own_tasks: list[str] | None) -> tuple[li
     section = gym_section(setting.config)
     to_copy = [file.name for file in local_files(path, section)] if section else []
     files = [need for job in setting.config.jobs for need in gym_files(job, section, to_copy)] if section else []
-    on_host = [*plan_paths(setting, files), *probe_engine(setting), *plan_scheduler(setting)]
+    on_host = plan_paths(setting, files)
+    if setting.here and (engine := engine_of(str(setting.config.root.get("deployment", "command").text))):
+        on_host.append(probe_program(engine, setting))
+    on_host += plan_scheduler(setting)
     calls = list(plan_hub_models(setting))
     for job in setting.config.jobs:
         gym = gym_run(job, setting.environment)
@@ -148,7 +151,8 @@ def _gdpval_calls(setting: Setting, job: JobConfig, gdpval: GymCall) -> Iterator
 
 
 def _benchmark_calls(setting: Setting, job: JobConfig, section: GymSection | None) -> Iterator[Probe | Call]:
-    benchmarks = known_benchmarks(section) if section else list(filter(None, [benchmark_of(job.name)]))
+    known = [entry.known for entry in section.benchmarks] if section else [benchmark_of(job.name)]
+    benchmarks = list(filter(None, known))
     yield plan_policy(setting, job, calls_tools=any(benchmark.tools for benchmark in benchmarks))
     yield from plan_gated_data(setting, job, benchmarks)
     if section:
@@ -178,3 +182,14 @@ def _run(step: Probe | Step) -> list[Probe]:
         return step.run()
     except NelcraftError as error:
         return [subject.failed(str(error)) for subject in step.subjects]
+
+
+def probe_program(engine: Engine, setting: Host) -> Probe:
+    """Whether this machine has the engine that a job starts."""
+    subject = Subject("engine", engine.title)
+    if shutil.which(engine.program, path=setting.environment.get("PATH")):
+        return subject.passed(f"`{engine.program}` is on PATH")
+    if engine.installed_on_demand:
+        return subject.skipped("`launch --here` installs it into nelcraft's cache on first use")
+    advice = "install it, or give `new` a GGUF file, which nelcraft can serve by itself, or an endpoint"
+    return subject.failed(f"`{engine.program}` is not on PATH; {advice}")

@@ -6,8 +6,7 @@ from dataclasses import dataclass
 from nelcraft.catalog.benchmarks import Benchmark
 from nelcraft.config.launcher import JobConfig, Server
 from nelcraft.errors import NelcraftError
-from nelcraft.execute.preflight.calls import Call
-from nelcraft.execute.preflight.http import Request, send
+from nelcraft.execute.preflight.calls import Call, Request, send
 from nelcraft.execute.preflight.probe import Probe, Setting, Subject
 
 _HUB = "https://huggingface.co"
@@ -44,9 +43,8 @@ def plan_gated_data(setting: Setting, job: JobConfig, benchmarks: Iterable[Bench
 
 def plan_hub_models(setting: Setting) -> Iterator[Probe | Call]:
     for server in setting.config.servers:
-        if handle := str(server.node.get("hf_model_handle").text):
-            if handle.startswith("/"):
-                continue
+        handle = str(server.node.get("hf_model_handle").text)
+        if handle and not handle.startswith("/"):
             yield _access(setting, server, Subject("model", handle.partition(":")[0]), "models")
 
 

@@ -1,16 +1,15 @@
 """The request that Gym would send to each of GDPVal's judges."""
 
+import base64
 import copy
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from nelcraft.config.text import is_known
-from nelcraft.execute.preflight.calls import Call, JsonCall
-from nelcraft.execute.preflight.http import Request
-from nelcraft.execute.preflight.pdf_judge import PdfJudgeCall
+from nelcraft.execute.preflight.calls import Call, JsonCall, Request, StatusError, post
 from nelcraft.execute.preflight.probe import Probe, Setting, Subject
-from nelcraft.execute.preflight.replies import answers_with_text
+from nelcraft.execute.preflight.replies import answers_with_text, text_of
 from nelcraft.lint.gym import GymCall, Judge
 from nelcraft.lint.gym_keys import DEFAULT_MODELS, PANEL, PROXY, RESOURCES
 from nelcraft.runner.endpoint import GREETING
@@ -31,6 +30,14 @@ MEMBER_FIELDS: dict[str, Fields] = {
 }
 _MAX_TOKENS = 65535
 _DEFAULT_KEY = "dummy"
+WORD = "marmalade"
+_PDF_QUESTION = "Which one word is written in the attached document? Reply with that word."
+# These would be the answer to any request.
+_NOT_ABOUT_THE_CONTENT = (401, 403, 404, 429)
+_PDF_FIX = (
+    "choose a judge that reads PDFs, or send it page images: set gdpval.judge_media to images_and_text, or in a "
+    f"config without that setting, add ++{RESOURCES}.judge_media_mode=images_and_text"
+)
 
 
 @dataclass(frozen=True)
@@ -126,3 +133,49 @@ def _overridden(gym: GymCall, key: str, default: Fields) -> Fields:
                 holder = holder[parent]
             holder[leaf] = setting.value
     return merged
+
+
+@dataclass(frozen=True)
+class PdfJudgeCall(Call):
+    """Asks a judge to read a PDF, which is how Gym shows it the model's office files.
+
+    `request` is the request with text alone. It is sent only if the judge refuses the one with the PDF.
+    """
+
+    def probe(self, timeout: float) -> list[Probe]:
+        pdf = Subject("judge-pdf", self.subject.target)
+        attachment = {"url": f"data:application/pdf;base64,{base64.b64encode(one_page_pdf(WORD)).decode()}"}
+        content = [{"type": "text", "text": _PDF_QUESTION}, {"type": "image_url", "image_url": attachment}]
+        body = (self.request.body or {}) | {"messages": [{"role": "user", "content": content}]}
+        try:
+            reply = post(replace(self.request, body=body), timeout)
+        except StatusError as refusal:
+            if refusal.status in _NOT_ABOUT_THE_CONTENT:
+                raise
+            answered = self.subject.passed(answers_with_text(post(self.request, timeout)))
+            return [answered, pdf.failed(f"answers text but refuses a PDF: {refusal.cause}; {_PDF_FIX}")]
+        answered = self.subject.passed(answers_with_text(reply))
+        if WORD in text_of(reply).lower():
+            return [answered, pdf.passed("reads a PDF")]
+        return [
+            answered,
+            pdf.skipped(f"took a PDF but did not repeat the word in it; if it cannot read one, {_PDF_FIX}"),
+        ]
+
+
+def one_page_pdf(word: str) -> bytes:
+    drawing = f"BT /F1 36 Tf 40 90 Td ({word}) Tj ET"
+    objects = [
+        "<< /Type /Catalog /Pages 2 0 R >>",
+        "<< /Type /Pages /Kids [3 0 R] /Count 1 >>",
+        "<< /Type /Page /Parent 2 0 R /MediaBox [0 0 300 200] /Contents 4 0 R /Resources <</Font <</F1 5 0 R>> >> >>",
+        f"<< /Length {len(drawing)} >>\nstream\n{drawing}\nendstream",
+        "<< /Type /Font /Subtype /Type1 /BaseFont /Helvetica >>",
+    ]
+    text, index = "%PDF-1.4\n", "0000000000 65535 f \n"
+    for number, content in enumerate(objects, 1):
+        index += f"{len(text):010} 00000 n \n"
+        text += f"{number} 0 obj\n{content}\nendobj\n"
+    size = len(objects) + 1
+    trailer = f"trailer\n<< /Size {size} /Root 1 0 R >>\nstartxref\n{len(text)}\n%%EOF\n"
+    return f"{text}xref\n0 {size}\n{index}{trailer}".encode()

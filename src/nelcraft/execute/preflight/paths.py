@@ -1,14 +1,14 @@
 """The folders and files that a job mounts, reads and writes."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Literal
 
 from nelcraft.catalog.engines import served_model
-from nelcraft.config.gym_section import REPLIES_DIR, TASKS_DIR
+from nelcraft.config.gym_section import REPLIES_DIR, TASKS_DIR, GymSection
 from nelcraft.config.launcher import JobConfig, Server
 from nelcraft.errors import NelcraftError
-from nelcraft.execute.preflight.probe import Host, Probe, Setting, Step, Subject
+from nelcraft.execute.preflight.probe import Host, Probe, Setting, Step, Subject, host_path
 from nelcraft.execute.ssh import last_words, run_script
 
 Test = Literal[
@@ -145,8 +145,9 @@ class Need:
     test: Test
 
 
-def plan_paths(setting: Setting, files: Iterable[Need] = ()) -> list[Probe | Step]:
-    needs = [*_mounts(setting), *files, Need(Subject("output", _output_dir(setting)), "creatable")]
+def plan_paths(setting: Setting, files: Iterable[Need]) -> list[Probe | Step]:
+    output = str(setting.config.root.get("execution", "output_dir").text)
+    needs = [*_mounts(setting), *files, Need(Subject("output", output), "creatable")]
     settled: list[Probe | Step] = []
     for image in _images(setting):
         if image.startswith(("/", ".")) or image.endswith(".sqsh"):
@@ -163,10 +164,6 @@ def plan_paths(setting: Setting, files: Iterable[Need] = ()) -> list[Probe | Ste
         else:
             settled.append(need.subject.failed("is not an absolute path; write it out from /, without ~"))
     return [Step([need.subject for need in testable], lambda: probe_paths(testable, setting)), *settled]
-
-
-def _output_dir(setting: Setting) -> str:
-    return str(setting.config.root.get("execution", "output_dir").text)
 
 
 def _mounts(setting: Setting) -> list[Need]:
@@ -212,3 +209,14 @@ def probe_paths(needs: list[Need], setting: Host) -> list[Probe]:
         need.subject.failed(fault) if fault else need.subject.passed(_PASSED[need.test])
         for need, fault in zip(needs, faults, strict=True)
     ]
+
+
+def gym_files(job: JobConfig, section: GymSection, to_copy: Collection[str]) -> Iterator[Need]:
+    """`to_copy` names the files that `launch` will bring from this machine."""
+    for name in filter(None, [section.runner, *(entry.tasks_file for entry in section.benchmarks)]):
+        if name not in to_copy and (path := host_path(job, f"{TASKS_DIR}/{name}")):
+            yield Need(Subject("tasks", path), "task_file")
+    for entry in section.benchmarks:
+        manual = entry.known.gym.manual_file if entry.known and entry.known.gym else None
+        if manual and (path := host_path(job, f"/cache/{section.data_folder}/{manual}")):
+            yield Need(Subject("data", path), "manual_file")

@@ -9,16 +9,13 @@ from nelcraft.checkpoints.export_check import Served
 from nelcraft.checkpoints.source import ModelSource, parse_source
 from nelcraft.config.gym_section import BenchmarkEntry
 from nelcraft.execute.preflight import replies
-from nelcraft.execute.preflight.calls import Call, JsonCall
-from nelcraft.execute.preflight.endpoints import TOOL_REQUEST
-from nelcraft.execute.preflight.engine import PreflightReport, run_probes
+from nelcraft.execute.preflight.calls import Call, JsonCall, Request
+from nelcraft.execute.preflight.endpoints import TOOL_REQUEST, second_model_calls
+from nelcraft.execute.preflight.engine import PreflightReport, probe_program, run_probes
 from nelcraft.execute.preflight.export import probe_export
-from nelcraft.execute.preflight.gym_job import second_model_calls
-from nelcraft.execute.preflight.http import Request
 from nelcraft.execute.preflight.hub import plan_access
 from nelcraft.execute.preflight.paths import Need, probe_paths
 from nelcraft.execute.preflight.probe import Host, Probe, Step, Subject
-from nelcraft.execute.preflight.server import probe_program
 from nelcraft.execute.variables import is_on_this_machine
 from nelcraft.progress import Progress
 from nelcraft.runner.endpoint import GREETING, chat_fields
@@ -73,19 +70,16 @@ def _entries(job: Job) -> list[BenchmarkEntry]:
 
 def _served(job: Job, source: ModelSource, host: Host) -> Iterator[Probe | Step]:
     if job.server:
-        yield from probe_program(ENGINES[job.server.engine or ""], host)
+        yield probe_program(ENGINES[job.server.engine or ""], host)
     if source.kind != "hub":
-        need = Need(
-            Subject("checkpoint", source.location), "local_gguf" if source.kind == "gguf" else "local_checkpoint"
-        )
-        yield Step([need.subject], lambda: probe_paths([need], host))
+        subject = Subject("checkpoint", source.location)
+        need = Need(subject, "local_gguf" if source.kind == "gguf" else "local_checkpoint")
+        yield Step([subject], lambda: probe_paths([need], host))
 
 
 def _policy(job: Job, key: str | None, *, calls_tools: bool) -> Probe | Call:
     asked = TOOL_REQUEST if calls_tools else {"messages": GREETING, "max_tokens": 16}
     body = chat_fields(job.sampling) | job.optional_fields | asked | {"model": job.model.name}
-    request, assess = (
-        Request(job.model.source or "", body, key),
-        replies.calls_a_tool if calls_tools else replies.answers,
-    )
+    request = Request(job.model.source or "", body, key)
+    assess = replies.calls_a_tool if calls_tools else replies.answers
     return JsonCall(Subject("policy", job.model.name or ""), request, assess).if_sendable()
