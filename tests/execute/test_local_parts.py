@@ -13,8 +13,7 @@ from nelcraft.cli.progress_display import progress_display
 from nelcraft.execute import local_folder
 from nelcraft.execute.container import Mount
 from nelcraft.execute.here import LocalJob
-from nelcraft.execute.local_job import with_host_paths
-from nelcraft.execute.local_progress import JobProgress
+from nelcraft.execute.local_job import JobProgress, with_host_paths
 from nelcraft.execute.local_server import on_this_machine, reserved_port
 from nelcraft.locks import locked
 from nelcraft.model.manifest import MANIFEST

@@ -1,6 +1,7 @@
-"""The health of a run, wherever it is."""
+"""The health of a run, wherever it is: now, or once it has ended."""
 
 import os
+import time
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -11,6 +12,7 @@ from nelcraft.errors import NelcraftError
 from nelcraft.execute.local_folder import is_finished, is_running, ran_here
 from nelcraft.execute.remote import local_copy
 from nelcraft.execute.slurm import RESUMED_AFTER, Chain, chains
+from nelcraft.execute.ssh import Unreachable
 from nelcraft.execute.variables import submit_environment
 from nelcraft.harnesses.launcher.status import ExecutionStatus, State
 from nelcraft.model.manifest import EXIT_STATUS
@@ -19,6 +21,8 @@ from nelcraft.progress import Progress, silent
 _ON_HOLD = ("SUSPENDED", "STOPPED", "REQUEUE_HOLD")
 _STATES: dict[str, State] = {"PENDING": "pending", "COMPLETED": "finished", "CANCELLED": "cancelled"}
 _STATES |= dict.fromkeys(_ON_HOLD, "pending")
+_FIRST_PAUSE_SECONDS, _LONGEST_PAUSE_SECONDS = 3.0, 60.0
+_MOST_FAILURES_IN_A_ROW = 10
 
 
 def check(run: str | Path, *, agent: str | None = None, progress: Progress = silent) -> CheckReport:
@@ -33,11 +37,11 @@ def check(run: str | Path, *, agent: str | None = None, progress: Progress = sil
     except NelcraftError as error:
         message = f"Slurm could not be asked, so only the logs were read: {error}"
         found, unasked = [], (Problem("slurm-unknown", message),)
-    report = summed_up(check_each_job(run, found, agent=agent, progress=progress))
+    report = summed_up(_check_each_job(run, found, agent=agent, progress=progress))
     return replace(report, warnings=report.warnings + unasked)
 
 
-def check_each_job(
+def _check_each_job(
     run: str | Path, found: Sequence[Chain], *, agent: str | None = None, progress: Progress = silent
 ) -> tuple[CheckReport, ...]:
     """`found` is what Slurm has just said of the run's jobs."""
@@ -84,3 +88,30 @@ def _environment() -> dict[str, str]:
         return submit_environment()
     except NelcraftError:
         return dict(os.environ)  # a fault in ./.env is for preflight to report
+
+
+def follow(run: str, progress: Progress) -> tuple[CheckReport, ...]:
+    """The health of each of its jobs, once Slurm has nothing more to do for them. A dropped connection is retried."""
+    pause, failures, shown = _FIRST_PAUSE_SECONDS, 0, ""
+    while True:
+        try:
+            jobs = chains(run)
+            reports = _check_each_job(run, jobs)
+        except Unreachable:
+            failures += 1
+            if failures == _MOST_FAILURES_IN_A_ROW:
+                raise
+            progress("the login host does not answer; trying again")
+        else:
+            if not any(job.active for job in jobs):
+                return reports
+            failures = 0
+            if (line := "; ".join(map(_standing, reports))) != shown:
+                progress(shown := line)
+        time.sleep(pause)
+        pause = min(pause * 1.1, _LONGEST_PAUSE_SECONDS)
+
+
+def _standing(report: CheckReport) -> str:
+    trouble = f", UNHEALTHY: {report.problems[0].message}" if report.problems else ""
+    return f"{report.state}, {report.rows.done} of {report.rows.planned or '?'} rows done{trouble}"

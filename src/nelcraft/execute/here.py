@@ -78,12 +78,9 @@ class LocalJob:
             require_system_programs()
 
     def folder(self) -> Path | None:
-        """Where it has run before, finished or not. A changed setting, task file or model file makes it a new job."""
-        return local_folder.find_job(self.config, self.tasks)
-
-    def finished_folder(self) -> Path | None:
-        folder = self.folder()
-        return folder if folder and local_folder.is_finished(folder) else None
+        """Where it ran last, finished or not. A changed setting, task file or model file makes it a new job."""
+        pattern = f"*-{local_folder.run_id(self.config, self.tasks)}/{self.config.jobs[0].name}.0"
+        return max(local_folder.output_dir(self.config).glob(pattern), default=None)
 
 
 def run_here(
@@ -100,8 +97,8 @@ def run_here(
     With `overrides`, as for a canary, it always runs in a new folder. `folder` is where it has run before, if
     the caller knows. Raises ServerFailure and AlreadyRunning.
     """
-    if not (overrides or again or folder) and (finished := job.finished_folder()):
-        return finished
+    if not (overrides or again or folder) and (earlier := job.folder()) and local_folder.is_finished(earlier):
+        return earlier
     job.require_programs(progress)
     copy_job_files(job.path, job.config, None, progress)
     with ExitStack() as stack:

@@ -1,28 +1,28 @@
 """From a config to a run: lint, preflight, then the launcher or this machine."""
 
+from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Literal
 
 from nelcraft.analysis.health.examine import CheckReport
+from nelcraft.catalog.engines import engine_of, served_model
 from nelcraft.config.launcher import LauncherConfig, load_config
 from nelcraft.documents import Document, Problem
 from nelcraft.errors import NelcraftError
 from nelcraft.execute import launcher
 from nelcraft.execute.canary import canary_overrides
-from nelcraft.execute.check import check
-from nelcraft.execute.follow import follow
+from nelcraft.execute.check import check, follow
 from nelcraft.execute.here import LocalJob, run_here
-from nelcraft.execute.launch_summary import host_variables, summarize, which_are_set
 from nelcraft.execute.local_server import ServerFailure
 from nelcraft.execute.preflight.engine import PreflightReport, preflight
 from nelcraft.execute.upload import copy_job_files, login_of
-from nelcraft.execute.variables import submit_environment
+from nelcraft.execute.variables import host_variables, listed_variables, submit_environment, which_are_set
 from nelcraft.lint.engine import lint
 from nelcraft.lint.findings import Finding
 from nelcraft.progress import Progress, silent
-from nelcraft.redaction import without_secret_variables
+from nelcraft.redaction import redact, without_secret_variables
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -82,7 +82,7 @@ def launch(
         here=here,
         can_rehearse=bool(loaded.self_installing_kind),
         missing_variables=tuple(name for name, is_set in which_are_set(loaded, available).items() if not is_set),
-        summary=summarize(loaded, available, canary, here),
+        summary=_summary(loaded, available, canary, here),
     )
     try:
         if dry_run:
@@ -135,3 +135,35 @@ def _followed(report: LaunchReport, run: str, progress: Progress) -> LaunchRepor
 
 def _ended(report: LaunchReport, health: tuple[CheckReport, ...]) -> LaunchReport:
     return replace(report, passed=all(job.verdict == "HEALTHY" for job in health), step="run", health=health)
+
+
+def _summary(config: LauncherConfig, environment: Mapping[str, str], canary: int | None, here: bool) -> dict[str, str]:
+    """What a launch will ask for, in a few lines and with no secret."""
+    root = config.root.plain()
+    execution, deployment = root["execution"], root["deployment"]
+    if deployment["type"] == "none":
+        endpoint = config.jobs[0].endpoint.plain()
+        model = f"{endpoint.get('model_id')} at {endpoint.get('url')}"
+    else:
+        source = served_model(deployment) or "its image"
+        engine = engine_of(str(deployment.get("command")))
+        server = f"{engine.title} on this machine" if here and engine else deployment.get("image")
+        model = f"{deployment.get('served_model_name')} from {source}, served by {server}"
+    limit = f" (canary: the first {canary})" if canary else ""
+    names = Counter(task.name for task in config.jobs)
+    tasks = ", ".join(name + f" ({times} times)" * (times > 1) for name, times in names.items())
+    summary = {"tasks": tasks + limit, "model": model}
+    if benchmarks := [str(entry.get("name").text) for entry in config.root.get("gym", "benchmarks").items]:
+        summary["benchmarks"] = ", ".join(benchmarks)
+    if execution["type"] == "slurm" and not here:
+        summary["cluster"] = "{username}@{hostname}, account {account}, partition {partition}".format_map(execution)
+        gpus = f"with {execution['gres']} each" if execution.get("gres") else "without GPUs"
+        summary["allocation"] = (
+            f"{len(config.jobs)} job(s) of {execution['num_nodes']} node(s) {gpus}, "
+            f"{execution['walltime']} at a time, resumed until done"
+        )
+    summary["output"] = str(execution.get("output_dir"))
+    exports = config.root.get("execution", "auto_export", "destinations").plain()
+    summary["export"] = ", ".join(exports) if exports and not canary and not here else "none"
+    summary["variables"] = listed_variables(which_are_set(config, environment)) or "none"
+    return {topic: redact(text) for topic, text in summary.items()}

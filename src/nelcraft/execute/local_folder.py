@@ -28,12 +28,6 @@ def run_id(config: LauncherConfig, gdpval_tasks: Sequence[object] = ()) -> str:
     return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()[:16]
 
 
-def find_job(config: LauncherConfig, gdpval_tasks: Sequence[object] = ()) -> Path | None:
-    """The latest folder in which this very job has run, finished or not."""
-    pattern = f"*-{run_id(config, gdpval_tasks)}/{config.jobs[0].name}.0"
-    return max(output_dir(config).glob(pattern), default=None)
-
-
 def output_dir(config: LauncherConfig) -> Path:
     return Path(str(config.root.get("execution", "output_dir").text)).absolute()
 

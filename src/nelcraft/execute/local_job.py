@@ -9,18 +9,20 @@ from pathlib import Path, PurePosixPath
 from uv import find_uv_bin
 
 from nelcraft.config.launcher import RESULTS_DIR
+from nelcraft.errors import NelcraftError
 from nelcraft.execute.container import Mount
 from nelcraft.execute.isolation import RAY_ON_LOOPBACK, make_quiet_home
 from nelcraft.execute.launcher import JobDescription
-from nelcraft.execute.local_progress import JobProgress
 from nelcraft.execute.processes import Command, started
+from nelcraft.harnesses.gym.manifest import read_manifest
 from nelcraft.model.manifest import EXIT_STATUS
-from nelcraft.progress import Progress
+from nelcraft.progress import Count, Progress
 
 TASKS_VARIABLE = "GDPVAL_TASKS_FILE"
 # Without a container, the launcher's command finds the artifacts through this link in its working folder.
 RESULTS_LINK = "results"
 _TICK_SECONDS = 0.25
+_CHUNK_BYTES = 1 << 20
 
 
 def configured_mounts(job: JobDescription) -> list[Mount]:
@@ -105,3 +107,52 @@ def run_job(
             watch()
             with suppress(subprocess.TimeoutExpired):
                 process.wait(_TICK_SECONDS)
+
+
+class JobProgress:
+    """How far a job has come, read from its artifacts folder while it runs."""
+
+    def __init__(self, artifacts: Path) -> None:
+        self._artifacts = artifacts
+        # For each file: its inode, how many bytes have been read, and how many lines they held.
+        self._counted: dict[Path, tuple[int, int, int]] = {}
+        self._listed: list[Path] = []
+
+    def message(self) -> str:
+        files = self._rollouts_files()
+        if not files:
+            return "the job is starting (on first use it installs Gym and downloads the tasks)"
+        planned = sum(self._lines(file.with_name(f"{file.stem}_materialized_inputs.jsonl")) for file in files)
+        done = sum(map(self._lines, files))
+        # GDPVal in stages saves its rows only when a stage ends.
+        written = len(list(self._artifacts.glob("gdpval/deliverables_cache/task_*/repeat_*/finish_params.json")))
+        deliverables = f"deliverables written: {written:,}"
+        if not planned or done > planned:
+            return f"Gym is running; {deliverables}" if written else "the job is preparing the tasks"
+        text = f"{done:,} of {planned:,} rows done"
+        return Count.of(done, planned, f"{text}; {deliverables}" if written else text)
+
+    def _rollouts_files(self) -> list[Path]:
+        if not self._listed:
+            try:
+                manifest = read_manifest(self._artifacts)
+            except NelcraftError:
+                return []  # `check` reports it when the job has ended
+            self._listed = [self._artifacts / benchmark.rollouts for benchmark in manifest.benchmarks]
+        return self._listed
+
+    def _lines(self, path: Path) -> int:
+        """Reads only what was added since the last call."""
+        try:
+            status = path.stat()
+            inode, offset, lines = self._counted.get(path, (0, 0, 0))
+            if inode != status.st_ino or status.st_size < offset:
+                offset = lines = 0
+            with path.open("rb") as file:
+                file.seek(offset)
+                while chunk := file.read(_CHUNK_BYTES):
+                    offset, lines = offset + len(chunk), lines + chunk.count(b"\n")
+        except FileNotFoundError:
+            return 0
+        self._counted[path] = (status.st_ino, offset, lines)
+        return lines

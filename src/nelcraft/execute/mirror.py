@@ -3,13 +3,12 @@
 import base64
 import gzip
 import os
-import shlex
 from pathlib import Path
 
 from filelock import FileLock
 
 from nelcraft.errors import NelcraftError
-from nelcraft.execute.ssh import SSH, Login, last_words, run_program, run_script
+from nelcraft.execute.ssh import Login, last_words, rsync, run_script
 from nelcraft.files import write_atomically
 from nelcraft.locations import cache_dir
 from nelcraft.progress import Progress
@@ -17,7 +16,6 @@ from nelcraft.redaction import MASK
 
 # The last is the shape of Gym's deliverables, whatever their folder is called.
 _LEFT_ON_THE_CLUSTER = (".secrets.env", "*cache*", "*.sif", "*.sqsh", "task_*/repeat_*/")
-_SECONDS_OF_SILENCE = 120
 _FILES_VANISHED = 24  # rsync's status when a running job removes a file during the copy
 
 # tau2 writes its API keys into the file that holds its dialogues. That file is hidden from rsync, and a version
@@ -55,18 +53,11 @@ def mirror(login: Login, folder: Path, progress: Progress) -> Path:
     private.mkdir(mode=0o700, parents=True, exist_ok=True)
     copy = private / folder.parent.name / folder.name
     copy.mkdir(parents=True, exist_ok=True)
-    command = [
-        *("rsync", "--recursive", "--times", "--compress", "--delete", f"--timeout={_SECONDS_OF_SILENCE}"),
-        *(f"--filter={rule}" for rule in _DIALOGUE_FILTERS),
-        *(f"--exclude={pattern}" for pattern in _LEFT_ON_THE_CLUSTER),
-        f"--rsh={shlex.join(SSH)}",
-        # Versions of rsync disagree on how a remote path is quoted; all pass this option on as it is.
-        f"--rsync-path=cd {shlex.quote(str(folder))} && rsync",
-        *("--", f"{login}:./", f"{copy}/"),
-    ]
+    rules = [f"--filter={rule}" for rule in _DIALOGUE_FILTERS]
+    rules += [f"--exclude={pattern}" for pattern in _LEFT_ON_THE_CLUSTER]
     progress(f"reading {login}:{folder}")
     with FileLock(private / f"{folder.parent.name}.lock"):
-        done = run_program(command, "", timeout=None)
+        done = rsync(str(folder), "--recursive", "--times", "--delete", *rules, "--", f"{login}:./", f"{copy}/")
         if done.returncode in (0, _FILES_VANISHED):
             _fetch_dialogues(login, folder, copy, progress)
             return copy

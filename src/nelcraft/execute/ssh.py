@@ -1,4 +1,4 @@
-"""Running a script on a cluster's login host."""
+"""Running a script on a cluster's login host, and copying files to or from it."""
 
 import shlex
 import subprocess
@@ -9,9 +9,10 @@ from nelcraft.errors import NelcraftError
 from nelcraft.redaction import redact
 
 # Batch mode: a password or host key question fails at once, where it would hang an agent.
-SSH = ("ssh", "-T", "-o", "BatchMode=yes", "-o", "ConnectTimeout=15")
+_SSH = ("ssh", "-T", "-o", "BatchMode=yes", "-o", "ConnectTimeout=15")
 # Whatever the login shell's start-up files print comes before this line.
 _START = "nelcraft: the script starts here"
+_SECONDS_OF_SILENCE = 120
 
 
 class Unreachable(NelcraftError):
@@ -44,9 +45,9 @@ def run_script(
     login shell nor `ps` sees them. The script's own stdin is empty.
     """
     text = f"echo {_START}; echo {_START} >&2; set -- {shlex.join(arguments)}\n{{\n{script}\n}} </dev/null\n"
-    command = [*SSH, "--", str(login), "bash -s"] if login else ["bash", "-s"]
+    command = [*_SSH, "--", str(login), "bash -s"] if login else ["bash", "-s"]
     try:
-        done = run_program(command, text, timeout)
+        done = _run_program(command, text, timeout)
     except subprocess.TimeoutExpired:
         raise Unreachable(f"{login or 'this machine'} did not answer within {timeout:g} s; try again") from None
     _, started, done.stdout = done.stdout.partition(f"{_START}\n")
@@ -60,7 +61,15 @@ def run_script(
     return done
 
 
-def run_program(command: Sequence[str], stdin: str, timeout: float | None) -> subprocess.CompletedProcess[str]:
+def rsync(remote_folder: str, *arguments: str) -> subprocess.CompletedProcess[str]:
+    """In `arguments`, `LOGIN:./` stands for `remote_folder`."""
+    options = ["--compress", f"--timeout={_SECONDS_OF_SILENCE}", f"--rsh={shlex.join(_SSH)}"]
+    # Versions of rsync disagree on how a remote path is quoted; all pass this option on as it is.
+    options.append(f"--rsync-path=cd {shlex.quote(remote_folder)} && rsync")
+    return _run_program(["rsync", *options, *arguments], "", timeout=None)
+
+
+def _run_program(command: Sequence[str], stdin: str, timeout: float | None) -> subprocess.CompletedProcess[str]:
     try:
         return subprocess.run(
             command, input=stdin, capture_output=True, encoding="utf-8", errors="surrogateescape", timeout=timeout

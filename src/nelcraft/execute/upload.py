@@ -1,6 +1,5 @@
 """Copying what a Gym config's job reads, the runner and the user's task files, to where the job runs."""
 
-import shlex
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -8,13 +7,11 @@ from nelcraft.config.gym_section import REPLIES_DIR, TASKS_DIR, GymSection, gym_
 from nelcraft.config.launcher import LauncherConfig, load_config
 from nelcraft.documents import Document
 from nelcraft.errors import NelcraftError
-from nelcraft.execute.ssh import SSH, Login, last_words, run_program, run_script
+from nelcraft.execute.ssh import Login, last_words, rsync, run_script
 from nelcraft.execute.variables import submit_environment
 from nelcraft.files import write_atomically
 from nelcraft.progress import Progress, silent
 from nelcraft.runner.bundle import runner_bundle
-
-_SECONDS_OF_SILENCE = 120
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -62,9 +59,7 @@ def copy_job_files(path: Path, config: LauncherConfig, login: Login | None, prog
             write_atomically(Path(target, file.name), file.read_bytes())
     elif files and not done.returncode:
         progress(f"copying the runner and the task files to {login}:{target}")
-        options = ["--checksum", "--compress", f"--timeout={_SECONDS_OF_SILENCE}", f"--rsh={shlex.join(SSH)}"]
-        options.append(f"--rsync-path=cd {shlex.quote(target)} && rsync")
-        done = run_program(["rsync", *options, "--copy-links", "--", *map(str, files), f"{login}:./"], "", None)
+        done = rsync(target, "--checksum", "--copy-links", "--", *map(str, files), f"{login}:./")
     destination = f"{login}:{target}" if login else target
     if done.returncode:
         raise NelcraftError(f"could not copy the job's files to {destination}: {last_words(done.stderr)}")

@@ -1,4 +1,4 @@
-"""The variables that a submit sees."""
+"""The variables that a submit sees, and those that a config takes from it."""
 
 import getpass
 import os
@@ -49,3 +49,20 @@ def _read_env_file(env_file: str | Path | None) -> dict[str, str]:
         advice = f"other users can read the keys in {path}. Run: chmod 600 {shlex.quote(str(path))}"
         warnings.warn(advice, NelcraftWarning, stacklevel=1)
     return variables
+
+
+def host_variables(config: LauncherConfig) -> list[str]:
+    """The variables that the launcher takes from the submitting shell."""
+    groups = [task.env_vars for task in config.jobs] + [server.env_vars for server in config.servers]
+    names = {str(setting.value) for group in groups for setting in group.values() if setting.prefix == "host"}
+    exported = config.root.get("export", "env_vars").plain() or {}
+    names |= {value.removeprefix("host:") for value in map(str, exported.values()) if value.startswith("host:")}
+    return sorted(names)
+
+
+def which_are_set(config: LauncherConfig, environment: Mapping[str, str]) -> dict[str, bool]:
+    return {name: bool(environment.get(name)) for name in host_variables(config)}
+
+
+def listed_variables(variables: Mapping[str, bool]) -> str:
+    return ", ".join(f"{name} ({'set' if is_set else 'NOT SET'})" for name, is_set in variables.items())

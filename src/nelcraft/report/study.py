@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from textwrap import indent
 
-from nelcraft.execute.launch_summary import listed_variables
+from nelcraft.execute.variables import listed_variables
 from nelcraft.model.problems import has_error
 from nelcraft.report import launch, preflight, rehearse
 from nelcraft.report.figures import problem_lines, table

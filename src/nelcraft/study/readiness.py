@@ -9,11 +9,10 @@ from nelcraft.checkpoints.export_check import Served, check_export
 from nelcraft.config.launcher import load_config
 from nelcraft.documents import Problem
 from nelcraft.errors import NelcraftError
-from nelcraft.execute.launch_summary import which_are_set
 from nelcraft.execute.preflight.engine import DEFAULT_TIMEOUT, PreflightReport, preflight
 from nelcraft.execute.preflight.probe import Host
 from nelcraft.execute.preflight.runner_job import needed_variables, preflight_job
-from nelcraft.execute.variables import submit_environment, with_local_key
+from nelcraft.execute.variables import submit_environment, which_are_set, with_local_key
 from nelcraft.lint.engine import lint
 from nelcraft.model.problems import RunProblem
 from nelcraft.places.place import StudyJob

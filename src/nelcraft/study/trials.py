@@ -8,10 +8,9 @@ from nelcraft.assemble.writing import write_drafts
 from nelcraft.catalog.benchmarks import GDPVAL
 from nelcraft.documents import Document
 from nelcraft.execute.launch import LaunchReport, launch
-from nelcraft.execute.launch_summary import listed_variables
 from nelcraft.execute.preflight.engine import PreflightReport
 from nelcraft.execute.rehearsal.run import RehearsalReport, rehearse
-from nelcraft.execute.variables import submit_environment
+from nelcraft.execute.variables import listed_variables, submit_environment
 from nelcraft.model.problems import RunProblem
 from nelcraft.places.place import StudyJob
 from nelcraft.progress import Progress

@@ -13,7 +13,6 @@ from nelcraft.config.gym_section import GymSection, gym_section
 from nelcraft.config.launcher import JobConfig, LauncherConfig, load_config
 from nelcraft.documents import Document
 from nelcraft.errors import NelcraftError
-from nelcraft.execute.launch_summary import host_variables
 from nelcraft.execute.preflight.calls import Call
 from nelcraft.execute.preflight.endpoints import plan_gym_models, plan_policy, plan_search, plan_second_models
 from nelcraft.execute.preflight.export import find_baseline, plan_export
@@ -28,7 +27,7 @@ from nelcraft.execute.preflight.variables import probe_variables
 from nelcraft.execute.ssh import Unreachable, run_script
 from nelcraft.execute.task_file import read_task_file
 from nelcraft.execute.upload import local_files, login_of
-from nelcraft.execute.variables import submit_environment, with_local_key
+from nelcraft.execute.variables import host_variables, submit_environment, with_local_key
 from nelcraft.lint.gym import GymCall
 from nelcraft.lint.gym_commands import gym_run
 from nelcraft.progress import Progress, silent
