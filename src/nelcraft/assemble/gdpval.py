@@ -80,7 +80,6 @@ def draft_gdpval(
     """
     template = Template("gdpval")
     template.set("gdpval.seed", seed)
-    sections.fill_cache(template, site, inputs)
     sections.fill_execution(template, site, inputs, needs_gpus=not model.endpoint and grading.graded is None)
     if image := site.get("images.job"):
         template.set("evaluation.tasks.0.container", inputs.name("images.job", image))

@@ -15,8 +15,7 @@ from nelcraft.assemble.gym_plan import DEFAULT_SEED, GymEntry, GymPlan, plan_gym
 from nelcraft.assemble.inputs import Inputs
 from nelcraft.assemble.model import KnownModel, Model
 from nelcraft.assemble.own_tasks import given_tasks
-from nelcraft.assemble.second_models import second_model
-from nelcraft.assemble.site import Site, load_site, this_machine
+from nelcraft.assemble.site import Site, load_site, second_model, this_machine
 from nelcraft.assemble.sizing import usual_concurrency
 from nelcraft.assemble.template import Template
 from nelcraft.assemble.writing import Draft, NewReport, lint_and_write
@@ -105,9 +104,8 @@ def draft_job(model: KnownModel, plan: GymPlan, site: Site, inputs: Inputs, conc
     needed = [role for role in ROLES if any(role in entry.second_models for entry in plan.entries)]
     addresses = {role: second_model(role, site, inputs) for role in needed}
     second = {role: manifest.SecondModel(url=url, models=(name,)) for role, (url, name) in addresses.items()}
-    sampling = dict(
-        zip(_OWN_PARAMETERS, (model.given.temperature, model.given.top_p, plan.max_output_tokens), strict=True)
-    )
+    own_values = model.given.temperature, model.given.top_p, plan.max_output_tokens
+    sampling = {name: value for name, value in zip(_OWN_PARAMETERS, own_values, strict=True) if value is not None}
     server = plan_server(model, site, inputs, concurrency)
     job = Job(
         model=manifest.ServedModel(name=model.name, source=model.source.location),
@@ -118,7 +116,7 @@ def draft_job(model: KnownModel, plan: GymPlan, site: Site, inputs: Inputs, conc
         judge=second.get("judge"),
         user=second.get("user"),
         run_model_code=plan.run_model_code,
-        sampling={name: value for name, value in sampling.items() if value is not None} | dict(model.thinking),
+        sampling=sampling | dict(model.thinking),
         seed=plan.seed,
         left_out=model.engine.refused_fields if model.engine else (),
         concurrency=concurrency,
@@ -129,7 +127,6 @@ def draft_job(model: KnownModel, plan: GymPlan, site: Site, inputs: Inputs, conc
 def gym_config(draft: DraftJob, site: Site, inputs: Inputs, folder: Path, *, replies: str | None = None) -> Draft:
     """The config belongs in `folder`. A study's belongs one folder below it, and keeps its `replies` in the output."""
     template, job, model = Template("gym"), draft.job, draft.model
-    sections.fill_cache(template, site, inputs)
     sections.fill_execution(template, site, inputs, needs_gpus=not model.endpoint)
     sections.fill_requests(template, model, {k: v for k, v in job.sampling.items() if k not in _OWN_PARAMETERS})
     if image := site.get("images.job"):

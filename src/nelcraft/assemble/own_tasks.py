@@ -119,11 +119,8 @@ def _question_row(record: Record, number: int, tasks: OwnTasks) -> dict[str, Any
     if tasks.resources_server not in (None, EXACT_ANSWER):
         # Gym's mcqa server reads these two, and would otherwise look for a boxed letter.
         options = [{letter: text} for letter, text in choices.items()]
-        return (
-            row
-            | {"question": question}
-            | ({"options": options, "grading_mode": "lenient_answer_colon"} if options else {})
-        )
+        row["question"] = question
+        return row | ({"options": options, "grading_mode": "lenient_answer_colon"} if options else {})
     return row | ({"also_accepted": accepted[1:]} if accepted[1:] else {})
 
 

@@ -30,10 +30,8 @@ def align(models: Sequence[KnownModel], inputs: Inputs, *, compares_files: bool 
         notes += _compare(baseline, candidate, inputs)
         notes += _file_notes(baseline, candidate) if compares_files else []
     context = min((model.context for model in models if model.context), default=0)
-    served = tuple(model.facts for model in (baseline, *candidates) if not model.endpoint)
-    return [
-        replace(model, context=context, peers=served, notes=(*model.notes, *notes)) for model in (baseline, *candidates)
-    ]
+    served = tuple(model.facts for model in models if not model.endpoint)
+    return [replace(model, context=context, peers=served, notes=(*model.notes, *notes)) for model in models]
 
 
 def _sizing_note(baseline: KnownModel) -> list[str]:

@@ -17,13 +17,10 @@ _REQUEST_FIELDS = f"{ADAPTER}.params_to_add"
 _STORE_ON_DISK = re.compile(r"(?:(?P<files>file:(?://)?)|sqlite:///)(?P<path>.+)")
 
 
-def fill_cache(template: Template, site: Site, inputs: Inputs) -> None:
-    """In place of all the template's mounts."""
+def fill_execution(template: Template, site: Site, inputs: Inputs, *, needs_gpus: bool) -> None:
+    """The cache takes the place of all the template's mounts."""
     template.get(MOUNTS).clear()
     template.add_entry(MOUNTS, inputs.path("paths.cache", site.get("paths.cache"), here=site.is_this_machine), "/cache")
-
-
-def fill_execution(template: Template, site: Site, inputs: Inputs, *, needs_gpus: bool) -> None:
     for key in ("hostname", "account"):
         template.set(f"execution.{key}", inputs.word(f"cluster.{key}", site.get(f"cluster.{key}")))
     partition = "cluster.partition" if needs_gpus else _cpu_partition(site)

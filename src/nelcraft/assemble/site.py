@@ -6,8 +6,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from nelcraft.assemble.inputs import Inputs
 from nelcraft.assemble.stored import validate, without_blanks
-from nelcraft.config.plain_values import NO_CLUSTER
+from nelcraft.catalog.benchmarks import SecondModel
+from nelcraft.config.plain_values import CHAT_ROUTE, NO_CLUSTER
 from nelcraft.config.yaml_file import load_yaml
 from nelcraft.errors import NelcraftError
 from nelcraft.locations import cache_dir
@@ -59,3 +61,16 @@ def this_machine(site: Site) -> Site:
     cluster = {"hostname": "localhost", "account": NO_CLUSTER, "partition": NO_CLUSTER, "cpus_per_node": os.cpu_count()}
     paths = {"output": str(Path.cwd() / "runs"), "cache": str(cache_dir() / "jobs")} | site.get("paths", {})
     return Site({**site.data, "cluster": cluster, "paths": paths, "mlflow": {}})
+
+
+def second_model(role: SecondModel, site: Site, inputs: Inputs) -> tuple[str, str]:
+    """Its address and name. Where the profile says nothing about the simulated user, the judge's settings apply."""
+    own_address = role == "user" and site.get("user_simulator.url")
+    url_key = "user_simulator.url" if own_address else "judge.url"
+    url = inputs.url(url_key, site.get(url_key)).removesuffix(CHAT_ROUTE)
+    if own_address or (role == "user" and site.get("user_simulator.model")):
+        return url, inputs.name("user_simulator.model", site.get("user_simulator.model"))
+    if name := site.get("judge.suite_model"):
+        return url, inputs.name("judge.suite_model", name)
+    panel = site.get("judge.models")
+    return url, inputs.name("judge.models", next(iter(panel), None) if isinstance(panel, list) else panel)

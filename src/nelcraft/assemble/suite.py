@@ -13,8 +13,7 @@ from nelcraft.assemble.grading import plan_grading
 from nelcraft.assemble.inputs import Inputs
 from nelcraft.assemble.model import KnownModel, Model, parse_model
 from nelcraft.assemble.pairing import align, as_baseline
-from nelcraft.assemble.second_models import second_model
-from nelcraft.assemble.site import Site, load_site
+from nelcraft.assemble.site import Site, load_site, second_model
 from nelcraft.assemble.sizing import usual_concurrency
 from nelcraft.assemble.suite_choice import Choice, choose, fitting
 from nelcraft.assemble.template import Template
@@ -123,7 +122,6 @@ def draft_suite(
     benchmarks: list[Benchmark], model: KnownModel, site: Site, inputs: Inputs, max_output_tokens: int | None
 ) -> Draft:
     template = Template("suite")
-    sections.fill_cache(template, site, inputs)
     sections.fill_execution(template, site, inputs, needs_gpus=not model.endpoint)
     sections.fill_requests(template, model)
     seed_notes = _fill_seeds(template, model)

@@ -24,16 +24,17 @@ class Choice:
 
 
 def choose(wanted: str | Sequence[str], without: str | Sequence[str]) -> Choice:
-    named, dropped = _names(wanted), _members(_names(without))
-    kept = [name for name in _members(named) if name not in dropped]
+    named = [_name(word) for word in listed_names(wanted)]
+    dropped = members_of(map(_name, listed_names(without)))
+    kept = [name for name in members_of(named) if name not in dropped]
     if not kept:
         raise NelcraftError("no benchmark is left to run; name a set or a benchmark, or use fewer --without options")
     return Choice([BENCHMARKS[name] for name in kept if name != GDPVAL], GDPVAL in kept, named)
 
 
-def _names(given: str | Sequence[str]) -> list[str]:
-    words = (word.strip() for word in (given if isinstance(given, str) else ",".join(given)).split(","))
-    return [_name(word) for word in words if word]
+def listed_names(given: str | Sequence[str]) -> list[str]:
+    text = given if isinstance(given, str) else ",".join(given)
+    return [word.strip() for word in text.split(",") if word.strip()]
 
 
 def _name(word: str) -> str:
@@ -54,7 +55,8 @@ def _letters(word: str) -> str:
     return "".join(filter(str.isalnum, word.lower()))
 
 
-def _members(names: Iterable[str]) -> list[str]:
+def members_of(names: Iterable[str]) -> list[str]:
+    """Each set is replaced by its members."""
     return list(dict.fromkeys(member for name in names for member in SETS.get(name, [name])))
 
 

@@ -98,23 +98,14 @@ def compare_study(
     if not standing.baseline.runs and not standing.voided:
         raise NelcraftError(f"the baseline has no samples yet with the present settings; run `nelcraft launch {study}`")
     comparisons = tuple(standing.comparison(entry.name) for entry in settings.candidates)
+    options = [*(f"--allow={each}" for each in allow), *(f"--by={each}" for each in by)]
+    baseline = describe(runs) if (runs := standing.baseline.runs) else standing.without_runs(settings.baseline.name)
     return CompareResult(
-        command=shlex.join(
-            [
-                "nelcraft",
-                "compare",
-                str(study),
-                *(f"--allow={each}" for each in allow),
-                *(f"--by={each}" for each in by),
-            ]
-        ),
+        command=shlex.join(["nelcraft", "compare", str(study), *options]),
         versions=versions(),
         rehearsal=any(comparison.rehearsal for comparison in comparisons),
         margin=settings.margin.number,
         cap=settings.cap.number if settings.cap else None,
-        baseline=replace(
-            describe(runs) if (runs := standing.baseline.runs) else standing.without_runs(settings.baseline.name),
-            name=settings.baseline.name,
-        ),
+        baseline=replace(baseline, name=settings.baseline.name),
         candidates=comparisons,
     )

@@ -19,8 +19,9 @@ from nelcraft.assemble.pairing import align, as_baseline
 from nelcraft.assemble.server_args import Arguments
 from nelcraft.assemble.site import Site, load_site, this_machine
 from nelcraft.assemble.suite import draft_suite
+from nelcraft.assemble.suite_choice import members_of
 from nelcraft.assemble.writing import Draft, linted
-from nelcraft.catalog.benchmarks import CATALOG, GDPVAL, ROLES, SETS, Benchmark, on_gym
+from nelcraft.catalog.benchmarks import CATALOG, GDPVAL, ROLES, Benchmark, on_gym
 from nelcraft.runner.job import Job
 from nelcraft.runner.run import KEY_VARIABLES
 from nelcraft.study.file import SETTINGS, ModelEntry, Study, beside
@@ -118,7 +119,7 @@ def draft_jobs(
 
 
 def _recipes(study: Study, path: Path, inputs: Inputs) -> Recipes:
-    names = list(dict.fromkeys(member for name in study.benchmarks for member in SETS.get(name, [name])))
+    names = members_of(study.benchmarks)
     known = {name: catalog_entry(name) for name in names}
     suite = [each for each in known.values() if each and not each.gym]
     gdpval = any(each and each.name == GDPVAL for each in known.values())
@@ -225,15 +226,11 @@ def _jobs(
     folder, has_config = configs_in or folder_of(path), bool(configs_in) or not study.here
     weights = record.models[entry.name].weights
     model = _pinned(model, weights)
-    shared_output = site.get("paths.output")
+    output = site.get("paths.output")
+    runs = folder.absolute() / "runs" if study.here else output and f"{output.rstrip('/')}/study-{record.id}"
 
     def site_for(job: str) -> Site:
         """Each job has an output folder of its own, so whatever lies there is that job's."""
-        runs = (
-            folder.absolute() / "runs"
-            if study.here
-            else shared_output and f"{shared_output.rstrip('/')}/study-{record.id}"
-        )
         return Site({**site.data, "paths": site.get("paths", {}) | {"output": runs and f"{runs}/{job}"}})
 
     jobs = []

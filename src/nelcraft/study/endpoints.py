@@ -52,7 +52,7 @@ def note_what_they_serve(workspace: Workspace, environment: Mapping[str, str]) -
             known = workspace.record.endpoints.setdefault(_key(entry), EndpointRecord())
             known.addresses = addresses
             known.serves_now = serves or known.serves_now
-            if not known.first_served or not workspace.has_run(entry):
+            if not known.first_served or not workspace.record.has_run(entry.name):
                 known.first_served = known.serves_now
 
 

@@ -13,7 +13,7 @@ from nelcraft.assemble.completion import relative_path_notes
 from nelcraft.assemble.inputs import Inputs
 from nelcraft.assemble.model import Model
 from nelcraft.assemble.site import DEFAULT_PROFILE
-from nelcraft.assemble.suite_choice import Choice, fitting
+from nelcraft.assemble.suite_choice import Choice, fitting, listed_names, members_of
 from nelcraft.assemble.writing import NewReport
 from nelcraft.catalog.benchmarks import DEFAULT_SET, SETS, Benchmark
 from nelcraft.errors import NelcraftError
@@ -77,11 +77,11 @@ def new_study(
     data = {key: value for key, value in vars(model).items() if key in SETTINGS} | more
     data |= {key: _from_study(path, file) for key, file in files.items()}
     data |= {"format": FORMAT, "baseline": entries[0], "candidates": entries[1:], "margin": margin}
-    data |= {"benchmarks": _words([benchmarks] if isinstance(benchmarks, str) else benchmarks)}
+    data |= {"benchmarks": listed_names(benchmarks)}
     data |= {"site_settings": settings} if settings else {}
     study = as_study(msgspec.json.decode(msgspec.json.encode(data)), "what you gave")
     study = inherited_settings(study, path, progress)
-    study, notes = _with_chosen_benchmarks(study, path, _words(without))
+    study, notes = _with_chosen_benchmarks(study, path, listed_names(without))
     # A cluster's study holds absolute paths, so only the words that were typed show which ones were relative.
     for text in () if here else [str(baseline), *others] if first.model else others:
         notes += relative_path_notes(parse_entry(text).model or "")
@@ -108,10 +108,6 @@ def _check_usage(path: Path, model: Model, *, force: bool, parallel: int | None,
         raise NelcraftError("--parallel goes with --here; on a cluster, all models run at once")
 
 
-def _words(given: Sequence[str]) -> list[str]:
-    return [word.strip() for text in given for word in text.split(",") if word.strip()]
-
-
 def _movable(entry: ModelEntry, typed: str, path: Path) -> ModelEntry:
     """A model that lies with its study, or was given by a relative path, is named from there, so both can be moved."""
     place, home = Path(entry.model or ""), path.parent.resolve()
@@ -134,8 +130,7 @@ def _with_chosen_benchmarks(study: Study, path: Path, without: Sequence[str]) ->
     """Sets become their members, less those that cannot run. A benchmark that was named is refused instead."""
 
     def members(names: Sequence[str]) -> list[str]:
-        found = (member for name in names for member in SETS.get(name, [name]))
-        return list(dict.fromkeys(known.name if (known := catalog_entry(name)) else name for name in found))
+        return list(dict.fromkeys(known.name if (known := catalog_entry(name)) else name for name in members_of(names)))
 
     wanted = study.benchmarks or ([] if study.tasks else [DEFAULT_SET])
     names, named = members(wanted), members([name for name in wanted if name not in SETS])
@@ -144,15 +139,14 @@ def _with_chosen_benchmarks(study: Study, path: Path, without: Sequence[str]) ->
     names = [name for name in names if name not in members(without)]
     known = [each for each in map(catalog_entry, names) if each]
     notes = {each.name: why for each in known if each.name not in named and (why := _not_by_default(each, study))}
+    left_out = [f"{name} is left out: {why}" for name, why in notes.items()]
     if known:
         inputs = Inputs()
         model, *_ = known_models(study, path, study.models, Inputs(), calls_tools=False, is_agentic=False).values()
         kept, more = fitting(Choice([each for each in known if each.name not in notes], True, named), model, inputs)
         inputs.settle()
         names = [name for name in names if not catalog_entry(name) or name in [each.name for each in kept]]
-    else:
-        more = []
-    left_out = [*(f"{name} is left out: {why}" for name, why in notes.items()), *more]
+        left_out += more
     if not names and not study.tasks:
         raise NelcraftError("\n  ".join(["no benchmark is left to run; name one, or give --tasks FILE", *left_out]))
     return msgspec.structs.replace(study, benchmarks=tuple(names)), left_out

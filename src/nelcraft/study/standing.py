@@ -85,9 +85,6 @@ class Standing:
         runs = [run for job in jobs for run in self._runs[job][1]]
         return Side(runs, all(self.states[job].finished for job in jobs))
 
-    def failures(self, model: str) -> list[Problem]:
-        return [failure for job in self.workspace.jobs_of(model) if (failure := self.workspace.entry(job).failure)]
-
     def is_needed(self, job: StudyJob) -> bool:
         """Whether more samples of it could still matter. The baseline is needed as long as a candidate needs it."""
         waiting = self._referees.keys() - self.settled - self.voided.keys()
@@ -152,7 +149,8 @@ class Standing:
             yield from (RunProblem(each.code, each.message) for each in self.voided[candidate])
             return
         for model in (self.workspace.study.baseline.name, candidate):
-            yield from (RunProblem(each.code, f"{model}: {each.message}") for each in self.failures(model))
+            failures = (self.workspace.entry(job).failure for job in self.workspace.jobs_of(model))
+            yield from (RunProblem(each.code, f"{model}: {each.message}") for each in failures if each)
             errors = (self.states[job].error for job in self.workspace.jobs_of(model))
             yield from (RunProblem("unreadable-run", f"{model}: {error}") for error in errors if error)
         yield warning(

@@ -101,9 +101,8 @@ class Referee:
 
     def _crossing(self, name: str, before: Run, after: Run) -> Look | None:
         def verdict_at(look: Look) -> Verdict | None:
-            if (
-                key := (before.path, after.path, look, before.counts.failed + after.counts.failed)
-            ) not in self._verdicts:
+            key = before.path, after.path, look, before.counts.failed + after.counts.failed
+            if key not in self._verdicts:
                 options = self._options({name: look})
                 evidence = evidence_of(measure(name, [before], [after], options), options)
                 # Only the score has bounds for repeated looks, so nothing else may end a run.

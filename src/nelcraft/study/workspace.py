@@ -62,9 +62,6 @@ class Workspace:
     def entry(self, job: StudyJob) -> JobRecord:
         return self.record.jobs.setdefault(job.key, JobRecord(here=self.study.here))
 
-    def has_run(self, model: ModelEntry) -> bool:
-        return self.record.has_run(model.name)
-
     def note_stamps(self, stamp_of: Callable[[StudyJob], str]) -> bool:
         """For models whose files this machine cannot read. Returns whether one of them has become another."""
         has_changed = False
