@@ -115,8 +115,8 @@ def test_a_judge_without_its_key_is_not_called(desk):
 
 def test_a_judge_without_an_address_is_left_out_of_the_plan(desk):
     config = load_config(desk.new().edit("JUDGE_BASE_URL: ", "OTHER_URL: ").config)
-    requests = judges.judge_requests(Setting({}, True, None, 1, config), gym_run(config.jobs[0]))
-    assert [request.base_url for request in requests] == [None] * 3
+    planned = judges.plan_judges(Setting({}, True, None, 1, config), gym_run(config.jobs[0]))
+    assert [(probe.status, "Gym's default host" in probe.message) for probe in planned] == [("skipped", True)] * 3
 
 
 def test_the_policy_is_asked_for_a_tool_call_with_thinking_on(desk):

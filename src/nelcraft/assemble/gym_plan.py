@@ -59,11 +59,11 @@ class GymPlan:
 
     @property
     def rollouts(self) -> int | None:
-        return _total([entry.rollouts for entry in self.entries])
+        return total_if_known([entry.rollouts for entry in self.entries])
 
     @property
     def judge_calls(self) -> int | None:
-        return _total([entry.judge_calls for entry in self.entries])
+        return total_if_known([entry.judge_calls for entry in self.entries])
 
     @property
     def calls_tools(self) -> bool:
@@ -72,7 +72,7 @@ class GymPlan:
         )
 
 
-def _total(counts: Sequence[int | None]) -> int | None:
+def total_if_known(counts: Sequence[int | None]) -> int | None:
     return None if None in counts else sum(filter(None, counts))
 
 

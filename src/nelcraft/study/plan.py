@@ -4,6 +4,7 @@ from bisect import bisect_left
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
+from nelcraft.assemble.gym_plan import total_if_known
 from nelcraft.assemble.inputs import Inputs
 from nelcraft.assemble.site import Site
 from nelcraft.assemble.sizing import size_serving
@@ -91,8 +92,8 @@ def plan_study(study: Study, drafts: Drafts, site: Site, baseline: Sequence[Run]
     served = [drafts.models[name] for name in drafts.jobs if not study.here]
     servings = [size_serving(model, model.engine, site, Inputs()) for model in served if model.engine]
     plan = Plan(
-        rollouts=_total([row.rollouts for row in rows], models),
-        judge_calls=_total([row.judge_calls for row in rows], models),
+        rollouts=total_if_known([row.rollouts for row in rows] * models),
+        judge_calls=total_if_known([row.judge_calls for row in rows] * models),
         pass_chance=chance,
         models=models,
         jobs=models * jobs,
@@ -109,10 +110,6 @@ def plan_study(study: Study, drafts: Drafts, site: Site, baseline: Sequence[Run]
         return plan
     remedy = replace(_remedy(plan, designs), own_tasks=_enough_own_tasks(study, drafts, plan, designs))
     return replace(plan, remedy=remedy)
-
-
-def _total(counts: Sequence[int | None], models: int) -> int | None:
-    return None if None in counts else models * sum(filter(None, counts))
 
 
 def _benchmarks(drafts: Drafts) -> Iterator[BenchmarkCost]:

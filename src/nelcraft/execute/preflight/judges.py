@@ -3,7 +3,7 @@
 import base64
 import copy
 from collections.abc import Iterator
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 from nelcraft.config.text import is_known
@@ -40,44 +40,19 @@ _PDF_FIX = (
 )
 
 
-@dataclass(frozen=True)
-class JudgeRequest:
-    model: str
-    # None: Gym's default host, or an address or model that only the job knows.
-    base_url: str | None
-    fields: Fields
-    key: str = field(repr=False)
-    # False if Gym turns PDFs into page images for it.
-    gets_pdfs: bool
-
-
 def plan_judges(setting: Setting, gdpval: GymCall) -> Iterator[Probe | Call]:
-    for judge in judge_requests(setting, gdpval):
-        subject = Subject("judge", judge.model)
-        if judge.base_url is None:
+    for judge in gdpval.judges:
+        model = str(judge.model or DEFAULT_MODELS.get(judge.server, judge.server))
+        subject = Subject("judge", model if is_known(model) else judge.server)
+        if not (judge.url and is_known(judge.url) and is_known(model)):
             yield subject.skipped("the config leaves it at Gym's default host, or sets it as the job runs")
             continue
-        body = {"messages": GREETING, **judge.fields, "model": judge.model}
-        request = Request(f"{judge.base_url}/chat/completions", body, judge.key)
-        call = PdfJudgeCall(subject, request) if judge.gets_pdfs else JsonCall(subject, request, answers_with_text)
+        body = {"messages": GREETING, **_fields(gdpval, judge.server), "model": model}
+        request = Request(f"{judge.url}/chat/completions", body, _key(setting, gdpval, judge))
+        # Otherwise Gym turns PDFs into page images for it.
+        gets_pdfs = _media_mode(gdpval, judge.server) != "images_and_text"
+        call = PdfJudgeCall(subject, request) if gets_pdfs else JsonCall(subject, request, answers_with_text)
         yield call.if_sendable()
-
-
-def judge_requests(setting: Setting, gym: GymCall) -> list[JudgeRequest]:
-    requests = []
-    for judge in gym.judges:
-        model = str(judge.model or DEFAULT_MODELS.get(judge.server, judge.server))
-        is_settled = judge.url and is_known(judge.url) and is_known(model)
-        requests.append(
-            JudgeRequest(
-                model if is_known(model) else judge.server,
-                str(judge.url) if is_settled else None,
-                _fields(gym, judge.server),
-                _key(setting, gym, judge),
-                _media_mode(gym, judge.server) != "images_and_text",
-            )
-        )
-    return requests
 
 
 def _key(setting: Setting, gym: GymCall, judge: Judge) -> str:

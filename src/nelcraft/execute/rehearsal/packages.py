@@ -16,6 +16,7 @@ from nelcraft.progress import Progress, silent
 _NAME_AND_VERSION = re.compile(r"[A-Za-z0-9][\w.\[\],-]*(?:[<>=!~]=?[\w.*,<>=!~+-]+)?")
 # These decide which files uv takes, and from where.
 _INDEX_VARIABLES = ("UV_DEFAULT_INDEX", "UV_INDEX_URL", "UV_INDEX", "UV_EXTRA_INDEX_URL", "UV_EXCLUDE_NEWER")
+# What the sandbox image holds.
 _PROGRAMS = ("base64", "bash", "cat", "cp", "dirname", "ls", "mkdir", "mv", "rm", "sh", "stat", "timeout", "touch")
 _FOLDERS = ("bin", "dev", "etc", "proc", "root", "sys", "tmp", "var/tmp", "workspace_io", ".singularity.d")
 

@@ -38,11 +38,8 @@ class ScriptedWork:
             tool, arguments = "finish", {"reason": "The file is written.", "paths": [task.deliverable]}
         else:
             tool, arguments = "code_exec", {"cmd": _command(task, marks(self.level)[task.id])}
-        call = {
-            "id": f"call-{tool}",
-            "type": "function",
-            "function": {"name": tool, "arguments": json.dumps(arguments)},
-        }
+        function = {"name": tool, "arguments": json.dumps(arguments)}
+        call = {"id": f"call-{tool}", "type": "function", "function": function}
         message = {"role": "assistant", "content": "", "tool_calls": [call]}
         thinking = request.get("chat_template_kwargs") or {}
         if False not in (thinking.get("enable_thinking"), thinking.get("thinking")):
