@@ -18,5 +18,9 @@ class Count(str):
         return count
 
 
+class Notice(str):
+    """A progress message that the user must not miss. It is shown once, and stays on the screen."""
+
+
 def silent(message: str) -> None:
     """The default for callers that want no progress."""

@@ -3,9 +3,10 @@
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import cache
 
 from nelcraft.cli.output import note
-from nelcraft.progress import Count, Progress
+from nelcraft.progress import Count, Notice, Progress
 from nelcraft.redaction import redact
 from nelcraft.report.plain import printable
 
@@ -16,7 +17,7 @@ _LINES_FOR_A_COUNT = 4
 @contextmanager
 def progress_display() -> Iterator[Progress]:
     if not sys.stderr.isatty():
-        yield _plain_lines()
+        yield _with_notices(_plain_lines(), note)
         return
     from rich import console, progress
 
@@ -34,7 +35,12 @@ def progress_display() -> Iterator[Progress]:
             line.description = printable(redact(message))
             line.completed, line.total = (message.done, message.total) if isinstance(message, Count) else (0, None)
 
-        yield show
+        yield _with_notices(show, lambda notice: display.console.out(printable(redact(notice)), highlight=False))
+
+
+def _with_notices(show: Progress, keep: Progress) -> Progress:
+    keep_once = cache(keep)
+    return lambda message: keep_once(message) if isinstance(message, Notice) else show(message)
 
 
 def _plain_lines() -> Progress:

@@ -7,6 +7,7 @@ from pathlib import Path
 from uv import find_uv_bin
 
 from nelcraft import pins
+from nelcraft.execute.cpu_kernels import with_native_kernels
 from nelcraft.execute.environments import conda_forge_environment, python_environment
 from nelcraft.progress import Progress, silent
 
@@ -30,6 +31,11 @@ def apptainer(progress: Progress = silent, version: str = pins.APPTAINER) -> Pat
     return conda_forge_environment("apptainer", f"={version}", progress) / "bin" / "apptainer"
 
 
+def generic_llama_cpp(progress: Progress = silent) -> Path:
+    """conda-forge's environment, which runs on any processor."""
+    return conda_forge_environment("llama.cpp", f"={pins.LLAMA_CPP}", progress)
+
+
 def llama_cpp(progress: Progress = silent) -> Path:
     """The folder that holds the pinned llama-server, llama-quantize and llama-perplexity."""
-    return conda_forge_environment("llama.cpp", f"={pins.LLAMA_CPP}", progress) / "bin"
+    return with_native_kernels(generic_llama_cpp(progress), progress) / "bin"

@@ -15,7 +15,7 @@ from nelcraft.execute.here import LocalJob, run_here
 from nelcraft.execute.local_runner import RunnerFolders, grade_stored_replies, run_job_here
 from nelcraft.harnesses import ReadOptions
 from nelcraft.places.place import JobRecord, JobState, Ledger, Stage, StudyJob, runs_in, state_in
-from nelcraft.progress import Count, Progress
+from nelcraft.progress import Count, Notice, Progress
 from nelcraft.redaction import redact
 from nelcraft.runner.status import read_status, write_task_limit
 
@@ -118,7 +118,7 @@ class ThisMachine:
 
         def progress(message: str) -> None:
             if not isinstance(message, Count):
-                self._progress(f"{job.name}: {message}")
+                self._progress(message if isinstance(message, Notice) else f"{job.name}: {message}")
 
         if job.job:
             folders = self._folders(job)
