@@ -1,4 +1,4 @@
-"""A study of two GGUF files, by an ordinary user with no conda, from a wheel and from a git URL."""
+"""A study of two GGUF files, by an ordinary user with no conda and no compiler, from a wheel and from a git URL."""
 
 import json
 import os
@@ -37,7 +37,7 @@ def home():
 def as_the_user(home, *command):
     user = {"user": NOBODY, "group": NOBODY, "extra_groups": []} if os.geteuid() == 0 else {}
     inherited = {name: value for name, value in os.environ.items() if name.startswith(("SSL_", "UV_"))}
-    environment = inherited | {"HOME": str(home), "PATH": SYSTEM_PATH}
+    environment = inherited | {"HOME": str(home), "PATH": SYSTEM_PATH, "CXX": "no-such-compiler"}
     return subprocess.run(command, cwd=home, env=environment, capture_output=True, text=True, **user)
 
 
@@ -58,6 +58,7 @@ def test_an_installed_nelcraft_runs_a_study(home, tmp_path, source):
         done = as_the_user(home, *on_loopback(program, *words))
         assert done.returncode == 0, done.stdout + done.stderr
 
+    assert done.stderr.count("generic CPU kernels") == 1
     assert not [*home.glob(".cache/nelcraft/gym-*"), *home.glob(".cache/nelcraft/launcher-*")]
     compared = as_the_user(home, program, "compare", study, "--format", "json")
     [candidate] = json.loads(compared.stdout)["candidates"]
