@@ -2,63 +2,106 @@
 
 import json
 import re
+import shutil
 import subprocess
 
 import pytest
 
-from nelcraft.drift.scoring import PASSAGE_TOKENS
+from nelcraft.drift.scores import PASSAGE_TOKENS
 from nelcraft.execute import toolchain
 from nelcraft.locations import PACKAGE
 from tests.support.command import PROGRAM
 from tests.support.loopback import on_loopback
-from tests.support.real_models import HEAVY, LIGHT, ONE_THREAD, ORIGINAL, gguf_file
+from tests.support.real_models import HEAVY, LIGHT, ONE_THREAD, ORIGINAL, gguf_file, write_tasks
 
 pytestmark = pytest.mark.live
-# Batches of 32 tokens or more go through BLAS. Smaller ones also round the activations to 8 bits, which matters when
-# the weights have no fewer, so for Q8_0 both programs must take the same path.
-SMALL_BATCHES = ("--ubatch-size", "16")
+TEXT = PACKAGE / "drift/default_text.txt"
+FEW = ("--positions", 128)
+THEIR_LABELS = {
+    "kl": "Mean +KLD",
+    "kl_median": "Median +KLD",
+    "kl_p99": r"99\.0% +KLD",
+    "perplexity": r"Mean PPL\(Q\) +",
+    "top1_agreement": "Same top p",
+}
 
 
-def output_of(*command):
+@pytest.fixture(autouse=True)
+def folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+def output_of(*command, status=0):
     done = subprocess.run(on_loopback(*command), capture_output=True, text=True)
-    assert done.returncode == 0, done.stdout + done.stderr
-    return done.stdout
+    assert done.returncode == status, done.stdout + done.stderr
+    return done.stderr if status == 2 else done.stdout + done.stderr * (command[0] != PROGRAM)
 
 
-def drift(*words, flags=()):
-    engine_args = " ".join([*ONE_THREAD, *flags])
-    return json.loads(output_of(PROGRAM, "drift", *words, "--engine-args", engine_args, "--format", "json"))
+def drift(*words, flags="", status=0):
+    engine_args = " ".join([*ONE_THREAD, flags])
+    printed = output_of(PROGRAM, "drift", *words, "--engine-args", engine_args, "--format", "json", status=status)
+    return printed if status == 2 else json.loads(printed)
 
 
-def perplexity(model, logits, *words):
-    program = toolchain.llama_cpp() / "llama-perplexity"
-    options = [*ONE_THREAD, "--no-warmup", "--ctx-size", PASSAGE_TOKENS, "--kl-divergence-base", logits]
-    return output_of(program, "--model", model, *options, *words)
+def perplexity(model, *words):
+    options = [*ONE_THREAD, "--no-warmup", "--ctx-size", PASSAGE_TOKENS, "--kl-divergence-base", "their.logits"]
+    return output_of(toolchain.llama_cpp() / "llama-perplexity", "--model", model, *options, *words)
 
 
-def their_figures(model, logits, *words):
-    printed = perplexity(model, logits, "--kl-divergence", *words)
-    kl, agreement = (float(re.search(rf"{label}:\s+([\d.]+)", printed)[1]) for label in ("Mean +KLD", "Same top p"))
-    return {"kl": pytest.approx(kl, rel=0.3), "agreement": pytest.approx(agreement / 100, abs=0.1)}
+def test_the_figures_are_llama_perplexitys():
+    original, *quantized = map(gguf_file, (ORIGINAL, LIGHT, HEAVY))
+    # The server's own flags are left out.
+    result = drift(original, *quantized, *FEW, flags="--alias mine --ctx-size 4096")
+    base = float(re.search(r"PPL = ([\d.]+)", perplexity(original, "--file", TEXT, "--chunks", 2))[1])
+    assert result["baseline_perplexity"] == pytest.approx(base, rel=1e-4)
+    for model, found in zip(quantized, result["candidates"], strict=True):
+        printed = perplexity(model, "--kl-divergence")
+        theirs = {key: float(re.search(rf"{label}:\s+([\d.]+)", printed)[1]) for key, label in THEIR_LABELS.items()}
+        ours = found | {"kl": found["kl"]["value"], "top1_agreement": 100 * found["top1_agreement"]}
+        assert {key: ours[key] for key in theirs} == pytest.approx(theirs, rel=0.01, abs=2e-5)
+        assert found["perplexity_ratio"]["value"] == pytest.approx(theirs["perplexity"] / base, rel=1e-4)
+    assert [(found["size"], found["exact"]) for found in result["candidates"]] == [("small", True), ("large", True)]
 
 
-def our_figures(candidate):
-    return {"kl": candidate["kl"]["value"], "agreement": candidate["top1_agreement"]}
+def test_a_saved_baseline_is_exact_with_its_second_file_and_meets_a_server_without_it(tmp_path):
+    light, heavy = map(gguf_file, (LIGHT, HEAVY))
+    # Its tokens in the scored half of a passage include parts of characters.
+    words = TEXT.read_text()
+    (tmp_path / "text.txt").write_text(f"{words[:400]} 日本語 \N{ROCKET} {words[400:2000]}")
+    drift(light, "--save", "saved.json", "--text", "text.txt", *FEW)
+    itself, exact = drift("saved.json", light, heavy)["candidates"]
+    assert (itself["kl"]["value"], itself["size"], itself["perplexity_ratio"]["value"]) == (0, "noise", 1)
+
+    (tmp_path / "saved.json.logits").write_bytes(b"of another baseline")
+    [bound] = drift("saved.json", heavy)["candidates"]
+    assert (exact["exact"], bound["exact"], 0.7 < bound["mass_covered"] < 0.99) == (True, False, True)
+    # The server takes one token at a time, with other kernels.
+    assert 0.7 < bound["kl"]["value"] / exact["kl"]["value"] < 1.1
+    assert bound["perplexity"] == pytest.approx(exact["perplexity"], rel=0.05)
 
 
-def test_kl_is_near_llama_perplexitys_and_zero_for_the_baseline_itself(tmp_path):
-    original, light, heavy = map(gguf_file, (ORIGINAL, LIGHT, HEAVY))
-    text, logits, saved = tmp_path / "text.txt", tmp_path / "logits", tmp_path / "baseline.json"
-    text.write_text("\n\n".join((PACKAGE / "drift/default_text.txt").read_text().split("\n\n")[:2]))
-    perplexity(original, logits, "--file", text)
+def test_nan_weights_raise_the_alarm_and_other_faults_are_named(tmp_path):
+    light = gguf_file(LIGHT)
+    with shutil.copy(light, tmp_path / "nan.gguf").open("r+b") as file:
+        file.seek(-100_000, 2)
+        file.write(b"\xff" * 100_000)
+    result = drift(light, "nan.gguf", "--save", "saved.json", *FEW, status=1)
+    assert [problem["code"] for problem in result["problems"]] == ["not-a-number"]
 
-    first = drift(original, heavy, "--text", text, "--save", saved)
-    # The saved baseline meets a second server with its own weights, and the light quantization.
-    itself, slight = drift(saved, original, light, flags=SMALL_BATCHES)["candidates"]
+    with (tmp_path / "nan.gguf").open("r+b") as file:
+        file.truncate(50_000_000)
+    assert "not within the file bounds" in drift("saved.json", "nan.gguf", status=2)
+    assert "--no-such-flag" in drift("saved.json", light, flags="--no-such-flag", status=2)
+    (tmp_path / "short.txt").write_text("Too short.")
+    assert "at least 256 tokens" in drift(light, light, "--text", "short.txt", status=2)
 
-    [large] = first["candidates"]
-    assert our_figures(large) == their_figures(heavy, logits)
-    assert our_figures(slight) == their_figures(light, logits, *SMALL_BATCHES)
-    assert our_figures(itself) == {"kl": pytest.approx(0, abs=1e-4), "agreement": pytest.approx(1, abs=0.02)}
-    assert first["noise_floor"]["kl"]["value"] < 1e-4
-    assert [itself["size"], slight["size"], large["size"]] == ["noise", "small", "large"]
+
+def test_a_study_of_gguf_files_has_exact_drift(tmp_path):
+    write_tasks(tmp_path / "tasks.jsonl", 4)
+    models = ["--baseline", gguf_file(LIGHT), "--candidate", gguf_file(HEAVY), "--engine-args", " ".join(ONE_THREAD)]
+    options = ["--margin", "5%", "--temperature", 0, "--context", 512, "--max-output-tokens", 8, "--here"]
+    output_of(PROGRAM, "new", "study", "--tasks", "tasks.jsonl", *models, *options)
+    output_of(PROGRAM, "launch", "study.yaml")
+    done = subprocess.run([PROGRAM, "compare", "study.yaml", "--format", "json"], capture_output=True)
+    found = json.loads(done.stdout)["candidates"][0]["drift"]
+    assert (found["exact"], found["size"], found["positions"]) == (True, "large", 8 * 63)

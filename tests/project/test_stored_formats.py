@@ -9,7 +9,7 @@ import msgspec
 import pytest
 
 from nelcraft.config.yaml_file import load_yaml
-from nelcraft.drift import baseline
+from nelcraft.drift import scores
 from nelcraft.harnesses.gym.manifest import read_manifest
 from nelcraft.study.file import read_study
 from nelcraft.study.record import read_record
@@ -22,7 +22,7 @@ FORMATS = {
     "study-1.yaml": ("study.yaml", read_study, "check study.yaml"),
     "study-record-1.json": ("study/record.json", lambda path: read_record(path.parent), "check study.yaml"),
     "job-manifest-1.json": ("job/artifacts/nelcraft_job.json", lambda path: read_manifest(path.parent), "score job"),
-    "drift-baseline-1.json": ("saved.json", baseline.load, "drift saved.json http://127.0.0.1:9/v1"),
+    "drift-baseline-1.json": ("saved.json", scores.load, "drift saved.json http://127.0.0.1:9/v1"),
 }
 
 
@@ -66,4 +66,5 @@ def test_a_later_format_is_refused_with_advice(name):
 def test_the_saved_baseline_still_matches_the_model_that_it_came_from():
     with serving(StandIn()) as url:
         status, result = nelcraft_json("drift", "saved.json", url)
-    assert (status, result["candidates"][0]["kl"]["value"]) == (0, pytest.approx(0, abs=1e-6))
+    [found] = result["candidates"]
+    assert (status, found["kl"]["value"], found["perplexity_ratio"]["value"]) == (0, pytest.approx(0, abs=1e-6), None)

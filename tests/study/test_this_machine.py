@@ -7,17 +7,14 @@ import subprocess
 import time
 from contextlib import suppress
 from pathlib import Path
-from types import SimpleNamespace
 
 import pytest
 
-from nelcraft.api import check_study, launch_study, new_study
-from nelcraft.errors import NelcraftError
-from nelcraft.stats.estimate import Estimate
-from nelcraft.study import drift
+from nelcraft.api import check_study, compare_study, launch_study, new_study
 from tests.support import checkpoints
 from tests.support.command import PROGRAM, nelcraft
-from tests.support.local_studies import BAD, BASE, GOOD, done, edit, launched, new, study
+from tests.support.local_studies import BAD, BASE, GOOD, codes, done, edit, launched, new, study
+from tests.support.logprob_servers import StandIn
 from tests.support.quiz_models import write_questions
 from tests.support.scripted_models import error
 
@@ -93,26 +90,43 @@ def test_a_canary_asks_only_the_first_tasks_and_the_run_keeps_them(models):
     assert (launched().verdict, len(models.asked)) == ("PASS", 640)
 
 
-def test_drift_runs_first_and_once_and_its_alarm_stops_nothing(models, monkeypatch):
-    measured = []
-
-    def measure(baseline, candidates=(), save=None, **_):
-        assert not models.asked
-        measured.append(candidates[0].name if candidates else baseline.name)
-        if save:
-            save.touch()
-        elif measured[-1] == GOOD:
-            raise NelcraftError("it has another tokenizer")
-        found = SimpleNamespace(kl=Estimate(2.0), top1_agreement=0.3, size="broken", alarm=True)
-        return SimpleNamespace(candidates=[found])
-
-    monkeypatch.setattr(drift, "drift", measure)
-    study(models, GOOD, BAD, drift=True)
+def test_drift_of_endpoints_runs_first_and_once_and_its_alarm_stops_nothing(models):
+    kinds = {BASE: {}, GOOD: {"adds_begin": False}, "loses-2": {"gives_nan": True}, BAD: {"noise": 0.4}}
+    models.scorers = {name: StandIn(models=(name,), **kind) for name, kind in kinds.items()}
+    scored_by_then = []
+    models.step_in = lambda asked: scored_by_then.append(sum(len(each.prompts) for each in models.scorers.values()))
+    study(models, GOOD, "loses-2", BAD, drift=True)
     write_questions(Path("quiz.csv"), 330)
     report = launch_study("study.yaml")
-    assert measured == [BASE, GOOD, BAD]
-    assert (report.finished, report.models[1].drift) == (True, "not measured: it has another tokenizer")
+    assert set(scored_by_then) == {10 + 0 + 1 + 8}
+    assert (report.finished, report.models[1].drift[:39]) == (True, f"not measured: {GOOD} and {BASE} split")
     assert [(problem.code, problem.severity) for problem in report.problems] == [("drift-alarm", "warning")]
+    unknown, broken, measured = compare_study("study.yaml").candidates
+    assert (unknown.drift, broken.drift.alarm, "drift-alarm" in codes(broken)) == (None, True, True)
+    assert (measured.drift.size, measured.drift.positions, measured.drift.exact) == ("moderate", 512, False)
+
+
+@pytest.mark.parametrize("parallel", [1, 3])
+def test_drift_uses_the_servers_of_the_jobs_and_compare_shows_it(vllm, parallel):
+    served(GOOD, BAD, drift=True, parallel=parallel)
+    assert sorted(starts(vllm())) == [BASE, GOOD, BAD]
+    slight, broken = (each.drift for each in compare_study("study.yaml").candidates)
+    assert [(slight.size, slight.alarm), (broken.size, broken.alarm)] == [("small", False), ("broken", True)]
+    shown = [nelcraft("compare", "study.yaml").stdout, *map(Path.read_text, Path("study").glob("compare_report.*"))]
+    assert [f"{slight.kl_p99:.4f}" in text or repr(slight.kl_p99) in text for text in shown] == [True] * 4
+
+    checkpoints.folder(Path("again"), {"model.safetensors": "\0" * 300_000 + "loses-3"})
+    shutil.copy("again/model.safetensors", GOOD)
+    assert compare_study("study.yaml").candidates[0].drift is None
+    launch_study("study.yaml")
+    assert compare_study("study.yaml").candidates[0].drift.kl.value > 4 * slight.kl.value
+
+
+def test_drift_loads_a_model_itself_only_if_its_job_is_over(vllm):
+    served(GOOD, stop_early=False)
+    served(GOOD, BAD, stop_early=False, drift=True)
+    assert starts(vllm()) == [BASE, GOOD, BASE, GOOD, BAD]
+    assert [each.drift.size for each in compare_study("study.yaml").candidates] == ["small", "broken"]
 
 
 def test_each_server_has_a_key_of_its_own_that_is_in_no_argument_or_file(vllm):

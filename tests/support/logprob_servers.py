@@ -34,6 +34,8 @@ class StandIn:
     key: str | None = None
     ignores_request: bool = False
     gives_nan: bool = False
+    # What is added to each log-probability, as in a logits mode.
+    shift: float = 0.0
     adds_begin: bool = True
     prompts: list = field(default_factory=list)
 
@@ -51,7 +53,7 @@ class StandIn:
 
     def _ranked(self, previous):
         listed = log_probabilities(previous, self.noise)
-        return [(token, None if self.gives_nan else value) for token, value in listed.items()]
+        return [(token, None if self.gives_nan else value + self.shift) for token, value in listed.items()]
 
     def _complete(self, body):
         if body["model"] not in self.models:
@@ -60,6 +62,8 @@ class StandIn:
         if top > self.max_logprobs:
             return 400, {"error": {"message": "too many prompt logprobs", "param": "prompt_logprobs"}}
         self.prompts.append(prompt)
+        if self.gives_nan:
+            return 400, {"error": {"message": "Out of range float values are not JSON compliant: nan", "code": 400}}
         positions = [None] + [
             {
                 str(token): {"logprob": value, "rank": rank, "decoded_token": "?"}
@@ -76,7 +80,8 @@ class StandIn:
         info = {"prompt_tokens": len(prompt)}
         if body["return_logprob"] and body.get("logprob_start_len", -1) == 0 and not self.ignores_request:
             listed = [[[value, token, None] for token, value in self._ranked(last)[:top]] for last in prompt[:-1]]
-            info["input_top_logprobs"] = [None, *listed]
+            own = [[dict(self._ranked(last))[token], token, None] for last, token in itertools.pairwise(prompt)]
+            info |= {"input_top_logprobs": [None, *listed], "input_token_logprobs": [[None, prompt[0], None], *own]}
         return 200, {"text": "?", "meta_info": info}
 
 

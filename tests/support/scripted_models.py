@@ -14,6 +14,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 from types import SimpleNamespace
 
+from tests.support.logprob_servers import StandIn
 from tests.support.quiz_models import is_right
 
 
@@ -34,6 +35,8 @@ class Models(ThreadingHTTPServer):
         self.step_in = self.refuse = lambda asked: None
         # What the replies and the list of models say, by the name in the URL.
         self.names, self.listed = {}, {}
+        # What answers drift's requests, also by that name.
+        self.scorers = {}
         self.host = f"127.0.0.1:{self.server_port}"
         self.closing = threading.Event()
 
@@ -53,12 +56,15 @@ class _Handler(BaseHTTPRequestHandler):
     def do_GET(self):
         model = self.path.split("/")[1]
         entry = {"id": self.server.names.get(model, model)} | self.server.listed.get(model, {})
-        self.send(200, {"data": [] if model == "v1" else [entry]})
+        self.send(200, {"data": [{"id": name} for name in self.server.names] if model == "v1" else [entry]})
 
     def do_POST(self):
         server, model = self.server, self.path.split("/")[1]
         body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
-        model = body["model"] if model == "v1" else model
+        model = body["model"] if model in ("v1", "tokenize") else model
+        if "messages" not in body:
+            refusal = server.refuse(SimpleNamespace(model=model, body=body, key=self.headers["Authorization"]))
+            return self.send(*refusal or server.scorers[model].answer(self.path.removeprefix(f"/{model}"), body))
         found = re.search(r"(Pick|What) (?:what )?follows (\d+)\?", json.dumps(body["messages"]))
         asked = SimpleNamespace(
             model=model, body=body, key=self.headers["Authorization"], number=found and int(found[2])
@@ -106,9 +112,10 @@ def serving(port=0):
 def _serve_as_vllm():
     """Notes each start, with its arguments and key, and each question, in the file that $VLLM_LOG names."""
     server, key = Models(int(sys.argv[sys.argv.index("--port") + 1])), os.environ["VLLM_API_KEY"]
-    server.names[sys.argv[sys.argv.index("--served-model-name") + 1]] = re.search(
-        rb"loses-\d+$", Path(sys.argv[2], "model.safetensors").read_bytes()
-    )[0].decode()
+    name = sys.argv[sys.argv.index("--served-model-name") + 1]
+    weights = re.search(rb"loses-(\d+)$", Path(sys.argv[2], "model.safetensors").read_bytes())
+    server.names[name] = weights[0].decode()
+    server.scorers[name] = StandIn(noise=int(weights[1]) / 10, models=(name,))
 
     def log(**entry):
         with Path(os.environ["VLLM_LOG"]).open("a") as file:

@@ -28,15 +28,15 @@ DOCUMENTS = (DriftResult,)
 @click.option("--env-file", metavar="FILE", help="The file that holds POLICY_API_KEY or HF_TOKEN. [default: ./.env]")
 @format_option
 def command(baseline: str, candidates: tuple[str, ...], output_format: str, **options: Any) -> None:
-    """Measure KL divergence and top-token agreement between a baseline and each candidate, on the same tokens.
+    """Measure perplexity, KL divergence and top-token agreement of each candidate against a baseline.
 
     \b
     nelcraft drift model-f16.gguf model-q4.gguf
     nelcraft drift http://node1:8000/v1 fp8=http://node2:8000/v1 --text sample.txt
 
     Each model is [NAME=] and a folder, a Hugging Face id, a GGUF file or the URL of vLLM, SGLang or llama-server.
-    Those that are not URLs are served on this machine, one at a time. Drift can raise an alarm, but it never
-    gives PASS.
+    Those that are not URLs are loaded on this machine, one at a time. Between GGUF files the figures are exact;
+    from servers, KL is a lower bound. Drift can raise an alarm, but it never gives PASS.
 
     Exit status: 0 no alarm, 1 an alarm.
     """

@@ -1,17 +1,87 @@
-"""The KL divergence of two next-token distributions, of which only the most likely tokens are known."""
+"""The figures that compare two models' scores of the same passages."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from statistics import fmean
 
-from nelcraft.stats.estimate import root
+import numpy as np
+
+from nelcraft.drift.exact import exact_figures
+from nelcraft.drift.scores import Passage, Scores
+from nelcraft.errors import NelcraftError
+from nelcraft.model.drift import Divergence
+from nelcraft.stats.estimate import mean_of, root
 
 # For one position: the log-probabilities of the most likely tokens, by token id.
 TopTokens = Mapping[int, float]
 
 # Servers round to 32 bits, so the listed probabilities can add up to slightly more than 1.
 _LEAST_LEFT_OVER = 1e-9
-_LEAST_LOG_PROBABILITY = -100.0
+LEAST_LOG_PROBABILITY = -100.0
 _WIDEST_LOG_RATIO = 150.0
+
+
+def require_same_tokens(baseline: Scores, name: str, tokenizer_digest: str) -> None:
+    if tokenizer_digest != baseline.tokenizer_digest:
+        raise NelcraftError(
+            f"{name} and {baseline.name} split the same text into different tokens, so their probabilities cannot be "
+            "compared. If one is a quantization of the other, its export changed the tokenizer: restore the "
+            "baseline's tokenizer files. Otherwise, compare the two on a benchmark"
+        )
+
+
+def divergence(baseline: Scores, candidate: Scores) -> Divergence:
+    require_same_tokens(baseline, candidate.name, candidate.tokenizer_digest)
+    files = (Path(baseline.logits), Path(candidate.logits)) if baseline.logits and candidate.logits else None
+    return _of_passages(baseline.passages, candidate.passages, files)
+
+
+def noise_floor(baseline: Scores) -> Divergence:
+    """The baseline against its own second scoring, if it has one."""
+    repeated = baseline.repeated
+    return _of_passages(baseline.passages[: len(repeated)], repeated, None) if repeated else Divergence()
+
+
+def perplexity(passages: Sequence[Passage]) -> float | None:
+    return _ratio(fmean(losses)) if (losses := _losses(passages)) else None
+
+
+def _of_passages(
+    baseline: Sequence[Passage], candidate: Sequence[Passage], files: tuple[Path, Path] | None
+) -> Divergence:
+    passages = [
+        list(zip(ours.predictions, theirs.predictions, strict=False))
+        for ours, theirs in zip(baseline, candidate, strict=False)
+    ]
+    if files:
+        kl, mass = zip(*exact_figures(*files), strict=True)
+    else:
+        kl = tuple([kl_lower_bound(*pair) for pair in pairs] for pairs in passages)
+        mass = tuple([shared_mass(*pair) for pair in pairs] for pairs in passages)
+    median, p99 = np.percentile(np.concatenate(kl), [50, 99]).clip(0).tolist()
+    agreement = mean_of([fmean(same_top_token(*pair) for pair in pairs) for pairs in passages])
+    growth = [after - before for before, after in zip(_losses(baseline), _losses(candidate), strict=False)]
+    return Divergence(
+        kl=mean_of(list(map(fmean, kl))).mapped(lambda value: max(value, 0.0)),
+        kl_median=median,
+        kl_p99=p99,
+        exact=files is not None,
+        mass_covered=min(fmean(np.concatenate(mass)), 1.0),
+        top1_agreement=agreement.value,
+        top1_ci95=agreement.mapped(lambda value: min(max(value, 0.0), 1.0)).ci95,
+        perplexity=perplexity(candidate),
+        perplexity_ratio=mean_of(growth).mapped(_ratio),
+        positions=sum(map(len, passages)),
+    )
+
+
+def _losses(passages: Sequence[Passage]) -> list[float]:
+    return [passage.loss for passage in passages if passage.loss is not None]
+
+
+def _ratio(nats: float) -> float:
+    return math.exp(min(nats, _WIDEST_LOG_RATIO))
 
 
 def kl_lower_bound(baseline: TopTokens, candidate: TopTokens) -> float:
@@ -55,4 +125,4 @@ def _top(tokens: TopTokens) -> int:
 
 
 def _probabilities(tokens: TopTokens) -> dict[int, float]:
-    return {token: math.exp(max(value, _LEAST_LOG_PROBABILITY)) for token, value in tokens.items()}
+    return {token: math.exp(max(value, LEAST_LOG_PROBABILITY)) for token, value in tokens.items()}

@@ -1,24 +1,27 @@
 """`drift`: a quick alarm for a broken checkpoint. It is no verdict."""
 
-from collections.abc import Mapping, Sequence
+import math
+import tempfile
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from statistics import fmean
-from typing import Literal
 
 from nelcraft.assemble.model import Model, parse_model
 from nelcraft.documents import Document, Problem
-from nelcraft.drift import baseline as saved
-from nelcraft.drift.baseline import Baseline, Passage
-from nelcraft.drift.divergence import kl_lower_bound, same_top_token, shared_mass
-from nelcraft.drift.scoring import LEAST_PASSAGES, SCORED_TOKENS, NotANumber, score_baseline, score_candidate
+from nelcraft.drift import scores
+from nelcraft.drift.divergence import divergence, noise_floor, perplexity
+from nelcraft.drift.exact import exact_program, score_exactly
+from nelcraft.drift.routes import Route
+from nelcraft.drift.scores import LEAST_PASSAGES, SCORED_TOKENS, NotANumber, Scores
+from nelcraft.drift.scoring import score_alone, score_like
 from nelcraft.drift.serving import reached, source_of
 from nelcraft.errors import NelcraftError
 from nelcraft.execute.variables import submit_environment
 from nelcraft.files import read_text
+from nelcraft.model.drift import CandidateDrift, Divergence, Size
 from nelcraft.progress import Progress, silent
 from nelcraft.redaction import redact
-from nelcraft.stats.estimate import Estimate, mean_of
 
 DEFAULT_POSITIONS = 512
 LEAST_POSITIONS, MOST_POSITIONS = LEAST_PASSAGES * SCORED_TOKENS, 100_000
@@ -26,29 +29,10 @@ LEAST_POSITIONS, MOST_POSITIONS = LEAST_PASSAGES * SCORED_TOKENS, 100_000
 DEFAULT_ALARM = 0.5
 _DEFAULT_TEXT = Path(__file__).with_name("default_text.txt")
 
-Size = Literal["noise", "small", "moderate", "large", "broken"]
 # The KL divergence below which each size ends.
 _SIZES: tuple[tuple[float, Size], ...] = ((0.01, "small"), (0.1, "moderate"), (DEFAULT_ALARM, "large"))
 # What BF16 differs from FP16 by is a quarter of this.
 _ROUNDING = 1e-4
-
-
-@dataclass(frozen=True, kw_only=True)
-class Divergence:
-    # In nats for each token, and a lower bound. The intervals treat each passage as one observation.
-    kl: Estimate
-    top1_agreement: float | None = None
-    top1_ci95: tuple[float, float] | None = None
-    positions: int = 0
-    # The baseline's probability of the tokens that both servers listed. The nearer to 1, the tighter the bound.
-    mass_covered: float | None = None
-
-
-@dataclass(frozen=True, kw_only=True)
-class CandidateDrift(Divergence):
-    name: str
-    size: Size
-    alarm: bool
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -58,12 +42,16 @@ class DriftResult(Document):
     alarm: bool
     alarm_above: float
     baseline: str
+    # Null for a baseline that was saved in format 1.
+    baseline_perplexity: float | None
     passages: int
     positions: int
-    # The baseline against a second scoring of itself.
+    # The baseline against a second scoring by the same server. llama-perplexity scores it only once.
     noise_floor: Divergence
     candidates: tuple[CandidateDrift, ...]
     saved: str | None = None
+    # The file beside it, with which GGUF candidates get exact figures.
+    saved_logits: str | None = None
     problems: tuple[Problem, ...] = ()
 
 
@@ -83,7 +71,7 @@ def drift(
     """Measure how far each candidate's next-token probabilities are from the baseline's, on the same tokens.
 
     A model is a Model, or `[NAME=]` and a folder, a Hugging Face id, a GGUF file or a URL. Those that are not URLs
-    are served here, one at a time. The baseline may also be a file that `save` wrote. `text` names a text file.
+    are loaded here, one at a time. The baseline may also be a file that `save` wrote. `text` names a text file.
     """
     _check_usage(candidates, positions, save, alarm_above)
     like = Model(engine=engine, engine_args=engine_args)
@@ -92,33 +80,84 @@ def drift(
     )
     names = [_name(model, progress) for model in others]
     environment = submit_environment(env_file)
-    reference = _baseline(first, text, positions, environment, progress)
-    if save:
-        saved.save(reference, Path(save))
-    floor = _divergence(reference.passages, reference.repeated)
-
     results, problems = [], []
-    for model, name in zip(others, names, strict=True):
-        try:
-            with reached(model, environment, progress) as route:
-                found = _divergence(reference.passages, score_candidate(route, name, reference, progress))
-        except NotANumber as error:
-            problems.append(Problem("not-a-number", str(error)))
-            results.append(CandidateDrift(name=name, kl=Estimate(), size="broken", alarm=True))
-            continue
-        kl = found.kl.value or 0
-        results.append(CandidateDrift(**vars(found), name=name, size=_size(kl, floor), alarm=kl > alarm_above))
+    with ExitStack() as stack:
+        reference = _saved_baseline(first, text, positions)
+        if reference is None:
+            task = Scoring(_name(first, progress), read_words(text), positions or DEFAULT_POSITIONS)
+            reference = stack.enter_context(task.of_model(first, environment, progress))
+        if save:
+            scores.save(reference, Path(save))
+        for model, name in zip(others, names, strict=True):
+            try:
+                with Scoring.like(reference, name).of_model(model, environment, progress) as scored:
+                    results.append(candidate_drift(reference, scored, alarm_above))
+            except NotANumber as error:
+                problems.append(Problem("not-a-number", str(error)))
+                results.append(CandidateDrift(name=name, size="broken", alarm=True))
     return DriftResult(
         alarm=any(result.alarm for result in results),
         alarm_above=alarm_above,
         baseline=reference.name,
+        baseline_perplexity=perplexity(reference.passages),
         passages=len(reference.passages),
         positions=sum(len(passage.predictions) for passage in reference.passages),
-        noise_floor=floor,
+        noise_floor=noise_floor(reference),
         candidates=tuple(results),
         saved=str(save) if save else None,
+        saved_logits=str(scores.logits_beside(Path(save))) if save and reference.logits else None,
         problems=tuple(problems),
     )
+
+
+@dataclass(frozen=True)
+class Scoring:
+    """What one model is to score: a text, or else the very passages that the baseline has scored."""
+
+    name: str
+    text: str
+    positions: int = DEFAULT_POSITIONS
+    baseline: Scores | None = None
+    # llama-perplexity chooses its own passages, so a candidate can use it only if the baseline did.
+    may_be_exact: bool = True
+
+    @classmethod
+    def like(cls, baseline: Scores, name: str) -> "Scoring":
+        return cls(name, baseline.text, len(baseline.passages) * SCORED_TOKENS, baseline, bool(baseline.logits))
+
+    def on_server(self, route: Route, progress: Progress) -> Scores:
+        if self.baseline:
+            return score_like(route, self.name, self.baseline, progress)
+        return score_alone(route, self.name, self.text, self.positions, progress)
+
+    @contextmanager
+    def of_model(self, model: Model, environment: Mapping[str, str], progress: Progress) -> Iterator[Scores]:
+        """Exactly if it can be done. The file of whole distributions lasts as long as the block."""
+        source_of(model, progress)
+        if self.may_be_exact and (program := exact_program(model, progress)):
+            count = math.ceil(self.positions / SCORED_TOKENS)
+            with tempfile.TemporaryDirectory(prefix="nelcraft-drift-") as folder:
+                yield score_exactly(program, model, self.name, self.text, count, Path(folder), environment, progress)
+            return
+        with reached(model, environment, progress) as route:
+            scored = self.on_server(route, progress)
+        yield scored
+
+
+def candidate_drift(baseline: Scores, candidate: Scores, alarm_above: float = DEFAULT_ALARM) -> CandidateDrift:
+    found = divergence(baseline, candidate)
+    kl = found.kl.value or 0
+    size: Size = next((size for limit, size in _SIZES if kl < limit), "broken")
+    if kl <= max(2 * (noise_floor(baseline).kl.value or 0), _ROUNDING):
+        size = "noise"
+    return CandidateDrift(**vars(found), name=candidate.name, size=size, alarm=kl > alarm_above)
+
+
+def read_words(text: str | Path | None = None) -> str:
+    words = redact(read_text(Path(text or _DEFAULT_TEXT)))
+    if not words.strip():
+        raise NelcraftError(f"{text} is empty; give a file with a few pages of text")
+    return words
 
 
 def _check_usage(candidates: Sequence[object], positions: int | None, save: str | Path | None, alarm: float) -> None:
@@ -130,12 +169,12 @@ def _check_usage(candidates: Sequence[object], positions: int | None, save: str 
         raise NelcraftError(f"--positions must be between {LEAST_POSITIONS} and {MOST_POSITIONS:,}")
     if not 0 < alarm < float("inf"):
         raise NelcraftError(f"--alarm-above must be a KL divergence above 0, such as {DEFAULT_ALARM}")
-    if save and Path(save).exists():
+    if save and (taken := next(filter(Path.exists, [Path(save), scores.logits_beside(Path(save))]), None)):
         try:
-            saved.load(Path(save))
+            scores.load(Path(save))
         except NelcraftError:
             raise NelcraftError(
-                f"--save would replace {save}, which is not a saved baseline; pick a new name"
+                f"--save would replace {taken}, which is not a saved baseline; pick a new name"
             ) from None
 
 
@@ -144,41 +183,11 @@ def _name(model: Model, progress: Progress) -> str:
     return redact(model.name or source.name or source.location)
 
 
-def _baseline(
-    model: Model, text: str | Path | None, positions: int | None, environment: Mapping[str, str], progress: Progress
-) -> Baseline:
+def _saved_baseline(model: Model, text: str | Path | None, positions: int | None) -> Scores | None:
     path = Path(model.checkpoint or "")
-    words = redact(read_text(Path(text or _DEFAULT_TEXT)))
-    if path.is_file() and path.suffix.lower() != ".gguf":
-        loaded = saved.load(path)
-        if (text and words != loaded.text) or positions:
-            raise NelcraftError(f"{path} has its own text and positions; leave out --text and --positions")
-        return loaded
-    if not words.strip():
-        raise NelcraftError(f"{text} is empty; give a file with a few pages of text")
-    name = _name(model, progress)
-    with reached(model, environment, progress) as route:
-        return score_baseline(route, name, words, positions or DEFAULT_POSITIONS, progress)
-
-
-def _divergence(baseline: Sequence[Passage], candidate: Sequence[Passage]) -> Divergence:
-    """Over the passages that both have."""
-    passages = [
-        list(zip(ours.predictions, theirs.predictions, strict=False))
-        for ours, theirs in zip(baseline, candidate, strict=False)
-    ]
-    kl = mean_of([fmean(kl_lower_bound(*pair) for pair in pairs) for pairs in passages])
-    agreement = mean_of([fmean(same_top_token(*pair) for pair in pairs) for pairs in passages])
-    return Divergence(
-        kl=kl.mapped(lambda value: max(value, 0.0)),
-        top1_agreement=agreement.value,
-        top1_ci95=agreement.mapped(lambda value: min(max(value, 0.0), 1.0)).ci95,
-        positions=sum(map(len, passages)),
-        mass_covered=fmean(shared_mass(*pair) for pairs in passages for pair in pairs),
-    )
-
-
-def _size(kl: float, floor: Divergence) -> Size:
-    if kl <= max(2 * (floor.kl.value or 0), _ROUNDING):
-        return "noise"
-    return next((size for limit, size in _SIZES if kl < limit), "broken")
+    if not path.is_file() or path.suffix.lower() == ".gguf":
+        return None
+    loaded = scores.load(path)
+    if (text and read_words(text) != loaded.text) or positions:
+        raise NelcraftError(f"{path} has its own text and positions; leave out --text and --positions")
+    return loaded

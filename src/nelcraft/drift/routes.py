@@ -3,9 +3,11 @@
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from http import HTTPStatus
+from typing import NamedTuple
 
 from msgspec import Struct
 
+from nelcraft.catalog.engines import ENGINES
 from nelcraft.drift.connection import Connection, Refused
 from nelcraft.errors import NelcraftError
 from nelcraft.wording import excerpt, some_of
@@ -13,9 +15,16 @@ from nelcraft.wording import excerpt, some_of
 TOP_TOKENS = 100
 # Unless it was started with --max-logprobs.
 _VLLM_TOP_TOKENS = 20
+_ALL_TOKENS = 2**20
 
-# A server gives null for a probability that is not a number.
-Listed = Mapping[int, float | None]
+
+class Prediction(NamedTuple):
+    """Log-probabilities at one position. None stands for one that is not a finite number."""
+
+    # Of the most likely tokens, by id.
+    top: Mapping[int, float | None]
+    # Of the text's own token, however unlikely it is.
+    actual: float | None
 
 
 class _Model(Struct):
@@ -44,8 +53,12 @@ class _VllmReply(Struct):
     choices: list[_VllmChoice]
 
 
+_SglangToken = tuple[float | None, int, str | None]
+
+
 class _SglangInfo(Struct):
-    input_top_logprobs: list[list[tuple[float | None, int, str | None]] | None] | None = None
+    input_token_logprobs: list[_SglangToken] | None = None
+    input_top_logprobs: list[list[_SglangToken] | None] | None = None
 
 
 class _SglangReply(Struct):
@@ -57,7 +70,7 @@ class _LlamaToken(Struct):
     logprob: float | None
 
 
-class _LlamaPosition(Struct):
+class _LlamaPosition(_LlamaToken):
     top_logprobs: list[_LlamaToken] = []
 
 
@@ -78,12 +91,15 @@ class Route:
         body = {"model": self.model, "prompt": text, "add_special_tokens": special}
         return self.connection.ask("/tokenize", body, _Tokens).tokens
 
-    def predictions(self, tokens: Sequence[int], first: int) -> Iterator[Listed]:
+    def predictions(self, tokens: Sequence[int], first: int) -> Iterator[Prediction]:
         """What the model expects in the place of each token from index `first` on."""
         body = {"model": self.model, "prompt": tokens, "max_tokens": 1, "prompt_logprobs": self.top}
         try:
             choices = self.connection.ask("/v1/completions", body, _VllmReply).choices
         except Refused as refusal:
+            if any(engine.not_a_number and engine.not_a_number in str(refusal) for engine in ENGINES.values()):
+                yield Prediction({}, None)
+                return
             if refusal.status != HTTPStatus.BAD_REQUEST or self.top == _VLLM_TOP_TOKENS:
                 raise
             self.top = _VLLM_TOP_TOKENS
@@ -92,11 +108,11 @@ class Route:
         positions = (choices[0].prompt_logprobs if choices else None) or []
         if len(positions) != len(tokens):
             raise self.ignored("prompt_logprobs")
-        for position in positions[first:]:
-            if not position:
+        for position, actual in zip(positions[first:], tokens[first:], strict=True):
+            if not position or actual not in position:
                 raise self.ignored("prompt_logprobs")
-            # The text's own token is listed too, however unlikely it is.
-            yield {token: entry.logprob for token, entry in position.items() if (entry.rank or 0) <= self.top}
+            top = {token: entry.logprob for token, entry in position.items() if (entry.rank or 0) <= self.top}
+            yield Prediction(top, position[actual].logprob)
 
     def ignored(self, field: str) -> NelcraftError:
         return NelcraftError(
@@ -106,16 +122,17 @@ class Route:
 
 
 class SglangRoute(Route):
-    def predictions(self, tokens: Sequence[int], first: int) -> Iterator[Listed]:
+    def predictions(self, tokens: Sequence[int], first: int) -> Iterator[Prediction]:
         body = {"input_ids": tokens, "sampling_params": {"max_new_tokens": 1}, "return_logprob": True}
         body |= {"logprob_start_len": 0, "top_logprobs_num": self.top}
-        positions = self.connection.ask("/generate", body, _SglangReply).meta_info.input_top_logprobs or []
-        if len(positions) != len(tokens):
+        info = self.connection.ask("/generate", body, _SglangReply).meta_info
+        positions, own = info.input_top_logprobs or [], info.input_token_logprobs or []
+        if not len(positions) == len(own) == len(tokens):
             raise self.ignored("top_logprobs_num")
-        for position in positions[first:]:
+        for position, (actual, _, _) in zip(positions[first:], own[first:], strict=True):
             if not position:
                 raise self.ignored("top_logprobs_num")
-            yield {token: logprob for logprob, token, _ in position}
+            yield Prediction({token: logprob for logprob, token, _ in position}, actual)
 
 
 class LlamaRoute(Route):
@@ -125,16 +142,23 @@ class LlamaRoute(Route):
         body = {"model": self.model, "content": text, "add_special": special}
         return self.connection.ask("/tokenize", body, _Tokens).tokens
 
-    def predictions(self, tokens: Sequence[int], first: int) -> Iterator[Listed]:
+    def predictions(self, tokens: Sequence[int], first: int) -> Iterator[Prediction]:
         for index in range(first, len(tokens)):
-            body = {"model": self.model, "prompt": tokens[:index], "n_predict": 1, "n_probs": self.top}
-            # It lists nothing when the token that it samples is only part of a character. The list is made before
-            # sampling, so forcing an ASCII token changes no probability.
-            body |= {"temperature": -1, "cache_prompt": True, "logit_bias": [["a", 1000]]}
-            positions = self.connection.ask("/completion", body, _LlamaReply).completion_probabilities
-            if not positions or not positions[0].top_logprobs:
-                raise self.ignored("n_probs")
-            yield {token.id: token.logprob for token in positions[0].top_logprobs}
+            yield self._prediction(tokens[:index], tokens[index])
+
+    def _prediction(self, prompt: Sequence[int], actual: int) -> Prediction:
+        """Forcing a token makes the server list it, and changes no probability, since they are taken before sampling.
+
+        It lists nothing if that token is only part of a character, which must then be found in a list.
+        """
+        for forced, top in ((actual, self.top), ("a", self.top), ("a", _ALL_TOKENS)):
+            body = {"model": self.model, "prompt": prompt, "n_predict": 1, "n_probs": top}
+            body |= {"temperature": -1, "cache_prompt": True, "logit_bias": [[forced, 1000]]}
+            for found in self.connection.ask("/completion", body, _LlamaReply).completion_probabilities:
+                seen = {token.id: token.logprob for token in (found, *found.top_logprobs)}
+                if found.top_logprobs and actual in seen:
+                    return Prediction({each.id: each.logprob for each in found.top_logprobs[: self.top]}, seen[actual])
+        raise self.ignored("n_probs")
 
 
 # By the `owned_by` of the server's model list.

@@ -1,32 +1,36 @@
-"""Cutting a text into passages, and having a model predict their tokens."""
+"""Cutting a text into passages, and having a server predict their tokens."""
 
-import hashlib
 import math
 from collections.abc import Sequence
+from statistics import fmean
 
-from nelcraft.drift.baseline import Baseline, Passage
-from nelcraft.drift.routes import Route
+import msgspec
+
+from nelcraft.drift.divergence import LEAST_LOG_PROBABILITY, require_same_tokens
+from nelcraft.drift.routes import Prediction, Route
+from nelcraft.drift.scores import (
+    LEAST_PASSAGES,
+    PASSAGE_TOKENS,
+    SCORED_TOKENS,
+    NotANumber,
+    Passage,
+    Scores,
+    are_log_probabilities,
+    token_digest,
+)
 from nelcraft.errors import NelcraftError
 from nelcraft.progress import Count, Progress
 
-# As in llama-perplexity, only the second half of a passage is scored, so that every prediction has some context.
-PASSAGE_TOKENS = 128
-SCORED_TOKENS = PASSAGE_TOKENS // 2
-# An interval needs two.
-LEAST_PASSAGES = 2
 # Related tokenizers can agree on English prose and still differ on these.
 _TOKENIZER_PROBE = "\n\t  3.14159 1234567 naïve Ελληνικά русский 日本語 한국어 \N{ROCKET} </div>\r\n"
 
 
-class NotANumber(NelcraftError):
-    """The model's probabilities are NaN, as after an overflow."""
-
-
-def score_baseline(route: Route, name: str, text: str, positions: int, progress: Progress) -> Baseline:
+def score_alone(route: Route, name: str, text: str, positions: int, progress: Progress) -> Scores:
+    """Models with the same tokenizer get the same passages, so their scores can be compared later."""
     passages = _passages(route, text, positions)
     repeated = passages[: max(len(passages) // 4, LEAST_PASSAGES)]
-    scored = predict(route, [(tokens, len(tokens) - SCORED_TOKENS) for tokens in passages + repeated], name, progress)
-    return Baseline(
+    scored = _predict(route, [(tokens, len(tokens) - SCORED_TOKENS) for tokens in passages + repeated], name, progress)
+    return Scores(
         name=name,
         text=text,
         tokenizer_digest=_tokenizer_digest(route, text),
@@ -35,47 +39,62 @@ def score_baseline(route: Route, name: str, text: str, positions: int, progress:
     )
 
 
-def score_candidate(route: Route, name: str, baseline: Baseline, progress: Progress) -> list[Passage]:
-    if _tokenizer_digest(route, baseline.text) != baseline.tokenizer_digest:
-        raise NelcraftError(
-            f"{name} and {baseline.name} split the same text into different tokens, so their probabilities cannot be "
-            "compared. If one is a quantization of the other, its export changed the tokenizer: restore the "
-            "baseline's tokenizer files. Otherwise, compare the two on a benchmark"
-        )
-    return predict(route, [(passage.tokens, passage.first) for passage in baseline.passages], name, progress)
+def score_like(route: Route, name: str, baseline: Scores, progress: Progress) -> Scores:
+    """On the baseline's own passages."""
+    require_same_tokens(baseline, name, _tokenizer_digest(route, baseline.text, baseline.digested_tokens))
+    # llama-perplexity puts the opening token in the place of a passage's first, but records the passage without it.
+    opening = _opening(route, baseline.text)[:1]
+    passages = [(opening + passage.tokens[len(opening) :], passage.first) for passage in baseline.passages]
+    scored = _predict(route, passages, name, progress)
+    return msgspec.structs.replace(baseline, name=name, passages=scored, repeated=[], logits=None)
 
 
-def predict(route: Route, passages: Sequence[tuple[list[int], int]], name: str, progress: Progress) -> list[Passage]:
+def _predict(route: Route, passages: Sequence[tuple[list[int], int]], name: str, progress: Progress) -> list[Passage]:
     """Each passage comes with the index of its first scored token."""
     done, total = 0, sum(len(tokens) - first for tokens, first in passages)
     scored = []
     for tokens, first in passages:
-        predictions = []
-        for listed in route.predictions(tokens, first):
-            numbers = {token: min(value, 0) for token, value in listed.items() if value is not None}
-            if not numbers or not all(map(math.isfinite, numbers.values())):
-                raise NotANumber(f"{name} gives probabilities that are not numbers; its weights or scales are broken")
-            predictions.append(numbers)
+        predictions, losses = [], []
+        for prediction in route.predictions(tokens, first):
+            predictions.append(_checked(prediction, name))
+            actual = LEAST_LOG_PROBABILITY if prediction.actual is None else prediction.actual
+            losses.append(-max(actual, LEAST_LOG_PROBABILITY))
             done += 1
             progress(Count.of(done, total, f"{name}: {done:,} of {total:,} positions scored"))
-        scored.append(Passage(tokens, predictions))
+        scored.append(Passage(tokens, predictions, fmean(losses)))
     return scored
 
 
+def _checked(prediction: Prediction, name: str) -> dict[int, float]:
+    numbers = {token: value for token, value in prediction.top.items() if value is not None}
+    if not numbers:
+        raise NotANumber(name)
+    if not are_log_probabilities([*numbers.values()]):
+        raise NelcraftError(
+            f"the server of {name} gives scores that cannot be log-probabilities, so they are probably logits; "
+            "start it without a logits mode (for vLLM, with --logprobs-mode raw_logprobs)"
+        )
+    return {token: min(value, 0) for token, value in numbers.items()}
+
+
 def _passages(route: Route, text: str, positions: int) -> list[list[int]]:
-    """Spread evenly over the text, each after the tokens with which the model expects a text to begin."""
+    """Spread evenly over the text."""
     tokens = route.tokenize(text, special=False)
     available = len(tokens) // PASSAGE_TOKENS
     if available < LEAST_PASSAGES:
         least = LEAST_PASSAGES * PASSAGE_TOKENS
         raise NelcraftError(f"the text has {len(tokens)} tokens, but drift needs at least {least}; use a longer one")
-    wrapped = route.tokenize(text, special=True)
-    added = range(len(wrapped) - len(tokens) + 1)
-    opening = wrapped[: next((size for size in added if wrapped[size : size + len(tokens)] == tokens), 0)]
-    count = min(math.ceil(positions / SCORED_TOKENS), available)
+    opening, count = _opening(route, text), min(math.ceil(positions / SCORED_TOKENS), available)
     starts = (index * available // count * PASSAGE_TOKENS for index in range(count))
     return [opening + tokens[start : start + PASSAGE_TOKENS] for start in starts]
 
 
-def _tokenizer_digest(route: Route, text: str) -> str:
-    return hashlib.sha256(repr(route.tokenize(text + _TOKENIZER_PROBE, special=True)).encode()).hexdigest()[:16]
+def _opening(route: Route, text: str) -> list[int]:
+    """The tokens with which the model expects a text to begin."""
+    tokens, wrapped = route.tokenize(text, special=False), route.tokenize(text, special=True)
+    added = range(len(wrapped) - len(tokens) + 1)
+    return wrapped[: next((size for size in added if wrapped[size : size + len(tokens)] == tokens), 0)]
+
+
+def _tokenizer_digest(route: Route, text: str, first_tokens: int | None = None) -> str:
+    return token_digest(route.tokenize(text if first_tokens else text + _TOKENIZER_PROBE, special=True)[:first_tokens])

@@ -25,6 +25,8 @@ from nelcraft.progress import Progress
 
 # Called a few times a second with the job's folder, from the server's start to the job's end. True stops the job.
 Watch = Callable[[Path], bool]
+# Called before the job gets its server. The second argument raises when the job should not go on.
+OnLoaded = Callable[[local_server.RunningServer, Callable[[], None]], None]
 
 _OWN_TASKS = "/tasks/tasks.jsonl"
 # How this machine reaches package indexes and endpoints; a cluster's image would hold the same.
@@ -91,6 +93,7 @@ def run_here(
     again: bool = False,
     watch: Watch = lambda folder: False,
     folder: Path | None = None,
+    on_loaded: OnLoaded = lambda server, look: None,
 ) -> Path:
     """Run the job, or resume it if it is unfinished, and return its folder. A finished job runs only with `again`.
 
@@ -121,6 +124,7 @@ def run_here(
             progress(f"{engine.title} is loading {served_model(described.config['deployment'])}")
             log = folder / "logs" / f"server-{attempt}.log"
             look.server = stack.enter_context(local_server.serving(engine, server, port, log, watch=look, locks=locks))
+            on_loaded(look.server, look)
             if key_variable := job.config.jobs[0].endpoint.get("api_key_name").text:
                 variables[str(key_variable)] = look.server.key
         scratch = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="nelcraft-")))

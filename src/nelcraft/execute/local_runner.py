@@ -12,7 +12,7 @@ import msgspec
 from nelcraft.catalog.engines import ENGINES
 from nelcraft.config.gym_section import TASKS_FOLDER
 from nelcraft.execute import local_folder, local_job, local_server, toolchain
-from nelcraft.execute.here import Lookout, Watch, inherited_variables, recording_an_early_end
+from nelcraft.execute.here import Lookout, OnLoaded, Watch, inherited_variables, recording_an_early_end
 from nelcraft.execute.isolation import QUIET_ENVIRONMENT
 from nelcraft.execute.processes import Command
 from nelcraft.model.manifest import EXIT_STATUS
@@ -58,6 +58,7 @@ def run_job_here(
     keys: Mapping[str, str | None],
     progress: Progress,
     watch: Watch,
+    on_loaded: OnLoaded,
 ) -> None:
     """`keys` are by role. Raises ServerFailure and AlreadyRunning; any other failure is in the job's status."""
     folder, url = folders.job, job.model.source or ""
@@ -75,6 +76,7 @@ def run_job_here(
                     engine, url, log, arguments, environment, progress, name=name, watch=look, locks=locks
                 )
             )
+            on_loaded(server, look)
             url, keys = f"{server.url}/v1/chat/completions", {**keys, "policy": server.key}
         if gym:
             scratch = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="nelcraft-")))

@@ -12,6 +12,7 @@ from nelcraft.documents import Problem
 from nelcraft.errors import NelcraftError
 from nelcraft.execute import local_folder
 from nelcraft.execute.check import check
+from nelcraft.execute.here import OnLoaded
 from nelcraft.harnesses import ReadOptions
 from nelcraft.harnesses.launcher.jobs import jobs_in
 from nelcraft.harnesses.search import read_runs
@@ -130,8 +131,8 @@ class Place(Protocol):
     # How many jobs run at once. None for any number.
     slots: int | None
 
-    def running(self) -> AbstractContextManager[object]:
-        """Jobs that cannot outlive the command end with this block."""
+    def running(self, on_loaded: Callable[[StudyJob], OnLoaded]) -> AbstractContextManager[object]:
+        """Jobs that cannot outlive the command end with this block. Their servers are first lent to `on_loaded`."""
 
     def prepare(self, job: StudyJob) -> None:
         """Whatever a launch can do for the job without a model."""

@@ -47,7 +47,7 @@ class Slurm:
         # A run that has ended is read only once.
         self._ended: dict[tuple[str, int], JobState] = {}
 
-    def running(self) -> AbstractContextManager[object]:
+    def running(self, on_loaded: object) -> AbstractContextManager[object]:
         return nullcontext()
 
     def prepare(self, job: StudyJob) -> None:

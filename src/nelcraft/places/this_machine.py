@@ -11,7 +11,7 @@ from threading import Event
 from nelcraft.documents import Problem
 from nelcraft.errors import NelcraftError
 from nelcraft.execute import local_folder
-from nelcraft.execute.here import LocalJob, run_here
+from nelcraft.execute.here import LocalJob, OnLoaded, run_here
 from nelcraft.execute.local_runner import RunnerFolders, grade_stored_replies, run_job_here
 from nelcraft.harnesses import ReadOptions
 from nelcraft.places.place import JobRecord, JobState, Ledger, Stage, StudyJob, runs_in, state_in
@@ -52,8 +52,8 @@ class ThisMachine:
         self._last_read: dict[StudyJob, tuple[float, JobState]] = {}
 
     @contextmanager
-    def running(self) -> Iterator[None]:
-        self._reading = ReadOptions(memo={})
+    def running(self, on_loaded: Callable[[StudyJob], OnLoaded]) -> Iterator[None]:
+        self._reading, self._on_loaded = ReadOptions(memo={}), on_loaded
         try:
             yield
         finally:
@@ -113,7 +113,7 @@ class ThisMachine:
         return state
 
     def start(self, job: StudyJob, stage: Stage, canary_tasks: int = 0) -> None:
-        run, environment = self.run_of(job), self._environment()
+        run, environment, on_loaded = self.run_of(job), self._environment(), self._on_loaded(job)
         self._last_read.pop(job, None)
 
         def progress(message: str) -> None:
@@ -124,14 +124,18 @@ class ThisMachine:
             folders = self._folders(job)
             keys = {role: environment.get(name) for role, name in job.key_variables.items()}
             worker = _Worker(folders.job)
-            worker.ended = self._pool.submit(run_job_here, job.job, folders, environment, keys, progress, worker.watch)
+            worker.ended = self._pool.submit(
+                run_job_here, job.job, folders, environment, keys, progress, worker.watch, on_loaded
+            )
         else:
             earlier = Path(run) if run and Path(run).is_dir() else None
             if earlier:
                 # Without its summary the job counts as unfinished, and runs the samples that it lacks.
                 (earlier / "artifacts" / "results.yml").unlink(missing_ok=True)
             local, worker = LocalJob.of(job.file, environment), _Worker(earlier)
-            worker.ended = self._pool.submit(run_here, local, progress, watch=worker.watch, folder=earlier)
+            worker.ended = self._pool.submit(
+                run_here, local, progress, watch=worker.watch, folder=earlier, on_loaded=on_loaded
+            )
         self._workers[job] = worker
 
     def resume(self, job: StudyJob, stage: Stage) -> None:

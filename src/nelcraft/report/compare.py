@@ -7,7 +7,7 @@ from dataclasses import replace
 from nelcraft.analysis.behaviour.results import Attempt
 from nelcraft.analysis.compare.results import CompareResult, Comparison, Flip
 from nelcraft.model.problems import RunProblem
-from nelcraft.report import behaviour, compare_details, compare_words
+from nelcraft.report import behaviour, compare_details, compare_words, drift
 from nelcraft.report.compare_table import Candidate, Overview
 from nelcraft.report.figures import REHEARSAL, first_rows, problem_lines, table
 from nelcraft.wording import one_line
@@ -28,6 +28,8 @@ def as_text(result: CompareResult) -> str:
     problems = list(_problems(overview))
     lines += problem_lines(problem for problem in problems if problem.severity == "error")
     lines += ["", *rows, *_note_lines(overview.notes())]
+    if drifts := drift.comparison_table(overview):
+        lines += ["", *table(drifts)]
     if shown := _in_detail(overview):
         several = len(overview.candidates) > 1
         lines += ["", *[f"{shown.name} in detail:"] * several]

@@ -14,7 +14,7 @@ from nelcraft.files import write_atomically
 from nelcraft.locks import locked
 from nelcraft.progress import Progress, silent
 from nelcraft.redaction import redact
-from nelcraft.report import behaviour, compare_details, compare_plots, compare_words, figures
+from nelcraft.report import behaviour, compare_details, compare_plots, compare_words, drift, figures
 from nelcraft.report.compare_table import Overview
 from nelcraft.report.json_document import as_json
 from nelcraft.report.plain import printable
@@ -87,7 +87,7 @@ def _template(kind: str) -> "Template":
         finalize=_without_keys if kind == "html" else None,
     )
     environment.globals |= {"words": compare_words, "plots": compare_plots, "figures": figures, "behaviour": behaviour}
-    environment.globals |= {"details": compare_details, "counted": counted, "some_of": some_of}
+    environment.globals |= {"details": compare_details, "drift": drift, "counted": counted, "some_of": some_of}
     environment.filters |= {"text": _markdown_text, "fenced": _fenced}
     return environment.get_template(f"{_NAME}.{kind}.j2")
 

@@ -1,9 +1,12 @@
-"""The result of `drift`, as text."""
+"""The result of `drift` as text, and a study's drift as a table of `compare`."""
 
 import shlex
 
-from nelcraft.drift.measure import Divergence, DriftResult, Size
-from nelcraft.report.figures import table
+from nelcraft.drift.measure import DriftResult
+from nelcraft.model.drift import Divergence, Size
+from nelcraft.report.compare_table import Overview
+from nelcraft.report.figures import Table, table, written, written_span
+from nelcraft.stats.estimate import Estimate
 from nelcraft.wording import counted, one_line
 
 _MEANINGS: dict[Size, str] = {
@@ -13,26 +16,28 @@ _MEANINGS: dict[Size, str] = {
     "large": "usual at 2 to 3 bits, or for a small model at 4; scores often drop",
     "broken": "more than a working quantization usually shows; check the export and the server's flags",
 }
-# Below this share, the tokens that the servers did not list could hide much of the divergence.
-_LOW_COVERAGE = 0.8
+_HEADINGS = ("perplexity", "ratio (95% interval)", "mean KL (95% interval)", "median", "p99", "same top", "seen", "")
 
 
 def as_text(result: DriftResult) -> str:
     scope = f"{counted(result.positions, 'position')} in {counted(result.passages, 'passage')}"
-    rows = [["", "KL divergence (95% interval)", "same top token (95% interval)", ""]]
-    rows.append(_row("noise floor", result.noise_floor, ""))
+    rows = [["", *_HEADINGS], [result.baseline, written(result.baseline_perplexity, "#.4g")]]
+    rows[1] += [""] * (len(_HEADINGS) - 1)
+    rows += [_row("noise floor", result.noise_floor, "")] * bool(result.noise_floor.positions)
     rows += [_row(candidate.name, candidate, candidate.size) for candidate in result.candidates]
     lines = [f"{_headline(result)} (baseline {one_line(result.baseline)}, {scope})", *table(rows)]
     sizes = {candidate.size for candidate in result.candidates}
     lines += [f"{size}: {meaning}" for size, meaning in _MEANINGS.items() if size in sizes]
+    if any(candidate.positions and not candidate.exact for candidate in result.candidates):
+        lines.append("seen: the share of the probability that both sides listed; the rest makes the true KL higher")
     lines += [f"error: {problem.message} [{problem.code}]" for problem in result.problems]
-    covered = [one.mass_covered for one in result.candidates if one.mass_covered is not None and not one.alarm]
-    if min(covered, default=1) < _LOW_COVERAGE:
-        lines.append(
-            f"note: the tokens that both servers listed hold only {min(covered):.0%} of the probability, "
-            "so the true divergence is higher"
-        )
     return "\n".join([*lines, *_next_steps(result)])
+
+
+def comparison_table(overview: Overview) -> Table:
+    """Empty unless a study has measured drift."""
+    rows = [_row(each.name, found, found.size) for each in overview.candidates if (found := each.comparison.drift)]
+    return rows and [["drift", *_HEADINGS], *rows]
 
 
 def _headline(result: DriftResult) -> str:
@@ -45,11 +50,13 @@ def _headline(result: DriftResult) -> str:
 
 
 def _row(name: str, found: Divergence, size: str) -> list[str]:
-    if found.kl.value is None or found.top1_agreement is None:
-        return [name, "none", "none", size]
-    kl = f"{found.kl.value:.4f}" + (" ({:.4f} to {:.4f})".format(*found.kl.ci95) if found.kl.ci95 else "")
-    same = f"{found.top1_agreement:.1%}" + (" ({:.1%} to {:.1%})".format(*found.top1_ci95) if found.top1_ci95 else "")
-    return [name, kl, same, size]
+    def with_interval(estimate: Estimate, form: str) -> str:
+        return written(estimate.value, form) + f" ({written_span(estimate.ci95, form)})" * bool(estimate.ci95)
+
+    perplexities = [written(found.perplexity, "#.4g"), with_interval(found.perplexity_ratio, "#.4g")]
+    kl = [with_interval(found.kl, ".4f"), written(found.kl_median, ".4f"), written(found.kl_p99, ".4f")]
+    seen = "exact" if found.exact else written(found.mass_covered, ".0%")
+    return [name, *perplexities, *kl, written(found.top1_agreement, ".1%"), seen, size]
 
 
 def _next_steps(result: DriftResult) -> list[str]:
@@ -58,6 +65,8 @@ def _next_steps(result: DriftResult) -> list[str]:
         steps.append(
             f"saved the baseline's probabilities; reuse them with: nelcraft drift {shlex.quote(result.saved)} CANDIDATE"
         )
+    if result.saved_logits:
+        steps.append(f"keep {result.saved_logits} beside it, which makes the figures for GGUF files exact")
     if not all(candidate.alarm for candidate in result.candidates):
         steps.append("next: drift cannot show that a model is as good, or rank close ones; `nelcraft new study` can")
     return steps

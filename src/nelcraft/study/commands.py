@@ -18,6 +18,7 @@ from nelcraft.execute.variables import submit_environment
 from nelcraft.places.slurm import recover
 from nelcraft.progress import Progress, silent
 from nelcraft.study.controller import Controller, Outdated
+from nelcraft.study.drift import with_drift
 from nelcraft.study.readiness import LaunchOptions
 from nelcraft.study.record import folder_of, locked, read_record, request_stop, write_record
 from nelcraft.study.standing import Standing
@@ -97,9 +98,9 @@ def compare_study(
     standing = _standing(workspace, progress, by)
     if not standing.baseline.runs and not standing.voided:
         raise NelcraftError(f"the baseline has no samples yet with the present settings; run `nelcraft launch {study}`")
-    comparisons = tuple(standing.comparison(entry.name) for entry in settings.candidates)
     options = [*(f"--allow={each}" for each in allow), *(f"--by={each}" for each in by)]
     baseline = describe(runs) if (runs := standing.baseline.runs) else standing.without_runs(settings.baseline.name)
+    comparisons = tuple(with_drift(standing.comparison(each.name), workspace, each) for each in settings.candidates)
     return CompareResult(
         command=shlex.join(["nelcraft", "compare", str(study), *options]),
         versions=versions(),

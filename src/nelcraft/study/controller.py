@@ -13,7 +13,7 @@ from nelcraft.places.place import JobState, Stage, StudyJob, health_problem
 from nelcraft.progress import Progress
 from nelcraft.redaction import redact
 from nelcraft.study import endpoints, pacing
-from nelcraft.study.drift import measure_drift
+from nelcraft.study.drift import StudyDrift
 from nelcraft.study.readiness import LaunchOptions, obstacle
 from nelcraft.study.record import last_stop
 from nelcraft.study.standing import Standing
@@ -34,6 +34,7 @@ class Controller:
     def __init__(self, standing: Standing, options: LaunchOptions, progress: Progress) -> None:
         self.standing, self.workspace, self.place = standing, standing.workspace, standing.place
         self.options, self.progress = options, progress
+        self._drift = StudyDrift(standing, options, progress)
         self._stop = last_stop(self.workspace.folder)
         self._is_first_step = self._needs_drift = True
         # With one slot, each model first runs only part of the way, since the rest may not be needed.
@@ -49,7 +50,7 @@ class Controller:
         if self.place.is_remote:
             self._follow() if wait else self._step()
             return
-        with self.workspace.locked(self.progress), self.place.running():
+        with self.workspace.locked(self.progress), self.place.running(self._drift.on_loaded):
             self._follow()
 
     def _follow(self) -> None:
@@ -89,7 +90,8 @@ class Controller:
                     self._is_ready(job)
             if self._ready and self._needs_drift:
                 self._needs_drift = False
-                measure_drift(workspace, self.options, self.progress)
+                self._drift.begin()
+            self._drift.record_results()
             is_busy = any([self._advance(job) for job in workspace.jobs if not self._is_stopped()])  # noqa: C419
             workspace.save()
         self._is_first_step = False

@@ -87,8 +87,8 @@ def new_study(
         notes += relative_path_notes(parse_entry(text).model or "")
     if drift_candidates(study):
         notes.append(
-            "the launch first compares the models' token probabilities, which can reveal a broken checkpoint and "
-            "takes a minute or two for each model; --no-drift skips that"
+            "before a model's first task, the launch compares its token probabilities with the baseline's, which can "
+            "reveal a broken checkpoint; --no-drift skips that"
         )
     return _write(study, path, list(dict.fromkeys(notes)), progress)
 

@@ -11,6 +11,7 @@ import msgspec
 from nelcraft.errors import NelcraftError
 from nelcraft.files import read_bytes, write_atomically
 from nelcraft.formats import require_known
+from nelcraft.model.drift import CandidateDrift
 from nelcraft.places.place import JobRecord
 from nelcraft.progress import Progress
 from nelcraft.runner.job import REQUEST_FORMAT
@@ -58,6 +59,8 @@ class DriftRecord(msgspec.Struct, kw_only=True):
     models: str
     summary: str
     alarm: bool
+    # Null if it could not be measured, or if only the summary was kept.
+    figures: CandidateDrift | None = None
 
 
 class Record(msgspec.Struct, kw_only=True):

@@ -11,6 +11,7 @@ from nelcraft.places.place import StudyJob
 from nelcraft.progress import Count
 from nelcraft.runner.status import Tally
 from nelcraft.stats.verdict import Verdict
+from nelcraft.study.drift import recorded_drift
 from nelcraft.study.standing import Standing
 
 # "paused": it was started, is still needed, and waits for the next `launch`. "stopped": no verdict needs more of it.
@@ -70,7 +71,7 @@ def study_report(standing: Standing, *, with_health: bool = False) -> StudyRepor
     for entry in (workspace.study.baseline, *workspace.study.candidates):
         jobs = {job: _job_status(standing, job) for job in workspace.jobs_of(entry.name)}
         role: Literal["baseline", "candidate"] = "baseline" if entry == workspace.study.baseline else "candidate"
-        drift = workspace.record.drift.get(entry.name)
+        drift = recorded_drift(workspace, entry)
         model = ModelStatus(
             name=entry.name, role=role, drift=drift.summary if drift else None, jobs=tuple(jobs.values())
         )

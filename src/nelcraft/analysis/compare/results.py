@@ -7,6 +7,7 @@ from nelcraft.analysis.behaviour.results import BehaviourComparison, Cause, Exam
 from nelcraft.analysis.score.results import Breakdown, Group
 from nelcraft.analysis.setup import SettingDifference
 from nelcraft.documents import Document
+from nelcraft.model.drift import CandidateDrift
 from nelcraft.model.problems import RunProblem
 from nelcraft.stats.estimate import Estimate
 from nelcraft.stats.verdict import Verdict
@@ -222,6 +223,7 @@ class Comparison:
     cap_points: float | None = None
     mean_verdict: Verdict | None = None
     # Null unless they were measured.
+    drift: CandidateDrift | None = None
     size_bytes: int | None = None
     tokens_per_second: float | None = None
 
