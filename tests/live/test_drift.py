@@ -97,10 +97,10 @@ def test_nan_weights_raise_the_alarm_and_other_faults_are_named(tmp_path):
 
 
 def test_a_study_of_gguf_files_has_exact_drift(tmp_path):
-    write_tasks(tmp_path / "tasks.jsonl", 4)
+    tasks = ["--tasks", write_tasks(tmp_path / "tasks.jsonl", 8), "--resources-server", "exact_answer"]
     models = ["--baseline", gguf_file(LIGHT), "--candidate", gguf_file(HEAVY), "--engine-args", " ".join(ONE_THREAD)]
     options = ["--margin", "5%", "--temperature", 0, "--context", 512, "--max-output-tokens", 8, "--here"]
-    output_of(PROGRAM, "new", "study", "--tasks", "tasks.jsonl", *models, *options)
+    output_of(PROGRAM, "new", "study", *tasks, *models, *options)
     output_of(PROGRAM, "launch", "study.yaml")
     done = subprocess.run([PROGRAM, "compare", "study.yaml", "--format", "json"], capture_output=True)
     found = json.loads(done.stdout)["candidates"][0]["drift"]

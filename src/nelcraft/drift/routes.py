@@ -149,12 +149,18 @@ class LlamaRoute(Route):
     def _prediction(self, prompt: Sequence[int], actual: int) -> Prediction:
         """Forcing a token makes the server list it, and changes no probability, since they are taken before sampling.
 
-        It lists nothing if that token is only part of a character, which must then be found in a list.
+        If that token is only part of a character, the server fails or lists nothing, so it must be found in a list.
         """
         for forced, top in ((actual, self.top), ("a", self.top), ("a", _ALL_TOKENS)):
             body = {"model": self.model, "prompt": prompt, "n_predict": 1, "n_probs": top}
             body |= {"temperature": -1, "cache_prompt": True, "logit_bias": [[forced, 1000]]}
-            for found in self.connection.ask("/completion", body, _LlamaReply).completion_probabilities:
+            try:
+                positions = self.connection.ask("/completion", body, _LlamaReply).completion_probabilities
+            except Refused as refusal:
+                if forced != actual or refusal.status != HTTPStatus.INTERNAL_SERVER_ERROR:
+                    raise
+                continue
+            for found in positions:
                 seen = {token.id: token.logprob for token in (found, *found.top_logprobs)}
                 if found.top_logprobs and actual in seen:
                     return Prediction({each.id: each.logprob for each in found.top_logprobs[: self.top]}, seen[actual])
