@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from statistics import fmean
 
@@ -39,8 +40,10 @@ def divergence(baseline: Scores, candidate: Scores) -> Divergence:
 
 def noise_floor(baseline: Scores) -> Divergence:
     """The baseline against its own second scoring, if it has one."""
-    repeated = baseline.repeated
-    return _of_passages(baseline.passages[: len(repeated)], repeated, None) if repeated else Divergence()
+    if not baseline.repeated:
+        return Divergence()
+    # The perplexity of a few passages would look like a difference from that of all.
+    return replace(_of_passages(baseline.passages, baseline.repeated, None), perplexity=None)
 
 
 def perplexity(passages: Sequence[Passage]) -> float | None:
@@ -50,15 +53,16 @@ def perplexity(passages: Sequence[Passage]) -> float | None:
 def _of_passages(
     baseline: Sequence[Passage], candidate: Sequence[Passage], files: tuple[Path, Path] | None
 ) -> Divergence:
+    """Over the passages that both have."""
     passages = [
         list(zip(ours.predictions, theirs.predictions, strict=False))
         for ours, theirs in zip(baseline, candidate, strict=False)
     ]
     if files:
-        kl, mass = zip(*exact_figures(*files), strict=True)
+        figures = exact_figures(*files)
     else:
-        kl = tuple([kl_lower_bound(*pair) for pair in pairs] for pairs in passages)
-        mass = tuple([shared_mass(*pair) for pair in pairs] for pairs in passages)
+        figures = [[(kl_lower_bound(*pair), shared_mass(*pair)) for pair in pairs] for pairs in passages]
+    kl, mass = zip(*(zip(*passage, strict=True) for passage in figures), strict=True)
     median, p99 = np.percentile(np.concatenate(kl), [50, 99]).clip(0).tolist()
     agreement = mean_of([fmean(same_top_token(*pair) for pair in pairs) for pairs in passages])
     growth = [after - before for before, after in zip(_losses(baseline), _losses(candidate), strict=False)]

@@ -3,7 +3,7 @@
 import re
 import struct
 import subprocess
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 
 import numpy as np
@@ -79,7 +79,7 @@ def score_exactly(
     # The file's codes would overrate a very unlikely token, so the losses come from what was printed.
     losses = np.diff(np.log(running) * np.arange(1, len(running) + 1), prepend=0)
     passages = [
-        Passage(own.tolist(), [_most_likely(row) for row in _log_probabilities(rows[index])], float(loss))
+        Passage(own.tolist(), list(map(_most_likely, rows[index])), float(loss))
         for index, (own, loss) in enumerate(zip(tokens, losses, strict=True))
     ]
     # It drops the text's last line break, which can change the last token.
@@ -94,15 +94,17 @@ def score_exactly(
     )
 
 
-def exact_figures(baseline: Path, candidate: Path) -> Iterator[tuple[Array, Array]]:
-    """For each passage, by position: the KL divergence, and the baseline's probability of the tokens in its sum."""
-    for ours, theirs in zip(_read(baseline)[1], _read(candidate)[1], strict=True):
-        log_p, log_q = _log_probabilities(ours), _log_probabilities(theirs)
+def exact_figures(baseline: Path, candidate: Path) -> list[list[tuple[float, float]]]:
+    """By passage and position: the KL divergence, and the baseline's probability of the tokens in its sum."""
+
+    def figures(ours: Array, theirs: Array) -> tuple[float, float]:
         # One of the two vocabularies may be padded.
-        size = min(log_p.shape[1], log_q.shape[1])
-        log_p, log_q = log_p[:, :size], log_q[:, :size]
-        p = np.exp(log_p) * (log_p > _LEAST_LOG_PROBABILITY)
-        yield (p * (log_p - log_q)).sum(axis=1), p.sum(axis=1)
+        log_p = _log_probabilities(ours, slice(len(theirs["codes"])))
+        likely = np.flatnonzero(log_p > _LEAST_LOG_PROBABILITY)
+        p = np.exp(log_p := log_p[likely])
+        return float((p * (log_p - _log_probabilities(theirs, likely))).sum()), float(p.sum())
+
+    return [list(map(figures, *pair)) for pair in zip(_read(baseline)[1], _read(candidate)[1], strict=True)]
 
 
 def _own_flags(program: Path, model: Model, variables: Mapping[str, str]) -> list[str]:
@@ -137,10 +139,11 @@ def _read(path: Path) -> tuple[Array, Array]:
     return tokens, np.memmap(path, row, "r", start, (count, _SCORED_TOKENS))
 
 
-def _log_probabilities(rows: Array) -> Array:
-    return np.asarray(rows["codes"] * rows["step"][:, None] + rows["offset"][:, None])
+def _log_probabilities(row: Array, tokens: Array | slice) -> Array:
+    return np.asarray(row["codes"][tokens] * row["step"] + row["offset"])
 
 
 def _most_likely(row: Array) -> dict[int, float]:
-    tokens = np.argpartition(-row, min(TOP_TOKENS, len(row) - 1))[:TOP_TOKENS]
-    return dict(zip(tokens.tolist(), np.minimum(row[tokens], 0).tolist(), strict=True))
+    every = _log_probabilities(row, slice(None))
+    tokens = np.argpartition(-every, min(TOP_TOKENS, len(every) - 1))[:TOP_TOKENS]
+    return dict(zip(tokens.tolist(), every[tokens].clip(max=0).tolist(), strict=True))

@@ -45,7 +45,8 @@ def _headline(result: DriftResult) -> str:
         return "SAVED"
     alarmed = [one_line(candidate.name) for candidate in result.candidates if candidate.alarm]
     if alarmed:
-        return f"ALARM: {', '.join(alarmed)} drifted beyond a KL divergence of {result.alarm_above:g}"
+        or_nan = " or gave NaN" * bool(result.problems)
+        return f"ALARM: {', '.join(alarmed)} drifted beyond a KL divergence of {result.alarm_above:g}{or_nan}"
     return f"NO ALARM: no KL divergence is above {result.alarm_above:g}"
 
 
