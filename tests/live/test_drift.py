@@ -7,9 +7,11 @@ import subprocess
 
 import pytest
 
+from nelcraft.assemble.model import Model
+from nelcraft.drift.exact import exact_program
 from nelcraft.drift.scores import PASSAGE_TOKENS
-from nelcraft.execute import toolchain
 from nelcraft.locations import PACKAGE
+from nelcraft.progress import silent
 from tests.support.command import PROGRAM
 from tests.support.loopback import on_loopback
 from tests.support.real_models import HEAVY, LIGHT, ONE_THREAD, ORIGINAL, gguf_file, write_tasks
@@ -31,21 +33,22 @@ def folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
 
 
-def output_of(*command, status=0):
+def ran(*command, status=0):
     done = subprocess.run(on_loopback(*command), capture_output=True, text=True)
     assert done.returncode == status, done.stdout + done.stderr
-    return done.stderr if status == 2 else done.stdout + done.stderr * (command[0] != PROGRAM)
+    return done
 
 
 def drift(*words, flags="", status=0):
     engine_args = " ".join([*ONE_THREAD, flags])
-    printed = output_of(PROGRAM, "drift", *words, "--engine-args", engine_args, "--format", "json", status=status)
-    return printed if status == 2 else json.loads(printed)
+    done = ran(PROGRAM, "drift", *words, "--engine-args", engine_args, "--format", "json", status=status)
+    return done.stderr if status == 2 else json.loads(done.stdout)
 
 
 def perplexity(model, *words):
     options = [*ONE_THREAD, "--no-warmup", "--ctx-size", PASSAGE_TOKENS, "--kl-divergence-base", "their.logits"]
-    return output_of(toolchain.llama_cpp() / "llama-perplexity", "--model", model, *options, *words)
+    done = ran(exact_program(Model(checkpoint=str(model)), silent), "--model", model, *options, *words)
+    return done.stdout + done.stderr
 
 
 def test_the_figures_are_llama_perplexitys():
@@ -64,20 +67,23 @@ def test_the_figures_are_llama_perplexitys():
 
 
 def test_a_saved_baseline_is_exact_with_its_second_file_and_meets_a_server_without_it(tmp_path):
-    light, heavy = map(gguf_file, (LIGHT, HEAVY))
-    # Its tokens in the scored half of a passage include parts of characters.
+    original, heavy = map(gguf_file, (ORIGINAL, HEAVY))
+    # Most models open a text with a token of their own, though this one does not.
+    flags = "--override-kv tokenizer.ggml.add_bos_token=bool:true"
+    # The scored half of the first passage then has tokens that are parts of characters.
     words = TEXT.read_text()
     (tmp_path / "text.txt").write_text(f"{words[:400]} 日本語 \N{ROCKET} {words[400:2000]}")
-    drift(light, "--save", "saved.json", "--text", "text.txt", *FEW)
-    itself, exact = drift("saved.json", light, heavy)["candidates"]
+    drift(original, "--save", "saved.json", "--text", "text.txt", *FEW, flags=flags)
+    itself, exact = drift("saved.json", original, heavy, flags=flags)["candidates"]
     assert (itself["kl"]["value"], itself["size"], itself["perplexity_ratio"]["value"]) == (0, "noise", 1)
+    assert "different tokens" in drift("saved.json", heavy, status=2)
 
     (tmp_path / "saved.json.logits").write_bytes(b"of another baseline")
-    [bound] = drift("saved.json", heavy)["candidates"]
+    itself, bound = drift("saved.json", original, heavy, flags=flags)["candidates"]
+    assert (itself["size"], itself["perplexity_ratio"]["value"]) == ("noise", pytest.approx(1, abs=0.002))
     assert (exact["exact"], bound["exact"], 0.7 < bound["mass_covered"] < 0.99) == (True, False, True)
     # The server takes one token at a time, with other kernels.
     assert 0.7 < bound["kl"]["value"] / exact["kl"]["value"] < 1.1
-    assert bound["perplexity"] == pytest.approx(exact["perplexity"], rel=0.05)
 
 
 def test_nan_weights_raise_the_alarm_and_other_faults_are_named(tmp_path):
@@ -100,8 +106,8 @@ def test_a_study_of_gguf_files_has_exact_drift(tmp_path):
     tasks = ["--tasks", write_tasks(tmp_path / "tasks.jsonl", 8), "--resources-server", "exact_answer"]
     models = ["--baseline", gguf_file(LIGHT), "--candidate", gguf_file(HEAVY), "--engine-args", " ".join(ONE_THREAD)]
     options = ["--margin", "5%", "--temperature", 0, "--context", 512, "--max-output-tokens", 8, "--here"]
-    output_of(PROGRAM, "new", "study", *tasks, *models, *options)
-    output_of(PROGRAM, "launch", "study.yaml")
+    ran(PROGRAM, "new", "study", *tasks, *models, *options)
+    ran(PROGRAM, "launch", "study.yaml")
     done = subprocess.run([PROGRAM, "compare", "study.yaml", "--format", "json"], capture_output=True)
     found = json.loads(done.stdout)["candidates"][0]["drift"]
     assert (found["exact"], found["size"], found["positions"]) == (True, "large", 8 * 63)

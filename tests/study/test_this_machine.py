@@ -115,8 +115,7 @@ def test_drift_uses_the_servers_of_the_jobs_and_compare_shows_it(vllm, parallel)
     shown = [nelcraft("compare", "study.yaml").stdout, *map(Path.read_text, Path("study").glob("compare_report.*"))]
     assert [f"{slight.kl_p99:.4f}" in text or repr(slight.kl_p99) in text for text in shown] == [True] * 4
 
-    checkpoints.folder(Path("again"), {"model.safetensors": "\0" * 300_000 + "loses-3"})
-    shutil.copy("again/model.safetensors", GOOD)
+    checkpoints.write_weights(Path(GOOD, "model.safetensors"), "\0" * 300_000 + "loses-3")
     assert compare_study("study.yaml").candidates[0].drift is None
     launch_study("study.yaml")
     assert compare_study("study.yaml").candidates[0].drift.kl.value > 4 * slight.kl.value
