@@ -70,7 +70,8 @@ class StudyDrift:
         self._pending = [
             entry
             for entry in drift_candidates(workspace.study)
-            if not recorded_drift(workspace, entry) and not self._standing.failures(entry.name)
+            if not recorded_drift(workspace, entry)
+            and not any(workspace.entry(job).failure for job in workspace.jobs_of(entry.name))
         ]
         for entry in [self._baseline, *self._pending] if self._pending else ():
             with self._noting_failure(entry):
