@@ -7,6 +7,7 @@ import ast
 import json
 import sys
 from collections.abc import Callable, Iterator
+from itertools import permutations
 from pathlib import Path
 
 from uv import find_uv_bin
@@ -64,8 +65,12 @@ def registry(file: Path, variable: str) -> list[str]:
 
 
 def vllm_names(root: Path) -> Names:
-    server = root / "vllm/entrypoints/openai/cli_args.py"
+    # It has moved between releases, and other commands have files of the same name.
+    (server,) = (file for file in root.glob("vllm/**/cli_args.py") if "class FrontendArgs" in file.read_text())
     flags = {*added_flags(root / "vllm/engine/arg_utils.py", server), *field_flags(server)}
+    # Its parser gives each --enable-x a --disable-x, and the reverse.
+    for one, other in permutations(("--enable-", "--disable-")):
+        flags |= {flag.replace(one, other) for flag in flags}
     cache = (node for node in nodes(root / "vllm/config/cache.py") if isinstance(node, ast.Assign))
     return {
         "flags": sorted(flags),

@@ -82,6 +82,15 @@ def test_a_model_server_that_dies_as_it_starts_is_named_in_its_own_words(job, li
     assert (problem.code, job.line_of(problem)) == ("model-server-died", line)
 
 
+def test_a_model_that_needs_its_own_python_is_told_apart(job):
+    job.model_server(
+        "(APIServer pid=1) pydantic_core._pydantic_core.ValidationError: 1 validation error for ModelConfig",
+        "(APIServer pid=1) Please pass the argument `trust_remote_code=True` to allow custom code to be run.",
+    )
+    (problem,) = job.log("slurm", "server process 41 died").check().problems
+    assert "add --trust-remote-code" in problem.message
+
+
 def test_a_model_server_that_never_gets_ready(job):
     assert codes(job.log("slurm", "Health check timeout after 600s").check().problems) == ["model-server-died"]
 

@@ -42,8 +42,8 @@ def edited(text, edits):
     ("expected", "edits"),
     [
         ("unknown-flag", {FLAGS: f"{FLAGS} ▸--go-faster"}),
-        ("unknown-flag?", {FLAGS: f"{FLAGS} ▸--go-faster", "v0.26.0": "v0.30.0"}),
-        ("unknown-flag", {FLAGS: f"{FLAGS} ▸--kv-cache-type fp8", "v0.26.0": "v0.30.0"}),
+        ("unknown-flag?", {FLAGS: f"{FLAGS} ▸--go-faster", "v0.36.0": "v0.30.0"}),
+        ("unknown-flag", {FLAGS: f"{FLAGS} ▸--kv-cache-type fp8", "v0.36.0": "v0.30.0"}),
         ("unknown-flag", {FLAGS: f"{FLAGS} ▸kv-cache-dtype fp8"}),
         ("unknown-flag", {"--tool-call-parser hermes": "--tool-call-parser ▸hermez"}),
         ("", {FLAGS: f"{FLAGS} --no-enable-prefix-caching --kv_cache_dtype=fp8 --compilation-config.mode 3 -O3"}),

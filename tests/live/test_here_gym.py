@@ -132,6 +132,15 @@ def test_two_jobs_at_once_each_reach_their_own_server_and_can_be_stopped(scripte
     assert [(folder / ".exit_status").read_text() for folder in (first, second)] == ["143\n"] * 2
 
 
+def test_the_launchers_own_command_is_started_without_its_trust_in_the_checkpoint(scripted_job):
+    job = scripted_job("acme")
+    before, _, rest = job.path.read_text().partition("  base_command:")
+    job.path.write_text(before + rest[rest.index("  tensor_parallel_size:") :])
+    Path("vllm").write_text('#!/bin/sh\necho "$@"; exit 1')
+    [problem] = nelcraft_json("launch", job.path, "--here")[1]["problems"]
+    assert ("--served-model-name" in problem["message"], "--trust-remote-code" in problem["message"]) == (True, False)
+
+
 def test_a_server_that_does_not_start_is_reported_with_its_last_words(scripted_job):
     job = scripted_job("acme")
     Path("acme/crash").touch()

@@ -128,3 +128,11 @@ def test_a_job_on_this_machine_takes_paths_with_spaces(tmp_path, monkeypatch):
     assert (status, report["findings"]) == (0, [])
     command = on_this_machine(resolved(folder / "gym.yaml")["deployment"]["command"], [Mount(folder, "/checkpoint")])
     assert shlex.split(command)[1:5] == ["--model", str(file), "--alias", "small-model-1"]
+
+
+@pytest.mark.parametrize("engine", ["vllm", "sglang", "trtllm"])
+def test_a_config_runs_a_checkpoints_python_only_on_request(tmp_path, engine):
+    flag = ENGINES[engine].flags["remote_code"][0]
+    for asked in ([], [f"--engine-args={flag}"]):
+        config = new_suite(tmp_path, "gpqa", *SERVED, "--engine", engine, "--force", *asked)
+        assert re.findall(r"--trust.remote.code", resolved(config)["deployment"]["command"]) == [flag] * len(asked)

@@ -21,9 +21,9 @@ TEMPLATES = sorted((SKILL / "recipes/examples").glob("*.yaml"))
 # Options of other programs, which the pages name.
 FOREIGN_OPTIONS = {
     *("--config", "--mincpus", "--fakeroot", "--definition", "--check", "--dist", "--behaviour-only"),
-    *("--max-num-seqs", "--served-model-name", "--kv-cache-dtype", "--max-logprobs", "--logprobs-mode"),
-    *("--ctx-size", "--kl-divergence"),
-    *("--model", "--limit", "--log", "--use", "--rounds", "--api-key"),
+    *("--max-num-seqs", "--served-model-name", "--kv-cache-dtype", "--max-logprobs", "--ubatch-size"),
+    *("--model", "--limit", "--log", "--use", "--rounds", "--api-key", "--tokenizer"),
+    *("--logprobs-mode", "--ctx-size", "--kl-divergence"),
 }
 
 

@@ -13,7 +13,7 @@ PARAM = " " * 12
 JUDGE = f'{EXTRA}  url: "${{suite.judge_url}}"\n'
 JUDGE_KEY = f"{EXTRA}  api_key: JUDGE_API_KEY\n"
 TOOLS = "--enable-auto-tool-choice --tool-call-parser hermes"
-IMAGE = "image: vllm/vllm-openai:v0.26.0"
+IMAGE = "image: vllm/vllm-openai:v0.36.0"
 B300 = {"partition: gpu": "partition: gb300", "served_model_name: checkpoint": "served_model_name: acme-NVFP4"}
 GPQA_PROMPT = 'args: "++prompt_config=eval/aai/mcq-4choices"'
 ADAPTER = "          params_to_add:"
@@ -55,10 +55,10 @@ CASES = [
     ("mmmu-pro", {TOOLS: """--limit-mm-per-prompt '{"image": 0}'"""}, "benchmark-server error"),
     ("gpqa", {"    mount_home: false\n": ""}, "fragile-deployment warning"),
     ("gpqa", {IMAGE: f"{IMAGE}\n  hf_model_handle: acme/model"}, "fragile-deployment warning"),
-    ("gpqa", B300 | {"v0.26.0": "v0.19.1"}, "cuda-version error"),
-    ("gpqa", B300 | {"v0.26.0": "v0.19.1-cu130"}, None),
+    ("gpqa", B300 | {"v0.36.0": "v0.19.1"}, "cuda-version error"),
+    ("gpqa", B300 | {"v0.36.0": "v0.19.1-cu130"}, None),
     ("gpqa", B300, None),
-    ("gpqa", {"v0.26.0": "v0.19.1"}, None),
+    ("gpqa", {"v0.36.0": "v0.19.1"}, None),
 ]
 
 

@@ -55,8 +55,10 @@ class _Handler(BaseHTTPRequestHandler):
 
     def do_GET(self):
         model = self.path.split("/")[1]
+        if model == "version":
+            return self.send(200, {"version": os.environ.get("VLLM_VERSION", "0.1")})
         entry = {"id": self.server.names.get(model, model)} | self.server.listed.get(model, {})
-        self.send(200, {"data": [{"id": name} for name in self.server.names] if model == "v1" else [entry]})
+        return self.send(200, {"data": [{"id": name} for name in self.server.names] if model == "v1" else [entry]})
 
     def do_POST(self):
         server, model = self.server, self.path.split("/")[1]
@@ -111,6 +113,9 @@ def serving(port=0):
 
 def _serve_as_vllm():
     """Notes each start, with its arguments and key, and each question, in the file that $VLLM_LOG names."""
+    if "--help=all" in sys.argv:
+        print("--max-model-len --max-logprobs --trust-remote-code", os.environ.get("VLLM_FLAGS", ""))
+        return
     server, key = Models(int(sys.argv[sys.argv.index("--port") + 1])), os.environ["VLLM_API_KEY"]
     name = sys.argv[sys.argv.index("--served-model-name") + 1]
     weights = re.search(rb"loses-(\d+)$", Path(sys.argv[2], "model.safetensors").read_bytes())

@@ -66,7 +66,7 @@ def complete(
     if is_endpoint:
         refuse_server_options(model, inputs)
     else:
-        own = given_arguments(model, choose_engine(model, source, here=here), source, inputs)
+        own = given_arguments(model, choose_engine(model, source, here=here), source, inputs, here=here)
         model, own = adopt_flags(model, own, inputs)
         served = Served(own, facts, family, model.tool_parser, model.reasoning_parser, calls_tools)
         arguments = server_arguments(served, inputs, notes)

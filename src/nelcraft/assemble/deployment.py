@@ -11,7 +11,7 @@ from nelcraft.assemble.server_args import Arguments
 from nelcraft.assemble.site import Site
 from nelcraft.assemble.sizing import Serving, size_serving
 from nelcraft.assemble.template import Template
-from nelcraft.catalog.engines import Engine
+from nelcraft.catalog.engines import INSTALLED, Engine
 from nelcraft.lint.served_model import ModelUnderTest, checkpoint_note
 
 _CACHE = "/cache"
@@ -84,12 +84,12 @@ def use_endpoint(template: Template, url: str, name: str) -> None:
 
 
 def _fill_image(template: Template, engine: Engine, site: Site, inputs: Inputs, *, here: bool) -> list[str]:
-    own = site.get(engine.image_key)
+    own = INSTALLED if here else site.get(engine.image_key)
     if image := inputs.name(engine.image_key, own) if own else engine.image:
         template.set("deployment.image", image)
     else:
         template.delete("deployment.image")
-    return [engine.note] if engine.note and not own and not here else []
+    return [engine.note] if engine.note and not own else []
 
 
 def _fill_size(template: Template, engine: Engine, serving: Serving) -> None:
@@ -125,6 +125,8 @@ def _derived_flags(
 
 def _fill_command(template: Template, model: KnownModel, engine: Engine, serving: Serving) -> None:
     command = (model.source.kind == "hub" and engine.hub_command) or engine.command
+    if engine.deployment != "vllm":
+        template.delete("deployment.base_command")
     if serving.nodes_per_instance > 1:
         command = engine.nodes_command or command
     if command:

@@ -1,5 +1,6 @@
 """Choosing a model's engine, and reconciling the engine flags that the user gave with the options of `new`."""
 
+import os
 import shutil
 from dataclasses import replace
 from typing import Any
@@ -11,6 +12,7 @@ from nelcraft.catalog.engines import ENGINES, Engine, Role, engine_named, flag_n
 from nelcraft.checkpoints.source import ModelSource
 from nelcraft.config.spelling import did_you_mean
 from nelcraft.errors import NelcraftError
+from nelcraft.execute.local_server import flag_problem
 from nelcraft.wording import excerpt
 
 # Engine flags that mean the same as one of the model's own fields.
@@ -35,7 +37,7 @@ def choose_engine(model: Model, source: ModelSource, *, here: bool) -> Engine:
     return (installed or fitting)[0]
 
 
-def given_arguments(model: Model, engine: Engine, source: ModelSource, inputs: Inputs) -> Arguments:
+def given_arguments(model: Model, engine: Engine, source: ModelSource, inputs: Inputs, *, here: bool) -> Arguments:
     if source.kind == "gguf" and engine.weights != "gguf":
         readers = " or ".join(name for name, other in ENGINES.items() if other.weights == "gguf")
         inputs.refuse("--engine", f"nelcraft serves a GGUF file with {readers}, not with {engine.title}")
@@ -48,6 +50,8 @@ def given_arguments(model: Model, engine: Engine, source: ModelSource, inputs: I
         return Arguments(engine)
     if own.groups:
         inputs.text("--engine-args", str(own))
+    if here and (problem := flag_problem(engine, str(own), os.environ)):
+        inputs.refuse("--engine-args", problem)
     return own
 
 

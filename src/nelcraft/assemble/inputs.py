@@ -23,13 +23,14 @@ class Inputs:
     def refuse(self, label: str, reason: str) -> None:
         self._refused.append(f"{label}: {reason}")
 
-    def settle(self) -> None:
+    def settle(self, outcome: str = "nothing was written", *, has_site: bool = True) -> None:
         """Raise one error for everything noted so far."""
         sections = [("missing values", self._missing), ("refused values", self._refused)]
         parts = ["\n  ".join([f"{title}:", *dict.fromkeys(lines)]) for title, lines in sections if lines]
         if parts:
-            advice = "next: run again with these corrected. A name with a dot goes in site.yaml, or in --set NAME=VALUE"
-            raise NelcraftError("\n".join(["nothing was written", *parts, advice]))
+            advice = "next: run again with these corrected"
+            advice += ". A name with a dot goes in site.yaml, or in --set NAME=VALUE" * has_site
+            raise NelcraftError("\n".join([outcome, *parts, advice]))
 
     def word(self, label: str, value: object) -> str:
         """An account, a partition, a host or a parser."""

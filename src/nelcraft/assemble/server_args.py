@@ -15,7 +15,7 @@ NO_PARSER = "none"
 _GROUP_ROLES: tuple[Role, ...] = ("pipeline_parallel", "data_parallel")
 # Less common ways to quantize: by a flag's name, by a load format, or by overriding config.json.
 _QUANTIZING = re.compile(
-    r"^[\w-]*(?:quant|torchao|kv[-_]cache[-_]d|fp[48])|^-q\w"
+    r"^[\w-]*(?:quant|torchao|kv[-_](?:cache[-_]d|scales)|fp[48])|^-q\w"
     r"|load[-_]format[ =](?:bitsandbytes|gguf)|quantization_config"
 )
 
@@ -92,6 +92,11 @@ def server_arguments(served: Served, inputs: Inputs, notes: list[str]) -> Argume
     arguments = served.own.over(Arguments.parse(engine, " ".join(words)))
     if problem := limits.cache_type_problem(engine, served.family, arguments.value("cache_type")):
         inputs.refuse("--engine-args", problem)
+    if served.facts.has_own_code and "remote_code" in engine.flags and arguments.value("remote_code") is None:
+        notes.append(
+            f"config.json names Python files of its own, which {engine.title} needs unless it has this model "
+            f"built in. {engine.remote_code_advice}"
+        )
     return arguments
 
 

@@ -30,10 +30,13 @@ Role = Literal[
     "quantization",
     "config_override",
     "revision",
+    "remote_code",
 ]
 ParserRole = Literal["tool_parser", "reasoning_parser"]
 # With this, SGLang divides the tensor-parallel GPUs among its data-parallel copies instead of adding more.
 DP_ATTENTION = "--enable-dp-attention"
+# The image of a config for this machine, which is served by whatever version is installed.
+INSTALLED = "installed"
 _MULTIPLIERS = {"": 1, "k": 1000, "K": 1024, "m": 1000**2, "M": 1024**2}
 
 
@@ -81,6 +84,13 @@ class Engine(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=Tr
     # A bare server on this machine, outside any config.
     start: str
     hub_start: str = ""
+    # The command that lists the installed version's flags.
+    help: str = ""
+    # A file that only its build for CPUs has, as a pattern from the folder above bin/, and what that build needs.
+    cpu_build: str = ""
+    cpu_args: str = ""
+    # A regular expression for the line of its log after which it prints the error that ends it.
+    fatal: str = ""
     # How it gets a key without an argument that holds it: in a variable, or as a line of the file for `--config`.
     key_variable: str = ""
     key_file: str = ""
@@ -125,20 +135,18 @@ class Engine(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=Tr
             (role for role, flags in self.flags.items() if written in (f.replace("_", "-") for f in flags)), None
         )
 
-    def completions(self, flag: str) -> list[str]:
+    def completions(self, flag: str, flags: frozenset[str] = frozenset()) -> list[str]:
         """The flags that this one is short for. It is empty for a flag that is written in full."""
-        name = flag.replace("_", "-")
-        return [] if name in self.known.flags else sorted(known for known in self.known.flags if known.startswith(name))
+        name, flags = flag.replace("_", "-"), flags or self.known.flags
+        return [] if name in flags else sorted(known for known in flags if known.startswith(name))
 
-    def accepts(self, flag: str) -> bool | None:
-        """Whether the pinned version has this flag, or None if its flags are not known."""
-        if not self.known.flags:
+    def accepts(self, flag: str, flags: frozenset[str] = frozenset()) -> bool | None:
+        """Whether the version with these `flags`, or else the pinned one, has this flag. None if that is not known."""
+        if not (flags := flags or self.known.flags):
             return None
         # Both take a unique prefix. vLLM also takes underscores, `--no-SWITCH` and `--json-flag.key`.
         name = flag.partition("=")[0].partition(".")[0].replace("_", "-")
-        if name in self.known.flags or name.replace("--no-", "--", 1) in self.known.flags:
-            return True
-        return self.role_of(name) is not None or len(self.completions(name)) == 1
+        return name in flags or name.replace("--no-", "--", 1) in flags or len(self.completions(name, flags)) == 1
 
     def parsers(self, role: ParserRole) -> frozenset[str]:
         return self.known.tool_parsers if role == "tool_parser" else self.known.reasoning_parsers
@@ -151,6 +159,11 @@ class Engine(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=Tr
     def start_command(self, model: str, name: str, port: int, *, from_hub: bool = False) -> list[str]:
         start = self.hub_start if from_hub and self.hub_start else self.start
         return [word.format(model=model, name=name, port=port) for word in shlex.split(start)]
+
+    @property
+    def remote_code_advice(self) -> str:
+        flag = self.flags["remote_code"][0]
+        return f"nelcraft runs a checkpoint's own Python only if you ask: if you trust it, give --engine-args={flag}"
 
 
 @cache

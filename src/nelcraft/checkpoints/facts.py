@@ -41,6 +41,7 @@ class CheckpointFacts:
     empty_weights: tuple[str, ...] = ()
     vision: bool | None = None
     chat_template: str | None = None
+    has_own_code: bool = False
 
     @property
     def template_thinks(self) -> Thinks | None:
@@ -94,6 +95,7 @@ def config_facts(config: dict[str, Any], modelopt: dict[str, Any] | None = None)
         shape=read_shape(language, quantization),
         quantization=_word(quantization.get("quant_algo") or quantization.get("quant_method")),
         vision=any(_VISION_KEY.search(key) for key in config),
+        has_own_code=bool(config.get("auto_map")),
     )
 
 

@@ -3,17 +3,22 @@
 import re
 import shlex
 import shutil
-import subprocess
 import tempfile
 from collections.abc import Iterator, Mapping
-from contextlib import AbstractContextManager, contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager
+from dataclasses import replace
 from pathlib import Path
 
-from nelcraft.assemble.engine_options import choose_engine
+from nelcraft.assemble.completion import complete
+from nelcraft.assemble.deployment import ServerSummary, plan_server
+from nelcraft.assemble.engine_options import choose_engine, given_arguments
+from nelcraft.assemble.inputs import Inputs
 from nelcraft.assemble.model import Model
+from nelcraft.assemble.server_args import NO_PARSER
+from nelcraft.assemble.site import Site
 from nelcraft.catalog.engines import Engine
 from nelcraft.checkpoints.source import ModelSource, parse_source
-from nelcraft.drift.connection import Connection, Unanswered
+from nelcraft.drift.connection import Connection
 from nelcraft.drift.routes import TOP_TOKENS, Route, route_to
 from nelcraft.errors import NelcraftError
 from nelcraft.execute.local_server import ServerFailure, program_folder, serving_model
@@ -21,7 +26,6 @@ from nelcraft.execute.preflight.variables import is_sendable
 from nelcraft.progress import Progress
 
 _KEY = "POLICY_API_KEY"
-_SECONDS_TO_EXIT = 5
 # More than a passage needs. A model's own context could take most of the memory.
 _CONTEXT_TOKENS = 512
 _API_PATH = re.compile(r"(/v1)?(/chat)?(/completions)?/*$")
@@ -38,9 +42,7 @@ def source_of(model: Model, progress: Progress) -> ModelSource:
     if source.kind == "folder" and not Path(source.location).is_dir():
         raise NelcraftError(f"{source.location} is neither a checkpoint folder nor a .gguf file")
     if source.kind != "endpoint":
-        engine = choose_engine(model, source, here=True)
-        _arguments(model, engine)
-        program_folder(engine, progress)
+        program_folder(_server_for(model, source)[0], progress)
     return source
 
 
@@ -62,18 +64,13 @@ def _at_endpoint(url: str, name: str | None, key: str) -> Iterator[Route]:
 def _served_here(
     model: Model, source: ModelSource, environment: Mapping[str, str], progress: Progress
 ) -> Iterator[Route]:
-    engine = choose_engine(model, source, here=True)
+    engine, planned = _server_for(model, source)
+    flags, gpus = shlex.split(planned.arguments), planned.tensor_parallel
     with (
         _log_file() as log,
-        serving_model(engine, source.location, log, _arguments(model, engine), environment, progress) as server,
+        serving_model(engine, source.location, log, flags, environment, progress, gpus=gpus) as server,
     ):
-        try:
-            yield route_to(Connection(server.url, server.key), None)
-        except Unanswered:
-            with suppress(subprocess.TimeoutExpired):
-                server.process.wait(_SECONDS_TO_EXIT)
-            server.require_alive()
-            raise
+        yield route_to(Connection(server.url, server.key), None)
 
 
 @contextmanager
@@ -90,14 +87,20 @@ def _log_file() -> Iterator[Path]:
             shutil.rmtree(folder)
 
 
-def _arguments(model: Model, engine: Engine) -> list[str]:
-    """The user's own flags come last, so that they win."""
-    arguments = [engine.flags["context"][0], str(_CONTEXT_TOKENS)]
-    if model.gpus and engine.splits_tensors:
-        arguments += [engine.flags["tensor_parallel"][0], str(model.gpus)]
-    if engine.accepts("--max-logprobs"):
-        arguments += ["--max-logprobs", str(TOP_TOKENS)]
-    try:
-        return arguments + shlex.split(model.engine_args)
-    except ValueError as error:
-        raise NelcraftError(f"--engine-args: {str(error).lower()}; write the flags as you would in a shell") from None
+def _server_for(model: Model, source: ModelSource) -> tuple[Engine, ServerSummary]:
+    """As a study would serve it, except that the context is short and no reply is parsed."""
+    engine, inputs = choose_engine(model, source, here=True), Inputs()
+    own = given_arguments(model, engine, source, inputs, here=False)
+    model = replace(
+        model,
+        name="model",
+        instances=1,
+        context=_CONTEXT_TOKENS if own.value("context") is None else None,
+        tool_parser=NO_PARSER if own.value("tool_parser") is None else None,
+        reasoning_parser=NO_PARSER if own.value("reasoning_parser") is None else None,
+        engine_args=f"--max-logprobs {TOP_TOKENS} " * bool(engine.accepts("--max-logprobs")) + model.engine_args,
+    )
+    known = complete(model, inputs, calls_tools=False, here=True, needs_context=False, label=source.location)
+    server = plan_server(known, Site({}), inputs, concurrency=1)
+    inputs.settle("nothing was measured", has_site=False)
+    return engine, server

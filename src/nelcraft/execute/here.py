@@ -22,6 +22,7 @@ from nelcraft.execute.variables import with_local_key
 from nelcraft.locks import locked
 from nelcraft.model.manifest import EXIT_STATUS
 from nelcraft.progress import Progress
+from nelcraft.runner.job import REMOTE_CODE_FLAG
 
 # Called a few times a second with the job's folder, from the server's start to the job's end. True stops the job.
 Watch = Callable[[Path], bool]
@@ -211,6 +212,9 @@ def _server_command(job: LocalJob, described: JobDescription, progress: Progress
     mounts = [Mount(Path(mount.host).absolute(), mount.container) for mount in job.config.servers[0].mounts]
     variables = local_job.with_host_paths(_variables(described.server_variables, job.environment), mounts)
     script = "\n".join([deployment.get("pre_cmd") or "", deployment["command"]])
+    # The launcher's own commands have this flag. It stays only if the user has written it.
+    if not REMOTE_CODE_FLAG.search(f"{job.path.read_text()} {deployment.get('extra_args')}"):
+        script = REMOTE_CODE_FLAG.sub("", script)
     environment = local_server.server_environment(programs, job.environment) | variables
     return Command(["bash", "-c", local_server.on_this_machine(script, mounts)], environment)
 

@@ -69,11 +69,19 @@ def run_job_here(
         stack.enter_context(recording_an_early_end(folder, resumable=False))
         if job.server:
             engine, log = ENGINES[job.server.engine or ""], folder / "logs" / f"server-{attempt}.log"
-            split = [engine.flags["tensor_parallel"][0], str(job.gpus)] if job.gpus > 1 else []
-            arguments, name = [*split, *shlex.split(job.server.flags or "")], job.model.name or ""
+            arguments, name = shlex.split(job.server.flags or ""), job.model.name or ""
             look.server = server = stack.enter_context(
                 local_server.serving_model(
-                    engine, url, log, arguments, environment, progress, name=name, watch=look, locks=locks
+                    engine,
+                    url,
+                    log,
+                    arguments,
+                    environment,
+                    progress,
+                    name=name,
+                    gpus=job.gpus,
+                    watch=look,
+                    locks=locks,
                 )
             )
             on_loaded(server, look)

@@ -1,11 +1,13 @@
-"""A model server on this machine: its port, its command, and waiting until it answers."""
+"""A model server on this machine: its flags, its command, waiting until it answers, and why it ended."""
 
+import functools
 import os
 import re
 import secrets
 import shlex
 import shutil
 import socket
+import subprocess
 import tempfile
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -15,20 +17,31 @@ from pathlib import Path
 
 from nelcraft.catalog.engines import ENGINES, Engine, engine_of
 from nelcraft.checkpoints.source import parse_source
+from nelcraft.config.spelling import did_you_mean
 from nelcraft.errors import NelcraftError
 from nelcraft.execute import toolchain
 from nelcraft.execute.container import Mount
 from nelcraft.execute.isolation import QUIET_ENVIRONMENT
 from nelcraft.execute.processes import Command, Process, require_linux, started
+from nelcraft.files import write_atomically
+from nelcraft.locations import cache_dir
 from nelcraft.progress import Progress, silent
 from nelcraft.redaction import redact, remember, without_secret_variables
 from nelcraft.runner.client import NoResponse, send
+from nelcraft.runner.job import digest
 
 HOST = "127.0.0.1"
 # Enough to download and load a large model.
 _MINUTES_TO_START = 120
+_SECONDS_FOR_HELP, _SECONDS_TO_EXIT = 180, 20
 _LOG_LINES_SHOWN = 6
-_LOG_TAIL_BYTES = 20_000
+_LOG_TAIL_BYTES = 2_000_000
+_KILLED = 137
+_FLAG = re.compile(r"(?<![\w-])--[A-Za-z][\w-]*")
+# What vLLM puts before each line: a colour, the process, the level, the time and the place in its source.
+_LOG_PREFIX = re.compile(r"\x1b\[[\d;]*m|\(\w+ pid=\d+\) ?|ERROR [\d: -]+\[\S+\] ?")
+# An exception, a refusal of the arguments, or llama.cpp's kind of error.
+_ERROR = re.compile(r"[\w.]*(?:Error|Exception)(?:: |$)|(?:[\w .-]+: )?error(?:: | while | loading )")
 
 
 class ServerFailure(NelcraftError):
@@ -37,6 +50,7 @@ class ServerFailure(NelcraftError):
 
 @dataclass(frozen=True)
 class RunningServer:
+    engine: Engine
     # Without /v1.
     url: str
     key: str = field(repr=False)
@@ -45,7 +59,11 @@ class RunningServer:
 
     def require_alive(self) -> None:
         if (status := self.process.poll()) is not None:
-            raise ServerFailure(f"the model server exited with status {status}. {_end_of(self.log)}")
+            if status == _KILLED:
+                raise ServerFailure(f"the model server was killed, perhaps for lack of memory. Its log is {self.log}")
+            # vLLM exits with 0 when its engine has died.
+            how = f" with status {status}" * bool(status)
+            raise ServerFailure(f"the model server exited{how}. {_cause(self.engine, self.log)}")
 
 
 @contextmanager
@@ -87,6 +105,37 @@ def server_environment(folder: Path, environment: Mapping[str, str]) -> dict[str
     return without_secret_variables(environment) | keys | QUIET_ENVIRONMENT | {"PATH": path}
 
 
+def flag_problem(engine: Engine, arguments: str, environment: Mapping[str, str]) -> str | None:
+    """Names a flag that the installed version lacks. None also if it is not on PATH or does not list its flags."""
+    # Asking takes vLLM many seconds, and every version has the usual flags.
+    usual = {*engine.args.split(), engine.tool_args, *(spellings[0] for spellings in engine.flags.values())}
+    given = [flag for flag in re.findall(rf"(?<!\S){_FLAG.pattern}", arguments) if flag not in usual]
+    if not (given and engine.help and (found := shutil.which(engine.program, path=environment.get("PATH")))):
+        return None
+    program = Path(found).absolute()
+    saved = cache_dir() / "engine-flags" / digest(str(program), program.stat().st_mtime_ns)
+    # A wrapper stays the same when its engine is upgraded, so a saved list never refuses a flag.
+    if saved.exists() and all(engine.accepts(flag, frozenset(saved.read_text().split())) for flag in given):
+        return None
+    variables = server_environment(program.parent, environment)
+    known = _listed_flags(engine.help, frozenset(variables.items()), saved)
+    if engine.flags["context"][0].replace("_", "-") not in known:
+        return None
+    with suppress(OSError, NelcraftError):
+        write_atomically(saved, "\n".join(sorted(known)))
+    unknown = next((flag for flag in given if not engine.accepts(flag, known)), None)
+    return unknown and f"the installed {engine.title} ({program}) has no flag `{unknown}`{did_you_mean(unknown, known)}"
+
+
+@functools.cache
+def _listed_flags(command: str, variables: frozenset[tuple[str, str]], _version: Path) -> frozenset[str]:
+    with tempfile.NamedTemporaryFile() as output:
+        with started(Command(shlex.split(command), dict(variables)), Path(output.name)) as process:
+            if not _ends_within(process, _SECONDS_FOR_HELP) or process.returncode:
+                return frozenset()
+        return frozenset(_FLAG.findall(output.read().decode(errors="replace").replace("_", "-")))
+
+
 def on_this_machine(command: str, mounts: Sequence[Mount]) -> str:
     """A `deployment.command` with the host's paths for the container's, and listening on loopback only."""
     sources = {mount.target: shlex.quote(str(mount.source)) for mount in mounts}
@@ -109,15 +158,46 @@ def serving(
 ) -> Iterator[RunningServer]:
     """Start a server and wait until it is ready. `watch` is called during the wait, and raises to give up."""
     deadline = time.monotonic() + 60 * _MINUTES_TO_START
+    command = _for_its_build(engine, command)
     with _with_key(engine, command) as (command, key), started(command, log, locks=locks) as process:
-        server = RunningServer(f"http://{HOST}:{port}", key, process, log)
+        server = RunningServer(engine, f"http://{HOST}:{port}", key, process, log)
         while not _is_ready(server.url + engine.health, key):
             server.require_alive()
             watch()
             if time.monotonic() > deadline:
-                raise ServerFailure(f"the model server is not ready after {_MINUTES_TO_START} min. {_end_of(log)}")
+                raise ServerFailure(
+                    f"the model server is not ready after {_MINUTES_TO_START} min. {_cause(engine, log)}"
+                )
             time.sleep(0.1)
-        yield server
+        try:
+            yield server
+        except NelcraftError as error:
+            # A dying server first fails its requests, and only then exits.
+            if not isinstance(error, ServerFailure) and not _is_ready(server.url + engine.health, key):
+                _ends_within(process, _SECONDS_TO_EXIT)
+                server.require_alive()
+            raise
+
+
+def _ends_within(process: Process, seconds: float) -> bool:
+    with suppress(subprocess.TimeoutExpired):
+        process.wait(seconds)
+    return process.returncode is not None
+
+
+def _for_its_build(engine: Engine, command: Command) -> Command:
+    """Adds what a build for CPUs needs, unless the user has set that switch either way."""
+    found = engine.cpu_build and shutil.which(engine.program, path=command.environment.get("PATH"))
+    is_set = engine.cpu_args.removeprefix("--no-enable") in " ".join(command.arguments).replace("_", "-")
+    if found and not is_set and any(Path(found).resolve().parent.parent.glob(engine.cpu_build)):
+        return _with_arguments(command, engine.cpu_args.split())
+    return command
+
+
+def _with_arguments(command: Command, words: Sequence[str]) -> Command:
+    *first, last = command.arguments
+    rest = [f"{last.rstrip()} {shlex.join(words)}"] if first == ["bash", "-c"] else [last, *words]
+    return replace(command, arguments=[*first, *rest])
 
 
 @contextmanager
@@ -130,10 +210,7 @@ def _with_key(engine: Engine, command: Command) -> Iterator[tuple[Command, str]]
     elif engine.key_file:
         with tempfile.NamedTemporaryFile("w", suffix=".yaml") as private:
             print(engine.key_file.format(key=key), file=private, flush=True)
-            *first, last = command.arguments
-            is_script = first == ["bash", "-c"]
-            rest = [f"{last.rstrip()} --config {private.name}"] if is_script else [last, "--config", private.name]
-            yield replace(command, arguments=[*first, *rest]), key
+            yield _with_arguments(command, ["--config", private.name]), key
     else:
         yield command, key
 
@@ -148,6 +225,7 @@ def serving_model(
     progress: Progress = silent,
     *,
     name: str = "model",
+    gpus: int = 1,
     watch: Callable[[], object] = lambda: None,
     locks: Sequence[int] = (),
 ) -> Iterator[RunningServer]:
@@ -156,6 +234,7 @@ def serving_model(
     progress(f"{engine.title} is loading {model}")
     with reserved_port() as port:
         start = engine.start_command(model, name, port, from_hub=parse_source(model).kind == "hub")
+        start += [engine.flags["tensor_parallel"][0], str(gpus)] if gpus > 1 else []
         with serving(engine, Command([*start, *arguments], variables), port, log, watch=watch, locks=locks) as server:
             yield server
 
@@ -166,8 +245,23 @@ def _is_ready(url: str, key: str) -> bool:
     return False
 
 
-def _end_of(log: Path) -> str:
+def _cause(engine: Engine, log: Path) -> str:
+    """The error that ended the server. Hundreds of lines about its consequences may follow it in the log."""
     with log.open("rb") as file:
         file.seek(max(log.stat().st_size - _LOG_TAIL_BYTES, 0))
-        lines = redact(file.read().decode(errors="replace")).strip().splitlines()[-_LOG_LINES_SHOWN:]
-    return "\n  ".join([f"Its log, {log}, ends with:", *(line[:300] for line in lines)])
+        lines = _LOG_PREFIX.sub("", file.read().decode(errors="replace")).strip().splitlines()
+    errors = [number for number, line in enumerate(lines) if _ERROR.match(line)]
+    fatal = next((n for n, line in enumerate(lines) if engine.fatal and re.search(engine.fatal, line)), None)
+    # An error before that line may be that of one request only.
+    after = errors[-1:] if fatal is None else [number for number in errors if number > fatal]
+    if not after:
+        return _quoted(f"Its log, {log}, ends with:", lines[-_LOG_LINES_SHOWN:])
+    # pydantic gives its reason on the next line.
+    shown = lines[after[0] : after[0] + (2 if " validation error" in lines[after[0]] else 1)]
+    text = _quoted(f"The cause in its log, {log}:", shown)
+    needs_code = "remote_code" in engine.flags and "trust_remote_code=True" in " ".join(lines[after[0] :][:4])
+    return f"{text}\n{engine.remote_code_advice}" if needs_code else text
+
+
+def _quoted(heading: str, lines: Sequence[str]) -> str:
+    return "\n  ".join([heading, *(line.strip()[:400] for line in redact("\n".join(lines)).splitlines())])

@@ -94,12 +94,17 @@ def server_commands(container: Container) -> Iterator[ServerCommand]:
         flags |= {engine.role_of(flag.written.removesuffix(MAYBE)) or flag.name: flag.values for flag in given}
         if flags.keys() & {"version", "help"}:
             continue
-        is_packaged = not call.words[0].origin().verbatim
-        at = extra_args.at if is_packaged and extra_args.text else call.words[0].at()
+        at = extra_args.at if is_default(container.owner, call.words[0]) and extra_args.text else call.words[0].at()
         # An unknown word after a flag's one value, or after a switch, may hold more flags.
         loose = [*model[1:], *(word for flag in given for word in flag.values[0 if flag.is_switch else 1 :])]
         sees_all = not _READ_A_FILE & flags.keys() and all(map(is_known, loose))
         yield ServerCommand(container.owner, engine, given, flags, at, sees_all)
+
+
+def is_default(server: Server, word: Text) -> bool:
+    """Whether the word is from the launcher's command or from `base_command`, to which `extra_args` adds."""
+    base = server.node.get("base_command")
+    return not word.origin().verbatim or (base.present and word.origin().scalar is base.written.origin().scalar)
 
 
 def vllm_minor_version(image: str) -> int | None:

@@ -60,6 +60,8 @@ class Manifest(msgspec.Struct, frozen=True, kw_only=True):
     weights: str | None = None
     # None for an endpoint that was already running.
     server: Server | None = None
+    # As the server reported them. There are several if it was upgraded before the job was resumed.
+    server_versions: tuple[str, ...] = ()
     # temperature, top_p, max_output_tokens, and any other field that is added to each request.
     sampling: dict[str, Any] = {}
     # 2 if the requests had seeds and every sampling setting, except the fields in `left_out`.

@@ -28,6 +28,8 @@ _FIRST_PAUSE_SECONDS, _LONGEST_PAUSE_SECONDS, _LONGEST_RETRY_AFTER = 0.5, 30, 90
 _ENOUGH_REPLIES, _SECONDS_TO_BEGIN, _SECONDS_A_TOKEN = 8, 300, 0.5
 _LEAST_SECONDS, _SLOW_SECONDS = 60, 30
 _USUAL_CONTEXT = 32_768
+# Where a server gives its version, and under which key: vLLM and TensorRT-LLM, llama-server, SGLang.
+_VERSION_ROUTES = {"/version": "version", "/props": "build_info", "/server_info": "version"}
 
 
 class _Message(msgspec.Struct, gc=False):
@@ -199,6 +201,14 @@ def refused_fields(job: Job, url: str, key: str | None, timeout: float = 60) -> 
     if not optional or status(optional) not in (400, 422) or status({}) != 200:
         return []
     return [name for name, value in optional.items() if status({name: value}) in (400, 422)]
+
+
+def server_version(url: str, key: str | None) -> str | None:
+    """What the server behind this chat route says that its version is."""
+    for route, name in _VERSION_ROUTES.items():
+        with suppress(NoResponse, TimeoutError, ValueError, LookupError, TypeError):
+            return excerpt(str(json.loads(send(url.rpartition("/v1/")[0] + route, None, key, 5).content)[name]))
+    return None
 
 
 def _completion(text: str) -> _Completion | None:

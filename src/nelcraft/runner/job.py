@@ -26,8 +26,9 @@ NEUTRAL_SAMPLING: Json = {
     "presence_penalty": 0.0,
     "frequency_penalty": 0.0,
 }
+REMOTE_CODE_FLAG = re.compile(r"--trust.remote.code")
 _FLAGS_THAT_CHANGE_NO_REPLY = re.compile(
-    r"--(?:max-num-seqs|max-running-requests|max_batch_size|port)[ =]\S+|--trust.remote.code"
+    rf"--(?:max-num-seqs|max-running-requests|max_batch_size|port)[ =]\S+|{REMOTE_CODE_FLAG.pattern}"
 )
 
 

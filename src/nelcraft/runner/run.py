@@ -16,7 +16,7 @@ from nelcraft.files import write_atomically
 from nelcraft.model.manifest import MANIFEST, Manifest, PlannedBenchmark
 from nelcraft.runner.attempts import Attempt, End, Store, grades_in, replies_in
 from nelcraft.runner.client import new_session
-from nelcraft.runner.endpoint import Endpoint, Pace
+from nelcraft.runner.endpoint import Endpoint, Pace, server_version
 from nelcraft.runner.job import GRADER_VERSION, Benchmark, Job, JobError, Json
 from nelcraft.runner.plan import PlannedSample
 from nelcraft.runner.source import Outcome, OwnQuestions, Solve, Source
@@ -93,6 +93,7 @@ def _manifest(job: Job, place: Workplace, sources: list[Source]) -> Manifest:
         model=job.model,
         weights=job.weights or None,
         server=job.server,
+        server_versions=_server_versions(job, place) if job.server else (),
         sampling=job.sent(),
         request_format=job.request_format,
         left_out=job.left_out,
@@ -115,6 +116,16 @@ def _manifest(job: Job, place: Workplace, sources: list[Source]) -> Manifest:
             for source in sources
         ),
     )
+
+
+def _server_versions(job: Job, place: Workplace) -> tuple[str, ...]:
+    """They are kept with the replies, which may come from several launches and are graded again without a server."""
+    file = place.replies / f"server-{job.identity}.txt"
+    seen = file.read_text().splitlines() if file.exists() else []
+    if place.url and (version := server_version(place.url, place.keys.get("policy"))) and version not in seen:
+        seen.append(version)
+        write_atomically(file, "\n".join(seen))
+    return tuple(seen)
 
 
 class _BenchmarkRun:

@@ -98,7 +98,7 @@ def draft_jobs(
     With `configs_in`, a job for this machine also gets a launcher config, for a study in that folder.
     """
     inputs, site = Inputs(), site_of(study, path)
-    site = this_machine(site) if study.here else site
+    site = this_machine(site) if study.here else Site({**site.data, "images": record.images | site.get("images", {})})
     recipes = _recipes(study, path, inputs)
     known = known_models(study, path, entries, inputs, calls_tools=recipes.calls_tools, is_agentic=recipes.gdpval)
     jobs = {

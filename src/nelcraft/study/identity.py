@@ -9,9 +9,10 @@ import msgspec
 
 from nelcraft.catalog.benchmarks import GDPVAL, SETS
 from nelcraft.checkpoints.fingerprint import content_hash, hub_revision
-from nelcraft.config.yaml_file import load_yaml
+from nelcraft.config.yaml_file import compose_yaml, load_yaml
 from nelcraft.errors import NelcraftError
 from nelcraft.progress import Progress
+from nelcraft.runner.job import REMOTE_CODE_FLAG
 from nelcraft.study.drafts import can_be_pinned, site_of
 from nelcraft.study.file import SETTINGS, ModelEntry, Study, beside
 from nelcraft.study.record import ModelRecord, Record, folder_of
@@ -79,6 +80,20 @@ def of_config(file: Path, weights: str, here: bool, *, with_paths: bool = False)
     if here and weights and not with_paths and isinstance(settings.get("deployment"), dict):
         settings["deployment"] |= {"checkpoint_path": None, "model_file": None}
     return digest([settings, weights, here])
+
+
+def is_served_alike(one: str, other: str, here: bool) -> bool:
+    """Whether a study's two configs differ only in trusting the checkpoint's Python, or in an unused image."""
+
+    def plain(text: str) -> object:
+        settings = compose_yaml(REMOTE_CODE_FLAG.sub("", text), "a config").plain()
+        server = settings.get("deployment", {})
+        # A study's commands follow from its other settings.
+        server |= dict.fromkeys(["base_command", "command", *["image"] * here])
+        server["extra_args"] = (server.get("extra_args") or "").split()
+        return {key: value for key, value in settings.items() if key not in _NOT_IN_SAMPLES}
+
+    return plain(one) == plain(other)
 
 
 def _content(file: Path) -> str | None:

@@ -8,6 +8,7 @@ from pathlib import Path
 
 import msgspec
 
+from nelcraft.catalog.engines import ENGINES
 from nelcraft.errors import NelcraftError
 from nelcraft.files import read_bytes, write_atomically
 from nelcraft.formats import require_known
@@ -21,6 +22,8 @@ RECORD = "record.json"
 _LOCK = ".lock"
 _STOP = ".stop"
 _MOST_BYTES = 50_000_000
+# Those of a record that names none.
+_FIRST_IMAGES = {"vllm": "vllm/vllm-openai:v0.26.0", "sglang": "lmsysorg/sglang:v1.0.1"}
 
 
 class JobFiles(msgspec.Struct, kw_only=True):
@@ -75,6 +78,10 @@ class Record(msgspec.Struct, kw_only=True):
     # As in a job. All of a study's models get requests of one form.
     request_format: int = REQUEST_FORMAT
     left_out: list[str] = []
+    # The engines' default images when the study began. It keeps them, so that a newer nelcraft keeps its samples.
+    images: dict[str, str] = msgspec.field(
+        default_factory=lambda: {name: engine.image for name, engine in ENGINES.items() if engine.package}
+    )
 
     def started(self, job_name: str) -> list[JobRecord]:
         """That job's runs, with any settings."""
@@ -97,7 +104,7 @@ def read_record(folder: Path) -> Record:
     try:
         data = msgspec.json.decode(read_bytes(path, _MOST_BYTES), type=dict)
         require_known(data.get("format"), FORMAT, path)
-        return msgspec.convert({"format": 1} | data, Record)
+        return msgspec.convert({"format": 1, "images": _FIRST_IMAGES} | data, Record)
     except msgspec.DecodeError as error:
         raise NelcraftError(
             f"{path} is damaged ({error}). Restore it from a backup; if you delete it, the study starts again"

@@ -126,11 +126,14 @@ def write_jobs(study: Study, path: Path, record: Record, drafts: Drafts, progres
     folder = path.with_suffix("")
     every = [job for jobs in drafts.jobs.values() for job in jobs]
     ours = {files.digest for model in record.models.values() for files in model.configs}
-    for job in every:
+    earlier_keys = {}
+    for model_name, job in ((name, job) for name, jobs in drafts.jobs.items() for job in jobs):
         file = config_path(folder, job.name)
         if job.has_config and file.exists():
             found = identity.digest(file.read_bytes())
-            if found not in {*ours, identity.digest(job.draft.text.encode())}:
+            if found in ours and identity.is_served_alike(file.read_text(), job.draft.text, study.here):
+                earlier_keys[model_name, job.name] = _key(file, record.models[model_name].weights, study)
+            elif found not in {*ours, identity.digest(job.draft.text.encode())}:
                 kept = file.rename(file.with_suffix(f".edited-{found[:6]}"))
                 progress(f"warning: {file} was edited, and is now written again from the study; your version is {kept}")
         if job.job and job.has_config:
@@ -138,6 +141,11 @@ def write_jobs(study: Study, path: Path, record: Record, drafts: Drafts, progres
     written = write_drafts(
         {(config_path if job.has_config else job_path)(folder, job.name): job.draft for job in every}
     )
+    for (model_name, name), key in earlier_keys.items():
+        # A job that has failed starts again, since the change may be what it lacked.
+        if key in record.jobs and not record.jobs[key].failure:
+            now = _key(config_path(folder, name), record.models[model_name].weights, study)
+            record.jobs.setdefault(now, record.jobs.pop(key))
     for entry in (entry for entry in study.models if entry.name in drafts.jobs):
         model = record.models[entry.name]
         model.inputs = identity.inputs_of(study, path, entry, record)
@@ -179,11 +187,15 @@ def _job(study: Study, path: Path, entry: ModelEntry, files: JobFiles, record: R
         model=entry.name,
         is_baseline=entry == study.baseline,
         benchmarks=tuple(files.benchmarks),
-        key=f"{files.name}-{job.fingerprint if job and is_local else identity.of_config(file, weights, study.here)}",
+        key=f"{files.name}-{job.fingerprint}" if job and is_local else _key(file, weights, study),
         file=file,
         job=job,
         key_variables=key_variables(job, site_of(study, path)) if job else {},
     )
+
+
+def _key(config: Path, weights: str, study: Study) -> str:
+    return f"{config.stem}-{identity.of_config(config, weights, study.here)}"
 
 
 def _read_job(file: Path) -> Job:

@@ -13,6 +13,7 @@ from nelcraft.config.gym_section import GymSection, gym_section
 from nelcraft.config.launcher import JobConfig, LauncherConfig, load_config
 from nelcraft.documents import Document
 from nelcraft.errors import NelcraftError
+from nelcraft.execute.local_server import flag_problem
 from nelcraft.execute.preflight.calls import Call
 from nelcraft.execute.preflight.endpoints import plan_gym_models, plan_policy, plan_search, plan_second_models
 from nelcraft.execute.preflight.export import find_baseline, plan_export
@@ -126,7 +127,7 @@ def _plan(setting: Setting, path: Path, own_tasks: list[str] | None) -> tuple[li
     files = [need for job in setting.config.jobs for need in gym_files(job, section, to_copy)] if section else []
     on_host = plan_paths(setting, files)
     if setting.here and (engine := engine_of(str(setting.config.root.get("deployment", "command").text))):
-        on_host.append(probe_program(engine, setting))
+        on_host.append(probe_program(engine, str(setting.config.root.get("deployment", "extra_args").text), setting))
     on_host += plan_scheduler(setting)
     calls = list(plan_hub_models(setting))
     for job in setting.config.jobs:
@@ -183,9 +184,11 @@ def _run(step: Probe | Step) -> list[Probe]:
         return [subject.failed(str(error)) for subject in step.subjects]
 
 
-def probe_program(engine: Engine, setting: Host) -> Probe:
-    """Whether this machine has the engine that a job starts."""
+def probe_program(engine: Engine, flags: str, setting: Host) -> Probe:
+    """Whether this machine has the engine that a job starts, in a version that takes its flags."""
     subject = Subject("engine", engine.title)
+    if problem := flag_problem(engine, flags, setting.environment):
+        return subject.failed(problem)
     if shutil.which(engine.program, path=setting.environment.get("PATH")):
         return subject.passed(f"`{engine.program}` is on PATH")
     if engine.installed_on_demand:

@@ -70,7 +70,7 @@ def _entries(job: Job) -> list[BenchmarkEntry]:
 
 def _served(job: Job, source: ModelSource, host: Host) -> Iterator[Probe | Step]:
     if job.server:
-        yield probe_program(ENGINES[job.server.engine or ""], host)
+        yield probe_program(ENGINES[job.server.engine or ""], job.server.flags or "", host)
     if source.kind != "hub":
         subject = Subject("checkpoint", source.location)
         need = Need(subject, "local_gguf" if source.kind == "gguf" else "local_checkpoint")

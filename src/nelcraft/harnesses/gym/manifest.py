@@ -90,6 +90,7 @@ def with_manifest(run: Run, manifest: Manifest, planned: PlannedBenchmark) -> Ru
             for role, model in second.items()
             if model and model.models
         },
+        "server version": recorded({"the server's version": ", ".join(manifest.server_versions)}, "server"),
         "server": server_settings(
             {"engine": server.engine, "image": server.image, "flags": server.flags} if server else {},
             [manifest.model.name, manifest.model.source],

@@ -3,12 +3,12 @@
 import re
 from collections.abc import Iterator
 
-from nelcraft.catalog.engines import ENGINES, ParserRole, flag_number
+from nelcraft.catalog.engines import ENGINES, INSTALLED, ParserRole, flag_number
 from nelcraft.checkpoints import limits
 from nelcraft.config.spelling import did_you_mean, misspelling_of
 from nelcraft.config.text import is_known
 from nelcraft.lint.rule import Hit, line_of, rule
-from nelcraft.lint.server_command import PARALLEL_FLAGS, Flag, ServerCommand
+from nelcraft.lint.server_command import PARALLEL_FLAGS, Flag, ServerCommand, is_default
 from nelcraft.lint.subject import Subject, served_benchmarks
 from nelcraft.shell.state import MAYBE
 
@@ -24,6 +24,7 @@ _REPEATABLE = re.compile(r"middleware|override-(?:kv|tensor)|lora.*|.*-(?:config
 def unknown_flag(subject: Subject) -> Iterator[Hit]:
     """The server does not start with a flag or a parser that it does not know. The names are those of the vLLM and
     SGLang versions that nelcraft pins. With another image, a name that is no obvious misspelling is only a warning.
+    In a config for this machine, such a flag is left to `new` and preflight, which ask the installed engine.
     TensorRT-LLM and llama.cpp are checked only for misspelled common flags and for other engines' flags.
 
     Before:
@@ -80,7 +81,7 @@ def _unknown_name(command: ServerCommand, flag: Flag) -> Iterator[Hit]:
     is_foreign = role in ("context", "sequences") or (
         role is not None and not engine.splits_tensors and "parser" in role
     )
-    if accepts is False or meant or is_foreign:
+    if meant or is_foreign or (accepts is False and command.server.node.get("image").text != INSTALLED):
         hint = f"; did you mean `{meant or own}`?" if meant or own else did_you_mean(written, known)
         hit = Hit(flag.written.at(), f"{_version(command)} has no flag `{written}`{hint}")
         yield hit.as_warning_if(not (meant or is_foreign or _is_pinned(command)))
@@ -153,7 +154,7 @@ def _repeated_flags(command: ServerCommand) -> Iterator[Hit]:
             continue
         first, last = earlier.values[0], flag.values[0]
         # Overriding one of the launcher's defaults is fine.
-        is_the_users = earlier.written.origin().verbatim or first.origin().scalar.value == first
+        is_the_users = not is_default(command.server, earlier.written) or first.origin().scalar.value == first
         if first != last and is_the_users and is_known(first + last + earlier.written + flag.written):
             at = flag.written.at()
             message = f"this `{flag.written}` replaces the value at {line_of(first.at(), at)}, which has no effect"

@@ -6,7 +6,7 @@ defaults:
 
 gym:
   format: 2
-  runner: runner-fcfbebd26bb3.zip  # `nelcraft upload` copies it, and any task files, from gym-tasks/ to /tasks
+  runner: runner-d121fcbc6656.zip  # `nelcraft upload` copies it, and any task files, from gym-tasks/ to /tasks
   # Each has a `name` and either Gym's `config`, or a `tasks_file` in /tasks and a resources `server`.
   # Optional: repeats, max_output_tokens, concurrency, verifier (its settings), overrides (of Gym's config).
   benchmarks:
@@ -47,9 +47,15 @@ execution:
     launcher_install_cmd: pip install nemo-evaluator-launcher==0.2.6 nemo-evaluator==0.2.8 mlflow==3.18.2
 
 deployment:
-  image: vllm/vllm-openai:v0.26.0
+  image: vllm/vllm-openai:v0.36.0
   checkpoint_path: ???
   served_model_name: ???
+  base_command: >-  # the launcher's, except that it does not run the checkpoint's own Python
+    vllm serve ${select_not_null:deployment.hf_model_handle,/checkpoint}
+    --tensor-parallel-size=${deployment.tensor_parallel_size} --pipeline-parallel-size=${deployment.pipeline_parallel_size}
+    --data-parallel-size=${deployment.data_parallel_size} --port ${deployment.port}
+    --served-model-name ${deployment.served_model_name} --gpu-memory-utilization ${deployment.gpu_memory_utilization}
+    ${deployment.extra_args}
   tensor_parallel_size: ???
   extra_args: >-
     --max-model-len ${gym.context_tokens} --max-num-seqs ${gym.concurrency} --reasoning-parser ???

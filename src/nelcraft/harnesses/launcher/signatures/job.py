@@ -38,6 +38,14 @@ JOB_SIGNATURES = (
     ),
     fault(
         ("model",),
+        r".*pass the argument `trust_remote_code=True`",
+        "model-server-died",
+        Weight.CAUSE,
+        "the model needs to run its checkpoint's own Python; if you trust it, add --trust-remote-code to the "
+        "server's flags",
+    ),
+    fault(
+        ("model",),
         r"(?:ERROR [^\]]*\] )?(?:[\w.]*EngineDeadError|EngineCore encountered a fatal error)",
         "model-server-died",
         Weight.FATAL,
