@@ -1,5 +1,6 @@
 """How a study runs its models on this machine, with the real runner. `make demo` runs one with real models."""
 
+import json
 import os
 import shutil
 import signal
@@ -189,3 +190,13 @@ def test_the_next_launch_goes_on_to_the_same_result(models, ending):
     assert (result.verdict, result.delta, result.tasks) == (calm.verdict, calm.delta, calm.tasks)
     # Only the requests that were in flight are made again.
     assert len(models.questions(GOOD)) - len(set(models.questions(GOOD))) <= 3 * 4
+
+
+def test_a_baseline_that_finished_after_its_first_tasks_failed_says_so(models):
+    study(models, GOOD, stop_early=False)
+    new(models, GOOD, BAD, stop_early=False)
+    record = json.loads(Path("study/record.json").read_text())
+    failure = {"canary_passed": False, "failure": {"code": "broken-run", "message": "its first tasks failed"}}
+    next(entry for key, entry in record["jobs"].items() if key.startswith(f"{BASE}-")).update(failure)
+    Path("study/record.json").write_text(json.dumps(record))
+    assert [problem.code for problem in check_study("study.yaml").problems] == ["broken-run"]

@@ -22,10 +22,6 @@ class Refused(NelcraftError):
         self.status = status
 
 
-class Unanswered(NelcraftError):
-    """The server could not be reached, or dropped the request."""
-
-
 @dataclass(frozen=True)
 class Connection:
     # Without /v1.
@@ -39,7 +35,7 @@ class Connection:
             status, _, content = send(url, body, self.key, _REQUEST_SECONDS)
         except (NoResponse, TimeoutError) as error:
             cause = excerpt(error) or type(error).__name__
-            raise Unanswered(f"cannot reach {url} ({cause}); check the URL and that the server is running") from None
+            raise NelcraftError(f"cannot reach {url} ({cause}); check the URL and that the server is running") from None
         if status in (HTTPStatus.UNAUTHORIZED, HTTPStatus.FORBIDDEN):
             raise Refused(
                 f"{url} answered HTTP {status}; put its key into POLICY_API_KEY, in .env or the shell", status

@@ -19,7 +19,7 @@ from nelcraft.assemble.site import Site
 from nelcraft.catalog.engines import Engine
 from nelcraft.checkpoints.source import ModelSource, parse_source
 from nelcraft.drift.connection import Connection
-from nelcraft.drift.routes import TOP_TOKENS, Route, route_to
+from nelcraft.drift.routes import Route, route_to
 from nelcraft.errors import NelcraftError
 from nelcraft.execute.local_server import ServerFailure, program_folder, serving_model
 from nelcraft.execute.preflight.variables import is_sendable
@@ -98,7 +98,6 @@ def _server_for(model: Model, source: ModelSource) -> tuple[Engine, ServerSummar
         context=_CONTEXT_TOKENS if own.value("context") is None else None,
         tool_parser=NO_PARSER if own.value("tool_parser") is None else None,
         reasoning_parser=NO_PARSER if own.value("reasoning_parser") is None else None,
-        engine_args=f"--max-logprobs {TOP_TOKENS} " * bool(engine.accepts("--max-logprobs")) + model.engine_args,
     )
     known = complete(model, inputs, calls_tools=False, here=True, needs_context=False, label=source.location)
     server = plan_server(known, Site({}), inputs, concurrency=1)

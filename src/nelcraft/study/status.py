@@ -126,11 +126,12 @@ def _benchmarks(standing: Standing, job: StudyJob) -> tuple[BenchmarkStatus, ...
 def _state(standing: Standing, job: StudyJob, *, ask: bool) -> State:
     """`ask` has Slurm say whether a canary is still running."""
     entry, state = standing.workspace.entry(job), standing.states[job]
-    if state.finished:
+    is_settled = len(standing.settled) == len(standing.workspace.study.candidates) or job.model in standing.settled
+    # A small baseline may finish although its first tasks failed, and the candidates then wait for it.
+    if state.finished and not (job.is_baseline and entry.failure and not entry.canary_passed and not is_settled):
         return "finished"
     if state.active:
         return "queued" if state.queued else "running"
-    is_settled = len(standing.settled) == len(standing.workspace.study.candidates) or job.model in standing.settled
     if is_settled or job.model in standing.voided:
         return "stopped"
     if entry.failure or state.error:

@@ -14,6 +14,8 @@ from transformers import AutoModelForCausalLM, AutoTokenizer, CompressedTensorsC
 
 # The hidden size of 576 is no multiple of the usual 128.
 GROUP = 64
+# AWQ pins memory for a GPU even where there is none.
+torch.Tensor.pin_memory = lambda tensor: tensor
 
 
 def quantize(preset, kind=QuantizationModifier):
