@@ -140,8 +140,10 @@ def test_damage_to_any_one_tensor_is_named(scheme, tmp_path):
         ("AutoRound AWQ", "rescales"),
     ],
 )
-def test_other_methods_and_formats_raise_no_alarm(scheme, left_out):
-    [result] = diff(original(), [export(scheme)]).candidates
+def test_other_methods_and_formats_raise_no_alarm(scheme, left_out, tmp_path):
+    """Without the recipe, which people often leave behind."""
+    copy = shutil.copytree(export(scheme), tmp_path / "copy", ignore=shutil.ignore_patterns("recipe.yaml"))
+    [result] = diff(original(), [copy]).candidates
     assert faults(result) == []
     assert left_out in result.not_checked[0] if left_out else result.not_checked == ()
     assert scheme == "rotated" or 0 < result.layers[0].median_error < 0.2

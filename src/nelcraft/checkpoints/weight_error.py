@@ -26,6 +26,7 @@ _BYTES_WORTH_A_MESSAGE = 1e9
 _FLOAT_ERRORS, _LEAST_ERROR = {"U8": 0.1, "F8_E5M2": 0.055, "F8_E4M3": 0.028}, 0.01
 # A sound tensor is within these multiples of its rounding error, by whether the method compensates.
 _ALLOWED = {False: 2.0, True: 4.0}
+_COMPENSATED = 1.2
 _FAR_FROM_THE_MEDIAN, _LEAST_FAR_ERROR, _UNRELATED = 6, 0.08, 0.85
 # Rounding adds noise to a row, and leaves it about as large as it was.
 _LEAST_SLOPE, _MOST_SLOPE, _SMALL_ROW = 0.3, 1.6, 1 / 16
@@ -94,7 +95,7 @@ def weight_errors(
             "the norms, and the scale of whole rows and columns, because this export rescales them on purpose, as AWQ "
             "and SmoothQuant do; each error is what remains after fitting those factors"
         )
-    outliers = list(_outliers(measured, _ALLOWED[method.compensates]))
+    outliers = list(_outliers(measured, compensates=method.compensates))
     return WeightErrors(measured, {each.name for each, _ in outliers}, list(_problems(measured, outliers)), notes)
 
 
@@ -185,13 +186,15 @@ def _rounding_error(weight: Weight, typical_weight: float) -> float:
     return _FLOAT_ERRORS.get(weight.stored.type, _LEAST_ERROR)
 
 
-def _outliers(measured: Sequence[Measured], allowed: float) -> Iterator[tuple[Measured, float]]:
+def _outliers(measured: Sequence[Measured], *, compensates: bool) -> Iterator[tuple[Measured, float]]:
     """Each with the error that is usual for it."""
     by_format: dict[str, list[Measured]] = defaultdict(list)
     for each in (each for each in measured if each.error is not None):
         by_format[each.weight.format].append(each)
     for peers in by_format.values():
         usual = median(each.error or 0 for each in peers)
+        # An export need not name its method, which shows in a slightly higher error throughout.
+        allowed = _ALLOWED[compensates or _COMPENSATED < median(each.excess for each in peers) < _ALLOWED[False]]
         far = min(max(_FAR_FROM_THE_MEDIAN * usual, _LEAST_FAR_ERROR), _UNRELATED)
         for each in peers:
             if each.excess > allowed or (each.error or 0) > far:

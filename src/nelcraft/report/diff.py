@@ -15,10 +15,7 @@ def as_text(result: DiffResult) -> str:
 
 
 def _export(export: ExportDiff, baseline: CheckpointSize) -> list[str]:
-    is_whole = all(layers.worst for layers in export.layers if layers.quantized) and any(
-        layers.worst for layers in export.layers
-    )
-    verdict = "BROKEN" if not export.sound else "SOUND" if is_whole else "NO FAULT FOUND"
+    verdict = "BROKEN" if not export.sound else "NO FAULT FOUND" if export.not_checked else "SOUND"
     sizes = f" has {_size(export)}; {one_line(baseline.name)} has {_size(baseline)}" if export.size_bytes else ""
     return [
         f"{verdict}: {one_line(export.name)}{sizes}",
