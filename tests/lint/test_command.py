@@ -161,11 +161,12 @@ def test_runaway_input_is_refused(tmp_path, slots, cause):
 
 def test_a_long_script_and_an_endless_pipe_take_little_memory(tmp_path):
     config = saved(tmp_path, script="\n".join(f'export A{n}=1 B{n}="$HOME" C{n}="$(date)"' for n in range(300)))
-    process = subprocess.Popen(["sh", "-c", f"yes | '{PROGRAM}' lint '{config}' /dev/stdin"], stdout=subprocess.PIPE)
-    with process.stdout:
-        printed = process.stdout.read()
+    # A small process starts it, since a child inherits the peak memory of pytest's worker.
+    measure = "import os, sys; from resource import *; os.system(sys.argv[1]); print(getrusage(RUSAGE_CHILDREN)[2])"
+    command = f"yes 2>/dev/null | '{PROGRAM}' lint '{config}' /dev/stdin"
+    printed = subprocess.run([sys.executable, "-c", measure, command], stdout=subprocess.PIPE, check=True).stdout
     # The peak of the largest process, shellcheck included, in KiB.
-    assert os.wait4(process.pid, 0)[2].ru_maxrss < 500_000
+    assert int(printed.splitlines()[-1]) < 500_000
     assert b"/dev/stdin is larger than 1 MB" in printed
     assert b"2 files checked: 1 error\n" in printed
 

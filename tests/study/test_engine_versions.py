@@ -79,9 +79,7 @@ def test_only_a_build_for_cpus_is_kept_from_splitting_prompts(vllm):
 
 def test_drift_starts_the_server_as_a_study_does(vllm):
     checkpoints.folder(Path("DeepSeek-V4"), {"config.json": {"model_type": "deepseek_v4"}, "model.safetensors": BASE})
-    # The script has no route for log-probabilities, but it has noted its arguments by then.
-    with pytest.raises(NelcraftError, match="serves no model"):
-        drift("./DeepSeek-V4", save="saved.json", engine_args="--max-model-len 600")
+    drift("./DeepSeek-V4", save="saved.json", engine_args="--max-model-len 600")
     [arguments] = map(" ".join, starts(vllm()))
     assert "--max-model-len 600 --max-num-seqs 1 --tokenizer-mode deepseek_v4 --kv-cache-dtype fp8" in arguments
 
