@@ -56,6 +56,7 @@ def test_a_broken_export_is_refused_by_both(baseline):
     assert new_study(baseline, export(Path("nan"), "INT8", edit=with_nan)) == (1, ["bad-scale"])
     edit("margin:", "allow: [other-setup]\nmargin:")
     assert [LAYER in line for line in refusals()] == [True]
+    assert nelcraft("launch", "--dry-run", "study.yaml").exit_code == 1
 
 
 def test_a_damaged_baseline_is_named_once(baseline):

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Collection, Iterator
+from collections.abc import Collection
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -74,28 +74,30 @@ def check_export(name: str, model: Served, baseline: Served | None = None, allow
     ]
     found.notes += [f"{name}: {each.message}" for each in faults if each.severity != "error"]
     if baseline and files:
-        found.checked += files.checked
         found.is_compared = bool(files.checked or (ours and theirs))
-        found.notes += files.unchecked_notes(name)
-        for problem in _of_files(name, files, baseline, model, found.notes):
-            if "other-setup" in allow:
-                found.notes.append(f"{problem.message.partition('. ')[0]}. The study allows that")
-            else:
-                found.problems.append(problem)
+        _add_differences(found, name, files, baseline, model, is_allowed="other-setup" in allow)
     return found
 
 
-def _of_files(
-    name: str, files: FileComparison, baseline: Served, model: Served, notes: list[str]
-) -> Iterator[RunProblem]:
+def _add_differences(
+    found: ExportCheck, name: str, files: FileComparison, baseline: Served, model: Served, *, is_allowed: bool
+) -> None:
+    found.checked += files.checked
+    found.notes += files.unchecked_notes(name)
+    has_one_tokenizer = baseline.tokenizer == model.tokenizer
     for difference in files.differences:
-        found = f"{name} differs from the baseline in more than its weights: {difference.message}"
-        if difference.is_position and not files.is_another_model:
-            yield RunProblem(
-                OTHER_POSITIONS, f"{found}. Short prompts would not show it; give it the baseline's setting"
-            )
-        elif difference.part == "config.json":
-            notes += [found] * (not files.is_another_model)
-        elif difference.part == "generation_config.json" or baseline.tokenizer != model.tokenizer:
+        is_config, is_tokenizers = difference.part == "config.json", difference.part in ("tokenizer", "chat template")
+        if (is_config and files.is_another_model) or (is_tokenizers and has_one_tokenizer):
+            continue
+        message = f"{name} differs from the baseline in more than its weights: {difference.message}"
+        if is_config and not difference.is_position:
+            found.notes.append(message)
+        elif is_allowed:
+            found.notes.append(f"{message}. The study allows that")
+        elif is_config:
+            step = "Short prompts would not show it; give it the baseline's setting"
+            found.problems.append(RunProblem(OTHER_POSITIONS, f"{message}. {step}"))
+        else:
             repair = difference.is_only_saved_differently and tokenizer_repair(files, baseline.source, model.source)
-            yield warning(OTHER_FILES, f"{found}. " + (repair or f"Give it the baseline's {difference.part}"))
+            step = repair or f"Give it the baseline's {difference.part}"
+            found.problems.append(warning(OTHER_FILES, f"{message}. {step}"))

@@ -11,7 +11,7 @@ from nelcraft.execute.launch import LaunchReport, launch
 from nelcraft.execute.preflight.engine import PreflightReport
 from nelcraft.execute.rehearsal.run import RehearsalReport, rehearse
 from nelcraft.execute.variables import listed_variables, submit_environment
-from nelcraft.model.problems import RunProblem
+from nelcraft.model.problems import RunProblem, has_error
 from nelcraft.places.place import StudyJob
 from nelcraft.progress import Progress
 from nelcraft.study.drafts import config_path, draft_jobs
@@ -49,7 +49,8 @@ def dry_run_study(study: str | Path, *, env_file: str | None, progress: Progress
             report = _without_a_launcher(job, which_variables_are_set(job, submit_environment(env_file), here=True))
         found.append(ConfigTrial(config=str(job.file), passed=report.passed, dry_run=report))
     problems, notes = check_models(workspace.study, workspace.path)
-    return replace(_together(study, found), problems=tuple(problems), notes=tuple(notes))
+    trials = replace(_together(study, found), problems=tuple(problems), notes=tuple(notes))
+    return replace(trials, passed=trials.passed and not has_error(problems))
 
 
 def _without_a_launcher(job: StudyJob, variables: Mapping[str, bool]) -> LaunchReport:
