@@ -7,6 +7,8 @@ import tempfile
 from contextlib import contextmanager
 from pathlib import Path
 
+from msgspec.structs import replace
+
 from examples.demo.models import HEAVY, LIGHT, ORIGINAL, gguf_file
 from examples.demo.tasks import MAX_OUTPUT_TOKENS, WORDS, messages, write_tasks
 from nelcraft.catalog.engines import ENGINES
@@ -20,10 +22,11 @@ ONE_THREAD = ("--threads", "1")
 
 @contextmanager
 def llama_server(precision, *arguments):
-    """The server's URL, up to and including /v1. It answers to any model name."""
+    """Its URL, up to /v1. It answers to any model name and needs no key, so call this on loopback."""
+    engine = replace(ENGINES["llama.cpp"], key_variable="")
     flags = [*ONE_THREAD, "--ctx-size", "2048", "--offline", *arguments]
     with (
         tempfile.TemporaryDirectory() as folder,
-        serving_model(ENGINES["llama.cpp"], str(gguf_file(precision)), Path(folder, "server.log"), flags) as server,
+        serving_model(engine, str(gguf_file(precision)), Path(folder, "server.log"), flags) as server,
     ):
         yield f"{server.url}/v1"
