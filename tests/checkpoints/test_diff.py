@@ -14,7 +14,7 @@ from nelcraft.api import diff
 from nelcraft.checkpoints.model_files import DamagedFileError
 from nelcraft.checkpoints.tensors import read_tensors
 from tests.support.command import nelcraft, nelcraft_json
-from tests.support.exports import BF16, FORMATS, LAYER, WIDTH, export, gguf_export, original, quantized
+from tests.support.exports import BF16, FORMATS, FP8, LAYER, WIDTH, export, gguf_export, original, quantized
 
 WEIGHT, SCALE = f"{LAYER}.weight", f"{LAYER}.weight_scale"
 
@@ -142,6 +142,23 @@ def test_layers_that_exports_leave_alone_without_saying_so_are_no_fault(tmp_path
     assert (
         found(before, export(tmp_path / "fp8", "block-FP8", edit=lambda tensors: tensors.update(more))).problems == ()
     )
+
+
+def test_fp8_with_a_scale_of_one_is_not_inverted(baseline, tmp_path):
+    cast = {WEIGHT: original()[WEIGHT].astype(FP8), SCALE: np.float32(1)}
+    assert found(baseline, export(tmp_path / "export", "ModelOpt-FP8", edit=lambda tensors: tensors.update(cast))).sound
+
+
+@pytest.mark.parametrize(("algorithm", "is_sound"), [("FP8", False), ("FP8_PB_WO", True)])
+def test_static_activations_need_their_scale(baseline, tmp_path, algorithm, is_sound):
+    group = {"targets": ["Linear"], "weights": {"num_bits": 8}, "input_activations": {"dynamic": False}}
+    config = {
+        "quantization_config": FORMATS["ModelOpt-FP8"][1] | {"quant_algo": algorithm, "config_groups": {"a": group}}
+    }
+    lacking = export(
+        tmp_path / "export", "ModelOpt-FP8", config=config, edit=lambda each: each.pop(f"{LAYER}.input_scale")
+    )
+    assert found(baseline, lacking).sound == is_sound
 
 
 def test_every_scale_doubled_is_no_norm_to_measure_by(baseline, tmp_path):

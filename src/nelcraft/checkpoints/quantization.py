@@ -40,7 +40,9 @@ class Quantization:
 
     @property
     def is_known(self) -> bool:
-        return self.method.partition("_")[0] in _KNOWN_METHODS or self.method in _KNOWN_METHODS
+        # ModelOpt can also put llama.cpp's blocks into safetensors.
+        has_blocks = re.match(r"[it]?q\d", str(self.settings.get("quant_algo")), re.IGNORECASE)
+        return not has_blocks and (self.method.partition("_")[0] in _KNOWN_METHODS or self.method in _KNOWN_METHODS)
 
     @cached_property
     def bits(self) -> set[int]:
@@ -111,15 +113,15 @@ class Quantization:
 
     def needed_parts(self) -> list[tuple[str, ...]]:
         """The tensors that each quantized layer must have besides its weight's scale, each by its possible names."""
-        groups = self._config_groups
-        needs_zero = groups and all(section(group, "weights").get("symmetric") is False for group in groups)
-        is_static = groups and all(
-            section(group, "input_activations").get("dynamic") in (False, "local") for group in groups
-        )
-        is_static = is_static or self.settings.get("activation_scheme") == "static"
-        return [("weight_zero_point",)] * bool(needs_zero) + [
-            ("input_scale", "input_global_scale", "activation_scale")
-        ] * is_static
+        groups, parts = self._config_groups, list[tuple[str, ...]]()
+        if groups and all(section(group, "weights").get("symmetric") is False for group in groups):
+            parts.append(("weight_zero_point",))
+        # ModelOpt's groups describe its other algorithms only roughly.
+        is_exact = groups and self.settings.get("quant_algo") in (None, "FP8", "NVFP4")
+        is_static = all(section(group, "input_activations").get("dynamic") in (False, "local") for group in groups)
+        if (is_exact and is_static) or self.settings.get("activation_scheme") == "static":
+            parts.append(("input_scale", "input_global_scale", "activation_scale"))
+        return parts
 
     @property
     def stores_zero_less_one(self) -> bool:

@@ -134,9 +134,12 @@ def _fault_in(scale: Tensor) -> str | None:
 
 
 def _is_inverted(weight: Weight, scale: Tensor) -> bool:
-    largest = _LARGEST_VALUE.get(weight.stored.type, 2 ** (weight.bits - 1))
     with np.errstate(all="ignore"):
-        return bool(np.median(np.abs(weight.scales(0, min(scale.rows, 64)))) * largest > _LARGEST_PLAUSIBLE)
+        typical = np.median(np.abs(weight.scales(0, min(scale.rows, 64))))
+    # Weights that were simply cast to FP8 have a scale of 1, and do not use the type's range.
+    is_cast = typical == 1 and weight.stored.type.startswith("F8")
+    largest = _LARGEST_VALUE.get(weight.stored.type, 2 ** (weight.bits - 1))
+    return bool(typical * largest > _LARGEST_PLAUSIBLE and not is_cast)
 
 
 def _spans(tensor: Tensor) -> Iterator[tuple[int, int]]:
