@@ -149,7 +149,7 @@ def test_fp8_with_a_scale_of_one_is_not_inverted(baseline, tmp_path):
     assert found(baseline, export(tmp_path / "export", "ModelOpt-FP8", edit=lambda tensors: tensors.update(cast))).sound
 
 
-@pytest.mark.parametrize(("algorithm", "is_sound"), [("FP8", False), ("FP8_PB_WO", True)])
+@pytest.mark.parametrize(("algorithm", "is_sound"), [("FP8", False), ("FP8_PER_CHANNEL_PER_TOKEN", True)])
 def test_static_activations_need_their_scale(baseline, tmp_path, algorithm, is_sound):
     group = {"targets": ["Linear"], "weights": {"num_bits": 8}, "input_activations": {"dynamic": False}}
     config = {

@@ -5,7 +5,8 @@ from pathlib import Path
 
 import pytest
 
-from nelcraft.api import check_study, compare_study, launch_study
+from nelcraft.api import check, check_study, compare_study, launch_study
+from nelcraft.harnesses.launcher import leaks
 from nelcraft.runner import endpoint
 from tests.support.gym_runs import read_lines
 from tests.support.local_studies import BAD, BASE, GOOD, codes, edit, launched, new, study
@@ -232,3 +233,9 @@ def test_a_finished_run_with_seeds_serves_as_a_baseline_that_stops_a_candidate_e
     result = launched("second.yaml")
     assert (result.verdict, result.stopped_early, len(models.questions(BASE))) == ("FAIL", True, 320)
     assert compare_study("study.yaml").candidates[0].verdict == "PASS"
+
+
+def test_a_file_that_a_running_job_renames_does_not_fail_its_check(models, monkeypatch):
+    study(models, GOOD, stop_early=False)
+    monkeypatch.setattr(leaks, "_uploadable", lambda job: [job.artifacts / ".status.json.partial"])
+    assert check(f"study/runs/{BASE}/job").problems == ()

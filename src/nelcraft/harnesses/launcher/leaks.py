@@ -66,7 +66,8 @@ def _first_leak(path: Path, secrets: Mapping[str, str]) -> tuple[int, str] | Non
     values = {os.fsencode(value): name for value, name in secrets.items()}
     # The policy reads the web and writes code, so in a transcript only a known value counts.
     holds_transcripts = path.suffix == ".jsonl" or any(part.startswith("task_") for part in path.parts[-4:-1])
-    for number, line in numbered_lines(path):
+    # A job that is running renames its temporary files at any moment.
+    for number, line in numbered_lines(path, missing_ok=True):
         for value, name in values.items():
             if value in line:
                 return number, f"the value of {name}"

@@ -163,11 +163,13 @@ def is_transcript(line: bytes) -> bool:
     return b"_remote pid=" in line or _PANEL_EDGE in line
 
 
-def numbered_lines(path: Path) -> Iterator[tuple[int, bytes]]:
+def numbered_lines(path: Path, *, missing_ok: bool = False) -> Iterator[tuple[int, bytes]]:
     try:
         with path.open("rb") as file:
             yield from enumerate(file, 1)
     except OSError as error:
+        if missing_ok and isinstance(error, FileNotFoundError):
+            return
         raise NelcraftError(f"cannot read {path}: {error.strerror}") from None
 
 
