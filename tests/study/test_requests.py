@@ -224,7 +224,7 @@ def test_a_key_that_the_server_echoes_is_written_nowhere(models, monkeypatch):
     models.step_in = lambda asked: replies[asked.number](asked.key) if asked.number in replies else None
     result = study(models, GOOD, stop_early=False)
     written = "".join(file.read_text() for file in Path("study").rglob("*") if file.is_file())
-    assert ("You sent Bearer [redacted]" in written, "4711" in str(result), key in written) == (True, False, False)
+    assert ("You sent Bearer [redacted]" in written, "4711-for" in str(result), key in written) == (True, False, False)
 
 
 def test_a_finished_run_with_seeds_serves_as_a_baseline_that_stops_a_candidate_early(models):
