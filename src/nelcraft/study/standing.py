@@ -37,16 +37,18 @@ class Standing:
         # Each job's samples, and how far it had come when they were read.
         self._runs: dict[StudyJob, tuple[object, Sequence[Run]]] = {}
         self._decided: set[str] = set()
+        # Kept apart from `states`, which the controller updates when it resumes a job.
+        self._finished: set[StudyJob] | None = None
 
     def refresh(self, *, for_looks: bool = False) -> None:
         """With `for_looks`, a running job's samples are read again only once it has reached another look."""
         study, has_changed = self.workspace.study, False
         for job in self.workspace.jobs:
-            earlier, state = self.states.get(job), self.place.observe(job)
-            self.states[job] = state
-            has_changed |= self._read(job, state, for_looks) or not earlier or earlier.finished != state.finished
-        if has_changed:
-            baseline = self.baseline
+            state = self.states[job] = self.place.observe(job)
+            has_changed |= self._read(job, state, for_looks)
+        finished = {job for job, state in self.states.items() if state.finished}
+        if has_changed or finished != self._finished:
+            baseline, self._finished = self.baseline, finished
             self._decided = {
                 name for name, each in self._referees.items() if each.is_settled(baseline, self.side(name))
             }
