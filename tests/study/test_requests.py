@@ -1,6 +1,5 @@
 """What a study sends, how it tells failures apart, and what it never asks twice."""
 
-import time
 from collections import Counter
 from pathlib import Path
 
@@ -94,10 +93,10 @@ def test_a_verdict_holds_whatever_the_unanswered_tasks_would_have_been(models, c
     assert (result.verdict, "unanswered" in codes(result)) == (verdict, True)
     assert result.tasks.paired == 320 - len(range(1, 320, every))
 
-    # Slow enough for the controller to look at the resumed job.
-    models.step_in, so_far = lambda asked: time.sleep(0.1), len(models.asked)
+    models.step_in, so_far = lambda asked: None, len(models.asked)
     assert launched().verdict == ("PASS" if candidate == GOOD else "FAIL")
     assert len(models.asked) - so_far == (320 - result.tasks.paired if verdict == "INCONCLUSIVE" else 0)
+    assert len(list(Path(f"study/runs/{silent}/job/logs").glob("client-*"))) == 1 + (verdict == "INCONCLUSIVE")
 
 
 def test_an_unanswered_task_holds_up_no_look(models):
