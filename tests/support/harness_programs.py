@@ -5,6 +5,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+from nelcraft.execute import toolchain
 from nelcraft.execute.environments import python_environment
 from tests.support.command import REPOSITORY
 from tests.support.loopback import on_loopback
@@ -28,7 +29,7 @@ def _programs(name, *requirements):
 
 def lm_eval_command():
     """It knows only the tasks under --include_path."""
-    return [_programs("lm-eval", "lm-eval[api]==0.4.13") / "python", "-c", _LM_EVAL]
+    return [toolchain.lm_eval(), "-c", _LM_EVAL]
 
 
 def inspect_command():

@@ -28,6 +28,7 @@ def complete(
     inputs: Inputs,
     *,
     calls_tools: bool = True,
+    chats: bool = True,
     here: bool = False,
     needs_context: bool = True,
     allows_greedy: bool = True,
@@ -57,6 +58,9 @@ def complete(
         )
     names = (source.name, name, facts.recorded_name, derived_from)
     family = like.family if like and like.facts.model_type == facts.model_type else facts.family(*names)
+    if not (chats or family or model.reasoning_parser):
+        # Plain prompts need no parser, and a base model has no template that would show one.
+        model = replace(model, reasoning_parser=NO_PARSER)
     if problem := limits.temperature_problem(model.temperature, allows_greedy=allows_greedy):
         inputs.refuse("--temperature", problem)
     if problem := limits.top_p_problem(model.top_p):

@@ -2,17 +2,28 @@
 
 import hashlib
 import json
-import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+import msgspec
+
 from nelcraft.assemble.inputs import Inputs
+from nelcraft.assemble.lm_eval import (
+    LmEvalBenchmark,
+    LmEvalOptions,
+    benchmarks_of,
+    check_options,
+    folder_name,
+    notes_on,
+    task_named,
+)
 from nelcraft.assemble.own_tasks import OwnTasks, gym_rows, independent_tasks
 from nelcraft.catalog.benchmarks import CATALOG, GDPVAL, SETS, Benchmark, SecondModel, on_gym
+from nelcraft.catalog.lm_eval import SETS as LM_EVAL_SETS
 from nelcraft.config.gym_section import BenchmarkEntry
-from nelcraft.runner.job import EXACT_ANSWER
+from nelcraft.runner.job import EXACT_ANSWER, LM_EVAL
 
 DEFAULT_SEED = 42
 
@@ -29,6 +40,8 @@ class GymEntry:
     # Only where it is less than `tasks`.
     independent_tasks: int | None = None
     repeats: int
+    # None if it is sampled as the job says.
+    is_greedy: bool | None = None
 
     @property
     def second_models(self) -> tuple[SecondModel, ...]:
@@ -55,6 +68,8 @@ class GymPlan:
     run_model_code: bool = False
     # The user's tasks as Gym rows: the text of each file, by its name.
     task_files: Mapping[str, str] = field(default_factory=dict)
+    # The files of the user's own lm-eval tasks.
+    task_sources: tuple[str, ...] = ()
     notes: tuple[str, ...] = ()
 
     @property
@@ -85,11 +100,20 @@ def plan_gym(
     seed: int = DEFAULT_SEED,
     max_output_tokens: int | None = None,
     run_model_code: bool = False,
+    lm_eval: LmEvalOptions = LmEvalOptions(),  # noqa: B008 - frozen
 ) -> GymPlan:
     """The plan is usable only if `inputs` then settles. `repeats` is one number for all, or one for each name."""
     notes: list[str] = []
-    entries = [_benchmark(name, repeats, inputs, notes) for name in _expanded(benchmarks, inputs, notes)]
-    task_files = {}
+    entries, from_lm_eval = [], list[LmEvalBenchmark]()
+    for name in _expanded(benchmarks, inputs, notes):
+        if (task := task_named(name, lm_eval)) is None:
+            entries.append(_benchmark(name, repeats, inputs, notes))
+        else:
+            from_lm_eval += (parts := list(benchmarks_of(task, lm_eval, run_model_code=run_model_code)))
+            entries += [_from_lm_eval(each, repeats) for each in parts]
+    check_options(lm_eval, from_lm_eval, inputs)
+    notes += notes_on(from_lm_eval, are_repeated=bool(repeats))
+    task_files = {each.file_name: each.file.text for each in from_lm_eval if each.file}
     if tasks:
         entry, text = _own_tasks(tasks, repeats, inputs, notes)
         entries.append(entry)
@@ -113,6 +137,7 @@ def plan_gym(
         max_output_tokens=max_output_tokens,
         run_model_code=run_model_code,
         task_files=task_files,
+        task_sources=tuple(sorted({path for each in from_lm_eval if each.file for path in each.file.sources})),
         notes=tuple(notes),
     )
 
@@ -121,7 +146,7 @@ def _expanded(names: Sequence[str], inputs: Inputs, notes: list[str]) -> list[st
     """The catalog's name for each benchmark that it has, with sets replaced by their members."""
     chosen = []
     for name in names:
-        for member in SETS.get(name, [name]):
+        for member in (SETS | LM_EVAL_SETS).get(name, [name]):
             known = on_gym(member) or CATALOG.get(member.lower())
             if not known or (known.gym and known.name != GDPVAL):
                 chosen.append(known.name if known else member)
@@ -140,8 +165,12 @@ def _repeats(repeats: int | Mapping[str, int] | None, name: str, default: int) -
     return default if chosen is None else chosen
 
 
-def _folder_name(text: str) -> str:
-    return re.sub(r"[^\w.-]+", "-", text).strip("-.")[:80]
+def _from_lm_eval(benchmark: LmEvalBenchmark, repeats: int | Mapping[str, int] | None) -> GymEntry:
+    is_greedy = not (benchmark.file and benchmark.file.header.temperature)
+    count = 1 if is_greedy else _repeats(repeats, benchmark.name, 1)
+    setting = {"name": benchmark.name, "tasks_file": benchmark.file_name, "server": LM_EVAL, "repeats": count}
+    setting["verifier"] = msgspec.to_builtins(benchmark.recipe)
+    return GymEntry(name=benchmark.name, setting=setting, tasks=benchmark.tasks, repeats=count, is_greedy=is_greedy)
 
 
 def _benchmark(name: str, repeats: int | Mapping[str, int] | None, inputs: Inputs, notes: list[str]) -> GymEntry:
@@ -162,7 +191,7 @@ def _benchmark(name: str, repeats: int | Mapping[str, int] | None, inputs: Input
 
 
 def _outside_catalog(name: str, repeats: int | Mapping[str, int] | None, inputs: Inputs, notes: list[str]) -> GymEntry:
-    short = _folder_name(name)
+    short = folder_name(name)
     setting: dict[str, Any] = {"name": short, "config": inputs.name("BENCHMARK", name)}
     count = _repeats(repeats, short, found.repeats if (found := BenchmarkEntry(**setting).indexed) else 1)
     notes.append(
@@ -177,7 +206,7 @@ def _own_tasks(
 ) -> tuple[GymEntry, str]:
     rows = gym_rows(tasks, notes)
     text = "".join(json.dumps(row) + "\n" for row in rows)
-    name = _folder_name(Path(tasks.file).stem) or "tasks"
+    name = folder_name(Path(tasks.file).stem) or "tasks"
     # Under a catalog name, the tasks would be scored by that benchmark's rules.
     name = f"own-{name}" if name in CATALOG or on_gym(name) else name
     count = _repeats(repeats, name, 1)

@@ -108,8 +108,6 @@ class Engine(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=Tr
     ignores_unknown_fields: bool = True
     # Of the fields that nelcraft adds to each request.
     refused_fields: tuple[str, ...] = ()
-    # What its error says when the model's probabilities are NaN.
-    not_a_number: str = ""
     # Every spelling of each flag. nelcraft writes the first.
     flags: dict[Role, list[str]]
     # Its names for parsers, where they differ from those in families.toml, and the name that makes it choose one.

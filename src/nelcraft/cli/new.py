@@ -10,6 +10,7 @@ from nelcraft.assemble.gdpval import new_gdpval
 from nelcraft.assemble.gym import new_gym
 from nelcraft.assemble.suite import new_suite
 from nelcraft.assemble.writing import NewReport
+from nelcraft.catalog import lm_eval
 from nelcraft.catalog.benchmarks import BENCHMARKS, CATALOG, DEFAULT_SET, GDPVAL, SETS
 from nelcraft.cli.model_options import (
     RecipeGroup,
@@ -123,7 +124,9 @@ def _repeats(_context: click.Context, _option: click.Parameter, given: Sequence[
 
 @command.command(
     short_help="A baseline and its candidates on the same benchmarks, with the cost and the chance of a PASS.",
-    epilog=f"Sets: {', '.join(SETS)}. With no benchmark and no --tasks, the set is {DEFAULT_SET}.",
+    epilog=f"Sets: {', '.join([*lm_eval.SETS, *SETS])}. With no benchmark and no --tasks, the set is "
+    f"`{lm_eval.DEFAULT_SET}`, or `{DEFAULT_SET}` if the site profile has a judge. Any Gym benchmark works too, and so "
+    f"does any lm-eval task, as in {lm_eval.PREFIX}gsm8k.",
 )
 @click.argument("benchmarks", nargs=-1, metavar="[SET or BENCHMARK]...")
 @click.option("--baseline", required=True, metavar="MODEL", help="The original model, or a finished run or study.")
@@ -154,6 +157,7 @@ def study(benchmarks: Sequence[str], output_format: str, **options: Any) -> None
     model alone may follow it, inside the same quotes.
 
     \b
+    nelcraft new study --baseline f16.gguf --candidate q4.gguf --margin 2
     nelcraft new study aa --baseline /m/bf16 --candidate /m/fp8 --margin 0.02 --cap 0.05
     nelcraft new study gpqa --baseline /m/bf16 --candidate "kv8=/m/bf16 --kv-cache-dtype fp8" --margin 0.03
     nelcraft new study --tasks questions.csv --baseline f16.gguf --candidate q4.gguf --margin 0.05 --here
@@ -167,7 +171,7 @@ def _option(field: msgspec.structs.FieldInfo) -> click.Option:
     flag, text = field.name.replace("_", "-"), SETTINGS[field.name].text
     kind = types_of(get_type_hints(Study)[field.name])[0]
     if kind is bool:
-        name = f"--{flag}/--no-{flag}" if field.default else f"--{flag}"
+        name = f"--{flag}/--no-{flag}" if field.default is not False else f"--{flag}"
         return click.Option([name], is_flag=True, default=field.default, help=text)
     return click.Option([f"--{flag}"], type=kind if kind in (int, float) else str, required=field.required, help=text)
 

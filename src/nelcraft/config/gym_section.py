@@ -10,13 +10,14 @@ import msgspec
 from nelcraft import pins
 from nelcraft.catalog.benchmarks import CATALOG, ROLES, Benchmark, SecondModel, on_gym
 from nelcraft.catalog.gym_index import GymConfig, gym_index
+from nelcraft.catalog.lm_eval import folders_by_name
 from nelcraft.config.launcher import LATEST_FORMATS, LauncherConfig
 from nelcraft.config.plain_values import CHAT_ROUTE
 from nelcraft.config.spelling import did_you_mean
 from nelcraft.errors import NelcraftError
 from nelcraft.formats import require_known
 from nelcraft.runner import job
-from nelcraft.runner.job import EXACT_ANSWER, Count
+from nelcraft.runner.job import Count
 
 FORMAT = LATEST_FORMATS["gym"]
 # Where the job sees the runner and the user's task files, and where a study's jobs keep one model's replies.
@@ -46,7 +47,7 @@ class BenchmarkEntry(job.Benchmark, frozen=True, kw_only=True, forbid_unknown_fi
         if self.config:
             return gym_index().benchmarks.get(self.config.removesuffix("/config"))
         folder, _, variant = (self.server or "").partition("/")
-        return gym_index().servers.get(folder, GymConfig() if variant or folder == EXACT_ANSWER else None)
+        return gym_index().servers.get(folder, GymConfig() if variant or not self.needs_gym else None)
 
     @property
     def second_models(self) -> tuple[SecondModel, ...]:
@@ -133,7 +134,9 @@ def problems(section: GymSection, model_name: str | None, model_url: str | None 
 
 def _not_in_gym(entry: BenchmarkEntry) -> str:
     if entry.config:
-        advice = did_you_mean(entry.config, [*CATALOG, *gym_index().benchmarks])
+        advice = did_you_mean(entry.config, [*CATALOG, *gym_index().benchmarks]) or did_you_mean(
+            entry.config, folders_by_name()
+        )
         return f"Gym {pins.GYM} has no benchmark `{entry.config}`" + (advice or "; `gym list benchmarks` shows them")
     return f"Gym {pins.GYM} has no resources server `{entry.server}`" + did_you_mean(
         entry.server or "", gym_index().servers

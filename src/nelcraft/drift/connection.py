@@ -1,51 +1,44 @@
-"""JSON requests to one model server."""
+"""Drift's requests to one model server. Each is sent once, since somebody is waiting for the result."""
 
+import asyncio
 from dataclasses import dataclass, field
 from http import HTTPStatus
-from typing import Any, TypeVar
 
-import msgspec
-
+from nelcraft.drift.scores import TOP_TOKENS
 from nelcraft.errors import NelcraftError
-from nelcraft.runner.client import NoResponse, send
+from nelcraft.runner.attempts import end_of_error
+from nelcraft.runner.client import NoResponse, exchange, finished, new_session
+from nelcraft.runner.job import Json
+from nelcraft.runner.routes import Refused, Route, route_to
 from nelcraft.wording import excerpt
 
-Reply = TypeVar("Reply")
 _REQUEST_SECONDS = 300
 
 
-class Refused(NelcraftError):
-    """The server answered a request with an error."""
-
-    def __init__(self, message: str, status: int) -> None:
-        super().__init__(message)
-        self.status = status
+def connect(url: str, key: str | None, name: str | None) -> Route:
+    """`url` is without /v1, and `name` chooses among the models of a server that has several."""
+    return finished(route_to(_Connection(url, key), name, TOP_TOKENS))
 
 
 @dataclass(frozen=True)
-class Connection:
-    # Without /v1.
+class _Connection:
     url: str
     key: str | None = field(repr=False)
 
-    def ask(self, route: str, body: dict[str, Any] | None, reply: type[Reply]) -> Reply:
-        """POST the body, or GET if there is none."""
+    async def fetch(self, route: str, body: Json | None) -> str:
         url = self.url + route
         try:
-            status, _, content = send(url, body, self.key, _REQUEST_SECONDS)
+            async with new_session() as session, asyncio.timeout(_REQUEST_SECONDS):
+                status, _, content = await exchange(session, url, body, self.key)
         except (NoResponse, TimeoutError) as error:
             cause = excerpt(error) or type(error).__name__
             raise NelcraftError(f"cannot reach {url} ({cause}); check the URL and that the server is running") from None
+        text = content.decode(errors="replace")
+        if status == HTTPStatus.OK:
+            return text
+        said = f": {excerpt(text, 300)}"
         if status in (HTTPStatus.UNAUTHORIZED, HTTPStatus.FORBIDDEN):
-            raise Refused(
-                f"{url} answered HTTP {status}; put its key into POLICY_API_KEY, in .env or the shell", status
-            )
-        if status == HTTPStatus.NOT_FOUND:
-            advice = "drift needs direct access to vLLM, SGLang or llama-server, because gateways hide this route"
-            raise Refused(f"{url} answered HTTP 404; {advice}", status)
-        if status != HTTPStatus.OK:
-            raise Refused(f"{url} answered HTTP {status}: {excerpt(content.decode(errors='replace'), 300)}", status)
-        try:
-            return msgspec.json.decode(content, type=reply)
-        except msgspec.DecodeError as error:
-            raise NelcraftError(f"{url} did not answer as a model server does ({excerpt(error)})") from None
+            said = "; put its key into POLICY_API_KEY, in .env or the shell"
+        elif status == HTTPStatus.NOT_FOUND:
+            said = "; drift needs direct access to vLLM, SGLang or llama-server, because gateways hide this route"
+        raise Refused(f"{url} answered HTTP {status}{said}", end_of_error(status, text))

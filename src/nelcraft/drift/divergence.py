@@ -12,6 +12,7 @@ from nelcraft.drift.exact import exact_figures
 from nelcraft.drift.scores import Passage, Scores
 from nelcraft.errors import NelcraftError
 from nelcraft.model.drift import Divergence
+from nelcraft.runner.routes import LEAST_LOG_PROBABILITY
 from nelcraft.stats.estimate import mean_of, root
 
 # For one position: the log-probabilities of the most likely tokens, by token id.
@@ -19,7 +20,6 @@ TopTokens = Mapping[int, float]
 
 # Servers round to 32 bits, so the listed probabilities can add up to slightly more than 1.
 _LEAST_LEFT_OVER = 1e-9
-LEAST_LOG_PROBABILITY = -100.0
 _WIDEST_LOG_RATIO = 150.0
 
 

@@ -12,8 +12,7 @@ from nelcraft.assemble.engine_options import choose_engine
 from nelcraft.assemble.model import Model
 from nelcraft.assemble.server_args import Arguments
 from nelcraft.checkpoints.source import parse_source
-from nelcraft.drift.routes import TOP_TOKENS
-from nelcraft.drift.scores import LEAST_PASSAGES, PASSAGE_TOKENS, NotANumber, Passage, Scores, token_digest
+from nelcraft.drift.scores import LEAST_PASSAGES, PASSAGE_TOKENS, TOP_TOKENS, NotANumber, Passage, Scores, token_digest
 from nelcraft.errors import NelcraftError
 from nelcraft.execute.local_server import program_folder, server_environment
 from nelcraft.execute.processes import Command, started

@@ -12,7 +12,6 @@ from nelcraft.documents import Document, Problem
 from nelcraft.drift import scores
 from nelcraft.drift.divergence import divergence, noise_floor, perplexity
 from nelcraft.drift.exact import exact_program, score_exactly
-from nelcraft.drift.routes import Route
 from nelcraft.drift.scores import LEAST_PASSAGES, SCORED_TOKENS, NotANumber, Scores
 from nelcraft.drift.scoring import score_alone, score_like
 from nelcraft.drift.serving import reached, source_of
@@ -22,6 +21,7 @@ from nelcraft.files import read_text
 from nelcraft.model.drift import CandidateDrift, Divergence, Size
 from nelcraft.progress import Progress, silent
 from nelcraft.redaction import redact
+from nelcraft.runner.routes import Route
 
 DEFAULT_POSITIONS = 512
 LEAST_POSITIONS, MOST_POSITIONS = LEAST_PASSAGES * SCORED_TOKENS, 100_000

@@ -1,9 +1,7 @@
 """What one model makes of a text, and the file in which a baseline's can be saved."""
 
 import hashlib
-import math
 import shutil
-from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated, Literal
 
@@ -12,18 +10,18 @@ import msgspec
 from nelcraft.errors import NelcraftError
 from nelcraft.files import read_bytes, write_atomically
 from nelcraft.formats import require_known
+from nelcraft.runner.routes import are_log_probabilities
 from nelcraft.wording import excerpt
 
 FORMAT = 2
 # As in llama-perplexity, only the second half of a passage is scored, so that every prediction has some context.
 PASSAGE_TOKENS = 128
 SCORED_TOKENS = PASSAGE_TOKENS // 2
+TOP_TOKENS = 100
 # An interval needs two.
 LEAST_PASSAGES = 2
 _LARGEST_FILE = 500_000_000
-_LARGEST_VOCABULARY = 2**20
-# Room for a server that rounds to 16 bits.
-_ROUNDING = 0.05
+
 
 _NOT_EMPTY = msgspec.Meta(min_length=1)
 _LogProbability = Annotated[float, msgspec.Meta(le=0)]
@@ -75,14 +73,6 @@ class _Header(msgspec.Struct):
 
 def token_digest(tokens: list[int]) -> str:
     return hashlib.sha256(repr(tokens).encode()).hexdigest()[:16]
-
-
-def are_log_probabilities(highest: Sequence[float]) -> bool:
-    """Whether these can be the top of a distribution. Logits add up to more than 1, or to less whatever the rest is."""
-    if max(highest) > _ROUNDING:
-        return False
-    listed = sum(map(math.exp, highest))
-    return listed - _ROUNDING <= 1 <= listed + math.exp(min(highest)) * _LARGEST_VOCABULARY + _ROUNDING
 
 
 def logits_beside(path: Path) -> Path:

@@ -6,8 +6,7 @@ from statistics import fmean
 
 import msgspec
 
-from nelcraft.drift.divergence import LEAST_LOG_PROBABILITY, require_same_tokens
-from nelcraft.drift.routes import Prediction, Route
+from nelcraft.drift.divergence import require_same_tokens
 from nelcraft.drift.scores import (
     LEAST_PASSAGES,
     PASSAGE_TOKENS,
@@ -15,11 +14,12 @@ from nelcraft.drift.scores import (
     NotANumber,
     Passage,
     Scores,
-    are_log_probabilities,
     token_digest,
 )
 from nelcraft.errors import NelcraftError
 from nelcraft.progress import Count, Progress
+from nelcraft.runner.client import finished
+from nelcraft.runner.routes import LEAST_LOG_PROBABILITY, Prediction, Route, are_log_probabilities
 
 # Related tokenizers can agree on English prose and still differ on these.
 _TOKENIZER_PROBE = "\n\t  3.14159 1234567 naïve Ελληνικά русский 日本語 한국어 \N{ROCKET} </div>\r\n"
@@ -55,7 +55,7 @@ def _predict(route: Route, passages: Sequence[tuple[list[int], int]], name: str,
     scored = []
     for tokens, first in passages:
         predictions, losses = [], []
-        for prediction in route.predictions(tokens, first):
+        for prediction in finished(route.predictions(tokens, first)):
             predictions.append(_checked(prediction, name))
             actual = LEAST_LOG_PROBABILITY if prediction.actual is None else prediction.actual
             losses.append(-max(actual, LEAST_LOG_PROBABILITY))
@@ -79,7 +79,7 @@ def _checked(prediction: Prediction, name: str) -> dict[int, float]:
 
 def _passages(route: Route, text: str, positions: int) -> list[list[int]]:
     """Spread evenly over the text."""
-    tokens = route.tokenize(text, special=False)
+    tokens = finished(route.tokenize(text, special=False))
     available = len(tokens) // PASSAGE_TOKENS
     if available < LEAST_PASSAGES:
         least = LEAST_PASSAGES * PASSAGE_TOKENS
@@ -91,10 +91,12 @@ def _passages(route: Route, text: str, positions: int) -> list[list[int]]:
 
 def _opening(route: Route, text: str) -> list[int]:
     """The tokens with which the model expects a text to begin."""
-    tokens, wrapped = route.tokenize(text, special=False), route.tokenize(text, special=True)
+    tokens, wrapped = finished(route.tokenize(text, special=False)), finished(route.tokenize(text, special=True))
     added = range(len(wrapped) - len(tokens) + 1)
     return wrapped[: next((size for size in added if wrapped[size : size + len(tokens)] == tokens), 0)]
 
 
 def _tokenizer_digest(route: Route, text: str, first_tokens: int | None = None) -> str:
-    return token_digest(route.tokenize(text if first_tokens else text + _TOKENIZER_PROBE, special=True)[:first_tokens])
+    return token_digest(
+        finished(route.tokenize(text if first_tokens else text + _TOKENIZER_PROBE, special=True))[:first_tokens]
+    )

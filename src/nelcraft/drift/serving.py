@@ -18,12 +18,12 @@ from nelcraft.assemble.server_args import NO_PARSER
 from nelcraft.assemble.site import Site
 from nelcraft.catalog.engines import Engine
 from nelcraft.checkpoints.source import ModelSource, parse_source
-from nelcraft.drift.connection import Connection
-from nelcraft.drift.routes import Route, route_to
+from nelcraft.drift.connection import connect
 from nelcraft.errors import NelcraftError
 from nelcraft.execute.local_server import ServerFailure, program_folder, serving_model
 from nelcraft.execute.preflight.variables import is_sendable
 from nelcraft.progress import Progress
+from nelcraft.runner.routes import Route
 
 _KEY = "POLICY_API_KEY"
 # More than a passage needs. A model's own context could take most of the memory.
@@ -57,7 +57,7 @@ def reached(model: Model, environment: Mapping[str, str], progress: Progress) ->
 def _at_endpoint(url: str, name: str | None, key: str) -> Iterator[Route]:
     if key and not is_sendable(key):
         raise NelcraftError(f"{_KEY} holds a space, a line break or another character that no key has; correct it")
-    yield route_to(Connection(_API_PATH.sub("", url, count=1), key), name)
+    yield connect(_API_PATH.sub("", url, count=1), key, name)
 
 
 @contextmanager
@@ -70,7 +70,7 @@ def _served_here(
         _log_file() as log,
         serving_model(engine, source.location, log, flags, environment, progress, gpus=gpus) as server,
     ):
-        yield route_to(Connection(server.url, server.key), None)
+        yield connect(server.url, server.key, None)
 
 
 @contextmanager

@@ -19,7 +19,7 @@ from nelcraft.model.manifest import EXIT_STATUS
 from nelcraft.progress import Progress, silent
 from nelcraft.redaction import redact
 from nelcraft.runner.bundle import runner_bundle
-from nelcraft.runner.job import Job
+from nelcraft.runner.job import LM_EVAL, Job
 from nelcraft.runner.run import KEY_VARIABLES, Workplace, run_job
 
 _TICK_SECONDS = 0.1
@@ -63,6 +63,7 @@ def run_job_here(
     """`keys` are by role. Raises ServerFailure and AlreadyRunning; any other failure is in the job's status."""
     folder, url = folders.job, job.model.source or ""
     gym = toolchain.gym(progress) if any(benchmark.needs_gym for benchmark in job.benchmarks) else None
+    lm_eval = toolchain.lm_eval(progress) if any(each.server == LM_EVAL for each in job.benchmarks) else ""
     with ExitStack() as stack:
         locks = [stack.enter_context(local_folder.occupied(local_folder.laid_out(folder)))]
         attempt, look = local_job.next_attempt(folder), Lookout(folder, watch)
@@ -88,7 +89,7 @@ def run_job_here(
             url, keys = f"{server.url}/v1/chat/completions", {**keys, "policy": server.key}
         if gym:
             scratch = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="nelcraft-")))
-            command = _in_gym(job, url, folders, gym, scratch, environment, keys)
+            command = _in_gym(job, url, folders, gym, scratch, environment, keys, lm_eval)
             local_job.run_job(folder, command, progress, look, attempt=attempt, locks=locks)
             return
         output = stack.enter_context((folder / "logs" / f"client-{attempt}.log").open("w", buffering=1))
@@ -101,7 +102,14 @@ def run_job_here(
 def _workplace(folders: RunnerFolders, url: str | None, keys: Mapping[str, str | None], log: Progress) -> Workplace:
     artifacts, replies, tasks = folders.job / "artifacts", folders.replies, folders.tasks
     return Workplace(
-        artifacts=artifacts, replies=replies, tasks=tasks, url=url, keys=keys, log=log, tick_seconds=_TICK_SECONDS
+        artifacts=artifacts,
+        replies=replies,
+        tasks=tasks,
+        url=url,
+        keys=keys,
+        log=log,
+        tick_seconds=_TICK_SECONDS,
+        lm_eval=toolchain.lm_eval,
     )
 
 
@@ -113,6 +121,7 @@ def _in_gym(
     scratch: Path,
     environment: Mapping[str, str],
     keys: Mapping[str, str | None],
+    lm_eval: Path | str,
 ) -> Command:
     (scratch / "runner.zip").write_bytes(runner_bundle()[1])
     (scratch / "job.json").write_bytes(msgspec.json.encode(job))
@@ -124,6 +133,7 @@ def _in_gym(
         "JOB_RESULTS": folders.job / "artifacts",
         "JOB_REPLIES": folders.replies,
         "JOB_TASKS": folders.tasks,
+        "JOB_LM_EVAL": lm_eval,
         "JOB_CACHE": folders.cache,
         "HF_HOME": folders.cache / "huggingface",
         "UV_CACHE_DIR": folders.cache / "uv",

@@ -8,7 +8,7 @@ from uv import find_uv_bin
 
 from nelcraft import pins
 from nelcraft.execute.cpu_kernels import with_native_kernels
-from nelcraft.execute.environments import conda_forge_environment, python_environment
+from nelcraft.execute.environments import conda_forge_environment, own_python, python_environment
 from nelcraft.progress import Progress, silent
 
 
@@ -23,6 +23,11 @@ def job_python(progress: Progress = silent, versions: str = pins.JOB_PYTHON) -> 
 def gym(progress: Progress = silent) -> Path:
     """The environment in which the runner and Gym's servers run on this machine."""
     return python_environment("gym", str(job_python(progress)), pins.GYM_PACKAGES.split(), progress)
+
+
+def lm_eval(progress: Progress = silent) -> Path:
+    """The Python of lm-evaluation-harness, which needs no torch to write prompts and grade replies."""
+    return python_environment("lm-eval", own_python(), pins.LM_EVAL_PACKAGES.split(), progress) / "bin" / "python"
 
 
 def apptainer(progress: Progress = silent, version: str = pins.APPTAINER) -> Path:

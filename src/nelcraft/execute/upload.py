@@ -7,6 +7,7 @@ from nelcraft.config.gym_section import REPLIES_DIR, TASKS_DIR, GymSection, gym_
 from nelcraft.config.launcher import LauncherConfig, load_config
 from nelcraft.documents import Document
 from nelcraft.errors import NelcraftError
+from nelcraft.execute.lm_eval import write_missing_files
 from nelcraft.execute.ssh import Login, last_words, rsync, run_script
 from nelcraft.execute.variables import submit_environment
 from nelcraft.files import write_atomically
@@ -35,13 +36,14 @@ def login_of(config: LauncherConfig) -> Login | None:
     return Login(str(execution.get("username").plain() or ""), str(execution.get("hostname").plain() or ""))
 
 
-def local_files(path: Path, section: GymSection) -> list[Path]:
+def local_files(path: Path, section: GymSection, progress: Progress = silent) -> list[Path]:
     """Those of the job's files that are on this machine. One that is not may be on the cluster already."""
     if not section.runner:
         return []
     folder, (runner, content) = path.absolute().parent / section.files, runner_bundle()
     if section.runner == runner and not (folder / runner).exists():
         write_atomically(folder / runner, content)
+    write_missing_files(section.benchmarks, folder, progress)
     names = dict.fromkeys(filter(None, [section.runner, *(entry.tasks_file for entry in section.benchmarks)]))
     return [folder / name for name in names if (folder / name).is_file()]
 
@@ -52,7 +54,7 @@ def copy_job_files(path: Path, config: LauncherConfig, login: Login | None, prog
     mounts = {mount.container: mount.host for job in config.jobs for mount in job.mounts}
     if not (section and section.runner and TASKS_DIR in mounts):
         return UploadReport(config=str(path))
-    files, target = local_files(path, section), mounts[TASKS_DIR]
+    files, target = local_files(path, section, progress), mounts[TASKS_DIR]
     done = run_script(login, 'mkdir -p -- "$@"', target, *filter(None, [mounts.get(REPLIES_DIR)]))
     if login is None:
         for file in (file for file in files if file.parent.resolve() != Path(target).resolve()):

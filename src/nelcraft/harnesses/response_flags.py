@@ -3,9 +3,7 @@
 from nelcraft.harnesses.identity import text_hash
 from nelcraft.model.loops import has_loop
 from nelcraft.model.sample import Sample
-
-# lm-eval's filters write the last two when they find nothing.
-_NO_ANSWER = ("", "[invalid]", "[invalidanswer]")
+from nelcraft.runner.lm_eval.figures import NO_ANSWER
 
 
 def note_response(sample: Sample, response: str, *earlier: str, answer: object = None) -> None:
@@ -29,7 +27,7 @@ def is_empty(response: str) -> bool:
 
 
 def is_no_answer(answer: str) -> bool:
-    return answer.strip() in _NO_ANSWER
+    return answer.strip() in NO_ANSWER
 
 
 def with_reasoning(response: str, reasoning: str) -> str:

@@ -51,12 +51,16 @@ class Attempt(msgspec.Struct, omit_defaults=True, gc=False):
     text: str = ""
     reasoning: str = ""
     tool_calls: list[Json] = []
+    # Where the model scored given texts: each one's log-likelihood, and whether greedy decoding would write it.
+    likelihoods: list[tuple[float, bool]] = []
+    # The token that was put before a text that has no context.
+    opening: int | None = None
     # Why there is no reply.
     cause: str | None = None
 
 
 class Graded(msgspec.Struct, gc=False):
-    """What Gym made of one sample. Its key also covers the answer and the grader."""
+    """What Gym or lm-eval made of one sample. Its key also covers the answer and the grader."""
 
     key: str
     end: End

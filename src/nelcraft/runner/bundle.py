@@ -8,7 +8,7 @@ import zipfile
 from nelcraft.locations import PACKAGE
 
 # The rest of nelcraft that the runner imports. These need only the standard library and msgspec.
-_SHARED = ("__init__", "documents", "errors", "files", "formats", "key_forms", "redaction", "wording")
+_SHARED = ("__init__", "documents", "errors", "files", "formats", "key_forms", "pins", "redaction", "wording")
 _SHARED_MODEL = ("model/__init__", "model/manifest")
 
 

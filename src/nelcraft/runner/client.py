@@ -59,7 +59,7 @@ def send(url: str, body: object, key: str | None, timeout: float) -> Response:
         async with new_session() as session, asyncio.timeout(timeout):
             return await exchange(session, url, body, key)
 
-    return _finished(once())
+    return finished(once())
 
 
 def host_of(url: str) -> str | None:
@@ -79,7 +79,7 @@ def _proxy_for(url: str) -> str | None:
     return None if is_direct else proxies.get(parsed.scheme) or proxies.get("all")
 
 
-def _finished(work: Coroutine[Any, Any, Result]) -> Result:
+def finished(work: Coroutine[Any, Any, Result]) -> Result:
     try:
         asyncio.get_running_loop()
     except RuntimeError:

@@ -5,7 +5,7 @@ import json
 import random
 import time
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
 from email.utils import parsedate_to_datetime
@@ -19,6 +19,7 @@ from nelcraft.redaction import MASK, keys_in, redact
 from nelcraft.runner.attempts import Attempt, End, end_of_error
 from nelcraft.runner.client import NoResponse, Response, exchange, send
 from nelcraft.runner.job import Job, Json
+from nelcraft.runner.routes import Refused
 from nelcraft.wording import counted, excerpt
 
 GREETING = [{"role": "user", "content": "Reply with the word OK."}]
@@ -28,6 +29,7 @@ _FIRST_PAUSE_SECONDS, _LONGEST_PAUSE_SECONDS, _LONGEST_RETRY_AFTER = 0.5, 30, 90
 _ENOUGH_REPLIES, _SECONDS_TO_BEGIN, _SECONDS_A_TOKEN = 8, 300, 0.5
 _LEAST_SECONDS, _SLOW_SECONDS = 60, 30
 _USUAL_CONTEXT = 32_768
+_CHAT_ROUTE = "/chat/completions"
 # Where a server gives its version, and under which key: vLLM and TensorRT-LLM, llama-server, SGLang.
 _VERSION_ROUTES = {"/version": "version", "/props": "build_info", "/server_info": "version"}
 
@@ -40,7 +42,9 @@ class _Message(msgspec.Struct, gc=False):
 
 
 class _Choice(msgspec.Struct, gc=False):
-    message: _Message
+    message: _Message | None = None
+    # In place of the message, on the route for plain prompts.
+    text: str | None = None
     finish_reason: str | None = None
 
 
@@ -55,6 +59,7 @@ class _Completion(msgspec.Struct, gc=False):
     usage: _Usage | None = None
 
 
+_Reader = Callable[[str, Response], Attempt]
 _decode_completion = msgspec.json.Decoder(_Completion, strict=False).decode
 
 
@@ -97,19 +102,48 @@ class Pace:
         return f"no reply yet to {counted(slow, 'request')} after {patience:,.0f} s; the time limit is {limit:,.0f} s"
 
 
+# The body of a chat or a completion, or a function that makes one attempt out of several requests.
+Request = Json | Callable[["Endpoint"], Awaitable[Attempt]]
+
+
 class Endpoint:
     """`url` is the chat route."""
 
     def __init__(self, session: aiohttp.ClientSession, url: str, name: str, key: str | None, pace: Pace) -> None:
-        self._session, self._url, self._name, self._key, self.pace = session, url, name, key, pace
+        self._session, self._chat_url, self.name, self._key, self.pace = session, url, name, key, pace
+        self.url = url.removesuffix(_CHAT_ROUTE).removesuffix("/v1")
         # A placeholder such as "not-needed" may well be part of an honest reply.
         self._keys = KeyFinder(each for each in keys_in(key or "") if len(each) > 12 or any(map(str.isdigit, each)))
 
-    async def ask(self, key: str, body: Json, record: Callable[[Attempt], None] = lambda _: None) -> Attempt:
+    async def ask(self, key: str, body: Request, record: Callable[[Attempt], None] = lambda _: None) -> Attempt:
         """The last attempt. The caller keeps its place among the requests in flight, so a retry goes first."""
+        if callable(body):
+            record(attempt := await body(self))
+            return attempt
+        url = self._chat_url if "messages" in body else self._chat_url.removesuffix(_CHAT_ROUTE) + "/completions"
+        return await self._sent(key, url, body | {"model": self.name}, self._read, record)
+
+    async def fetch(self, route: str, body: Json | None) -> str:
+        """What one of the server's own routes answers. Raises Refused."""
+
+        def read(key: str, response: Response) -> Attempt:
+            is_good = response.status == 200
+            return (
+                Attempt(key, End.ANSWERED, text=response.content.decode(errors="replace"))
+                if is_good
+                else self._read(key, response)
+            )
+
+        if (attempt := await self._sent(route, self.url + route, body, read, lambda _: None)).end is not End.ANSWERED:
+            raise Refused(f"{route}: {attempt.cause}", attempt.end)
+        return attempt.text
+
+    async def _sent(
+        self, key: str, url: str, body: Json | None, read: _Reader, record: Callable[[Attempt], None]
+    ) -> Attempt:
         failures: Counter[End] = Counter()
         while True:
-            attempt, retry_after = await self._attempt(key, body | {"model": self._name}, 2 ** failures[End.TIMED_OUT])
+            attempt, retry_after = await self._attempt(key, url, body, read, 2 ** failures[End.TIMED_OUT])
             record(attempt)
             if attempt.end not in _MOST_ATTEMPTS:
                 return attempt
@@ -118,16 +152,18 @@ class Endpoint:
                 return attempt
             await asyncio.sleep(max(retry_after, backoff(failures.total())))
 
-    async def _attempt(self, key: str, body: Json, factor: int) -> tuple[Attempt, float]:
+    async def _attempt(
+        self, key: str, url: str, body: Json | None, read: _Reader, factor: int
+    ) -> tuple[Attempt, float]:
         started, began, retry_after = time.time(), time.monotonic(), 0.0
         try:
             async with asyncio.timeout(None) as timer:
                 self.pace.waiting[timer] = began, factor
                 try:
-                    response = await exchange(self._session, self._url, body, self._key)
+                    response = await exchange(self._session, url, body, self._key)
                 finally:
                     del self.pace.waiting[timer]
-            attempt, retry_after = self._read(key, response), _retry_after(response)
+            attempt, retry_after = read(key, response), _retry_after(response)
         except TimeoutError:
             attempt = Attempt(key, End.TIMED_OUT, cause=f"no reply within {time.monotonic() - began:,.0f} s")
         except NoResponse as error:
@@ -148,7 +184,8 @@ class Endpoint:
         choice, usage = completion.choices[0], completion.usage or _Usage()
         if choice.finish_reason in ("abort", "error"):
             return Attempt(key, End.UNAVAILABLE, cause=f"the server ended the reply with `{choice.finish_reason}`")
-        message, content = choice.message, choice.message.content or ""
+        message = choice.message or _Message(choice.text)
+        content = message.content or ""
         return Attempt(
             key,
             End.ANSWERED,
@@ -220,7 +257,8 @@ def _completion(text: str) -> _Completion | None:
             completion = _decode_completion(json.dumps(json.loads(text), ensure_ascii=False).encode(errors="replace"))
         except (ValueError, RecursionError):
             return None
-    return completion if completion.choices else None
+    has_reply = completion.choices and (completion.choices[0].message or completion.choices[0].text is not None)
+    return completion if has_reply else None
 
 
 def _retry_after(response: Response) -> float:

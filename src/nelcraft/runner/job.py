@@ -17,6 +17,8 @@ FORMAT = 1
 REQUEST_FORMAT = 2
 # The name of nelcraft's own grader, which needs no Gym. Raise its version when it grades any reply differently.
 EXACT_ANSWER, GRADER_VERSION = "exact_answer", "1"
+# In the place of a server: the tasks are from lm-evaluation-harness, which also grades them.
+LM_EVAL = "lm_eval"
 # Each engine has its own defaults for these, and may take others from the checkpoint. These values turn them off.
 NEUTRAL_SAMPLING: Json = {
     "top_k": -1,
@@ -54,19 +56,32 @@ class Benchmark(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields
     server: str | None = None
     repeats: Count | None = None
     max_output_tokens: Count | None = None
+    # For a benchmark that has its own sampling.
+    temperature: float | None = None
+    top_p: float | None = None
     concurrency: Count | None = None
     verifier: Json = {}
     overrides: Json = {}
 
     @property
     def needs_gym(self) -> bool:
-        return self.server != EXACT_ANSWER
+        return self.server not in (EXACT_ANSWER, LM_EVAL)
+
+    @property
+    def chats(self) -> bool:
+        """False if its prompts are sent as plain text."""
+        return self.server != LM_EVAL or bool(self.verifier.get("apply_chat_template"))
 
     @property
     def settings(self) -> Json:
         """Those that can change a reply or its grade."""
-        names = ("config", "server", "verifier", "max_output_tokens", "overrides")
-        return {name: value for name in names if (value := getattr(self, name))}
+        names = ("config", "server", "verifier", "overrides")
+        return {name: value for name in names if (value := getattr(self, name))} | self.sampling
+
+    @property
+    def sampling(self) -> Json:
+        names = ("max_output_tokens", "temperature", "top_p")
+        return {name: value for name in names if (value := getattr(self, name)) is not None}
 
 
 class Job(msgspec.Struct, frozen=True, kw_only=True):
@@ -125,6 +140,5 @@ class Job(msgspec.Struct, frozen=True, kw_only=True):
 
     def sent(self, benchmark: Benchmark | None = None) -> Json:
         """The sampling settings of each request, without its seed."""
-        own = benchmark and benchmark.max_output_tokens
         added = {name: value for name, value in self.optional_fields.items() if name != "seed"}
-        return self.sampling | added | ({"max_output_tokens": own} if own else {})
+        return self.sampling | added | (benchmark.sampling if benchmark else {})

@@ -1,10 +1,11 @@
 """Running a job: rows from the replies that are stored, and then requests for the rest, in the planned order."""
 
 import asyncio
+import functools
 import platform
 import time
 from collections import deque
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -16,8 +17,10 @@ from nelcraft.files import write_atomically
 from nelcraft.model.manifest import MANIFEST, Manifest, PlannedBenchmark
 from nelcraft.runner.attempts import Attempt, End, Store, grades_in, replies_in
 from nelcraft.runner.client import new_session
-from nelcraft.runner.endpoint import Endpoint, Pace, server_version
-from nelcraft.runner.job import GRADER_VERSION, Benchmark, Job, JobError, Json
+from nelcraft.runner.endpoint import Endpoint, Pace, Request, server_version
+from nelcraft.runner.job import GRADER_VERSION, LM_EVAL, Job, JobError
+from nelcraft.runner.lm_eval.process import LmEvalProcess, python_in_job
+from nelcraft.runner.lm_eval.source import LmEvalSource
 from nelcraft.runner.plan import PlannedSample
 from nelcraft.runner.source import Outcome, OwnQuestions, Solve, Source
 from nelcraft.runner.status import Status, Tally, read_status, read_task_limit, write_status
@@ -47,6 +50,8 @@ class Workplace:
     tick_seconds: float = 1
     # A rehearsal's made-up tasks, for benchmarks whose data is out of reach.
     examples: Path | None = None
+    # Gives the Python of lm-eval's environment, which it may have to install first.
+    lm_eval: Callable[[], Path] = python_in_job
     # Of the programs around the runner, for the manifest.
     versions: Mapping[str, str] = field(default_factory=dict)
 
@@ -57,7 +62,7 @@ def run_job(job: Job, place: Workplace) -> Status:
     with ExitStack() as stack:
         replies = stack.enter_context(replies_in(place.replies))
         # Everything is planned first, so that a mistake in the last benchmark shows before the first is paid for.
-        sources = [_source(job, benchmark, place, replies, stack) for benchmark in job.benchmarks]
+        sources = list(_sources(job, place, replies, stack))
         if (earlier := read_status(place.artifacts)) and earlier.fingerprint != status.fingerprint:
             (place.artifacts / MANIFEST).unlink(missing_ok=True)
             write_status(place.artifacts, Status(""))
@@ -77,14 +82,20 @@ def run_job(job: Job, place: Workplace) -> Status:
     return status
 
 
-def _source(job: Job, benchmark: Benchmark, place: Workplace, replies: Store[Attempt], stack: ExitStack) -> Source:
-    tasks = place.tasks / benchmark.tasks_file if benchmark.tasks_file else None
-    example = place.examples and place.examples / f"{benchmark.name}.jsonl"
-    if not benchmark.needs_gym and tasks:
-        return OwnQuestions(job, benchmark, example if example and not tasks.is_file() else tasks, replies)
-    from nelcraft.runner.gym.source import GymSource
+def _sources(job: Job, place: Workplace, replies: Store[Attempt], stack: ExitStack) -> Iterator[Source]:
+    grades = functools.cache(lambda: stack.enter_context(grades_in(place.replies)))
+    lm_eval = stack.enter_context(LmEvalProcess.for_grading(place.lm_eval, run_model_code=job.run_model_code))
+    for benchmark in job.benchmarks:
+        tasks = place.tasks / benchmark.tasks_file if benchmark.tasks_file else None
+        example = place.examples and place.examples / f"{benchmark.name}.jsonl"
+        if benchmark.needs_gym or not tasks:
+            from nelcraft.runner.gym.source import GymSource
 
-    return GymSource(job, benchmark, tasks, example, stack.enter_context(grades_in(place.replies)))
+            yield GymSource(job, benchmark, tasks, example, grades())
+        elif benchmark.server == LM_EVAL:
+            yield LmEvalSource(job, benchmark, tasks, replies, grades(), lm_eval)
+        else:
+            yield OwnQuestions(job, benchmark, example if example and not tasks.is_file() else tasks, replies)
 
 
 def _manifest(job: Job, place: Workplace, sources: list[Source]) -> Manifest:
@@ -209,7 +220,7 @@ class _BenchmarkRun:
                 for role, model in plan.second_models.items()
             }
 
-            async def ask(key: str, body: Json) -> Attempt:
+            async def ask(key: str, body: Request) -> Attempt:
                 stored = self.replies.get(key)
                 return stored if stored and stored.end.is_the_models else await policy.ask(key, body, self._record)
 

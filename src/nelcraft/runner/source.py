@@ -8,7 +8,7 @@ from typing import NamedTuple, Protocol
 import msgspec
 
 from nelcraft.runner.attempts import Attempt, End, Store
-from nelcraft.runner.endpoint import Endpoint, chat_fields
+from nelcraft.runner.endpoint import Endpoint, Request, chat_fields
 from nelcraft.runner.grading import grade
 from nelcraft.runner.job import Benchmark, Job, JobError, Json
 from nelcraft.runner.plan import REQUEST, Plan, PlannedSample
@@ -17,7 +17,7 @@ from nelcraft.runner.plan import REQUEST, Plan, PlannedSample
 ENDED, SECONDS = "_ng_ended", "_ng_seconds"
 _CUT_OFF = ("length", "repetition")
 # Gives the stored reply for a key, or else sends this body to the model.
-Ask = Callable[[str, Json], Awaitable[Attempt]]
+Ask = Callable[[str, Request], Awaitable[Attempt]]
 
 
 class Outcome(NamedTuple):
@@ -94,7 +94,7 @@ class OwnQuestions:
         accepted = [str(answer) for answer in (row["expected_answer"], *row.get("also_accepted", ()))]
         case_sensitive = bool(self.plan.benchmark.verifier.get("case_sensitive"))
         is_right, answer = grade(attempt.text, accepted, case_sensitive=case_sensitive)
-        graded = {"response": _as_response(attempt), "reward": float(is_right), "extracted_answer": answer}
+        graded = {"response": as_response(attempt), "reward": float(is_right), "extracted_answer": answer}
         return Outcome(attempt.end, row | graded | {ENDED: attempt.end, SECONDS: attempt.seconds})
 
 
@@ -106,7 +106,7 @@ def is_cut_off(attempt: Attempt) -> bool:
     return attempt.finish_reason in _CUT_OFF
 
 
-def _as_response(attempt: Attempt) -> Json:
+def as_response(attempt: Attempt) -> Json:
     """In the form of Gym's rows, so that one reader serves both."""
     output: list[Json] = [{"type": "reasoning", "summary": [{"text": attempt.reasoning}]}] * bool(attempt.reasoning)
     output.append({"type": "message", "role": "assistant", "content": [{"text": attempt.text}]})

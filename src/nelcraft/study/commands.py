@@ -46,6 +46,7 @@ def launch_study(
         workspace = open_study(study, progress)
         if here and not workspace.study.here:
             raise NelcraftError(f"{study} is set up for a cluster; to run it on this machine, add `here: true` to it")
+        workspace.fetch_tasks(progress, env_file)
         standing = Standing(workspace, workspace.place(lambda: options.environment, progress), progress)
         with suppress(Outdated):
             Controller(standing, options, progress).launch(wait=wait)

@@ -1,17 +1,20 @@
 """Taking a study through its steps, wherever its jobs run. Every step may be interrupted and taken again."""
 
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import replace
 
-from nelcraft.analysis.score.soundness import BROKEN
+from nelcraft.analysis.score.soundness import BROKEN, unanswered
 from nelcraft.documents import Problem
 from nelcraft.errors import NelcraftError
 from nelcraft.execute.canary import DEFAULT_TASKS
 from nelcraft.execute.ssh import Unreachable
+from nelcraft.model.run import Run
 from nelcraft.model.sample import TOO_LONG
 from nelcraft.places.place import JobState, Stage, StudyJob, health_problem
 from nelcraft.progress import Progress
 from nelcraft.redaction import redact
+from nelcraft.stats.estimate import Estimate
 from nelcraft.study import endpoints, pacing
 from nelcraft.study.drift import StudyDrift
 from nelcraft.study.readiness import LaunchOptions, obstacle
@@ -24,6 +27,13 @@ _MOST_FAILURES_IN_A_ROW = 10
 _MOST_RESUMES = 3
 # On this machine, a job's first samples are its canary: this share of them, within these limits.
 _CANARY_SHARE, _FEWEST_CANARY_SAMPLES, _MOST_CANARY_SAMPLES = 0.05, 2, 40
+
+
+def _are_only_too_hard(runs: Sequence[Run]) -> bool:
+    """Whether the model answers everywhere and scores somewhere. The verdict leaves out what it cannot do at all."""
+    return any(run.scored.column("score").any() for run in runs) and not any(
+        unanswered(run, Estimate()) for run in runs
+    )
 
 
 class Outdated(Exception):
@@ -241,6 +251,8 @@ class Controller:
             ignored.append("failed-rollouts")
         if not is_apart and self.workspace.study.stop_early and not job.is_baseline and not self.options.canary:
             # A candidate that keeps giving empty or cut-off answers fails at its first look.
+            ignored.append(BROKEN)
+        elif job.job and len(job.benchmarks) > 1 and _are_only_too_hard(state.read_runs()):
             ignored.append(BROKEN)
         what_happened = "the canary failed" if is_apart else "its first tasks failed"
         problem = health_problem(self.place.run_of(job, stage) or "", what_happened, ignored, has_ended=is_apart)

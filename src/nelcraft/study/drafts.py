@@ -13,6 +13,7 @@ from nelcraft.assemble.grading import plan_grading
 from nelcraft.assemble.gym import draft_job, gym_config, key_variable
 from nelcraft.assemble.gym_plan import GymPlan, plan_gym
 from nelcraft.assemble.inputs import Inputs
+from nelcraft.assemble.lm_eval import LmEvalOptions, check_options
 from nelcraft.assemble.model import KnownModel, Model, parse_model
 from nelcraft.assemble.own_tasks import given_tasks
 from nelcraft.assemble.pairing import align, as_baseline
@@ -22,6 +23,8 @@ from nelcraft.assemble.suite import draft_suite
 from nelcraft.assemble.suite_choice import members_of
 from nelcraft.assemble.writing import Draft, linted
 from nelcraft.catalog.benchmarks import CATALOG, GDPVAL, ROLES, Benchmark, on_gym
+from nelcraft.config.gym_section import BenchmarkEntry
+from nelcraft.progress import Progress
 from nelcraft.runner.job import Job
 from nelcraft.runner.run import KEY_VARIABLES
 from nelcraft.study.file import SETTINGS, ModelEntry, Study, beside
@@ -39,6 +42,11 @@ class Recipes:
     @property
     def calls_tools(self) -> bool:
         return self.gdpval or bool(self.gym and self.gym.calls_tools) or any(each.tools for each in self.suite)
+
+    @property
+    def chats(self) -> bool:
+        entries = self.gym.entries if self.gym else ()
+        return self.gdpval or bool(self.suite) or any(BenchmarkEntry(**each.setting).chats for each in entries)
 
 
 @dataclass(frozen=True)
@@ -91,7 +99,13 @@ def site_of(study: Study, path: Path) -> Site:
 
 
 def draft_jobs(
-    study: Study, path: Path, record: Record, entries: Sequence[ModelEntry], *, configs_in: Path | None = None
+    study: Study,
+    path: Path,
+    record: Record,
+    entries: Sequence[ModelEntry],
+    progress: Progress,
+    *,
+    configs_in: Path | None = None,
 ) -> Drafts:
     """The jobs of these models, set up like the baseline. Raises one error for all that is missing or unfit.
 
@@ -99,8 +113,8 @@ def draft_jobs(
     """
     inputs, site = Inputs(), site_of(study, path)
     site = this_machine(site) if study.here else Site({**site.data, "images": record.images | site.get("images", {})})
-    recipes = _recipes(study, path, inputs)
-    known = known_models(study, path, entries, inputs, calls_tools=recipes.calls_tools, is_agentic=recipes.gdpval)
+    recipes = _recipes(study, path, inputs, progress)
+    known = known_models(study, path, entries, inputs, recipes)
     jobs = {
         entry.name: _jobs(study, path, record, entry, known[entry.name], recipes, site, inputs, configs_in)
         for entry in entries
@@ -118,7 +132,7 @@ def draft_jobs(
     return Drafts(recipes, known, {name: list(map(checked, some)) for name, some in jobs.items()})
 
 
-def _recipes(study: Study, path: Path, inputs: Inputs) -> Recipes:
+def _recipes(study: Study, path: Path, inputs: Inputs, progress: Progress) -> Recipes:
     names = members_of(study.benchmarks)
     known = {name: catalog_entry(name) for name in names}
     suite = [each for each in known.values() if each and not each.gym]
@@ -128,7 +142,17 @@ def _recipes(study: Study, path: Path, inputs: Inputs) -> Recipes:
         inputs.refuse(each.name, "Gym does not have it, so it runs only on a cluster")
     file = study.tasks and beside(path, study.tasks)
     own = given_tasks(file, study.resources_server, study.system_prompt, case_sensitive=study.case_sensitive)
+    lm_eval = LmEvalOptions(
+        include_path=Path(beside(path, study.include_path)).resolve() if study.include_path else None,
+        num_fewshot=study.num_fewshot,
+        apply_chat_template=study.apply_chat_template,
+        metric=study.metric,
+        limit=study.limit,
+        home=path.parent,
+        progress=progress,
+    )
     if not on_gym_template and not own and names:
+        check_options(lm_eval, [], inputs)
         if study.repeats:
             inputs.refuse("--repeats", f"the repeats of {', '.join(names)} are fixed")
         return Recipes(None, gdpval, suite)
@@ -140,12 +164,13 @@ def _recipes(study: Study, path: Path, inputs: Inputs) -> Recipes:
         seed=study.seed,
         max_output_tokens=study.max_output_tokens,
         run_model_code=study.run_model_code,
+        lm_eval=lm_eval,
     )
     return Recipes(plan, gdpval, suite)
 
 
 def known_models(
-    study: Study, path: Path, entries: Sequence[ModelEntry], inputs: Inputs, *, calls_tools: bool, is_agentic: bool
+    study: Study, path: Path, entries: Sequence[ModelEntry], inputs: Inputs, recipes: Recipes
 ) -> dict[str, KnownModel]:
     """These models and the study's first, which gives the others whatever their own files do not say."""
     first = study.models[0]
@@ -154,10 +179,11 @@ def known_models(
         known[entry.name] = complete(
             model_of(study, path, entry),
             inputs,
-            calls_tools=calls_tools,
+            calls_tools=recipes.calls_tools,
+            chats=recipes.chats,
             here=study.here,
-            needs_context=is_agentic,
-            allows_greedy=not is_agentic,
+            needs_context=recipes.gdpval,
+            allows_greedy=not recipes.gdpval,
             label="--baseline" if entry == study.baseline else f"--candidate {entry.name}",
             like=known.get(first.name),
         )

@@ -8,10 +8,9 @@ from pathlib import Path
 from nelcraft.analysis.compare.results import Comparison
 from nelcraft.assemble.model import Model
 from nelcraft.drift import scores
-from nelcraft.drift.connection import Connection
+from nelcraft.drift.connection import connect
 from nelcraft.drift.exact import exact_program
 from nelcraft.drift.measure import Scoring, candidate_drift, read_words
-from nelcraft.drift.routes import route_to
 from nelcraft.drift.scores import NotANumber, Scores
 from nelcraft.errors import NelcraftError
 from nelcraft.execute.here import OnLoaded
@@ -82,7 +81,7 @@ class StudyDrift:
             entry = self._awaited.get(job.model)
             if entry and entry.name not in self._outcomes and not self._baseline_has_failed():
                 with self._noting_failure(entry):
-                    route = route_to(Connection(server.url, server.key), self._model(entry).name)
+                    route = connect(server.url, server.key, self._model(entry).name)
                     self._keep(entry, self._scoring(entry).on_server(route, lambda _: look()))
 
         return score

@@ -64,6 +64,7 @@ def inherited_settings(study: Study, path: Path, progress: Progress) -> Study:
         other = read_study(Path(given))
         found = {key: getattr(other, key) for key, about in SETTINGS.items() if about.affects in ("samples", "request")}
         work = {"benchmarks": other.benchmarks, "tasks": other.tasks and beside(Path(given), other.tasks)}
+        found["include_path"] = other.include_path and beside(Path(given), other.include_path)
     else:
         runs = read_baseline(given, progress)
         repeats = {

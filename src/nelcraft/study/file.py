@@ -114,6 +114,15 @@ class Study(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     system_prompt: Annotated[str | None, About("A system message for each of your own tasks.", "samples")] = None
     case_sensitive: Annotated[bool, About("Letter case counts in the answers to your own tasks.", "samples")] = False
     resources_server: Annotated[str | None, About("The Gym server that grades your own tasks.", "samples")] = None
+    include_path: Annotated[str | None, About("A folder with your own lm-eval tasks, as YAML files.", "samples")] = None
+    num_fewshot: Annotated[
+        int | None, About("Worked examples in each prompt of lm-eval's tasks.", "samples", {"minimum": 0})
+    ] = None
+    apply_chat_template: Annotated[
+        bool | None, About("Send lm-eval's prompts as chats. It is off unless the set asks for it.", "samples")
+    ] = None
+    metric: Annotated[str | None, About("The figure that scores lm-eval's tasks, such as acc_norm.", "samples")] = None
+    limit: Annotated[int | None, About("Use only the first documents of each lm-eval task.", "samples", _COUNT)] = None
     run_model_code: Annotated[bool, About("Let a benchmark run the model's code without a sandbox.", "samples")] = False
     seed: Annotated[int, About("Sets the order of the tasks, and the seeds of the requests.", "samples")] = DEFAULT_SEED
     temperature: Annotated[float, About("The sampling temperature; 0 is greedy.", "samples", is_shown=True)] = (

@@ -68,7 +68,8 @@ def inputs_of(study: Study, path: Path, entry: ModelEntry, record: Record) -> st
     # Only a config for this machine names the study's own folder.
     folder = str(folder_of(path)) if study.here and has_gdpval else None
     noted = [record.models[entry.name].weights, record.request_format, record.left_out]
-    return digest([*settings_of(study, path, entry), folder, *noted])
+    sources = (_content(Path(file)) for file in record.task_sources)
+    return digest([*settings_of(study, path, entry), folder, *noted, *sources])
 
 
 def of_config(file: Path, weights: str, here: bool, *, with_paths: bool = False) -> str:

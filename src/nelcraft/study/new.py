@@ -15,6 +15,7 @@ from nelcraft.assemble.model import Model
 from nelcraft.assemble.site import DEFAULT_PROFILE
 from nelcraft.assemble.suite_choice import Choice, fitting, listed_names, members_of
 from nelcraft.assemble.writing import NewReport
+from nelcraft.catalog import lm_eval
 from nelcraft.catalog.benchmarks import DEFAULT_SET, SETS, Benchmark
 from nelcraft.errors import NelcraftError
 from nelcraft.execute.variables import submit_environment
@@ -24,7 +25,7 @@ from nelcraft.progress import Progress, silent
 from nelcraft.redaction import redact
 from nelcraft.study import identity
 from nelcraft.study.baseline import finished_baseline
-from nelcraft.study.drafts import catalog_entry, draft_jobs, known_models, site_of
+from nelcraft.study.drafts import Recipes, catalog_entry, draft_jobs, known_models, site_of
 from nelcraft.study.drift import drift_candidates
 from nelcraft.study.entries import baseline_entry, candidate_entry, inherited_settings
 from nelcraft.study.file import FORMAT, SETTINGS, ModelEntry, Study, as_study, parse_entry, study_text
@@ -66,14 +67,20 @@ def new_study(
     `model` holds the options that all models share, such as the temperature. `more` takes any key of the study file.
     """
     path, here = Path(output), bool(more.get("here"))
-    _check_usage(path, model, force=force, parallel=more.get("parallel"), here=here)
+    _check_usage(path, model, force=force)
     first = baseline_entry(str(baseline), path)
     others = [str(each) for each in ([candidates] if isinstance(candidates, str) else candidates)]
     entries = [first, *map(candidate_entry, others)]
+    site = more.get("site") or (DEFAULT_PROFILE if DEFAULT_PROFILE.exists() else None)
+    names_a_cluster = site or any(key.startswith("cluster.") for key in settings or ())
+    is_here_by_default = not (here or names_a_cluster) and all(_is_a_file_here(entry) for entry in entries)
+    here = more["here"] = here or is_here_by_default
+    if more.get("parallel") and not here:
+        raise NelcraftError("--parallel goes with --here; on a cluster, all models run at once")
     if here:
         entries = [_movable(entry, text, path) for entry, text in zip(entries, [str(baseline), *others], strict=True)]
     files = {"tasks": more.get("tasks"), "model_config": more.get("model_config") or model.config_json}
-    files["site"] = more.get("site") or (DEFAULT_PROFILE if DEFAULT_PROFILE.exists() else None)
+    files |= {"site": site, "include_path": more.get("include_path")}
     data = {key: value for key, value in vars(model).items() if key in SETTINGS} | more
     data |= {key: _from_study(path, file) for key, file in files.items()}
     data |= {"format": FORMAT, "baseline": entries[0], "candidates": entries[1:], "margin": margin}
@@ -82,6 +89,7 @@ def new_study(
     study = as_study(msgspec.json.decode(msgspec.json.encode(data)), "what you gave")
     study = inherited_settings(study, path, progress)
     study, notes = _with_chosen_benchmarks(study, path, listed_names(without))
+    notes += ["there is no site profile, so the study runs on this machine"] * is_here_by_default
     # A cluster's study holds absolute paths, so only the words that were typed show which ones were relative.
     for text in () if here else [str(baseline), *others] if first.model else others:
         notes += relative_path_notes(parse_entry(text).model or "")
@@ -93,7 +101,7 @@ def new_study(
     return _write(study, path, list(dict.fromkeys(notes)), progress)
 
 
-def _check_usage(path: Path, model: Model, *, force: bool, parallel: int | None, here: bool) -> None:
+def _check_usage(path: Path, model: Model, *, force: bool) -> None:
     if path.suffix != ".yaml":
         raise NelcraftError(f"{path}: the name of a study file must end in .yaml")
     if not force and (path.exists() or path.is_symlink()):
@@ -104,8 +112,11 @@ def _check_usage(path: Path, model: Model, *, force: bool, parallel: int | None,
         )
     if model.checkpoint or model.endpoint or model.name:
         raise NelcraftError("a study takes its models from --baseline and --candidate, each as [NAME=]MODEL")
-    if parallel and not here:
-        raise NelcraftError("--parallel goes with --here; on a cluster, all models run at once")
+
+
+def _is_a_file_here(entry: ModelEntry) -> bool:
+    """Or needs no server of ours."""
+    return not entry.model or entry.is_endpoint or os.path.exists(entry.model)  # noqa: PTH110 - never raises
 
 
 def _movable(entry: ModelEntry, typed: str, path: Path) -> ModelEntry:
@@ -130,10 +141,13 @@ def _with_chosen_benchmarks(study: Study, path: Path, without: Sequence[str]) ->
     """Sets become their members, less those that cannot run. A benchmark that was named is refused instead."""
 
     def members(names: Sequence[str]) -> list[str]:
-        return list(dict.fromkeys(known.name if (known := catalog_entry(name)) else name for name in members_of(names)))
+        every = members_of(member for name in names for member in lm_eval.SETS.get(name, [name]))
+        return list(dict.fromkeys(known.name if (known := catalog_entry(name)) else name for name in every))
 
-    wanted = study.benchmarks or ([] if study.tasks else [DEFAULT_SET])
+    default = DEFAULT_SET if site_of(study, path).get("judge.url") else lm_eval.DEFAULT_SET
+    wanted = study.benchmarks or ([] if study.tasks else [default])
     names, named = members(wanted), members([name for name in wanted if name not in SETS])
+    without = [lm_eval.PREFIX + name if lm_eval.PREFIX + name in names else name for name in without]
     if strays := [name for name in without if not set(members([name])) & set(names)]:
         raise NelcraftError(f"--without {excerpt(strays[0])}: that is not among the benchmarks ({', '.join(names)})")
     names = [name for name in names if name not in members(without)]
@@ -142,13 +156,18 @@ def _with_chosen_benchmarks(study: Study, path: Path, without: Sequence[str]) ->
     left_out = [f"{name} is left out: {why}" for name, why in notes.items()]
     if known:
         inputs = Inputs()
-        model, *_ = known_models(study, path, study.models, Inputs(), calls_tools=False, is_agentic=False).values()
+        model, *_ = known_models(study, path, study.models, Inputs(), Recipes(None, False, [])).values()
         kept, more = fitting(Choice([each for each in known if each.name not in notes], True, named), model, inputs)
         inputs.settle()
         names = [name for name in names if not catalog_entry(name) or name in [each.name for each in kept]]
         left_out += more
     if not names and not study.tasks:
         raise NelcraftError("\n  ".join(["no benchmark is left to run; name one, or give --tasks FILE", *left_out]))
+    if wanted == [lm_eval.DEFAULT_SET] and not study.benchmarks:
+        left_out.append(
+            f"you named no benchmark, so the study has the set `{default}` from lm-evaluation-harness, which needs no "
+            "key, judge or sandbox. The sets `openllm` and `leaderboard` are those on model cards"
+        )
     return msgspec.structs.replace(study, benchmarks=tuple(names)), left_out
 
 
@@ -169,7 +188,7 @@ def _write(study: Study, path: Path, notes: list[str], progress: Progress) -> Ne
     fresh = read_record(folder)
     contents = identity.contents_of(study, path, fresh, progress)
     identity.note_contents(study, fresh, contents)
-    drafts = draft_jobs(study, path, fresh, study.models)
+    drafts = draft_jobs(study, path, fresh, study.models, progress)
     names = [name for job in next(iter(drafts.jobs.values())) for name in job.benchmarks]
     given = finished_baseline(study, path, names, progress) if study.baseline.run else []
     plan = plan_study(study, drafts, site_of(study, path), given)

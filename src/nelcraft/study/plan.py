@@ -36,6 +36,7 @@ class BenchmarkCost:
     independent_tasks: int | None = None
     repeats: int
     rollouts: int | None
+    is_greedy: bool = False
     judge_calls: int | None
     # An estimate, for a benchmark with a simulated user.
     user_calls: int = 0
@@ -82,7 +83,7 @@ class Plan:
 
 def plan_study(study: Study, drafts: Drafts, site: Site, baseline: Sequence[Run]) -> Plan:
     """`baseline` holds the runs of a baseline that has run already, which replace the assumptions."""
-    rows = list(_benchmarks(drafts))
+    rows = list(_benchmarks(drafts, study.temperature == 0))
     found = [_design(study, row, len(rows), baseline, drafts) for row in rows]
     designs = [design for design in found if design]
     margin, cap = study.margin.share(), study.cap.share() if study.cap else None
@@ -112,16 +113,18 @@ def plan_study(study: Study, drafts: Drafts, site: Site, baseline: Sequence[Run]
     return replace(plan, remedy=remedy)
 
 
-def _benchmarks(drafts: Drafts) -> Iterator[BenchmarkCost]:
+def _benchmarks(drafts: Drafts, is_greedy: bool) -> Iterator[BenchmarkCost]:
     recipes = drafts.recipes
     for entry in recipes.gym.entries if recipes.gym else ():
         row = _planned(entry.name, entry.tasks, entry.repeats, entry.judge_calls)
+        row = replace(row, is_greedy=is_greedy if entry.is_greedy is None else entry.is_greedy)
         yield replace(row, independent_tasks=entry.independent_tasks, user_calls=entry.calls_to("user") or 0)
     if recipes.gdpval and (gdpval := CATALOG[GDPVAL].gym):
         job = next(job for jobs in drafts.jobs.values() for job in jobs if job.benchmarks == [GDPVAL])
         yield _planned(GDPVAL, gdpval.tasks, 1, job.draft.judge_calls)
     for known in recipes.suite:
-        yield _planned(known.name, known.expected_tasks, known.repeats * known.runs, known.suite_judge_calls)
+        row = _planned(known.name, known.expected_tasks, known.repeats * known.runs, known.suite_judge_calls)
+        yield replace(row, is_greedy=is_greedy)
 
 
 def _planned(name: str, tasks: int | None, repeats: int, judge_calls: int | None) -> BenchmarkCost:
@@ -132,7 +135,7 @@ def _planned(name: str, tasks: int | None, repeats: int, judge_calls: int | None
 def _design(study: Study, row: BenchmarkCost, count: int, baseline: Sequence[Run], drafts: Drafts) -> Design | None:
     if not row.tasks:
         return None
-    known, greedy = CATALOG.get(row.name), study.temperature == 0
+    known, greedy = CATALOG.get(row.name), row.is_greedy
     headline = known.gym.headline if known and known.gym else Headline()
     variance = _JUDGED_VARIANCE if row.name == GDPVAL else _GREEDY_VARIANCE if greedy else _SAMPLED_VARIANCE
     on_gym = drafts.recipes.gym and row.name in [entry.name for entry in drafts.recipes.gym.entries]
@@ -167,14 +170,14 @@ def _rewards(name: str, baseline: Sequence[Run]) -> Rewards:
 
 
 def _assumptions(study: Study, rows: Sequence[BenchmarkCost], baseline: Sequence[Run]) -> Iterator[str]:
-    greedy = study.temperature == 0
-    measured = [row.name for row in rows if not greedy and within_variance(_rewards(row.name, baseline))]
-    assumed = [row.name for row in rows if row.name not in measured]
+    sampled = [row.name for row in rows if not row.is_greedy]
+    measured = [name for name in sampled if within_variance(_rewards(name, baseline))]
+    assumed = [name for name in sampled if name not in measured]
     if measured:
         yield f"the variance of {', '.join(measured)} is as measured in the baseline's repeats"
-    if greedy:
+    if len(sampled) < len(rows):
         yield f"{2 * _GREEDY_VARIANCE:.0%} of the answers change between right and wrong"
-    elif set(assumed) - {GDPVAL}:
+    if set(assumed) - {GDPVAL}:
         yield f"repeats of a task vary in score with a variance of {_SAMPLED_VARIANCE} (a coin toss has 0.25)"
     if GDPVAL in assumed:
         yield f"GDPVal's judge gives a variance of {_JUDGED_VARIANCE}"

@@ -78,6 +78,8 @@ class Record(msgspec.Struct, kw_only=True):
     # As in a job. All of a study's models get requests of one form.
     request_format: int = REQUEST_FORMAT
     left_out: list[str] = []
+    # The YAML, Python and data files of the user's own lm-eval tasks.
+    task_sources: list[str] = []
     # The engines' default images when the study began. It keeps them, so that a newer nelcraft keeps its samples.
     images: dict[str, str] = msgspec.field(
         default_factory=lambda: {name: engine.image for name, engine in ENGINES.items() if engine.package}

@@ -68,6 +68,7 @@ def _without_a_launcher(job: StudyJob, variables: Mapping[str, bool]) -> LaunchR
 
 def preflight_study(study: str | Path, *, env_file: str | None, timeout: float, progress: Progress) -> StudyTrials:
     workspace, options = open_study(study, progress), LaunchOptions(env_file=env_file)
+    workspace.fetch_tasks(progress, env_file)
     reports = [probe(workspace, job, options, timeout, progress) for job in workspace.jobs]
     return _together(study, [ConfigTrial(config=each.config, passed=each.passed, preflight=each) for each in reports])
 
@@ -80,16 +81,16 @@ def rehearse_study(study: str | Path, *, output_dir: str, level: float, progress
         if job.name not in (first.file_name, f"{first.file_name}_{GDPVAL}"):
             progress(f"{job.file} does not run on Gym, so it cannot be rehearsed")
             continue
-        config = job.config or _config_to_rehearse(workspace, job, Path(output_dir))
+        config = job.config or _config_to_rehearse(workspace, job, Path(output_dir), progress)
         report = rehearse(config, output_dir=output_dir, level=level, progress=progress)
         found.append(ConfigTrial(config=str(config), passed=report.passed, rehearsal=report))
     return _together(study, found)
 
 
-def _config_to_rehearse(workspace: Workspace, job: StudyJob, folder: Path) -> Path:
+def _config_to_rehearse(workspace: Workspace, job: StudyJob, folder: Path, progress: Progress) -> Path:
     """A rehearsal goes through the launcher, so a job for this machine gets a config for that alone."""
     study, first = workspace.study, workspace.study.models[0]
-    drafts = draft_jobs(study, workspace.path, workspace.record, [first], configs_in=folder)
+    drafts = draft_jobs(study, workspace.path, workspace.record, [first], progress, configs_in=folder)
     write_drafts({(config := config_path(folder, job.name)): drafts.jobs[first.name][0].draft})
     return config
 

@@ -8,7 +8,9 @@ from pathlib import Path
 import msgspec
 
 from nelcraft.assemble.writing import NewReport, write_drafts
+from nelcraft.config.gym_section import TASKS_FOLDER
 from nelcraft.errors import NelcraftError
+from nelcraft.execute.lm_eval import write_missing_files
 from nelcraft.files import read_bytes, write_atomically
 from nelcraft.formats import require_known
 from nelcraft.locations import cache_dir
@@ -55,6 +57,11 @@ class Workspace:
         slots = study.parallel or (_MOST_ENDPOINTS_AT_ONCE if all(each.is_endpoint for each in study.models) else 1)
         cache = Path(site_of(study, self.path).get("paths.cache") or cache_dir() / "jobs")
         return ThisMachine(self, environment, progress, slots, cache)
+
+    def fetch_tasks(self, progress: Progress, env_file: str | Path | None) -> None:
+        """Those that the plan took from the catalog. Data that cannot be had must show before any server starts."""
+        benchmarks = (benchmark for each in self.jobs if each.job for benchmark in each.job.benchmarks)
+        write_missing_files(benchmarks, self.folder / TASKS_FOLDER, progress, env_file)
 
     def jobs_of(self, model: str) -> list[StudyJob]:
         return [job for job in self.jobs if job.model == model]
@@ -104,7 +111,7 @@ def open_study(given: str | Path, progress: Progress) -> Workspace:
         with locked(folder, progress):
             record = brought_up_to_date(study, path, contents, progress)
             if outdated := _outdated(study, path, record):
-                write_jobs(study, path, record, draft_jobs(study, path, record, outdated), progress)
+                write_jobs(study, path, record, draft_jobs(study, path, record, outdated, progress), progress)
             write_record(folder, record)
     jobs = [
         _job(study, path, entry, files, record) for entry in study.models for files in record.models[entry.name].configs
@@ -126,6 +133,7 @@ def write_jobs(study: Study, path: Path, record: Record, drafts: Drafts, progres
     folder = path.with_suffix("")
     every = [job for jobs in drafts.jobs.values() for job in jobs]
     ours = {files.digest for model in record.models.values() for files in model.configs}
+    record.task_sources = list(drafts.recipes.gym.task_sources) if drafts.recipes.gym else []
     earlier_keys = {}
     for model_name, job in ((name, job) for name, jobs in drafts.jobs.items() for job in jobs):
         file = config_path(folder, job.name)

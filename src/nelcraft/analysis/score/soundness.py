@@ -88,7 +88,8 @@ def unanswered(run: Run, score: Estimate) -> str | None:
     """Why most responses hold no answer, if they do not. One with a score above zero counts as answered."""
     samples, total = run.scored, len(run.scored) or 1
     is_lost = samples.column("score") <= 0
-    if (share := int((samples.have("not_a_number") & is_lost).sum()) / total) > _MOSTLY / 2:
+    is_loss = bool(run.metric and run.metric.lower_is_better)
+    if (share := int((samples.have("not_a_number") & (is_lost | is_loss)).sum()) / total) > _MOSTLY / 2:
         return f"{share:.0%} of the tasks got NaN as a log-likelihood; check the export's scales and the data type"
     cut_off = int((samples.have("cut_off") & is_lost).sum())
     lost = int(((samples.have("cut_off") | samples.have("empty")) & is_lost).sum())

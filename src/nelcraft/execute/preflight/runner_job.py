@@ -8,6 +8,7 @@ from nelcraft.catalog.engines import ENGINES
 from nelcraft.checkpoints.export_check import Served
 from nelcraft.checkpoints.source import ModelSource, parse_source
 from nelcraft.config.gym_section import BenchmarkEntry
+from nelcraft.config.plain_values import CHAT_ROUTE
 from nelcraft.execute.preflight import replies
 from nelcraft.execute.preflight.calls import Call, JsonCall, Request
 from nelcraft.execute.preflight.endpoints import TOOL_REQUEST, second_model_calls
@@ -79,7 +80,10 @@ def _served(job: Job, source: ModelSource, host: Host) -> Iterator[Probe | Step]
 
 def _policy(job: Job, key: str | None, *, calls_tools: bool) -> Probe | Call:
     asked = TOOL_REQUEST if calls_tools else {"messages": GREETING, "max_tokens": 16}
-    body = chat_fields(job.sampling) | job.optional_fields | asked | {"model": job.model.name}
-    request = Request(job.model.source or "", body, key)
+    url = job.model.source or ""
+    if not any(each.chats for each in job.benchmarks):
+        # A base model has no chat template.
+        url, asked = url.removesuffix(CHAT_ROUTE) + "/completions", {"prompt": "One, two,", "max_tokens": 16}
+    request = Request(url, chat_fields(job.sampling) | job.optional_fields | asked | {"model": job.model.name}, key)
     assess = replies.calls_a_tool if calls_tools else replies.answers
     return JsonCall(Subject("policy", job.model.name or ""), request, assess).if_sendable()

@@ -13,7 +13,7 @@ from nelcraft.harnesses.launcher.settings import server_settings
 from nelcraft.model.manifest import MANIFEST, MANIFEST_FORMAT, Manifest, PlannedBenchmark, SecondModel
 from nelcraft.model.run import Run
 from nelcraft.model.settings import Setting, recorded
-from nelcraft.runner.job import EXACT_ANSWER
+from nelcraft.runner.job import EXACT_ANSWER, LM_EVAL
 
 # What GDPVal jobs wrote before there was a manifest.
 GDPVAL_RECORD = "gdpval_job.json"
@@ -74,7 +74,10 @@ def _migrated(record: _GdpvalRecord) -> Manifest:
 
 
 def with_manifest(run: Run, manifest: Manifest, planned: PlannedBenchmark) -> Run:
-    gym = manifest.versions.get("nemo-gym")
+    is_lm_eval = planned.settings.get("server") == LM_EVAL
+    program, gym = (
+        ("lm-eval", manifest.versions.get("lm-eval")) if is_lm_eval else ("Gym", manifest.versions.get("nemo-gym"))
+    )
     sampling = manifest.sampling | {
         name: value for name, value in planned.settings.items() if name in manifest.sampling
     }
@@ -82,7 +85,7 @@ def with_manifest(run: Run, manifest: Manifest, planned: PlannedBenchmark) -> Ru
     second = {"judge": planned.judge, "simulated user": planned.user}
     server = manifest.server
     records = {
-        "Gym version": recorded({"Gym's version": gym}, "version"),
+        f"{program} version": recorded({f"{program}'s version": gym}, "version"),
         "sampling": recorded(sampling, "sampling", ignored=["seed"]),
         "context": recorded({"the context length": manifest.context_tokens}),
         "judge": {

@@ -1,5 +1,6 @@
 """Gym's rows as samples. Only the fields that a score needs are decoded."""
 
+import zlib
 from collections import Counter
 from pathlib import Path
 from typing import Annotated, Any
@@ -25,7 +26,7 @@ _TRANSCRIPTS_READ = 1000
 _Reward = Annotated[float, msgspec.Meta(ge=-LARGEST_SCORE, le=LARGEST_SCORE)]
 _FAILURE_FIELDS = ("_ng_failure_response_body", "error_message", "_ng_failure_message", "failure_reason")
 _NO_VERDICT = "the judge gave no usable result"
-_NO_TOOLS = msgspec.Raw(b"")
+_ABSENT = msgspec.Raw(b"")
 Key = tuple[int | None, Task, int]
 
 
@@ -49,7 +50,7 @@ class _Agent(msgspec.Struct, gc=False):
 
 
 class _Request(msgspec.Struct, gc=False):
-    tools: msgspec.Raw = _NO_TOOLS
+    tools: msgspec.Raw = _ABSENT
 
 
 class _PlannedRow(msgspec.Struct, gc=False):
@@ -69,6 +70,9 @@ class _Row(_PlannedRow, gc=False):
     mask_sample: Any = None
     failure_class: Any = msgspec.field(default=None, name="_ng_failure_class")
     ended: Any = msgspec.field(default=None, name="_ng_ended")
+    weight: float = msgspec.field(default=1.0, name="_ng_weight")
+    stratum: str | None = msgspec.field(default=None, name="_ng_stratum")
+    likelihoods: msgspec.Raw = msgspec.field(default=_ABSENT, name="_ng_likelihoods")
     judge_evaluations: Any = None
     failure_kind: Any = None
     failure_reason: Any = None
@@ -122,9 +126,13 @@ def read_rollouts(path: Path, headline: Headline, broken: list[BrokenLine]) -> l
             rollout.status, rollout.cause = "masked", _why_masked(row)
         elif is_plain:
             rollout.status, rollout.score = "scored", float(row.reward)
+            rollout.weight, rollout.stratum = row.weight, row.stratum
         else:
             _score_by(headline, rollout, decode(line, Fields))
         _add_behaviour(rollout, row, number)
+        if len(row.likelihoods):
+            rollout.not_a_number, rollout.ended = row.ended == End.UNPARSABLE, None
+            rollout.likelihood_hash = None if rollout.not_a_number else zlib.crc32(row.likelihoods)
         rollouts.append(rollout)
     return rollouts
 
@@ -165,13 +173,13 @@ def _add_behaviour(rollout: Rollout, row: _Row, number: int) -> None:
         rollout.noted_error = _NO_VERDICT
     if row.ended and row.ended != End.ANSWERED:
         rollout.ended = str(row.ended)
-    if type(row.response) is Response:
+    if type(row.response) is Response and (row.response.output or not len(row.likelihoods)):
         if (details := row.response.incomplete_details) and field_at(details, "reason") == "content_filter":
             rollout.noted_error = "the server's content filter"
         if error := row.response.error or (row.response.status == "failed" and "the request failed"):
             rollout.noted_error = short_cause(str(field_at(error, "message") or error))
         request = row.responses_create_params
-        transcript = record_behaviour(rollout, row.response, request.tools if type(request) is _Request else _NO_TOOLS)
+        transcript = record_behaviour(rollout, row.response, request.tools if type(request) is _Request else _ABSENT)
         if rollout.score > 0 and rollout.empty:
             # It answered in some other way, as with a file.
             rollout.empty = False

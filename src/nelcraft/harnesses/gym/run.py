@@ -3,9 +3,11 @@
 from dataclasses import replace
 from functools import partial
 
+import msgspec
+
 from nelcraft.catalog.benchmarks import GDPVAL, Benchmark, Headline, on_gym
 from nelcraft.harnesses import ReadOptions
-from nelcraft.harnesses.figures import metric_named
+from nelcraft.harnesses.figures import chosen_figure, metric_named
 from nelcraft.harnesses.gym.accounting import with_rollouts
 from nelcraft.harnesses.gym.facts import is_figure, look_again
 from nelcraft.harnesses.gym.files import RunFiles
@@ -20,6 +22,8 @@ from nelcraft.harnesses.launcher.jobs import job_around
 from nelcraft.model.fields import Fields, field_at
 from nelcraft.model.manifest import Manifest, PlannedBenchmark
 from nelcraft.model.run import MEAN_REWARD, Advice, Metric, Run
+from nelcraft.runner.job import LM_EVAL
+from nelcraft.runner.lm_eval.figures import ACCURACIES, LIKELIHOOD_FIGURES, Scoring, metric_of
 
 _ADVICE = Advice(
     get_samples="name the job folder with its rollouts",
@@ -31,7 +35,10 @@ def read_run(files: RunFiles, manifest: Manifest, planned: PlannedBenchmark, opt
     first = next((row for _, row, _ in read_rows(files.rollouts, Fields)), {}) if files.rollouts else {}
     agent = options.agent or field_at(first, "agent_ref.name")
     known = None if planned.own_tasks else on_gym(planned.name or str(agent))
-    headline = _headline(known, first, options.metric)
+    scoring = _scoring_of(planned)
+    headline = (
+        _headline(known, first, options.metric) if scoring is None else _lm_eval_headline(scoring, options.metric)
+    )
     run = Run(
         benchmark=planned.name or (known.name if known else str(agent or "gym")),
         named=bool(planned.name) and not planned.own_tasks,
@@ -46,25 +53,29 @@ def read_run(files: RunFiles, manifest: Manifest, planned: PlannedBenchmark, opt
         task_files=[path for path in (files.data_set, files.plan, files.rollouts) if path],
         advice=replace(_ADVICE, resume=job_around(files.artifacts).how_to_resume),
     )
-    if options.metric and headline.field != options.metric:
+    if scoring:
+        run = replace(run, metrics=scoring.figures, named=True)
+    elif options.metric and headline.field != options.metric:
         figures = (name for name, value in first.items() if isinstance(value, int | float) and is_figure(name))
         run = replace(run, metrics=("reward", *figures))
     if files.has_rows:
         run = with_rollouts(run, files, planned.tasks, options, headline)
         run = replace(_with_mode_and_limit(run, manifest, planned), read_texts=partial(read_texts, files, options))
         run = replace(run, metric=_metric(run, planned, headline, _chance(known, first), options.metric))
+        run = _as_lm_eval_scores(run, planned, scoring, headline, first) if scoring else run
         run = replace(run, problems=[*run.problems, *cautions(run, files, planned)])
         if options.pairing:
             run = look_again(run, files, options)
     summaries, unreadable = read_summaries(files, run.agent)
     if not files.has_rows:
         run = _from_summaries(run, summaries, planned, headline)
+    others = summaries[0].other_figures() if summaries else {}
     stated = stated_in(summaries, run.metric, headline) if run.metric else []
     run = replace(
         run,
         stated=next(iter(stated), None),
         restated=stated[1:],
-        figures=summaries[0].other_figures() if summaries else {},
+        figures={name: value for name, value in others.items() if name != headline.stated or not scoring},
         problems=[*run.problems, *unreadable],
     )
     return with_manifest(run, manifest, planned)
@@ -82,6 +93,36 @@ def _headline(known: Benchmark | None, first: Fields, wanted: str | None) -> Hea
         name and name.split(".")[0] not in first for name in (usual.field, usual.stratum)
     )
     return Headline() if lacks_field else usual
+
+
+def _scoring_of(planned: PlannedBenchmark) -> Scoring | None:
+    """For a benchmark that the runner took from lm-eval."""
+    return msgspec.convert(planned.settings["verifier"], Scoring) if planned.settings.get("server") == LM_EVAL else None
+
+
+def _lm_eval_headline(scoring: Scoring, wanted: str | None) -> Headline:
+    figure = chosen_figure(scoring.figures, wanted) or scoring.figure
+    headline = Headline(name=figure, stated=figure, stated_factor=scoring.factor)
+    if figure == scoring.figure:
+        return headline
+    other, stratum = f"_ng_others.{figure}", "_ng_stratum" if scoring.subjects == "equal" else None
+    return msgspec.structs.replace(headline, field=f"{other}.sum", total=f"{other}.size", stratum=stratum)
+
+
+def _as_lm_eval_scores(run: Run, planned: PlannedBenchmark, scoring: Scoring, headline: Headline, first: Fields) -> Run:
+    name, higher = metric_of(headline.name), scoring.higher_is_better if headline.field == "reward" else None
+    scale = run.metric.scale if run.metric else None
+    metric = metric_named(headline.name, scale, lower_is_better=None if higher is None else not higher)
+    chance = _chance(None, first) if name in ACCURACIES and metric.scale else None
+    limit = planned.settings["verifier"].get("limit")
+    return replace(
+        run,
+        metric=replace(
+            metric, chance=chance, is_exponential=name.endswith("perplexity") and name in LIKELIHOOD_FIGURES
+        ),
+        limit=run.limit or (limit and f"--limit {limit}"),
+        tasks_left_out=run.tasks_left_out if run.limit or not limit else None,
+    )
 
 
 def _with_mode_and_limit(run: Run, manifest: Manifest, planned: PlannedBenchmark) -> Run:

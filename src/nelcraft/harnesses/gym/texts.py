@@ -83,7 +83,7 @@ def _question(row: Fields) -> str | None:
     """The user's last message. The earlier ones are usually examples."""
     prompt = field_at(row, "responses_create_params.input")
     if not isinstance(prompt, list):
-        return _as_text(prompt) or _first(row, _QUESTIONS)
+        return _first(row, _QUESTIONS) or _as_text(prompt)
     asked = [field_at(message, "content") for message in prompt if field_at(message, "role") == "user"]
     if asked and isinstance(asked[-1], list):
         return "\n".join(str(field_at(part, "text") or f"[{field_at(part, 'type')}]") for part in asked[-1])

@@ -6,21 +6,21 @@ import re
 import zlib
 from collections import Counter
 from collections.abc import Iterator
-from contextlib import suppress
 from itertools import islice
-from math import isinf, isnan, log
+from math import isinf, isnan
 from operator import attrgetter
 from statistics import fmean
 from typing import Any
 
 import msgspec
 
-from nelcraft.harnesses.figures import as_number, chance_of_answers
+from nelcraft.harnesses.figures import chance_of_answers
 from nelcraft.harnesses.identity import Duplicates, content_id, passage_hash, question_hash
 from nelcraft.harnesses.jsonl import RowFile, decode
 from nelcraft.harnesses.response_flags import note_response
 from nelcraft.model.fields import Fields, field_at
 from nelcraft.model.sample import LARGEST_SCORE, Sample
+from nelcraft.runner.lm_eval.figures import LIKELIHOOD_FIGURES, score_of
 
 # Python's text for an image or a function ends in its address, which differs in every run.
 ADDRESS = re.compile(r" at 0x[0-9a-fA-F]+")
@@ -28,12 +28,6 @@ _NOT_METRICS = {"doc_id", "doc", "target", "arguments", "resps", "filtered_resps
 _ID_LENGTH = 20
 _END_OF_REQUESTS = 256
 _ROWS_FOR_THE_KEY, _ROWS_FOR_CHOICES = 100, 20
-# Figures whose rows hold log-likelihoods, and what turns nats into their unit.
-LIKELIHOOD_FIGURES = {"bits_per_byte": log(2), "word_perplexity": 1, "byte_perplexity": 1, "perplexity": 1}
-
-
-class NotAMean(Exception):
-    """The rows hold something other than scores, such as the texts that BLEU is computed from."""
 
 
 def metrics_in(row: Fields) -> list[str]:
@@ -76,7 +70,7 @@ def read_samples(file: RowFile, figure: str, filter_place: int, *, skips_nan: bo
     metric, _, filter_name = figure.partition(",")
     likelihoods = has_likelihoods(file.first())
     note = _note_text if not likelihoods else _note_choice if metric == "acc" else _note_likelihoods
-    divisor = LIKELIHOOD_FIGURES.get(metric)
+    is_plain = metric not in LIKELIHOOD_FIGURES
     samples, asked = [], {}
     for number, row in _rows_of_filter(file, _shape(metric, likelihoods), filter_name, filter_place):
         value = row.value
@@ -87,10 +81,10 @@ def read_samples(file: RowFile, figure: str, filter_place: int, *, skips_nan: bo
         if key or document is None or b" at 0x" in bytes(row.doc):
             document = _identity(row, key)
         sample = Sample(document[:_ID_LENGTH], label=row.doc_id, prompt_hash=row.prompt_hash, at=number)
-        if type(value) is float and not divisor and -LARGEST_SCORE < value < LARGEST_SCORE:
+        if type(value) is float and is_plain and -LARGEST_SCORE < value < LARGEST_SCORE:
             sample.score = value
         else:
-            score, sample.weight = _loss(value, divisor) if divisor else _score(value)
+            score, sample.weight = score_of(value, metric)
             if score is None:
                 sample.status, sample.cause = (
                     "failed",
@@ -150,27 +144,6 @@ def _identity(row: Any, key: str | None) -> str:
     # As lm-eval computes `doc_hash`, so that runs of old and new versions pair.
     text = json.dumps(document, indent=2, ensure_ascii=False)
     return hashlib.sha256(ADDRESS.sub("", text).encode(errors="replace")).hexdigest()
-
-
-def _score(value: Any) -> tuple[float | None, float]:
-    """A document's score and its weight. IFEval has a list, with a result for each instruction."""
-    if isinstance(value, str):
-        # lm-eval writes some of NumPy's numbers as text.
-        with suppress(ValueError):
-            value = value == "True" if value in ("True", "False") else float(value)
-    if value is None or isinstance(value, int | float):
-        return as_number(value), 1.0
-    if isinstance(value, list) and all(isinstance(part, bool) for part in value):
-        return (sum(value) / len(value), float(len(value))) if value else (0.0, 0.0)
-    raise NotAMean
-
-
-def _loss(value: Any, divisor: float) -> tuple[float | None, float]:
-    """The negative log-likelihood for each word or byte, and their number. LAMBADA's rows have no number."""
-    if isinstance(value, list) and len(value) != 2:
-        raise NotAMean
-    likelihood, size = (_score(part)[0] for part in (value if isinstance(value, list) else (value, 1)))
-    return (None, 1.0) if likelihood is None or not size else (-likelihood / size / divisor, size)
 
 
 def _note_question(sample: Sample, row: Any) -> int | None:

@@ -9,8 +9,6 @@ from nelcraft.harnesses.figures import agree, chosen_figure, metric_named, scale
 from nelcraft.harnesses.jsonl import RowFile
 from nelcraft.harnesses.lm_eval.files import Evaluation
 from nelcraft.harnesses.lm_eval.rows import (
-    LIKELIHOOD_FIGURES,
-    NotAMean,
     chance_in,
     filters_in,
     metrics_in,
@@ -22,6 +20,7 @@ from nelcraft.model.fields import Fields, field_at, mapping_at
 from nelcraft.model.problems import RunProblem
 from nelcraft.model.run import Advice, Run
 from nelcraft.model.sample import Sample
+from nelcraft.runner.lm_eval.figures import ACCURACIES, LIKELIHOOD_FIGURES, NotAMean
 
 _ADVICE = Advice(
     resume="run lm-eval again",
@@ -35,8 +34,6 @@ _WHOLE_SET: dict[str, tuple[int, int] | None] = {
     **dict.fromkeys(("bleu", "chrf", "chrf++"), (0, 100)),
     "mcc": (-1, 1),
 }
-# The metrics for which guessing gets one of the choices right.
-_ACCURACIES = ("acc", "acc_norm", "acc_mutual_info", "acc_bytes", "exact_match")
 # The number of choices in well-known tasks, by the start of their names. The first that fits counts.
 _CHOICES = {
     "mmlu_pro": 10,
@@ -131,7 +128,7 @@ class TaskReader:
                 scale=scale,
                 from_samples=self._is_mean(metric),
                 is_exponential=metric.endswith("perplexity") and metric in LIKELIHOOD_FIGURES,
-                chance=self._chance() if metric in _ACCURACIES and scale == (0, 1) else None,
+                chance=self._chance() if metric in ACCURACIES and scale == (0, 1) else None,
             ),
             metrics=tuple(self.figures),
             key="document",
@@ -172,7 +169,7 @@ class TaskReader:
         )
         # Before the rows are read again, which forgets them.
         problems = self.rows.problems()
-        chance = (chance_in(self.rows) if name in _ACCURACIES and scale else None) or summary.metric.chance
+        chance = (chance_in(self.rows) if name in ACCURACIES and scale else None) or summary.metric.chance
         if not self._is_mean(name):
             # The task has its own function. It is taken for a mean only if the rows reproduce its figure.
             mean, stated = weighted_score(samples), summary.stated.value if summary.stated else None

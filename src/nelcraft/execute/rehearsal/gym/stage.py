@@ -18,7 +18,7 @@ from nelcraft.execute.rehearsal.stage import DATA, JUDGE_URL, Stage, Venue, empt
 from nelcraft.execute.upload import local_files
 from nelcraft.model.run import Run
 from nelcraft.progress import Progress
-from nelcraft.runner.job import EXACT_ANSWER
+from nelcraft.runner.job import EXACT_ANSWER, LM_EVAL
 
 
 def overrides(section: GymSection) -> list[str]:
@@ -31,7 +31,12 @@ def overrides(section: GymSection) -> list[str]:
 def offline_obstacles(section: GymSection) -> dict[str, str]:
     """Why a benchmark cannot be rehearsed, by its name."""
     on_gym = {entry.name: entry.known.gym for entry in section.benchmarks if entry.known}
-    return {name: gym.needs_network for name, gym in on_gym.items() if gym and gym.needs_network}
+    scored = {
+        entry.name: "the scripted model cannot do lm-eval's tasks"
+        for entry in section.benchmarks
+        if entry.server == LM_EVAL
+    }
+    return scored | {name: gym.needs_network for name, gym in on_gym.items() if gym and gym.needs_network}
 
 
 def stage(venue: Venue, progress: Progress) -> Stage:
