@@ -215,6 +215,11 @@ def test_limit_counts_only_if_it_left_documents_out(tmp_path):
     assert {name: run.limit for name, run in runs_in(tmp_path).items()} == {"big": "--limit 2", "small": None}
 
 
+def test_a_subset_from_samples_is_partial_although_it_sets_no_limit(tmp_path):
+    write_lm_eval(tmp_path, {"t": lm_eval_rows([1, 0])}, **{"n-samples": {"t": {"original": 9, "effective": 2}}})
+    assert (only_run(tmp_path).limit, only_run(tmp_path).tasks_left_out) == ("--samples", 7)
+
+
 def test_runs_with_one_limit_get_a_verdict_on_that_part(tmp_path):
     limited = {"config": {"limit": 40}, "n-samples": {"t": {"original": 90, "effective": 40}}}
     sides = [

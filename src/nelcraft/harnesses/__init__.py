@@ -11,7 +11,10 @@ from nelcraft.model.run import Run
 Kept = TypeVar("Kept")
 
 # The first that recognises a path reads it. They are imported only when their turn comes.
-_MODULES: tuple[str, ...] = ("gym", "inspect_ai", "lm_eval", "tau2", "simple_evals", "nemo_skills")
+_MODULES: tuple[str, ...] = (
+    *("nemo_evaluator", "gym", "inspect_ai", "lm_eval", "tau2", "simple_evals", "nemo_skills"),
+    *("evalscope", "evalplus"),
+)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -4,7 +4,9 @@ import functools
 import hashlib
 import zlib
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+
+from nelcraft.model.sample import Sample
 
 _PASSAGES = ("passage", "context", "paragraph", "article", "document", "story", "premise", "support", "flores_passage")
 _PASSAGE_FIELDS = frozenset((*_PASSAGES, *(f"{name}_{end}" for name in _PASSAGES for end in ("id", "text"))))
@@ -69,3 +71,13 @@ class Duplicates:
     def distinct(self, task: str) -> str:
         self._seen[task] += 1
         return task if self._seen[task] == 1 else f"{task}#{self._seen[task]}"
+
+
+def name_tasks(samples: Sequence[Sample]) -> None:
+    """For samples in the data set's order, whose `task` is their content and whose repeats share a `label`."""
+    tasks: dict[object, tuple[str, int]] = {}
+    duplicates = Duplicates()
+    for sample in samples:
+        if sample.label not in tasks:
+            tasks[sample.label] = duplicates.distinct(str(sample.task)), _content_hash(sample.task)
+        sample.task, sample.question_hash = tasks[sample.label]

@@ -143,7 +143,8 @@ def _latest(runs: Iterable[Run]) -> list[Run]:
     """
     attempts: dict[object, list[Run]] = {}
     for index, run in enumerate(runs):
-        attempts.setdefault((run.path.parent, run.benchmark) if run.started else index, []).append(run)
+        folder = run.reruns_in or run.path.parent
+        attempts.setdefault((folder, run.benchmark) if run.started else index, []).append(run)
     return [_best_of(same) for same in attempts.values()]
 
 
@@ -153,9 +154,10 @@ def _best_of(attempts: list[Run]) -> Run:
     *others, best = sorted(attempts, key=lambda run: (not run.unfinished, not run.limit, run.started))
     models = sorted({run.model for run in attempts if run.model})
     if len(models) > 1:
+        folder = best.reruns_in or best.path.parent
         raise NelcraftError(
-            f"{best.path.parent} has runs of {excerpt(best.benchmark)} on several models ({some_of(models)}); "
-            f"name the file of the one you mean, such as {best.path.name}"
+            f"{folder} has runs of {excerpt(best.benchmark)} on several models ({some_of(models)}); "
+            f"name the file of the one you mean, such as {best.path.relative_to(folder)}"
         )
     message = (
         f"the folder has {counted(len(others), 'other run')} of this benchmark, and the newest complete one was "

@@ -202,6 +202,8 @@ class Run:
     cache: str | None = None
     # When it started, as text that sorts, for a harness that leaves reruns side by side.
     started: str | None = None
+    # The folder that holds those reruns, where each has a folder of its own.
+    reruns_in: Path | None = None
     # Made with a scripted model.
     rehearsal: bool = False
 

@@ -39,6 +39,8 @@ Reason = Literal[
     "replayed-responses",
     "no-reasoning",
     "summary-disagrees",
+    "tests-timed-out",
+    "reference-failed",
     "duplicate-rows",
     "unreadable-config",
     "out-of-turns",
