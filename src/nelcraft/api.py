@@ -14,6 +14,7 @@ from nelcraft.assemble.writing import NewReport
 from nelcraft.checkpoints.diff import DiffResult, diff
 from nelcraft.drift.measure import DriftResult, drift
 from nelcraft.errors import NelcraftError
+from nelcraft.execute.cache import CacheReport, cache
 from nelcraft.execute.check import check
 from nelcraft.execute.launch import LaunchReport, launch
 from nelcraft.execute.preflight.engine import PreflightReport, preflight
@@ -29,6 +30,7 @@ from nelcraft.study.new import NewStudyReport, new_study
 from nelcraft.study.status import StudyReport
 
 __all__ = [
+    "CacheReport",
     "CheckReport",
     "CompareResult",
     "DiffResult",
@@ -46,6 +48,7 @@ __all__ = [
     "StopResult",
     "StudyReport",
     "UploadReport",
+    "cache",
     "check",
     "check_study",
     "compare",

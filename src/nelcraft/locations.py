@@ -11,7 +11,7 @@ SKILL = AGENTS / "skills" / "evaluation"
 
 
 def cache_dir() -> Path:
-    """The folder for what nelcraft installs or fetches. Deleting it loses nothing but time."""
+    """The folder for what nelcraft installs or fetches."""
     from platformdirs import user_cache_path
 
     return Path(os.environ.get("NELCRAFT_CACHE") or user_cache_path("nelcraft")).absolute()

@@ -1,12 +1,18 @@
-"""Taking a file lock without waiting in silence."""
+"""File locks: one that does not wait in silence, and one that says whether a folder is in use."""
 
+import fcntl
+import functools
+import os
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from filelock import FileLock, Timeout
 
+from nelcraft.errors import NelcraftError
 from nelcraft.progress import Progress
+
+_IN_USE = ".nelcraft-in-use.lock"
 
 
 @contextmanager
@@ -22,3 +28,23 @@ def locked(path: Path, holder: str, progress: Progress) -> Iterator[None]:
         yield
     finally:
         lock.release()
+
+
+@functools.cache
+def keep_in_use(folder: Path) -> None:
+    """Hold off `unused` until this process ends. Any number of processes may do so at once."""
+    # A cache that is read-only, or on a file system without locks, still works, and `unused` fails there too.
+    with suppress(OSError):
+        folder.mkdir(parents=True, exist_ok=True)
+        fcntl.flock(os.open(folder / _IN_USE, os.O_RDONLY | os.O_CREAT, 0o666), fcntl.LOCK_SH)
+
+
+@contextmanager
+def unused(folder: Path) -> Iterator[None]:
+    """Refuse if a process keeps the folder in use. One that starts meanwhile waits."""
+    with (folder / _IN_USE).open("a") as file:
+        try:
+            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            raise NelcraftError(f"a running nelcraft command uses {folder}; try again when it has ended") from None
+        yield

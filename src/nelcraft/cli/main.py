@@ -35,6 +35,7 @@ COMMANDS = (
     "compare",
     "drift",
     "install",
+    "cache",
 )
 _BLAS_THREADS = "OPENBLAS_NUM_THREADS"
 _WANTS_JSON = "nelcraft.wants_json"

@@ -14,7 +14,7 @@ from uv import find_uv_bin
 from nelcraft import pins
 from nelcraft.errors import NelcraftError
 from nelcraft.locations import cache_dir
-from nelcraft.locks import locked
+from nelcraft.locks import keep_in_use, locked
 from nelcraft.progress import Progress, silent
 from nelcraft.redaction import redact
 
@@ -24,6 +24,7 @@ def cached(name: str, recipe: Sequence[str], build: Callable[[Path], None], prog
     digest = hashlib.sha256("\0".join(recipe).encode()).hexdigest()[:12]
     folder = cache_dir() / f"{name}-{digest}"
     ready = folder / ".ready"
+    keep_in_use(folder.parent)
     if ready.exists():
         return folder
     folder.parent.mkdir(parents=True, exist_ok=True)

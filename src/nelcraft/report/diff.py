@@ -2,7 +2,7 @@
 
 from nelcraft.checkpoints.diff import CheckpointSize, DiffResult, ExportDiff, StoredLayers
 from nelcraft.report.figures import problem_lines
-from nelcraft.wording import counted, excerpt, one_line, some_of
+from nelcraft.wording import byte_size, counted, excerpt, one_line, some_of
 
 _MOST_FORMATS, _MOST_KINDS = 8, 8
 
@@ -29,9 +29,8 @@ def _export(export: ExportDiff, baseline: CheckpointSize) -> list[str]:
 def _size(size: CheckpointSize) -> str:
     if size.size_bytes is None:
         return "an unknown size"
-    unit, name = next((each for each in ((1e9, "GB"), (1e6, "MB")) if size.size_bytes >= each[0]), (1e3, "kB"))
     bits = f" ({size.bits_per_weight:.1f} bits a weight)" if size.bits_per_weight else ""
-    return f"{size.size_bytes / unit:,.1f} {name}{bits}"
+    return f"{byte_size(size.size_bytes)}{bits}"
 
 
 def _layers(layers: StoredLayers) -> list[str]:
