@@ -52,7 +52,7 @@ def evalscope(folder, right, *, name="sums", time="20260301_101500", backwards=F
         "dataset_name": name,
         "model_name": model,
         "metrics": [{"identity": identity, "num": len(reviews), "score": round(score, 4)}],
-        "execution_summary": {"requested": len(right)},
+        "execution_summary": {"requested": len(right), "incomplete": bool(lost)},
     }
     write_json(top / "reports" / model / f"{name}.json", report)
     (top / "configs").mkdir(exist_ok=True)
@@ -78,11 +78,12 @@ def nemo_evaluator(folder, right, *, backwards=False, errors=(), size=None):
     for index in errors:
         rows[index] |= {"reward": 0.0, "scoring_details": {"error": "HTTP 503", "error_category": "infra_error"}}
     score = round(sum(row["reward"] for row in rows) / len(rows), 4)
+    scores = {"pass@1": {"value": score}, "failures": {"categories": {"infra_error": {"count": len(errors)}}}}
     summary = {
         "run_id": "eval-1-sums",
         "timestamp": "2026-03-01T10:00:00",
         "config": {"model": folder.name, "shuffle": {"ds_effective_size": size or len(rows)}},
-        "benchmark": {"name": "sums", "samples": len(rows), "repeats": 1, "scores": {"pass@1": {"value": score}}},
+        "benchmark": {"name": "sums", "samples": len(rows), "repeats": 1, "scores": scores},
     }
     write_json(folder / "sums/eval-1-sums.json", summary)
     for name in ("results.jsonl", "trajectories.jsonl"):
@@ -142,6 +143,16 @@ def test_nemo_evaluators_errors_and_lost_shards_are_no_wrong_answers(tmp_path):
     assert (run.harness, run.counts.failed) == ("nemo-evaluator", 55)
     assert outcome(baseline, nemo_evaluator(tmp_path / "int4", WORSE))[0] == "INVALID"
     assert only_run(nemo_evaluator(tmp_path / "shard", GOOD, size=200)).counts.missing == 36
+
+
+def test_a_summary_alone_shows_its_errors_and_counts_no_repeat_as_a_task(tmp_path):
+    folder = evalscope(tmp_path / "bf16", GOOD, lost=(0, 1), repeats=2)
+    shutil.rmtree(folder / "20260301_101500/reviews")
+    assert only_run(folder).stated.tasks == 81
+    assert only_run(folder).unfinished
+    folder = nemo_evaluator(tmp_path / "int4", GOOD, errors=[1])
+    (folder / "sums/results.jsonl").unlink()
+    assert [problem.code for problem in only_run(folder).problems] == ["failed-rollouts"]
 
 
 def test_gyms_rows_may_have_a_problem_index(tmp_path):

@@ -78,8 +78,9 @@ def read(path: Path, options: ReadOptions) -> Iterator[Run]:
                 reviews.setdefault(name or file.stem, []).append(file)
         for name, own in reviews.items():
             if path == top or path in (reports.get(name), *own):
-                run = _described(top, model, name, configs.get(name, {}))
-                yield _scored(run, reports.get(name), own, options.metric)
+                config = configs.get(name, {})
+                run = _described(top, model, name, config)
+                yield _scored(run, reports.get(name), own, options.metric, config.get("repeats") or 1)
 
 
 def _is_result(path: Path) -> bool:
@@ -123,7 +124,7 @@ def _described(top: Path, model: str, name: str, config: Fields) -> Run:
     )
 
 
-def _scored(run: Run, report_path: Path | None, paths: Sequence[Path], wanted: str | None) -> Run:
+def _scored(run: Run, report_path: Path | None, paths: Sequence[Path], wanted: str | None, repeats: int) -> Run:
     report = read_json(report_path, dict[str, Any]) if report_path else {}
     primary = report.get("primary_metric_identity")
     entries = sorted(report.get("metrics") or (), key=lambda entry: entry.get("identity") != primary)
@@ -142,20 +143,22 @@ def _scored(run: Run, report_path: Path | None, paths: Sequence[Path], wanted: s
     samples = list(_samples(reviews, figure))
     direction = {"lower_is_better": True, "higher_is_better": False}.get(field_at(entry, "semantics.direction"))
     scale = scale_of([sample.score for sample in samples] or [value or 0])
+    count = entry.get("num") or 0
     run = replace(
         run,
         metric=metric_named(figure, scale, lower_is_better=direction),
         metrics=tuple(names),
-        stated=None if value is None else Stated(value, tasks=entry.get("num"), path=report_path),
+        stated=None if value is None else Stated(value, None, count // repeats or None, repeats, report_path),
         figures=figures,
     )
     if not reviews:
-        return run
+        is_incomplete = field_at(report, "execution_summary.incomplete")
+        return replace(run, unfinished="EvalScope could not score every sample") if is_incomplete else run
     name_tasks(samples)
     # Earlier versions drop a failed request without a count, which leaves a gap in the numbers.
     numbered = sum(subset[-1].position - subset[0].position + 1 for subset in subsets if subset)
     requested = field_at(report, "execution_summary.requested") or numbered
-    planned = max(requested - (len(reviews) - len(samples)), entry.get("num") or 0, len(samples))
+    planned = max(requested - (len(reviews) - len(samples)), count, len(samples))
     ids = sorted(filter(None, (review.message_id for review in reviews)))
     replies = ((sample.task, sample.response_hash, sample.score) for sample in samples)
     return replace(

@@ -15,9 +15,11 @@ from nelcraft.harnesses.identity import content_id, name_tasks
 from nelcraft.harnesses.jsonl import RowFile, first_bytes, read_json, read_rows
 from nelcraft.harnesses.response_flags import note_response
 from nelcraft.model.fields import Fields, field_at, mapping_at
+from nelcraft.model.problems import RunProblem
 from nelcraft.model.run import MEAN_REWARD, Advice, Metric, Run, Stated
 from nelcraft.model.sample import Sample, SampleText
 from nelcraft.model.settings import Kind, recorded
+from nelcraft.wording import counted
 
 FORMAT = "nemo-evaluator 0.3 (results.jsonl)"
 
@@ -113,6 +115,8 @@ def _summary(path: Path | None, rows: Path) -> Run:
     tasks = field_at(config, "shuffle.ds_effective_size") or benchmark.get("samples")
     whole, limit = field_at(config, "shuffle.ds_full_size"), config.get("max_problems")
     left_out = whole - tasks if whole and tasks else None
+    errors = field_at(scores, "runtime.model_errors") or field_at(scores, "failures.categories.infra_error.count") or 0
+    scored_zero = f"the summary counts {counted(errors, 'error')} as a score of 0; {_ADVICE.resume}"
     settings = {
         "config": recorded({name: config.get(name) for name in _KINDS}, kinds=_KINDS),
         "version": recorded({"nemo-evaluator's version": summary.get("sdk_version")}, "version"),
@@ -132,6 +136,7 @@ def _summary(path: Path | None, rows: Path) -> Run:
         settings=settings if summary else {},
         temperature=as_number(config.get("temperature")),
         version=summary.get("sdk_version"),
+        problems=[RunProblem("failed-rollouts", scored_zero, str(path))] if errors else [],
         fingerprint=content_id(summary["timestamp"], config.get("model"), value) if "timestamp" in summary else None,
         advice=_ADVICE,
     )
