@@ -67,13 +67,17 @@ class MissingColumns(NelcraftError):
     """No row near the top has the columns that are needed."""
 
 
-def read_spreadsheet(path: Path, columns: Sequence[Column], data: bytes) -> Iterator[Block]:
-    """The cells go by `field_name`. The header is the first row that has the given columns."""
+def read_spreadsheet(path: Path, columns: Sequence[Column], data: bytes, *, unnamed: bool = False) -> Iterator[Block]:
+    """The cells go by `field_name`. The header is the first row that has the given columns.
+
+    With `unnamed`, a column without a heading is kept too, as `column_3`.
+    """
     csv.field_size_limit(MAX_BYTES)
     stream = as_stream(data)
     delimiter, above, header = _header(path, stream, columns)
     if twice := [name for name in header if name and header.count(name) > 1]:
         raise NelcraftError(f"{path} has two columns named `{excerpt(twice[0], 40)}`; rename one of them")
+    names = [name or f"column_{number}" * unnamed for number, name in enumerate(header, start=1)]
     reader = csv.reader(stream, delimiter=delimiter, skipinitialspace=True, strict=True)
     while True:
         start = above + reader.line_num + 1
@@ -94,7 +98,7 @@ def read_spreadsheet(path: Path, columns: Sequence[Column], data: bytes) -> Iter
                 _fitted(cells, len(header), f"{path}:{line}", delimiter)
                 for cells, line in zip(rows, lines, strict=True)
             ]
-        block = Block(lines, {name: cells for name, cells in zip(header, zip(*rows, strict=True), strict=True) if name})
+        block = Block(lines, {name: cells for name, cells in zip(names, zip(*rows, strict=True), strict=True) if name})
         if _may_have_other_rows(block):
             block = block.only([_is_data(cells, header) for cells in rows])
         if block.lines:

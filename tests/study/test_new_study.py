@@ -126,6 +126,17 @@ def test_files_that_cannot_be_compared_are_pointed_out(unlinted, pair, reason):
     assert re.search(f"not compared .*{reason}", printed), printed
 
 
+def test_each_file_is_a_benchmark_and_the_plan_shows_its_first_task(unlinted):
+    Path("de").mkdir()
+    Path("quiz.csv").write_text("question,choices,answer\nWhich wood?,oak|tin,0\n")
+    Path("de/quiz.csv").write_text("Frage,answer\nWie viele?,Drei und vier. #### 7\n")
+    files = ("--tasks", "quiz.csv", "--tasks", "de/quiz.csv", "--columns", "Frage=question")
+    printed = nelcraft("new", "study", *files, *PAIR, "--margin", 5).stdout
+    assert re.search(r"from quiz\s+\[user] Which wood\?\s+A. oak\s+B. tin\s+End .*\s+\[key] A ", printed)
+    assert re.search(r"from de-quiz\s+\[user] Wie viele\?\s+\[key] 7\n", printed)
+    assert read_study(Path("study.yaml")).tasks == ("quiz.csv", "de/quiz.csv")
+
+
 def test_a_hopeless_plan_is_to_be_changed_and_the_advised_tasks_are_enough(unlinted):
     command = ("new", "study", "--tasks", "quiz.csv", *PAIR, "--margin", 0.05, "--force")
     printed = nelcraft(*command).stdout

@@ -14,7 +14,7 @@ from nelcraft.assemble.deployment import ServerSummary, fill_server, plan_server
 from nelcraft.assemble.gym_plan import DEFAULT_SEED, GymEntry, GymPlan, plan_gym
 from nelcraft.assemble.inputs import Inputs
 from nelcraft.assemble.model import KnownModel, Model
-from nelcraft.assemble.own_tasks import given_tasks
+from nelcraft.assemble.own_tasks import Files, given_tasks
 from nelcraft.assemble.site import Site, load_site, second_model, this_machine
 from nelcraft.assemble.sizing import usual_concurrency
 from nelcraft.assemble.template import Template
@@ -53,6 +53,8 @@ class DraftJob:
         contents: dict[str, str | bytes] = {**plan.task_files, **more_files}
         files = {folder / TASKS_FOLDER / name: content for name, content in contents.items()}
         summary["cost"] = _cost(plan)
+        if examples := [f"from {entry.name}\n{entry.example}" for entry in plan.entries if entry.example]:
+            summary["example"] = "\n".join(examples)
         return Draft(text, summary, self.notes, plan.judge_calls, plan.rollouts, files, model.here)
 
 
@@ -63,7 +65,8 @@ def new_gym(
     model: Model = Model(),  # noqa: B008 - frozen
     site: str | Path | None = None,
     settings: Mapping[str, object] | None = None,
-    tasks: str | Path | None = None,
+    tasks: Files = None,
+    columns: Mapping[str, str] | None = None,
     resources_server: str | None = None,
     system_prompt: str | None = None,
     case_sensitive: bool = False,
@@ -81,7 +84,7 @@ def new_gym(
     plan = plan_gym(
         [benchmarks] if isinstance(benchmarks, str) else benchmarks,
         inputs,
-        tasks=given_tasks(tasks, resources_server, system_prompt, case_sensitive=case_sensitive),
+        tasks=given_tasks(tasks, resources_server, system_prompt, case_sensitive=case_sensitive, columns=columns),
         repeats=repeats,
         seed=seed,
         max_output_tokens=max_output_tokens,

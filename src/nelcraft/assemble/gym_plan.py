@@ -19,7 +19,7 @@ from nelcraft.assemble.lm_eval import (
     notes_on,
     task_named,
 )
-from nelcraft.assemble.own_tasks import OwnTasks, gym_rows, independent_tasks
+from nelcraft.assemble.own_tasks import OwnTasks, as_example, gym_rows, independent_tasks
 from nelcraft.catalog.benchmarks import CATALOG, GDPVAL, SETS, Benchmark, SecondModel, on_gym
 from nelcraft.catalog.lm_eval import SETS as LM_EVAL_SETS
 from nelcraft.config.gym_section import BenchmarkEntry
@@ -42,6 +42,8 @@ class GymEntry:
     repeats: int
     # None if it is sampled as the job says.
     is_greedy: bool | None = None
+    # For the user's own tasks: one prompt with its key.
+    example: str | None = None
 
     @property
     def second_models(self) -> tuple[SecondModel, ...]:
@@ -95,7 +97,7 @@ def plan_gym(
     benchmarks: Sequence[str],
     inputs: Inputs,
     *,
-    tasks: OwnTasks | None = None,
+    tasks: Sequence[OwnTasks] = (),
     repeats: int | Mapping[str, int] | None = None,
     seed: int = DEFAULT_SEED,
     max_output_tokens: int | None = None,
@@ -114,8 +116,8 @@ def plan_gym(
     check_options(lm_eval, from_lm_eval, inputs)
     notes += notes_on(from_lm_eval, are_repeated=bool(repeats))
     task_files = {each.file_name: each.file.text for each in from_lm_eval if each.file}
-    if tasks:
-        entry, text = _own_tasks(tasks, repeats, inputs, notes)
+    for file in tasks:
+        entry, text = _own_tasks(file, _own_name(Path(file.file), entries, inputs), repeats, inputs, notes)
         entries.append(entry)
         task_files[entry.setting["tasks_file"]] = text
     notes += [
@@ -201,14 +203,22 @@ def _outside_catalog(name: str, repeats: int | Mapping[str, int] | None, inputs:
     return GymEntry(name=short, setting=setting | {"repeats": count}, repeats=count)
 
 
+def _own_name(file: Path, earlier: Sequence[GymEntry], inputs: Inputs) -> str:
+    """A file that is added later renames no other."""
+    name, taken = folder_name(file.stem) or "tasks", [entry.name.lower() for entry in earlier]
+    # Under a catalog name, the tasks would be scored by that benchmark's rules.
+    name = f"own-{name}" if name in CATALOG or on_gym(name) else name
+    name = folder_name(f"{file.absolute().parent.name}-{name}") if name.lower() in taken else name
+    if name.lower() in taken:
+        inputs.refuse("--tasks", f"two benchmarks would be called {name}; rename {file}")
+    return name
+
+
 def _own_tasks(
-    tasks: OwnTasks, repeats: int | Mapping[str, int] | None, inputs: Inputs, notes: list[str]
+    tasks: OwnTasks, name: str, repeats: int | Mapping[str, int] | None, inputs: Inputs, notes: list[str]
 ) -> tuple[GymEntry, str]:
     rows = gym_rows(tasks, notes)
     text = "".join(json.dumps(row) + "\n" for row in rows)
-    name = folder_name(Path(tasks.file).stem) or "tasks"
-    # Under a catalog name, the tasks would be scored by that benchmark's rules.
-    name = f"own-{name}" if name in CATALOG or on_gym(name) else name
     count = _repeats(repeats, name, 1)
     if not (tasks.resources_server or tasks.system_prompt or all("also_accepted" in row for row in rows)):
         notes.append(
@@ -227,4 +237,12 @@ def _own_tasks(
             f"the {len(rows):,} tasks of {name} count as {independent:,} for the verdict, because copies of a "
             "question, and questions about one passage, are not independent"
         )
-    return GymEntry(name=name, setting=setting, tasks=len(rows), independent_tasks=independent, repeats=count), text
+    entry = GymEntry(
+        name=name,
+        setting=setting,
+        tasks=len(rows),
+        independent_tasks=independent,
+        repeats=count,
+        example=as_example(rows[0]),
+    )
+    return entry, text

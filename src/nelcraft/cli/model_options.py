@@ -11,6 +11,7 @@ import click
 
 from nelcraft.assemble.gym_plan import DEFAULT_SEED
 from nelcraft.assemble.model import Model
+from nelcraft.assemble.task_columns import COLUMN_ROLES
 from nelcraft.catalog.engines import ENGINES, engine_named
 from nelcraft.config.yaml_file import compose_yaml
 from nelcraft.errors import NelcraftError, NelcraftWarning
@@ -65,6 +66,13 @@ def _settings(_context: click.Context, _option: click.Parameter, assignments: Se
         typed = text in ("true", "false") or text.startswith("[") or text.replace(".", "", 1).isdecimal()
         settings[key] = compose_yaml(text, f"--set {key}").plain() if typed and not text.startswith("0") else text
     return settings
+
+
+def _columns(_context: click.Context, _option: click.Parameter, given: tuple[str, ...]) -> dict[str, str] | None:
+    roles = {name.strip(): role.strip() for name, _, role in (text.rpartition("=") for text in given)}
+    if "" in roles or len(roles) < len(given) or not set(roles.values()) <= set(COLUMN_ROLES):
+        raise click.BadParameter(f"takes NAME=ROLE once for each column; the roles are {', '.join(COLUMN_ROLES)}")
+    return roles or None
 
 
 def _all_of(*options: Callable[[Command], Command]) -> Callable[[Command], Command]:
@@ -127,7 +135,17 @@ site_and_model_options = _all_of(*_SITE, *_WHICH_MODEL, *_MODEL)
 site_and_shared_model_options = _all_of(*_SITE, *_MODEL)
 task_options = _all_of(
     click.option(
-        "--tasks", metavar="FILE", help="Your own tasks: CSV or JSONL with `question` and `answer`, or Gym rows."
+        "--tasks",
+        multiple=True,
+        metavar="FILE",
+        help="Your own questions or logged requests: CSV, JSON, JSONL, Parquet or xlsx. Repeatable.",
+    ),
+    click.option(
+        "--columns",
+        multiple=True,
+        callback=_columns,
+        metavar="NAME=ROLE",
+        help=f"What a column of your tasks holds: {', '.join(COLUMN_ROLES)}. Repeatable.",
     ),
     click.option("--system-prompt", metavar="TEXT", help="A system message for each of your own tasks."),
     click.option("--case-sensitive", is_flag=True, help="Letter case counts in the answers to your own tasks."),

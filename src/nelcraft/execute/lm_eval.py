@@ -28,7 +28,7 @@ class TaskFile:
     sources: Sequence[str]
 
 
-def task_files(
+def exported(
     recipe: Recipe,
     progress: Progress,
     *,
@@ -73,4 +73,4 @@ def write_missing_files(
         recipe = msgspec.convert(benchmark.verifier, Recipe)
         file = folder / name_of_later_file(benchmark.name, recipe)
         if file.name == benchmark.tasks_file and not file.exists():
-            write_atomically(file, task_files(recipe, progress, env_file=env_file)[0].text)
+            write_atomically(file, exported(recipe, progress, env_file=env_file)[0].text)

@@ -1,6 +1,7 @@
 """What `new` wrote, as text."""
 
 import shlex
+from textwrap import indent
 
 from nelcraft.assemble.writing import NewReport, why_nothing_was_written
 from nelcraft.report.lint import finding_as_text
@@ -12,7 +13,7 @@ def as_text(report: NewReport) -> str:
     lines = []
     for config in report.configs:
         lines.append(f"wrote {config.file}")
-        lines += [f"  {topic + ':':<13}{text}" for topic, text in config.summary.items()]
+        lines += [f"  {topic + ':':<13}{indent(text, ' ' * 15).lstrip()}" for topic, text in config.summary.items()]
     lines += [f"note: {note}" for note in report.notes]
     lines += map(finding_as_text, report.findings)
     others = ", and the same for each file" if len(report.configs) > 1 else ""

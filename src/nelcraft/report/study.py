@@ -30,6 +30,7 @@ def plan_as_text(report: NewStudyReport) -> str:
         width = "unknown" if each.half_width is None else f"±{_points(each.half_width, 1)}"
         rows.append([each.name, *map(_count, (each.tasks, each.repeats, each.rollouts, each.judge_calls)), width])
     user_calls = plan.models * sum(each.user_calls for each in plan.benchmarks)
+    example = next((each.summary["example"] for each in report.configs if "example" in each.summary), "")
     gpus = f", {counted(plan.gpus, 'GPU')} if all run at once" if plan.gpus else ""
     lines = [
         f"wrote {report.study}"
@@ -41,6 +42,7 @@ def plan_as_text(report: NewStudyReport) -> str:
         f"rule:   {_rule(plan)}",
         *_chance(plan),
         *[f"keys:   {listed_variables(report.variables)}"] * bool(report.variables),
+        *[f"sample: {indent(example, ' ' * 8).lstrip()}"] * bool(example),
         *(f"note: {note}" for note in report.notes[:_MOST_NOTES]),
         *[f"and {len(report.notes) - _MOST_NOTES} more notes; --format json lists all"]
         * (len(report.notes) > _MOST_NOTES),

@@ -126,8 +126,17 @@ def as_response(attempt: Attempt) -> Json:
 def _as_chat(request: Json) -> Json:
     """A row's request is in the form of the Responses API, and servers take that of chat completions."""
     items = [{"role": "user", "content": request["input"]}] if isinstance(request["input"], str) else request["input"]
-    system = [{"role": "system", "content": request["instructions"]}] if request.get("instructions") else []
-    body: Json = {"messages": [*system, *map(_as_message, items)]}
+    messages = [{"role": "system", "content": request["instructions"]}] if request.get("instructions") else []
+    body: Json = {"messages": messages}
+    for message in map(_as_message, items):
+        # The calls of one turn are one message, which their results must follow.
+        if "tool_calls" in message and messages and messages[-1]["role"] == "assistant":
+            messages[-1].setdefault("tool_calls", []).extend(message["tool_calls"])
+        else:
+            messages.append(message)
+    if shape := dict((request.get("text") or {}).get("format") or {}):
+        kind = shape.pop("type")
+        body["response_format"] = {"type": kind} | ({kind: shape} if shape else {})
     if tools := request.get("tools"):
         functions = ({name: value for name, value in tool.items() if name not in ("type", "strict")} for tool in tools)
         body["tools"] = [{"type": "function", "function": function} for function in functions]

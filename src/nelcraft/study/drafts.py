@@ -27,7 +27,7 @@ from nelcraft.config.gym_section import BenchmarkEntry
 from nelcraft.progress import Progress
 from nelcraft.runner.job import Job
 from nelcraft.runner.run import KEY_VARIABLES
-from nelcraft.study.file import SETTINGS, ModelEntry, Study, beside
+from nelcraft.study.file import SETTINGS, ModelEntry, Study, beside, task_files
 from nelcraft.study.record import Record, folder_of
 
 
@@ -140,8 +140,13 @@ def _recipes(study: Study, path: Path, inputs: Inputs, progress: Progress) -> Re
     on_gym_template = [name for name, each in known.items() if not each or (each.gym and each.name != GDPVAL)]
     for each in suite if study.here else ():
         inputs.refuse(each.name, "Gym does not have it, so it runs only on a cluster")
-    file = study.tasks and beside(path, study.tasks)
-    own = given_tasks(file, study.resources_server, study.system_prompt, case_sensitive=study.case_sensitive)
+    own = given_tasks(
+        task_files(study, path),
+        study.resources_server,
+        study.system_prompt,
+        case_sensitive=study.case_sensitive,
+        columns=study.columns,
+    )
     lm_eval = LmEvalOptions(
         include_path=Path(beside(path, study.include_path)).resolve() if study.include_path else None,
         num_fewshot=study.num_fewshot,

@@ -13,7 +13,7 @@ from nelcraft.progress import Progress
 from nelcraft.study import is_study
 from nelcraft.study.baseline import read_baseline
 from nelcraft.study.endpoints import listed_models
-from nelcraft.study.file import SETTINGS, ModelEntry, Study, beside, parse_entry, read_study
+from nelcraft.study.file import SETTINGS, ModelEntry, Study, beside, parse_entry, read_study, task_files
 
 
 def candidate_entry(text: str) -> ModelEntry:
@@ -63,7 +63,8 @@ def inherited_settings(study: Study, path: Path, progress: Progress) -> Study:
     if is_study(given):
         other = read_study(Path(given))
         found = {key: getattr(other, key) for key, about in SETTINGS.items() if about.affects in ("samples", "request")}
-        work = {"benchmarks": other.benchmarks, "tasks": other.tasks and beside(Path(given), other.tasks)}
+        files = tuple(task_files(other, Path(given)))
+        work = {"benchmarks": other.benchmarks, "tasks": files[0] if len(files) == 1 else files or None}
         found["include_path"] = other.include_path and beside(Path(given), other.include_path)
     else:
         runs = read_baseline(given, progress)

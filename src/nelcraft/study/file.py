@@ -14,7 +14,9 @@ import msgspec
 from nelcraft.analysis.compare.results import REASONS
 from nelcraft.assemble.gym_plan import DEFAULT_SEED
 from nelcraft.assemble.model import Model, parse_model
+from nelcraft.assemble.own_tasks import listed_files
 from nelcraft.assemble.stored import validate, without_blanks
+from nelcraft.assemble.task_columns import COLUMN_ROLES
 from nelcraft.checkpoints.source import ModelSource, parse_source
 from nelcraft.config.spelling import did_you_mean
 from nelcraft.config.yaml_file import dump_yaml, load_yaml
@@ -80,7 +82,15 @@ class Study(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
         About("The models to compare with the baseline.", "verdict", {"minItems": 1, "maxItems": 50}),
     ]
     benchmarks: Annotated[tuple[str, ...], About("Names of benchmarks or sets.")] = ()
-    tasks: Annotated[str | None, About("A CSV or JSONL file of your own tasks.")] = None
+    tasks: Annotated[tuple[str, ...] | str | None, About("A file of your own tasks, or a list of files.")] = None
+    columns: Annotated[
+        dict[str, str] | None,
+        About(
+            "What a column of your own tasks holds, by its name.",
+            "samples",
+            {"additionalProperties": {"enum": list(COLUMN_ROLES)}},
+        ),
+    ] = None
     repeats: Annotated[
         int | dict[str, int] | None,
         About(
@@ -247,6 +257,9 @@ def as_study(data: object, origin: str) -> Study:
     if unknown := [reason for reason in found.get("allow", ()) if reason not in REASONS]:
         advice = did_you_mean(unknown[0], REASONS) or f"; the reasons are {', '.join(REASONS)}"
         raise NelcraftError(f"{origin}: `allow` has no reason {excerpt(unknown[0])}{advice}")
+    if isinstance(files := found.get("tasks"), list) and len(files) < 2:
+        # One file has one spelling, so that a model's inputs keep their hash.
+        found["tasks"] = files[0] if files else None
     baseline, *candidates = msgspec.to_builtins(with_names(entries))
     limits = {name: _limit(found, name, origin) for name in _LIMITS if name in found}
     study = msgspec.convert(
@@ -281,6 +294,10 @@ def study_text(study: Study) -> str:
             text = dump_yaml({key: data.get(key, getattr(study, key))})
             lines.append(f"{text.rstrip()}  # {about.text}\n" if about.is_shown else text)
     return "".join(lines)
+
+
+def task_files(study: Study, study_file: Path) -> list[str]:
+    return [beside(study_file, name) for name in listed_files(study.tasks)]
 
 
 def beside(study_file: Path, given: str) -> str:

@@ -14,7 +14,7 @@ from nelcraft.errors import NelcraftError
 from nelcraft.progress import Progress
 from nelcraft.runner.job import REMOTE_CODE_FLAG
 from nelcraft.study.drafts import can_be_pinned, site_of
-from nelcraft.study.file import SETTINGS, ModelEntry, Study, beside
+from nelcraft.study.file import SETTINGS, ModelEntry, Study, beside, task_files
 from nelcraft.study.record import ModelRecord, Record, folder_of
 
 # Sections of a config that say where and how long it runs. They do not change its samples.
@@ -58,7 +58,7 @@ def settings_of(study: Study, path: Path, entry: ModelEntry) -> list[object]:
     """All that the user gave, and that a model's jobs are made from."""
     given = msgspec.to_builtins(study)
     settings = {name: value for name, value in given.items() if SETTINGS[name].affects != "verdict"}
-    files = [Path(beside(path, name)) for name in (study.tasks, study.model_config) if name]
+    files = [Path(beside(path, name)) for name in (*task_files(study, path), study.model_config) if name]
     own = [msgspec.to_builtins(entry), entry == study.baseline]
     return [settings, own, list(map(_content, files)), site_of(study, path).data]
 

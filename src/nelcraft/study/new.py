@@ -12,6 +12,7 @@ import msgspec
 from nelcraft.assemble.completion import relative_path_notes
 from nelcraft.assemble.inputs import Inputs
 from nelcraft.assemble.model import Model
+from nelcraft.assemble.own_tasks import listed_files
 from nelcraft.assemble.site import DEFAULT_PROFILE
 from nelcraft.assemble.suite_choice import Choice, fitting, listed_names, members_of
 from nelcraft.assemble.writing import NewReport
@@ -79,10 +80,11 @@ def new_study(
         raise NelcraftError("--parallel goes with --here; on a cluster, all models run at once")
     if here:
         entries = [_movable(entry, text, path) for entry, text in zip(entries, [str(baseline), *others], strict=True)]
-    files = {"tasks": more.get("tasks"), "model_config": more.get("model_config") or model.config_json}
+    files = {"model_config": more.get("model_config") or model.config_json}
     files |= {"site": site, "include_path": more.get("include_path")}
     data = {key: value for key, value in vars(model).items() if key in SETTINGS} | more
     data |= {key: _from_study(path, file) for key, file in files.items()}
+    data |= {"tasks": [_from_study(path, file) for file in listed_files(more.get("tasks"))]}
     data |= {"format": FORMAT, "baseline": entries[0], "candidates": entries[1:], "margin": margin}
     data |= {"benchmarks": listed_names(benchmarks)}
     data |= {"site_settings": settings} if settings else {}

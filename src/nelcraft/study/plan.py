@@ -207,8 +207,8 @@ def _remedy(plan: Plan, designs: Sequence[Design]) -> Remedy:
 
 
 def _enough_own_tasks(study: Study, drafts: Drafts, plan: Plan, designs: Sequence[Design]) -> int | None:
-    # A baseline that has run already has no answers to new tasks.
-    if not (study.tasks and study.baseline.model and drafts.recipes.gym):
+    # A baseline that has run already has no answers to new tasks. For several files, no one number would do.
+    if not (isinstance(study.tasks, str) and study.baseline.model and drafts.recipes.gym):
         return None
     # The Gym benchmarks come first in the plan, and the user's tasks are the last of them.
     own = len(drafts.recipes.gym.entries) - 1
