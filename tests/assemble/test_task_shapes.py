@@ -9,6 +9,7 @@ import pytest
 
 from nelcraft.assemble.own_tasks import OwnTasks, as_example, gym_rows, independent_tasks
 from nelcraft.errors import NelcraftError
+from nelcraft.runner.grading import names_all_of
 from nelcraft.runner.source import _as_chat
 
 WOODS = ["oak", "ash", "elm"]
@@ -101,6 +102,12 @@ def test_several_right_choices_are_all_needed_and_no_prompt_tells_how_many(read,
     rows = read(*({"question": "Q?", "choices": WOODS, "answer": each} for each in (answer, one)))
     assert [row["all_of"] for row in rows] == [["A", "C"], ["B"]]
     assert asked(rows[0]) == asked(rows[1])
+
+
+def test_a_reply_needs_every_right_letter_and_no_other():
+    right = ["A, C", "CA", "(c) and (a)", "A. oak, C. elm"]
+    replies = [*right, "A", "A, B, C", "A or C", "A. oak, B. ash", "not A, C", ""]
+    assert [reply for reply in replies if names_all_of(reply, ["A", "C"], WOODS)] == right
 
 
 @pytest.mark.parametrize(

@@ -30,6 +30,14 @@ def grade(reply: str, accepted: list[str], *, case_sensitive: bool) -> tuple[boo
     return right is not None, right or readings[-1] or None
 
 
+def names_all_of(answer: str, letters: list[str], choices: list[str]) -> bool:
+    """Whether an answer names each right choice and no other, in any order. A choice's text may follow its letter."""
+    for index, text in sorted(enumerate(choices), key=lambda each: -len(each[1])):
+        letter = chr(ord("A") + index)
+        answer = re.sub(rf"(?i)\b{letter}[.):]\s*{re.escape(text.rstrip('.'))}", f"{letter} ", answer)
+    return set(re.sub(r"\band\b|[\W_]", "", answer).upper()) == set(letters)
+
+
 def _marked(reply: str) -> list[str]:
     """The last marked answer: as written, and then with each layer of formatting taken off."""
     marks = list(_MARK.finditer(reply))

@@ -9,7 +9,7 @@ import msgspec
 
 from nelcraft.runner.attempts import Attempt, End, Store
 from nelcraft.runner.endpoint import Endpoint, Request, chat_fields
-from nelcraft.runner.grading import grade
+from nelcraft.runner.grading import grade, names_all_of
 from nelcraft.runner.job import Benchmark, Job, JobError, Json
 from nelcraft.runner.plan import REQUEST, Plan, PlannedSample
 
@@ -94,6 +94,8 @@ class OwnQuestions:
         accepted = [str(answer) for answer in (row["expected_answer"], *row.get("also_accepted", ()))]
         case_sensitive = bool(self.plan.benchmark.verifier.get("case_sensitive"))
         is_right, answer = grade(attempt.text, accepted, case_sensitive=case_sensitive)
+        if "all_of" in row:
+            is_right = names_all_of(answer or "", row["all_of"], row.get("choices", []))
         graded = {"response": as_response(attempt), "reward": float(is_right), "extracted_answer": answer}
         return Outcome(attempt.end, row | graded | {ENDED: attempt.end, SECONDS: attempt.seconds})
 
