@@ -132,7 +132,7 @@ def test_each_file_is_a_benchmark_and_the_plan_shows_its_first_task(unlinted):
     Path("de/quiz.csv").write_text("Frage,answer\nWie viele?,Drei und vier. #### 7\n")
     files = ("--tasks", "quiz.csv", "--tasks", "de/quiz.csv", "--columns", "Frage=question")
     printed = nelcraft("new", "study", *files, *PAIR, "--margin", 5).stdout
-    assert re.search(r"from quiz\s+\[user] Which wood\?\s+A. oak\s+B. tin\s+End .*\s+\[key] A ", printed)
+    assert re.search(r"from quiz\s+\[user] Which wood\?\s+A. oak\s+B. tin\s+End .*\s+\[key] A\n", printed)
     assert re.search(r"from de-quiz\s+\[user] Wie viele\?\s+\[key] 7\n", printed)
     assert read_study(Path("study.yaml")).tasks == ("quiz.csv", "de/quiz.csv")
 

@@ -116,7 +116,7 @@ def as_example(row: Fields) -> str:
     for item in request["input"]:
         content = item.get("content", item) if isinstance(item, dict) else item
         text = content if isinstance(content, str) else json.dumps(content, ensure_ascii=False)
-        lines.append(f"[{item['role']}] {text}" if content is not item else text)
+        lines.append(f"[{item.get('role', 'other')}] {text}" if content is not item else text)
     if tools := request.get("tools"):
         lines.append(f"[tools] {some_of(tool.get('name') for tool in tools)}")
     if "all_of" in row:
@@ -124,8 +124,8 @@ def as_example(row: Fields) -> str:
     elif "expected_tool_calls" in row:
         key = excerpt(json.dumps(row["expected_tool_calls"], ensure_ascii=False))
     elif "expected_answer" in row:
-        others = row.get("also_accepted", ())
-        key = excerpt(row["expected_answer"]) + (f" (or {some_of(others[::-1], 2)})" if others else "")
+        others = [] if "choices" in row else row.get("also_accepted", ())
+        key = excerpt(row["expected_answer"]) + (f" (or {some_of(others)})" if others else "")
     else:
         key = "none"
     return shortened("\n".join(lines), _SHOWN_CHARACTERS) + f"\n[key] {key}"

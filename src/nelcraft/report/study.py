@@ -42,7 +42,7 @@ def plan_as_text(report: NewStudyReport) -> str:
         f"rule:   {_rule(plan)}",
         *_chance(plan),
         *[f"keys:   {listed_variables(report.variables)}"] * bool(report.variables),
-        *[f"sample: {indent(example, ' ' * 8).lstrip()}"] * bool(example),
+        *[f"prompt: {indent(example, ' ' * 8).lstrip()}"] * bool(example),
         *(f"note: {note}" for note in report.notes[:_MOST_NOTES]),
         *[f"and {len(report.notes) - _MOST_NOTES} more notes; --format json lists all"]
         * (len(report.notes) > _MOST_NOTES),
