@@ -105,7 +105,7 @@ class Writer(StandIn):
         }
 
     def _written(self, prompt, body):
-        if "stop" not in body:
+        if "stop" not in body or " + " not in prompt:
             return "OK"
         self.written.append((prompt, body["max_tokens"], body["temperature"]))
         a, b = map(int, re.findall(r"(\d+) \+ (\d+)", prompt)[-1])

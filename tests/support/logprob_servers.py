@@ -64,15 +64,17 @@ class StandIn:
         self.prompts.append(prompt)
         if self.gives_nan:
             return 400, {"error": {"message": "Out of range float values are not JSON compliant: nan", "code": 400}}
-        positions = [None] + [
-            {
-                str(token): {"logprob": value, "rank": rank, "decoded_token": "?"}
-                for rank, (token, value) in enumerate(self._ranked(previous), 1)
-                if rank <= top or token == actual
-            }
-            for previous, actual in itertools.pairwise(prompt)
-        ]
+        positions = [None, *(self._position(previous, actual, top) for previous, actual in itertools.pairwise(prompt))]
         return 200, {"choices": [{"text": "?", "prompt_logprobs": None if self.ignores_request else positions}]}
+
+    def _position(self, previous, actual, top):
+        listed = log_probabilities(previous, self.noise)
+        ranks = dict(zip(listed, range(1, top + 1), strict=False))
+        ranks.setdefault(actual, [*listed].index(actual) + 1)
+        return {
+            str(token): {"logprob": listed[token] + self.shift, "rank": rank, "decoded_token": "?"}
+            for token, rank in ranks.items()
+        }
 
     def _generate(self, body):
         prompt, top = body["input_ids"], body["top_logprobs_num"]

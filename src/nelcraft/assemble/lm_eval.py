@@ -15,7 +15,7 @@ from nelcraft.catalog.gym_index import gym_index
 from nelcraft.catalog.lm_eval import PREFIX, TASKS, Recipe, folders_by_name
 from nelcraft.config.spelling import did_you_mean
 from nelcraft.errors import NelcraftError
-from nelcraft.execute.lm_eval import TaskFile, exported, name_of_later_file
+from nelcraft.execute.lm_eval import Exporter, TaskFile, name_of_later_file
 from nelcraft.progress import Progress, silent
 from nelcraft.wording import excerpt, some_of
 
@@ -71,7 +71,9 @@ def benchmarks_of(task: str, options: LmEvalOptions, *, run_model_code: bool) ->
         yield LmEvalBenchmark(task, recipe, known.size, name_of_later_file(task, recipe))
         return
     homes = [options.home.resolve(), *([include, include.parent] if include else ())]
-    for file in exported(recipe, options.progress, include=include, homes=homes, run_model_code=run_model_code):
+    with Exporter(options.progress, run_model_code=run_model_code) as exporter:
+        files = exporter.files(recipe, include, homes)
+    for file in files:
         name = task if known else folder_name(file.header.name)
         content = hashlib.sha256(file.text.encode()).hexdigest()[:12]
         yield LmEvalBenchmark(name, recipe, file.header.tasks, f"{name}-{content}.jsonl", file)
