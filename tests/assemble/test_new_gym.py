@@ -83,7 +83,7 @@ def test_on_this_machine_no_profile_is_needed_and_the_tasks_go_beside_the_config
     assert (result.exit_code, result.stdout.splitlines()[-1]) == (0, "next: nelcraft launch --here gym.yaml")
     config = resolved(tmp_path / "gym.yaml")
     (entry,) = config["gym"]["benchmarks"]
-    assert (entry["name"], entry["verifier"]) == ("own-gpqa", {"case_sensitive": True})
+    assert (entry["name"], entry["verifier"]) == ("own-gpqa", {"case_sensitive": True, "grader": "auto"})
     assert config["execution"]["output_dir"] == str(tmp_path / "runs")
     row = json.loads((tmp_path / "gym-tasks" / entry["tasks_file"]).read_text())
     assert [message["content"] for message in row["responses_create_params"]["input"]] == [

@@ -107,7 +107,7 @@ def test_regressions_are_folded_and_fit_the_screen(page, several, width, side_by
     last.locator("summary").click()
     won, lost = (last.locator(f".{side} pre").bounding_box() for side in ("won", "lost"))
     assert (won["y"] == lost["y"], won["x"] < lost["x"]) == (side_by_side, side_by_side)
-    assert last.locator(".lost h4").inner_text().endswith("100 tokens, cut off")
+    assert last.locator(".worse h4").inner_text().endswith("100 tokens, cut off")
     assert page.evaluate("document.documentElement.scrollWidth") <= width
 
 

@@ -4,7 +4,12 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from nelcraft.runner.grading import grade
+from nelcraft.runner.grading import Grader, Reply
+
+
+def grade(reply, accepted, case_sensitive):
+    row = {"responses_create_params": {"input": "?"}, "expected_answer": accepted[0]}
+    return Grader({"case_sensitive": case_sensitive}, [row]).grade(Reply(reply), row)
 
 
 def is_right(reply, answer, case_sensitive=False):

@@ -9,8 +9,9 @@ BASE, GOOD, BAD = "loses-0", "loses-1", "loses-40"
 
 def new(models, *candidates, baseline=BASE, **options):
     options = {"drift": False, "margin": 0.05, "tasks": "quiz.csv", "force": True, "reasoning_parser": "none"} | options
+    options.setdefault("here", True)
     first, *others = (name if "=" in name else f"{name}={models.url(name)}" for name in (baseline, *candidates))
-    return new_study(baseline=first, candidates=others, here=True, **options)
+    return new_study(baseline=first, candidates=others, **options)
 
 
 def study(models, *candidates, **options):

@@ -25,7 +25,7 @@ def error(status, message, **headers):
 class Models(ThreadingHTTPServer):
     """Model NAME is at `url(NAME)`, and by its name at /v1.
 
-    `step_in(asked)` may give a text, an `error(...)`, or None for the usual answer."""
+    `step_in(asked)` may give a text, a message, an `error(...)`, or None for the usual answer."""
 
     request_queue_size = 256
 
@@ -85,6 +85,7 @@ class _Handler(BaseHTTPRequestHandler):
             is_solved = is_right(name, asked.number)
             said = str(asked.number + is_solved) if found[1] == "What" else f"\\boxed{{{'BA'[is_solved]}}}"
         choice = {"finish_reason": "stop", "message": {"role": "assistant", "content": "OK" if said is None else said}}
+        choice["message"] |= said if isinstance(said, dict) else {}
         usage = {"prompt_tokens": 9, "completion_tokens": 3}
         return self.send(200, {"model": name, "choices": [choice], "usage": usage})
 

@@ -11,6 +11,7 @@ from nelcraft import pins
 from nelcraft.assemble import sections
 from nelcraft.assemble.completion import complete
 from nelcraft.assemble.deployment import ServerSummary, fill_server, plan_server
+from nelcraft.assemble.graders import with_graders
 from nelcraft.assemble.gym_plan import DEFAULT_SEED, GymEntry, GymPlan, plan_gym
 from nelcraft.assemble.inputs import Inputs
 from nelcraft.assemble.model import KnownModel, Model
@@ -70,6 +71,7 @@ def new_gym(
     resources_server: str | None = None,
     system_prompt: str | None = None,
     case_sensitive: bool = False,
+    grader: str | None = None,
     repeats: int | Mapping[str, int] | None = None,
     max_output_tokens: int | None = None,
     seed: int = DEFAULT_SEED,
@@ -90,6 +92,7 @@ def new_gym(
         max_output_tokens=max_output_tokens,
         run_model_code=run_model_code,
     )
+    plan = with_graders(plan, grader, profile, inputs, asks_for_a_form=bool(system_prompt))
     known = complete(model, inputs, calls_tools=plan.calls_tools, here=here, needs_context=False)
     profile = this_machine(profile) if here else profile
     draft = gym_config(draft_job(known, plan, profile, inputs, concurrency), profile, inputs, Path(output).parent)

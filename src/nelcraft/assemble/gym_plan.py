@@ -50,6 +50,10 @@ class GymEntry:
         return BenchmarkEntry(**self.setting).second_models
 
     @property
+    def is_agreement(self) -> bool:
+        return BenchmarkEntry(**self.setting).is_agreement
+
+    @property
     def rollouts(self) -> int | None:
         return self.tasks and self.tasks * self.repeats
 
@@ -220,11 +224,6 @@ def _own_tasks(
     rows = gym_rows(tasks, notes)
     text = "".join(json.dumps(row) + "\n" for row in rows)
     count = _repeats(repeats, name, 1)
-    if not (tasks.resources_server or tasks.system_prompt or all("also_accepted" in row for row in rows)):
-        notes.append(
-            'a reply is right only if it is the answer, or marks it as in "Answer: ..."; if your questions do not ask '
-            "for that, add --system-prompt 'Reply with only the answer.'"
-        )
     setting = {
         "name": name,
         # Named after its content, so that changed tasks make a changed config.

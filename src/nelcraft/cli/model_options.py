@@ -149,6 +149,12 @@ task_options = _all_of(
     ),
     click.option("--system-prompt", metavar="TEXT", help="A system message for each of your own tasks."),
     click.option("--case-sensitive", is_flag=True, help="Letter case counts in the answers to your own tasks."),
+    click.option(
+        "--grader",
+        metavar="NAME",
+        help="How your own tasks are graded: auto, exact, number, math, contains, regex, regex:PATTERN, json, "
+        "tool-calls or judge. [default: chosen from the answers]",
+    ),
     click.option("--resources-server", metavar="NAME", help="The Gym server that grades your own tasks, such as mcqa."),
     click.option(
         "--max-output-tokens",

@@ -51,6 +51,8 @@ class BenchmarkEntry(job.Benchmark, frozen=True, kw_only=True, forbid_unknown_fi
 
     @property
     def second_models(self) -> tuple[SecondModel, ...]:
+        if self.grader == job.JUDGE:
+            return ("judge",)
         return self.indexed.second_models if self.indexed else ()
 
 

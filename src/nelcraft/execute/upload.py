@@ -44,7 +44,8 @@ def local_files(path: Path, section: GymSection, progress: Progress = silent) ->
     if section.runner == runner and not (folder / runner).exists():
         write_atomically(folder / runner, content)
     write_missing_files(section.benchmarks, folder, progress)
-    names = dict.fromkeys(filter(None, [section.runner, *(entry.tasks_file for entry in section.benchmarks)]))
+    listed = (name for entry in section.benchmarks for name in (entry.tasks_file, entry.references))
+    names = dict.fromkeys(filter(None, [section.runner, *listed]))
     return [folder / name for name in names if (folder / name).is_file()]
 
 

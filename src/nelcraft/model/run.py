@@ -19,6 +19,8 @@ from nelcraft.model.settings import Settings
 # How the samples were graded: by a verifier, by a judge with a rubric, or by judges' votes against references.
 Mode = Literal["rubric", "comparison", "reward"]
 MEAN_REWARD = "mean_reward"
+# For tasks without answers: the share of the replies that mean the same as the baseline's reference.
+AGREEMENT = "agreement"
 
 
 @dataclass(frozen=True)
@@ -243,6 +245,10 @@ class Run:
     def responses_needed(self) -> int:
         """One for each sample of the plan, or else of the summary. 0 if neither says."""
         return self.planned or ((self.stated.tasks or 0) * (self.stated.repeats or 1) if self.stated else 0)
+
+    @property
+    def is_agreement(self) -> bool:
+        return self.metric is not None and self.metric.name == AGREEMENT
 
     @property
     def greedy(self) -> bool:

@@ -95,7 +95,11 @@ class Slurm:
         is_finished = self.observe(job, stage).finished
         entry.resumes, entry.copy = entry.resumes + 1, None
         self._ledger.save()
-        resubmit.resume(run, self._config(job), self._environment(), finished_too=is_finished)
+        config = self._config(job)
+        if job.job and any(each.references for each in job.job.benchmarks):
+            # The baseline may have more references by now.
+            copy_job_files(job.file, config, _login(config), self._progress)
+        resubmit.resume(run, config, self._environment(), finished_too=is_finished)
         self._progress(f"{job.name}: resumed {run}")
 
     def limit(self, job: StudyJob, tasks: int | None) -> None:

@@ -97,18 +97,22 @@ def _tables(comparison: Comparison, *, with_metrics: bool) -> Iterator[str]:
 
 def _regressions(candidate: Candidate) -> Iterator[str]:
     if worst := [flip for flip in candidate.comparison.flips[:_REGRESSIONS_SHOWN] if flip.direction == "regressed"]:
-        yield f"\n  worst regressions{compare_words.scale_of_tasks(candidate)}"
+        title = "changed replies" if candidate.comparison.is_agreement else "worst regressions"
+        yield f"\n  {title}{compare_words.scale_of_tasks(candidate)}"
     for flip in worst:
-        yield from _regression(flip)
+        yield from _regression(flip, is_agreement=candidate.comparison.is_agreement)
 
 
-def _regression(flip: Flip) -> Iterator[str]:
+def _regression(flip: Flip, *, is_agreement: bool) -> Iterator[str]:
     example = flip.example
     remarks = "".join(f", {behaviour.NAMES[fault]}" for fault in flip.faults)
     remarks += f", agent error: {flip.agent_error}" if flip.agent_error else ""
     question = f"  {one_line(example.question, 70)}" if example and example.question else ""
     yield f"  {one_line(compare_words.title_of(flip))}: {flip.baseline:.4g} -> {flip.candidate:.4g}{remarks}{question}"
-    if example and (example.candidate.answer or not flip.evidence):
+    if example and is_agreement:
+        texts = _from_first_difference(example.baseline.answer or example.expected, example.candidate.answer)
+        yield from (f"    {side:<10} {text}" for side, text in zip(("baseline", "candidate"), texts, strict=True))
+    elif example and (example.candidate.answer or not flip.evidence):
         expected = [f'expected "{one_line(example.expected, 24)}"'] if example.expected else []
         before, after = _answer(example.baseline), _answer(example.candidate)
         # Two agents often end with the same words, which say nothing about their work.
@@ -119,6 +123,13 @@ def _regression(flip: Flip) -> Iterator[str]:
         yield from (
             f"    | {one_line(line, 110)}" for line in (flip.evidence or "").splitlines()[-_EVIDENCE_LINES_SHOWN:]
         )
+
+
+def _from_first_difference(*replies: str | None) -> list[str]:
+    lines = [" ".join((reply or "").split()) for reply in replies]
+    same = next((at for at, (one, other) in enumerate(zip(*lines, strict=False)) if one != other), min(map(len, lines)))
+    start = max(same - 40, 0)
+    return [one_line("..." * bool(start) + line[start:], 100) or "gave nothing" for line in lines]
 
 
 def _answer(attempt: Attempt) -> str | None:

@@ -14,12 +14,14 @@ from nelcraft.stats.estimate import Estimate
 # The table of behaviour covers these.
 _TOKEN_METRICS = ("input_tokens", "output_tokens", "mean/total_tokens")
 _FLIP_TITLES = ("Worst regressions", "Changed by an agent error", "Largest improvements")
+_AGREEMENT_TITLES = ("Changed replies", "Changed by an agent error", "Changed only in the baseline")
 
 
 def flip_lists(comparison: Comparison) -> Iterator[tuple[str, Sequence[Flip], int]]:
     """Each list's title, the tasks that it shows, and how many there are in all."""
     totals = comparison.tasks.regressed, comparison.tasks.agent_errors, comparison.tasks.improved
-    return (found for found in zip(_FLIP_TITLES, featured(comparison.flips), totals, strict=True) if found[1])
+    titles = _AGREEMENT_TITLES if comparison.is_agreement else _FLIP_TITLES
+    return (found for found in zip(titles, featured(comparison.flips), totals, strict=True) if found[1])
 
 
 def breakdowns(candidate: Candidate, *, only_requested: bool = False) -> Iterator[tuple[str, list[Group]]]:

@@ -7,7 +7,7 @@ from pathlib import PurePath
 from statistics import fmean
 
 from nelcraft.analysis.compare.results import BenchmarkComparison, CompareResult, Comparison, SideSummary
-from nelcraft.model.run import MEAN_REWARD
+from nelcraft.model.run import AGREEMENT, MEAN_REWARD
 from nelcraft.report.figures import MOST_WITH_PARTS, NOTHING, Cell, Table, metric_name, written, written_span
 from nelcraft.stats.estimate import Estimate
 from nelcraft.wording import excerpt, some_of
@@ -228,6 +228,8 @@ class Overview:
         if any(row.unit == POINTS for row in rows):
             others = some_of(self._title(row) for row in rows if row.unit != POINTS and row.baseline.value is not None)
             yield f"Scores and differences are in points out of 100{f', except for {others}' if others else ''}."
+        if any(row.source.metric == AGREEMENT for row in rows):
+            yield "Agreement is the share of replies that mean the same as an earlier reply of the baseline."
         if any(row.recovery is not None for row in rows):
             yield "Recovery is the candidate's score divided by the baseline's."
         if lower := dict.fromkeys(self._title(row) for row in rows if row.source.lower_is_better):

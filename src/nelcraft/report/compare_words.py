@@ -5,6 +5,7 @@ from nelcraft.analysis.compare.floor import OTHER_FIGURE
 from nelcraft.analysis.compare.results import MOST_LISTED, REASONS, CompareResult, Comparison, Flip, SideSummary
 from nelcraft.analysis.score.soundness import BROKEN
 from nelcraft.model.problems import RunProblem
+from nelcraft.model.run import AGREEMENT
 from nelcraft.report import behaviour
 from nelcraft.report.compare_table import Candidate, Row
 from nelcraft.stats.verdict import MOST_REPEATS
@@ -15,6 +16,7 @@ _ON_TOKENS = {
     "FAIL": "Output tokens grew by more than",
     "INCONCLUSIVE": "The data does not show whether output tokens grew by more than",
 }
+_OF_AGREEMENT = {"regressed": "changed", "improved": "changed only in the baseline", "identical": "alike"}
 _OBSTACLES_SHOWN = 3
 _SECOND_TRY = "Each new try is another chance of a false PASS, so decide on the size now and compare only once more."
 
@@ -34,12 +36,13 @@ def headline(candidate: Candidate) -> str:
 
 def _on_score(candidate: Candidate, verdict: str | None) -> str:
     name, rows = candidate.name, tuple(row for row in candidate.rows if row.source.counted)
+    noun = "change" if candidate.comparison.is_agreement else "loss"
     if verdict == "INVALID":
         return (
             f"{name} cannot be compared with the baseline{_on([row for row in rows if row.verdict == verdict], rows)}."
         )
     if verdict is None:
-        return f"For a verdict on {name}, give --margin, the largest loss to accept."
+        return f"For a verdict on {name}, give --margin, the largest {noun} to accept."
     deciding = [row for row in rows if row.verdict_on_score == verdict]
     if verdict == "PASS":
         others = {
@@ -47,13 +50,15 @@ def _on_score(candidate: Candidate, verdict: str | None) -> str:
             "Left out, because no loss could show": some_of((row.benchmark for row in rows if row.source.left_out), 12),
         }
         rest = "".join(f" {why}: {names}." for why, names in others.items() if names)
-        return f"Any loss of {name} is within {_limits(deciding, rows)}.{rest}"
+        return f"Any {noun} of {name} is within {_limits(deciding, rows)}.{rest}"
     if verdict == "FAIL" and (beyond := [row for row in deciding if _is_beyond_limit(row)]):
-        return f"{name} lost more than {_limits(beyond, rows)}."
+        changed = [row for row in beyond if row.source.metric == AGREEMENT or noun == "change"]
+        groups = {"lost more": [row for row in beyond if row not in changed], "changed more replies": changed}
+        return f"{name} {', and '.join(f'{verb} than {_limits(some, rows)}' for verb, some in groups.items() if some)}."
     if verdict == "FAIL":
         return f"The responses of {name} are broken{_on(deciding, rows)}, and the baseline's are not."
     deciding = [row for row in deciding if not row.source.left_out] or deciding
-    return f"The data does not show whether the loss of {name} is within {_limits(deciding, rows)}."
+    return f"The data does not show whether the {noun} of {name} is within {_limits(deciding, rows)}."
 
 
 def _is_beyond_limit(row: Row) -> bool:
@@ -145,12 +150,14 @@ def source_of(side: SideSummary) -> str:
     return f"{runs} (served as {one_line(side.model)})" if side.model else runs
 
 
+def kind_of_task(comparison: Comparison, kind: str) -> str:
+    return _OF_AGREEMENT.get(kind, kind) if comparison.is_agreement else kind
+
+
 def task_summary(comparison: Comparison) -> str:
     tasks = comparison.tasks
     counts = {
-        "regressed": tasks.regressed,
-        "improved": tasks.improved,
-        "identical": tasks.identical,
+        **{kind_of_task(comparison, kind): getattr(tasks, kind) for kind in ("regressed", "improved", "identical")},
         **({"changed by an agent error": tasks.agent_errors} if tasks.agent_errors else {}),
     }
     paired = ", ".join(f"{count:,} {label}" for label, count in counts.items())

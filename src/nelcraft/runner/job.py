@@ -17,6 +17,8 @@ FORMAT = 1
 REQUEST_FORMAT = 2
 # The name of nelcraft's own grader, which needs no Gym. Raise its version when it grades any reply differently.
 EXACT_ANSWER, GRADER_VERSION = "exact_answer", "1"
+# Values of `verifier.grader`. grading.py has the others.
+AUTO, EXACT, JUDGE = "auto", "exact", "judge"
 # In the place of a server: the tasks are from lm-evaluation-harness, which also grades them.
 LM_EVAL = "lm_eval"
 # Each engine has its own defaults for these, and may take others from the checkpoint. These values turn them off.
@@ -62,6 +64,17 @@ class Benchmark(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields
     concurrency: Count | None = None
     verifier: Json = {}
     overrides: Json = {}
+    # For tasks without answers: the file with the baseline's references. Without it, the model gives its own.
+    references: str | None = None
+
+    @property
+    def grader(self) -> str | None:
+        """None if Gym or lm-eval grades it."""
+        return str(self.verifier.get("grader", EXACT)) if self.server == EXACT_ANSWER else None
+
+    @property
+    def is_agreement(self) -> bool:
+        return bool(self.grader and self.verifier.get("agreement"))
 
     @property
     def needs_gym(self) -> bool:

@@ -79,6 +79,15 @@ class Plan:
         row: Json = msgspec.json.decode(self.line(sample))
         return row
 
+    def question(self, sample: PlannedSample) -> str:
+        """Equal for the same task in any job."""
+        return self._questions[self.order[sample.position]]
+
+    def reference(self, sample: PlannedSample) -> PlannedSample:
+        """One more attempt at the sample's task, with a seed of its own, which its repeats share."""
+        seed = int(digest("reference", self._seed, self.question(sample)), 16) % _SEEDS
+        return PlannedSample(sample.position, -1, seed, digest(self._setup, self.question(sample), "reference"))
+
     def grade_key(self, sample: PlannedSample) -> str:
         task = msgspec.json.decode(self._rows[self.order[sample.position]])
         return digest(sample.key, task, self._grader)

@@ -6,7 +6,7 @@ import platform
 import time
 from collections import deque
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -22,6 +22,7 @@ from nelcraft.runner.job import GRADER_VERSION, LM_EVAL, Job, JobError
 from nelcraft.runner.lm_eval.process import LmEvalProcess, python_in_job
 from nelcraft.runner.lm_eval.source import LmEvalSource
 from nelcraft.runner.plan import PlannedSample
+from nelcraft.runner.referees import Referees
 from nelcraft.runner.source import Outcome, OwnQuestions, Solve, Source
 from nelcraft.runner.status import Status, Tally, read_status, read_task_limit, write_status
 
@@ -95,7 +96,10 @@ def _sources(job: Job, place: Workplace, replies: Store[Attempt], stack: ExitSta
         elif benchmark.server == LM_EVAL:
             yield LmEvalSource(job, benchmark, tasks, replies, grades(), lm_eval)
         else:
-            yield OwnQuestions(job, benchmark, example if example and not tasks.is_file() else tasks, replies)
+            referees = stack.enter_context(closing(Referees(grades(), job.judge, on_agreement=benchmark.is_agreement)))
+            # A rehearsal has no baseline to take references from.
+            own = msgspec.structs.replace(benchmark, references=None) if example else benchmark
+            yield OwnQuestions(job, own, example if example and not tasks.is_file() else tasks, replies, referees)
 
 
 def _manifest(job: Job, place: Workplace, sources: list[Source]) -> Manifest:

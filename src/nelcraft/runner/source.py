@@ -1,5 +1,7 @@
 """Where a benchmark's tasks and grades come from, and the source for the user's own questions."""
 
+import asyncio
+from collections import defaultdict
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 from contextlib import AbstractAsyncContextManager, AbstractContextManager, asynccontextmanager, nullcontext
 from pathlib import Path
@@ -9,9 +11,11 @@ import msgspec
 
 from nelcraft.runner.attempts import Attempt, End, Store
 from nelcraft.runner.endpoint import Endpoint, Request, chat_fields
-from nelcraft.runner.grading import grade, names_all_of
-from nelcraft.runner.job import Benchmark, Job, JobError, Json
+from nelcraft.runner.grading import Grade, Grader, Referral
+from nelcraft.runner.job import JUDGE, Benchmark, Job, JobError, Json
 from nelcraft.runner.plan import REQUEST, Plan, PlannedSample
+from nelcraft.runner.referees import NoVerdict, Referees
+from nelcraft.runner.references import HandedReferences, as_key, reply_of
 
 # In a row: how its sample ended, and how long the model took.
 ENDED, SECONDS = "_ng_ended", "_ng_seconds"
@@ -58,26 +62,67 @@ def read_tasks(path: Path) -> Iterator[Json]:
 
 
 class OwnQuestions:
-    """One request for each sample, graded here. Grading is free, so only the replies are stored."""
+    """One request for each sample, graded here. A task without an answer takes a reply of the baseline as its key."""
 
-    def __init__(self, job: Job, benchmark: Benchmark, tasks: Path, replies: Store[Attempt]) -> None:
-        self.plan = Plan(job, benchmark, read_tasks(tasks), "exact_answer_agent", benchmark.repeats or 1, {})
+    def __init__(
+        self, job: Job, benchmark: Benchmark, tasks: Path, replies: Store[Attempt], referees: Referees
+    ) -> None:
+        rows = list(read_tasks(tasks))
+        second_models = {"judge": job.judge} if benchmark.grader == JUDGE else {}
+        if second_models and not job.judge:
+            raise JobError(f"{benchmark.name} needs a judge; set gym.judge_url and gym.judge_model")
+        self.plan = Plan(job, benchmark, rows, "exact_answer_agent", benchmark.repeats or 1, second_models)
         self.versions: dict[str, str] = {}
         self._replies, self._fields = replies, chat_fields(self.plan.sampling)
+        self._grader, self._referees = Grader(benchmark.verifier, rows), referees
+        self._handed = HandedReferences(tasks.with_name(benchmark.references)) if benchmark.references else None
 
     def stored(self, sample: PlannedSample) -> Outcome | None:
-        attempt = self._replies.get(sample.key)
-        return self._graded(self.plan.row(sample), attempt) if attempt else None
+        if (attempt := self._replies.get(sample.key)) is None:
+            return None
+        row = self.plan.row(sample)
+        if not attempt.end.is_the_models:
+            return failure(row, attempt.end, attempt.cause)
+        if (key := self._stored_reference(sample) if self.plan.benchmark.is_agreement else {}) is None:
+            return None
+        case, answer = self._grade(attempt, row | key)
+        try:
+            is_right = self._referees.without_a_request(case) if isinstance(case, Referral) else case
+        except NoVerdict as error:
+            return failure(row, End.GRADER_FAILED, str(error))
+        return None if is_right is None else _scored(row | key, attempt, is_right, answer)
 
     def started(self, folder: Path) -> AbstractContextManager[Callable[[], None]]:
         return nullcontext(lambda: None)
 
     @asynccontextmanager
     async def solver(self, ask: Ask, endpoints: dict[str, Endpoint]) -> AsyncIterator[Solve]:
+        # A task's repeats share one reference, so they ask for it in turn.
+        turns = defaultdict[int, asyncio.Lock](asyncio.Lock)
+
+        def reply_to(sample: PlannedSample, row: Json) -> Awaitable[Attempt]:
+            return ask(sample.key, _as_chat(row[REQUEST]) | self._fields | self.plan.seed_field(sample))
+
         async def solve(sample: PlannedSample) -> Outcome:
             row = self.plan.row(sample)
-            body = _as_chat(row[REQUEST]) | self._fields | self.plan.seed_field(sample)
-            return self._graded(row, await ask(sample.key, body))
+            if not (attempt := await reply_to(sample, row)).end.is_the_models:
+                return failure(row, attempt.end, attempt.cause)
+            if self._handed:
+                if (key := await self._handed.wait_for(self.plan.question(sample), sample.position)) is None:
+                    return failure(row, End.GRADER_FAILED, "the baseline gave no reference for this task")
+                row |= key
+            elif self.plan.benchmark.is_agreement:
+                async with turns[sample.position]:
+                    reference = await reply_to(self.plan.reference(sample), row)
+                if not reference.end.is_the_models:
+                    return failure(row, reference.end, reference.cause)
+                row |= as_key(self.plan.question(sample), reference)
+            case, answer = self._grade(attempt, row)
+            try:
+                is_right = await self._referees.decide(case, endpoints) if isinstance(case, Referral) else case
+            except NoVerdict as error:
+                return failure(row, End.GRADER_FAILED, str(error))
+            return _scored(row, attempt, is_right, answer)
 
         yield solve
 
@@ -88,16 +133,20 @@ class OwnQuestions:
         mean = {"mean/reward": sum(rewards) / len(rewards)}
         return {"agent_ref": {"name": "exact_answer_agent"}, "agent_metrics": mean, "key_metrics": mean}
 
-    def _graded(self, row: Json, attempt: Attempt) -> Outcome:
-        if not attempt.end.is_the_models:
-            return failure(row, attempt.end, attempt.cause)
-        accepted = [str(answer) for answer in (row["expected_answer"], *row.get("also_accepted", ()))]
-        case_sensitive = bool(self.plan.benchmark.verifier.get("case_sensitive"))
-        is_right, answer = grade(attempt.text, accepted, case_sensitive=case_sensitive)
-        if "all_of" in row:
-            is_right = names_all_of(answer or "", row["all_of"], row.get("choices", []))
-        graded = {"response": as_response(attempt), "reward": float(is_right), "extracted_answer": answer}
-        return Outcome(attempt.end, row | graded | {ENDED: attempt.end, SECONDS: attempt.seconds})
+    def _stored_reference(self, sample: PlannedSample) -> Json | None:
+        if self._handed:
+            return self._handed.get(self.plan.question(sample))
+        attempt = self._replies.get(self.plan.reference(sample).key)
+        return as_key(self.plan.question(sample), attempt) if attempt and attempt.end.is_the_models else None
+
+    def _grade(self, attempt: Attempt, row: Json) -> Grade:
+        rule = self._grader.agreement if self.plan.benchmark.is_agreement else self._grader.grade
+        return rule(reply_of(attempt), row)
+
+
+def _scored(row: Json, attempt: Attempt, is_right: bool, answer: str | None) -> Outcome:
+    graded = {"response": as_response(attempt), "reward": float(is_right), "extracted_answer": answer}
+    return Outcome(attempt.end, row | graded | {ENDED: attempt.end, SECONDS: attempt.seconds})
 
 
 class _Rewarded(msgspec.Struct, gc=False):

@@ -9,6 +9,7 @@ from nelcraft.execute.variables import submit_environment
 from nelcraft.harnesses.search import read_runs
 from nelcraft.model.run import Run
 from nelcraft.progress import Progress
+from nelcraft.runner.job import EXACT
 from nelcraft.study import is_study
 from nelcraft.study.file import Study, beside
 from nelcraft.study.workspace import open_study
@@ -47,10 +48,18 @@ def read_baseline(given: str, progress: Progress, seen: tuple[Path, ...] = ()) -
     return [run for each in found for run in each.read_runs()]
 
 
+def grader_of(run: Run) -> str | None:
+    """None unless one of nelcraft's own graders graded it."""
+    named = run.settings.get("benchmark settings", {}).get("verifier.grader")
+    return (named.value if named else EXACT) if "grader version" in run.settings else None
+
+
 def _faults(run: Run, study: Study) -> Iterator[str]:
     """What the study file alone shows. The rest of the setup is compared as soon as a candidate's canary has run."""
     if (run.unfinished or run.counts.missing) and not {"incomplete-run", "unequal-coverage"} & set(study.allow):
         yield f"{run.benchmark} is not finished"
+    if study.grader and (grader := grader_of(run)) and grader != study.grader:
+        yield f"{run.benchmark} was graded with `{grader}`, and the study's grader is `{study.grader}`"
     if "other-sampling" in study.allow:
         return
     if run.temperature is not None and run.temperature != study.temperature:

@@ -43,7 +43,7 @@ def launch_study(
     """
     options = LaunchOptions(env_file=env_file, skip_preflight=skip_preflight, canary=canary)
     while True:
-        workspace = open_study(study, progress)
+        workspace = open_study(study, progress, to_launch=True)
         if here and not workspace.study.here:
             raise NelcraftError(f"{study} is set up for a cluster; to run it on this machine, add `here: true` to it")
         workspace.fetch_tasks(progress, env_file)

@@ -19,6 +19,7 @@ from nelcraft.study import endpoints, pacing
 from nelcraft.study.drift import StudyDrift
 from nelcraft.study.readiness import LaunchOptions, obstacle
 from nelcraft.study.record import last_stop
+from nelcraft.study.references import References
 from nelcraft.study.standing import Standing
 from nelcraft.study.status import progress_line
 
@@ -45,6 +46,7 @@ class Controller:
         self.standing, self.workspace, self.place = standing, standing.workspace, standing.place
         self.options, self.progress = options, progress
         self._drift = StudyDrift(standing, options, progress)
+        self._references = References(standing)
         self._stop = last_stop(self.workspace.folder)
         self._is_first_step = self._needs_drift = True
         # With one slot, each model first runs only part of the way, since the rest may not be needed.
@@ -90,10 +92,13 @@ class Controller:
                 self.progress(f"{workspace.path} has changed; going on with the new settings")
                 raise Outdated
             for job in workspace.jobs if self._is_first_step or self.place.is_remote else ():
+                if not job.is_baseline:
+                    self._references.hand_on()
                 self.place.prepare(job)
             standing.refresh(for_looks=not self._is_first_step)
             if self._is_first_step:
                 self._begin()
+            self._references.hand_on()
             # Candidates are probed first: if none can run, the baseline is not needed.
             for job in reversed(workspace.jobs):
                 if not workspace.entry(job).canary and standing.is_needed(job):
@@ -154,6 +159,8 @@ class Controller:
 
     def _next_step(self, job: StudyJob) -> bool:
         entry, state = self.workspace.entry(job), self.standing.states[job]
+        if self._references.hold_back(job, is_retry=job in self._to_retry):
+            return self._halt(job)
         if state.finished and job in self._to_retry and self.standing.has_gaps(job):
             return self._keep_running(job, "run", state)
         if not self._should_run(job):

@@ -9,6 +9,7 @@ import msgspec
 from nelcraft.assemble.completion import complete
 from nelcraft.assemble.engine_options import choose_engine
 from nelcraft.assemble.gdpval import draft_gdpval
+from nelcraft.assemble.graders import with_graders
 from nelcraft.assemble.grading import plan_grading
 from nelcraft.assemble.gym import draft_job, gym_config, key_variable
 from nelcraft.assemble.gym_plan import GymPlan, plan_gym
@@ -25,7 +26,7 @@ from nelcraft.assemble.writing import Draft, linted
 from nelcraft.catalog.benchmarks import CATALOG, GDPVAL, ROLES, Benchmark, on_gym
 from nelcraft.config.gym_section import BenchmarkEntry
 from nelcraft.progress import Progress
-from nelcraft.runner.job import Job
+from nelcraft.runner.job import EXACT, EXACT_ANSWER, Job, digest
 from nelcraft.runner.run import KEY_VARIABLES
 from nelcraft.study.file import SETTINGS, ModelEntry, Study, beside, task_files
 from nelcraft.study.record import Record, folder_of
@@ -114,11 +115,21 @@ def draft_jobs(
     inputs, site = Inputs(), site_of(study, path)
     site = this_machine(site) if study.here else Site({**site.data, "images": record.images | site.get("images", {})})
     recipes = _recipes(study, path, inputs, progress)
+    if plan := recipes.gym:
+        has_own = any(entry.setting.get("server") == EXACT_ANSWER for entry in plan.entries)
+        grader = study.grader or (EXACT if record.grades_as_text and has_own else None)
+        plan = with_graders(plan, grader, site, inputs, asks_for_a_form=bool(study.system_prompt))
+        recipes = replace(recipes, gym=plan)
     known = known_models(study, path, entries, inputs, recipes)
-    jobs = {
-        entry.name: _jobs(study, path, record, entry, known[entry.name], recipes, site, inputs, configs_in)
-        for entry in entries
-    }
+
+    def jobs_of(entry: ModelEntry) -> list[JobDraft]:
+        own = recipes
+        if entry != study.baseline and recipes.gym and any(each.is_agreement for each in recipes.gym.entries):
+            baseline = jobs_of(study.baseline)[0].job if study.baseline.model else None
+            own = replace(recipes, gym=_against(baseline.fingerprint if baseline else study.baseline.run, recipes.gym))
+        return _jobs(study, path, record, entry, known[entry.name], own, site, inputs, configs_in)
+
+    jobs = {entry.name: jobs_of(entry) for entry in entries}
     inputs.settle()
 
     def checked(job: JobDraft) -> JobDraft:
@@ -130,6 +141,17 @@ def draft_jobs(
         return replace(job, draft=replace(job.without_config, notes=notes))
 
     return Drafts(recipes, known, {name: list(map(checked, some)) for name, some in jobs.items()})
+
+
+def _against(baseline: str | None, plan: GymPlan) -> GymPlan:
+    """A candidate's plan. Its references are named after the baseline, so that another baseline makes another job."""
+    entries = (
+        replace(each, setting=each.setting | {"references": f"{each.name}-references-{digest(baseline)[:12]}.json"})
+        if each.is_agreement
+        else each
+        for each in plan.entries
+    )
+    return replace(plan, entries=tuple(entries))
 
 
 def _recipes(study: Study, path: Path, inputs: Inputs, progress: Progress) -> Recipes:

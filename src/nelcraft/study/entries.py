@@ -11,7 +11,7 @@ from nelcraft.execute.launched import jobs_by_id
 from nelcraft.harnesses.search import read_runs
 from nelcraft.progress import Progress
 from nelcraft.study import is_study
-from nelcraft.study.baseline import read_baseline
+from nelcraft.study.baseline import grader_of, read_baseline
 from nelcraft.study.endpoints import listed_models
 from nelcraft.study.file import SETTINGS, ModelEntry, Study, beside, parse_entry, read_study, task_files
 
@@ -60,6 +60,7 @@ def inherited_settings(study: Study, path: Path, progress: Progress) -> Study:
     if not study.baseline.run:
         return study
     given = beside(path, study.baseline.run)
+    runs = read_baseline(given, progress)
     if is_study(given):
         other = read_study(Path(given))
         found = {key: getattr(other, key) for key, about in SETTINGS.items() if about.affects in ("samples", "request")}
@@ -67,13 +68,15 @@ def inherited_settings(study: Study, path: Path, progress: Progress) -> Study:
         work = {"benchmarks": other.benchmarks, "tasks": files[0] if len(files) == 1 else files or None}
         found["include_path"] = other.include_path and beside(Path(given), other.include_path)
     else:
-        runs = read_baseline(given, progress)
         repeats = {
             run.benchmark: len(run.samples) // len(run.tasks) for run in runs if run.seed is not None and run.tasks
         }
         found = {"seed": runs[0].seed, "temperature": runs[0].temperature, "max_output_tokens": runs[0].token_limit}
         found["repeats"] = None if study.benchmarks else {name: n for name, n in repeats.items() if n > 1} or None
         work = {"benchmarks": tuple(dict.fromkeys(run.benchmark for run in runs))}
+    # The grader that it had, even if that was only the default at the time.
+    if len(graders := set(filter(None, map(grader_of, runs)))) == 1 and (study.tasks or not study.benchmarks):
+        found["grader"] = graders.pop()
     defaults = {field.name: field.default for field in msgspec.structs.fields(Study)}
     taken = {key: value for key, value in found.items() if value is not None and getattr(study, key) == defaults[key]}
     return msgspec.structs.replace(study, **taken, **({} if study.benchmarks or study.tasks else work))

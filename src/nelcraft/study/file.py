@@ -123,6 +123,9 @@ class Study(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
 
     system_prompt: Annotated[str | None, About("A system message for each of your own tasks.", "samples")] = None
     case_sensitive: Annotated[bool, About("Letter case counts in the answers to your own tasks.", "samples")] = False
+    grader: Annotated[
+        str | None, About("How your own tasks are graded. By default it is chosen from their answers.", "samples")
+    ] = None
     resources_server: Annotated[str | None, About("The Gym server that grades your own tasks.", "samples")] = None
     include_path: Annotated[str | None, About("A folder with your own lm-eval tasks, as YAML files.", "samples")] = None
     num_fewshot: Annotated[

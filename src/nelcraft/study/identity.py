@@ -68,6 +68,11 @@ def inputs_of(study: Study, path: Path, entry: ModelEntry, record: Record) -> st
     # Only a config for this machine names the study's own folder.
     folder = str(folder_of(path)) if study.here and has_gdpval else None
     noted = [record.models[entry.name].weights, record.request_format, record.left_out]
+    if study.tasks and not record.grades_as_text:
+        noted.append("graders")
+    if record.models[entry.name].takes_references:
+        baseline = study.baseline
+        noted += [msgspec.to_builtins(baseline), record.models[baseline.name].weights if baseline.model else ""]
     sources = (_content(Path(file)) for file in record.task_sources)
     return digest([*settings_of(study, path, entry), folder, *noted, *sources])
 

@@ -188,6 +188,7 @@ def _write(study: Study, path: Path, notes: list[str], progress: Progress) -> Ne
         with suppress(NelcraftError):
             open_study(path, progress)
     fresh = read_record(folder)
+    fresh.grades_as_text = False
     contents = identity.contents_of(study, path, fresh, progress)
     identity.note_contents(study, fresh, contents)
     drafts = draft_jobs(study, path, fresh, study.models, progress)
@@ -202,6 +203,7 @@ def _write(study: Study, path: Path, notes: list[str], progress: Progress) -> Ne
         raise NelcraftError("an option holds what looks like a key, which would be saved in the study; keys go in .env")
     with locked(folder, progress):
         record = msgspec.structs.replace(brought_up_to_date(study, path, contents, progress), id=fresh.id)
+        record.grades_as_text = False
         written = write_jobs(study, path, record, drafts, progress)
         write_record(folder, record)
         if path.is_file() and (old := path.read_bytes()) != text.encode():

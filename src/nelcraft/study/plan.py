@@ -22,6 +22,7 @@ from nelcraft.study.verdicts import looks_at
 # The variance of a reward within a task: right or wrong, at temperature 0, and from GDPVal's judge.
 _SAMPLED_VARIANCE, _GREEDY_VARIANCE, _JUDGED_VARIANCE = 0.12, 0.025, 0.021
 _ASSUMED_SCORE = 0.7
+_AGREES = "the model agrees with the baseline as often as the baseline does with itself"
 # The numbers of tasks that a plan may advise: those with two significant digits, up to 99,000.
 _ROUND_COUNTS = [digits * 10**zeros for zeros in range(4) for digits in range(10, 100)]
 
@@ -92,8 +93,12 @@ def plan_study(study: Study, drafts: Drafts, site: Site, baseline: Sequence[Run]
     jobs = bool(drafts.recipes.gym) + drafts.recipes.gdpval + sum(each.runs for each in drafts.recipes.suite)
     served = [drafts.models[name] for name in drafts.jobs if not study.here]
     servings = [size_serving(model, model.engine, site, Inputs()) for model in served if model.engine]
+    references = [
+        each.tasks for each in (drafts.recipes.gym.entries if drafts.recipes.gym else ()) if each.is_agreement
+    ]
+    assumed = [_AGREES] * bool(references)
     plan = Plan(
-        rollouts=total_if_known([row.rollouts for row in rows] * models),
+        rollouts=total_if_known([row.rollouts for row in rows] * models + references * bool(study.baseline.model)),
         judge_calls=total_if_known([row.judge_calls for row in rows] * models),
         pass_chance=chance,
         models=models,
@@ -105,7 +110,7 @@ def plan_study(study: Study, drafts: Drafts, site: Site, baseline: Sequence[Run]
             replace(row, half_width=power.half_width(design) if design else None)
             for row, design in zip(rows, found, strict=True)
         ),
-        assumptions=tuple(_assumptions(study, rows, baseline)),
+        assumptions=(*_assumptions(study, rows, baseline), *assumed),
     )
     if chance is None or chance >= power.WANTED_CHANCE:
         return plan

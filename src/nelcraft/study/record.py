@@ -48,6 +48,8 @@ class ModelRecord(msgspec.Struct, kw_only=True):
     stamp: str = ""
     # As the study file names it.
     location: str = ""
+    # It is graded against the baseline's replies, so its jobs change with the baseline's.
+    takes_references: bool = False
 
 
 class EndpointRecord(msgspec.Struct, kw_only=True):
@@ -80,6 +82,8 @@ class Record(msgspec.Struct, kw_only=True):
     left_out: list[str] = []
     # The YAML, Python and data files of the user's own lm-eval tasks.
     task_sources: list[str] = []
+    # It began before there was a choice of graders, and its replies have not been graded again since.
+    grades_as_text: bool = False
     # The engines' default images when the study began. It keeps them, so that a newer nelcraft keeps its samples.
     images: dict[str, str] = msgspec.field(
         default_factory=lambda: {name: engine.image for name, engine in ENGINES.items() if engine.package}
@@ -106,7 +110,7 @@ def read_record(folder: Path) -> Record:
     try:
         data = msgspec.json.decode(read_bytes(path, _MOST_BYTES), type=dict)
         require_known(data.get("format"), FORMAT, path)
-        return msgspec.convert({"format": 1, "images": _FIRST_IMAGES} | data, Record)
+        return msgspec.convert({"format": 1, "images": _FIRST_IMAGES, "grades_as_text": True} | data, Record)
     except msgspec.DecodeError as error:
         raise NelcraftError(
             f"{path} is damaged ({error}). Restore it from a backup; if you delete it, the study starts again"

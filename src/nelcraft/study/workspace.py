@@ -1,7 +1,7 @@
 """A study on disk: its jobs brought up to date with its file and its models, and its record."""
 
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -17,11 +17,11 @@ from nelcraft.locations import cache_dir
 from nelcraft.places.place import JobRecord, Place, StudyJob
 from nelcraft.places.slurm import Slurm
 from nelcraft.places.this_machine import ThisMachine
-from nelcraft.progress import Progress
+from nelcraft.progress import Notice, Progress
 from nelcraft.runner.job import FORMAT as JOB_FORMAT
-from nelcraft.runner.job import Job
+from nelcraft.runner.job import JUDGE, Benchmark, Job
 from nelcraft.study import earlier, identity
-from nelcraft.study.drafts import Drafts, config_path, draft_jobs, job_path, job_text, key_variables, site_of
+from nelcraft.study.drafts import Drafts, JobDraft, config_path, draft_jobs, job_path, job_text, key_variables, site_of
 from nelcraft.study.file import ModelEntry, Study, read_study
 from nelcraft.study.record import FORMAT, JobFiles, Record, folder_of, locked, read_record, write_record
 
@@ -101,15 +101,19 @@ class Workspace:
             self._saved = now
 
 
-def open_study(given: str | Path, progress: Progress) -> Workspace:
+def open_study(given: str | Path, progress: Progress, *, to_launch: bool = False) -> Workspace:
     """Writes again the jobs of those models whose settings or weights have changed. The others are not touched."""
     path = Path(given)
     study, folder = read_study(path), folder_of(path)
     record = read_record(folder)
     contents = identity.contents_of(study, path, record, progress)
-    if record.format < FORMAT or identity.note_contents(study, record, contents) or _outdated(study, path, record):
+    # Grading again costs nothing on this machine. On a cluster it would start every server.
+    regrades = to_launch and study.here and bool(study.baseline.model) and record.grades_as_text
+    has_changed = record.format < FORMAT or regrades or identity.note_contents(study, record, contents)
+    if has_changed or _outdated(study, path, record):
         with locked(folder, progress):
             record = brought_up_to_date(study, path, contents, progress)
+            record.grades_as_text &= not regrades
             if outdated := _outdated(study, path, record):
                 write_jobs(study, path, record, draft_jobs(study, path, record, outdated, progress), progress)
             write_record(folder, record)
@@ -135,6 +139,8 @@ def write_jobs(study: Study, path: Path, record: Record, drafts: Drafts, progres
     ours = {files.digest for model in record.models.values() for files in model.configs}
     record.task_sources = list(drafts.recipes.gym.task_sources) if drafts.recipes.gym else []
     earlier_keys = {}
+    for notice in dict.fromkeys(notice for job in every for notice in _regrading(job, folder, record)):
+        progress(Notice(notice))
     for model_name, job in ((name, job) for name, jobs in drafts.jobs.items() for job in jobs):
         file = config_path(folder, job.name)
         if job.has_config and file.exists():
@@ -156,6 +162,7 @@ def write_jobs(study: Study, path: Path, record: Record, drafts: Drafts, progres
             record.jobs.setdefault(now, record.jobs.pop(key))
     for entry in (entry for entry in study.models if entry.name in drafts.jobs):
         model = record.models[entry.name]
+        model.takes_references = any(each.references for each in _benchmarks_in(drafts.jobs[entry.name]))
         model.inputs = identity.inputs_of(study, path, entry, record)
         model.configs = [
             JobFiles(
@@ -167,6 +174,26 @@ def write_jobs(study: Study, path: Path, record: Record, drafts: Drafts, progres
             for job in drafts.jobs[entry.name]
         ]
     return written
+
+
+def _benchmarks_in(jobs: Sequence[JobDraft]) -> list[Benchmark]:
+    return [benchmark for each in jobs if each.job for benchmark in each.job.benchmarks]
+
+
+def _regrading(draft: JobDraft, folder: Path, record: Record) -> Iterator[str]:
+    """Says so if a job that has run gets another grader."""
+    if not (draft.job and record.started(draft.name)):
+        return
+    with suppress(NelcraftError):
+        before = _read_job(job_path(folder, draft.name))
+        known = {each.name: each for each in before.benchmarks}
+        for now in (each for each in draft.job.benchmarks if each.grader and each.name in known):
+            has_another_judge = now.grader == JUDGE and before.judge != draft.job.judge
+            if known[now.name].verifier != now.verifier or has_another_judge:
+                yield (
+                    f"the grader of {now.name} has changed, and is now `{now.grader}`. Every model's stored replies "
+                    "are graded again with it at the launch, and none is asked for twice"
+                )
 
 
 def _outdated(study: Study, path: Path, record: Record) -> list[ModelEntry]:

@@ -159,7 +159,7 @@ def _broken(result: Measurement, options: Options, is_alone: bool) -> tuple[list
     before, after = result.baseline, result.candidate
     is_broken = [any(problem.code == BROKEN for problem in side.problems) for side in (before, after)]
     can_fail = BROKEN not in options.allow
-    are_zeros = all(is_all_zeros(side.runs) for side in (before, after))
+    are_zeros = all(is_all_zeros(side.runs) and not side.runs[0].is_agreement for side in (before, after))
     is_as_low = is_broken == [False, True] and not after.is_unanswered and not result.shows_a_loss
     if not is_alone and can_fail and (is_broken[0] or are_zeros or is_as_low) and not before.is_unanswered:
         # One low benchmark must not void the others. Its headroom decides whether it is left out.

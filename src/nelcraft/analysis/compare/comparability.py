@@ -190,7 +190,13 @@ def differences_of_tasks(pairs: Pairs, runs: Sequence[Run]) -> Iterator[RunProbl
             "match tasks by another field with --key",
         )
         pairs = pairs.only(pairs.on_both_sides)
-    if (changed := _inputs_differ(pairs, runs)).any():
+    if (changed := _inputs_differ(pairs, runs)).any() and runs[0].is_agreement:
+        yield RunProblem(
+            "other-tasks",
+            f"the prompts or the references of {pairs.counted(changed)} differ between the runs. Tasks without "
+            "answers need a study, which gives both sides the baseline's references; use `nelcraft new study`",
+        )
+    elif changed.any():
         yield RunProblem(
             "other-tasks",
             f"the inputs of {counted(int(changed.sum()), 'task')} differ between the runs ({pairs.listed(changed)}). "
@@ -215,6 +221,9 @@ def _inputs_differ(pairs: Pairs, runs: Sequence[Run]) -> Array:
     changed = np.array([_planned_inputs_differ(facts) for facts in pairs.facts])
     if changed.any() or any(run.judged_again for run in runs):
         return changed
+    if all(run.is_agreement for run in runs):
+        # The references are in the rows alone, and every one must be the same on both sides.
+        return np.array([_prompts_in_rows_differ(facts, may_be_rewritten=False) for facts in pairs.facts])
     # A system prompt or template in the agent's config is in no plan, and shows in the rows of most tasks.
     is_agentic = any(run.mode != "reward" or run.scored.recorded("last_tool").any() for run in runs)
     in_rows = np.array([_prompts_in_rows_differ(facts, may_be_rewritten=is_agentic) for facts in pairs.facts])

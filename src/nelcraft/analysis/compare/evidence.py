@@ -7,7 +7,7 @@ from nelcraft.analysis.behaviour.measures import token_growth
 from nelcraft.analysis.compare.benchmark import Measurement, Options
 from nelcraft.analysis.compare.damage import DAMAGED, damage_in_words
 from nelcraft.analysis.compare.flips import score_changes
-from nelcraft.analysis.compare.floor import TOO_LOW, headroom, why_too_low
+from nelcraft.analysis.compare.floor import TOO_LOW, headroom, too_low_in_words
 from nelcraft.model.problems import UNKNOWN, RunProblem, has_error, warning
 from nelcraft.stats.difference import Difference
 from nelcraft.stats.rewards import few_differ
@@ -78,9 +78,7 @@ def remarks(
         yield warning("direction-guessed", message)
     is_allowed = TOO_LOW in options.allow and rule.margin is not None and _headroom(measured, options) <= rule.margin
     if ruling.is_blind or is_allowed:
-        why = why_too_low(metric, measured.baseline, measured.baseline_score)
-        step = "Choose another figure with --metric" if len(measured.runs[0].metrics) > 1 else "Use easier tasks"
-        yield warning(TOO_LOW, f"{why}, so a loss could not show. {step}, or check the prompt and the answer format")
+        yield warning(TOO_LOW, too_low_in_words(metric, measured.baseline, measured.baseline_score))
     if not (limit := limit_in_unit(measured, rule)) or gain.interval is None or ruling.is_blind:
         return
     yield from rare_failures(gain.scaled(factor), limit * factor, unit)

@@ -13,12 +13,18 @@ from nelcraft.analysis.grouping import group_names, require_fields, usual_field
 from nelcraft.analysis.join import Pairs
 from nelcraft.analysis.score.results import Breakdown, Group
 from nelcraft.model.columns import Tasks
+from nelcraft.model.run import AGREEMENT
+
+# In characters.
+_LONG_REPLY = 100
 
 
 def explained(row: BenchmarkComparison, measured: Measurement) -> BenchmarkComparison:
     paired, metric = measured.paired, measured.metric
     behaviour = compare_behaviour(paired)
     row = replace(row, behaviour=behaviour)
+    if metric and metric.name == AGREEMENT:
+        return replace(row, explanation=None if row.verdict in ("PASS", "INVALID") else _on_agreement(measured))
     # Only a mean of scores with a known best splits exactly.
     if not (measured.gain.method and metric and metric.kind == "mean" and metric.scale and not metric.lower_is_better):
         return row
@@ -36,6 +42,18 @@ def explained(row: BenchmarkComparison, measured: Measurement) -> BenchmarkCompa
         is_graded=bool(((scores > 0) & (scores < 1)).any()),
     )
     return replace(row, loss_by_cause=loss, explanation=explanation)
+
+
+def _on_agreement(measured: Measurement) -> str | None:
+    if not measured.shows_a_loss:
+        return None
+    samples, run = measured.paired.candidate.samples, measured.candidate.runs[0]
+    changed = samples.where(samples.column("score") <= 0)
+    is_long = (changed.column("response_length") > _LONG_REPLY).mean() > 0.5
+    advice = " Without a judge, free text counts as changed when only its wording is; set judge.url and judge.models."
+    return "A changed reply need not be a worse one, so read some." + advice * bool(
+        is_long and "judge" not in run.settings
+    )
 
 
 def behaviour_over_all(measured: Sequence[Measurement], rows: Sequence[BenchmarkComparison]) -> BehaviourComparison:

@@ -8,11 +8,13 @@ from nelcraft.analysis.compare.damage import TOO_MANY
 from nelcraft.analysis.score.benchmark import Scored, score_benchmark
 from nelcraft.analysis.score.soundness import share_not_extracted
 from nelcraft.model.problems import RunProblem, warning
-from nelcraft.model.run import Metric, Run
+from nelcraft.model.run import AGREEMENT, Metric, Run
 from nelcraft.stats.estimate import Estimate
 
 TOO_LOW = "baseline-too-low"
 OTHER_FIGURE = "other-figure"
+# Below this, the baseline's own noise hides more than half of what a candidate changes.
+_LEAST_AGREEMENT = 0.5
 
 
 def headroom(metric: Metric | None, baseline: Scored, score: Estimate) -> float:
@@ -21,6 +23,8 @@ def headroom(metric: Metric | None, baseline: Scored, score: Estimate) -> float:
         return math.inf
     if _not_extracted(baseline) > TOO_MANY:
         # Such a figure measures the form of the answers more than whether they are right.
+        return -math.inf
+    if metric.name == AGREEMENT and score.value < _LEAST_AGREEMENT:
         return -math.inf
     low, high = score.ci95 or (score.value, score.value)
     if metric.scale is None:
@@ -43,6 +47,24 @@ def why_too_low(metric: Metric, baseline: Scored, score: Estimate) -> str:
     return (
         f"the baseline's {(score.value or 0) * factor:.3g}{unit} on {metric.name} is not clearly more than the "
         f"margin away from {floor}"
+    )
+
+
+def too_low_in_words(metric: Metric, baseline: Scored, score: Estimate) -> str:
+    """With the next step."""
+    run = baseline.runs[0]
+    if not run.is_agreement:
+        step = "Choose another figure with --metric" if len(run.metrics) > 1 else "Use easier tasks"
+        why = why_too_low(metric, baseline, score)
+        return f"{why}, so a loss could not show. {step}, or check the prompt and the answer format"
+    steps = {
+        "lower the temperature": not run.greedy,
+        "add a judge that compares free text by its meaning (judge.url and judge.models)": "judge" not in run.settings,
+        "ask for a label or JSON, or give the tasks answers": True,
+    }
+    return (
+        f"the baseline agrees with itself in only {score.value or 0:.0%} of its replies, so a change could not show. "
+        f"To raise that, {', or '.join(step for step, helps in steps.items() if helps)}"
     )
 
 

@@ -9,6 +9,7 @@ from nelcraft.analysis.setup import SettingDifference
 from nelcraft.documents import Document
 from nelcraft.model.drift import CandidateDrift
 from nelcraft.model.problems import RunProblem
+from nelcraft.model.run import AGREEMENT
 from nelcraft.stats.estimate import Estimate
 from nelcraft.stats.verdict import Verdict
 
@@ -228,6 +229,11 @@ class Comparison:
     drift: CandidateDrift | None = None
     size_bytes: int | None = None
     tokens_per_second: float | None = None
+
+    @property
+    def is_agreement(self) -> bool:
+        """Whether none of its tasks has an answer, so that it shows changes and no losses."""
+        return bool(self.benchmarks) and all(each.metric == AGREEMENT for each in self.benchmarks)
 
 
 @dataclass(frozen=True, kw_only=True)

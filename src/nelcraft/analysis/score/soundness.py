@@ -140,6 +140,9 @@ def _all_zeros(run: Run, score: Estimate) -> str | None:
     metric = run.metric
     if metric is None or metric.kind != "mean" or metric.lower_is_better or score.value != 0 or is_canary(run):
         return None
+    # A working model may never say the same thing twice.
+    if run.is_agreement:
+        return None
     if run.has_samples and (len(run.scored) < _ENOUGH_FOR_ZEROS or not is_all_zeros([run])):
         return None
     # On a scale with negative scores, right and wrong answers can cancel out.

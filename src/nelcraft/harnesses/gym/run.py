@@ -21,7 +21,7 @@ from nelcraft.harnesses.jsonl import read_rows
 from nelcraft.harnesses.launcher.jobs import job_around
 from nelcraft.model.fields import Fields, field_at
 from nelcraft.model.manifest import Manifest, PlannedBenchmark
-from nelcraft.model.run import MEAN_REWARD, Advice, Metric, Run
+from nelcraft.model.run import AGREEMENT, MEAN_REWARD, Advice, Metric, Run
 from nelcraft.runner.job import LM_EVAL
 from nelcraft.runner.lm_eval.figures import ACCURACIES, LIKELIHOOD_FIGURES, Scoring, metric_of
 
@@ -78,6 +78,8 @@ def read_run(files: RunFiles, manifest: Manifest, planned: PlannedBenchmark, opt
         figures={name: value for name, value in others.items() if name != headline.stated or not scoring},
         problems=[*run.problems, *unreadable],
     )
+    if run.metric and run.metric.name == MEAN_REWARD and field_at(planned.settings, "verifier.agreement"):
+        run = replace(run, metric=replace(run.metric, name=AGREEMENT))
     return with_manifest(run, manifest, planned)
 
 

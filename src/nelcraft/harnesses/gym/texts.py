@@ -23,6 +23,7 @@ _QUESTIONS = ("prompt", "question", "problem", "task.user_scenario.instructions"
 _EXPECTED = (
     "expected_answer",
     "expected_answers",
+    "expected_tool_calls",
     "answer",
     "ground_truth",
     "expected_output",

@@ -34,6 +34,8 @@ class ScriptedAnswers:
         name, row = self._task_of(request)
         right = bool(row) and answers_right(row["_ng_task_index"], self._level)
         claim = f"Scripted {'right' if right else 'wrong'} reply to {name} task {row.get('_ng_task_index')}."
+        if right and (calls := row.get("expected_tool_calls")):
+            return {"role": "assistant", "content": None, "tool_calls": list(map(_as_call, calls))}
         return {"role": "assistant", "content": _solution(row, claim) if right else claim}
 
     def judge(self, request: Json) -> Json:
@@ -64,11 +66,16 @@ def _texts(messages: str | list[Json]) -> list[str]:
     return [text if isinstance(text, str) else "".join(part.get("text", "") for part in text) for text in contents]
 
 
+def _as_call(call: Json) -> Json:
+    arguments = call["arguments"] if isinstance(call["arguments"], str) else json.dumps(call["arguments"])
+    return {"id": "call", "type": "function", "function": {"name": call["name"], "arguments": arguments}}
+
+
 def _solution(row: Json, claim: str) -> str:
     if REPLY in row:
         return str(row[REPLY])
     answer = str(row.get("expected_answer", row.get("answer", "")))
     # These verifiers compare the whole reply.
     if row["agent_ref"]["name"].startswith(("exact_answer", "mrcr")):
-        return answer
+        return answer or claim
     return f"{claim}\n\\boxed{{{answer}}}\nAnswer: {answer}"

@@ -18,6 +18,7 @@ from nelcraft.execute.rehearsal.stage import DATA, JUDGE_URL, Stage, Venue, empt
 from nelcraft.execute.upload import local_files
 from nelcraft.model.run import Run
 from nelcraft.progress import Progress
+from nelcraft.runner.grading import REGEX
 from nelcraft.runner.job import EXACT_ANSWER, LM_EVAL
 
 
@@ -91,7 +92,8 @@ def review(folder: Path, job: JobDescription, runs: Sequence[Run], level: float)
     problems = []
     for entry in parse_section(job.config["gym"]).benchmarks:
         path = folder / "artifacts" / entry.name / "rollouts.jsonl"
-        if path.exists() and (entry.known or entry.server == EXACT_ANSWER):
+        is_answerable = entry.grader and not entry.is_agreement and not entry.grader.startswith(REGEX)
+        if path.exists() and (entry.known or is_answerable):
             rows = [json.loads(line) for line in path.read_bytes().splitlines()]
             wrong = [
                 row for row in rows if math.isclose(row["reward"], 1) != answers_right(row["_ng_task_index"], level)
