@@ -10,10 +10,13 @@ from types import SimpleNamespace
 
 import pytest
 
+from nelcraft.execute import toolchain
 from nelcraft.execute.environments import launcher_environment
 from tests.support.cluster import wait_until
 from tests.support.cluster_gym import AIME_TASKS, GymSite
 from tests.support.gym_runs import read_lines
+from tests.support.harness_programs import OFFLINE
+from tests.support.lm_eval_tasks import DOCUMENTS, write_tasks
 
 pytestmark = pytest.mark.live
 SUMS, REPEATS, REFUSED, BEFORE_TIMEOUT = 40, 2, 35, 16
@@ -92,3 +95,19 @@ def test_after_upload_a_config_runs_with_plain_nel_run(job):
     wait_until(lambda: list(site.runs.glob(f"*{run}/nemo_gym.0/artifacts/results.yml")), seconds=180)
     status, scored = cluster.nelcraft_json("score", run)
     assert (status, scored["score"]["value"]) == (0, 1)
+
+
+def test_a_study_of_lm_eval_tasks_needs_neither_their_data_nor_their_folder_on_the_cluster(job):
+    site, cluster = job.site, job.site.cluster
+    site.fetch_lm_eval()
+    toolchain.lm_eval()
+    write_tasks(cluster.root / "mine")
+    models = ("--baseline", site.checkpoint("base-1"), "--candidate", site.checkpoint("bad-6"), "--gpus", 1)
+    options = ("--include-path", "mine", "--margin", 5, "--context", 200, "--full", "--no-drift")
+    made = cluster.nelcraft("new", "study", "sums", "trees", "prose", *models, *options, env=OFFLINE)
+    assert made.returncode == 0, made.stdout + made.stderr
+    launched = cluster.nelcraft("launch", "study.yaml", "--wait", "--skip-preflight")
+    (result,) = cluster.nelcraft_json("compare", "study.yaml")[1]["candidates"]
+    rows = {row["name"]: row for row in result["benchmarks"]}
+    assert (result["verdict"], rows["sums"]["verdict"]) == ("FAIL", "FAIL"), launched.stdout + launched.stderr
+    assert [row["tasks"] for row in rows.values()] == [DOCUMENTS] * 3

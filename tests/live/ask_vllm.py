@@ -15,6 +15,7 @@ from nelcraft.model.manifest import ServedModel
 from nelcraft.runner.client import new_session
 from nelcraft.runner.endpoint import Endpoint, Pace, chat_fields, refused_fields
 from nelcraft.runner.job import Job
+from tests.live.score_texts import scored
 
 SAMPLING = {"temperature": 1.0, "top_p": 0.95, "max_output_tokens": 16}
 JOB = Job(model=ServedModel(name="model"), benchmarks=(), seed=1, sampling=SAMPLING)
@@ -44,6 +45,7 @@ def main(model, log, *flags):
         with serving_model(ENGINES["vllm"], model, Path(log), [*flags, *SPLITS_PROMPTS, "--max-num-seqs=4"]) as server:
             seen["refused fields"] = refused_fields(JOB, f"{server.url}/v1/chat/completions", server.key)
             seen["seeds"] = [ask(server, seed=seed) for seed in (1, 1, 2)]
+            seen["scored"] = scored(server.url, "model", server.key)
             seen["another key"] = ask(server, key="made-up-key")
             # It has one wording for too many tokens, and another for a text that it does not even tokenize.
             seen["too long"] = [ask(server, "word " * count) for count in (300, 30_000)]

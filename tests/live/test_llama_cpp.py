@@ -12,6 +12,7 @@ from nelcraft.execute.local_server import serving_model
 from nelcraft.locations import PACKAGE
 from nelcraft.progress import Notice
 from nelcraft.runner.client import send
+from tests.live.score_texts import EXPECTED, scored
 from tests.support.real_models import HEAVY, LIGHT, ONE_THREAD, ORIGINAL, gguf_file, messages
 
 pytestmark = pytest.mark.live
@@ -47,3 +48,11 @@ def test_the_server_answers_only_with_its_key(tmp_path):
     with serving_model(ENGINES["llama.cpp"], str(gguf_file(HEAVY)), tmp_path / "server.log", flags) as server:
         url = f"{server.url}/v1/chat/completions"
         assert [send(url, request, key, 60).status for key in (None, "wrong", server.key)] == [401, 401, 200]
+
+
+def test_its_log_likelihoods_are_those_of_transformers(tmp_path):
+    flags = [*ONE_THREAD, "--ctx-size", "512", "--offline", "--jinja"]
+    with serving_model(ENGINES["llama.cpp"], str(gguf_file(ORIGINAL)), tmp_path / "server.log", flags) as server:
+        likelihoods, written = scored(server.url, "model", server.key)
+    assert likelihoods == {kind: pytest.approx(values, abs=0.1) for kind, values in EXPECTED.items()}
+    assert all(text.startswith(" three") and "five" not in text for text in written), written

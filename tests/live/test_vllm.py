@@ -10,8 +10,9 @@ from pathlib import Path
 import pytest
 
 from nelcraft.model.manifest import MANIFEST
+from tests.live.score_texts import EXPECTED
 from tests.support import real_vllm
-from tests.support.command import PROGRAM
+from tests.support.command import PROGRAM, REPOSITORY
 from tests.support.loopback import on_loopback
 from tests.support.real_exports import export, original
 from tests.support.real_models import MAX_OUTPUT_TOKENS, write_tasks
@@ -22,7 +23,7 @@ pytestmark = [pytest.mark.live, pytest.mark.xdist_group("vllm")]
 
 @pytest.fixture
 def run(tmp_path):
-    environment = real_vllm.environment()
+    environment = real_vllm.environment() | {"PYTHONPATH": str(REPOSITORY)}
 
     def run(*command, status=0):
         done = subprocess.run(on_loopback(*command), cwd=tmp_path, env=environment, capture_output=True, text=True)
@@ -75,6 +76,9 @@ def test_vllm_treats_the_runners_requests_as_the_runner_expects(run, tmp_path):
     first, again, other = seen["seeds"]
     assert first["end"] == other["end"] == "answered"
     assert first["text"] == again["text"] != other["text"]
+    likelihoods, written = seen["scored"]
+    assert likelihoods == {kind: pytest.approx(values, abs=0.1) for kind, values in EXPECTED.items()}
+    assert all(text.startswith(" three") and "five" not in text for text in written), written
     assert seen["another key"]["cause"] == "HTTP 401 (the key was refused)"
     assert [each["end"] for each in seen["too long"]] == ["too_long"] * 2, seen["too long"]
     # It lowers a token limit that leaves the prompt no room. One above the whole context is no failure of the model.

@@ -130,12 +130,13 @@ def test_a_group_with_a_figure_is_one_benchmark_and_the_server_writes_the_chats(
     vllm, sglang = Writer(), Writer(owned_by="sglang", noise=0.01)
     report = new(serve, ["both", "sums"], vllm, sglang, apply_chat_template=True, limit=9, stop_early=False)
     assert {row.name: row.tasks for row in report.plan.benchmarks} == {"both": 18, "sums": 9}
-    rows = {row.name: row for row in launched().benchmarks}
+    result = launched()
+    rows = {row.name: row for row in result.benchmarks}
     assert rows["both"].baseline.value == pytest.approx(figures("both")["acc,none"])
     assert b"<user>Tree 0: <assistant>\nash" in map(bytes, vllm.prompts)
     assert b"<user>Letter ash0<assistant>It isA" in map(bytes, sglang.prompts)
     assert all(prompt.count("<assistant>") == 3 and "<system>Add" in prompt for prompt, _, _ in vllm.written)
-    assert "partial-data-set" in codes(rows["both"])
+    assert "partial-data-set" in codes(result)
 
 
 @pytest.mark.parametrize(

@@ -8,11 +8,13 @@ from uv import find_uv_bin
 
 from nelcraft import pins
 from nelcraft.execute import toolchain
+from nelcraft.execute.environments import run_installer
 from nelcraft.execute.rehearsal import packages
 from nelcraft.locations import PACKAGE, SKILL
 from tests.support.checkpoints import write_weights
 from tests.support.cluster import FILES
 from tests.support.cluster_site import visible, with_variables
+from tests.support.command import REPOSITORY
 from tests.support.gym_runs import read_lines
 from tests.support.quiz_models import write_choices
 
@@ -29,14 +31,16 @@ class GymSite:
         for folder in (self.runs, self.controls):
             folder.mkdir()
         python = toolchain.job_python()
-        cache = packages.job_cache(PACKAGES, python)
+        self.cache = cache = packages.job_cache(PACKAGES, python)
         _place_aime(cache / f"gym-{pins.GYM}-data")
         vllm = cluster.program("vllm", f'exec {python} {FILES / "adding_model.py"} "$@"')
         server = cluster.image(
             "vllm.sqsh",
-            *visible(python.parents[1], FILES, PACKAGE),
+            *visible(python.parents[1], FILES.parent, PACKAGE),
             *("--bind", self.controls, self.controls, "--ro-bind", vllm, "/tools/vllm"),
-            *with_variables({"PATH": "/tools:/usr/bin", "CONTROLS": self.controls, "PYTHONPATH": PACKAGE.parent}),
+            *with_variables(
+                {"PATH": "/tools:/usr/bin", "CONTROLS": self.controls, "PYTHONPATH": f"{PACKAGE.parent}:{REPOSITORY}"}
+            ),
         )
         job = cluster.image(
             "job.sqsh",
@@ -52,6 +56,12 @@ class GymSite:
             "images": {"vllm": str(server), "job": str(job)},
         }
         (cluster.root / "site.yaml").write_text(yaml.safe_dump(profile))
+
+    def fetch_lm_eval(self):
+        """Into the job's cache of packages, from which the job installs it with no network."""
+        uv = [find_uv_bin(), "--no-config", "--cache-dir", self.cache / "uv", "pip", "install"]
+        target = ["--python", toolchain.job_python(), "--target", self.cluster.root / "unused"]
+        run_installer(*uv, *target, *pins.LM_EVAL_PACKAGES.split())
 
     def checkpoint(self, name):
         folder = self.cluster.root / name

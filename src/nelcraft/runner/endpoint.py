@@ -121,7 +121,15 @@ class Endpoint:
             record(attempt := await body(self))
             return attempt
         url = self._chat_url if "messages" in body else self._chat_url.removesuffix(_CHAT_ROUTE) + "/completions"
-        return await self._sent(key, url, body | {"model": self.name}, self._read, record)
+
+        def read(key: str, response: Response) -> Attempt:
+            attempt = self._read(key, response)
+            if body.get("continue_final_message"):
+                # llama-server repeats the beginning that it was given.
+                attempt.text = attempt.text.removeprefix(body["messages"][-1]["content"])
+            return attempt
+
+        return await self._sent(key, url, body | {"model": self.name}, read, record)
 
     async def fetch(self, route: str, body: Json | None) -> str:
         """What one of the server's own routes answers. Raises Refused."""

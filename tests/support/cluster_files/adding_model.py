@@ -17,6 +17,7 @@ from http import HTTPStatus
 from pathlib import Path
 
 from nelcraft.execute.rehearsal.scripted_server import Handler, ScriptedServer
+from tests.support.lm_eval_tasks import Writer
 
 CONTROLS = Path(os.environ["CONTROLS"])
 arrivals = itertools.count()
@@ -25,6 +26,10 @@ arrivals = itertools.count()
 def control(name):
     with suppress(FileNotFoundError, ValueError):
         return int((CONTROLS / name).read_text())
+
+
+def weakness(name):
+    return int(name[-1]) if name[-1].isdigit() else 0
 
 
 def terms(request):
@@ -37,14 +42,26 @@ class Adding:
         first, second = terms(request)
         if first is None:
             return {"role": "assistant", "content": "Hello."}
-        weakness = int(request["model"][-1]) if request["model"][-1].isdigit() else 0
-        return {"role": "assistant", "content": f"\\boxed{{{first + second + (first % 10 < weakness)}}}"}
+        return {
+            "role": "assistant",
+            "content": f"\\boxed{{{first + second + (first % 10 < weakness(request['model']))}}}",
+        }
 
     def notes(self, request):
         return {"task": terms(request), "prompt": request["messages"][-1]["content"]}
 
 
 class FaultyHandler(Handler):
+    def do_POST(self):
+        if self.path.endswith("/chat/completions"):
+            return super().do_POST()
+        # The other routes are for lm-eval's tasks.
+        body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+        name = options.served_model_name
+        return self.send(
+            *Writer(models=(name,), loses=10 * weakness(name), noise=weakness(name)).answer(self.path, body)
+        )
+
     def record(self, role, request):
         """Logged in `complete`, once it is certain that the request is answered."""
 
