@@ -7,7 +7,7 @@ from nelcraft.analysis.compare.benchmark import Options
 from nelcraft.analysis.compare.candidate import compare_runs
 from nelcraft.harnesses.search import read_runs
 from nelcraft.model.margin import Margin
-from nelcraft.stats.looks import Look
+from nelcraft.stats.looks import JointLook, Look
 from tests.support.command import nelcraft, nelcraft_json
 from tests.support.gym_runs import codes, compared, write_run
 from tests.support.suite_runs import figure, scores, waiting_job, write_job, write_task
@@ -97,7 +97,9 @@ def test_a_look_compares_only_the_first_tasks(tmp_path):
         50,
         "INVALID",
     )
-    result = compare_runs(baseline, stopped, Options(margin=Margin(2), looks={"solver": Look(50, 0.001, 0.003)}))
+    result = compare_runs(
+        baseline, stopped, Options(margin=Margin(2), look=JointLook({"solver": Look(50, 0.001, 0.003)}))
+    )
     assert (result.verdict, result.stopped_early, result.tasks.paired, result.problems) == ("FAIL", True, 50, ())
     assert compare_runs([baseline[0].first(50)], [candidate.first(50)], Options()).delta.value == -0.5
 

@@ -1,5 +1,6 @@
 """Two studies of three models and two benchmarks on the real launcher, Slurm and Gym. Only one is left in peace.
 
+No `launch` watches that one's full runs, so its jobs must stop by themselves.
 A third runs on this machine, and must give the same samples.
 
 The models are scripted endpoints, and MMLU-Pro has made-up questions.
@@ -66,14 +67,13 @@ def new_study(cluster, name, *more):
         *("--concurrency", 4, "--no-drift", *more),
     )
     assert made.returncode == 0, made.stdout + made.stderr
-    # The bad model never gets to its end, so the study ends only if it stops that model early.
+    # The bad model never gets to its end, so its job ends only if it is stopped early.
     (cluster.root / f"hold-{name}-loses-50").write_text(str(CANARY_ANSWERS + 100))
 
 
 def launch(name):
     """Its process group's id goes into controller.pid, and its exit status into NAME.status."""
-    pid = "echo $$ >controller.pid; " * (name == "troubled")
-    command = f"{pid}exec {PROGRAM} launch {name}.yaml --wait >>{name}.log 2>&1"
+    command = f"echo $$ >controller.pid; exec {PROGRAM} launch {name}.yaml --wait >>{name}.log 2>&1"
     return "bash", "-c", f'setsid --wait bash -c "$1"; echo $? >{name}.status', "bash", command
 
 
@@ -106,51 +106,63 @@ def test_a_study_survives_two_kills_and_a_cancelled_job(cluster):
     def status_of(name):
         return (path := root / f"{name}.status").exists() and path.read_text().strip()
 
+    def is_idle():
+        """The successor of a job that has finished stays in the queue."""
+        return set(cluster.output("squeue", "--noheader", "--format=%r").split()) <= {"DependencyNeverSatisfied"}
+
     def saved_questions():
         assert not status_of("troubled"), (root / "troubled.log").read_text()
         files = root.glob("runs/*/troubled-loses-1/*/*/artifacts/mmlu-pro/rollouts.jsonl")
         rows = max((file.read_text().split("\n")[:-1] for file in files), key=len, default=[])
-        return len(rows) >= 30 and [row.partition("what follows ")[2][:4] for row in rows]
+        return len(rows) >= 15 and [row.partition("what follows ")[2][:4] for row in rows]
 
     with cluster.started(sys.executable, quiz_models.__file__, PORT, root):
         for name in ("calm", "troubled"):
             new_study(cluster, name)
-        with cluster.started(*launch("calm"), env=KEYS):
-            for trap in ("kill-controller", "kill-all"):
-                (root / trap).touch()
-                cluster.run(*launch("troubled"), env=KEYS)
-                assert not (root / trap).exists(), (root / "troubled.log").read_text()
-                (root / "troubled.status").unlink()
-            with cluster.started(*launch("troubled"), env=KEYS):
-                saved = wait_until(saved_questions, seconds=1800)
-                asked = quiz_models.answers(root)
-                queue = cluster.output("squeue", "--noheader", "--states=RUNNING", "--format=%i %o").splitlines()
-                cluster.output("scancel", *(line.split()[0] for line in queue if "/troubled-loses-1/" in line))
-                wait_until(lambda: "troubled-loses-1: resumed" in (root / "troubled.log").read_text())
-                hold.unlink()
-                wait_until(lambda: status_of("calm") and status_of("troubled"), seconds=1800)
+        for _stage in ("canary", "run"):
+            started = cluster.nelcraft("launch", "calm.yaml", env=KEYS)
+            assert started.returncode == 0, started.stdout + started.stderr
+            wait_until(is_idle, seconds=1800)
+        [stopped] = (
+            log for log in root.glob("runs/*/calm-loses-50/*/*/logs/client-*") if "Stopped early" in log.read_text()
+        )
+        assert "[stopped-early]" in cluster.nelcraft("check", stopped.parents[1]).stdout
+        calm = outcome(cluster, "calm")
+
+        for trap in ("kill-controller", "kill-all"):
+            (root / trap).touch()
+            cluster.run(*launch("troubled"), env=KEYS)
+            assert not (root / trap).exists(), (root / "troubled.log").read_text()
+            (root / "troubled.status").unlink()
+        with cluster.started(*launch("troubled"), env=KEYS):
+            saved = wait_until(saved_questions, seconds=1800)
+            asked = quiz_models.answers(root)
+            queue = cluster.output("squeue", "--noheader", "--states=RUNNING", "--format=%i %o").splitlines()
+            cluster.output("scancel", *(line.split()[0] for line in queue if "/troubled-loses-1/" in line))
+            wait_until(lambda: "troubled-loses-1: resumed" in (root / "troubled.log").read_text())
+            hold.unlink()
+            wait_until(lambda: status_of("troubled"), seconds=1800)
 
         new_study(cluster, "local", "--here", "--set", f"paths.cache={place_mmlu_pro(root / 'local-cache', TASKS)}")
         here = cluster.nelcraft("launch", "local.yaml", env=KEYS)
         assert here.returncode == 0, here.stdout + here.stderr
 
     log = (root / "troubled.log").read_text()
-    assert (status_of("calm"), status_of("troubled")) == ("0", "0"), log + (root / "calm.log").read_text()
-    status, (good, bad) = calm = outcome(cluster, "calm")
-    assert (status, good[:2], bad[:2]) == (1, ("PASS", False), ("FAIL", True))
+    assert status_of("troubled") == "0", log
+    status, (good, bad) = calm
+    assert (status, good[0], bad[:2]) == (1, "PASS", ("FAIL", True))
     assert outcome(cluster, "troubled") == outcome(cluster, "local") == calm
     for rows in (f"{benchmark}/rollouts.jsonl" for benchmark in ("mmlu-pro", "quiz")):
         there = max(map(samples, root.glob(f"runs/*/troubled-loses-1/*/*/artifacts/{rows}")), key=len)
-        assert (samples(root / "local/runs/local-loses-1/job/artifacts" / rows), len(there)) == (there, TASKS)
+        local, judged = samples(root / "local/runs/local-loses-1/job/artifacts" / rows), good[2][0][2]
+        assert (local[:judged], len(there) >= judged) == (there[:judged], True)
 
     # For each model a canary and a full run, and one resume.
     submits = Counter(line.split("/")[-4] for line in (root / "submits.log").read_text().splitlines())
     assert submits == {"troubled-loses-0": 2, "troubled-loses-1": 3, "troubled-loses-50": 2}
     again = quiz_models.answers(root) - asked
     assert not [question for question in saved if again["troubled-loses-1", question]]
+    assert cluster.nelcraft("launch", "calm.yaml", env=KEYS).returncode == 0
     wait_until(lambda: not cluster.queue(), seconds=60)
     status, checked = cluster.nelcraft_json("check", "troubled.yaml")
-    assert (status, [model["jobs"][0]["state"] for model in checked["models"]]) == (
-        0,
-        ["finished", "finished", "stopped"],
-    )
+    assert (status, checked["models"][2]["jobs"][0]["state"]) == (0, "stopped")

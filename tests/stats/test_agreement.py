@@ -7,8 +7,9 @@ from nelcraft.model.manifest import ServedModel
 from nelcraft.runner.grading import Grader, Reply
 from nelcraft.runner.job import Benchmark, Job
 from nelcraft.runner.plan import Plan
-from nelcraft.stats.looks import first_verdict, looks
-from tests.support.stats import compare_rewards, verdict_on
+from nelcraft.stats.looks import Schedule, verdicts
+from nelcraft.stats.verdict import Evidence, Rule
+from tests.support.stats import compare_rewards
 
 TRIALS, TASKS, MARGIN = 1000, 120, 0.2
 # The baseline gives one of two labels, and the likelier one this often. So it agrees with itself in 82%.
@@ -18,7 +19,8 @@ GRADER = Grader({"grader": "auto"}, [])
 
 @functools.cache
 def agrees(reply, reference):
-    return float(GRADER.agreement(Reply(reply), {"expected_answer": reference}).is_right)
+    row = {"responses_create_params": {"input": "?"}, "expected_answer": reference}
+    return float(GRADER.agreement(Reply(reply), row).is_right)
 
 
 def label(seed):
@@ -35,12 +37,12 @@ def passes(seed, rng):
         baseline.append([agrees(reply, reference)])
         candidate.append([agrees("unsure" if rng.random() < MARGIN / AGREEMENT else f"{reply.title()}.", reference)])
 
-    def verdict_at(look):
-        gain = compare_rewards(baseline[: look.tasks], candidate[: look.tasks])
-        return verdict_on(gain, margin=MARGIN, tails=(look.pass_tail, look.fail_tail))
+    def evidence_at(look):
+        first = slice(look.each["log"].tasks)
+        return {"log": Evidence(gain=compare_rewards(baseline[first], candidate[first]))}
 
-    found = first_verdict(looks(TASKS), TASKS, verdict_at)
-    return bool(found and found[0] == "PASS")
+    found = (verdict for _, verdict in verdicts(Schedule().looks({"log": TASKS}), evidence_at, Rule(MARGIN)))
+    return next((verdict for verdict in found if verdict != "INCONCLUSIVE"), None) == "PASS"
 
 
 def test_a_candidate_at_the_margin_seldom_passes():

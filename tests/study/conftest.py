@@ -37,6 +37,7 @@ def unlinted(monkeypatch, tmp_path):
     short = tmp_path / "skill" / "recipes" / "examples" / "gym.yaml"
     short.parent.mkdir(parents=True)
     short.write_text((SKILL / "recipes" / "examples" / "gym.yaml").read_text().partition("\n  pre_cmd:")[0] + "\n")
+    short.with_name("suite.yaml").symlink_to(SKILL / "recipes" / "examples" / "suite.yaml")
     monkeypatch.setattr(template, "SKILL", tmp_path / "skill")
     monkeypatch.setattr(writing, "lint_text", lambda file, text: ())
 

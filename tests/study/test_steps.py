@@ -1,5 +1,6 @@
 """What `launch` does next, on a cluster in memory. tests/cluster/test_study_on_slurm.py has the real one."""
 
+import json
 import threading
 import time
 from pathlib import Path
@@ -7,6 +8,7 @@ from pathlib import Path
 import pytest
 
 from nelcraft.places import slurm
+from nelcraft.runner.status import Status, write_status
 from nelcraft.study.commands import launch_study, stop_study
 from tests.support.command import nelcraft, nelcraft_json
 from tests.support.local_studies import BAD, BASE, GOOD, edit
@@ -93,20 +95,52 @@ def test_a_missing_early_task_holds_back_every_look_until_it_is_run_again(cluste
     assert launch()[BAD] == "FAIL"
 
 
-def test_several_benchmarks_stop_early_only_to_fail(cluster):
+def test_several_benchmarks_stop_together_for_either_verdict(cluster):
+    new(GOOD, BAD, more=("mmlu-pro", "--cap", 15, "--margin", 8))
+    start(cluster)
+    cluster.run(45)
+    assert launch() == {BASE: "running", GOOD: "running", BAD: "FAIL"}
+    cluster.run(250)
+    assert launch() == {BASE: "stopped", GOOD: "PASS", BAD: "FAIL"}
+    good, bad = ([row["tasks"] for row in each["benchmarks"]] for each in compared().values())
+    assert (good in ([40, 160], [60, 240]), bad) == (True, [30, 40])
+
+
+def test_a_job_that_runs_one_benchmark_after_another_still_fails_early(cluster):
+    """As those of an earlier release do."""
     new(GOOD, BAD, more=("mmlu-pro", "--cap", 10))
     start(cluster)
     for each in cluster.full_runs():
         each.run(250, only="quiz")
     assert launch() == {BASE: "running", GOOD: "running", BAD: "FAIL"}
+    assert [(row["name"], row["verdict"]) for row in compared()[BAD]["benchmarks"]] == [("quiz", "FAIL")]
+
+
+def test_the_suite_starts_only_for_a_candidate_that_the_runners_benchmarks_have_not_failed(cluster):
+    def with_the_suite():
+        return [each.model for each in cluster.launches.values() if "gym" not in each.config]
+
+    new(GOOD, BAD, more=("mmmu-pro", "--cap", 10))
+    start(cluster)
+    cluster.run(250)
+    assert (launch(), with_the_suite()) == ({BASE: "running", GOOD: "running", BAD: "FAIL"}, [])
     cluster.run()
-    assert launch() == {BASE: "finished", GOOD: "PASS", BAD: "FAIL"}
-    good, bad = compared().values()
-    assert (good["stopped_early"], [row["tasks"] for row in good["benchmarks"]]) == (False, [80, 320])
-    assert (bad["stopped_early"], [(row["name"], row["verdict"]) for row in bad["benchmarks"]]) == (
-        True,
-        [("quiz", "FAIL")],
-    )
+    assert (launch()[GOOD], with_the_suite()) == ("finished", [BASE, GOOD])
+
+
+def test_a_job_that_stops_itself_in_vain_only_costs_a_resume(cluster):
+    new(GOOD)
+    start(cluster)
+    job = cluster.run_of(GOOD)
+    for look in range(5):
+        job.run(20)
+        job.state = "FAILED"
+        write_status(job.folder / "artifacts", Status("", stopped_at=look))
+        assert nelcraft("check", "study.yaml").exit_code == 3
+        assert launch()[GOOD] == "running"
+        assert json.loads(next(Path("runs").glob("*/BOARD/ORDERS.json")).read_text())["overruled"][GOOD] == look
+    cluster.run()
+    assert (launch()[GOOD], job.resumes) == ("PASS", 5)
 
 
 @pytest.mark.parametrize("moment", ["before", "after"])

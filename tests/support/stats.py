@@ -22,8 +22,8 @@ def weighting(weights=None, groups=None, clusters=None):
     return Weighting(weights and np.array(weights, float), *labels)
 
 
-def verdict_on(*gains, margin, cap=None, tails=None):
-    return decide([Evidence(gain=gain, tails=tails) for gain in gains], Rule(margin, cap)).overall.verdict
+def verdict_on(*gains, margin, cap=None):
+    return decide([Evidence(gain=gain) for gain in gains], Rule(margin, cap)).overall.verdict
 
 
 def judge(gain, margin):

@@ -21,7 +21,15 @@ from nelcraft.assemble.sizing import usual_concurrency
 from nelcraft.assemble.template import Template
 from nelcraft.assemble.writing import Draft, NewReport, lint_and_write
 from nelcraft.catalog.benchmarks import KEY_VARIABLES, ROLES, SecondModel
-from nelcraft.config.gym_section import REPLIES_DIR, TASKS_DIR, TASKS_FOLDER, BenchmarkEntry, GymSection, problems
+from nelcraft.config.gym_section import (
+    BOARD_DIR,
+    REPLIES_DIR,
+    TASKS_DIR,
+    TASKS_FOLDER,
+    BenchmarkEntry,
+    GymSection,
+    problems,
+)
 from nelcraft.model import manifest
 from nelcraft.runner.bundle import runner_bundle
 from nelcraft.runner.job import REQUEST_FORMAT, Benchmark, Job
@@ -152,6 +160,10 @@ def gym_config(draft: DraftJob, site: Site, inputs: Inputs, folder: Path, *, rep
         template.add_entry(sections.MOUNTS, f"{output}/{replies}", REPLIES_DIR)
         template.set(f"{_VARIABLES}.JOB_REPLIES", f"lit:{REPLIES_DIR}", after="JOB_TASKS")
         template.set("gym.files", f"../{TASKS_FOLDER}", after="runner")
+    if replies and not model.here:
+        study, _, name = str(output).rpartition("/")
+        template.add_entry(sections.MOUNTS, f"{study}/BOARD", BOARD_DIR)
+        template.set(f"{_VARIABLES}.JOB_SCORES", f"lit:{BOARD_DIR}/{name}.json", after="JOB_TASKS")
     if replies or job.left_out:
         template.set("gym.left_out", list(job.left_out), after="concurrency")
     if job.request_format != REQUEST_FORMAT:

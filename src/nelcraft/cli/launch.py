@@ -4,7 +4,7 @@ from typing import Any
 
 import click
 
-from nelcraft.cli.output import finish, format_option, note
+from nelcraft.cli.output import finish, format_option, note, parse_repeats
 from nelcraft.cli.progress_display import progress_display
 from nelcraft.errors import ExitCode
 from nelcraft.execute.canary import DEFAULT_TASKS
@@ -39,6 +39,13 @@ class LaunchCommand(click.Command):
     help=f"Run only N tasks ({DEFAULT_TASKS} if left out), in a folder of their own and without export.",
 )
 @click.option("--wait", is_flag=True, help="Wait until the run ends, and report its health.")
+@click.option(
+    "--repeats",
+    multiple=True,
+    callback=parse_repeats,
+    metavar="[BENCHMARK=]N",
+    help="Extend a study: write these repeats into its file, and run the samples that it lacks.",
+)
 @click.option("--here", is_flag=True, help="Run on this machine, with its model server. Repeat it to resume.")
 @click.option("--tasks", metavar="FILE", help="With --here: your own GDPVal tasks, one JSON object a line.")
 @click.option("--env-file", metavar="FILE", help="The file that holds the API keys. [default: ./.env]")
@@ -57,6 +64,8 @@ def command(config: str, output_format: str, **options: Any) -> None:
             from nelcraft.cli import study
 
             study.launch(config, output_format, options)
+        if options.pop("repeats") is not None:
+            raise click.UsageError("--repeats goes with a study; a config has its repeats in the file")
         with progress_display() as progress:
             report = launch(config, progress=progress, **options)
     except KeyboardInterrupt as interrupt:

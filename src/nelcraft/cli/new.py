@@ -19,7 +19,7 @@ from nelcraft.cli.model_options import (
     site_and_shared_model_options,
     task_options,
 )
-from nelcraft.cli.output import finish, format_option, note
+from nelcraft.cli.output import finish, format_option, note, parse_repeats
 from nelcraft.errors import ExitCode
 from nelcraft.model.problems import has_error
 from nelcraft.report.new import as_text
@@ -115,13 +115,6 @@ def suite(benchmarks: tuple[str, ...], output_format: str, **options: Any) -> No
     finish(report, output_format, as_text, ExitCode.FINE if report.passed else ExitCode.PROBLEM)
 
 
-def _repeats(_context: click.Context, _option: click.Parameter, given: Sequence[str]) -> int | dict[str, int] | None:
-    counts = {name: count for name, _, count in (text.rpartition("=") for text in given)}
-    if not all(map(str.isdecimal, counts.values())) or ("" in counts and len(given) > 1):
-        raise click.BadParameter("give one number for all benchmarks, or BENCHMARK=NUMBER for each")
-    return int(counts[""]) if "" in counts else {name: int(count) for name, count in counts.items()} or None
-
-
 @command.command(
     short_help="A baseline and its candidates on the same benchmarks, with the cost and the chance of a PASS.",
     epilog=f"Sets: {', '.join([*lm_eval.SETS, *SETS])}. With no benchmark and no --tasks, the set is "
@@ -139,7 +132,9 @@ def _repeats(_context: click.Context, _option: click.Parameter, given: Sequence[
     help="A model to compare with the baseline. Repeatable.",
 )
 @click.option("--without", multiple=True, metavar="BENCHMARK", help="Leave this benchmark out of a set. Repeatable.")
-@click.option("--repeats", multiple=True, callback=_repeats, metavar="[BENCHMARK=]N", help="Attempts at each task.")
+@click.option(
+    "--repeats", multiple=True, callback=parse_repeats, metavar="[BENCHMARK=]N", help="Attempts at each task."
+)
 @task_options
 @site_and_shared_model_options
 @click.option(

@@ -43,7 +43,7 @@ def launch(study: str, output_format: str, options: Mapping[str, Any]) -> NoRetu
     if options["dry_run"]:
         _refuse_options_but("dry_run", "env_file", "here")
         _finish_trials(dry_run_study(study, env_file=options["env_file"], progress=note), output_format)
-    names = ("wait", "here", "canary", "env_file", "skip_preflight")
+    names = ("wait", "here", "canary", "repeats", "env_file", "skip_preflight")
     _refuse_options_but(*names)
     try:
         with progress_display() as progress:

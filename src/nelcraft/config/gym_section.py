@@ -22,6 +22,8 @@ from nelcraft.runner.job import Count
 FORMAT = LATEST_FORMATS["gym"]
 # Where the job sees the runner and the user's task files, and where a study's jobs keep one model's replies.
 TASKS_DIR, REPLIES_DIR = "/tasks", "/replies"
+# The folder that all the jobs of a study on a cluster share.
+BOARD_DIR = "/board"
 # Beside the config: where `new` writes those files.
 TASKS_FOLDER = "gym-tasks"
 

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from nelcraft.config.gym_section import REPLIES_DIR, TASKS_DIR, GymSection, gym_section
+from nelcraft.config.gym_section import BOARD_DIR, REPLIES_DIR, TASKS_DIR, GymSection, gym_section
 from nelcraft.config.launcher import LauncherConfig, load_config
 from nelcraft.documents import Document
 from nelcraft.errors import NelcraftError
@@ -50,13 +50,13 @@ def local_files(path: Path, section: GymSection, progress: Progress = silent) ->
 
 
 def copy_job_files(path: Path, config: LauncherConfig, login: Login | None, progress: Progress) -> UploadReport:
-    """Also makes the folder for the replies, since the launcher mounts only folders that exist."""
+    """Also makes the folders of a study's job, since the launcher mounts only folders that exist."""
     section = gym_section(config)
     mounts = {mount.container: mount.host for job in config.jobs for mount in job.mounts}
     if not (section and section.runner and TASKS_DIR in mounts):
         return UploadReport(config=str(path))
     files, target = local_files(path, section, progress), mounts[TASKS_DIR]
-    done = run_script(login, 'mkdir -p -- "$@"', target, *filter(None, [mounts.get(REPLIES_DIR)]))
+    done = run_script(login, 'mkdir -p -- "$@"', target, *filter(None, map(mounts.get, (REPLIES_DIR, BOARD_DIR))))
     if login is None:
         for file in (file for file in files if file.parent.resolve() != Path(target).resolve()):
             write_atomically(Path(target, file.name), file.read_bytes())

@@ -67,6 +67,8 @@ class JobRecord(msgspec.Struct, kw_only=True, omit_defaults=True):
     # How often it was resumed, and the samples that it had at the last time.
     resumes: int = 0
     samples_at_resume: int = 0
+    # The last look at which it stopped itself although it was still needed.
+    overruled: int = -1
     # The copy of a finished run on this machine.
     copy: str | None = None
     # Why it cannot go on. The next `launch` tries again.
@@ -84,6 +86,8 @@ class JobState:
     queued: bool = False
     # Something outside it ended it, so it can simply go on.
     interrupted: bool = False
+    # The look at which it stopped itself, if it did.
+    stopped_at: int | None = None
     # It ended with all its results.
     finished: bool = False
     # Why it ended, where the place saw that.
@@ -147,8 +151,11 @@ class Place(Protocol):
     def resume(self, job: StudyJob, stage: Stage) -> None:
         """It keeps its samples. A job that has finished asks again for those that it lacks."""
 
-    def limit(self, job: StudyJob, tasks: int | None) -> None:
-        """Have it wait after the first tasks of a benchmark, if waiting costs nothing there."""
+    def limit(self, job: StudyJob, tasks: Mapping[str, int] | None) -> None:
+        """Have it wait after the first tasks of each benchmark, if waiting costs nothing there."""
+
+    def post(self, jobs: Sequence[StudyJob], files: Mapping[str, bytes]) -> None:
+        """Put files into the folder that the jobs share, where they go on without a `launch`."""
 
     def stop(self, job: StudyJob, stage: Stage = "run") -> None:
         """Also for a job that has ended, to free what it still holds."""

@@ -1,7 +1,7 @@
 """This machine. Each job runs in a thread of `launch`, and ends with it."""
 
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
@@ -48,7 +48,7 @@ class ThisMachine:
         self._pool = ThreadPoolExecutor(slots)
         self._workers: dict[StudyJob, _Worker] = {}
         self._reading = ReadOptions()
-        self._limits: dict[StudyJob, int | None] = {}
+        self._limits: dict[StudyJob, Mapping[str, int] | None] = {}
         self._last_read: dict[StudyJob, tuple[float, JobState]] = {}
 
     @contextmanager
@@ -141,10 +141,13 @@ class ThisMachine:
     def resume(self, job: StudyJob, stage: Stage) -> None:
         self.start(job, stage)
 
-    def limit(self, job: StudyJob, tasks: int | None) -> None:
+    def limit(self, job: StudyJob, tasks: Mapping[str, int] | None) -> None:
         if job.job and (job not in self._limits or self._limits[job] != tasks):
             write_task_limit(self._folders(job).job / "artifacts", tasks)
             self._limits[job] = tasks
+
+    def post(self, jobs: Sequence[StudyJob], files: Mapping[str, bytes]) -> None:
+        """No job outlives the `launch` that takes its looks."""
 
     def stop(self, job: StudyJob, stage: Stage = "run") -> None:
         if worker := self._workers.get(job):

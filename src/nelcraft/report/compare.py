@@ -52,6 +52,8 @@ def _verdict(candidate: Candidate) -> Iterator[str]:
     yield f"{REHEARSAL * comparison.rehearsal}{comparison.verdict or 'NO VERDICT'}. {compare_words.headline(candidate)}"
     for sentences in compare_words.under_headline(comparison):
         yield from _wrapped(sentences)
+    if comparison.extension:
+        yield f"    {comparison.extension.command}"
 
 
 def _wrapped(text: str) -> list[str]:

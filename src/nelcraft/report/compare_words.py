@@ -119,12 +119,28 @@ def _advice(comparison: Comparison) -> str | None:
             return "The runs do not record output tokens; compare them without --max-token-growth."
     if any(row.counted and not row.paired and row.delta.value is not None for row in comparison.benchmarks):
         return "Summaries alone do not settle it; the warnings below say how to get more."
+    if comparison.candidate.name is not None:
+        return _how_to_extend(comparison)
     return f"{_what_would_settle(comparison)} {_SECOND_TRY}"
 
 
+def _how_to_extend(comparison: Comparison) -> str:
+    """A study remembers its tries, so it needs no warning of another."""
+    if (found := comparison.extension) is None:
+        if comparison.growth_check and comparison.growth_check.verdict_on_score == "PASS":
+            return "More tasks or more repeats in the study file may settle it."
+        return (
+            f"No repeats that this study can add, up to {MOST_REPEATS}, are likely to settle it. Give it more tasks, "
+            "as with a higher `limit`, or decide whether you can accept the loss that the intervals allow."
+        )
+    cost = f"Up to {counted(found.rollouts, 'more rollout')} for each model"
+    odds = f"would settle it with a chance of {'at best ' * found.best_case}about {found.chance:.0%}"
+    files = ", ".join(f"{name} to {count:,} tasks" for name, count in found.tasks.items())
+    return f"{cost} {odds}. {f'Repeats would not do, so extend {files}, and run' if files else 'Run'}:"
+
+
 def _what_would_settle(comparison: Comparison) -> str:
-    needed, is_study = comparison.repeats_needed, comparison.candidate.name is not None
-    how = "Set `repeats` in the study file." if is_study else "Add runs with --pool and --pool-baseline."
+    needed, how = comparison.repeats_needed, "Add runs with --pool and --pool-baseline."
     if needed is None:
         return f"More tasks or more repeats may settle it. {how}"
     if needed.repeats is None:

@@ -27,6 +27,7 @@ def main(job: Job, url: str, key_variable: str = KEY_VARIABLES["policy"], **more
         keys={role: os.environ.get(name) for role, name in (KEY_VARIABLES | {"policy": key_variable}).items()},
         log=lambda line: print(line, flush=True),
         examples=Path(folder) if (folder := os.environ.get("JOB_EXAMPLES")) else None,
+        board=Path(file) if (file := os.environ.get("JOB_SCORES")) else None,
         **more,
     )
     try:
@@ -35,6 +36,9 @@ def main(job: Job, url: str, key_variable: str = KEY_VARIABLES["policy"], **more
         sys.exit(redact(f"Job setup failed: {error}"))
     except Exception as error:
         sys.exit(redact(f"{traceback.format_exc()}Job setup failed: {type(error).__name__}: {error}"))
+    if status.stopped_at is not None:
+        # After a success, the launcher would take the run for a whole one, and export it.
+        sys.exit("Stopped early: its study's verdict is known, so it has no score; `nelcraft compare STUDY` shows that")
     if status.failure:
         sys.exit("EVAL FAILED: a benchmark did not finish. Its replies are kept for a resume.")
 

@@ -7,15 +7,16 @@ import zipfile
 
 from nelcraft.locations import PACKAGE
 
-# The rest of nelcraft that the runner imports. These need only the standard library and msgspec.
+# The rest of nelcraft that the runner imports. These need only the standard library, msgspec and numpy.
 _SHARED = ("__init__", "documents", "errors", "files", "formats", "key_forms", "pins", "redaction", "wording")
-_SHARED_MODEL = ("model/__init__", "model/manifest")
+_SHARED_MODEL = ("model/__init__", "model/fields", "model/manifest")
 
 
 @functools.cache
 def runner_bundle() -> tuple[str, bytes]:
     """Its name, which follows from its content, and the zip file."""
     own = [path for pattern in ("*.py", "*.toml") for path in (PACKAGE / "runner").rglob(pattern)]
+    own += (PACKAGE / "stats").glob("*.py")
     stream, content = io.BytesIO(), hashlib.sha256()
     with zipfile.ZipFile(stream, "w") as archive:
         for path in sorted([*own, *(PACKAGE / f"{name}.py" for name in (*_SHARED, *_SHARED_MODEL))]):

@@ -1,21 +1,24 @@
-"""Running a job: rows from the replies that are stored, and then requests for the rest, in the planned order."""
+"""Running a job: rows from the stored replies, then requests for the rest, with all benchmarks advancing together."""
 
 import asyncio
 import functools
 import platform
 import time
+from bisect import bisect_right
 from collections import deque
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import ExitStack, closing
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import AsyncExitStack, ExitStack, closing, contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 
+import aiohttp
 import msgspec
 
 from nelcraft.documents import Problem
 from nelcraft.files import write_atomically
 from nelcraft.model.manifest import MANIFEST, Manifest, PlannedBenchmark
 from nelcraft.runner.attempts import Attempt, End, Store, grades_in, replies_in
+from nelcraft.runner.board import Board
 from nelcraft.runner.client import new_session
 from nelcraft.runner.endpoint import Endpoint, Pace, Request, server_version
 from nelcraft.runner.job import GRADER_VERSION, LM_EVAL, Job, JobError
@@ -25,6 +28,7 @@ from nelcraft.runner.plan import PlannedSample
 from nelcraft.runner.referees import Referees
 from nelcraft.runner.source import Outcome, OwnQuestions, Solve, Source
 from nelcraft.runner.status import Status, Tally, read_status, read_task_limit, write_status
+from nelcraft.stats.looks import tasks_at_looks
 
 # So many samples that start after the last success and all fail show that the setup is at fault.
 _FAILURES_IN_A_ROW = 20
@@ -53,6 +57,8 @@ class Workplace:
     examples: Path | None = None
     # Gives the Python of lm-eval's environment, which it may have to install first.
     lm_eval: Callable[[], Path] = python_in_job
+    # Its file in the folder that the jobs of a study on a cluster share.
+    board: Path | None = None
     # Of the programs around the runner, for the manifest.
     versions: Mapping[str, str] = field(default_factory=dict)
 
@@ -67,18 +73,22 @@ def run_job(job: Job, place: Workplace) -> Status:
         if (earlier := read_status(place.artifacts)) and earlier.fingerprint != status.fingerprint:
             (place.artifacts / MANIFEST).unlink(missing_ok=True)
             write_status(place.artifacts, Status(""))
-        runs = [_BenchmarkRun(job, place, source, replies, status) for source in sources]
+        board = Board(place.board, [source.plan for source in sources]) if place.board and not job.limit else None
+        runs = [_BenchmarkRun(job, place, source, replies, status, board) for source in sources]
         write_atomically(place.artifacts / MANIFEST, msgspec.json.encode(_manifest(job, place, sources)) + b"\n")
         write_status(place.artifacts, status)
         if place.url is None and any(run.open for run in runs):
             return status
+        # Gym's servers are forks, so all of them start before the event loop does.
         for run in runs:
-            try:
-                run.finish()
-            except JobError as error:
-                place.log(f"Benchmark {run.name} failed: {error}")
-                status.failure = status.failure or Problem(error.code, f"{run.name}: {error}")
-    status.finished, status.slow = status.failure is None, None
+            run.start(stack)
+        if any(run.open for run in runs):
+            asyncio.run(_Requests(job, place, runs, status, board).make_all())
+        if board:
+            board.post(status.benchmarks)
+        for run in runs if status.stopped_at is None else ():
+            run.finish()
+    status.finished, status.slow = status.failure is None and status.stopped_at is None, None
     write_status(place.artifacts, status)
     return status
 
@@ -146,8 +156,11 @@ def _server_versions(job: Job, place: Workplace) -> tuple[str, ...]:
 class _BenchmarkRun:
     """Its rows are written afresh from what is stored, so no row of another model, setting or answer key remains."""
 
-    def __init__(self, job: Job, place: Workplace, source: Source, replies: Store[Attempt], status: Status) -> None:
+    def __init__(
+        self, job: Job, place: Workplace, source: Source, replies: Store[Attempt], status: Status, board: Board | None
+    ) -> None:
         self.job, self.place, self.source, self.replies, self.status = job, place, source, replies, status
+        self._board = board
         plan = source.plan
         self.name, self.folder = plan.benchmark.name, place.artifacts / plan.benchmark.name
         self.tally = status.benchmarks[self.name] = Tally(plan.tasks, plan.tasks * plan.repeats)
@@ -156,7 +169,9 @@ class _BenchmarkRun:
         self._failed: dict[PlannedSample, tuple[End, str]] = {}
         self._unsaved: dict[str, list[bytes]] = {"": [], "_failures": [], "_materialized_inputs": []}
         self._last_success, self._failures_since = 0.0, 0
-        self._task_limit: int | None = None
+        self.in_flight, self.most_in_flight = 0, plan.benchmark.concurrency or job.concurrency
+        self.endpoints: dict[str, Endpoint] = {}
+        self._require_alive: Callable[[], None] = lambda: None
         self._write_stored()
 
     def _file(self, ending: str) -> Path:
@@ -199,46 +214,41 @@ class _BenchmarkRun:
         tally.scored, tally.failed = tally.scored + is_scored, len(self._failed)
         while tally.prefix < tally.tasks and not self._lacking[tally.prefix]:
             tally.prefix += 1
+        if self._board:
+            self._board.note(self.name, sample, outcome)
 
-    def finish(self) -> None:
-        size = self.tally.planned
-        self.place.log(f"Benchmark {self.name}: {len(self.open)} of {size} rollouts to run")
-        with self.source.started(self.folder) as require_alive:
-            if self.open:
-                asyncio.run(self._ask_all(require_alive))
-            lost = [cause for end, cause in self._failed.values() if end is not End.TOO_LONG]
-            if len(lost) > size / 2:
-                message = f"{len(lost):,} of {size:,} rollouts got no grade, the last with: {lost[-1]}"
-                raise JobError(message, "failed-rollouts")
-            figures = [self.source.figures(self._file(""))] if self.tally.scored else []
-        write_atomically(self.folder / "rollouts_aggregate_metrics.json", msgspec.json.encode(figures))
+    @contextmanager
+    def _failing_alone(self) -> Iterator[None]:
+        try:
+            yield
+        except JobError as error:
+            if not self.tally.is_given_up:
+                self.place.log(f"Benchmark {self.name} failed: {error}")
+            self.status.failure = self.status.failure or Problem(error.code, f"{self.name}: {error}")
+            self.tally.is_given_up = True
+            self.open.clear()
 
-    async def _ask_all(self, require_alive: Callable[[], None]) -> None:
+    def start(self, stack: ExitStack) -> None:
+        self.place.log(f"Benchmark {self.name}: {len(self.open)} of {self.tally.planned} rollouts to run")
+        with self._failing_alone():
+            self._require_alive = stack.enter_context(self.source.started(self.folder))
+
+    async def connect(self, session: aiohttp.ClientSession, stack: AsyncExitStack) -> None:
         job, place, plan = self.job, self.place, self.source.plan
-        self._task_limit = read_task_limit(place.artifacts)
-        async with new_session() as session:
-            pace = Pace(plan.sampling.get("max_output_tokens") or job.context_tokens, job.request_timeout)
-            policy = Endpoint(session, place.url or "", job.model.name or "", place.keys.get("policy"), pace)
-            others = {
-                role: Endpoint(session, f"{model.url}/chat/completions", model.models[0], place.keys.get(role), Pace())
-                for role, model in plan.second_models.items()
-            }
+        pace = Pace(plan.sampling.get("max_output_tokens") or job.context_tokens, job.request_timeout)
+        policy = Endpoint(session, place.url or "", job.model.name or "", place.keys.get("policy"), pace)
+        others = {
+            role: Endpoint(session, f"{model.url}/chat/completions", model.models[0], place.keys.get(role), Pace())
+            for role, model in plan.second_models.items()
+        }
 
-            async def ask(key: str, body: Request) -> Attempt:
-                stored = self.replies.get(key)
-                return stored if stored and stored.end.is_the_models else await policy.ask(key, body, self._record)
+        async def ask(key: str, body: Request) -> Attempt:
+            stored = self.replies.get(key)
+            return stored if stored and stored.end.is_the_models else await policy.ask(key, body, self._record)
 
-            async with self.source.solver(ask, others) as solve:
-                count = min(plan.benchmark.concurrency or job.concurrency, len(self.open))
-                workers = [asyncio.create_task(self._work(solve)) for _ in range(count)]
-                try:
-                    await self._follow(asyncio.gather(*workers), {"model": policy} | others, require_alive)
-                finally:
-                    for worker in workers:
-                        worker.cancel()
-                    await asyncio.wait(workers)
-                    self._save(self._file)
-                    write_status(place.artifacts, self.status)
+        self.endpoints = {"model": policy} | others
+        with self._failing_alone():
+            self._solve: Solve = await stack.enter_async_context(self.source.solver(ask, others))
 
     def _record(self, attempt: Attempt) -> None:
         first = self.status.answered_by = self.status.answered_by or attempt.model
@@ -246,13 +256,10 @@ class _BenchmarkRun:
             raise JobError(changed_model(first, attempt.model), MODEL_CHANGED)
         self.replies.add(attempt.key, attempt)
 
-    async def _work(self, solve: Solve) -> None:
-        while self.open:
-            if self._task_limit is not None and self.open[0].position >= self._task_limit:
-                await asyncio.sleep(self.place.tick_seconds)
-                continue
-            sample, began = self.open.popleft(), time.monotonic()
-            outcome = await solve(sample)
+    async def ask_for(self, sample: PlannedSample) -> None:
+        with self._failing_alone():
+            began = time.monotonic()
+            outcome = await self._solve(sample)
             self._arrive(sample, outcome)
             if outcome.end.is_the_models:
                 self._last_success, self._failures_since = time.monotonic(), 0
@@ -262,26 +269,108 @@ class _BenchmarkRun:
                     cause = outcome.row["_ng_failure_message"]
                     raise JobError(f"the last {_FAILURES_IN_A_ROW} rollouts all failed: {cause}", "failed-rollouts")
 
-    async def _follow(
-        self, work: asyncio.Future[list[None]], endpoints: dict[str, Endpoint], require_alive: Callable[[], None]
+    def save(self) -> None:
+        self._save(self._file)
+
+    def check_programs(self) -> None:
+        with self._failing_alone():
+            self._require_alive()
+
+    def finish(self) -> None:
+        if self.tally.is_given_up:
+            return
+        with self._failing_alone():
+            lost = [cause for end, cause in self._failed.values() if end is not End.TOO_LONG]
+            if len(lost) > self.tally.planned / 2:
+                message = f"{len(lost):,} of {self.tally.planned:,} rollouts got no grade, the last with: {lost[-1]}"
+                raise JobError(message, "failed-rollouts")
+            figures = [self.source.figures(self._file(""))] if self.tally.scored else []
+            write_atomically(self.folder / "rollouts_aggregate_metrics.json", msgspec.json.encode(figures))
+
+
+class _Requests:
+    """Gives each free slot to the benchmark that is furthest behind, so that all of them reach each look together."""
+
+    def __init__(
+        self, job: Job, place: Workplace, runs: Sequence[_BenchmarkRun], status: Status, board: Board | None
     ) -> None:
-        place, status = self.place, self.status
-        written, logged = b"", 0.0
-        work.add_done_callback(lambda done: done.cancelled() or done.exception())
-        while not (await asyncio.wait([work], timeout=place.tick_seconds))[0]:
-            self._save(self._file)
-            slow = [f"the {role}: {text}" for role, each in endpoints.items() if (text := each.pace.watch())]
-            status.slow = next(iter(slow), None)
-            if status.slow and time.monotonic() > logged + _SECONDS_BETWEEN_LOG_LINES:
-                place.log(f"Benchmark {self.name}: waiting for {status.slow}")
-                logged = time.monotonic()
-            if (now := msgspec.json.encode(status)) != written:
-                write_status(place.artifacts, status)
-                written = now
-            self._task_limit = read_task_limit(place.artifacts)
-            require_alive()
-            place.watch()
-        work.result()
+        self._place, self._runs, self._status, self._board = place, runs, status, board
+        self._slots = max(job.concurrency, *(run.most_in_flight for run in runs))
+        looks = tasks_at_looks({run.name: run.tally.tasks for run in runs}).values()
+        self._milestones = {run: [0, *(look[run.name] for look in looks)] for run in runs}
+        self._task_limit = read_task_limit(place.artifacts)
+        self._in_flight: dict[asyncio.Task[None], _BenchmarkRun] = {}
+        self._ended: asyncio.Queue[asyncio.Task[None] | None] = asyncio.Queue()
+        self._written, self._logged = b"", 0.0
+
+    async def make_all(self) -> None:
+        async with new_session() as session, AsyncExitStack() as stack:
+            for run in (run for run in self._runs if run.open):
+                await run.connect(session, stack)
+            try:
+                await self._keep_busy()
+            finally:
+                for request in self._in_flight:
+                    request.cancel()
+                await asyncio.gather(*self._in_flight, return_exceptions=True)
+                self._save()
+
+    async def _keep_busy(self) -> None:
+        self._ended.put_nowait(None)
+        while self._status.stopped_at is None and (self._in_flight or any(run.open for run in self._runs)):
+            if (request := await self._ended.get()) is None:
+                self._tick()
+                asyncio.get_running_loop().call_later(self._place.tick_seconds, self._ended.put_nowait, None)
+            else:
+                self._in_flight.pop(request).in_flight -= 1
+                if not request.cancelled():
+                    request.result()
+            while len(self._in_flight) < self._slots and (ready := list(filter(self._is_ready, self._runs))):
+                run = min(ready, key=self._progress)
+                request = asyncio.create_task(run.ask_for(run.open.popleft()))
+                request.add_done_callback(self._ended.put_nowait)
+                self._in_flight[request] = run
+                run.in_flight += 1
+
+    def _is_ready(self, run: _BenchmarkRun) -> bool:
+        limit = self._task_limit.get(run.name, run.tally.tasks)
+        return bool(run.open) and run.in_flight < run.most_in_flight and run.open[0].position < limit
+
+    def _progress(self, run: _BenchmarkRun) -> float:
+        """Where its next sample lies, in looks."""
+        sample, milestones = run.open[0], self._milestones[run]
+        look = bisect_right(milestones, sample.position)
+        before, after = milestones[look - 1 : look + 1]
+        return look + (sample.position + sample.repeat / run.source.plan.repeats - before) / (after - before)
+
+    def _tick(self) -> None:
+        place, status = self._place, self._status
+        slow = [
+            (run.name, f"the {role}: {text}")
+            for run in self._runs
+            for role, each in run.endpoints.items()
+            if (text := each.pace.watch())
+        ]
+        status.slow = slow[0][1] if slow else None
+        if slow and time.monotonic() > self._logged + _SECONDS_BETWEEN_LOG_LINES:
+            place.log("Benchmark {}: waiting for {}".format(*slow[0]))
+            self._logged = time.monotonic()
+        self._save()
+        self._task_limit = read_task_limit(place.artifacts)
+        for run in self._runs:
+            run.check_programs()
+        for request in (request for request, run in self._in_flight.items() if run.tally.is_given_up):
+            request.cancel()
+        place.watch()
+        if self._board:
+            status.stopped_at = self._board.stopping_look(status.benchmarks)
+
+    def _save(self) -> None:
+        for run in self._runs:
+            run.save()
+        if (now := msgspec.json.encode(self._status)) != self._written:
+            write_status(self._place.artifacts, self._status)
+            self._written = now
 
 
 def changed_model(before: str | None, now: str | None) -> str:

@@ -1,5 +1,6 @@
-"""The two small files through which a job on this machine and its study follow each other."""
+"""The two small files through which a job and its study follow each other."""
 
+from collections.abc import Mapping
 from pathlib import Path
 
 import msgspec
@@ -19,6 +20,8 @@ class Tally(msgspec.Struct):
     failed: int = 0
     # How many tasks, from the first on, have all arrived.
     prefix: int = 0
+    # It has failed, and the job goes on without it.
+    is_given_up: bool = False
 
 
 class Status(msgspec.Struct):
@@ -30,6 +33,8 @@ class Status(msgspec.Struct):
     slow: str | None = None
     finished: bool = False
     failure: Problem | None = None
+    # The look, by its place in SHARES, at which the job took its verdict to be known and stopped itself.
+    stopped_at: int | None = None
 
 
 def read_status(artifacts: Path) -> Status | None:
@@ -43,13 +48,13 @@ def write_status(artifacts: Path, status: Status) -> None:
     write_atomically(artifacts / _STATUS, msgspec.json.encode(status))
 
 
-def read_task_limit(artifacts: Path) -> int | None:
+def read_task_limit(artifacts: Path) -> dict[str, int]:
     try:
-        return int((artifacts / _TASK_LIMIT).read_text())
-    except (FileNotFoundError, ValueError):
-        return None
+        return msgspec.json.decode((artifacts / _TASK_LIMIT).read_bytes(), type=dict[str, int])
+    except (FileNotFoundError, msgspec.DecodeError):
+        return {}
 
 
-def write_task_limit(artifacts: Path, tasks: int | None) -> None:
-    """The job starts only the first tasks of a benchmark, and then waits for a higher limit."""
-    write_atomically(artifacts / _TASK_LIMIT, str(tasks))
+def write_task_limit(artifacts: Path, tasks: Mapping[str, int] | None) -> None:
+    """The job starts only the first tasks of these benchmarks, and then waits for a higher limit."""
+    write_atomically(artifacts / _TASK_LIMIT, msgspec.json.encode(tasks or {}))

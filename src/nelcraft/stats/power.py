@@ -2,11 +2,12 @@
 
 import functools
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from statistics import NormalDist, fmean
 
 from nelcraft.stats.estimate import TAIL, root, t_quantile, unseen_share
+from nelcraft.stats.looks import Schedule
 from nelcraft.stats.paired import tango
 from nelcraft.stats.rewards import few_differ
 from nelcraft.stats.verdict import MOST_REPEATS
@@ -75,13 +76,13 @@ def pass_chance(designs: Sequence[Design], margin: float, cap: float | None = No
     if cap is None or len(designs) == 1:
         limit = min(margin, cap or margin)
         return math.prod(
-            _chance(limit, half_width(each, each.pass_tail), each.collapse, each.tasks, each.pass_tail, 0, each.error)
+            clearing(limit, half_width(each, each.pass_tail), each.collapse, each.tasks, each.pass_tail, 0, each.error)
             for each in designs
         )
     # Given that each benchmark clears the cap, its difference is a normal variable cut off from below.
     all_clear, shift, variance = 1.0, 0.0, 0.0
     for design in designs:
-        cut = (half_width(design) - cap) / design.error
+        cut = (half_width(design, design.pass_tail) - cap) / design.error
         clears = _above(cut)
         if not clears:
             return 0
@@ -89,13 +90,29 @@ def pass_chance(designs: Sequence[Design], margin: float, cap: float | None = No
         all_clear *= clears
         shift += design.error * hazard
         variance += design.error**2 * max(1 + cut * hazard - hazard**2, 1e-9)
-    count = len(designs)
-    reach = math.hypot(*map(half_width, designs)) / count
+    count, tail = len(designs), min(each.pass_tail for each in designs)
+    reach = math.hypot(*(half_width(each, tail) for each in designs)) / count
     collapse, tasks = fmean(each.collapse for each in designs), sum(each.tasks for each in designs)
-    return all_clear * _chance(margin, reach, collapse, tasks, TAIL, shift / count, math.sqrt(variance) / count)
+    return all_clear * clearing(margin, reach, collapse, tasks, tail, shift / count, math.sqrt(variance) / count)
 
 
-def _chance(margin: float, reach: float, collapse: float, tasks: int, tail: float, mean: float, error: float) -> float:
+def early_pass_chances(
+    designs: Mapping[str, Design], schedule: Schedule, margin: float, cap: float | None = None
+) -> dict[float, float]:
+    """By the share of the rollouts that each early look takes: the chance that a lossless model has passed by then."""
+    chances, rollouts = {}, sum(each.tasks * each.attempts for each in designs.values())
+    for look in schedule.looks({name: each.tasks for name, each in designs.items()})[:-1]:
+        parts = [
+            replace(designs[name], tasks=own.tasks or 0, pass_tail=own.pass_tail) for name, own in look.each.items()
+        ]
+        if all(each.pass_tail for each in parts):
+            chances[sum(each.tasks * each.attempts for each in parts) / rollouts] = pass_chance(parts, margin, cap)
+    return chances
+
+
+def clearing(
+    margin: float, reach: float, collapse: float, tasks: float, tail: float, mean: float, error: float
+) -> float:
     """The chance that a normally distributed difference passes; see `Difference.worst_case`."""
     unseen = collapse * unseen_share(tasks, tail)
     needed = max(reach, unseen) - margin if margin > unseen else reach + unseen - margin

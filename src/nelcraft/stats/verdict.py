@@ -29,6 +29,16 @@ class Rule:
         return self.margin if self.cap is None else self.cap
 
 
+@dataclass(frozen=True)
+class Rates:
+    """The error rates of a study's look, besides those that its benchmarks bring."""
+
+    # The mean's tail probabilities for PASS and FAIL.
+    of_mean: tuple[float, float] | None = None
+    # How many benchmarks the look lacks. They rule out a PASS, and for a FAIL they count as having lost nothing.
+    absent: int = 0
+
+
 @dataclass(frozen=True, kw_only=True)
 class Evidence:
     """What one benchmark shows."""
@@ -49,6 +59,8 @@ class Evidence:
     counts: bool = True
     # At a look, the tail probabilities for PASS and FAIL. A tail of 0 forbids that verdict.
     tails: tuple[float, float] | None = None
+    # It was within its limit at an earlier look.
+    has_passed: bool = False
     stopped_early: bool = False
 
 
@@ -72,15 +84,17 @@ class Decision:
     of_mean: Verdict | None
 
 
-def decide(evidence: Sequence[Evidence], rule: Rule, *, unfinished: Verdict | None = None) -> Decision:
+def decide(
+    evidence: Sequence[Evidence], rule: Rule, *, unfinished: Verdict | None = None, rates: Rates | None = None
+) -> Decision:
     """The verdict on each benchmark, and on all together.
 
     PASS needs every condition to hold, so it needs no correction. With a cap, the conditions share the error rate
     of FAIL. While samples are still to come, the overall verdict can only be the one in `unfinished`.
     """
-    counted = sum(each.counts for each in evidence)
-    fail_tail = TAIL if rule.cap is None else TAIL / (counted + 1)
-    rulings = tuple(_of_benchmark(each, rule, fail_tail) for each in evidence)
+    rates = rates or Rates()
+    usual_tails = TAIL, usual_fail_tail(sum(each.counts for each in evidence), capped=rule.cap is not None)
+    rulings = tuple(_of_benchmark(each, rule, usual_tails) for each in evidence)
     judged = [(each, ruling) for each, ruling in zip(evidence, rulings, strict=True) if each.counts]
     sighted = [each for each, ruling in judged if not ruling.is_blind]
     averaged = sighted or [each for each, _ in judged]
@@ -88,17 +102,26 @@ def decide(evidence: Sequence[Evidence], rule: Rule, *, unfinished: Verdict | No
     means = [Difference() if is_invalid else mean_difference(gains) for gains in _gains(averaged)]
     of_mean: Verdict | None = None
     if rule.cap is not None and rule.margin is not None:
-        # The mean of a look at some benchmarks' first tasks is not the planned test.
-        is_early = any(each.stopped_early for each, _ in judged)
-        tails = (0, 0) if is_early else (TAIL if sighted else 0, fail_tail)
-        of_mean = _judge(means, rule.margin, *tails)
+        tails = rates.of_mean or usual_tails
+        limit = rule.margin * (1 + rates.absent / max(len(averaged), 1))
+        of_mean = _judge(means, limit, tails[0] if sighted and not rates.absent else 0, tails[1])
     found = [ruling.on_score for _, ruling in judged if not (ruling.is_blind and ruling.on_score == "INCONCLUSIVE")]
     nothing_shown: Verdict | None = None if rule.margin is None else "INCONCLUSIVE"
     on_score = unfinished or _worst([*(found or [nothing_shown]), *filter(None, [of_mean])])
+    # With all its tasks, a benchmark that is low so far may count or be left out. An early PASS must hold either way.
+    sure = [each for each in sighted if each.headroom > (rule.margin or 0)]
+    if on_score == "PASS" and (
+        rates.absent or (len(sure) < len(sighted) and decide(sure, rule, rates=rates).overall.on_score != "PASS")
+    ):
+        on_score = "INCONCLUSIVE"
     on_tokens = _worst(ruling.on_tokens for _, ruling in judged if ruling.on_tokens)
     return Decision(
         Ruling(unfinished or _with_tokens(on_score, on_tokens), on_score, on_tokens), rulings, means[0], of_mean
     )
+
+
+def usual_fail_tail(benchmarks: int, *, capped: bool) -> float:
+    return TAIL / (benchmarks + 1) if capped else TAIL
 
 
 def _gains(evidence: Sequence[Evidence]) -> list[list[Difference]]:
@@ -110,19 +133,23 @@ def _gains(evidence: Sequence[Evidence]) -> list[list[Difference]]:
     ]
 
 
-def _of_benchmark(evidence: Evidence, rule: Rule, fail_tail: float) -> Ruling:
+def _of_benchmark(evidence: Evidence, rule: Rule, usual_tails: tuple[float, float]) -> Ruling:
     if evidence.is_invalid:
         return Ruling("INVALID", "INVALID")
     on_tokens = None if rule.token_growth is None else _judge_growth(evidence.token_growth, rule.token_growth)
     if rule.margin is None or rule.limit is None:
         return Ruling(_with_tokens(None, on_tokens), None, on_tokens)
-    is_blind = evidence.headroom <= rule.margin
+    is_blind = evidence.headroom <= rule.margin and not evidence.stopped_early
     gains = [gain for (gain,) in _gains([evidence])]
     if rule.cap is not None:
         # The mean's condition rules out rare failures, with all the benchmarks' tasks together.
         gains = [Difference(gain.value, gain.interval) for gain in gains]
-    pass_tail, fail_tail = evidence.tails or (TAIL, fail_tail)
+    pass_tail, fail_tail = evidence.tails or usual_tails
     judged = _judge(gains, rule.limit, 0 if is_blind else pass_tail, fail_tail)
+    # An earlier PASS stands unless a doubt has come up since that could hide the whole loss.
+    is_doubtful = is_blind or gains[1].value is None or gains[1].value <= -rule.limit
+    if judged == "INCONCLUSIVE" and evidence.has_passed and not is_doubtful:
+        judged = "PASS"
     on_score: Verdict = "FAIL" if evidence.is_broken else judged
     return Ruling(_with_tokens(on_score, on_tokens), on_score, on_tokens, is_blind)
 

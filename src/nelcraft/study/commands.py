@@ -1,7 +1,7 @@
 """`launch`, `check`, `stop` and `compare` on a study file."""
 
 import shlex
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -19,6 +19,7 @@ from nelcraft.places.slurm import recover
 from nelcraft.progress import Progress, silent
 from nelcraft.study.controller import Controller, Outdated
 from nelcraft.study.drift import with_drift
+from nelcraft.study.extensions import set_repeats
 from nelcraft.study.readiness import LaunchOptions
 from nelcraft.study.record import folder_of, locked, read_record, request_stop, write_record
 from nelcraft.study.standing import Standing
@@ -32,6 +33,7 @@ def launch_study(
     wait: bool = False,
     here: bool = False,
     canary: int | None = None,
+    repeats: int | Mapping[str, int] | None = None,
     env_file: str | Path | None = None,
     skip_preflight: bool = False,
     progress: Progress = silent,
@@ -39,9 +41,12 @@ def launch_study(
     """Take every next step that is possible: lint, preflight, canaries, full runs, resuming and stopping.
 
     It is always safe to call again. `wait` goes on to the end, as a study on this machine always does.
-    With `canary`, a number of tasks, no full run is started.
+    With `canary`, a number of tasks, no full run is started. `repeats` is first written into the study's file.
     """
     options = LaunchOptions(env_file=env_file, skip_preflight=skip_preflight, canary=canary)
+    if repeats is not None:
+        # Looking at the samples so far also makes the study remember them as a try.
+        set_repeats(_standing(open_study(study, progress), progress).workspace, repeats)
     while True:
         workspace = open_study(study, progress, to_launch=True)
         if here and not workspace.study.here:

@@ -28,6 +28,7 @@ _MOST_FAILURES_IN_A_ROW = 10
 _MOST_RESUMES = 3
 # On this machine, a job's first samples are its canary: this share of them, within these limits.
 _CANARY_SHARE, _FEWEST_CANARY_SAMPLES, _MOST_CANARY_SAMPLES = 0.05, 2, 40
+_CANARY_SAMPLES_OF_EACH_BENCHMARK = 5
 
 
 def _are_only_too_hard(runs: Sequence[Run]) -> bool:
@@ -98,6 +99,7 @@ class Controller:
             standing.refresh(for_looks=not self._is_first_step)
             if self._is_first_step:
                 self._begin()
+            self._overrule_needless_stops()
             self._references.hand_on()
             # Candidates are probed first: if none can run, the baseline is not needed.
             for job in reversed(workspace.jobs):
@@ -107,6 +109,8 @@ class Controller:
                 self._needs_drift = False
                 self._drift.begin()
             self._drift.record_results()
+            if self.place.is_remote and any(map(standing.is_needed, workspace.jobs)):
+                self.place.post(workspace.jobs, pacing.board_files(standing))
             is_busy = any([self._advance(job) for job in workspace.jobs if not self._is_stopped()])  # noqa: C419
             workspace.save()
         self._is_first_step = False
@@ -139,6 +143,27 @@ class Controller:
                 self._to_retry.add(job)
         for job in self._to_retry:
             workspace.entry(job).failure = None
+
+    def _overrule_needless_stops(self) -> None:
+        """A job that has stopped itself although it is still needed goes on, and passes that look by."""
+        standing = self.standing
+        known: dict[StudyJob, int] = {}
+
+        def stopped_in_vain() -> dict[StudyJob, int]:
+            looks = {job: state.stopped_at for job, state in standing.states.items() if state.stopped_at is not None}
+            return {
+                job: at
+                for job, at in looks.items()
+                if at > self.workspace.entry(job).overruled and standing.is_needed(job)
+            }
+
+        # It may have seen samples of another job that came after that job was observed.
+        while (found := stopped_in_vain()) and found != known:
+            known = found
+            standing.refresh(for_looks=True)
+        for job, look in found.items():
+            self.workspace.entry(job).overruled = look
+            self._resumes[job] = 0
 
     def _is_ready(self, job: StudyJob) -> bool:
         entry = self.workspace.entry(job)
@@ -184,6 +209,8 @@ class Controller:
         entry, standing = self.workspace.entry(job), self.standing
         if entry.failure or not standing.is_needed(job) or (self.options.canary and entry.canary_passed):
             return False
+        if standing.must_wait(job) and not self.options.canary:
+            return False
         # If the baseline cannot run at all, the fix may change every job.
         baselines = (self.workspace.entry(other) for other in self.workspace.jobs if other.is_baseline)
         if not self.place.is_remote and any(each.failure and not each.canary_passed for each in baselines):
@@ -194,8 +221,10 @@ class Controller:
         baselines = (other for other in self.workspace.jobs if other.is_baseline and other.benchmarks == job.benchmarks)
         return all(self.workspace.entry(other).canary_passed for other in baselines)
 
-    def _task_limit(self, job: StudyJob) -> int | None:
-        return _MOST_CANARY_SAMPLES if self.options.canary else pacing.task_limit(self.standing, job)
+    def _task_limit(self, job: StudyJob) -> dict[str, int] | None:
+        if self.options.canary:
+            return dict.fromkeys(job.benchmarks, _MOST_CANARY_SAMPLES)
+        return pacing.task_limit(self.standing, job)
 
     def _halt(self, job: StudyJob) -> bool:
         """A job that has all its samples is left to write its results. So is a canary, which is small."""
@@ -246,7 +275,8 @@ class Controller:
     def _canary_size(self, job: StudyJob, state: JobState) -> float:
         if job.job:
             # The runner ends by itself if nothing works, and a few empty answers can be bad luck.
-            return min(max(state.planned, 1), _MOST_CANARY_SAMPLES)
+            wanted = max(_MOST_CANARY_SAMPLES, _CANARY_SAMPLES_OF_EACH_BENCHMARK * len(job.benchmarks))
+            return min(max(state.planned, 1), wanted)
         return min(max(state.planned * _CANARY_SHARE, _FEWEST_CANARY_SAMPLES), _MOST_CANARY_SAMPLES)
 
     def _judge_canary(self, job: StudyJob, stage: Stage, state: JobState) -> None:

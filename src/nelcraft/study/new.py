@@ -29,6 +29,7 @@ from nelcraft.study.baseline import finished_baseline
 from nelcraft.study.drafts import Recipes, catalog_entry, draft_jobs, known_models, site_of
 from nelcraft.study.drift import drift_candidates
 from nelcraft.study.entries import baseline_entry, candidate_entry, inherited_settings
+from nelcraft.study.extensions import Tries
 from nelcraft.study.file import FORMAT, SETTINGS, ModelEntry, Study, as_study, parse_entry, study_text
 from nelcraft.study.plan import Plan, plan_study
 from nelcraft.study.readiness import check_models, which_variables_are_set
@@ -194,7 +195,6 @@ def _write(study: Study, path: Path, notes: list[str], progress: Progress) -> Ne
     drafts = draft_jobs(study, path, fresh, study.models, progress)
     names = [name for job in next(iter(drafts.jobs.values())) for name in job.benchmarks]
     given = finished_baseline(study, path, names, progress) if study.baseline.run else []
-    plan = plan_study(study, drafts, site_of(study, path), given)
     problems, unknown = check_models(study, path)
     # Written down, so that a candidate that is added later gets the same context as the others.
     study = msgspec.structs.replace(study, context=min(each.context for each in drafts.models.values()) or None)
@@ -211,6 +211,9 @@ def _write(study: Study, path: Path, notes: list[str], progress: Progress) -> Ne
             notes.append(f"{path} is replaced, with any edits that you made to it; the old text is in {kept}")
         write_atomically(path, text)
     written = replace(written, notes=(*notes, *unknown, *written.notes))
-    found = (which_variables_are_set(job, environment, here=study.here) for job in open_study(path, progress).jobs)
+    workspace = open_study(path, progress)
+    extensions = max(each.extensions for each in map(Tries(workspace).schedule, workspace.study.candidates))
+    plan = plan_study(study, drafts, site_of(study, path), given, extensions)
+    found = (which_variables_are_set(job, environment, here=study.here) for job in workspace.jobs)
     variables = dict(sorted(each for some in found for each in some.items()))
     return NewStudyReport(**vars(written), study=str(path), plan=plan, problems=tuple(problems), variables=variables)

@@ -12,12 +12,13 @@ from nelcraft.catalog.benchmarks import CATALOG, GDPVAL, Headline
 from nelcraft.model.columns import Tasks
 from nelcraft.model.run import Run
 from nelcraft.stats import power
+from nelcraft.stats.looks import Schedule, pass_rate
 from nelcraft.stats.paired import within_variance
 from nelcraft.stats.power import Design
 from nelcraft.stats.rewards import Rewards
 from nelcraft.study.drafts import Drafts
 from nelcraft.study.file import Study
-from nelcraft.study.verdicts import looks_at
+from nelcraft.study.verdicts import schedule_of
 
 # The variance of a reward within a task: right or wrong, at temperature 0, and from GDPVal's judge.
 _SAMPLED_VARIANCE, _GREEDY_VARIANCE, _JUDGED_VARIANCE = 0.12, 0.025, 0.021
@@ -82,10 +83,13 @@ class Plan:
     remedy: Remedy | None = None
 
 
-def plan_study(study: Study, drafts: Drafts, site: Site, baseline: Sequence[Run]) -> Plan:
+def plan_study(study: Study, drafts: Drafts, site: Site, baseline: Sequence[Run], extensions: int = 0) -> Plan:
     """`baseline` holds the runs of a baseline that has run already, which replace the assumptions."""
     rows = list(_benchmarks(drafts, study.temperature == 0))
-    found = [_design(study, row, len(rows), baseline, drafts) for row in rows]
+    schedule = schedule_of(study, len(rows), extensions)
+    # Nothing passes early while a job of its own, such as GDPVal's, is still to come.
+    schedule = replace(schedule, early_pass=schedule.early_pass and len(next(iter(drafts.jobs.values()))) == 1)
+    found = [_design(study, row, schedule, baseline, drafts) for row in rows]
     designs = [design for design in found if design]
     margin, cap = study.margin.share(), study.cap.share() if study.cap else None
     chance = power.pass_chance(designs, margin, cap) if len(designs) == len(rows) else None
@@ -110,11 +114,11 @@ def plan_study(study: Study, drafts: Drafts, site: Site, baseline: Sequence[Run]
             replace(row, half_width=power.half_width(design) if design else None)
             for row, design in zip(rows, found, strict=True)
         ),
-        assumptions=(*_assumptions(study, rows, baseline), *assumed),
+        assumptions=(*_assumptions(study, rows, baseline, extensions), *assumed),
     )
     if chance is None or chance >= power.WANTED_CHANCE:
         return plan
-    remedy = replace(_remedy(plan, designs), own_tasks=_enough_own_tasks(study, drafts, plan, designs))
+    remedy = replace(_remedy(plan, designs), own_tasks=_enough_own_tasks(study, drafts, plan, designs, schedule))
     return replace(plan, remedy=remedy)
 
 
@@ -137,7 +141,9 @@ def _planned(name: str, tasks: int | None, repeats: int, judge_calls: int | None
     return BenchmarkCost(name=name, tasks=tasks, repeats=repeats, rollouts=rollouts, judge_calls=judge_calls)
 
 
-def _design(study: Study, row: BenchmarkCost, count: int, baseline: Sequence[Run], drafts: Drafts) -> Design | None:
+def _design(
+    study: Study, row: BenchmarkCost, schedule: Schedule, baseline: Sequence[Run], drafts: Drafts
+) -> Design | None:
     if not row.tasks:
         return None
     known, greedy = CATALOG.get(row.name), row.is_greedy
@@ -155,7 +161,7 @@ def _design(study: Study, row: BenchmarkCost, count: int, baseline: Sequence[Run
         fixed=not on_gym or bool(baseline),
         rows_per_task=row.tasks / (row.independent_tasks or row.tasks),
     )
-    design = _with_tasks(design, row.tasks, study, count)
+    design = _with_tasks(design, row.tasks, schedule)
     if not (rewards := _rewards(row.name, baseline)):
         return design
     measured = None if greedy else within_variance(rewards)
@@ -163,9 +169,9 @@ def _design(study: Study, row: BenchmarkCost, count: int, baseline: Sequence[Run
     return replace(design, variance=measured or design.variance, score=abs(score), binary=rewards.are_binary)
 
 
-def _with_tasks(design: Design, tasks: int, study: Study, benchmarks: int) -> Design:
+def _with_tasks(design: Design, tasks: int, schedule: Schedule) -> Design:
     """The number of tasks also decides how often a study looks at its results, and so how strict the last look is."""
-    tail = looks_at(study, tasks, benchmarks)[-1].pass_tail if study.stop_early else design.pass_tail
+    tail = schedule.last_pass_tail(tasks)
     return replace(design, tasks=max(round(tasks / design.rows_per_task), 1), pass_tail=tail)
 
 
@@ -174,7 +180,9 @@ def _rewards(name: str, baseline: Sequence[Run]) -> Rewards:
     return Tasks.joined([run.scored_tasks for run in runs]).rewards()
 
 
-def _assumptions(study: Study, rows: Sequence[BenchmarkCost], baseline: Sequence[Run]) -> Iterator[str]:
+def _assumptions(
+    study: Study, rows: Sequence[BenchmarkCost], baseline: Sequence[Run], extensions: int
+) -> Iterator[str]:
     sampled = [row.name for row in rows if not row.is_greedy]
     measured = [name for name in sampled if within_variance(_rewards(name, baseline))]
     assumed = [name for name in sampled if name not in measured]
@@ -188,6 +196,8 @@ def _assumptions(study: Study, rows: Sequence[BenchmarkCost], baseline: Sequence
         yield f"GDPVal's judge gives a variance of {_JUDGED_VARIANCE}"
     if not baseline:
         yield f"the baseline scores about {_ASSUMED_SCORE:.0%}"
+    if extensions:
+        yield f"this is try {extensions + 1} for a candidate, which tests a PASS at {pass_rate(extensions):.2%}"
     if study.max_token_growth is not None:
         yield "the model also meets the limit on output tokens"
 
@@ -211,7 +221,9 @@ def _remedy(plan: Plan, designs: Sequence[Design]) -> Remedy:
     return remedy
 
 
-def _enough_own_tasks(study: Study, drafts: Drafts, plan: Plan, designs: Sequence[Design]) -> int | None:
+def _enough_own_tasks(
+    study: Study, drafts: Drafts, plan: Plan, designs: Sequence[Design], schedule: Schedule
+) -> int | None:
     # A baseline that has run already has no answers to new tasks. For several files, no one number would do.
     if not (isinstance(study.tasks, str) and study.baseline.model and drafts.recipes.gym):
         return None
@@ -219,7 +231,7 @@ def _enough_own_tasks(study: Study, drafts: Drafts, plan: Plan, designs: Sequenc
     own = len(drafts.recipes.gym.entries) - 1
 
     def is_enough(tasks: int) -> bool:
-        larger = [*designs[:own], _with_tasks(designs[own], tasks, study, len(designs)), *designs[own + 1 :]]
+        larger = [*designs[:own], _with_tasks(designs[own], tasks, schedule), *designs[own + 1 :]]
         return power.pass_chance(larger, plan.margin, plan.cap) >= power.WANTED_CHANCE
 
     counts = [count for count in _ROUND_COUNTS if count > (plan.benchmarks[own].tasks or 0)]

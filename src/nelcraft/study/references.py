@@ -6,6 +6,7 @@ from nelcraft.config.gym_section import TASKS_FOLDER
 from nelcraft.places.place import JobState, StudyJob
 from nelcraft.runner.references import hand_on
 from nelcraft.runner.status import Tally
+from nelcraft.study.pacing import looks_passed
 from nelcraft.study.standing import Standing
 
 # Reading the rows of a running baseline may take this share of one processor.
@@ -53,7 +54,8 @@ class References:
         if self._standing.place.is_remote or (is_retry and own.finished):
             return True
         has_none_left = (_settled(own, name) >= _settled(baseline, name) for name in _files_of(job))
-        return not baseline.active and any(has_none_left)
+        # Its other benchmarks first catch up with the baseline's last look, which may bring the verdict.
+        return not baseline.active and any(has_none_left) and looks_passed(own) >= looks_passed(baseline)
 
 
 def _files_of(job: StudyJob) -> dict[str, str]:

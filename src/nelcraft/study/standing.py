@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from nelcraft.analysis.compare.comparability import differences_of_setup
-from nelcraft.analysis.compare.results import Comparison, SideSummary
+from nelcraft.analysis.compare.results import Comparison, RepeatsNeeded, SideSummary
 from nelcraft.documents import Problem
 from nelcraft.errors import NelcraftError
 from nelcraft.model.margin import is_ambiguous
@@ -13,10 +13,15 @@ from nelcraft.model.run import Run
 from nelcraft.model.sample import TOO_LONG
 from nelcraft.places.place import JobState, Place, StudyJob
 from nelcraft.progress import Progress
+from nelcraft.stats.looks import Schedule, pass_rate, reached
 from nelcraft.study.baseline import finished_baseline
 from nelcraft.study.endpoints import endpoint_problems
-from nelcraft.study.verdicts import Referee, Side, looks_at
+from nelcraft.study.extensions import Tries, cheapest_extension
+from nelcraft.study.verdicts import Outcome, Referee, Side
 from nelcraft.study.workspace import Workspace
+
+# Without a verdict, a study counts as a try once both sides have this share of a benchmark, and more than a canary.
+_SHARE_OF_A_TRY, _FEWEST_TASKS_OF_A_TRY = 1 / 4, 50
 
 
 class Standing:
@@ -33,10 +38,14 @@ class Standing:
         self.given = (
             finished_baseline(study, workspace.path, workspace.benchmarks, progress) if study.baseline.run else []
         )
-        self._referees = {entry.name: Referee(study, workspace.benchmarks, by) for entry in study.candidates}
+        self._tries = Tries(workspace)
+        groups = list(dict.fromkeys(job.benchmarks for job in workspace.jobs))
+        self._referees = {
+            entry.name: Referee(study, groups, self._tries.schedule(entry), by) for entry in study.candidates
+        }
         # Each job's samples, and how far it had come when they were read.
         self._runs: dict[StudyJob, tuple[object, Sequence[Run]]] = {}
-        self._decided: set[str] = set()
+        self._outcomes: dict[str, Outcome] = {}
         # Kept apart from `states`, which the controller updates when it resumes a job.
         self._finished: set[StudyJob] | None = None
 
@@ -48,17 +57,25 @@ class Standing:
             has_changed |= self._read(job, state, for_looks)
         finished = {job for job, state in self.states.items() if state.finished}
         if has_changed or finished != self._finished:
-            baseline, self._finished = self.baseline, finished
-            self._decided = {
-                name for name, each in self._referees.items() if each.is_settled(baseline, self.side(name))
-            }
+            self._finished = finished
+            self._take_looks()
         answered_by = {job.model: state.answered_by for job, state in self.states.items() if state.answered_by}
         self.voided = {
             entry.name: problems
             for entry in study.candidates
             if (problems := list(endpoint_problems(study, self.workspace.record, entry, answered_by)))
         }
-        self.settled = self._decided - self.voided.keys()
+        self.settled = self._outcomes.keys() - self.voided.keys()
+
+    def _take_looks(self) -> None:
+        baseline, self._outcomes = self.baseline, {}
+        for entry in self.workspace.study.candidates:
+            side = self.side(entry.name)
+            if outcome := self._referees[entry.name].outcome(baseline, side):
+                self._outcomes[entry.name] = outcome
+            is_a_try = outcome.verdict != "INVALID" if outcome else _far_into(baseline) & _far_into(side)
+            if is_a_try:
+                self._tries.note(entry, passed=bool(outcome and outcome.verdict == "PASS"))
 
     def _read(self, job: StudyJob, state: JobState, for_looks: bool) -> bool:
         known, runs = self._runs.get(job, (None, ()))
@@ -73,10 +90,13 @@ class Standing:
         self._runs[job] = stage, runs
         return stage != known
 
-    def _looks_reached(self, state: JobState) -> int:
-        study, count = self.workspace.study, len(self.workspace.benchmarks)
-        tallies = state.tallies.values() if study.stop_early else ()
-        return sum(look.tasks <= each.prefix for each in tallies for look in looks_at(study, each.tasks, count)[:-1])
+    def _looks_reached(self, state: JobState) -> list[int]:
+        """The number of benchmarks in each look that a job's own samples allow."""
+        tallies = {name: each for name, each in state.tallies.items() if each.tasks and not each.is_given_up}
+        if not (tallies and self.workspace.study.stop_early):
+            return []
+        *early, _ = Schedule(len(tallies)).looks({name: each.tasks for name, each in tallies.items()})
+        return [len(look.each) for look in reached(early, {name: each.prefix for name, each in tallies.items()})]
 
     @property
     def baseline(self) -> Side:
@@ -85,7 +105,26 @@ class Standing:
     def side(self, model: str) -> Side:
         jobs = self.workspace.jobs_of(model)
         runs = [run for job in jobs for run in self._runs[job][1]]
-        return Side(runs, all(self.states[job].finished for job in jobs))
+        over = [name for job in jobs if self.states[job].finished for name in job.benchmarks]
+        return Side(runs, all(self.states[job].finished for job in jobs), over)
+
+    def open_schedules(self) -> dict[str, Schedule]:
+        """The looks of each candidate that may yet get a verdict."""
+        return {
+            name: referee.schedule
+            for name, referee in self._referees.items()
+            if name not in (*self.settled, *self.voided)
+            and not all(self.workspace.entry(job).failure for job in self.workspace.jobs_of(name))
+        }
+
+    def must_wait(self, job: StudyJob) -> bool:
+        """A job that cannot stop itself starts only for a candidate that the runner's benchmarks have not failed."""
+        first = self.workspace.jobs_of(job.model)[0]
+        if job == first or not (first.job and self.workspace.study.stop_early) or self.workspace.entry(job).run:
+            return False
+        waiting = [name for name in self.open_schedules() if job.is_baseline or name == job.model]
+        sides = ([self.baseline, self.side(name)] for name in waiting)
+        return bool(waiting) and not any(all(side.has_finished(first.benchmarks) for side in both) for both in sides)
 
     def is_needed(self, job: StudyJob) -> bool:
         """Whether more samples of it could still matter. The baseline is needed as long as a candidate needs it."""
@@ -126,11 +165,21 @@ class Standing:
         pending = [] if candidate in self.settled else list(self._unsettled(candidate))
         referee, side = self._referees[candidate], self.side(candidate)
         result = referee.compare(self.baseline, side, pending, self.without_runs(candidate))
+        outcome = None if pending else self._outcomes[candidate]
+        if outcome and outcome.verdict == result.verdict == "INCONCLUSIVE" and not result.no_pass_because:
+            judged = referee.judged(self.baseline, side, outcome.look)
+            found = cheapest_extension(self.workspace, judged, referee.schedule)
+            repeats = RepeatsNeeded(max(found.repeats.values(), default=None), found.best_case) if found else None
+            result = replace(
+                result,
+                extension=found,
+                repeats_needed=result.repeats_needed and (repeats or RepeatsNeeded(None, False)),
+            )
         return replace(
             result,
             candidate=replace(result.candidate, name=candidate),
-            stopped_early=not pending and bool(referee.early_looks(self.baseline, side)),
-            problems=(*result.problems, *self._odd_limits()),
+            stopped_early=bool(outcome and outcome.is_early),
+            problems=(*result.problems, *self._odd_limits(), *_on_extensions(referee.schedule.extensions, result)),
         )
 
     def without_runs(self, model: str) -> SideSummary:
@@ -160,3 +209,19 @@ class Standing:
             f"the study is not finished, so any figures are on the tasks so far. "
             f"Run `nelcraft launch {self.workspace.path}`",
         )
+
+
+def _far_into(side: Side) -> set[str]:
+    def is_far(run: Run) -> bool:
+        return run.complete_prefix >= max(len(run.tasks) * _SHARE_OF_A_TRY, _FEWEST_TASKS_OF_A_TRY)
+
+    return {run.benchmark for run in side.runs if is_far(run)}
+
+
+def _on_extensions(count: int, result: Comparison) -> Iterator[RunProblem]:
+    if count and result.verdict == "INCONCLUSIVE":
+        message = (
+            f"this is try {count + 1} for this candidate, and each is another chance of a false PASS. So a PASS now "
+            f"needs the {100 - 200 * pass_rate(count):g}% interval, which is wider than the one shown"
+        )
+        yield warning("study-extended", message)

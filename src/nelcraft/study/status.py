@@ -145,6 +145,8 @@ def _problems(standing: Standing, job: StudyJob, status: JobStatus, with_health:
     entry, state = standing.workspace.entry(job), standing.states[job]
     if status.state == "failed":
         yield entry.failure or Problem("unreadable-run", state.error or "")
+    elif state.stopped_at is not None:
+        return
     elif with_health and status.state in ("canary", "running", "paused") and (run := status.run or status.canary):
         # A job that was cancelled or interrupted is only paused.
         health = check(run)

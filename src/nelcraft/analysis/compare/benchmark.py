@@ -19,7 +19,7 @@ from nelcraft.model.run import Metric, Run
 from nelcraft.stats.arrays import Array
 from nelcraft.stats.difference import Difference
 from nelcraft.stats.estimate import Estimate
-from nelcraft.stats.looks import Look
+from nelcraft.stats.looks import JointLook
 
 DEFAULT_TAIL = 20
 # A benchmark without a headline gets no verdict, which is not the fault of its run.
@@ -40,8 +40,8 @@ class Options:
     tail: int = DEFAULT_TAIL
     by: Sequence[str] = ()
     max_token_growth: float | None = None
-    # By benchmark: compare only the first tasks, at this look's error rates.
-    looks: Mapping[str, Look] = field(default_factory=dict)
+    # Compare only the first tasks of each benchmark, at this look's error rates.
+    look: JointLook = field(default_factory=JointLook)
     # For a study that has no verdict yet: why not. An error among them makes the comparison INVALID.
     pending: Sequence[RunProblem] = ()
     # A study has checked that two servers answered, so equal replies are no sign of a replay.
@@ -102,11 +102,11 @@ def measure(
 ) -> Measurement:
     """`is_alone` is false where other benchmarks can give a verdict if this one shows nothing."""
     stopped_early = False
-    if look := options.looks.get(name):
-        stopped_early = any(look.tasks < len(run.tasks) + (run.tasks_left_out or 0) for run in (*baseline, *candidate))
+    if (look := options.look.each.get(name)) and (tasks := look.tasks):
+        stopped_early = any(tasks < len(run.tasks) + (run.tasks_left_out or 0) for run in (*baseline, *candidate))
         # At the last look, a finished run keeps its summary, so that its rows are still checked against that.
         baseline, candidate = (
-            [run.first(look.tasks) if run.unfinished or look.tasks < len(run.tasks) else run for run in side]
+            [run.first(tasks) if run.unfinished or tasks < len(run.tasks) else run for run in side]
             for side in (baseline, candidate)
         )
     answered = only_answered(baseline, candidate, options.key)

@@ -19,13 +19,13 @@ _NOTABLE_DAMAGE = 0.01
 
 
 def evidence_of(measured: Measurement, options: Options, *, counts: bool = True) -> Evidence:
-    factor, look = measured.share_per_unit, options.looks.get(measured.name)
+    factor, look = measured.share_per_unit, options.look.each.get(measured.name)
     flattery = flattery_of(measured, options)
     cautious = measured.gain if measured.repaired is None or DAMAGED in options.allow else measured.repaired
     cautious, hopeful = measured.extremes or (cautious, None)
     # That gain already allows for the damage and the gaps that the samples show.
     rest = sum(flattery.values()) - (measured.gain.value or 0) * factor + (cautious.value or 0) * factor
-    return Evidence(
+    evidence = Evidence(
         gain=measured.gain.scaled(factor),
         cautious_gain=cautious.scaled(factor).lowered(max(rest, 0)) if flattery or hopeful else None,
         hopeful_gain=hopeful and hopeful.scaled(factor),
@@ -34,9 +34,9 @@ def evidence_of(measured: Measurement, options: Options, *, counts: bool = True)
         is_invalid=has_error(measured.problems),
         is_broken=measured.only_candidate_broken,
         counts=counts and (measured.has_both_sides or has_error(measured.problems)),
-        tails=(look.pass_tail, look.fail_tail) if look else None,
         stopped_early=measured.stopped_early,
     )
+    return look.applied_to(evidence) if look else evidence
 
 
 def flattery_of(measured: Measurement, options: Options) -> dict[str, float]:

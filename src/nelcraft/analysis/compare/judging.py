@@ -33,22 +33,22 @@ class Judged:
         return self.counted_in[measured.name] == measured.name
 
     @cached_property
-    def _evidence(self) -> list[Evidence]:
+    def evidence(self) -> list[Evidence]:
         return [evidence_of(each, self.options, counts=self.counts(each)) for each in self.measured]
 
     @cached_property
     def decision(self) -> Decision:
         pending = self.options.pending
         unfinished: Verdict | None = None if not pending else "INVALID" if has_error(pending) else "INCONCLUSIVE"
-        return decide(self._evidence, self.rule, unfinished=unfinished)
+        return decide(self.evidence, self.rule, unfinished=unfinished, rates=self.options.look.rates)
 
     @cached_property
     def is_held_back(self) -> bool:
         """Whether the scores alone would pass."""
         if self.decision.overall.on_score != "INCONCLUSIVE" or self.options.pending:
             return False
-        trusting = [replace(each, cautious_gain=None) for each in self._evidence]
-        return decide(trusting, self.rule).overall.on_score == "PASS"
+        trusting = [replace(each, cautious_gain=None) for each in self.evidence]
+        return decide(trusting, self.rule, rates=self.options.look.rates).overall.on_score == "PASS"
 
     def obstacles(self) -> Iterator[str]:
         """The codes of the problems that more samples would not overcome."""
@@ -95,7 +95,7 @@ def _rule(runs: Sequence[Run], benchmarks: int, counted: int, options: Options) 
     # Runs of which only one is a rating get no verdict, whatever the margin's unit.
     is_mixed = margin.size >= 100 and any(run.mode == "comparison" for run in runs) and benchmarks == 1
     share = (margin.in_elo() if (is_one_rating or is_mixed) and cap is None else margin).share()
-    if cap is not None and counted == 1 and not (options.looks or options.pending):
+    if cap is not None and counted == 1 and not (options.look.each or options.pending):
         # The mean of one benchmark is that benchmark.
         return Rule(min(share, cap), None, options.max_token_growth)
     return Rule(share, cap, options.max_token_growth)

@@ -133,6 +133,22 @@ class RepeatsNeeded:
 
 
 @dataclass(frozen=True, kw_only=True)
+class Extension:
+    """The cheapest way to go on with a study that is likely to end in PASS or FAIL."""
+
+    # The new totals, by benchmark. It takes more tasks only where repeats would not do.
+    repeats: dict[str, int] = field(default_factory=dict)
+    tasks: dict[str, int] = field(default_factory=dict)
+    # The most that it adds for each model.
+    rollouts: int
+    chance: float
+    # With few or no repeats to learn from, as much of the spread as may be is taken for noise.
+    best_case: bool = False
+    # With `tasks`, to be run once they are in their files.
+    command: str = ""
+
+
+@dataclass(frozen=True, kw_only=True)
 class BenchmarkComparison:
     """One benchmark, in its own unit. A pair is the baseline's figure, then the candidate's."""
 
@@ -196,6 +212,8 @@ class Comparison:
     method: Literal["paired t", "Tango", "Elo sandwich"] | None = None
     relative_change: float | None = None
     repeats_needed: RepeatsNeeded | None = None
+    # Only in a study.
+    extension: Extension | None = None
     key: str | None = None
     tasks: TaskCounts
     # The values of --allow that applied.

@@ -86,7 +86,7 @@ def examine(
         evidence += [replace(item, name=label + item.name) for item in gather_evidence(observed.run, logs)]
     if any(cause.code.startswith("judge-") for cause in causes):
         warnings = [warning for warning in warnings if warning.code != "silent-judge"]
-    # A job runs one benchmark after another, so it is alive if any unfinished one is.
+    # A job is alive if any of its unfinished benchmarks is.
     signs = [sign_of_life(observed) for observed in observations if not is_whole(observed)]
     evidence += signs[0] if signs and all(signs) else []
     # A cause that the rows show is also among what `score` says of them.

@@ -5,12 +5,13 @@ from dataclasses import dataclass
 from typing import Literal
 
 from nelcraft.catalog.engines import served_model
-from nelcraft.config.gym_section import REPLIES_DIR, TASKS_DIR, GymSection
+from nelcraft.config.gym_section import BOARD_DIR, REPLIES_DIR, TASKS_DIR, GymSection
 from nelcraft.config.launcher import JobConfig, Server
 from nelcraft.errors import NelcraftError
 from nelcraft.execute.preflight.probe import Host, Probe, Setting, Step, Subject, host_path
 from nelcraft.execute.ssh import last_words, run_script
 
+_MADE_BY_LAUNCH = (TASKS_DIR, REPLIES_DIR, BOARD_DIR)
 Test = Literal[
     "readable",
     "writable",
@@ -173,8 +174,8 @@ def _mounts(setting: Setting) -> list[Need]:
         for mount in part.mounts:
             if mount.container == "/checkpoint" and mount.host == part.node.get("checkpoint_path").text:
                 needs.append(_checkpoint(part, setting))
-            elif mount.container in (TASKS_DIR, REPLIES_DIR) and setting.config.root.get("gym", "runner").present:
-                needs.append(Need(Subject("mount", mount.host), "creatable"))  # `launch` makes it
+            elif mount.container in _MADE_BY_LAUNCH and setting.config.root.get("gym", "runner").present:
+                needs.append(Need(Subject("mount", mount.host), "creatable"))
             elif "cache" in mount.container and not mount.read_only:
                 needs.append(Need(Subject("mount", mount.host), "creatable" if setting.here else "writable"))
             else:

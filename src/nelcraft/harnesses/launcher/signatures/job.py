@@ -75,6 +75,7 @@ JOB_SIGNATURES = (
         "execution.endpoint_readiness_timeout",
     ),
     fault(("client",), r"(?:GDPVal|Job) setup failed: ", "setup-failed", Weight.FATAL, "{quote}"),
+    fault(("client",), r"^Stopped early: ", "stopped-early", Weight.FATAL, "{quote}"),
     fault(("client",), r"^Benchmark \S+ failed: ", "job-crashed", Weight.CRASH, "{quote}"),
     fault(
         ("slurm", "client"),
