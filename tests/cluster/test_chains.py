@@ -24,7 +24,8 @@ import json, sys
 from nelcraft.execute.slurm import chains
 print(json.dumps([
     {"jobs": [(job.role, job.state) for job in chain.slurm_jobs], "active": chain.active, "resuming": chain.resuming,
-     "seconds_left": chain.latest.seconds_left, "reason": chain.latest.reason}
+     "seconds_left": chain.latest.seconds_left, "reason": chain.latest.reason,
+     "seconds": chain.seconds, "timed_out": chain.timed_out}
     for chain in chains(sys.argv[1])
 ]))
 """
@@ -105,6 +106,7 @@ def test_a_running_job_has_a_successor_and_time_left(cluster, run):
     assert chain["jobs"] == [["attempt", "RUNNING"], ["successor", "PENDING"]]
     assert chain["active"]
     assert 3000 < chain["seconds_left"] <= 3600
+    assert (chain["seconds"] + chain["seconds_left"], chain["timed_out"]) == (pytest.approx(3600, abs=2), False)
 
 
 def test_a_folder_on_the_cluster_has_chains_and_a_copy_has_none(cluster, run):

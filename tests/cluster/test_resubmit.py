@@ -14,6 +14,8 @@ SCRIPT = """#!/bin/bash
 #SBATCH --partition batch
 #SBATCH --output {job}/logs/slurm-%A.log
 TASK_DIR="{job}"
+_max_walltime="120:00:00"
+echo "$_max_walltime" >"$TASK_DIR/most"
 echo $SLURM_JOB_ID >>"$TASK_DIR/.slurm_job_id.list"
 source "$TASK_DIR/.secrets.env"
 echo "$SLURM_JOB_PARTITION $JUDGE_API_KEY_a3f1_NEMO_GYM_0 $MODE_a3f1_NEMO_GYM_0" >>"$TASK_DIR/seen"
@@ -63,7 +65,12 @@ def test_a_lost_job_is_found_and_resumed_once_with_the_present_settings(cluster)
     wait_until(starts)
     cluster.output("scancel", first)
     wait_until(lambda: not cluster.queue())
-    python("for _ in 'ab': resume('a' * 16, load_config(Path('config.yaml'), os.environ), os.environ)")
+    times = {"walltime": "00:07:00", "max_walltime": "00:00:01"}
+    python(f"for _ in 'ab': resume('a' * 16, load_config(Path('config.yaml'), os.environ), os.environ, times={times})")
     wait_until(lambda: len(starts()) == 2)
     assert (starts(), len(cluster.queue())) == (["batch old kept", 'cpu a $new "key" kept'], 1)
+    assert (cluster.output("squeue", "--noheader", "--format=%l"), (submitted / "most").read_text()) == (
+        "7:00\n",
+        "00:00:01\n",
+    )
     assert (submitted / ".secrets.env").stat().st_mode & 0o077 == 0

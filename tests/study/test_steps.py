@@ -248,7 +248,7 @@ def test_a_finished_study_or_run_serves_as_the_baseline_if_its_setup_matches(clu
     new(GOOD, more=("--full", "--temperature", 0.6))
     start(cluster)
     later = ("new", "study", "--candidate", f"{BAD}={URL}", "--margin", 0.05, "--tasks", "quiz.csv", "-o", "x.yaml")
-    assert "has not run to its end" in nelcraft(*later, "--baseline", "study.yaml").stderr
+    assert "has no samples yet" in nelcraft(*later, "--baseline", "study.yaml").stderr
     cluster.run()
     refused = nelcraft(*later, "--baseline", "study.yaml", "--temperature", 0.2)
     assert (refused.exit_code, "its temperature is 0.6, and the study's is 0.2" in refused.stderr) == (2, True)
@@ -259,7 +259,9 @@ def test_a_finished_study_or_run_serves_as_the_baseline_if_its_setup_matches(clu
     assert launch("second.yaml")[BAD] == "FAIL"
     assert [each.model for each in cluster.full_runs()] == [BASE, GOOD, BAD]
 
-    new(BAD, baseline=cluster.run_of(BASE).folder, more=("-o", "third.yaml", "--top-p", 0.5))
+    # What the manifest does not show is found by the canary.
+    new(BAD, baseline=cluster.run_of(BASE).folder, more=("-o", "third.yaml"))
+    edit('"0.7.0"', '"0.6.0"', cluster.run_of(BASE).folder / "artifacts/nelcraft_job.json")
     assert start(cluster, "third.yaml")[BAD] == "failed"
-    assert "top_p differs" in nelcraft("check", "third.yaml").stdout
+    assert "version differs" in nelcraft("check", "third.yaml").stdout
     assert len(cluster.full_runs()) == 3

@@ -86,7 +86,7 @@ def test_a_candidate_without_answers_gets_a_verdict_and_a_baseline_without_them_
 
 
 def test_a_canary_asks_only_the_first_tasks_and_the_run_keeps_them(models):
-    new(models, GOOD, stop_early=False)
+    new(models, GOOD, stop_early=False, concurrency=20)
     assert done(launch_study("study.yaml", canary=2)) == {BASE: (None, 40), GOOD: (None, 40)}
     assert (launched().verdict, len(models.asked)) == ("PASS", 640)
 

@@ -14,7 +14,7 @@ from nelcraft.execute.ssh import run_script
 from nelcraft.execute.stop import StopResult
 from nelcraft.execute.upload import copy_job_files
 from nelcraft.places import place, slurm
-from nelcraft.study import commands, endpoints, readiness, status
+from nelcraft.study import baseline, commands, endpoints, readiness, status
 from tests.support.gym_runs import said, write_lines
 from tests.support.quiz_models import is_right
 
@@ -36,6 +36,9 @@ class Launch:
     done: dict = field(default_factory=dict)
     lost: set = field(default_factory=set)
     resumes: int = 0
+    # Slurm's count, and the keys of `execution` that the last submit or resume replaced.
+    seconds: int = 0
+    times: dict = field(default_factory=dict)
 
     @property
     def model(self):
@@ -116,6 +119,7 @@ class MadeUpCluster:
                 "run_script": lambda _, *words: run_script(None, *words),
                 "stop": self._stop,
             },
+            baseline: {"local_copy": lambda run, _: self.launches[run].folder if run in self.launches else Path(run)},
             place: {"check": self.check},
             endpoints: {"listed_models": lambda *_: [], "refused_fields": lambda *_: []},
             commands: {"stop": self._stop},
@@ -146,7 +150,8 @@ class MadeUpCluster:
         folder = Path(config["execution"]["output_dir"], f"time-{run}", "nemo_gym.0")
         for name in ("artifacts", "logs"):
             (folder / name).mkdir(parents=True)
-        self.launches[run] = Launch(run, config, folder, int(overrides[0].rpartition("=")[2]) if overrides else None)
+        given = {word.partition("=")[0].rpartition(".")[2]: word.partition("=")[2].strip("'") for word in overrides}
+        self.launches[run] = Launch(run, config, folder, int(given.pop("limit_samples", 0)) or None, times=given)
         self.on_submit("after")
         return run
 
@@ -156,15 +161,16 @@ class MadeUpCluster:
     def _adopt(self, _login, _output_dir, folders):
         return folders[0].partition("/")[0].removeprefix("time-") if folders else None
 
-    def _resume(self, run, *_, **__):
+    def _resume(self, run, *_, times, **__):
         found = self.launches[run]
+        found.times = times
         assert found.state != "RUNNING"
         (found.folder / "artifacts/results.yml").unlink(missing_ok=True)
         found.state, found.resumes = "RUNNING", found.resumes + 1
 
     def _chains(self, run):
         found = self.launches[run]
-        return [Chain(LaunchedJob(found.folder), (SlurmJob("1", "attempt", found.state),))]
+        return [Chain(LaunchedJob(found.folder), (SlurmJob("1", "attempt", found.state, seconds=found.seconds),))]
 
     def _stop(self, run, **_):
         if self.launches[run].state == "RUNNING":

@@ -115,6 +115,13 @@ def suite(benchmarks: tuple[str, ...], output_format: str, **options: Any) -> No
     finish(report, output_format, as_text, ExitCode.FINE if report.passed else ExitCode.PROBLEM)
 
 
+def _prices(_context: click.Context, _option: click.Parameter, given: Sequence[str]) -> dict[str, float] | None:
+    try:
+        return {name: float(price) for name, price in (text.split("=") for text in given)} or None
+    except ValueError:
+        raise click.BadParameter("give NAME=NUMBER with no `$`, such as gpu_hour=2.5") from None
+
+
 @command.command(
     short_help="A baseline and its candidates on the same benchmarks, with the cost and the chance of a PASS.",
     epilog=f"Sets: {', '.join([*lm_eval.SETS, *SETS])}. With no benchmark and no --tasks, the set is "
@@ -122,7 +129,7 @@ def suite(benchmarks: tuple[str, ...], output_format: str, **options: Any) -> No
     f"does any lm-eval task, as in {lm_eval.PREFIX}gsm8k.",
 )
 @click.argument("benchmarks", nargs=-1, metavar="[SET or BENCHMARK]...")
-@click.option("--baseline", required=True, metavar="MODEL", help="The original model, or a finished run or study.")
+@click.option("--baseline", required=True, metavar="MODEL", help="The original model, or a run or study to reuse.")
 @click.option(
     "--candidate",
     "candidates",
@@ -135,6 +142,7 @@ def suite(benchmarks: tuple[str, ...], output_format: str, **options: Any) -> No
 @click.option(
     "--repeats", multiple=True, callback=parse_repeats, metavar="[BENCHMARK=]N", help="Attempts at each task."
 )
+@click.option("--price", "prices", multiple=True, callback=_prices, metavar="NAME=N", help=SETTINGS["prices"].text)
 @task_options
 @site_and_shared_model_options
 @click.option(

@@ -38,11 +38,13 @@ renew() {
     mv "$1.new" "$1"
 }
 renew "$job/run.sub" '^(#SBATCH (--[a-z]+)) ' '%s %s'
+renew "$job/run.sub" '^((_max_walltime))=' '%s=%q'
 [[ ! -e $job/.secrets.env ]] || renew "$job/.secrets.env" '^(export ([A-Za-z0-9_]+)_[0-9a-f]{4}_[A-Z0-9_]+)=' '%s=%q'
 rm -f "$job/artifacts/results.yml"
 sbatch "$job/run.sub" 9>&-
 """
 _RENEWED_OPTIONS = {"--time": "walltime", "--account": "account", "--partition": "partition"}
+_RENEWED_OPTIONS |= {"_max_walltime": "max_walltime"}
 
 
 def job_folders(login: Login, output_dir: str) -> list[str]:
@@ -74,14 +76,24 @@ def adopt(login: Login, output_dir: str, folders: list[str]) -> str | None:
     return invocation
 
 
-def resume(run: str, config: LauncherConfig, environment: Mapping[str, str], *, finished_too: bool = False) -> None:
+def resume(
+    run: str,
+    config: LauncherConfig,
+    environment: Mapping[str, str],
+    *,
+    finished_too: bool = False,
+    times: Mapping[str, str] = {},
+) -> None:
     """Submit again each job of a launch that has ended without its results. It keeps its finished samples.
 
     It gets today's keys, walltime, account and partition, since one of those may be why it ended.
-    `finished_too` is for a launch that has its results, but lacks some samples.
+    `finished_too` is for a launch that has its results, but lacks some samples. `times` replaces keys of `execution`.
     """
     execution = config.root.get("execution")
-    present = {option: str(execution.get(key).plain()) for option, key in _RENEWED_OPTIONS.items()}
+    present = {
+        option: times.get(key) or str(execution.get(key).plain() or "") for option, key in _RENEWED_OPTIONS.items()
+    }
+    present = {option: value for option, value in present.items() if value}
     for variables in [server.env_vars for server in config.servers] + [job.env_vars for job in config.jobs]:
         taken = {name: str(each.value) for name, each in variables.items() if each.prefix == "host"}
         present |= {name: environment[source] for name, source in taken.items() if source in environment}

@@ -33,18 +33,18 @@ for id in $exports; do echo "export|$id"; done
 
 unset "${{!SQUEUE_@}}" "${{!SACCT_@}}"
 squeue --noheader --all --states=all --user="$(stat -c %u "$1" 2>/dev/null || id -u)" \
-    --Format='JobID:|,State:|,TimeLeft:|,Reason:|,Command:|,StdOut:|' |
-    while IFS='|' read -r id state left reason command log _; do
+    --Format='JobID:|,State:|,TimeLeft:|,TimeUsed:|,Reason:|,Command:|,StdOut:|' |
+    while IFS='|' read -r id state left used reason command log _; do
         [[ ${{log%/*}} == "$1/logs" || ${{log%/*}} -ef $1/logs ]] || continue
         case ${{log##*/}}:$command in
             export-*) echo "export|$id" ;;
             *run.sub) echo "attempt|$id" ;;
         esac
-        echo "queue|$id|$state|$left|$reason"
+        echo "queue|$id|$state|$left|$reason|$used"
     done || exit
 
 ids=$(echo $attempts $exports | tr ' ' ,)
-[[ -z $ids ]] || timeout 20 sacct --noheader --parsable2 --allocations --jobs="$ids" --format=JobID,State |
+[[ -z $ids ]] || timeout 20 sacct --noheader --parsable2 --allocations --jobs="$ids" --format=JobID,State,Elapsed |
     sed 's/^/history|/'
 exit 0
 """
@@ -57,6 +57,7 @@ class SlurmJob:
     state: str  # Slurm's own word, or UNKNOWN when it has forgotten the job
     reason: str | None = None  # why it is pending
     seconds_left: int | None = None  # of a running job's walltime
+    seconds: int = 0  # that it has run
 
     @property
     def ended(self) -> bool:
@@ -89,6 +90,16 @@ class Chain:
         return waiting and self.latest is not None and self.latest.state in RESUMED_AFTER
 
     @property
+    def seconds(self) -> int:
+        return sum(job.seconds for job in self.slurm_jobs if job.role != "export")
+
+    @property
+    def timed_out(self) -> bool:
+        """The successor of the last attempt that was cut off ends at once if the chain's time is used up."""
+        attempts = [job for job in self.slurm_jobs if job.role == "attempt"]
+        return any(job.state in RESUMED_AFTER for job in attempts[-2:])
+
+    @property
     def active(self) -> bool:
         """Whether a job is still queued or running. A successor with no work left does not count."""
         return self.resuming or any(job.role != "successor" and not job.ended for job in self.slurm_jobs)
@@ -112,7 +123,7 @@ def read_chain(job: LaunchedJob) -> Chain | None:
 
 def _slurm_jobs(answer: str) -> tuple[SlurmJob, ...]:
     roles: dict[str, Role] = {}
-    history: dict[str, str] = {}
+    history: dict[str, list[str]] = {}
     queue: dict[str, list[str]] = {}
     for line in answer.splitlines():
         match [field.strip() for field in line.split("|")]:
@@ -120,27 +131,28 @@ def _slurm_jobs(answer: str) -> tuple[SlurmJob, ...]:
                 roles[job_id] = "attempt"
             case ["export", job_id]:
                 roles[job_id] = "export"
-            case ["history", job_id, state]:
-                history[job_id] = state.partition(" ")[0]  # "CANCELLED by 1000"
+            case ["history", job_id, state, used]:
+                history[job_id] = [state.partition(" ")[0], "", "", used]  # "CANCELLED by 1000"
             case ["queue", job_id, *fields]:
                 queue[job_id] = fields
 
     def describe(job_id: str) -> SlurmJob:
-        state, left, reason = queue.get(job_id) or (history.get(job_id, "UNKNOWN"), "", "")
+        state, left, reason, used = queue.get(job_id) or history.get(job_id, ["UNKNOWN", "", "", ""])
         return SlurmJob(
             id=job_id,
             role=roles.get(job_id, "successor"),
             state=state,
             reason=reason if state == "PENDING" else None,
-            seconds_left=_seconds(left) if state == "RUNNING" else None,
+            seconds_left=seconds_in(left) if state == "RUNNING" else None,
+            seconds=seconds_in(used) or 0,
         )
 
     return tuple(map(describe, sorted(filter(str.isdecimal, {*roles, *queue}), key=int)))
 
 
-def _seconds(time_left: str) -> int | None:
+def seconds_in(slurm_time: str) -> int | None:
     """squeue prints [days-][hours:]minutes:seconds, or a word such as UNLIMITED."""
-    parts = time_left.replace("-", ":").split(":")
+    parts = slurm_time.replace("-", ":").split(":")
     if not all(map(str.isdecimal, parts)):
         return None
     return sum(int(part) * unit for part, unit in zip(reversed(parts), (1, 60, 3600, 86400), strict=False))

@@ -1,5 +1,6 @@
 """What a study asks of a place, and what a place tells it."""
 
+import math
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
@@ -8,6 +9,7 @@ from typing import Literal, Protocol
 
 import msgspec
 
+from nelcraft.config.launcher import LauncherConfig
 from nelcraft.documents import Problem
 from nelcraft.errors import NelcraftError
 from nelcraft.execute import local_folder
@@ -17,7 +19,9 @@ from nelcraft.harnesses import ReadOptions
 from nelcraft.harnesses.launcher.jobs import jobs_in
 from nelcraft.harnesses.search import read_runs
 from nelcraft.model.run import Run
+from nelcraft.places.prices import Tariff
 from nelcraft.runner.job import Job
+from nelcraft.runner.meter import Credit, Usage
 from nelcraft.runner.status import Tally
 
 Stage = Literal["canary", "run"]
@@ -55,6 +59,34 @@ class Submission(msgspec.Struct, kw_only=True):
     earlier: list[str]
 
 
+class Allowance(msgspec.Struct, kw_only=True):
+    """What one start of a job may spend. The place holds it to that."""
+
+    stage: Stage
+    # Where its spending is booked: under its invocation id, or on this machine under the job's name.
+    account: str | None
+    # A hash of the budget and the prices. Empty without a budget.
+    terms: str
+    tariff: Tariff
+    seconds: float | None
+    credit: Credit | None
+    # At that start: the study's time, and the account's time and starts.
+    study_seconds: float
+    seconds_before: float
+    starts_before: int
+
+
+@dataclass(frozen=True, kw_only=True)
+class Reading:
+    """What a run has used so far. Only a cluster knows more than the usage."""
+
+    usage: Usage | None = None
+    active: bool = False
+    seconds: float = 0
+    # It ended because its time was up.
+    timed_out: bool = False
+
+
 class JobRecord(msgspec.Struct, kw_only=True, omit_defaults=True):
     """The runs of one job with one set of settings."""
 
@@ -75,6 +107,10 @@ class JobRecord(msgspec.Struct, kw_only=True, omit_defaults=True):
     failure: Problem | None = None
     # Its settings were edited, and its jobs have been cancelled.
     retired: bool = False
+    # From its start until all that it spent is booked.
+    allowance: Allowance | None = None
+    # The budget stopped it, or did not let it start.
+    out_of_budget: bool = False
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -163,6 +199,15 @@ class Place(Protocol):
     def retire(self, entry: JobRecord) -> None:
         """End the runs of settings that the study no longer has."""
 
+    def reading(self, run: str | None) -> Reading:
+        """`run` is as in a JobRecord."""
+
+    def gpus(self, job: StudyJob) -> int:
+        """For a job that serves its model."""
+
+    def add_replies(self, job: StudyJob, folder: Path) -> None:
+        """Give the job the stored replies and grades in this folder, which it then does not ask for."""
+
     def stamp(self, job: StudyJob) -> str:
         """Changes with the model's files, where only the place can see them. Empty if unknown."""
 
@@ -200,6 +245,17 @@ def runs_in(folder: Path, *, active: bool, finished: bool, options: ReadOptions 
         if not active:
             raise
         return []  # it may be writing its first files
+
+
+def gpus_in(config: LauncherConfig) -> int:
+    """What the servers of all its jobs hold."""
+    execution = config.root.get("execution")
+    if (per_node := str(execution.get("gres").plain()).rpartition(":")[2]).isdecimal():
+        return len(config.jobs) * int(per_node) * int(str(execution.get("num_nodes").plain() or 1))
+    sizes = [config.root.get("deployment", f"{kind}_parallel_size") for kind in ("tensor", "pipeline", "data")]
+    return len(config.jobs) * math.prod(
+        int(str(each.plain() or 1)) for each in (*sizes, execution.get("num_instances"))
+    )
 
 
 def health_problem(run: str, what_happened: str, ignored: Sequence[str] = (), *, has_ended: bool) -> Problem | None:

@@ -1,25 +1,31 @@
 """A Slurm cluster, reached through the launcher and ssh. Every step may be interrupted, and taken again by anyone."""
 
 import hashlib
+import math
 import time
+import zipfile
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext, suppress
 from dataclasses import replace
 from pathlib import Path
 
+import msgspec
+
 from nelcraft.catalog.engines import served_model
-from nelcraft.config.gym_section import BOARD_DIR
+from nelcraft.config.gym_section import BOARD_DIR, REPLIES_DIR, gym_section
 from nelcraft.config.launcher import LauncherConfig, load_config
 from nelcraft.errors import NelcraftError
 from nelcraft.execute import launcher, resubmit
 from nelcraft.execute.canary import canary_overrides
 from nelcraft.execute.remote import local_copy
-from nelcraft.execute.slurm import chains
-from nelcraft.execute.ssh import Login, Unreachable, last_words, run_script
+from nelcraft.execute.slurm import chains, seconds_in
+from nelcraft.execute.ssh import Login, Unreachable, last_words, rsync, run_script
 from nelcraft.execute.stop import stop
-from nelcraft.execute.upload import copy_job_files
-from nelcraft.places.place import JobRecord, JobState, Ledger, Stage, StudyJob, Submission, state_in
+from nelcraft.execute.upload import copy_job_files, local_files
+from nelcraft.places.place import JobRecord, JobState, Ledger, Reading, Stage, StudyJob, Submission, gpus_in, state_in
 from nelcraft.progress import Progress
+from nelcraft.runner.attempts import STORES
+from nelcraft.runner.meter import CREDIT, read_usage
 from nelcraft.runner.status import read_status
 
 _FIRST_PAUSE_SECONDS, _LONGEST_PAUSE_SECONDS = 3.0, 60.0
@@ -33,6 +39,8 @@ _POST = r"""
 mkdir -p -- "$1" && cd "$1" && shift || exit
 while (($#)); do printf %s "$2" >".$1.new" && mv ".$1.new" "$1" && shift 2 || exit; done
 """
+# Slurm notices a job's time limit up to a minute late, and then gives it 30 s to end.
+_SECONDS_PAST_A_WALLTIME = 120
 
 
 def recover(entry: JobRecord) -> None:
@@ -88,8 +96,9 @@ class Slurm:
         entry, config = self._ledger.entry(job), self._config(job)
         login, folder = _login(config), str(config.root.get("execution", "output_dir").plain())
         overrides = canary_overrides(config, canary_tasks) if stage == "canary" else []
+        overrides += [f"++execution.{key}='{value}'" for key, value in self._hold_to_allowance(job, config).items()]
         copy_job_files(job.file, config, login, self._progress)
-        if board := _board(config):
+        if board := _mounted(config, BOARD_DIR):
             # These scores are of other settings or weights.
             run_script(login, 'rm -f -- "$1"', f"{board}/{job.name}.json")
         earlier = resubmit.job_folders(login, folder)
@@ -113,8 +122,24 @@ class Slurm:
         if job.job and any(each.references for each in job.job.benchmarks):
             # The baseline may have more references by now.
             copy_job_files(job.file, config, _login(config), self._progress)
-        resubmit.resume(run, config, self._environment(), finished_too=state.finished)
+        times = self._hold_to_allowance(job, config)
+        resubmit.resume(run, config, self._environment(), finished_too=state.finished, times=times)
         self._progress(f"{job.name}: resumed {run}")
+
+    def _hold_to_allowance(self, job: StudyJob, config: LauncherConfig) -> dict[str, str]:
+        """The runner keeps to the money, and Slurm to the time. Returns the keys of `execution` that do the latter."""
+        allowance, folder = self._ledger.entry(job).allowance, _mounted(config, REPLIES_DIR)
+        credit = allowance and allowance.credit
+        if credit and not (folder and _counts_tokens(job.file, config)):
+            raise NelcraftError(
+                f"{job.file} was edited or is from an earlier nelcraft, so its job cannot keep to a budget in money; "
+                "delete it, and the study writes it again"
+            )
+        if folder:
+            done = run_script(_login(config), _POST, folder, CREDIT, msgspec.json.encode(credit).decode())
+            if done.returncode:
+                raise NelcraftError(f"could not write {folder}/{CREDIT}: {last_words(done.stderr)}")
+        return _times_within(allowance.seconds, config) if allowance and allowance.seconds else {}
 
     def limit(self, job: StudyJob, tasks: Mapping[str, int] | None) -> None:
         """A job that waited would hold its GPUs."""
@@ -123,9 +148,9 @@ class Slurm:
         if not (new := {name: text for name, text in files.items() if self._posted.get(name) != text}):
             return
         # A config that an earlier release wrote has no such folder.
-        if config := next(filter(_board, self._readable_configs(jobs)), None):
+        if config := next((each for each in self._readable_configs(jobs) if _mounted(each, BOARD_DIR)), None):
             words = (word for name, text in new.items() for word in (name, text.decode()))
-            if (done := run_script(_login(config), _POST, _board(config), *words)).returncode:
+            if (done := run_script(_login(config), _POST, _mounted(config, BOARD_DIR), *words)).returncode:
                 self._progress(f"warning: the jobs cannot stop by themselves: {last_words(done.stderr)}")
         self._posted = files
 
@@ -137,7 +162,8 @@ class Slurm:
     def stop(self, job: StudyJob, stage: Stage = "run") -> None:
         entry, run, state = self._ledger.entry(job), self.run_of(job, stage), self.observe(job, stage)
         if run and state.active:
-            self._progress(f"{job.name}: no verdict needs more of it; stopping {run}")
+            why = "the budget has changed" if entry.out_of_budget else "no verdict needs more of it"
+            self._progress(f"{job.name}: {why}; stopping {run}")
         # The successor of a job that has ended would otherwise stay in the queue for ever.
         if run and (stage == "canary" or state.active or (state.finished and entry.copy != str(state.folder))):
             stop(run)
@@ -157,6 +183,31 @@ class Slurm:
             self._progress(f"{run} is no longer part of the study; cancelling what is left of it")
             stop(run)
 
+    def reading(self, run: str | None) -> Reading:
+        try:
+            found, usage = chains(run or ""), read_usage(local_copy(run or "") / "artifacts")
+        except Unreachable:
+            raise
+        except NelcraftError:
+            return Reading()  # `observe` reports why
+        return Reading(
+            usage=usage,
+            active=any(chain.active for chain in found),
+            # Without accounting, Slurm soon forgets a job.
+            seconds=max([usage.working_seconds if usage else 0, *(chain.seconds for chain in found)]),
+            timed_out=any(chain.timed_out for chain in found),
+        )
+
+    def gpus(self, job: StudyJob) -> int:
+        return gpus_in(self._config(job))
+
+    def add_replies(self, job: StudyJob, folder: Path) -> None:
+        login, target = _login(config := self._config(job)), _mounted(config, REPLIES_DIR)
+        files = [str(folder / name) for name in STORES if (folder / name).is_file()]
+        run_script(login, 'mkdir -p -- "$1"', target)
+        if (done := rsync(target, "--ignore-existing", "--copy-links", "--", *files, f"{login}:./")).returncode:
+            raise NelcraftError(f"could not copy the replies in {folder} to the cluster: {last_words(done.stderr)}")
+
     def stamp(self, job: StudyJob) -> str:
         config = self._config(job)
         path = served_model(config.root.get("deployment").plain() or {}) or ""
@@ -175,8 +226,26 @@ def _login(config: LauncherConfig) -> Login:
     return Login(*(str(config.root.get("execution", key).plain()) for key in ("username", "hostname")))
 
 
-def _board(config: LauncherConfig) -> str:
-    return next((mount.host for job in config.jobs for mount in job.mounts if mount.container == BOARD_DIR), "")
+def _mounted(config: LauncherConfig, target: str) -> str:
+    return next((mount.host for job in config.jobs for mount in job.mounts if mount.container == target), "")
+
+
+def _counts_tokens(path: Path, config: LauncherConfig) -> bool:
+    """A config keeps the runner that it was written with."""
+    files = local_files(path, section) if (section := gym_section(config)) else []
+    return any(zipfile.Path(file, "nelcraft/runner/meter.py").exists() for file in files if file.suffix == ".zip")
+
+
+def _times_within(seconds: float, config: LauncherConfig) -> dict[str, str]:
+    """Equal attempts, none longer than the config's. The launcher starts another only if all of it would fit."""
+    execution = config.root.get("execution")
+    usual, most = (seconds_in(str(execution.get(key).plain())) or seconds for key in ("walltime", "max_walltime"))
+    each = seconds / math.ceil(seconds / (usual + _SECONDS_PAST_A_WALLTIME))
+    limits = {"walltime": max((each - _SECONDS_PAST_A_WALLTIME) // 60, 1) * 60}
+    limits |= {"max_walltime": min(seconds - each + 1, most)}
+    if execution.get("sbatch_extra_flags", "time").present:
+        limits["sbatch_extra_flags.time"] = limits["walltime"]
+    return {key: f"{int(s // 3600):02}:{int(s // 60 % 60):02}:{int(s % 60):02}" for key, s in limits.items()}
 
 
 def _state_on_cluster(run: str) -> JobState:

@@ -8,15 +8,21 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from threading import Event
 
+import msgspec
+
+from nelcraft.config.launcher import load_config
 from nelcraft.documents import Problem
 from nelcraft.errors import NelcraftError
 from nelcraft.execute import local_folder
 from nelcraft.execute.here import LocalJob, OnLoaded, run_here
 from nelcraft.execute.local_runner import RunnerFolders, grade_stored_replies, run_job_here
+from nelcraft.files import write_atomically
 from nelcraft.harnesses import ReadOptions
-from nelcraft.places.place import JobRecord, JobState, Ledger, Stage, StudyJob, runs_in, state_in
+from nelcraft.places.place import JobRecord, JobState, Ledger, Reading, Stage, StudyJob, gpus_in, runs_in, state_in
 from nelcraft.progress import Count, Notice, Progress
 from nelcraft.redaction import redact
+from nelcraft.runner.attempts import STORES
+from nelcraft.runner.meter import CREDIT, read_usage
 from nelcraft.runner.status import read_status, write_task_limit
 
 _TICK_SECONDS = 0.1
@@ -121,7 +127,8 @@ class ThisMachine:
                 self._progress(message if isinstance(message, Notice) else f"{job.name}: {message}")
 
         if job.job:
-            folders = self._folders(job)
+            folders, allowance = self._folders(job), self._ledger.entry(job).allowance
+            write_atomically(folders.replies / CREDIT, msgspec.json.encode(allowance and allowance.credit))
             keys = {role: environment.get(name) for role, name in job.key_variables.items()}
             worker = _Worker(folders.job)
             worker.ended = self._pool.submit(
@@ -155,6 +162,18 @@ class ThisMachine:
 
     def retire(self, entry: JobRecord) -> None:
         """Its job ended with the launch that started it."""
+
+    def reading(self, run: str | None) -> Reading:
+        return Reading(usage=read_usage(self._ledger.folder / run / "artifacts") if run else None)
+
+    def gpus(self, job: StudyJob) -> int:
+        return job.job.gpus if job.job else gpus_in(load_config(job.file, self._environment()))
+
+    def add_replies(self, job: StudyJob, folder: Path) -> None:
+        for name in filter(lambda name: (folder / name).is_file(), STORES):
+            # The last line with a key counts, so the job's own come last.
+            own = self._folders(job).replies / name
+            write_atomically(own, b"\n".join(file.read_bytes() for file in (folder / name, own) if file.exists()))
 
     def stamp(self, job: StudyJob) -> str:
         return ""

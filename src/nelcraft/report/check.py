@@ -5,6 +5,7 @@ from pathlib import Path
 from nelcraft.analysis.health.examine import CheckReport, JobHealth
 from nelcraft.documents import Problem
 from nelcraft.harnesses.launcher.jobs import job_around
+from nelcraft.wording import duration
 
 _STATES = {
     "pending": "is waiting",
@@ -54,15 +55,10 @@ def progress_line(report: JobHealth) -> str:
     if rows.failed:
         parts.append(f"{rows.failed:,} failed")
     if report.seconds_left:
-        parts.append(f"about {_duration(report.seconds_left)} left")
+        parts.append(f"about {duration(report.seconds_left)} left")
     if report.walltime_seconds_left is not None:
-        parts.append(f"walltime ends in {_duration(report.walltime_seconds_left)}")
+        parts.append(f"walltime ends in {duration(report.walltime_seconds_left)}")
     return ", ".join(parts)
-
-
-def _duration(seconds: int) -> str:
-    hours, minutes = divmod(round(seconds / 60), 60)
-    return f"{hours} h {minutes} min" if hours else f"{minutes} min" if seconds >= 60 else f"{seconds} s"
 
 
 def problem_line(folder: str, severity: str, problem: Problem) -> str:

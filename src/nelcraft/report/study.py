@@ -10,12 +10,15 @@ from nelcraft.model.problems import has_error
 from nelcraft.report import launch, preflight, rehearse
 from nelcraft.report.figures import problem_lines, table
 from nelcraft.report.lint import finding_as_text
+from nelcraft.runner.meter import Tokens
 from nelcraft.stats.power import WANTED_CHANCE
+from nelcraft.study.costs import Cost, Costs
 from nelcraft.study.new import NewStudyReport
 from nelcraft.study.plan import Plan, Remedy
-from nelcraft.study.status import ModelStatus, StudyReport
+from nelcraft.study.standing import SHORT_BASELINE
+from nelcraft.study.status import BUDGET_SPENT, ModelStatus, StudyReport
 from nelcraft.study.trials import ConfigTrial, StudyTrials
-from nelcraft.wording import counted
+from nelcraft.wording import counted, duration, some_of
 
 _MOST_NOTES = 12
 # Below this, a good model is more likely to miss a PASS than to get one.
@@ -142,11 +145,52 @@ def status_as_text(report: StudyReport) -> str:
     )
     rows.append(["verdict", *map(_verdict, report.models)])
     heading = "FINISHED" if report.finished else "IN PROGRESS" if report.active else "NOT RUNNING"
-    lines = [f"{heading}: {report.study}", *table(rows)]
+    lines = [f"{heading}: {report.study}", *table(rows), *cost_lines(report.cost)]
     for drift in dict.fromkeys(model.drift for model in report.models if model.drift):
         lines.append(f"drift of {', '.join(model.name for model in report.models if model.drift == drift)}: {drift}")
     lines += problem_lines(problem for problem in report.problems if problem.code != "drift-alarm")
     return "\n".join([*lines, f"next: {_next(report)}"])
+
+
+def cost_lines(costs: Costs) -> Iterator[str]:
+    totals = {"spent": costs.spent, "likely total": costs.likely, "with every task": costs.most}
+    shown = {label: _cost_cells(cost) for label, cost in totals.items() if cost}
+    if not any(costs.spent.model_tokens.input or cells["time"] != duration(0) for cells in shown.values()):
+        return
+    columns = [name for name in shown["spent"] if any(cells[name] for cells in shown.values())]
+    yield from table(
+        [["cost", *columns], *([label, *(cells[name] or "0" for name in columns)] for label, cells in shown.items())]
+    )
+    if costs.over_budget:
+        yield f"note: the likely total is over the budget of {costs.budget}, so the study may stop without a verdict"
+    if costs.missing_prices:
+        yield f"note: to see the cost in money, add {', '.join(costs.missing_prices)} to `prices`"
+    if costs.rough:
+        yield "note: the time is rough, because too few samples have run at the full concurrency"
+    if costs.not_timed:
+        yield f"note: the totals leave out {some_of(costs.not_timed)}, whose pace is not known yet"
+    if costs.tokens_not_counted:
+        yield f"note: the tokens of {some_of(costs.tokens_not_counted)} are not counted"
+
+
+def _cost_cells(cost: Cost) -> dict[str, str]:
+    """Empty for nothing."""
+
+    def tokens(count: Tokens) -> str:
+        return f"{_short(count.input)} in, {_short(count.output)} out" if count.input or count.output else ""
+
+    return {
+        "time": duration(cost.hours * 3600),
+        "GPU hours": f"{cost.gpu_hours:,.{1 if cost.gpu_hours >= 1 else 3}f}" if cost.gpu_hours else "",
+        "model tokens": tokens(cost.model_tokens),
+        "judge tokens": tokens(cost.judge_tokens),
+        "money": "" if cost.money is None else f"${cost.money:,.2f}",
+    }
+
+
+def _short(count: int) -> str:
+    size, unit = next((each for each in ((1e9, "B"), (1e6, "M"), (1e3, "k")) if count >= 0.9995 * each[0]), (1, ""))
+    return f"{count / size:.3g}{unit}"
 
 
 def _cell(model: ModelStatus, benchmark: str) -> str:
@@ -167,6 +211,11 @@ def _next(report: StudyReport) -> str:
         return f"nelcraft compare {study}"
     if not report.passed:
         return f"fix the errors above, then: nelcraft launch {study}"
+    codes = {problem.code for problem in report.problems} if not report.active else set()
+    if BUDGET_SPENT in codes:
+        return f"to go on, raise `budget` in {study}, then: nelcraft launch {study}" + " --wait" * (not report.here)
+    if SHORT_BASELINE in codes:
+        return f"get more of the baseline, then: nelcraft launch {study}"
     if report.here and report.active:
         return f"nelcraft check {study}"
     return f"nelcraft launch {study}" + " --wait" * (not report.here)

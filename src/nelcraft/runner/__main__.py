@@ -41,6 +41,8 @@ def main(job: Job, url: str, key_variable: str = KEY_VARIABLES["policy"], **more
         sys.exit("Stopped early: its study's verdict is known, so it has no score; `nelcraft compare STUDY` shows that")
     if status.failure:
         sys.exit("EVAL FAILED: a benchmark did not finish. Its replies are kept for a resume.")
+    if not status.finished:
+        sys.exit("Stopped early: its share of the study's budget is spent. Its replies are kept for a resume.")
 
 
 if __name__ == "__main__":

@@ -16,6 +16,7 @@ from nelcraft.runner.job import Json
 
 Stored = TypeVar("Stored", bound=msgspec.Struct)
 _STORE_FORMAT = 1
+_REPLIES, _GRADES = STORES = "replies.jsonl", "grades.jsonl"
 _LINE = re.compile(rb'\{"key":"(\w+)"')
 
 
@@ -110,11 +111,11 @@ class Store(Generic[Stored]):
 
 
 def replies_in(folder: Path) -> Store[Attempt]:
-    return Store(folder / "replies.jsonl", Attempt)
+    return Store(folder / _REPLIES, Attempt)
 
 
 def grades_in(folder: Path) -> Store[Graded]:
-    return Store(folder / "grades.jsonl", Graded)
+    return Store(folder / _GRADES, Graded)
 
 
 def end_of_error(status: int, text: str) -> End:

@@ -24,6 +24,7 @@ from nelcraft.runner.endpoint import Endpoint, Pace, Request, server_version
 from nelcraft.runner.job import GRADER_VERSION, LM_EVAL, Job, JobError
 from nelcraft.runner.lm_eval.process import LmEvalProcess, python_in_job
 from nelcraft.runner.lm_eval.source import LmEvalSource
+from nelcraft.runner.meter import Meter, MeteredEndpoint, OutOfCredit
 from nelcraft.runner.plan import PlannedSample
 from nelcraft.runner.referees import Referees
 from nelcraft.runner.source import Outcome, OwnQuestions, Solve, Source
@@ -83,7 +84,10 @@ def run_job(job: Job, place: Workplace) -> Status:
         for run in runs:
             run.start(stack)
         if any(run.open for run in runs):
-            asyncio.run(_Requests(job, place, runs, status, board).make_all())
+            try:
+                asyncio.run(_Requests(job, place, runs, status, board).make_all())
+            except OutOfCredit:
+                return status
         if board:
             board.post(status.benchmarks)
         for run in runs if status.stopped_at is None else ():
@@ -221,6 +225,8 @@ class _BenchmarkRun:
     def _failing_alone(self) -> Iterator[None]:
         try:
             yield
+        except OutOfCredit:
+            raise
         except JobError as error:
             if not self.tally.is_given_up:
                 self.place.log(f"Benchmark {self.name} failed: {error}")
@@ -233,12 +239,15 @@ class _BenchmarkRun:
         with self._failing_alone():
             self._require_alive = stack.enter_context(self.source.started(self.folder))
 
-    async def connect(self, session: aiohttp.ClientSession, stack: AsyncExitStack) -> None:
+    async def connect(self, session: aiohttp.ClientSession, stack: AsyncExitStack, meter: Meter) -> None:
         job, place, plan = self.job, self.place, self.source.plan
         pace = Pace(plan.sampling.get("max_output_tokens") or job.context_tokens, job.request_timeout)
-        policy = Endpoint(session, place.url or "", job.model.name or "", place.keys.get("policy"), pace)
+        endpoint: Callable[..., Endpoint] = functools.partial(MeteredEndpoint, meter, self.name)
+        policy = endpoint("policy", session, place.url or "", job.model.name or "", place.keys.get("policy"), pace)
         others = {
-            role: Endpoint(session, f"{model.url}/chat/completions", model.models[0], place.keys.get(role), Pace())
+            role: endpoint(
+                role, session, f"{model.url}/chat/completions", model.models[0], place.keys.get(role), Pace()
+            )
             for role, model in plan.second_models.items()
         }
 
@@ -248,7 +257,7 @@ class _BenchmarkRun:
 
         self.endpoints = {"model": policy} | others
         with self._failing_alone():
-            self._solve: Solve = await stack.enter_async_context(self.source.solver(ask, others))
+            self._solve: Solve = meter.timed(plan, await stack.enter_async_context(self.source.solver(ask, others)))
 
     def _record(self, attempt: Attempt) -> None:
         first = self.status.answered_by = self.status.answered_by or attempt.model
@@ -295,6 +304,7 @@ class _Requests:
         self, job: Job, place: Workplace, runs: Sequence[_BenchmarkRun], status: Status, board: Board | None
     ) -> None:
         self._place, self._runs, self._status, self._board = place, runs, status, board
+        self._meter = Meter(job, place.artifacts, place.replies)
         self._slots = max(job.concurrency, *(run.most_in_flight for run in runs))
         looks = tasks_at_looks({run.name: run.tally.tasks for run in runs}).values()
         self._milestones = {run: [0, *(look[run.name] for look in looks)] for run in runs}
@@ -306,7 +316,7 @@ class _Requests:
     async def make_all(self) -> None:
         async with new_session() as session, AsyncExitStack() as stack:
             for run in (run for run in self._runs if run.open):
-                await run.connect(session, stack)
+                await run.connect(session, stack, self._meter)
             try:
                 await self._keep_busy()
             finally:
@@ -368,6 +378,7 @@ class _Requests:
     def _save(self) -> None:
         for run in self._runs:
             run.save()
+        self._meter.save()
         if (now := msgspec.json.encode(self._status)) != self._written:
             write_status(self._place.artifacts, self._status)
             self._written = now

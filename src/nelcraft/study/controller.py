@@ -1,8 +1,11 @@
 """Taking a study through its steps, wherever its jobs run. Every step may be interrupted and taken again."""
 
+import math
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
+
+import msgspec
 
 from nelcraft.analysis.score.soundness import BROKEN, unanswered
 from nelcraft.documents import Problem
@@ -14,8 +17,12 @@ from nelcraft.model.sample import TOO_LONG
 from nelcraft.places.place import JobState, Stage, StudyJob, health_problem
 from nelcraft.progress import Progress
 from nelcraft.redaction import redact
+from nelcraft.runner.job import Job
 from nelcraft.stats.estimate import Estimate
 from nelcraft.study import endpoints, pacing
+from nelcraft.study.accounts import Accounts
+from nelcraft.study.baseline import stored_replies
+from nelcraft.study.costs import seconds_left
 from nelcraft.study.drift import StudyDrift
 from nelcraft.study.readiness import LaunchOptions, obstacle
 from nelcraft.study.record import last_stop
@@ -48,6 +55,7 @@ class Controller:
         self.options, self.progress = options, progress
         self._drift = StudyDrift(standing, options, progress)
         self._references = References(standing)
+        self._accounts = Accounts(standing)
         self._stop = last_stop(self.workspace.folder)
         self._is_first_step = self._needs_drift = True
         # With one slot, each model first runs only part of the way, since the rest may not be needed.
@@ -60,10 +68,11 @@ class Controller:
 
     def launch(self, *, wait: bool) -> None:
         """Take every step that is possible now and, with `wait`, go on to the end. Raises Outdated."""
+        self._accounts.require_countable()
         if self.place.is_remote:
             self._follow() if wait else self._step()
             return
-        with self.workspace.locked(self.progress), self.place.running(self._drift.on_loaded):
+        with self.workspace.locked(self.progress), self._accounts.timing(), self.place.running(self._drift.on_loaded):
             self._follow()
 
     def _follow(self) -> None:
@@ -92,6 +101,8 @@ class Controller:
             if self.place.is_remote and workspace.is_edited():
                 self.progress(f"{workspace.path} has changed; going on with the new settings")
                 raise Outdated
+            if self._is_first_step:
+                self._take_over_replies()
             for job in workspace.jobs if self._is_first_step or self.place.is_remote else ():
                 if not job.is_baseline:
                     self._references.hand_on()
@@ -99,6 +110,7 @@ class Controller:
             standing.refresh(for_looks=not self._is_first_step)
             if self._is_first_step:
                 self._begin()
+            self._keep_to_budget()
             self._overrule_needless_stops()
             self._references.hand_on()
             # Candidates are probed first: if none can run, the baseline is not needed.
@@ -121,6 +133,12 @@ class Controller:
     def _is_stopped(self) -> bool:
         return last_stop(self.workspace.folder) != self._stop
 
+    def _take_over_replies(self) -> None:
+        """A baseline that has both a run and a model goes on from that run."""
+        for job in (job for job in self.workspace.jobs if job.is_baseline and not self.workspace.entry(job).run):
+            if job.job and (folder := stored_replies(self.standing.given, job.job)):
+                self.place.add_replies(job, folder)
+
     def _begin(self) -> None:
         workspace, standing, environment = self.workspace, self.standing, self.options.environment
         endpoints.note_what_they_serve(workspace, environment)
@@ -133,6 +151,7 @@ class Controller:
             is_outdated |= endpoints.agree_on_requests(workspace, needed, standing.given, environment, self.progress)
         if is_outdated:
             raise Outdated
+        workspace.record.launched = msgspec.json.decode(msgspec.json.encode(workspace.study))
         current = {job.key for job in workspace.jobs}
         for key, entry in workspace.record.jobs.items():
             if key not in current and not entry.retired:
@@ -165,6 +184,17 @@ class Controller:
             self.workspace.entry(job).overruled = look
             self._resumes[job] = 0
 
+    def _keep_to_budget(self) -> None:
+        """A job that is stopped because the budget has changed starts again with its new share."""
+        self._accounts.refresh(at_once=self._is_first_step)
+        for job in self.workspace.jobs:
+            allowance = self.workspace.entry(job).allowance
+            if (allowance or self.standing.states[job].active) and self._accounts.must_stop(job):
+                self.place.stop(job, allowance.stage if allowance else "run")
+                if self.place.is_remote:
+                    self.standing.refresh(for_looks=True)
+                    self._accounts.refresh()
+
     def _is_ready(self, job: StudyJob) -> bool:
         entry = self.workspace.entry(job)
         if job not in self._ready and not entry.failure:
@@ -196,7 +226,7 @@ class Controller:
                 if not canary.finished:
                     return self._keep_running(job, "canary", canary)
                 self._judge_canary(job, "canary", canary)
-            elif state.active and state.arrived >= self._canary_size(job, state):
+            elif state.active and self._has_its_canary(job, state):
                 self._judge_canary(job, "run", state)
             if not self._should_run(job):
                 return self._halt(job)
@@ -217,13 +247,16 @@ class Controller:
             return False
         return not (self._is_first_turn and pacing.has_had_its_first_turn(standing, job))
 
+    def _has_work(self, job: StudyJob) -> bool:
+        return self.standing.is_needed(job) and not self.workspace.entry(job).failure
+
     def _baselines_canary_has_passed(self, job: StudyJob) -> bool:
         baselines = (other for other in self.workspace.jobs if other.is_baseline and other.benchmarks == job.benchmarks)
         return all(self.workspace.entry(other).canary_passed for other in baselines)
 
     def _task_limit(self, job: StudyJob) -> dict[str, int] | None:
         if self.options.canary:
-            return dict.fromkeys(job.benchmarks, _MOST_CANARY_SAMPLES)
+            return dict.fromkeys(job.benchmarks, self._canary_tasks(job.job)) if job.job else None
         return pacing.task_limit(self.standing, job)
 
     def _halt(self, job: StudyJob) -> bool:
@@ -237,7 +270,8 @@ class Controller:
         entry, run, states = self.workspace.entry(job), self.place.run_of(job, stage), self.standing.states
         if state.active:
             return True
-        if state.failure or state.error or (run and not self._may_resume(job, stage, state)):
+        is_paused = self._accounts.has_run_out(job) and not state.error
+        if not is_paused and (state.failure or state.error or (run and not self._may_resume(job, stage, state))):
             entry.failure = state.failure or self._why_it_ended(job, stage, state)
             if stage == "canary":
                 if not state.error:
@@ -248,9 +282,12 @@ class Controller:
             return False
         if self.place.slots and sum(each.active for each in states.values()) >= self.place.slots:
             return True
+        waiting = [each for each in states if not self.workspace.entry(each).allowance and self._has_work(each)]
+        if not self._accounts.allow(job, stage, waiting):
+            return False
         self._to_retry.discard(job)
         if run:
-            self._resumes[job] += 1
+            self._resumes[job] += not is_paused
             entry.samples_at_resume = state.scored if stage == "run" else 0
             self.place.resume(job, stage)
         else:
@@ -271,6 +308,20 @@ class Controller:
         what_happened = "the canary failed" if stage == "canary" else "the run ended early"
         found = health_problem(self.place.run_of(job, stage) or "", what_happened, has_ended=True)
         return found or Problem("job-unfinished", f"{what_happened}, without its results")
+
+    def _canary_tasks(self, job: Job) -> int:
+        """For `--canary` on this machine: enough to time the server under its full load. The run keeps the samples."""
+        samples = max(
+            _MOST_CANARY_SAMPLES, _CANARY_SAMPLES_OF_EACH_BENCHMARK * len(job.benchmarks), 2 * job.concurrency
+        )
+        return max(math.ceil(samples / sum(each.repeats or 1 for each in job.benchmarks)), self.options.canary or 0)
+
+    def _has_its_canary(self, job: StudyJob, state: JobState) -> bool:
+        # Cutting off its slowest samples would make the run look faster than it is.
+        if self.options.canary and state.tallies and job.job:
+            tasks = self._canary_tasks(job.job)
+            return all(each.is_given_up or each.prefix >= min(tasks, each.tasks) for each in state.tallies.values())
+        return state.arrived >= self._canary_size(job, state)
 
     def _canary_size(self, job: StudyJob, state: JobState) -> float:
         if job.job:
@@ -307,7 +358,7 @@ class Controller:
             job: f"{job.name}: {each.slow}" for job, each in states.items() if each.slow
         }
         if self.place.is_remote or any(state.arrived for state in states.values()):
-            lines[None] = progress_line(self.standing)
+            lines[None] = progress_line(self.standing, None if self.options.canary else seconds_left(self._accounts))
         for about, line in lines.items():
             # A slow request is named once, and again only after it has ended.
             if line != self._shown.get(about) and (about is None or about not in self._shown):

@@ -2,18 +2,23 @@
 
 import os
 from pathlib import Path
+from typing import Any
 
 import msgspec
 
 from nelcraft.checkpoints.source import parse_source
 from nelcraft.errors import NelcraftError
 from nelcraft.execute.launched import jobs_by_id
+from nelcraft.files import write_atomically
 from nelcraft.harnesses.search import read_runs
-from nelcraft.progress import Progress
+from nelcraft.model.run import Run
+from nelcraft.progress import Progress, silent
+from nelcraft.runner.job import NEUTRAL_SAMPLING
 from nelcraft.study import is_study
-from nelcraft.study.baseline import grader_of, read_baseline
+from nelcraft.study.baseline import grader_of, is_study_folder, manifest_of, own_tasks_of, read_baseline
 from nelcraft.study.endpoints import listed_models
-from nelcraft.study.file import SETTINGS, ModelEntry, Study, beside, parse_entry, read_study, task_files
+from nelcraft.study.file import SETTINGS, ModelEntry, Study, beside, parse_entry, task_files
+from nelcraft.study.record import folder_of
 
 
 def candidate_entry(text: str) -> ModelEntry:
@@ -32,13 +37,14 @@ def baseline_entry(text: str, study_file: Path) -> ModelEntry:
         return candidate_entry(text)
     if os.path.exists(place) and Path(place).resolve() == study_file.resolve():  # noqa: PTH110 - never raises
         raise NelcraftError(f"{place} cannot be its own baseline. Add the candidate to it, or choose another --output")
-    name = entry.name or (read_study(Path(place)).baseline.name if is_study(place) else "baseline")
+    other = read_baseline(place, silent).study if is_study(place) or is_study_folder(place) else None
+    name = entry.name or (other.baseline.name if other else "baseline")
     return ModelEntry(name=name, run=os.path.abspath(place) if os.path.exists(place) else place)  # noqa: PTH100, PTH110
 
 
 def _has_run(place: str) -> bool:
     """Whether this is a study, results or an invocation id, rather than a model."""
-    if is_study(place):
+    if is_study(place) or is_study_folder(place):
         return True
     source = parse_source(place)
     if source.kind != "folder" or os.path.exists(Path(place, "config.json")):  # noqa: PTH110 - never raises
@@ -59,24 +65,50 @@ def inherited_settings(study: Study, path: Path, progress: Progress) -> Study:
     """With a baseline that has run already, each setting that the user left alone becomes the baseline's."""
     if not study.baseline.run:
         return study
-    given = beside(path, study.baseline.run)
-    runs = read_baseline(given, progress)
-    if is_study(given):
-        other = read_study(Path(given))
+    origin = read_baseline(beside(path, study.baseline.run), progress)
+    runs = origin.runs
+    files: tuple[str, ...] = ()
+    if other := origin.study:
         found = {key: getattr(other, key) for key, about in SETTINGS.items() if about.affects in ("samples", "request")}
-        files = tuple(task_files(other, Path(given)))
-        work = {"benchmarks": other.benchmarks, "tasks": files[0] if len(files) == 1 else files or None}
-        found["include_path"] = other.include_path and beside(Path(given), other.include_path)
+        files = tuple(task_files(other, origin.study_file))
+        work = {"benchmarks": other.benchmarks, "tasks": _one_or_all(files)}
+        found["include_path"] = other.include_path and beside(origin.study_file, other.include_path)
     else:
         repeats = {
             run.benchmark: len(run.samples) // len(run.tasks) for run in runs if run.seed is not None and run.tasks
         }
         found = {"seed": runs[0].seed, "temperature": runs[0].temperature, "max_output_tokens": runs[0].token_limit}
+        manifest = manifest_of(runs[0])[0]
+        chosen = {name: value for name, value in manifest.sampling.items() if value != NEUTRAL_SAMPLING.get(name)}
+        found |= {name: chosen.get(name) for name in ("top_p", "top_k", "min_p")} | {"context": manifest.context_tokens}
         found["repeats"] = None if study.benchmarks else {name: n for name, n in repeats.items() if n > 1} or None
         work = {"benchmarks": tuple(dict.fromkeys(run.benchmark for run in runs))}
     # The grader that it had, even if that was only the default at the time.
     if len(graders := set(filter(None, map(grader_of, runs)))) == 1 and (study.tasks or not study.benchmarks):
         found["grader"] = graders.pop()
+    if not (study.benchmarks or study.tasks or (files and all(Path(each).is_file() for each in files))):
+        own, settings = _recovered_tasks(runs, path)
+        work["benchmarks"] = tuple(name for name in work["benchmarks"] or () if name not in own)
+        found, work = found | settings, work | {"tasks": _one_or_all(tuple(own.values()))}
     defaults = {field.name: field.default for field in msgspec.structs.fields(Study)}
     taken = {key: value for key, value in found.items() if value is not None and getattr(study, key) == defaults[key]}
     return msgspec.structs.replace(study, **taken, **({} if study.benchmarks or study.tasks else work))
+
+
+def _one_or_all(files: tuple[str, ...]) -> tuple[str, ...] | str | None:
+    return files[0] if len(files) == 1 else files or None
+
+
+def _recovered_tasks(runs: list[Run], path: Path) -> tuple[dict[str, str], dict[str, Any]]:
+    """For one who has only the runs: files of the user's tasks in them, by benchmark, and their settings."""
+    files: dict[str, str] = {}
+    settings: dict[str, Any] = {}
+    for run in runs:
+        if (rows := own_tasks_of(run)) and (planned := manifest_of(run)[1]):
+            file = folder_of(path) / "baseline-tasks" / f"{run.path.parent.name}.jsonl"
+            write_atomically(file, msgspec.json.Encoder().encode_lines(rows))
+            files[run.benchmark] = os.path.relpath(file, path.parent.resolve())
+            # The rows hold the system prompt already.
+            settings = {"resources_server": planned.settings.get("server"), "system_prompt": None, "columns": None}
+            settings["case_sensitive"] = planned.settings.get("verifier", {}).get("case_sensitive")
+    return files, settings

@@ -1,5 +1,6 @@
 """The study file, which a person edits. Its relative paths start from its own folder."""
 
+import math
 import os
 import re
 from collections import Counter
@@ -22,6 +23,7 @@ from nelcraft.config.spelling import did_you_mean
 from nelcraft.config.yaml_file import dump_yaml, load_yaml
 from nelcraft.errors import NelcraftError
 from nelcraft.model.margin import Margin, is_ambiguous
+from nelcraft.places.prices import PRICES, Budget
 from nelcraft.wording import excerpt
 
 FORMAT = 2
@@ -54,7 +56,7 @@ class ModelEntry(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
 
     name: Annotated[str, About("What the tables call it; put a number in quotes.")] = ""
     model: Annotated[str | None, About("A folder, a Hugging Face id, a GGUF file or a URL.")] = None
-    run: Annotated[str | None, About("For the baseline, in place of `model`: a finished run or study.")] = None
+    run: Annotated[str | None, About("For the baseline: a run or study whose samples are reused.")] = None
     served_name: Annotated[str | None, About("What an endpoint calls the model, if that is not `name`.")] = None
     engine: Annotated[str | None, About("Replaces the study's engine.")] = None
     engine_args: Annotated[str, About("More engine flags, for this model alone.")] = ""
@@ -76,7 +78,7 @@ class ModelEntry(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
 class Study(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     """Each field is a key of the file and of its schema, an option of `new study`, and a keyword of `new_study`."""
 
-    baseline: Annotated[ModelEntry, About("The original model, or a finished run or study.", "verdict")]
+    baseline: Annotated[ModelEntry, About("The original model, or a run or study that has its samples.", "verdict")]
     candidates: Annotated[
         tuple[ModelEntry, ...],
         About("The models to compare with the baseline.", "verdict", {"minItems": 1, "maxItems": 50}),
@@ -120,6 +122,17 @@ class Study(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     drift: Annotated[
         bool, About("Measure token-level drift first, where the models can be reached.", "verdict", is_shown=True)
     ] = True
+    budget: Annotated[
+        str | None, About("The most that all launches together may spend, such as 4h or $50.", "verdict")
+    ] = None
+    prices: Annotated[
+        dict[str, float],
+        About(
+            f"Dollars for a GPU hour or a million tokens: {', '.join(PRICES)}.",
+            "verdict",
+            {"additionalProperties": False, "properties": {name: {"type": "number", "minimum": 0} for name in PRICES}},
+        ),
+    ] = {}
 
     system_prompt: Annotated[str | None, About("A system message for each of your own tasks.", "samples")] = None
     case_sensitive: Annotated[bool, About("Letter case counts in the answers to your own tasks.", "samples")] = False
@@ -250,13 +263,16 @@ def as_study(data: object, origin: str) -> Study:
     found = without_blanks(data)
     if isinstance(found, dict) and isinstance(found.get("candidates"), list):
         found["candidates"] = list(map(without_blanks, found["candidates"]))
+    if isinstance(found, dict):
+        # Before the schema, which would only say that a bare number is no text.
+        Budget.parse(found.get("budget"))
     validate(found, "study", origin, study_schema())
     entries = [
         parse_entry(entry) if isinstance(entry, str) else msgspec.convert(entry, ModelEntry)
         for entry in (found["baseline"], *found["candidates"])
     ]
-    if bool(entries[0].model) == bool(entries[0].run) or any(not each.model or each.run for each in entries[1:]):
-        raise NelcraftError(f"{origin}: each candidate needs a `model`, and the baseline either a `model` or a `run`")
+    if not (entries[0].model or entries[0].run) or any(not each.model or each.run for each in entries[1:]):
+        raise NelcraftError(f"{origin}: each candidate needs a `model`, and the baseline a `model` or a `run`")
     if unknown := [reason for reason in found.get("allow", ()) if reason not in REASONS]:
         advice = did_you_mean(unknown[0], REASONS) or f"; the reasons are {', '.join(REASONS)}"
         raise NelcraftError(f"{origin}: `allow` has no reason {excerpt(unknown[0])}{advice}")
@@ -268,6 +284,8 @@ def as_study(data: object, origin: str) -> Study:
     study = msgspec.convert(
         found | {"baseline": baseline, "candidates": candidates} | msgspec.to_builtins(limits), Study
     )
+    if not all(map(math.isfinite, study.prices.values())):
+        raise NelcraftError(f"{origin}: each price must be a number of dollars")
     if study.cap and study.cap.share() < study.margin.share():
         raise NelcraftError("the cap is below the margin, so the margin would have no effect; did you swap the two?")
     return study

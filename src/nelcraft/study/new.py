@@ -22,10 +22,11 @@ from nelcraft.errors import NelcraftError
 from nelcraft.execute.variables import submit_environment
 from nelcraft.files import write_atomically
 from nelcraft.model.problems import RunProblem
+from nelcraft.places.prices import Budget, Tariff, require_countable
 from nelcraft.progress import Progress, silent
 from nelcraft.redaction import redact
 from nelcraft.study import identity
-from nelcraft.study.baseline import finished_baseline
+from nelcraft.study.baseline import given_baseline, how_to_go_on, is_whole
 from nelcraft.study.drafts import Recipes, catalog_entry, draft_jobs, known_models, site_of
 from nelcraft.study.drift import drift_candidates
 from nelcraft.study.entries import baseline_entry, candidate_entry, inherited_settings
@@ -65,11 +66,13 @@ def new_study(
 ) -> NewStudyReport:
     """Write a study and its jobs, and return the plan. Nothing is launched.
 
-    A model is `[NAME=]MODEL [ENGINE FLAGS]`; the baseline may also be a finished run or study.
+    A model is `[NAME=]MODEL [ENGINE FLAGS]`; the baseline may also be an earlier run or study.
     `model` holds the options that all models share, such as the temperature. `more` takes any key of the study file.
     """
     path, here = Path(output), bool(more.get("here"))
     _check_usage(path, model, force=force)
+    # A shell turns "$5" into nothing, which would count as no budget.
+    Budget.parse(more.get("budget"))
     first = baseline_entry(str(baseline), path)
     others = [str(each) for each in ([candidates] if isinstance(candidates, str) else candidates)]
     entries = [first, *map(candidate_entry, others)]
@@ -193,8 +196,19 @@ def _write(study: Study, path: Path, notes: list[str], progress: Progress) -> Ne
     contents = identity.contents_of(study, path, fresh, progress)
     identity.note_contents(study, fresh, contents)
     drafts = draft_jobs(study, path, fresh, study.models, progress)
+    tariffs = [
+        Tariff.of(job.job, job.benchmarks, gpus=int(not entry.is_endpoint))
+        for entry in study.models
+        for job in drafts.jobs[entry.name]
+    ]
+    require_countable(Budget.parse(study.budget), study.prices, tariffs)
     names = [name for job in next(iter(drafts.jobs.values())) for name in job.benchmarks]
-    given = finished_baseline(study, path, names, progress) if study.baseline.run else []
+    job, tasks = drafts.jobs[study.models[0].name][0].job, drafts.recipes.gym.task_files if drafts.recipes.gym else {}
+    given = given_baseline(study, path, names, job, tasks, progress) if study.baseline.run else []
+    if partial := [run for run in given if not (study.baseline.model or is_whole(run, study))]:
+        notes.append(
+            f"only an early verdict is possible, which is less likely than the chance above: {how_to_go_on(partial)}"
+        )
     problems, unknown = check_models(study, path)
     # Written down, so that a candidate that is added later gets the same context as the others.
     study = msgspec.structs.replace(study, context=min(each.context for each in drafts.models.values()) or None)

@@ -1,8 +1,9 @@
 """What a study will cost, and how likely it is to pass a candidate that has lost nothing."""
 
 from bisect import bisect_left
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from itertools import pairwise
 
 from nelcraft.assemble.gym_plan import total_if_known
 from nelcraft.assemble.inputs import Inputs
@@ -12,7 +13,7 @@ from nelcraft.catalog.benchmarks import CATALOG, GDPVAL, Headline
 from nelcraft.model.columns import Tasks
 from nelcraft.model.run import Run
 from nelcraft.stats import power
-from nelcraft.stats.looks import Schedule, pass_rate
+from nelcraft.stats.looks import SHARES, Look, Schedule, pass_rate
 from nelcraft.stats.paired import within_variance
 from nelcraft.stats.power import Design
 from nelcraft.stats.rewards import Rewards
@@ -120,6 +121,37 @@ def plan_study(study: Study, drafts: Drafts, site: Site, baseline: Sequence[Run]
         return plan
     remedy = replace(_remedy(plan, designs), own_tasks=_enough_own_tasks(study, drafts, plan, designs, schedule))
     return replace(plan, remedy=remedy)
+
+
+def likely_share(study: Study, sizes: Mapping[str, tuple[int, int, bool]], reached: float) -> float:
+    """The share of the tasks after which a lossless candidate's verdict comes on average, if it has none at `reached`.
+
+    `sizes` has each benchmark's tasks and repeats, and whether it is greedy.
+    """
+    schedule, cap = schedule_of(study, len(sizes)), study.cap.share() if study.cap else None
+
+    def design(name: str, look: Look) -> Design:
+        tasks, repeats, greedy = sizes[name]
+        variance = _GREEDY_VARIANCE if greedy else _SAMPLED_VARIANCE
+        return Design(look.tasks or tasks, repeats, variance, _ASSUMED_SCORE, greedy=greedy, pass_tail=look.pass_tail)
+
+    *early, _ = schedule.looks({name: size[0] for name, size in sizes.items()})
+    chances = {
+        SHARES[look.number]: power.pass_chance(
+            [design(name, own) for name, own in look.each.items() if own], study.margin.share(), cap
+        )
+        for look in (early if schedule.early_pass else ())
+    }
+    return _mean_share(chances, reached)
+
+
+def _mean_share(chances: Mapping[float, float], reached: float) -> float:
+    """`chances` has, for each early look's share, the chance of a PASS by then."""
+    still_open = max(1 - max((chance for share, chance in chances.items() if share <= reached), default=0), 1e-9)
+    ahead = [share for share in chances if share > reached]
+    return min(ahead, default=1) + sum(
+        (following - share) * min((1 - chances[share]) / still_open, 1) for share, following in pairwise([*ahead, 1])
+    )
 
 
 def _benchmarks(drafts: Drafts, is_greedy: bool) -> Iterator[BenchmarkCost]:

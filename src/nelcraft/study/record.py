@@ -5,6 +5,7 @@ import secrets
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 import msgspec
 
@@ -14,8 +15,10 @@ from nelcraft.files import read_bytes, write_atomically
 from nelcraft.formats import require_known
 from nelcraft.model.drift import CandidateDrift
 from nelcraft.places.place import JobRecord
+from nelcraft.places.prices import Tariff
 from nelcraft.progress import Progress
 from nelcraft.runner.job import REQUEST_FORMAT
+from nelcraft.runner.meter import Usage
 
 FORMAT = 2
 RECORD = "record.json"
@@ -68,6 +71,17 @@ class DriftRecord(msgspec.Struct, kw_only=True):
     figures: CandidateDrift | None = None
 
 
+class Account(msgspec.Struct, kw_only=True):
+    """What one run has spent. It stays when the study's settings change."""
+
+    # The key of the job that last ran there.
+    job: str
+    tariff: Tariff
+    seconds: float = 0
+    gpu_seconds: float = 0
+    usage: Usage = msgspec.field(default_factory=Usage)
+
+
 class Record(msgspec.Struct, kw_only=True):
     format: int = FORMAT
     # Tells this study's folder on the cluster from those of others.
@@ -75,6 +89,11 @@ class Record(msgspec.Struct, kw_only=True):
     models: dict[str, ModelRecord] = {}
     # By the job's name and a hash of its settings, so that undoing an edit finds the old samples again.
     jobs: dict[str, JobRecord] = {}
+    # The time in which the study's jobs ran, and their spending by `Allowance.account`.
+    seconds: float = 0
+    accounts: dict[str, Account] = {}
+    # The study as it was last launched, so that its folder alone can serve as a baseline.
+    launched: dict[str, Any] = {}
     drift: dict[str, DriftRecord] = {}
     endpoints: dict[str, EndpointRecord] = {}
     # As in a job. All of a study's models get requests of one form.

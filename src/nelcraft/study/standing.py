@@ -14,12 +14,13 @@ from nelcraft.model.sample import TOO_LONG
 from nelcraft.places.place import JobState, Place, StudyJob
 from nelcraft.progress import Progress
 from nelcraft.stats.looks import Schedule, pass_rate, reached
-from nelcraft.study.baseline import finished_baseline
+from nelcraft.study.baseline import given_baseline, how_to_go_on, is_whole, looks_reached
 from nelcraft.study.endpoints import endpoint_problems
 from nelcraft.study.extensions import Tries, cheapest_extension
 from nelcraft.study.verdicts import Outcome, Referee, Side
 from nelcraft.study.workspace import Workspace
 
+SHORT_BASELINE = "short-baseline"
 # Without a verdict, a study counts as a try once both sides have this share of a benchmark, and more than a canary.
 _SHARE_OF_A_TRY, _FEWEST_TASKS_OF_A_TRY = 1 / 4, 50
 
@@ -35,9 +36,12 @@ class Standing:
         # By candidate: what is wrong with its endpoint or the baseline's. It then has no verdict, and does not run.
         self.voided: dict[str, list[Problem]] = {}
         # The runs of a baseline that has run already.
-        self.given = (
-            finished_baseline(study, workspace.path, workspace.benchmarks, progress) if study.baseline.run else []
-        )
+        self.given: list[Run] = []
+        if study.baseline.run:
+            job, tasks = workspace.jobs[0].job, workspace.task_files()
+            self.given = given_baseline(study, workspace.path, workspace.benchmarks, job, tasks, progress)
+        # Those of them that stopped early, unless the study has the model and goes on with it.
+        self._partial = [run for run in self.given if not (study.baseline.model or is_whole(run, study))]
         self._tries = Tries(workspace)
         groups = list(dict.fromkeys(job.benchmarks for job in workspace.jobs))
         self._referees = {
@@ -100,7 +104,20 @@ class Standing:
 
     @property
     def baseline(self) -> Side:
-        return Side(self.given, True) if self.given else self.side(self.workspace.study.baseline.name)
+        entry = self.workspace.study.baseline
+        return self.side(entry.name) if entry.model else Side(self.given, not self._partial)
+
+    def short_baseline(self, candidate: str) -> RunProblem | None:
+        """For a candidate that has no verdict after the last look that the given baseline allows."""
+        if not self._partial or candidate in self.settled:
+            return None
+        names = self.workspace.jobs_of(candidate)[0].benchmarks
+        ours, theirs = (
+            [run for run in runs if run.benchmark in names] for runs in (self.side(candidate).runs, self.given)
+        )
+        if len(ours) < len(theirs) or looks_reached(ours) < looks_reached(theirs):
+            return None
+        return warning(SHORT_BASELINE, f"the verdict needs more tasks, but {how_to_go_on(self._partial)}")
 
     def side(self, model: str) -> Side:
         jobs = self.workspace.jobs_of(model)
@@ -130,7 +147,7 @@ class Standing:
         """Whether more samples of it could still matter. The baseline is needed as long as a candidate needs it."""
         waiting = self._referees.keys() - self.settled - self.voided.keys()
         if self.states[job].finished or not job.is_baseline:
-            return not self.states[job].finished and job.model in waiting
+            return not self.states[job].finished and job.model in waiting and not self.short_baseline(job.model)
         return any(
             not self.workspace.entry(other).failure for name in waiting for other in self.workspace.jobs_of(name)
         )
@@ -204,10 +221,12 @@ class Standing:
             yield from (RunProblem(each.code, f"{model}: {each.message}") for each in failures if each)
             errors = (self.states[job].error for job in self.workspace.jobs_of(model))
             yield from (RunProblem("unreadable-run", f"{model}: {error}") for error in errors if error)
-        yield warning(
+        jobs = (*self.workspace.jobs_of(self.workspace.study.baseline.name), *self.workspace.jobs_of(candidate))
+        is_spent = self.workspace.study.budget and any(self.workspace.entry(job).out_of_budget for job in jobs)
+        yield self.short_baseline(candidate) or warning(
             "study-unfinished",
             f"the study is not finished, so any figures are on the tasks so far. "
-            f"Run `nelcraft launch {self.workspace.path}`",
+            f"{'Raise its `budget` and run' if is_spent else 'Run'} `nelcraft launch {self.workspace.path}`",
         )
 
 

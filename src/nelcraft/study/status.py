@@ -11,8 +11,13 @@ from nelcraft.places.place import StudyJob
 from nelcraft.progress import Count
 from nelcraft.runner.status import Tally
 from nelcraft.stats.verdict import Verdict
+from nelcraft.study.accounts import Accounts
+from nelcraft.study.costs import Costs, costs_of
 from nelcraft.study.drift import recorded_drift
 from nelcraft.study.standing import Standing
+from nelcraft.wording import duration, some_of
+
+BUDGET_SPENT = "budget-spent"
 
 # "paused": it was started, is still needed, and waits for the next `launch`. "stopped": no verdict needs more of it.
 State = Literal["not started", "canary", "queued", "running", "paused", "stopped", "finished", "failed"]
@@ -62,12 +67,14 @@ class StudyReport(Document):
     here: bool
     models: tuple[ModelStatus, ...]
     problems: tuple[RunProblem, ...]
+    cost: Costs
 
 
 def study_report(standing: Standing, *, with_health: bool = False) -> StudyReport:
     """`with_health` also reads the logs of the jobs that have not finished."""
-    workspace = standing.workspace
-    models, problems = [], []
+    workspace, accounts = standing.workspace, Accounts(standing)
+    accounts.refresh()
+    models, problems = [], list(_budget_problems(standing))
     for entry in (workspace.study.baseline, *workspace.study.candidates):
         jobs = {job: _job_status(standing, job) for job in workspace.jobs_of(entry.name)}
         role: Literal["baseline", "candidate"] = "baseline" if entry == workspace.study.baseline else "candidate"
@@ -81,6 +88,8 @@ def study_report(standing: Standing, *, with_health: bool = False) -> StudyRepor
             result = standing.comparison(entry.name)
             model = replace(model, verdict=result.verdict, stopped_early=result.stopped_early)
         models.append(model)
+        if role == "candidate" and (short := standing.short_baseline(entry.name)):
+            problems.append(replace(short, message=f"{entry.name}: {short.message}"))
         problems += [RunProblem(each.code, each.message) for each in standing.voided.get(entry.name, ())]
         for job, status in jobs.items():
             found = _problems(standing, job, status, with_health)
@@ -93,10 +102,23 @@ def study_report(standing: Standing, *, with_health: bool = False) -> StudyRepor
         here=workspace.study.here,
         models=tuple(models),
         problems=tuple(dict.fromkeys(problems)),
+        cost=costs_of(accounts),
     )
 
 
-def progress_line(standing: Standing) -> str:
+def _budget_problems(standing: Standing) -> Iterator[RunProblem]:
+    workspace = standing.workspace
+    paused = [job.name for job in workspace.jobs if workspace.entry(job).out_of_budget and standing.is_needed(job)]
+    if paused and workspace.study.budget:
+        yield warning(
+            BUDGET_SPENT,
+            f"the budget of {workspace.study.budget} has stopped {some_of(paused)}. The samples are kept, and "
+            f"`nelcraft compare {workspace.path}` shows what they say so far",
+        )
+
+
+def progress_line(standing: Standing, left: float | None) -> str:
+    """`left` is in seconds."""
     parts, done, planned = [], 0, 0
     for job in standing.workspace.jobs:
         rows = _benchmarks(standing, job)
@@ -104,7 +126,9 @@ def progress_line(standing: Standing) -> str:
         state = _state(standing, job, ask=False)
         parts.append(f"{job.name} {has:,}/{needs:,}" if state == "running" and needs else f"{job.name} {state}")
         done, planned = done + (needs if state == "stopped" else has), planned + needs
-    return Count.of(done, planned, ", ".join(parts)) if planned else ", ".join(parts)
+    bound = "up to" if standing.workspace.study.stop_early else "about"
+    text = (f"{bound} {duration(left)} left: " if left and done else "") + ", ".join(parts)
+    return Count.of(done, planned, text) if planned else text
 
 
 def _job_status(standing: Standing, job: StudyJob) -> JobStatus:
@@ -145,7 +169,7 @@ def _problems(standing: Standing, job: StudyJob, status: JobStatus, with_health:
     entry, state = standing.workspace.entry(job), standing.states[job]
     if status.state == "failed":
         yield entry.failure or Problem("unreadable-run", state.error or "")
-    elif state.stopped_at is not None:
+    elif state.stopped_at is not None or entry.out_of_budget:
         return
     elif with_health and status.state in ("canary", "running", "paused") and (run := status.run or status.canary):
         # A job that was cancelled or interrupted is only paused.

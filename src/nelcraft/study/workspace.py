@@ -66,6 +66,12 @@ class Workspace:
     def jobs_of(self, model: str) -> list[StudyJob]:
         return [job for job in self.jobs if job.model == model]
 
+    def task_files(self) -> dict[str, str]:
+        """The text of the user's tasks as Gym rows, by the name that the jobs have for each file."""
+        names = {each.tasks_file for job in self.jobs if job.job for each in job.job.benchmarks}
+        files = (self.folder / TASKS_FOLDER / name for name in names if name)
+        return {file.name: file.read_text(encoding="utf-8") for file in files if file.is_file()}
+
     def entry(self, job: StudyJob) -> JobRecord:
         return self.record.jobs.setdefault(job.key, JobRecord(here=self.study.here))
 
