@@ -85,7 +85,7 @@ def test_every_benchmark_of_the_catalog_runs_and_is_scored_as_its_leaderboard_do
     wanted = ("hellaswag-10shot", "bbh-chat", "ifeval-chat", "lambada_openai")
     figures = [settings[name]["verifier"]["figure"].removesuffix(",none") for name in wanted]
     assert figures == ["acc_norm", "acc_norm", "prompt_level_strict_acc", "acc"]
-    assert settings["arc_challenge-25shot"]["verifier"]["num_fewshot"] == 25
+    assert settings["arc_challenge-25shot"]["verifier"]["examples"] == 25
     assert {each["temperature"] for each in settings.values()} == {0}
 
 

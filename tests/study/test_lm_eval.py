@@ -92,7 +92,7 @@ def test_prompts_and_scores_are_those_of_lm_eval_itself(serve):
     by_words = score("study/runs/model0/job/artifacts/prose", metric="word_perplexity")
     assert by_words.score.value == pytest.approx(stated["prose"]["word_perplexity,none"])
     recorded = {each["name"]: each["settings"]["verifier"] for each in manifest()["benchmarks"]}["sums"]
-    assert (recorded["version"], recorded["num_fewshot"], recorded.get("apply_chat_template")) == ("7", 2, None)
+    assert (recorded["version"], recorded["examples"], recorded.get("apply_chat_template")) == ("7", 2, None)
 
 
 def test_a_bad_model_fails_early_and_no_reply_is_paid_for_twice(serve, folder):
@@ -110,6 +110,13 @@ def test_a_bad_model_fails_early_and_no_reply_is_paid_for_twice(serve, folder):
     assert launched().tasks.paired == 310
     assert len(set(baseline.written)) == 310
     assert len(baseline.written) <= 310 + 2
+
+    # Its folder alone is a baseline, and hands down how the prompts were written.
+    good = Writer()
+    models = {"baseline": "study/runs/model0/job", "candidates": [f"good={serve(good)}"]}
+    new_study([], "other.yaml", **models, margin=5, include_path="mine", here=True)
+    assert launched("other.yaml").verdict == "PASS"
+    assert set(good.written) <= set(baseline.written)
 
 
 def test_nan_is_no_guess_and_no_low_perplexity(serve):

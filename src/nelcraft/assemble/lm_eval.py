@@ -99,7 +99,7 @@ def notes_on(benchmarks: Sequence[LmEvalBenchmark], *, are_repeated: bool) -> It
     for each in benchmarks:
         if each.file and len(benchmarks) <= _MOST_DESCRIBED:
             about = each.file.header.about
-            yield f"{each.name}: version {about.version}, {about.num_fewshot}-shot, scored by {about.figure}"
+            yield f"{each.name}: version {about.version}, {about.examples}-shot, scored by {about.figure}"
         if gated := each.name in TASKS and TASKS[each.name].gated:
             yield f"{each.name}: its data is gated, so accept the terms of {gated} on Hugging Face and set HF_TOKEN"
     if any(each.file is None for each in benchmarks):

@@ -48,7 +48,7 @@ def read_baseline(given: str, progress: Progress, seen: tuple[Path, ...] = ()) -
     if not (is_study(given) or is_study_folder(given)):
         runs = read_runs(local_copy(given, progress))
         # A job's folder on a cluster also holds its canary.
-        return Origin([run for run in runs if not run.limit] or runs)
+        return Origin([run for run in runs if not run.limit or (recipe_of(run) and not run.tasks_left_out)] or runs)
     folder = folder_of(Path(given)) if is_study(given) else Path(given).resolve()
     if folder in seen:
         raise NelcraftError(f"the study {given} takes its baseline from itself; give the baseline's model")
@@ -139,7 +139,8 @@ def _faults(run: Run, study: Study) -> Iterator[str]:
             yield f"the study needs every task, but {how_to_go_on([run])}"
     if study.grader and (grader := grader_of(run)) and grader != study.grader:
         yield f"{run.benchmark} was graded with `{grader}`, and the study's grader is `{study.grader}`"
-    if "other-sampling" in study.allow:
+    # An lm-eval task has its own sampling.
+    if "other-sampling" in study.allow or recipe_of(run):
         return
     if run.temperature is not None and run.temperature != study.temperature:
         yield f"its temperature is {run.temperature:g}, and the study's is {study.temperature:g}"
@@ -192,13 +193,17 @@ def manifest_of(run: Run) -> tuple[Manifest, PlannedBenchmark | None]:
     return manifest, next((each for each in manifest.benchmarks if each.name == run.path.parent.name), None)
 
 
+def recipe_of(run: Run) -> Json | None:
+    """None unless the runner took it from lm-eval."""
+    planned = manifest_of(run)[1]
+    return planned.settings["verifier"] if planned and planned.settings.get("server") == LM_EVAL else None
+
+
 def own_tasks_of(run: Run) -> list[Json]:
     """The user's tasks as Gym rows, in the order of their file. Empty for any other run."""
     manifest, planned = manifest_of(run)
     file = run.path.with_name("rollouts_materialized_inputs.jsonl")
-    if not (
-        planned and planned.own_tasks and planned.settings.get("server") != LM_EVAL and planned.order and file.is_file()
-    ):
+    if not (planned and planned.own_tasks and planned.order and file.is_file()) or recipe_of(run):
         return []
     rows = {planned.order[row["_ng_task_index"]]: row for row in read_tasks(file)}
     return [

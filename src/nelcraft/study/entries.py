@@ -6,6 +6,7 @@ from typing import Any
 
 import msgspec
 
+from nelcraft.catalog.lm_eval import PREFIX, TASKS, Recipe
 from nelcraft.checkpoints.source import parse_source
 from nelcraft.errors import NelcraftError
 from nelcraft.execute.launched import jobs_by_id
@@ -15,7 +16,7 @@ from nelcraft.model.run import Run
 from nelcraft.progress import Progress, silent
 from nelcraft.runner.job import NEUTRAL_SAMPLING
 from nelcraft.study import is_study
-from nelcraft.study.baseline import grader_of, is_study_folder, manifest_of, own_tasks_of, read_baseline
+from nelcraft.study.baseline import grader_of, is_study_folder, manifest_of, own_tasks_of, read_baseline, recipe_of
 from nelcraft.study.endpoints import listed_models
 from nelcraft.study.file import SETTINGS, ModelEntry, Study, beside, parse_entry, task_files
 from nelcraft.study.record import folder_of
@@ -80,9 +81,11 @@ def inherited_settings(study: Study, path: Path, progress: Progress) -> Study:
         found = {"seed": runs[0].seed, "temperature": runs[0].temperature, "max_output_tokens": runs[0].token_limit}
         manifest = manifest_of(runs[0])[0]
         chosen = {name: value for name, value in manifest.sampling.items() if value != NEUTRAL_SAMPLING.get(name)}
+        found["temperature"] = chosen.get("temperature", found["temperature"])
         found |= {name: chosen.get(name) for name in ("top_p", "top_k", "min_p")} | {"context": manifest.context_tokens}
         found["repeats"] = None if study.benchmarks else {name: n for name, n in repeats.items() if n > 1} or None
-        work = {"benchmarks": tuple(dict.fromkeys(run.benchmark for run in runs))}
+        names, options = _as_a_study_names(runs)
+        found, work = found | options, {"benchmarks": names}
     # The grader that it had, even if that was only the default at the time.
     if len(graders := set(filter(None, map(grader_of, runs)))) == 1 and (study.tasks or not study.benchmarks):
         found["grader"] = graders.pop()
@@ -93,6 +96,24 @@ def inherited_settings(study: Study, path: Path, progress: Progress) -> Study:
     defaults = {field.name: field.default for field in msgspec.structs.fields(Study)}
     taken = {key: value for key, value in found.items() if value is not None and getattr(study, key) == defaults[key]}
     return msgspec.structs.replace(study, **taken, **({} if study.benchmarks or study.tasks else work))
+
+
+def _as_a_study_names(runs: list[Run]) -> tuple[tuple[str, ...], dict[str, Any]]:
+    """Their benchmarks, and the options with which lm-eval wrote the prompts of those that are its own."""
+    names, options = [], {}
+    for run in runs:
+        if (recipe := recipe_of(run)) is None:
+            names.append(run.benchmark)
+            continue
+        known = TASKS.get(run.benchmark)
+        names.append(PREFIX + (run.benchmark if known else recipe["task"]))
+        usual = known or Recipe(task="")
+        options |= {
+            name: recipe[name]
+            for name in Recipe.__struct_fields__[1:]
+            if recipe.get(name) not in (None, getattr(usual, name))
+        }
+    return tuple(dict.fromkeys(names)), options
 
 
 def _one_or_all(files: tuple[str, ...]) -> tuple[str, ...] | str | None:

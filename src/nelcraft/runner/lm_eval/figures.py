@@ -33,7 +33,8 @@ class Scoring(msgspec.Struct, frozen=True, kw_only=True):
     factor: int
     higher_is_better: bool | None
     version: str
-    num_fewshot: int
+    # In each prompt, whether the user or the task chose their number.
+    examples: int
     # For a group: how its tasks are weighed.
     subjects: Literal["by_size", "equal"] | None
 

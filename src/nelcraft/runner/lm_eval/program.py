@@ -270,7 +270,7 @@ def _benchmarks(item: Any, figures: dict[str, Json], wanted: str | None) -> Iter
         "factor": figures[names[0]][figure]["factor"],
         "higher_is_better": figures[names[0]][figure]["higher_is_better"],
         "version": str(item.version if is_group else item.VERSION),
-        "num_fewshot": max(task.get_config("num_fewshot") for task in tasks),
+        "examples": max(task.get_config("num_fewshot") for task in tasks),
         "subjects": ("by_size" if mean.weight_by_size else "equal") if mean else None,
     }
     yield item.name if is_group else item.task_name, names, about
