@@ -1,6 +1,6 @@
-"""The demo: a study of one real model and two quantizations of it. Usage: python -m examples.demo FOLDER
+"""The demo: a study of one real model and three quantizations of it. Usage: python -m examples.demo FOLDER
 
-It exits with an error unless the light quantization passes and the heavy one fails.
+It exits with an error unless the light quantization passes, the heavy one fails, and one is recommended.
 """
 
 import json
@@ -10,7 +10,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-from examples.demo.models import HEAVY, LIGHT, ORIGINAL, gguf_file
+from examples.demo.models import HEAVY, LIGHT, MEDIUM, ORIGINAL, gguf_file
 from examples.demo.tasks import MAX_OUTPUT_TOKENS, write_tasks
 
 NELCRAFT = Path(sys.executable).with_name("nelcraft")
@@ -36,24 +36,23 @@ def linked_model(precision: str) -> Path:
 def main(folder: Path) -> None:
     folder.mkdir(parents=True, exist_ok=True)
     os.chdir(folder)
-    baseline, light, heavy = map(linked_model, (ORIGINAL, LIGHT, HEAVY))
+    baseline, *candidates = map(linked_model, (ORIGINAL, LIGHT, MEDIUM, HEAVY))
     tasks = write_tasks(Path("capitals.jsonl"))
-    # The three models run at once, and share the cores.
-    threads = min(max(len(os.sched_getaffinity(0)) // 3, 1), 4)
+    # The models run one at a time, so that their speeds can be compared.
+    threads = min(len(os.sched_getaffinity(0)), 4)
     study = [
-        *("--baseline", baseline, "--candidate", light, "--candidate", heavy, "--margin", MARGIN),
+        *("--baseline", baseline, *(word for each in candidates for word in ("--candidate", each)), "--margin", MARGIN),
         *("--tasks", tasks, "--resources-server", "exact_answer", "--case-sensitive"),
         *("--temperature", 0, "--max-output-tokens", MAX_OUTPUT_TOKENS, "--context", 512),
-        *("--here", "--parallel", 3, "--engine-args", f"--threads {threads}", "--no-drift", "--force"),
+        *("--here", "--engine-args", f"--threads {threads}", "--no-drift", "--force"),
     ]
     if nelcraft("new", "study", *study) or nelcraft("launch", "study.yaml"):
         sys.exit("The demo could not run its study; the cause is above.")
-    # It exits with 1, because one candidate fails.
-    nelcraft("compare", "study.yaml")
     compared = subprocess.run([NELCRAFT, "compare", "study.yaml", "--format", "json"], stdout=subprocess.PIPE)
-    verdicts = {each["candidate"]["name"]: each["verdict"] for each in json.loads(compared.stdout)["candidates"]}
-    if verdicts != EXPECTED:
-        sys.exit(f"The demo expected {EXPECTED}, but got {verdicts}.")
+    result = json.loads(compared.stdout)
+    verdicts = {each["candidate"]["name"]: each["verdict"] for each in result["candidates"]}
+    if not (EXPECTED.items() <= verdicts.items() and result["recommended"]):
+        sys.exit(f"The demo expected {EXPECTED} and a recommendation, but got {verdicts}.")
 
 
 if __name__ == "__main__":

@@ -1,13 +1,13 @@
 """Fetch all that the demo needs, so that it can then run with no network. Usage: python -m examples.demo.downloads"""
 
-from examples.demo.models import HEAVY, LIGHT, ORIGINAL, gguf_file
+from examples.demo.models import HEAVY, LIGHT, MEDIUM, ORIGINAL, gguf_file
 from nelcraft.execute import toolchain
 from nelcraft.progress import Progress, silent
 
 
 def fetch_all(progress: Progress = silent) -> None:
     toolchain.llama_cpp(progress)
-    for precision in (ORIGINAL, LIGHT, HEAVY):
+    for precision in (ORIGINAL, LIGHT, MEDIUM, HEAVY):
         gguf_file(precision, progress)
 
 

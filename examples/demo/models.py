@@ -8,7 +8,7 @@ from nelcraft.execute.environments import cached, own_python, python_environment
 from nelcraft.progress import Progress, silent
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
-ORIGINAL, LIGHT, HEAVY = "F32", "Q8_0", "Q4_0"
+ORIGINAL, LIGHT, MEDIUM, HEAVY = "F32", "Q8_0", "Q4_K_M", "Q4_0"
 _CONVERTER = Path(__file__).with_name("convert_to_gguf.py")
 _CONVERTER_PACKAGES = ["gguf==0.19.0", "huggingface-hub>=1,<3"]
 

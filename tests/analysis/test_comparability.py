@@ -98,7 +98,7 @@ def test_each_reason_makes_it_invalid_until_its_flag_is_given(tmp_path, reason, 
     status, result = compared(*runs, "--allow", reason)
     assert (status, result["verdict"], result["allowed"]) == (0, None, [reason])
     assert result["delta"]["value"] is not None
-    assert f"allowed by --allow {reason}" in (runs[1] / "artifacts/compare_report.md").read_text()
+    assert f"allowed by --allow {reason}" in (runs[1] / "artifacts/compare_details.md").read_text()
 
 
 def test_losing_the_hard_tasks_does_not_look_like_a_gain(tmp_path):

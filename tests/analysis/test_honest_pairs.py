@@ -126,7 +126,8 @@ def test_with_one_benchmark_the_candidate_repeats_its_row(tmp_path, cap):
         shared = ("verdict", "metric", "delta", "margin", "behaviour", "loss_by_cause")
         assert [result[key] for key in (*shared, "baseline_score")] == [row[key] for key in (*shared, "baseline")]
         assert result["delta"]["value"] == pytest.approx(delta)
-        assert (document["recommended"], result["size_bytes"], result["tokens_per_second"]) == (None, None, None)
+        assert (result["size_bytes"], result["tokens_per_second"]) == (None, None)
+        assert document["recommended"] == (result["candidate"]["name"] if result["verdict"] == "PASS" else None)
 
 
 def test_with_several_benchmarks_the_difference_is_their_mean_also_without_a_cap(tmp_path):

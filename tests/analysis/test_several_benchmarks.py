@@ -132,7 +132,9 @@ def test_an_unknown_task_is_undecided_and_its_names_stay_text_in_the_reports(sid
     status, result, verdicts = judged(*sides)
     assert (status, verdicts["mine"]) == (3, "INCONCLUSIVE")
     assert result["benchmarks"][1]["metrics"] == {"<b>/a|b": [0.5, 0.25]}
-    page, markdown, data = (sides[1].joinpath(f"compare_report.{kind}").read_text() for kind in ("html", "md", "json"))
+    page, markdown, data = (
+        sides[1].joinpath(f"compare_{name}").read_text() for name in ("report.html", "details.md", "report.json")
+    )
     assert '<td>gpqa</td><td><b class="PASS">PASS</b></td><td>70.00</td><td>69.80~</td>' in page
     assert "&lt;b&gt;/a|b</td>" in page
     assert "| gpqa | PASS | 70.00 | 69.80\\~ | -0.20 |" in markdown

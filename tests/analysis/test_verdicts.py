@@ -145,6 +145,6 @@ def test_the_figures_of_an_invalid_comparison_are_marked(tmp_path):
     printed = nelcraft("compare", *runs, "--output-dir", tmp_path).stdout
     assert "b INVALID 75.0 - - -" in " ".join(printed.split())
     assert "over the paired tasks only" in printed
-    page = (tmp_path / "compare_report.md").read_text()
+    page = (tmp_path / "compare_details.md").read_text()
     assert "| b | INVALID | 75.0 | - | - | - |" in page
     assert "over the paired tasks only" in page

@@ -104,8 +104,8 @@ def test_a_regression_shows_the_question_and_both_answers(tmp_path):
     printed = nelcraft("compare", *sides).stdout
     assert 'expected "4", baseline "4", candidate "5"' in printed
     assert "25.0% of the answers changed\n" in printed
-    for kind in ("md", "html"):
-        report = (sides[1] / f"artifacts/compare_report.{kind}").read_text()
+    for name in ("compare_details.md", "compare_report.html"):
+        report = (sides[1] / "artifacts" / name).read_text()
         assert all(text in report for text in ("Work on two plus two", "So 4.", "So 5."))
 
 

@@ -77,9 +77,13 @@ def test_a_run_that_stopped_early_is_marked_in_every_form(models, tmp_path):
     rows = (replace(stopped.benchmarks[0], stopped_early=True),)
     result = replace(result, candidates=(result.candidates[0], replace(stopped, stopped_early=True, benchmarks=rows)))
     api.write_reports(result, output_dir=tmp_path)
-    for text in (as_text(result), *((tmp_path / f"compare_report.{kind}").read_text() for kind in ("md", "html"))):
+    for text in (
+        as_text(result),
+        *((tmp_path / name).read_text() for name in ("compare_details.md", "compare_report.html")),
+    ):
         assert re.findall(r"(\d+\.\d)\\?\*", text) == ["60.0"]
         assert "Stopped early" in text
+    assert "60.0" not in (tmp_path / "compare_report.md").read_text()
 
 
 def test_each_candidates_folder_gets_the_whole_table_and_its_own_json(models):
@@ -100,7 +104,7 @@ def test_a_second_writer_waits_and_says_so(models, tmp_path):
         assert waiting.wait(60)
         assert not list(tmp_path.glob("compare_report.*"))
     writer.join()
-    assert sorted(path.suffix for path in tmp_path.iterdir()) == [".html", ".json", ".md"]
+    assert sorted(path.suffix for path in tmp_path.iterdir()) == [".html", ".json", ".md", ".md"]
 
 
 def test_the_reports_stay_small_however_long_the_responses(tmp_path):

@@ -36,7 +36,7 @@ def pages(folder, text):
     candidate = write_run(folder / "b", {text: losing, "other": rubric(0.6)})
     write_json(candidate, "run_config.yml", {"target": {"api_endpoint": {"model_id": text}}})
     terminal = nelcraft("compare", baseline, candidate, "--output-dir", folder).stdout
-    markdown = MarkdownIt("commonmark").enable("table").render((folder / "compare_report.md").read_text())
+    markdown = MarkdownIt("commonmark").enable("table").render((folder / "compare_details.md").read_text())
     return terminal, Page(markdown), Page((folder / "compare_report.html").read_text())
 
 
@@ -55,8 +55,8 @@ def test_no_key_reaches_a_report(tmp_path):
     candidate = write_run(tmp_path / "b", [{"reward": 0, "test_output": f"Bearer {KEY}", "agent_error": KEY}])
     (tmp_path / KEY).mkdir()
     outputs = [nelcraft("compare", baseline, candidate, "--logs-root", tmp_path / KEY).stdout]
-    outputs += [path.read_text() for path in candidate.glob("artifacts/compare_report.*")]
-    assert [(KEY in text, "[redacted]" in text) for text in outputs] == [(False, True)] * 4
+    outputs += [path.read_text() for path in candidate.glob("artifacts/compare_*")]
+    assert sorted((KEY in text, "[redacted]" in text) for text in outputs) == [(False, True)] * 5
 
 
 def test_a_key_of_no_known_shape_is_known_from_the_environment(tmp_path):
@@ -83,7 +83,8 @@ def test_the_json_report_is_the_printed_result(runs):
 def test_output_dir_takes_the_reports_in_place_of_the_run(runs, tmp_path):
     nelcraft("compare", *runs, "--output-dir", tmp_path / "new/reports")
     assert sorted(path.name for path in (tmp_path / "new/reports").iterdir()) == [
-        f"compare_report.{kind}" for kind in ("html", "json", "md")
+        "compare_details.md",
+        *(f"compare_report.{kind}" for kind in ("html", "json", "md")),
     ]
     assert not list(runs[1].rglob("compare_report*"))
 
@@ -117,14 +118,14 @@ def test_the_reports_say_what_the_json_has_of_the_tasks_that_they_leave_out(tmp_
     flips = nelcraft_json("compare", baseline, candidate, "--output-dir", tmp_path)[1]["candidates"][0]["flips"]
     assert [flip["faults"] for flip in flips] == [["cut_off"]] * 25
     assert sum(bool(flip["example"]) for flip in flips) == 20
-    for kind in ("md", "html"):
-        assert "lists all 25 with their scores and faults" in (tmp_path / f"compare_report.{kind}").read_text()
+    for name in ("compare_details.md", "compare_report.html"):
+        assert "lists all 25 with their scores and faults" in (tmp_path / name).read_text()
 
 
 def test_broken_runs_get_the_fix_first_and_no_offer_to_override(tmp_path):
     runs = [write_run(tmp_path / name, [{"reward": 0, "response": response(said(""))}] * 20) for name in "ab"]
     text = nelcraft("compare", *runs, "--margin", 0.02, "--output-dir", tmp_path).stdout
-    assert "20 identical" not in text + (tmp_path / "compare_report.md").read_text()
+    assert "20 identical" not in text + (tmp_path / "compare_details.md").read_text()
     assert "reasoning parser" in text.partition("\n\n")[0]
     assert ("--allow" in text, "not checked" in text) == (False, True)
 

@@ -47,9 +47,10 @@ def test_no_key_from_the_env_file_is_printed_or_reported(tmp_path, output_format
         (tmp_path / side).mkdir()
         (tmp_path / side / "rollouts.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))
     printed = nelcraft("compare", "baseline", "candidate", "--output-dir", "reports", "--format", output_format).output
-    reports = [path.read_text() for path in (tmp_path / "reports").glob("compare_report.*")]
-    assert len(reports) == 3
-    assert all("redacted" in text for text in [printed, *reports])
+    reports = [path.read_text() for path in (tmp_path / "reports").iterdir()]
+    assert len(reports) == 4
+    # The model card has no response.
+    assert sum("redacted" in text for text in [printed, *reports]) == 4
     assert not any(KEY[:8] in text for text in [printed, *reports])
 
 

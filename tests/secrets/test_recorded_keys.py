@@ -275,5 +275,5 @@ def test_no_command_shows_a_recorded_key(tmp_path, write, name):
         assert words[0] == "check" or all(result.exit_code != 2 for result in results), results[0].output
         shown += [result.output for result in results]
     reports = [path.read_text() for path in (tmp_path / "reports").iterdir()]
-    assert len(reports) == 3
+    assert len(reports) == 4
     assert [line for text in shown + reports for line in text.splitlines() if shows(line, KEY)] == []

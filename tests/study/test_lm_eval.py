@@ -72,6 +72,8 @@ def test_prompts_and_scores_are_those_of_lm_eval_itself(serve):
     report = new(serve, "made_up", ours, Writer(noise=1), stop_early=False, context=200)
     assert {row.name: row.tasks for row in report.plan.benchmarks} == dict.fromkeys(TASKS, DOCUMENTS)
     launch_study("study.yaml")
+    for published in compare_study("study.yaml").settings.values():
+        assert published.keys() >= {"version", "num_fewshot", "apply_chat_template", "lm-eval's version"}
     arguments = f"model=acme,base_url={serve(theirs)}/completions,tokenizer_backend=remote,max_length=200"
     command = ["--model=local-completions", "--model_args", arguments, "--tasks=made_up", "--include_path=mine"]
     subprocess.run([*lm_eval_command(), *command, "--output_path=theirs"], check=True, capture_output=True)

@@ -35,18 +35,21 @@ def test_a_hub_id_keeps_the_revision_that_the_study_first_found(monkeypatch, unl
 
 def test_weights_that_only_the_cluster_can_read_are_known_by_their_size_and_time(monkeypatch, cluster, folder):
     monkeypatch.setattr(identity, "content_hash", lambda *_: "")
+    monkeypatch.setattr("nelcraft.study.workspace.weight_bytes", lambda *_: None)
     new(*(str(checkpoints.folder(folder / name)) for name in ("bf16", "fp8")))
 
     def jobs():
         """Each job's key in the record, and the folders that it mounts."""
         workspace = open_study("study.yaml", silent)
         with workspace.locked(silent):
-            workspace.note_stamps(workspace.place(lambda: {"USER": "me"}, silent).stamp)
+            workspace.note_stamps(workspace.place(lambda: {"USER": "me"}, silent).list_weights)
         found = open_study("study.yaml", silent).jobs
         return [(job.key, list(load_yaml(job.file)["execution"]["mounts"]["evaluation"])) for job in found]
 
     baseline, candidate = jobs()
     assert jobs() == [baseline, candidate]
+    size = (folder / "fp8" / "model.safetensors").stat().st_size
+    assert (opened := open_study("study.yaml", silent)).size_of(opened.study.candidates[0]) == size
     os.utime(folder / "fp8" / "model.safetensors", (1, 1))
     same, (key, mounts) = jobs()
     assert (same, key != candidate[0], mounts != candidate[1]) == (baseline, True, True)

@@ -11,22 +11,13 @@ from pathlib import Path
 
 import pytest
 
-from nelcraft.api import check_study, compare_study, launch_study, new_study
+from nelcraft.api import check_study, compare_study, launch_study
 from tests.support import checkpoints
 from tests.support.command import PROGRAM, nelcraft
-from tests.support.local_studies import BAD, BASE, GOOD, codes, done, edit, launched, new, study
+from tests.support.local_studies import BAD, BASE, GOOD, codes, done, edit, launched, new, served, study
 from tests.support.logprob_servers import StandIn
 from tests.support.quiz_models import write_questions
 from tests.support.scripted_models import error
-
-
-def served(*names, **options):
-    for name in (BASE, *names):
-        if not Path(name).exists():
-            checkpoints.write_weights(checkpoints.folder(Path(name)) / "model.safetensors", "\0" * 300_000 + name)
-    options = {"tasks": "quiz.csv", "margin": 0.05, "drift": False, "force": True, "concurrency": 1} | options
-    new_study(baseline=BASE, candidates=names, here=True, **options)
-    return launch_study("study.yaml")
 
 
 def starts(log):

@@ -3,6 +3,7 @@
 from pathlib import Path
 
 from nelcraft.api import compare_study, launch_study, new_study
+from tests.support import checkpoints
 
 BASE, GOOD, BAD = "loses-0", "loses-1", "loses-40"
 
@@ -18,6 +19,15 @@ def study(models, *candidates, **options):
     """Writes and launches it, and gives the first candidate's comparison."""
     new(models, *candidates, **options)
     return launched()
+
+
+def served(*names, **options):
+    for name in (BASE, *names):
+        if not Path(name).exists():
+            checkpoints.write_weights(checkpoints.folder(Path(name)) / "model.safetensors", "\0" * 300_000 + name)
+    options = {"tasks": "quiz.csv", "margin": 0.05, "drift": False, "force": True, "concurrency": 1} | options
+    new_study(baseline=BASE, candidates=names, here=True, **options)
+    return launch_study("study.yaml")
 
 
 def launched(file="study.yaml"):

@@ -37,6 +37,8 @@ class Models(ThreadingHTTPServer):
         self.names, self.listed = {}, {}
         # What answers drift's requests, also by that name.
         self.scorers = {}
+        # The model of each request that measured its speed.
+        self.streamed = []
         self.host = f"127.0.0.1:{self.server_port}"
         self.closing = threading.Event()
 
@@ -64,6 +66,9 @@ class _Handler(BaseHTTPRequestHandler):
         server, model = self.server, self.path.split("/")[1]
         body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
         model = body["model"] if model in ("v1", "tokenize") else model
+        if body.get("stream"):
+            server.streamed.append(model)
+            return self.stream(body["max_tokens"])
         if "messages" not in body:
             refusal = server.refuse(SimpleNamespace(model=model, body=body, key=self.headers["Authorization"]))
             return self.send(*refusal or server.scorers[model].answer(self.path.removeprefix(f"/{model}"), body))
@@ -88,6 +93,14 @@ class _Handler(BaseHTTPRequestHandler):
         choice["message"] |= said if isinstance(said, dict) else {}
         usage = {"prompt_tokens": 9, "completion_tokens": 3}
         return self.send(200, {"model": name, "choices": [choice], "usage": usage})
+
+    def stream(self, tokens):
+        self.send_response(200)
+        self.send_header("Connection", "close")
+        self.end_headers()
+        for event in [{"choices": [{"text": "1"}]}] * tokens + [{"usage": {"completion_tokens": tokens}}]:
+            self.wfile.write(f"data: {json.dumps(event)}\n\n".encode())
+            self.server.closing.wait(0.002)
 
     def send(self, status, content, headers=()):
         body = json.dumps(content).encode()

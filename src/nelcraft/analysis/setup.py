@@ -1,6 +1,6 @@
 """How the setups of two runs differ, and what cannot be checked because a run does not record it."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -11,6 +11,10 @@ from nelcraft.wording import excerpt
 
 # What a comparison is expected to check, in words.
 _EXPECTED: dict[Kind, str] = {"judge": "judge", "version": "harness version", "sampling": "sampling"}
+# A published score names these kinds of setting, all that a job of ours records for its benchmark, and these names.
+_PUBLISHED_KINDS, _PUBLISHED_RECORD = ("sampling", "version", "judge"), "benchmark settings"
+_PUBLISHED_NAMES = ("version", "num_fewshot", "apply_chat_template", "engine", "backend", "the context length")
+_ONLY_FOR_READERS = ("figures", "factor", "higher_is_better", "include_path")
 
 
 @dataclass(frozen=True)
@@ -51,6 +55,33 @@ def _where_they_differ(ours: str, theirs: str) -> tuple[str, str]:
     start = max((min(len(first), len(second)) if same is None else same) - 1, 0)
     before, after = (excerpt("... " * bool(start) + " ".join(words[start:])) for words in (first, second))
     return before, after
+
+
+def settings_to_publish(runs: Sequence[Run]) -> dict[str, dict[str, str]]:
+    """By benchmark."""
+    return {run.benchmark: _counts(run) | _published(run) for run in runs}
+
+
+def _published(run: Run) -> dict[str, str]:
+    found = {
+        excerpt(name.removeprefix("verifier.")): excerpt(value, 80)
+        for source, record in run.settings.items()
+        for name, (kind, value) in record.items()
+        if source == _PUBLISHED_RECORD or kind in _PUBLISHED_KINDS or name.endswith(_PUBLISHED_NAMES)
+        if name == "temperature" or not has_same_effect(name, value, UNSET, run.greedy)
+    }
+    if "num_fewshot" in found:
+        # lm-eval's scores depend on it, and it is recorded only where it is on.
+        found.setdefault("apply_chat_template", "false")
+    return {name: value for name, value in found.items() if name not in _ONLY_FOR_READERS}
+
+
+def _counts(run: Run) -> dict[str, str]:
+    tasks, repeats = (run.stated.tasks, run.stated.repeats) if run.stated else (None, None)
+    if run.samples:
+        tasks, repeats = len(run.tasks), int(run.tasks.sizes.max())
+    counts = {"tasks": tasks, "repeats": repeats, "seed": run.seed}
+    return {name: str(count) for name, count in counts.items() if count is not None}
 
 
 def not_checked(ours: Run, theirs: Run) -> list[str]:

@@ -1,7 +1,9 @@
 """What a checkpoint's own files say about serving it."""
 
+import fnmatch
 import os
 import re
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path, PurePosixPath
 from typing import Any
@@ -11,6 +13,7 @@ from nelcraft.checkpoints.gguf import read_metadata
 from nelcraft.checkpoints.model_files import (
     MODELOPT_FILE,
     HubUnreachableError,
+    cached_folder,
     find_file,
     gguf_parts,
     read_chat_template,
@@ -20,6 +23,7 @@ from nelcraft.checkpoints.shape import Shape, count, read_shape, section
 from nelcraft.checkpoints.source import ModelSource
 
 CONTEXT_KEYS = ("max_position_embeddings", "max_sequence_length", "max_seq_len", "seq_length", "n_positions")
+_WEIGHT_FILES = ("model*.safetensors", "*.safetensors", "pytorch_model*.bin")
 _VISION_KEY = re.compile("(^|_)(vision|visual|image|img)(_|$)")
 # The words by which the chat templates of reasoning models mark or switch their reasoning.
 _REASONING_MARK = re.compile(r"think|reasoning|thought|<\|channel\|>", re.IGNORECASE)
@@ -104,13 +108,33 @@ def language_config(config: dict[str, Any]) -> dict[str, Any]:
     return config | section(config, "text_config") | section(config, "llm_config") | section(config, "language_config")
 
 
+def weight_bytes(source: ModelSource, revision: str | None = None) -> int | None:
+    """None unless all the weights are on this machine already."""
+    if source.kind == "hub" and (folder := cached_folder(source, revision)):
+        source = ModelSource("folder", str(folder))
+    try:
+        parts = gguf_parts(Path(source.location)) if source.kind == "gguf" else []
+        return total_bytes({part.name: part.stat().st_size for part in parts} or _weight_sizes(source))
+    except (OSError, ValueError):
+        return None
+
+
+def total_bytes(sizes: Mapping[str, int]) -> int | None:
+    """From the sizes of a model's files by name. None if a shard is missing."""
+    own = _one_format(sizes, (*_WEIGHT_FILES, "*.gguf"))
+    shards = max((int(found[1]) for name in own if (found := re.search(r"\d-of-(\d+)\.", name))), default=0)
+    return sum(own.values()) or None if len(own) >= shards else None
+
+
+def _one_format(sizes: Mapping[str, int], patterns: Sequence[str]) -> dict[str, int]:
+    """Some repositories hold the weights twice, in two formats, so only one pattern counts."""
+    names = next(filter(None, (fnmatch.filter(sizes, pattern) for pattern in patterns)), [])
+    return {name: sizes[name] for name in names}
+
+
 def _weight_sizes(source: ModelSource) -> dict[str, int]:
-    folder = Path(source.location)
-    for pattern in ("model*.safetensors", "*.safetensors", "pytorch_model*.bin") if source.kind == "folder" else ():
-        # Some repositories hold the weights twice, in two formats, so only one pattern counts.
-        if sizes := {file.name: file.stat().st_size for file in sorted(folder.glob(pattern)) if file.exists()}:
-            return sizes
-    return {}
+    files = sorted(Path(source.location).glob("*.*")) if source.kind == "folder" else []
+    return _one_format({file.name: file.stat().st_size for file in files if file.exists()}, _WEIGHT_FILES)
 
 
 def _gguf_facts(path: Path) -> CheckpointFacts:

@@ -3,6 +3,7 @@
 import json
 import os
 import re
+from contextlib import suppress
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -39,6 +40,16 @@ def find_file(source: ModelSource, name: str) -> Path | None:
         return _download(source.location.partition(":")[0], name)
     path = Path(source.location, name)
     return path if os.path.isfile(path) else None  # noqa: PTH113 - false for a folder that may not be entered
+
+
+def cached_folder(source: ModelSource, revision: str | None) -> Path | None:
+    """Where Hugging Face's cache has the model, if it does. Nothing is downloaded."""
+    from huggingface_hub import try_to_load_from_cache
+
+    with suppress(ValueError, OSError):
+        config = try_to_load_from_cache(source.location, "config.json", revision=revision)
+        return Path(config).parent if isinstance(config, str) else None
+    return None
 
 
 def gguf_parts(file: Path) -> list[Path]:

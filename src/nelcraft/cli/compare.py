@@ -49,6 +49,12 @@ def _parsed(_context: click.Context, option: click.Parameter, given: str | None)
 @click.option(
     "--by", multiple=True, metavar="FIELD", help="Break the difference down by a field of the tasks. May be repeated."
 )
+@click.option(
+    "--prefer",
+    type=click.Choice(["size", "speed"]),
+    default="size",
+    help="Recommend the smallest candidate that passes, or the fastest.  [default: size]",
+)
 @metric_option
 @click.option(
     "--lower-is-better/--higher-is-better",
@@ -79,7 +85,7 @@ def _parsed(_context: click.Context, option: click.Parameter, given: str | None)
 @click.option(
     "--output-dir",
     type=click.Path(file_okay=False, path_type=Path),
-    help="Where to write compare_report.md, .json and .html.  [default: beside the candidate]",
+    help="Where to write the reports.  [default: beside the candidate]",
 )
 @format_option
 def command(

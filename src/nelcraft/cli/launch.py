@@ -46,6 +46,9 @@ class LaunchCommand(click.Command):
     metavar="[BENCHMARK=]N",
     help="Extend a study: write these repeats into its file, and run the samples that it lacks.",
 )
+@click.option(
+    "--finish", is_flag=True, help="For a study: then run the recommended model and the baseline on all tasks."
+)
 @click.option("--here", is_flag=True, help="Run on this machine, with its model server. Repeat it to resume.")
 @click.option("--tasks", metavar="FILE", help="With --here: your own GDPVal tasks, one JSON object a line.")
 @click.option("--env-file", metavar="FILE", help="The file that holds the API keys. [default: ./.env]")
@@ -66,6 +69,8 @@ def command(config: str, output_format: str, **options: Any) -> None:
             study.launch(config, output_format, options)
         if options.pop("repeats") is not None:
             raise click.UsageError("--repeats goes with a study; a config has its repeats in the file")
+        if options.pop("finish"):
+            raise click.UsageError("--finish is for a study; a single config always runs all its tasks")
         with progress_display() as progress:
             report = launch(config, progress=progress, **options)
     except KeyboardInterrupt as interrupt:

@@ -11,7 +11,8 @@ from nelcraft.analysis.compare.results import CompareResult
 from nelcraft.cli.output import finish, note
 from nelcraft.cli.progress_display import progress_display
 from nelcraft.errors import ExitCode
-from nelcraft.report.study import status_as_text, trials_as_text
+from nelcraft.report.compare_files import write_reports
+from nelcraft.report.study import outcome_as_text, status_as_text, trials_as_text
 from nelcraft.study import is_study
 from nelcraft.study.commands import check_study, compare_study, launch_study
 from nelcraft.study.record import folder_of
@@ -43,7 +44,7 @@ def launch(study: str, output_format: str, options: Mapping[str, Any]) -> NoRetu
     if options["dry_run"]:
         _refuse_options_but("dry_run", "env_file", "here")
         _finish_trials(dry_run_study(study, env_file=options["env_file"], progress=note), output_format)
-    names = ("wait", "here", "canary", "repeats", "env_file", "skip_preflight")
+    names = ("wait", "here", "canary", "repeats", "finish", "env_file", "skip_preflight")
     _refuse_options_but(*names)
     try:
         with progress_display() as progress:
@@ -53,7 +54,10 @@ def launch(study: str, output_format: str, options: Mapping[str, Any]) -> NoRetu
         raise
     was_stopped = not (report.finished or report.active or options["canary"])
     status = ExitCode.PROBLEM if not report.passed else ExitCode.UNDECIDED if was_stopped else ExitCode.FINE
-    finish(report, output_format, status_as_text, status)
+    if not report.finished:
+        finish(report, output_format, status_as_text, status)
+    result = write_reports(compare_study(study, progress=note), output_dir=folder_of(Path(study)), progress=note)
+    finish(report, output_format, lambda report: outcome_as_text(report, result), status)
 
 
 def check(study: str, output_format: str) -> NoReturn:

@@ -21,6 +21,7 @@ from nelcraft.redaction import redact
 from nelcraft.runner.bundle import runner_bundle
 from nelcraft.runner.job import LM_EVAL, Job
 from nelcraft.runner.run import KEY_VARIABLES, Workplace, run_job
+from nelcraft.runner.speed import Timing
 
 _TICK_SECONDS = 0.1
 
@@ -59,6 +60,7 @@ def run_job_here(
     progress: Progress,
     watch: Watch,
     on_loaded: OnLoaded,
+    timing: Timing,
 ) -> None:
     """`keys` are by role. Raises ServerFailure and AlreadyRunning; any other failure is in the job's status."""
     folder, url = folders.job, job.model.source or ""
@@ -90,11 +92,12 @@ def run_job_here(
         if gym:
             scratch = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="nelcraft-")))
             command = _in_gym(job, url, folders, gym, scratch, environment, keys, lm_eval)
+            command = replace(command, environment={**command.environment, "JOB_TIMING": timing or ""})
             local_job.run_job(folder, command, progress, look, attempt=attempt, locks=locks)
             return
         output = stack.enter_context((folder / "logs" / f"client-{attempt}.log").open("w", buffering=1))
         place = _workplace(folders, url, keys, lambda line: print(redact(line), file=output))
-        status = run_job(job, replace(place, watch=look))
+        status = run_job(job, replace(place, watch=look, timing=timing))
         look()
         (folder / EXIT_STATUS).write_text(f"{int(not status.finished)}\n")
 

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 from nelcraft.errors import NelcraftError
 from nelcraft.harnesses import ReadOptions
 from nelcraft.harnesses.figures import as_number, chosen_figure, metric_named, scale_of
-from nelcraft.harnesses.identity import content_id, name_tasks, passage_hash
+from nelcraft.harnesses.identity import categories_of, content_id, name_tasks, passage_hash
 from nelcraft.harnesses.jsonl import RowFile, decode, first_bytes, lines_at, read_json, read_rows
 from nelcraft.harnesses.launcher.jobs import read_yaml
 from nelcraft.harnesses.response_flags import note_response
@@ -192,6 +192,7 @@ def _reviews(file: RowFile, subset: str) -> list[_Review]:
         label = f"{subset}/{index if group is None else group}"
         sample = Sample(content_id(text.question, text.expected), label=label, fields=fields, at=(file.path, number))
         sample.prompt_hash, sample.passage_hash = content_id(text.question), passage_hash(text.fields)
+        sample.prompt_length, sample.categories = len(text.question or ""), categories_of(text.fields)
         sample.output_tokens, sample.cut_off, sample.cause = endings.get(index, (None, None, None))
         if score.get("status") not in _USABLE or field_at(score, "metadata.execution_incomplete"):
             sample.cause = f"EvalScope could not score it (status: {score.get('status')})"

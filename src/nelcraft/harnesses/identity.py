@@ -1,4 +1,4 @@
-"""Naming a task by its content, so that two runs pair whatever order their data was in."""
+"""Naming a task by its content, so that two runs pair whatever order their data was in, and sorting it by kind."""
 
 import functools
 import hashlib
@@ -6,10 +6,14 @@ import zlib
 from collections import Counter
 from collections.abc import Mapping, Sequence
 
-from nelcraft.model.sample import Sample
+from nelcraft.model.sample import Categories, Sample
+from nelcraft.wording import excerpt
 
 _PASSAGES = ("passage", "context", "paragraph", "article", "document", "story", "premise", "support", "flores_passage")
 _PASSAGE_FIELDS = frozenset((*_PASSAGES, *(f"{name}_{end}" for name in _PASSAGES for end in ("id", "text"))))
+CATEGORIES = frozenset(
+    ("subject", "category", "language", "lang", "topic", "domain", "level", "difficulty", "type", "sector")
+)
 _PLACEHOLDERS = ("", "-", "n/a", "na", "nan", "none", "null")
 # Copies of a question differ in these.
 _IDS = frozenset(
@@ -49,6 +53,24 @@ def passage_hash(*holders: object) -> int | None:
                 if is_passage(name, fields[name]):
                     return _content_hash(fields[name])
     return None
+
+
+def categories_of(*holders: object) -> Categories | None:
+    """From those of these that are mappings. The first that has a field gives its value."""
+    found = {
+        name.lower(): value
+        for fields in reversed(holders)
+        if isinstance(fields, dict)
+        for name, value in fields.items()
+        if name.lower() in CATEGORIES and isinstance(value, str | int)
+    }
+    return _shared(tuple(found.items())) if found else None
+
+
+@functools.lru_cache(maxsize=4096)
+def _shared(fields: tuple[tuple[str, str | int], ...]) -> Categories | None:
+    """Many samples then hold one object."""
+    return tuple((name, text) for name, value in fields if (text := excerpt(value, 80))) or None
 
 
 def question_hash(fields: Mapping[str, object]) -> int | None:

@@ -145,6 +145,7 @@ def _summary(path: Path | None, rows: Path) -> Run:
 def _sample(row: _Row, number: int) -> Sample:
     reward, details = as_number(row.reward), row.scoring_details or {}
     sample = Sample(content_id(row.prompt, row.expected_answer), row.repeat, label=row.problem_idx, at=number)
+    sample.prompt_length = len(str(row.prompt or ""))
     category = details.get("error_category")
     error = str(details.get("error") or category or "it has no reward")
     # A "graceful" error is one that the model may have caused, as when an agent runs out of turns.

@@ -14,7 +14,7 @@ from nelcraft.catalog.benchmarks import BENCHMARKS
 from nelcraft.errors import NelcraftError
 from nelcraft.harnesses import ReadOptions
 from nelcraft.harnesses.figures import as_number, chosen_figure, error_across_runs, metric_named
-from nelcraft.harnesses.identity import Duplicates, content_id, passage_hash, question_hash, text_hash
+from nelcraft.harnesses.identity import Duplicates, categories_of, content_id, passage_hash, question_hash, text_hash
 from nelcraft.harnesses.jsonl import RowFile, first_bytes, read_json
 from nelcraft.harnesses.response_flags import note_response, with_reasoning
 from nelcraft.model.fields import Fields, field_at, mapping_at
@@ -207,6 +207,7 @@ def _samples(file: RowFile, repeat: int, key: str, score: _Score) -> Iterator[Sa
         if sample.prompt_hash:
             sample.question_hash = question_hash({name: row.get(name) for name in _OF_THE_QUESTION})
         sample.passage_hash = passage_hash(row)
+        sample.prompt_length, sample.categories = len(_question(row)), categories_of(row)
         steps = _steps(row)
         counts = [step.get("num_generated_tokens") for step in ([row] if "num_generated_tokens" in row else steps)]
         sample.output_tokens = sum(counts) if all(isinstance(count, int) for count in counts) else None  # type: ignore[arg-type]

@@ -96,7 +96,7 @@ def _samples(page: Path) -> tuple[list[Sample], bool]:
             continue
         prompt, (response, *reasoning), results = _texts_in(parts["prompt"]), _reply(parts), _results(parts)
         task = content_id(*prompt)
-        sample = Sample(task, repeats[task], label=task[:8], at=number)
+        sample = Sample(task, repeats[task], label=task[:8], at=number, prompt_length=sum(map(len, prompt)))
         repeats[task] += 1
         if (score := _score(results["Score"])) is None:
             sample.status, sample.cause = "masked", "simple-evals gave it no score"

@@ -18,7 +18,7 @@ from nelcraft.wording import some_of
 
 FLAGS = ("cut_off", "empty", "loop", "invalid_tool_call", "not_extracted", "not_a_number", "reasons")
 # These become floats, with NaN for None. Any other field becomes a hash, with 0 for None.
-_NUMBERS = frozenset(("score", "weight", "output_tokens", "response_length", *FLAGS))
+_NUMBERS = frozenset(("score", "weight", "output_tokens", "prompt_length", "response_length", *FLAGS))
 # These cannot be hashed, so their columns only say which samples have them.
 _OBJECTS = ("fields", "judgement")
 # Not a field: the place of a sample's run among those that were joined.

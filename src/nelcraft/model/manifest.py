@@ -1,6 +1,6 @@
 """The manifest that a job writes about itself, and the names of a job folder's fixed files."""
 
-from typing import Any
+from typing import Any, Literal
 
 import msgspec
 
@@ -30,6 +30,16 @@ class SecondModel(msgspec.Struct, frozen=True, kw_only=True):
 
     url: str | None = None
     models: tuple[str, ...] = ()
+
+
+class Speed(msgspec.Struct, frozen=True, kw_only=True):
+    """Under the runner's fixed load. It has either its figures, or the reason why they would not be fair."""
+
+    hardware: str
+    tokens_per_second: float | None = None
+    seconds_to_first_token: float | None = None
+    # Other models ran at the same time, other work disturbed it, or the server did not stream the whole reply.
+    unfair: Literal["shared", "busy", "failed"] | None = None
 
 
 class PlannedBenchmark(msgspec.Struct, frozen=True, kw_only=True):
@@ -62,6 +72,7 @@ class Manifest(msgspec.Struct, frozen=True, kw_only=True):
     server: Server | None = None
     # As the server reported them. There are several if it was upgraded before the job was resumed.
     server_versions: tuple[str, ...] = ()
+    speed: Speed | None = None
     # temperature, top_p, max_output_tokens, and any other field that is added to each request.
     sampling: dict[str, Any] = {}
     # 2 if the requests had seeds and every sampling setting, except the fields in `left_out`.

@@ -11,6 +11,7 @@ import numpy as np
 
 from nelcraft.model.columns import Samples, Tasks
 from nelcraft.model.identity import TaskFacts
+from nelcraft.model.manifest import Speed
 from nelcraft.model.margin import ELO_PER_POINT
 from nelcraft.model.problems import RunProblem
 from nelcraft.model.sample import LARGEST_SCORE, Judgement, Sample, SampleText, Task, matchups
@@ -193,6 +194,7 @@ class Run:
     # A hash of those weights, and the name in the server's replies.
     weights: str | None = None
     answered_by: str | None = None
+    speed: Speed | None = None
     settings: Settings = field(default_factory=dict)
     temperature: float | None = None
     token_limit: int | None = None

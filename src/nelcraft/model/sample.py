@@ -11,6 +11,7 @@ from nelcraft.stats.elo import Matchup
 # "failed": an error of the judge, the network or the sandbox. "masked": the harness left it out of the score.
 Status = Literal["scored", "failed", "masked", "missing"]
 Task = int | str
+Categories = tuple[tuple[str, str], ...]
 # Two of the ways in which nelcraft's runner says that a sample ended.
 TOO_LONG, UNPARSABLE = "too_long", "unparsable"
 
@@ -81,6 +82,7 @@ class Sample(msgspec.Struct, gc=False):
     # The log-likelihoods that the model gave are NaN.
     not_a_number: bool | None = None
     # In characters.
+    prompt_length: int | None = None
     response_length: int | None = None
     # Hashes of the prompt, of the whole response, and of the answer that was extracted from it.
     prompt_hash: int | str | None = None
@@ -97,6 +99,8 @@ class Sample(msgspec.Struct, gc=False):
     judgement: Judgement | None = None
     # The few fields of the task by which results are usually grouped. `Run.read_texts` gives all the others.
     fields: Mapping[str, str] | None = None
+    # The kinds of task that it belongs to, such as ("subject", "law").
+    categories: Categories | None = None
     # Where the harness finds the text again: a line number, an offset, or anything else that is small.
     at: Any = None
 

@@ -105,6 +105,8 @@ class JobRecord(msgspec.Struct, kw_only=True, omit_defaults=True):
     copy: str | None = None
     # Why it cannot go on. The next `launch` tries again.
     failure: Problem | None = None
+    # `launch --finish` has chosen it to run to its end, with the baseline.
+    to_finish: bool = False
     # Its settings were edited, and its jobs have been cancelled.
     retired: bool = False
     # From its start until all that it spent is booked.
@@ -208,8 +210,8 @@ class Place(Protocol):
     def add_replies(self, job: StudyJob, folder: Path) -> None:
         """Give the job the stored replies and grades in this folder, which it then does not ask for."""
 
-    def stamp(self, job: StudyJob) -> str:
-        """Changes with the model's files, where only the place can see them. Empty if unknown."""
+    def list_weights(self, job: StudyJob) -> str:
+        """A line with each file's name, size and time, where only the place can see the model. Empty if unknown."""
 
     def wait(self) -> None:
         """Until another look at the jobs is worth while."""

@@ -1,6 +1,5 @@
 """A Slurm cluster, reached through the launcher and ssh. Every step may be interrupted, and taken again by anyone."""
 
-import hashlib
 import math
 import time
 import zipfile
@@ -208,11 +207,10 @@ class Slurm:
         if (done := rsync(target, "--ignore-existing", "--copy-links", "--", *files, f"{login}:./")).returncode:
             raise NelcraftError(f"could not copy the replies in {folder} to the cluster: {last_words(done.stderr)}")
 
-    def stamp(self, job: StudyJob) -> str:
+    def list_weights(self, job: StudyJob) -> str:
         config = self._config(job)
         path = served_model(config.root.get("deployment").plain() or {}) or ""
-        listing = run_script(_login(config), _LIST_WEIGHTS, path).stdout if path.startswith("/") else ""
-        return listing and hashlib.sha256(listing.encode(errors="replace")).hexdigest()[:16]
+        return run_script(_login(config), _LIST_WEIGHTS, path).stdout if path.startswith("/") else ""
 
     def wait(self) -> None:
         time.sleep(self._pause)

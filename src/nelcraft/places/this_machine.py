@@ -23,6 +23,7 @@ from nelcraft.progress import Count, Notice, Progress
 from nelcraft.redaction import redact
 from nelcraft.runner.attempts import STORES
 from nelcraft.runner.meter import CREDIT, read_usage
+from nelcraft.runner.speed import Timing
 from nelcraft.runner.status import read_status, write_task_limit
 
 _TICK_SECONDS = 0.1
@@ -47,10 +48,18 @@ class ThisMachine:
     is_remote = False
 
     def __init__(
-        self, ledger: Ledger, environment: Callable[[], Mapping[str, str]], progress: Progress, slots: int, cache: Path
+        self,
+        ledger: Ledger,
+        environment: Callable[[], Mapping[str, str]],
+        progress: Progress,
+        slots: int,
+        cache: Path,
+        *,
+        times_endpoints: bool,
     ) -> None:
         self._ledger, self._environment, self._progress, self._cache = ledger, environment, progress, cache
         self.slots: int | None = slots
+        self._times_endpoints = times_endpoints
         self._pool = ThreadPoolExecutor(slots)
         self._workers: dict[StudyJob, _Worker] = {}
         self._reading = ReadOptions()
@@ -130,9 +139,12 @@ class ThisMachine:
             folders, allowance = self._folders(job), self._ledger.entry(job).allowance
             write_atomically(folders.replies / CREDIT, msgspec.json.encode(allowance and allowance.credit))
             keys = {role: environment.get(name) for role, name in job.key_variables.items()}
+            # A user may pay for each request to an endpoint.
+            is_timed = job.job.server or self._times_endpoints
+            timing: Timing = None if not is_timed else "alone" if self.slots == 1 else "shared"
             worker = _Worker(folders.job)
             worker.ended = self._pool.submit(
-                run_job_here, job.job, folders, environment, keys, progress, worker.watch, on_loaded
+                run_job_here, job.job, folders, environment, keys, progress, worker.watch, on_loaded, timing
             )
         else:
             earlier = Path(run) if run and Path(run).is_dir() else None
@@ -175,7 +187,7 @@ class ThisMachine:
             own = self._folders(job).replies / name
             write_atomically(own, b"\n".join(file.read_bytes() for file in (folder / name, own) if file.exists()))
 
-    def stamp(self, job: StudyJob) -> str:
+    def list_weights(self, job: StudyJob) -> str:
         return ""
 
     def wait(self) -> None:

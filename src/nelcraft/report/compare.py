@@ -7,7 +7,7 @@ from dataclasses import replace
 from nelcraft.analysis.behaviour.results import Attempt
 from nelcraft.analysis.compare.results import CompareResult, Comparison, Flip
 from nelcraft.model.problems import RunProblem
-from nelcraft.report import behaviour, compare_details, compare_words, drift
+from nelcraft.report import behaviour, compare_choice, compare_details, compare_words, drift
 from nelcraft.report.compare_table import Candidate, Overview
 from nelcraft.report.figures import REHEARSAL, first_rows, problem_lines, table
 from nelcraft.wording import one_line
@@ -16,21 +16,27 @@ _WIDTH = 120
 _REGRESSIONS_SHOWN = 3
 _EVIDENCE_LINES_SHOWN = 2
 _METRICS_SHOWN = 4
+_MOST_EXPLAINED = 3
 _GROUPS_SHOWN = 12
 # A longer table leaves no room for the tables of behaviour and other metrics.
 _SHORT_TABLE = 12
 
 
-def as_text(result: CompareResult) -> str:
+def as_text(result: CompareResult, *, in_detail: bool = True) -> str:
     overview = Overview(result)
     rows = table(overview.table())
-    lines = [line for candidate in overview.candidates for line in _verdict(candidate)]
+    lines = [
+        line for candidate in overview.candidates for line in _verdict(candidate, _is_explained(candidate, overview))
+    ]
     problems = list(_problems(overview))
     lines += problem_lines(problem for problem in problems if problem.severity == "error")
     lines += ["", *rows, *_note_lines(overview.notes())]
     if drifts := drift.comparison_table(overview):
         lines += ["", *table(drifts)]
-    if shown := _in_detail(overview):
+    if advice := compare_choice.recommendation(overview):
+        why, *command = advice.splitlines()
+        lines += ["", *textwrap.wrap(why, _WIDTH, break_on_hyphens=False), *command]
+    if in_detail and (shown := _in_detail(overview)):
         several = len(overview.candidates) > 1
         lines += ["", *[f"{shown.name} in detail:"] * several]
         lines += _facts(shown.comparison)
@@ -39,7 +45,7 @@ def as_text(result: CompareResult) -> str:
         lines += _regressions(shown)
         for title, groups in compare_details.breakdowns(shown, only_requested=True):
             lines += ["", *first_rows(compare_details.group_table(title, groups), _GROUPS_SHOWN)]
-    elif unknown := compare_words.unchecked_settings(*result.candidates):
+    elif in_detail and (unknown := compare_words.unchecked_settings(*result.candidates)):
         lines += ["", f"  not checked  {unknown}"]
     lines += problem_lines(problem for problem in problems if problem.severity == "warning")
     pages = [path for path in result.reports if path.endswith(".html")]
@@ -47,12 +53,20 @@ def as_text(result: CompareResult) -> str:
     return "\n".join([*lines, *(f"report: {page} (also .md and .json{copies})" for page in pages[:1])])
 
 
-def _verdict(candidate: Candidate) -> Iterator[str]:
+def _is_explained(candidate: Candidate, overview: Overview) -> bool:
+    """Of many candidates, only those whose explanation can change what is shipped."""
+    result, comparison = overview.result, candidate.comparison
+    deciding = result.recommended, result.choice and result.choice.undecided
+    is_wanted = comparison.candidate.name in deciding or comparison.verdict == "INVALID"
+    return len(overview.candidates) <= _MOST_EXPLAINED or is_wanted or candidate is _in_detail(overview)
+
+
+def _verdict(candidate: Candidate, is_explained: bool) -> Iterator[str]:
     comparison = candidate.comparison
     yield f"{REHEARSAL * comparison.rehearsal}{comparison.verdict or 'NO VERDICT'}. {compare_words.headline(candidate)}"
-    for sentences in compare_words.under_headline(comparison):
+    for sentences in compare_words.under_headline(comparison) if is_explained else ():
         yield from _wrapped(sentences)
-    if comparison.extension:
+    if comparison.extension and is_explained:
         yield f"    {comparison.extension.command}"
 
 

@@ -32,7 +32,9 @@ def breakdowns(candidate: Candidate, *, only_requested: bool = False) -> Iterato
         row = next((row for row in candidate.rows if row.benchmark == benchmark), candidate.rows[0])
         return [_scaled(group, row.factor) for group in groups]
 
-    for each in comparison.breakdowns:
+    shown_anyway = {"sector", *(each.by for each in comparison.breakdowns)}
+    slices = (each for each in comparison.slices if each.by not in shown_anyway and not only_requested)
+    for each in (*comparison.breakdowns, *slices):
         title = f"{each.benchmark} by {each.by}" if each.benchmark else f"By {each.by}"
         yield title, shown(each.benchmark, each.groups)
     if only_requested:

@@ -14,7 +14,16 @@ from nelcraft.files import write_atomically
 from nelcraft.locks import locked
 from nelcraft.progress import Progress, silent
 from nelcraft.redaction import redact
-from nelcraft.report import behaviour, compare_details, compare_plots, compare_words, drift, figures
+from nelcraft.report import (
+    behaviour,
+    compare_choice,
+    compare_details,
+    compare_plots,
+    compare_words,
+    drift,
+    figures,
+    model_card,
+)
 from nelcraft.report.compare_table import Overview
 from nelcraft.report.json_document import as_json
 from nelcraft.report.plain import printable
@@ -24,14 +33,15 @@ if TYPE_CHECKING:
     from jinja2 import Template
 
 _NAME = "compare_report"
-_KINDS = ("md", "json", "html")
+# The first is for a model card, and the last has what must stay out of one.
+_FILES = (f"{_NAME}.md", f"{_NAME}.json", f"{_NAME}.html", "compare_details.md")
 _MARKUP = re.compile(r"[\\`*\[\]<>|#&~!$@]|(?<![A-Za-z0-9])_|_(?![A-Za-z0-9])|:(?=//)|(?<=www)\.")
 
 
 def write_reports(
     result: CompareResult, *, output_dir: str | Path | None = None, progress: Progress = silent
 ) -> CompareResult:
-    """Write compare_report.md, .json and .html into `output_dir`, or else beside each candidate.
+    """Write compare_report.md, .json and .html and compare_details.md into `output_dir`, or else beside each candidate.
 
     The page and the Markdown always show all candidates. The JSON beside a candidate holds that candidate alone.
     Returns the result with the files' paths in `reports`.
@@ -42,16 +52,16 @@ def write_reports(
     overview = Overview(result)
     written: list[str] = []
     for folder, comparisons in in_folder.items():
-        paths = {kind: folder / f"{_NAME}.{kind}" for kind in _KINDS}
-        own = replace(result, candidates=tuple(comparisons), reports=tuple(map(str, paths.values())))
-        texts = {kind: as_json(own) + "\n" if kind == "json" else _render(overview, kind, folder) for kind in _KINDS}
-        _write_together({paths[kind]: text for kind, text in texts.items()}, folder, progress)
+        paths = [folder / name for name in _FILES]
+        own = replace(result, candidates=tuple(comparisons), reports=tuple(map(str, paths)))
+        texts = {path: as_json(own) + "\n" if path.suffix == ".json" else _render(overview, path) for path in paths}
+        _write_together(texts, folder, progress)
         written += own.reports
     return replace(result, reports=tuple(written))
 
 
 def _write_together(texts: dict[Path, str], folder: Path, progress: Progress) -> None:
-    """Two commands that write to one folder take turns, so that its three files are of one comparison."""
+    """Two commands that write to one folder take turns, so that its files are of one comparison."""
     lock = folder / f".{_NAME}.lock"
     try:
         with locked(lock, "another command that is writing these reports", progress):
@@ -65,31 +75,36 @@ def _write_together(texts: dict[Path, str], folder: Path, progress: Progress) ->
         raise NelcraftError(f"cannot write the reports into {folder}: {error.strerror}") from None
 
 
-def _render(overview: Overview, kind: str, folder: Path) -> str:
+def _render(overview: Overview, file: Path) -> str:
     def href(path: str) -> str:
-        return f"./{quote(os.fsencode(redact(os.path.relpath(path, folder.resolve()))))}/"
+        return f"./{quote(os.fsencode(redact(os.path.relpath(path, file.parent.resolve()))))}/"
 
-    return printable(_template(kind).render(overview=overview, result=overview.result, href=href))
+    published = replace(overview, is_published=True)
+    return printable(
+        _template(file.name).render(overview=overview, published=published, result=overview.result, href=href)
+    )
 
 
 @functools.cache
-def _template(kind: str) -> "Template":
+def _template(name: str) -> "Template":
     # Imported late: `nelcraft --help` imports this module.
     from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
+    is_page = name.endswith(".html")
     environment = Environment(
         loader=FileSystemLoader(Path(__file__).with_name("templates")),
-        autoescape=kind == "html",
+        autoescape=is_page,
         undefined=StrictUndefined,
         trim_blocks=True,
         lstrip_blocks=True,
         keep_trailing_newline=True,
-        finalize=_without_keys if kind == "html" else None,
+        finalize=_without_keys if is_page else None,
     )
     environment.globals |= {"words": compare_words, "plots": compare_plots, "figures": figures, "behaviour": behaviour}
     environment.globals |= {"details": compare_details, "drift": drift, "counted": counted, "some_of": some_of}
+    environment.globals |= {"choice": compare_choice, "card": model_card}
     environment.filters |= {"text": _markdown_text, "fenced": _fenced}
-    return environment.get_template(f"{_NAME}.{kind}.j2")
+    return environment.get_template(f"{name}.j2")
 
 
 def _without_keys(value: object) -> object:
@@ -102,6 +117,6 @@ def _markdown_text(text: object) -> str:
     return _MARKUP.sub(r"\\\g<0>", " ".join(redact(str(text)).split()))
 
 
-def _fenced(text: str) -> str:
+def _fenced(text: str, language: str = "text") -> str:
     fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", text))])
-    return f"{fence}text\n{redact(text)}\n{fence}"
+    return f"{fence}{language}\n{redact(text)}\n{fence}"

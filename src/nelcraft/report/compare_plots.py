@@ -8,13 +8,13 @@ from statistics import fmean
 
 from nelcraft.analysis.behaviour.results import FAULTS, Lengths
 from nelcraft.analysis.compare.results import Comparison
-from nelcraft.model.margin import ELO_PER_POINT
 from nelcraft.report.behaviour import is_shown
-from nelcraft.report.compare_table import ELO_POINTS, POINTS, Candidate, Overview, Row
+from nelcraft.report.compare_table import POINTS, Candidate, Overview, Row
 from nelcraft.stats.estimate import Estimate
 
 _MOST_BARS = 440
 _MOST_LENGTH_LABELS = 7
+_FEWEST_ROWS = 8
 
 
 @dataclass(frozen=True)
@@ -55,6 +55,26 @@ class Forest:
 
 
 @dataclass(frozen=True)
+class Dot:
+    name: str
+    verdict: str | None
+    size: int
+    gain: Estimate
+    # In lines of text from the top.
+    depth: float
+    depth_of_label: float
+
+
+@dataclass(frozen=True)
+class TradeOff:
+    """Size against the gain in points, with the largest model first."""
+
+    axis: Axis
+    limit: float | None
+    dots: list[Dot]
+
+
+@dataclass(frozen=True)
 class LengthBin:
     title: str
     label: str
@@ -83,7 +103,7 @@ def forest(overview: Overview) -> Forest | None:
     in_points = len(units) > 1 or (len(overview.benchmarks) > 1 and units == {""})
 
     def whisker(row: Row, name: str = "") -> Whisker:
-        factor = _to_points(row) if in_points else 1
+        factor = row.points_per_unit if in_points else 1
         limit = None if row.limit is None else -row.limit * factor
         return Whisker(name or row.benchmark, row, row.gain.mapped(lambda value: value * factor), limit)
 
@@ -98,9 +118,28 @@ def forest(overview: Overview) -> Forest | None:
     return Forest(common_axis, POINTS if in_points else min(units), groups, limits)
 
 
-def _to_points(row: Row) -> float:
-    """Without a scale, a point is one percent of the baseline's figure."""
-    return {POINTS: 1, ELO_POINTS: 1 / ELO_PER_POINT}.get(row.unit) or 100 / abs(row.baseline.value or 1)
+def trade_off(overview: Overview) -> TradeOff | None:
+    """Each candidate is shown by what the margin applies to: the mean, or else its worst benchmark."""
+    found = []
+    for each in overview.candidates:
+        rows = [row for row in each.rows if row.delta.value is not None and row.source.counted]
+        if rows and each.comparison.size_bytes:
+            row = min(rows, key=lambda row: (not row.is_mean, row.gain_in_points.value))
+            found.append((each.comparison.size_bytes, each.name, each.comparison.verdict, row))
+    sizes = [size for size, *_ in found] + list(filter(None, [overview.result.baseline_footprint.size_bytes]))
+    if len(found) < 2 or min(sizes) == max(sizes):
+        return None
+    limit = next((-row.limit * row.points_per_unit for *_, row in found if row.limit is not None), None)
+    models = [(size, name, verdict, row.gain_in_points) for size, name, verdict, row in found]
+    models += [(size, overview.names[0], None, Estimate(0)) for size in sizes[len(found) :]]
+    rows_high, lowest = max(2 * len(models), _FEWEST_ROWS), -1.0
+    dots = []
+    for size, name, verdict, gain in sorted(models, key=lambda model: -model[0]):
+        depth = (rows_high - 1) * math.log(max(sizes) / size) / math.log(max(sizes) / min(sizes))
+        # A label moves down if another is in its place.
+        lowest = max(depth, lowest + 1)
+        dots.append(Dot(name, verdict, size, gain, round(depth, 2), round(lowest, 2)))
+    return TradeOff(axis([limit, *reach(dot.gain for dot in dots)]), limit, dots)
 
 
 def reach(estimates: Iterable[Estimate]) -> list[float | None]:

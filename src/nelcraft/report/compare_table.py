@@ -1,14 +1,25 @@
 """The one table of a comparison, which the terminal, Markdown and the page all show: models by benchmarks."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
-from pathlib import PurePath
 from statistics import fmean
 
-from nelcraft.analysis.compare.results import BenchmarkComparison, CompareResult, Comparison, SideSummary
+from nelcraft.analysis.compare.choice import names_of
+from nelcraft.analysis.compare.results import BenchmarkComparison, CompareResult, Comparison, Footprint
+from nelcraft.model.margin import ELO_PER_POINT
 from nelcraft.model.run import AGREEMENT, MEAN_REWARD
-from nelcraft.report.figures import MOST_WITH_PARTS, NOTHING, Cell, Table, metric_name, written, written_span
+from nelcraft.report.figures import (
+    MOST_WITH_PARTS,
+    NOTHING,
+    Cell,
+    Table,
+    file_size,
+    metric_name,
+    without_places,
+    written,
+    written_span,
+)
 from nelcraft.stats.estimate import Estimate
 from nelcraft.wording import excerpt, some_of
 
@@ -18,6 +29,13 @@ _FOOTNOTES = {
     STOPPED: "Stopped early: the verdict holds, but do not publish a score from part of the tasks.",
     UNPAIRED: "Compared from summaries, not task by task.",
     LEFT_OUT: "The baseline scores too low for a loss to show, so this counts only if it fails.",
+}
+_WITHHELD = "A run that stopped early, is unfinished or cannot be compared has no score to publish."
+_NO_SPEED = {
+    "shared": "the models ran at the same time",
+    "busy": "the machine was busy with other work",
+    "failed": "a server did not stream the test reply in full",
+    "other-hardware": "the models ran on different hardware",
 }
 _NAME_LENGTH = 40
 # With intervals narrower than this many points, one decimal is too few.
@@ -31,6 +49,8 @@ class Row:
     source: BenchmarkComparison
     limit_name: str = "margin"
     is_mean: bool = False
+    # Its scores are not shown.
+    is_withheld: bool = False
 
     @property
     def benchmark(self) -> str:
@@ -77,6 +97,15 @@ class Row:
         if value is None or not self.source.lower_is_better:
             return self.delta
         return Estimate(-value, interval and (-interval[1], -interval[0]))
+
+    @property
+    def points_per_unit(self) -> float:
+        """Without a scale, a point is one percent of the baseline's figure."""
+        return {POINTS: 1, ELO_POINTS: 1 / ELO_PER_POINT}.get(self.unit) or 100 / abs(self.baseline.value or 1)
+
+    @property
+    def gain_in_points(self) -> Estimate:
+        return self.gain.mapped(lambda value: value * self.points_per_unit)
 
     @property
     def limit(self) -> float | None:
@@ -140,16 +169,32 @@ class Candidate:
 @dataclass(frozen=True)
 class Overview:
     result: CompareResult
+    # For a model card: without paths, and without the scores of a part of the tasks.
+    is_published: bool = False
 
     @cached_property
     def names(self) -> list[str]:
         """The baseline's name, then each candidate's."""
-        return _short_names([self.result.baseline, *(each.candidate for each in self.result.candidates)])
+        sides = [self.result.baseline, *(each.candidate for each in self.result.candidates)]
+        names = (without_places(name) if self.is_published else name for name in names_of(sides))
+        # Names that were distinct may no longer be.
+        shortened = [replace(side, name=_end_of(name), model=None) for side, name in zip(sides, names, strict=True)]
+        return list(map(_end_of, names_of(shortened)))
+
+    @cached_property
+    def footprints(self) -> list[Footprint]:
+        return [self.result.baseline_footprint, *self.result.candidates]
 
     @cached_property
     def candidates(self) -> list[Candidate]:
         named = zip(self.names[1:], self.result.candidates, strict=True)
-        return [Candidate(name, each, tuple(_rows_of(each))) for name, each in named]
+        return [Candidate(name, each, tuple(self._rows(each))) for name, each in named]
+
+    def _rows(self, comparison: Comparison) -> Iterator[Row]:
+        is_open = any(problem.code == "study-unfinished" for problem in comparison.problems)
+        for row in _rows_of(comparison):
+            is_partial = is_open or comparison.stopped_early or row.source.stopped_early
+            yield replace(row, is_withheld=self.is_published and (is_partial or comparison.verdict == "INVALID"))
 
     @cached_property
     def rows(self) -> list[Row]:
@@ -169,28 +214,55 @@ class Overview:
 
     def table(self) -> Table:
         """Each figure has a column when there is one candidate or one benchmark. Otherwise each model has one."""
-        figures = ("difference", "95% interval", "recovery")
+        figures, costs = ("difference", "95% interval", "recovery"), self._costs()
         if len(self.benchmarks) == 1:
-            baseline = (self.names[0], "", self._baseline(self.benchmarks[0]), *[""] * len(figures))
-            rows = [
-                (each.name, row.verdict or NOTHING, *self._figures(row))
-                for each in self.candidates
-                for row in each.rows
-            ]
-            metric = next(filter(None, (row.source.metric for row in self.rows)), self.benchmarks[0])
-            return [("model", "verdict", metric_name(metric), *figures), baseline, *rows]
+            rows = self._of_one_benchmark(figures)
+            return [(*row, *(cost[place] for cost in costs)) for place, row in enumerate(rows)]
         if len(self.candidates) == 1:
             rows = [
                 (row.benchmark, row.verdict or NOTHING, self._baseline(row.benchmark), *self._figures(row))
                 for row in self.rows
             ]
+            rows += [(title, "", *cells, *[""] * len(figures)) for title, *cells in costs]
             return [("benchmark", "verdict", *self.names, *figures), *rows]
         verdicts = (each.comparison.verdict or NOTHING for each in self.candidates)
-        return [("benchmark", *self.names), *map(self._across_models, self.benchmarks), ("verdict", "", *verdicts)]
+        scores = map(self._across_models, self.benchmarks)
+        return [("benchmark", *self.names), *scores, *costs, ("verdict", "", *verdicts)]
+
+    def _of_one_benchmark(self, figures: Sequence[str]) -> list[tuple[str, ...]]:
+        """If the candidates share different tasks with the baseline, each row has its own score of the baseline."""
+        metric = next(filter(None, (row.source.metric for row in self.rows)), self.benchmarks[0])
+        baseline, blanks = self._baseline(self.benchmarks[0]), [""] * len(figures)
+        named = [(each.name, row) for each in self.candidates for row in each.rows]
+        if not any(map(self._has_own_baseline, self.rows)):
+            rows = [(name, row.verdict or NOTHING, *self._figures(row)) for name, row in named]
+            return [("model", "verdict", metric_name(metric), *figures), (self.names[0], "", baseline, *blanks), *rows]
+        rows = [
+            (name, row.verdict or NOTHING, f"{row.source.tasks:,}", self._score(row, row.baseline), *self._figures(row))
+            for name, row in named
+        ]
+        heading = ("model", "verdict", "tasks", "baseline", metric_name(metric), *figures)
+        return [heading, (self.names[0], "", "", "", "", *blanks), *rows]
+
+    def _costs(self) -> list[tuple[str, ...]]:
+        """Those that are known for some model: a title, and then each model's figure."""
+        models = self.footprints
+        waits = (each.seconds_to_first_token for each in models)
+        costs = [
+            ("size", *(file_size(each.size_bytes) for each in models)),
+            ("tokens/s", *(written(each.tokens_per_second, ",.1f") for each in models)),
+            ("TTFT", *(NOTHING if wait is None else f"{wait * 1000:,.0f} ms" for wait in waits)),
+        ]
+        return [cost for cost in costs if set(cost[1:]) != {NOTHING}]
+
+    def _score(self, row: Row, score: Estimate) -> str:
+        return NOTHING if row.is_withheld else written(score.value, self.form(row))
 
     def _figures(self, row: Row) -> tuple[str, ...]:
+        if row.is_withheld:
+            return (NOTHING,) * 4
         return (
-            written(row.candidate.value, self.form(row)) + row.marks,
+            self._score(row, row.candidate) + row.marks,
             written(row.delta.value, self.form(row, "+")),
             written_span(row.delta.ci95, self.form(row, "+")),
             written(row.recovery, ".1%"),
@@ -201,30 +273,49 @@ class Overview:
         for candidate in self.candidates:
             row = next((row for row in candidate.rows if row.benchmark == benchmark), None)
             score, delta, interval, recovery = self._figures(row) if row else [NOTHING] * 4
+            if row and self._has_own_baseline(row):
+                score += f" of {self._score(row, row.baseline)}"
             first = _known(score, f"({recovery})", (row and row.verdict) or NOTHING) or NOTHING
             second = _known(delta, f"({interval})")
             cells.append((first, second) if second else first)
         return cells
 
-    def _baseline(self, benchmark: str) -> str:
-        """Over as many tasks as any candidate shares with it."""
+    def _fullest(self, benchmark: str) -> Row:
+        """The row that shares the most tasks with the baseline."""
         found = [row for row in self.rows if row.benchmark == benchmark]
-        row = max(found, key=lambda row: (row.baseline.value is not None, row.source.tasks))
-        return written(row.baseline.value, self.form(row)) + STOPPED * (STOPPED in row.marks)
+        return max(found, key=lambda row: (not row.is_withheld, row.baseline.value is not None, row.source.tasks))
+
+    def _baseline(self, benchmark: str) -> str:
+        row = self._fullest(benchmark)
+        return self._score(row, row.baseline) + STOPPED * (STOPPED in row.marks and not row.is_withheld)
+
+    def _has_own_baseline(self, row: Row) -> bool:
+        fullest = self._fullest(row.benchmark)
+        is_shown = row.delta.value is not None and not row.is_withheld
+        return is_shown and self._score(row, row.baseline) != self._score(fullest, fullest.baseline)
 
     def _title(self, row: Row) -> str:
         return metric_name(row.source.metric or row.benchmark) if len(self.benchmarks) == 1 else row.benchmark
 
     def notes(self) -> list[str]:
         """What a reader needs in order to read the table."""
-        marks = "".join(row.marks for row in self.rows)
+        marks = "".join(row.marks for row in self.rows if not row.is_withheld)
         footnotes = (f"({mark}) {note}" for mark, note in _FOOTNOTES.items() if mark in marks)
-        return [*self._on_figures(), *self._on_tasks(), *footnotes]
+        withheld = [_WITHHELD] * any(row.is_withheld for row in self.rows)
+        return [*self._on_figures(), *self._on_tasks(), *self._on_speed(), *footnotes, *withheld]
+
+    def _on_speed(self) -> Iterator[str]:
+        if any(each.tokens_per_second for each in self.footprints):
+            yield "Speed is for one request at a time; TTFT is the time to the first token."
+        if reasons := dict.fromkeys(_NO_SPEED[why] for each in self.footprints if (why := each.no_speed_because)):
+            yield f"Speed is left out where {' or '.join(reasons)}."
 
     def _on_figures(self) -> Iterator[str]:
         rows = self.rows
         if len(self.candidates) > 1 and len(self.benchmarks) > 1:
             yield "Each cell gives the score (recovery) and verdict, then the difference (95% interval)."
+            if any(map(self._has_own_baseline, rows)):
+                yield "In `A of B`, B is the baseline's score on that candidate's tasks."
         if any(row.unit == POINTS for row in rows):
             others = some_of(self._title(row) for row in rows if row.unit != POINTS and row.baseline.value is not None)
             yield f"Scores and differences are in points out of 100{f', except for {others}' if others else ''}."
@@ -238,10 +329,13 @@ class Overview:
         if chosen := [each for each in sources if each.other_metrics and each.counted and each.metric]:
             others = some_of((name for each in chosen for name in each.other_metrics), 4)
             of_which = f" of {some_of(each.name for each in chosen)}" if len(self.benchmarks) > 1 else ""
-            yield f"The metric{of_which} is {some_of(each.metric for each in chosen)}; --metric can choose {others}."
+            choice = "" if self.is_published else f"; --metric can choose {others}"
+            yield f"The metric{of_which} is {some_of(each.metric for each in chosen)}{choice}."
 
     def _on_tasks(self) -> Iterator[str]:
         parts = [each for candidate in self.result.candidates for each in candidate.benchmarks if not each.counted]
+        if self.is_published:
+            parts = [part for part in parts if part.name in self.benchmarks]
         if hidden := {part.name for part in parts} - set(self.benchmarks):
             groups = some_of(part.part_of for part in parts if part.part_of)
             yield f"The report also lists the {len(hidden)} parts of {groups}."
@@ -253,18 +347,6 @@ class Overview:
 
 def _known(*figures: str) -> str:
     return " ".join(figure for figure in figures if figure.strip("()") != NOTHING)
-
-
-def _short_names(sides: Sequence[SideSummary]) -> list[str]:
-    """The study's names, else the served names, else the part of their paths in which the runs differ."""
-    paths = [PurePath(side.runs[0]).parts for side in sides]
-    common = set(paths[0]).intersection(*paths[1:])
-    differing = ["/".join([part for part in path if part not in common][:2]).removeprefix("/") for path in paths]
-    for choice in ([side.name for side in sides], [side.model for side in sides], differing):
-        names = [_end_of(name) for name in choice if name]
-        if len(set(names)) == len(sides):
-            return names
-    return ["baseline", *("candidate" + f" {number}" * (len(sides) > 2) for number in range(1, len(sides)))]
 
 
 def _end_of(name: str) -> str:

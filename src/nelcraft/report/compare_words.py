@@ -2,7 +2,16 @@
 
 from nelcraft.analysis.behaviour.results import Attempt
 from nelcraft.analysis.compare.floor import OTHER_FIGURE
-from nelcraft.analysis.compare.results import MOST_LISTED, REASONS, CompareResult, Comparison, Flip, SideSummary
+from nelcraft.analysis.compare.results import (
+    MOST_LISTED,
+    REASONS,
+    CompareResult,
+    Comparison,
+    Flip,
+    SideSummary,
+    WeakSpot,
+)
+from nelcraft.analysis.compare.slices import BY_BENCHMARK, BY_LENGTH
 from nelcraft.analysis.score.soundness import BROKEN
 from nelcraft.model.problems import RunProblem
 from nelcraft.model.run import AGREEMENT
@@ -18,6 +27,7 @@ _ON_TOKENS = {
 }
 _OF_AGREEMENT = {"regressed": "changed", "improved": "changed only in the baseline", "identical": "alike"}
 _OBSTACLES_SHOWN = 3
+_WEAK_SPOTS_SHOWN = 2
 _SECOND_TRY = "Each new try is another chance of a false PASS, so decide on the size now and compare only once more."
 
 
@@ -95,7 +105,19 @@ def under_headline(comparison: Comparison) -> list[str]:
         f"{'Note' if problem.code == OTHER_FIGURE else 'Reason'}: {problem.message} [{problem.code}]"
         for problem in obstacles(comparison)
     ]
-    return [sentences for sentences in (*held_back, comparison.explanation or worse, _advice(comparison)) if sentences]
+    return list(filter(None, (*held_back, comparison.explanation or worse, _where(comparison), _advice(comparison))))
+
+
+def _where(comparison: Comparison) -> str | None:
+    def described(spot: WeakSpot) -> str:
+        name = one_line(spot.name)
+        place = {BY_BENCHMARK: name, BY_LENGTH: f"prompts of {name}"}.get(spot.by, f"{spot.by} {name}")
+        own, rest = (f"{100 * (gain.value or 0):+z.1f}" for gain in (spot.gain, spot.gain_elsewhere))
+        of_which = f" in {spot.benchmark}" if spot.benchmark else ""
+        return f"{place}{of_which} ({own} points on {counted(spot.tasks, 'task')}, {rest} elsewhere)"
+
+    spots = list(map(described, comparison.weak_spots))
+    return f"The score falls most on {some_of(spots, _WEAK_SPOTS_SHOWN, 200)}." if spots else None
 
 
 def obstacles(comparison: Comparison) -> list[RunProblem]:
@@ -119,7 +141,7 @@ def _advice(comparison: Comparison) -> str | None:
             return "The runs do not record output tokens; compare them without --max-token-growth."
     if any(row.counted and not row.paired and row.delta.value is not None for row in comparison.benchmarks):
         return "Summaries alone do not settle it; the warnings below say how to get more."
-    if comparison.candidate.name is not None:
+    if comparison.candidate.in_study:
         return _how_to_extend(comparison)
     return f"{_what_would_settle(comparison)} {_SECOND_TRY}"
 

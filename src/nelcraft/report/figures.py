@@ -1,10 +1,11 @@
 """Numbers, tables and problems as score and compare write them."""
 
+import re
 from collections.abc import Iterable, Sequence
 from itertools import zip_longest
 
 from nelcraft.model.problems import RunProblem
-from nelcraft.wording import excerpt
+from nelcraft.wording import byte_size, excerpt
 
 Interval = tuple[float, float] | None
 # The first row is the heading. A cell is one line of text, or a tuple of several.
@@ -17,6 +18,17 @@ MOST_WITH_PARTS = 12
 REHEARSAL = "REHEARSAL, not a real score: "
 
 _METRIC_NAMES = {"mean_reward": "mean reward", "normalized_elo": "normalized Elo", "win_rate": "win rate", "elo": "Elo"}
+_URL = re.compile(r"""\b[a-z][\w+]*://[^\s'",;)}\]]+|\b\d+(?:\.\d+){3}:\d+""")
+_FOLDERS = re.compile(r"""(?<![^\s=:'"(,\[])(?:~\w*|\.\.?)?/(?:[^\s/'"]*/)*(?=[^\s/'"])""")
+
+
+def without_places(text: str) -> str:
+    """For publication: no address, and of a path only its last part."""
+    return _FOLDERS.sub("", _URL.sub("URL", text))
+
+
+def file_size(size: int | None) -> str:
+    return NOTHING if size is None else byte_size(size)
 
 
 def metric_name(metric: str) -> str:

@@ -5,9 +5,10 @@ from collections.abc import Iterator
 from pathlib import Path
 from textwrap import indent
 
+from nelcraft.analysis.compare.results import CompareResult
 from nelcraft.execute.variables import listed_variables
 from nelcraft.model.problems import has_error
-from nelcraft.report import launch, preflight, rehearse
+from nelcraft.report import compare, launch, preflight, rehearse
 from nelcraft.report.figures import problem_lines, table
 from nelcraft.report.lint import finding_as_text
 from nelcraft.runner.meter import Tokens
@@ -191,6 +192,14 @@ def _cost_cells(cost: Cost) -> dict[str, str]:
 def _short(count: int) -> str:
     size, unit = next((each for each in ((1e9, "B"), (1e6, "M"), (1e3, "k")) if count >= 0.9995 * each[0]), (1, ""))
     return f"{count / size:.3g}{unit}"
+
+
+def outcome_as_text(report: StudyReport, result: CompareResult) -> str:
+    """What `launch` ends with once every candidate has its verdict."""
+    errors = problem_lines(problem for problem in report.problems if problem.severity == "error")
+    return "\n".join(
+        [f"FINISHED: {report.study}", *errors, *cost_lines(report.cost), compare.as_text(result, in_detail=False)]
+    )
 
 
 def _cell(model: ModelStatus, benchmark: str) -> str:

@@ -5,7 +5,7 @@ import signal
 import sys
 import traceback
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import msgspec
 
@@ -13,6 +13,7 @@ from nelcraft.errors import NelcraftError
 from nelcraft.redaction import redact
 from nelcraft.runner.job import Job
 from nelcraft.runner.run import KEY_VARIABLES, Workplace, run_job
+from nelcraft.runner.speed import Timing
 
 
 def main(job: Job, url: str, key_variable: str = KEY_VARIABLES["policy"], **more: Any) -> None:
@@ -28,6 +29,7 @@ def main(job: Job, url: str, key_variable: str = KEY_VARIABLES["policy"], **more
         log=lambda line: print(line, flush=True),
         examples=Path(folder) if (folder := os.environ.get("JOB_EXAMPLES")) else None,
         board=Path(file) if (file := os.environ.get("JOB_SCORES")) else None,
+        timing=cast(Timing, os.environ.get("JOB_TIMING", "alone" if job.server else "") or None),
         **more,
     )
     try:

@@ -3,7 +3,7 @@
 import asyncio
 import functools
 import urllib.request
-from collections.abc import Coroutine, Mapping
+from collections.abc import Callable, Coroutine, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple, TypeVar
 
@@ -36,7 +36,13 @@ def new_session() -> aiohttp.ClientSession:
     return aiohttp.ClientSession(connector=connector, timeout=timeout, cookie_jar=aiohttp.DummyCookieJar())
 
 
-async def exchange(session: aiohttp.ClientSession, url: str, body: object = None, key: str | None = None) -> Response:
+async def exchange(
+    session: aiohttp.ClientSession,
+    url: str,
+    body: object = None,
+    key: str | None = None,
+    on_data: Callable[[], object] = lambda: None,
+) -> Response:
     """POST the body as JSON, or GET if there is none. A redirect is not followed, so the key goes nowhere else."""
     headers = {"Content-Type": "application/json"} | ({"Authorization": f"Bearer {key}"} if key else {})
     method, data = ("GET", None) if body is None else ("POST", msgspec.json.encode(body))
@@ -47,6 +53,7 @@ async def exchange(session: aiohttp.ClientSession, url: str, body: object = None
             content = bytearray()
             while len(content) <= _LARGEST_REPLY and (chunk := await response.content.readany()):
                 content += chunk
+                on_data()
             return Response(response.status, response.headers, bytes(content))
     except (aiohttp.ClientError, OSError, ValueError) as error:
         raise NoResponse(str(error) or type(error).__name__) from None

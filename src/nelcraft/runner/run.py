@@ -28,6 +28,7 @@ from nelcraft.runner.meter import Meter, MeteredEndpoint, OutOfCredit
 from nelcraft.runner.plan import PlannedSample
 from nelcraft.runner.referees import Referees
 from nelcraft.runner.source import Outcome, OwnQuestions, Solve, Source
+from nelcraft.runner.speed import Timing, speed_of
 from nelcraft.runner.status import Status, Tally, read_status, read_task_limit, write_status
 from nelcraft.stats.looks import tasks_at_looks
 
@@ -54,6 +55,7 @@ class Workplace:
     # Called at every tick. It raises to stop the job.
     watch: Callable[[], object] = lambda: None
     tick_seconds: float = 1
+    timing: Timing = None
     # A rehearsal's made-up tasks, for benchmarks whose data is out of reach.
     examples: Path | None = None
     # Gives the Python of lm-eval's environment, which it may have to install first.
@@ -123,6 +125,7 @@ def _manifest(job: Job, place: Workplace, sources: list[Source]) -> Manifest:
         weights=job.weights or None,
         server=job.server,
         server_versions=_server_versions(job, place) if job.server else (),
+        speed=speed_of(job, place.replies, place.url, place.keys.get("policy"), place.timing, place.watch),
         sampling=job.sent(),
         request_format=job.request_format,
         left_out=job.left_out,

@@ -180,6 +180,21 @@ def _worst(verdicts: Iterable[Verdict | None]) -> Verdict | None:
     return min(verdicts, key=_WORST_FIRST.index, default=None)
 
 
+def last_to_pass(verdicts: Sequence[Verdict | None]) -> int | None:
+    """The place of the candidate to choose, in an order that does not depend on the scores.
+
+    The first that is undecided ends the search, so only one candidate at the margin ever gets its chance of a false
+    PASS. Going on past a FAIL adds next to nothing: at the margin, a FAIL is as rare as a PASS.
+    """
+    chosen = None
+    for place, verdict in enumerate(verdicts):
+        if verdict == "PASS":
+            chosen = place
+        elif verdict not in ("FAIL", "INVALID"):
+            break
+    return chosen
+
+
 def too_few_tasks(gain: Difference, limit: float) -> bool:
     """Whether the interval is within the limit, but rare failures that these tasks could miss are not."""
     return gain.interval is not None and gain.worst_case() <= -limit < gain.interval(TAIL)[0]

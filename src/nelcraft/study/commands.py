@@ -9,8 +9,10 @@ from pathlib import Path
 import msgspec
 
 from nelcraft.analysis.compare.candidate import describe
+from nelcraft.analysis.compare.choice import footprint, with_choice
 from nelcraft.analysis.compare.compare import versions
 from nelcraft.analysis.compare.results import CompareResult, Reason
+from nelcraft.analysis.setup import settings_to_publish
 from nelcraft.errors import NelcraftError
 from nelcraft.execute.local_folder import is_running
 from nelcraft.execute.stop import StopResult, stop
@@ -20,6 +22,7 @@ from nelcraft.progress import Progress, silent
 from nelcraft.study.controller import Controller, Outdated
 from nelcraft.study.drift import with_drift
 from nelcraft.study.extensions import set_repeats
+from nelcraft.study.file import portable_text
 from nelcraft.study.readiness import LaunchOptions
 from nelcraft.study.record import folder_of, locked, read_record, request_stop, write_record
 from nelcraft.study.standing import Standing
@@ -34,6 +37,7 @@ def launch_study(
     here: bool = False,
     canary: int | None = None,
     repeats: int | Mapping[str, int] | None = None,
+    finish: bool = False,
     env_file: str | Path | None = None,
     skip_preflight: bool = False,
     progress: Progress = silent,
@@ -42,7 +46,10 @@ def launch_study(
 
     It is always safe to call again. `wait` goes on to the end, as a study on this machine always does.
     With `canary`, a number of tasks, no full run is started. `repeats` is first written into the study's file.
+    `finish` waits, and then runs the recommended candidate and the baseline on all tasks, for scores to publish.
     """
+    if finish and canary:
+        raise NelcraftError("--finish runs every task and --canary only a few; give one of them")
     options = LaunchOptions(env_file=env_file, skip_preflight=skip_preflight, canary=canary)
     if repeats is not None:
         # Looking at the samples so far also makes the study remember them as a try.
@@ -54,9 +61,29 @@ def launch_study(
         workspace.fetch_tasks(progress, env_file)
         standing = Standing(workspace, workspace.place(lambda: options.environment, progress), progress)
         with suppress(Outdated):
-            Controller(standing, options, progress).launch(wait=wait)
+            Controller(standing, options, progress).launch(wait=wait or finish)
             standing.refresh()
-            return study_report(standing)
+            report = study_report(standing)
+            if not (finish and report.finished and _choose_to_finish(standing, progress)):
+                return report
+
+
+def _choose_to_finish(standing: Standing, progress: Progress) -> bool:
+    """Returns whether that leaves anything to do."""
+    workspace, result = standing.workspace, _compared(standing)
+    chosen = next((each for each in result.candidates if each.candidate.name == result.recommended), None)
+    if not (result.recommended and chosen):
+        progress("no candidate is recommended, so none is finished; `stop_early: false` in the study finishes all")
+        return False
+    if not chosen.stopped_early or standing.is_to_finish(result.recommended):
+        return False
+    if not (workspace.study.baseline.model or standing.baseline.finished):
+        raise NelcraftError("the reused baseline stopped early; to finish it, add its `model` to the study")
+    progress(f"finishing {result.recommended} and {result.baseline.name}")
+    with workspace.locked(progress):
+        for job in workspace.jobs_of(result.recommended):
+            workspace.entry(job).to_finish = True
+    return True
 
 
 def check_study(study: str | Path, *, progress: Progress = silent) -> StudyReport:
@@ -100,19 +127,34 @@ def compare_study(
 ) -> CompareResult:
     """Each candidate against the baseline, by the rule in the study file. No report is written."""
     workspace = open_study(study, progress)
-    workspace.study = settings = msgspec.structs.replace(workspace.study, allow=(*workspace.study.allow, *allow))
+    workspace.study = msgspec.structs.replace(workspace.study, allow=(*workspace.study.allow, *allow))
     standing = _standing(workspace, progress, by)
     if not standing.baseline.runs and not standing.voided:
         raise NelcraftError(f"the baseline has no samples yet with the present settings; run `nelcraft launch {study}`")
     options = [*(f"--allow={each}" for each in allow), *(f"--by={each}" for each in by)]
-    baseline = describe(runs) if (runs := standing.baseline.runs) else standing.without_runs(settings.baseline.name)
-    comparisons = tuple(with_drift(standing.comparison(each.name), workspace, each) for each in settings.candidates)
-    return CompareResult(
-        command=shlex.join(["nelcraft", "compare", str(study), *options]),
+    return _compared(standing, options)
+
+
+def _compared(standing: Standing, options: Sequence[str] = ()) -> CompareResult:
+    workspace, runs = standing.workspace, standing.baseline.runs
+    study, comparisons = workspace.study, []
+    for entry in study.candidates:
+        comparison = with_drift(standing.comparison(entry.name), workspace, entry)
+        comparisons.append(replace(comparison, size_bytes=workspace.size_of(entry)))
+    baseline, served = describe(runs) if runs else standing.without_runs(study.baseline.name), footprint(runs)
+    if study.baseline.model:
+        served = replace(served, size_bytes=workspace.size_of(study.baseline))
+    result = CompareResult(
+        command=shlex.join(["nelcraft", "compare", str(workspace.path), *options]),
         versions=versions(),
         rehearsal=any(comparison.rehearsal for comparison in comparisons),
-        margin=settings.margin.number,
-        cap=settings.cap.number if settings.cap else None,
-        baseline=replace(baseline, name=settings.baseline.name),
-        candidates=comparisons,
+        margin=study.margin.number,
+        cap=study.cap.number if study.cap else None,
+        baseline=replace(baseline, name=study.baseline.name, in_study=True),
+        candidates=tuple(comparisons),
+        baseline_footprint=served,
+        settings=settings_to_publish(runs),
+        study=str(workspace.path),
+        study_file=portable_text(study, workspace.path),
     )
+    return with_choice(result, study.prefer)

@@ -143,7 +143,7 @@ class Controller:
         workspace, standing, environment = self.workspace, self.standing, self.options.environment
         endpoints.note_what_they_serve(workspace, environment)
         standing.refresh(for_looks=True)
-        is_outdated = workspace.note_stamps(self.place.stamp)
+        is_outdated = workspace.note_stamps(self.place.list_weights)
         needed = [
             job for job in workspace.jobs if not standing.states[job].finished and job.model not in standing.settled
         ]
@@ -245,7 +245,7 @@ class Controller:
         baselines = (self.workspace.entry(other) for other in self.workspace.jobs if other.is_baseline)
         if not self.place.is_remote and any(each.failure and not each.canary_passed for each in baselines):
             return False
-        return not (self._is_first_turn and pacing.has_had_its_first_turn(standing, job))
+        return bool(standing.finishing) or not (self._is_first_turn and pacing.has_had_its_first_turn(standing, job))
 
     def _has_work(self, job: StudyJob) -> bool:
         return self.standing.is_needed(job) and not self.workspace.entry(job).failure
@@ -257,7 +257,7 @@ class Controller:
     def _task_limit(self, job: StudyJob) -> dict[str, int] | None:
         if self.options.canary:
             return dict.fromkeys(job.benchmarks, self._canary_tasks(job.job)) if job.job else None
-        return pacing.task_limit(self.standing, job)
+        return None if self.standing.finishing else pacing.task_limit(self.standing, job)
 
     def _halt(self, job: StudyJob) -> bool:
         """A job that has all its samples is left to write its results. So is a canary, which is small."""

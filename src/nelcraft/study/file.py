@@ -12,7 +12,7 @@ from typing import Annotated, Any, Literal, get_args, get_origin, get_type_hints
 
 import msgspec
 
-from nelcraft.analysis.compare.results import REASONS
+from nelcraft.analysis.compare.results import REASONS, Preference
 from nelcraft.assemble.gym_plan import DEFAULT_SEED
 from nelcraft.assemble.model import Model, parse_model
 from nelcraft.assemble.own_tasks import listed_files
@@ -116,6 +116,10 @@ class Study(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     allow: Annotated[
         tuple[str, ...], About("Reasons to accept, as for `compare --allow`.", "verdict", is_option=False)
     ] = ()
+    prefer: Annotated[
+        Preference,
+        About("Recommend the smallest candidate that passes (size), or the fastest (speed).", "verdict"),
+    ] = "size"
     stop_early: Annotated[
         bool, About("Stop once the verdict is certain. A published score needs every task.", "verdict", is_shown=True)
     ] = True
@@ -211,6 +215,8 @@ def types_of(hint: Any) -> list[Any]:
 
 def study_schema() -> dict[str, Any]:
     def of_type(hint: Any) -> dict[str, Any]:
+        if get_origin(hint) is Literal:
+            return {"enum": list(get_args(hint))}
         first, *_ = members = types_of(hint)
         names = [name for each in members for name in _JSON_TYPES[get_origin(each) or each]]
         items = {"items": of_type(get_args(first)[0])} if get_origin(first) is tuple else {}
@@ -319,6 +325,34 @@ def study_text(study: Study) -> str:
 
 def task_files(study: Study, study_file: Path) -> list[str]:
     return [beside(study_file, name) for name in listed_files(study.tasks)]
+
+
+def portable_text(study: Study, path: Path) -> str:
+    """For someone else to run: without the site, and without the folders and addresses of models and files."""
+
+    def name_of(given: str | None) -> str | None:
+        if not given:
+            return None
+        source = parse_source(beside(path, given))
+        return {"hub": source.location, "endpoint": "URL"}.get(source.kind, Path(given).name)
+
+    baseline, *candidates = (
+        msgspec.structs.replace(entry, model=name_of(entry.model), run=None if entry.model else name_of(entry.run))
+        for entry in (study.baseline, *study.candidates)
+    )
+    portable = msgspec.structs.replace(
+        study,
+        baseline=baseline,
+        candidates=tuple(candidates),
+        tasks=tuple(Path(file).name for file in listed_files(study.tasks)) or None,
+        include_path=study.include_path and Path(study.include_path).name,
+        model_config=study.model_config and Path(study.model_config).name,
+        budget=None,
+        prices={},
+        site=None,
+        site_settings={},
+    )
+    return study_text(portable).removeprefix(_HEADING)
 
 
 def beside(study_file: Path, given: str) -> str:

@@ -47,6 +47,7 @@ def note_contents(study: Study, record: Record, contents: Mapping[str, str]) -> 
         model, now = record.models.setdefault(entry.name, ModelRecord()), contents[entry.name]
         if not now and model.location not in ("", entry.model):
             model.weights = model.content = model.stamp = ""
+            model.size_bytes = None
         # Samples that were made before the content could be seen are taken to be of this content.
         if now and now != model.content and (model.content or not record.has_run(entry.name)):
             model.weights = now

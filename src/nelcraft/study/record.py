@@ -49,6 +49,8 @@ class ModelRecord(msgspec.Struct, kw_only=True):
     # As last seen: a hash of its files or `ID@REVISION`, and the files' sizes and times on a cluster.
     content: str = ""
     stamp: str = ""
+    # Of its weights, which may be out of reach or deleted later.
+    size_bytes: int | None = None
     # As the study file names it.
     location: str = ""
     # It is graded against the baseline's replies, so its jobs change with the baseline's.

@@ -3,6 +3,8 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
+import msgspec
+
 from nelcraft.analysis.compare.comparability import differences_of_setup
 from nelcraft.analysis.compare.results import Comparison, RepeatsNeeded, SideSummary
 from nelcraft.documents import Problem
@@ -143,9 +145,22 @@ class Standing:
         sides = ([self.baseline, self.side(name)] for name in waiting)
         return bool(waiting) and not any(all(side.has_finished(first.benchmarks) for side in both) for both in sides)
 
+    def is_to_finish(self, candidate: str) -> bool:
+        return any(self.workspace.entry(job).to_finish for job in self.workspace.jobs_of(candidate))
+
+    @property
+    def finishing(self) -> set[str]:
+        """The candidates that have their verdict, but go on to the last task with the baseline."""
+        chosen = filter(self.is_to_finish, self.settled)
+        return {name for name in chosen if not (self.baseline.finished and self.side(name).finished)}
+
+    @property
+    def done(self) -> set[str]:
+        return self.settled - self.finishing
+
     def is_needed(self, job: StudyJob) -> bool:
         """Whether more samples of it could still matter. The baseline is needed as long as a candidate needs it."""
-        waiting = self._referees.keys() - self.settled - self.voided.keys()
+        waiting = self._referees.keys() - self.done - self.voided.keys()
         if self.states[job].finished or not job.is_baseline:
             return not self.states[job].finished and job.model in waiting and not self.short_baseline(job.model)
         return any(
@@ -181,8 +196,12 @@ class Standing:
         """A candidate that is not settled is INCONCLUSIVE, or INVALID if one of its jobs or the baseline's failed."""
         pending = [] if candidate in self.settled else list(self._unsettled(candidate))
         referee, side = self._referees[candidate], self.side(candidate)
-        result = referee.compare(self.baseline, side, pending, self.without_runs(candidate))
         outcome = None if pending else self._outcomes[candidate]
+        if candidate in self.done and self.is_to_finish(candidate):
+            # A published verdict must fit the published scores. This one can only take an early PASS back.
+            referee = replace(referee, study=msgspec.structs.replace(referee.study, stop_early=False))
+            outcome = referee.outcome(self.baseline, side)
+        result = referee.compare(self.baseline, side, pending, self.without_runs(candidate))
         if outcome and outcome.verdict == result.verdict == "INCONCLUSIVE" and not result.no_pass_because:
             judged = referee.judged(self.baseline, side, outcome.look)
             found = cheapest_extension(self.workspace, judged, referee.schedule)
@@ -194,7 +213,7 @@ class Standing:
             )
         return replace(
             result,
-            candidate=replace(result.candidate, name=candidate),
+            candidate=replace(result.candidate, name=candidate, in_study=True),
             stopped_early=bool(outcome and outcome.is_early),
             problems=(*result.problems, *self._odd_limits(), *_on_extensions(referee.schedule.extensions, result)),
         )

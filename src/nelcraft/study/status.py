@@ -97,7 +97,7 @@ def study_report(standing: Standing, *, with_health: bool = False) -> StudyRepor
     return StudyReport(
         study=str(workspace.path),
         passed=all(problem.severity != "error" for problem in problems),
-        finished=len(standing.settled) == len(workspace.study.candidates),
+        finished=len(standing.done) == len(workspace.study.candidates),
         active=any(job.state in ("canary", "queued", "running") for model in models for job in model.jobs),
         here=workspace.study.here,
         models=tuple(models),
@@ -150,7 +150,7 @@ def _benchmarks(standing: Standing, job: StudyJob) -> tuple[BenchmarkStatus, ...
 def _state(standing: Standing, job: StudyJob, *, ask: bool) -> State:
     """`ask` has Slurm say whether a canary is still running."""
     entry, state = standing.workspace.entry(job), standing.states[job]
-    is_settled = len(standing.settled) == len(standing.workspace.study.candidates) or job.model in standing.settled
+    is_settled = len(standing.done) == len(standing.workspace.study.candidates) or job.model in standing.done
     # A small baseline may finish although its first tasks failed, and the candidates then wait for it.
     if state.finished and not (job.is_baseline and entry.failure and not entry.canary_passed and not is_settled):
         return "finished"

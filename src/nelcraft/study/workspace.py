@@ -1,5 +1,6 @@
 """A study on disk: its jobs brought up to date with its file and its models, and its record."""
 
+import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
@@ -8,6 +9,7 @@ from pathlib import Path
 import msgspec
 
 from nelcraft.assemble.writing import NewReport, write_drafts
+from nelcraft.checkpoints.facts import total_bytes, weight_bytes
 from nelcraft.config.gym_section import TASKS_FOLDER
 from nelcraft.errors import NelcraftError
 from nelcraft.execute.lm_eval import write_missing_files
@@ -54,9 +56,11 @@ class Workspace:
         study = self.study
         if not study.here:
             return Slurm(self, environment, progress)
-        slots = study.parallel or (_MOST_ENDPOINTS_AT_ONCE if all(each.is_endpoint for each in study.models) else 1)
+        wants_speed = study.prefer == "speed"
+        at_once = all(each.is_endpoint for each in study.models) and not wants_speed
+        slots = study.parallel or (_MOST_ENDPOINTS_AT_ONCE if at_once else 1)
         cache = Path(site_of(study, self.path).get("paths.cache") or cache_dir() / "jobs")
-        return ThisMachine(self, environment, progress, slots, cache)
+        return ThisMachine(self, environment, progress, slots, cache, times_endpoints=wants_speed)
 
     def fetch_tasks(self, progress: Progress, env_file: str | Path | None) -> None:
         """Those that the plan took from the catalog. Data that cannot be had must show before any server starts."""
@@ -75,12 +79,20 @@ class Workspace:
     def entry(self, job: StudyJob) -> JobRecord:
         return self.record.jobs.setdefault(job.key, JobRecord(here=self.study.here))
 
-    def note_stamps(self, stamp_of: Callable[[StudyJob], str]) -> bool:
+    def size_of(self, entry: ModelEntry) -> int | None:
+        model = self.record.models[entry.name]
+        return weight_bytes(entry.source(self.path), model.content.partition("@")[2] or None) or model.size_bytes
+
+    def note_stamps(self, list_weights: Callable[[StudyJob], str]) -> bool:
         """For models whose files this machine cannot read. Returns whether one of them has become another."""
         has_changed = False
         for entry in self.study.models:
             model = self.record.models[entry.name]
-            if not (entry.is_endpoint or model.content) and (stamp := stamp_of(self.jobs_of(entry.name)[0])):
+            model.size_bytes = self.size_of(entry)
+            if not (entry.is_endpoint or model.content) and (listing := list_weights(self.jobs_of(entry.name)[0])):
+                files = re.findall(r"^(.+) (\d+) \S+$", listing, re.MULTILINE)
+                model.size_bytes = total_bytes({name: int(size) for name, size in files})
+                stamp = identity.digest(listing.encode(errors="replace"))
                 if model.stamp not in ("", stamp):
                     model.weights, has_changed = stamp, True
                 model.stamp = stamp

@@ -9,6 +9,7 @@ import numpy as np
 from nelcraft.analysis.behaviour.causes import mean_loss
 from nelcraft.analysis.behaviour.results import GrowthCheck
 from nelcraft.analysis.compare.benchmark import Measurement, Options, with_allowed
+from nelcraft.analysis.compare.choice import footprint
 from nelcraft.analysis.compare.difference import as_delta, repeats_needed
 from nelcraft.analysis.compare.evidence import limit_in_unit, rare_failures, remarks
 from nelcraft.analysis.compare.explanation import behaviour_over_all, breakdowns, explained, sectors, worst_explanation
@@ -16,6 +17,7 @@ from nelcraft.analysis.compare.flips import changed_tasks
 from nelcraft.analysis.compare.judging import Judged, judge
 from nelcraft.analysis.compare.metrics import shared_metrics
 from nelcraft.analysis.compare.results import MOST_LISTED, REASONS, BenchmarkComparison, Comparison, SideSummary
+from nelcraft.analysis.compare.slices import slices_of
 from nelcraft.analysis.score.score import SUITE, is_table, other_metrics
 from nelcraft.analysis.setup import differences, not_checked
 from nelcraft.model.problems import RunProblem, labelled, warning
@@ -39,7 +41,9 @@ def compare_runs(
     codes |= {problem.code for problem in problems}
     pairs = [(each.runs[0], other) for each in every if each.baseline.runs for other in each.candidate.runs]
     servers = (difference for pair in pairs for kind, difference in differences(*pair) if kind == "server")
+    slices, weak_spots = slices_of(counted) if decision.overall.verdict != "INVALID" else ((), ())
     result = Comparison(
+        **vars(footprint(candidate)),
         candidate=summary or describe(candidate),
         verdict=decision.overall.verdict,
         no_pass_because=tuple(dict.fromkeys(judged.obstacles())),
@@ -54,6 +58,8 @@ def compare_runs(
         problems=problems,
         sectors=tuple(sectors(counted)),
         breakdowns=breakdowns(counted, options.by),
+        slices=slices,
+        weak_spots=weak_spots,
         growth_check=_growth_check(decision.overall, rule),
         flips=flips,
         masked_tasks=_unpaired(counted, masked=True),
@@ -80,7 +86,7 @@ def describe(runs: Sequence[Run]) -> SideSummary:
         mode=first.mode if is_one and first.has_samples else "summary",
         model=some_of(run.model for run in runs if run.model) or None,
         agent=first.agent if is_one else None,
-        gym=next((run.version for run in runs if run.harness == "gym"), None),
+        gym=next((run.version for run in runs if run.harness == "gym" and "lm-eval version" not in run.settings), None),
     )
 
 

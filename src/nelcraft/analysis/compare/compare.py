@@ -10,8 +10,10 @@ from pathlib import Path
 from nelcraft.analysis.benchmarks import require_metric
 from nelcraft.analysis.compare.benchmark import DEFAULT_TAIL, Options
 from nelcraft.analysis.compare.candidate import compare_runs, describe
-from nelcraft.analysis.compare.results import REASONS, CompareResult, Reason
+from nelcraft.analysis.compare.choice import footprint, names_of, with_choice
+from nelcraft.analysis.compare.results import REASONS, CompareResult, Preference, Reason
 from nelcraft.analysis.score.score import require_results
+from nelcraft.analysis.setup import settings_to_publish
 from nelcraft.errors import NelcraftError
 from nelcraft.harnesses import ReadOptions
 from nelcraft.harnesses.search import read_runs
@@ -40,6 +42,7 @@ def compare(
     by: Sequence[str] = (),
     max_token_growth: float | None = None,
     lower_is_better: bool | None = None,
+    prefer: Preference = "size",
 ) -> CompareResult:
     """Pair each candidate with the baseline, task by task. Nothing is written.
 
@@ -48,6 +51,7 @@ def compare(
     the mean over the benchmarks and the cap to each one. `pool` takes the candidates for repeats of one candidate,
     and `pool_baseline` adds runs to the baseline. `metric` chooses among a run's figures. `by` names fields of the
     tasks to break the difference down by. `max_token_growth` is the share by which output tokens may grow.
+    `prefer` says whether to recommend the smallest or the fastest candidate that passes.
     """
     _check(candidates, allow, tail, logs_root)
     if max_token_growth is not None and not 0 < max_token_growth < 1:
@@ -77,6 +81,7 @@ def compare(
         ("--margin", options.margin),
         ("--cap", options.cap),
         ("--max-token-growth", max_token_growth),
+        ("--prefer", None if prefer == "size" else prefer),
         ("--metric", metric),
         ("--key", key),
         ("--agent", agent),
@@ -95,15 +100,22 @@ def compare(
         *["--lower-is-better" if lower_is_better else "--higher-is-better"] * (lower_is_better is not None),
         *(word for flag in flags if flag[1] is not None for word in flag),
     ]
-    return CompareResult(
+    name, *names = names_of([describe(base), *(each.candidate for each in comparisons)])
+    named = (
+        replace(each, candidate=replace(each.candidate, name=own)) for each, own in zip(comparisons, names, strict=True)
+    )
+    result = CompareResult(
         command=redact(shlex.join(["nelcraft", "compare", *map(str, words)])),
         versions=versions(),
         rehearsal=any(comparison.rehearsal for comparison in comparisons),
         margin=options.margin.number if options.margin else None,
         cap=options.cap.number if options.cap else None,
-        baseline=describe(base),
-        candidates=comparisons,
+        baseline=replace(describe(base), name=name),
+        candidates=tuple(named),
+        baseline_footprint=footprint(base),
+        settings=settings_to_publish(base),
     )
+    return with_choice(result, prefer)
 
 
 def versions() -> dict[str, str]:

@@ -54,6 +54,7 @@ Reason = Literal[
 REASONS: tuple[Reason, ...] = get_args(Reason)
 # Of one benchmark's changed, masked or missing tasks. The counts are always complete.
 MOST_LISTED = 10_000
+Preference = Literal["size", "speed"]
 
 _NONE = Estimate()
 
@@ -69,8 +70,49 @@ class SideSummary:
     model: str | None
     agent: str | None
     gym: str | None
-    # What a study calls the model.
+    # What the tables and `recommended` call the model.
     name: str | None = None
+    in_study: bool = False
+
+
+@dataclass(frozen=True, kw_only=True)
+class Footprint:
+    """What it takes to serve a model. Whatever is null was not measured, or not fairly."""
+
+    # Of the files of its weights.
+    size_bytes: int | None = None
+    # Output tokens of one request at a time, under a load that is the same for all models.
+    tokens_per_second: float | None = None
+    seconds_to_first_token: float | None = None
+    timed_on: str | None = None
+    no_speed_because: Literal["shared", "busy", "failed", "other-hardware"] | None = None
+
+
+@dataclass(frozen=True)
+class Choice:
+    """How the candidates were ranked, and why the search for a better one ended."""
+
+    preferred: Preference
+    # Null for the user's order.
+    by: Preference | None
+    # The candidate without a verdict that ended the search, and the better ones behind it that have a PASS.
+    undecided: str | None
+    passed_over: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class WeakSpot:
+    """A slice of the tasks that lost more than the others, after a correction for the number of slices."""
+
+    # "benchmark", "prompt length", or a field of the tasks.
+    by: str
+    name: str
+    # Only where several benchmarks are compared.
+    benchmark: str | None
+    tasks: int
+    # In points divided by 100.
+    gain: Estimate = _NONE
+    gain_elsewhere: Estimate = _NONE
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -187,7 +229,7 @@ class BenchmarkComparison:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Comparison:
+class Comparison(Footprint):
     """One candidate against the baseline. Scores are over the paired tasks.
 
     With one benchmark, the figures repeat its row, in its own unit. With several, `metric` is `suite`, `delta` is
@@ -227,6 +269,9 @@ class Comparison:
     sectors: tuple[Group, ...] = ()
     # The difference for each value of the fields that --by names, with the worst first.
     breakdowns: tuple[Breakdown, ...] = ()
+    # The same by prompt length and by the tasks' own categories, and the slices that stand out.
+    slices: tuple[Breakdown, ...] = ()
+    weak_spots: tuple[WeakSpot, ...] = ()
     # With several benchmarks, the behaviour is over all their tasks, and the causes split their mean.
     behaviour: BehaviourComparison | None = None
     loss_by_cause: LossByCause | None = None
@@ -243,10 +288,8 @@ class Comparison:
     # With a cap and several benchmarks: the cap, and the verdict on their mean.
     cap_points: float | None = None
     mean_verdict: Verdict | None = None
-    # Null unless they were measured.
+    # Null unless it was measured.
     drift: CandidateDrift | None = None
-    size_bytes: int | None = None
-    tokens_per_second: float | None = None
 
     @property
     def is_agreement(self) -> bool:
@@ -265,6 +308,13 @@ class CompareResult(Document):
     cap: float | None = None
     baseline: SideSummary
     candidates: tuple[Comparison, ...]
-    # The name of the candidate to ship. Null unless the candidates' sizes or speeds are known.
+    baseline_footprint: Footprint = Footprint()
+    # The name of the candidate to ship, if one qualifies. `choice` is null without a margin.
     recommended: str | None = None
+    choice: Choice | None = None
+    # By benchmark: the baseline's settings that a published score must name.
+    settings: dict[str, dict[str, str]] = field(default_factory=dict)
+    # Of a study: its path, and its file without the site and without the folders of its models and tasks.
+    study: str | None = None
+    study_file: str | None = None
     reports: tuple[str, ...] = ()

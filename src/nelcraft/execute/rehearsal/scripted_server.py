@@ -49,6 +49,8 @@ class Handler(BaseHTTPRequestHandler):
         key = os.environ.get(f"SCRIPTED_{role.upper()}_KEY")
         if key and self.headers["Authorization"] != f"Bearer {key}":
             self.send(HTTPStatus.UNAUTHORIZED, {"error": {"message": "Wrong key.", "code": "invalid_api_key"}})
+        elif self.path.endswith("/v1/completions"):
+            self.send(HTTPStatus.NOT_FOUND, {"error": {"message": "A scripted model has no speed to measure."}})
         elif role == "policy" and request["model"] != self.server.model:
             self.send(HTTPStatus.NOT_FOUND, {"error": {"message": f"No model named {request['model']}."}})
         else:

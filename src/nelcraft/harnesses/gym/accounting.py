@@ -194,6 +194,7 @@ def _follow(plan: dict[Key, Rollout], outcomes: dict[Key, Rollout]) -> tuple[lis
             outcome = planned
         outcome.plan_line, outcome.fields = planned.plan_line, outcome.fields or planned.fields
         outcome.question_hash, outcome.passage_hash = planned.question_hash, planned.passage_hash
+        outcome.prompt_length, outcome.categories = planned.prompt_length, planned.categories
         rollouts.append(outcome)
     return rollouts, strangers + list(outcomes.values())
 

@@ -16,6 +16,7 @@ from nelcraft.harnesses.gym.identity import (
     as_id,
     ids_of,
     inputs_digest,
+    kind_of,
     passage_of,
     planned_digest,
     question_of,
@@ -152,6 +153,7 @@ class _Reader:
                 self._note_request(row)
                 if rollout.plan_line is None:
                     rollout.question_hash = question_of(row, scored=True)
+                    rollout.prompt_length, rollout.categories = kind_of(row)
                 rollout.passage_hash = rollout.passage_hash or passage_of(row)
             if rollout.status == "scored":
                 self.checksum += hash(line.strip())

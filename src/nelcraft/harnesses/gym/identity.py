@@ -6,9 +6,10 @@ from collections.abc import Iterable
 
 import msgspec
 
-from nelcraft.harnesses.identity import passage_hash, question_hash
+from nelcraft.harnesses.identity import categories_of, passage_hash, question_hash
 from nelcraft.model.fields import Fields, field_at
 from nelcraft.model.identity import ID_FIELDS
+from nelcraft.model.sample import Categories
 
 # What a scored row keeps of its task, beside the messages.
 TASK_FIELDS = ("prompt", "question", "problem", "expected_answer", "rubric_json", "verifier_metadata")
@@ -79,6 +80,13 @@ def _has_question(prompt: object) -> bool:
     return any(
         isinstance(message, dict) and message.get("role") == "user" and message.get("content") for message in prompt
     )
+
+
+def kind_of(row: Fields) -> tuple[int | None, Categories | None]:
+    """The length of the prompt's text, and the task's categories."""
+    parts = (part for _, content in messages(row) for part in (content if isinstance(content, list) else [content]))
+    length = sum(len(part) for part in parts if isinstance(part, str) and not part.startswith("data:"))
+    return length or None, categories_of(row, row.get("verifier_metadata"), row.get("metadata"))
 
 
 def passage_of(row: Fields) -> int | None:

@@ -121,6 +121,7 @@ def with_manifest(run: Run, manifest: Manifest, planned: PlannedBenchmark) -> Ru
         request_format=manifest.request_format,
         left_out=manifest.left_out,
         weights=manifest.weights,
+        speed=manifest.speed,
         temperature=temperature
         if run.temperature is None and isinstance(temperature, int | float)
         else run.temperature,

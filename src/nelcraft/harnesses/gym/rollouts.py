@@ -10,13 +10,13 @@ import msgspec
 from nelcraft.catalog.benchmarks import Headline
 from nelcraft.harnesses.figures import as_number
 from nelcraft.harnesses.gym.gdpval.judgement import read_judgement
-from nelcraft.harnesses.gym.identity import ids_of, inputs_digest, passage_of, question_of
+from nelcraft.harnesses.gym.identity import ids_of, inputs_digest, kind_of, passage_of, question_of
 from nelcraft.harnesses.gym.responses import Dialogue, Response, record_behaviour, record_dialogue
 from nelcraft.harnesses.jsonl import BrokenLine, decode, read_rows
 from nelcraft.harnesses.nested_errors import hides_cause, short_cause
 from nelcraft.harnesses.response_flags import note_answer
 from nelcraft.model.fields import Fields, field_at
-from nelcraft.model.sample import LARGEST_SCORE, Sample, Task
+from nelcraft.model.sample import LARGEST_SCORE, Categories, Sample, Task
 from nelcraft.runner.attempts import End
 from nelcraft.runner.gym.roles import THE_MODELS_FAULTS, lacks_a_verdict
 from nelcraft.wording import excerpt
@@ -91,15 +91,15 @@ def is_mean_reward(headline: Headline) -> bool:
 def read_plan(path: Path, broken: list[BrokenLine]) -> list[Rollout]:
     """The rollouts of a single-pass run, all still missing."""
     planned = []
-    contents: dict[Task, tuple[int | None, int | None]] = {}
+    contents: dict[Task, tuple[int | None, int | None, int | None, Categories | None]] = {}
     seen: Counter[Task] = Counter()
     for number, row, line in read_rows(path, _PlannedRow, broken):
         rollout = _place(row, number, line, seen)
         rollout.plan_line = number
         if rollout.task not in contents:
             fields = decode(line, Fields)
-            contents[rollout.task] = question_of(fields), passage_of(fields)
-        rollout.question_hash, rollout.passage_hash = contents[rollout.task]
+            contents[rollout.task] = question_of(fields), passage_of(fields), *kind_of(fields)
+        rollout.question_hash, rollout.passage_hash, rollout.prompt_length, rollout.categories = contents[rollout.task]
         if row.occupation:
             rollout.fields = {"occupation": str(row.occupation)}
         planned.append(rollout)

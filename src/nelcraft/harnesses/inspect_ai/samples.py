@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from nelcraft.harnesses.identity import content_id, passage_hash, question_hash
+from nelcraft.harnesses.identity import categories_of, content_id, passage_hash, question_hash
 from nelcraft.harnesses.inspect_ai.log import LoggedSample
 from nelcraft.harnesses.nested_errors import short_cause
 from nelcraft.harnesses.response_flags import note_response, with_reasoning
@@ -22,6 +22,7 @@ def unscored_sample(logged: LoggedSample, place: Any, model: str) -> Sample:
     contents = logged.input if isinstance(logged.input, str) else [message.get("content") for message in logged.input]
     sample.question_hash = question_hash({"input": contents, "task": task})
     sample.passage_hash = passage_hash(logged.metadata)
+    sample.prompt_length, sample.categories = sum(map(len, prompt)), categories_of(logged.metadata)
     if logged.error:
         sample.cause = short_cause(str(logged.error.get("message") or "an error").partition("\n")[0])
     replies = _replies(logged)

@@ -6,6 +6,7 @@ import re
 import zlib
 from collections import Counter
 from collections.abc import Iterator
+from contextlib import suppress
 from itertools import islice
 from math import isinf, isnan
 from operator import attrgetter
@@ -15,7 +16,7 @@ from typing import Any
 import msgspec
 
 from nelcraft.harnesses.figures import chance_of_answers
-from nelcraft.harnesses.identity import Duplicates, content_id, passage_hash, question_hash
+from nelcraft.harnesses.identity import Duplicates, categories_of, content_id, passage_hash, question_hash
 from nelcraft.harnesses.jsonl import RowFile, decode
 from nelcraft.harnesses.response_flags import note_response
 from nelcraft.model.fields import Fields, field_at
@@ -28,6 +29,17 @@ _NOT_METRICS = {"doc_id", "doc", "target", "arguments", "resps", "filtered_resps
 _ID_LENGTH = 20
 _END_OF_REQUESTS = 256
 _ROWS_FOR_THE_KEY, _ROWS_FOR_CHOICES = 100, 20
+
+
+class _Request(msgspec.Struct, gc=False):
+    arg_0: str
+
+
+class _Requests(msgspec.Struct, gc=False):
+    gen_args_0: _Request
+
+
+_decode_requests = msgspec.json.Decoder(_Requests).decode
 
 
 def metrics_in(row: Fields) -> list[str]:
@@ -153,6 +165,9 @@ def _note_question(sample: Sample, row: Any) -> int | None:
     document = decode(ADDRESS.sub("", raw.decode(errors="replace")).encode() if has_image else raw, object)
     if isinstance(document, dict):
         sample.question_hash, sample.passage_hash = question_hash(document), passage_hash(document)
+        sample.categories = categories_of(document)
+    with suppress(ValueError, msgspec.DecodeError):
+        sample.prompt_length = len(_decode_requests(row.arguments).gen_args_0.arg_0)
     # An image is not among the arguments.
     is_whole = len(row.arguments) > len("null") and not has_image
     # With the prompt's own hash, the length and the end of the requests are enough to tell their choices apart.

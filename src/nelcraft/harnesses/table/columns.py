@@ -8,7 +8,7 @@ from pathlib import Path
 
 from nelcraft.errors import NelcraftError
 from nelcraft.harnesses import ReadOptions
-from nelcraft.harnesses.identity import names_a_passage
+from nelcraft.harnesses.identity import CATEGORIES, names_a_passage
 from nelcraft.model.fields import Fields, leaves
 from nelcraft.model.settings import TOKEN_LIMITS, Kind
 from nelcraft.spreadsheet import Column, field_name
@@ -74,6 +74,7 @@ class Columns:
     # Those that together say what was asked, and the one that holds the passage.
     asked: tuple[str, ...]
     passage: str | None
+    categories: tuple[str, ...]
 
 
 def flattened(row: Fields) -> Fields:
@@ -104,7 +105,9 @@ def choose_columns(path: Path, names: Collection[str], options: ReadOptions) -> 
     has_question = "prompt" in others or any(name in QUESTIONS for name in own_names.values())
     asked = tuple(name for name in names if has_question and own_names[name] in (*_PARTS_OF_QUESTION, "prompt_hash"))
     passage = next((name for name in names if names_a_passage(own_names[name])), None)
-    return Columns(tuple(keys), score, tuple(name for name in scores if name != score), others, asked, passage)
+    categories = tuple(name for name in names if own_names[name] in CATEGORIES)
+    other_scores = tuple(name for name in scores if name != score)
+    return Columns(tuple(keys), score, other_scores, others, asked, passage, categories)
 
 
 def how_to_name(options: ReadOptions) -> str:

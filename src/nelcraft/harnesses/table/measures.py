@@ -47,6 +47,9 @@ def questions(columns: Columns, texts: dict[str, list[str]], hashes: dict[str, A
         found["question_hash"] = combined(*(hashes[name] for name in columns.asked))
         if "expected" in others:
             found["expected"] = hashes[others["expected"]]
+    if "question" in others:
+        parts = (texts[name] for name in (others["question"], passage) if name)
+        found["prompt_length"] = np.array([list(map(len, part)) for part in parts], np.float32).sum(0)
     if passage:
         found["passage_hash"] = hashes[passage] * each_value(texts[passage], partial(is_passage, passage), bool)
     return found

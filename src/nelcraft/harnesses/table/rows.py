@@ -17,7 +17,7 @@ from nelcraft.harnesses.table.columns import SETTINGS, Columns
 from nelcraft.harnesses.table.measures import each_value, endings, questions, responses, text_hashes
 from nelcraft.model.columns import FLAGS, Samples, as_column, hashed
 from nelcraft.model.problems import RunProblem, warning
-from nelcraft.model.sample import LARGEST_SCORE, Sample
+from nelcraft.model.sample import LARGEST_SCORE, Categories, Sample
 from nelcraft.spreadsheet import Block
 from nelcraft.stats.arrays import Array, combined, numbered, places_within
 from nelcraft.wording import excerpt, some_of
@@ -46,6 +46,7 @@ class Table:
         # Each column's type and bytes. Thousands of small arrays would leave the memory full of holes.
         self._growing: dict[str, tuple[Any, bytearray]] = {}
         self._texts = {0: ""}
+        self._categories: dict[int, Categories] = {}
         self._without_key = 0
         self._expected: set[str] = set()
         self._choices: list[int] = []
@@ -76,6 +77,9 @@ class Table:
         found |= responses(block.cells.get(self.columns.others.get("response", ""), ()), roles, found.get("cut_off"))
         if "benchmark" in roles:
             found["benchmark"] = each_value(roles["benchmark"], self._kept, np.int64)
+        if self.columns.categories:
+            kinds = list(zip(*(texts[name] for name in self.columns.categories), strict=True))
+            found["categories"] = each_value(kinds, self._kept_categories, np.int64)
         self._note_choices(block, roles)
         for name, column in found.items():
             kind, data = self._growing.setdefault(name, (np.float16 if name in FLAGS else column.dtype, bytearray()))
@@ -139,6 +143,10 @@ class Table:
         self._texts[hash(text)] = text
         return hash(text)
 
+    def _kept_categories(self, cells: tuple[str, ...]) -> int:
+        self._categories[hash(cells)] = tuple(zip(self.columns.categories, cells, strict=True))
+        return hash(cells)
+
     def _note_choices(self, block: Block, roles: dict[str, list[str]]) -> None:
         if len(self._expected) <= _MOST_CHOICES:
             # A column named `answer` may be the key or the model's. Either shows what there is to choose from.
@@ -190,6 +198,8 @@ class Table:
         key, cause = self._key(columns, row), self._texts[columns["cause"][row]] or None
         sample = Sample(key, int(repeats[row]), float(columns["score"][row]), "failed" if cause else "scored", cause)
         sample.label, sample.at = key, int(columns["at"][row])
+        if "categories" in columns:
+            sample.categories = self._categories[columns["categories"][row]]
         if "noted_error" in columns:
             sample.noted_error = short_cause(self._texts[columns["noted_error"][row]]) or None
         for name in columns.keys() & {*FLAGS, "output_tokens"}:
