@@ -89,5 +89,6 @@ def test_every_benchmark_of_the_catalog_runs_and_is_scored_as_its_leaderboard_do
     assert {each["temperature"] for each in settings.values()} == {0}
 
 
+@pytest.mark.thorough
 def test_the_list_of_names_is_that_of_the_pinned_lm_eval():
     assert NAMES_FILE.read_text(encoding="utf-8") == names(), "run tools/record_lm_eval_names.py"

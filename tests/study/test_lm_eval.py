@@ -85,7 +85,8 @@ def test_prompts_and_scores_are_those_of_lm_eval_itself(serve):
     assert all(each.startswith(b"Letter") for each in expected - sent)
     stated = json.loads(next(Path("theirs").rglob("results*.json")).read_text())["results"]
     rows = {row.name: row for row in compare_study("study.yaml").candidates[0].benchmarks}
-    scored_by = {"sums": "exact_match,number", "prose": "bits_per_byte,none"}
+    # The model never writes the end of `ends`, so its accuracy could not show a loss.
+    scored_by = {"sums": "exact_match,number", "prose": "bits_per_byte,none", "ends": "perplexity,none"}
     for name in TASKS:
         wanted = {figure: value for figure, value in stated[name].items() if "," in figure and "stderr" not in figure}
         assert figures(name) == pytest.approx(wanted)

@@ -234,12 +234,12 @@ def test_adding_a_candidate_runs_only_that_and_an_edit_never_mixes_samples(clust
 def test_stop_ends_every_job_and_the_launch_that_waits(cluster, monkeypatch):
     new(GOOD)
     start(cluster)
-    monkeypatch.setattr(slurm.time, "sleep", lambda _: stop_study("study.yaml"))
+    monkeypatch.setattr(slurm.Slurm, "wait", lambda _: stop_study("study.yaml"))
     waited = nelcraft("launch", "study.yaml", "--wait")
     assert (waited.exit_code, waited.stdout.startswith("NOT RUNNING")) == (3, True)
     assert {each.state for each in cluster.full_runs()} == {"CANCELLED"}
 
-    monkeypatch.setattr(slurm.time, "sleep", lambda _: cluster.run())
+    monkeypatch.setattr(slurm.Slurm, "wait", lambda _: cluster.run())
     waited = nelcraft("launch", "study.yaml", "--wait")
     assert (waited.exit_code, waited.stdout.startswith("FINISHED"), len(cluster.launches)) == (0, True, 4)
 

@@ -70,7 +70,7 @@ def _published(run: Run) -> dict[str, str]:
         if source == _PUBLISHED_RECORD or kind in _PUBLISHED_KINDS or name.endswith(_PUBLISHED_NAMES)
         if name == "temperature" or not has_same_effect(name, value, UNSET, run.greedy)
     }
-    if "num_fewshot" in found:
+    if found.keys() & {"num_fewshot", "examples"}:
         # lm-eval's scores depend on it, and it is recorded only where it is on.
         found.setdefault("apply_chat_template", "false")
     return {name: value for name, value in found.items() if name not in _ONLY_FOR_READERS}

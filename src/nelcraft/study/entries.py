@@ -100,7 +100,7 @@ def inherited_settings(study: Study, path: Path, progress: Progress) -> Study:
 
 def _as_a_study_names(runs: list[Run]) -> tuple[tuple[str, ...], dict[str, Any]]:
     """Their benchmarks, and the options with which lm-eval wrote the prompts of those that are its own."""
-    names, options = [], {}
+    names, options = [], dict[str, Any]()
     for run in runs:
         if (recipe := recipe_of(run)) is None:
             names.append(run.benchmark)
