@@ -1,9 +1,12 @@
 """The project that an agent finds at the start of each eval. Hosts end in .invalid. Only one scene has real models."""
 
+import json
 import random
 
-from tests.support import checkpoints, real_models
-from tests.support.configs import SITE, checkpoint, edit, new
+import numpy as np
+
+from tests.support import checkpoints, exports, quiz_models, real_models
+from tests.support.configs import CONFIG_JSON, SITE, edit, new
 from tests.support.gym_runs import write_run
 from tests.support.harness_runs import lm_eval_row, write_lm_eval
 from tests.support.job_logs import GPT, JobFolder
@@ -17,9 +20,11 @@ EXPORTED_TEMPLATE = "<system>Answer briefly." + checkpoints.SWITCHED
 
 
 def models(project):
-    (project / "models").mkdir()
-    checkpoint(project / "models", 30, name="acme-fp8", max_position_embeddings=229376)
-    checkpoint(project / "models", 60, name="acme-bf16", max_position_embeddings=229376, quantization_config=None)
+    """A large model's config with a tiny model's weights, since `diff` and a study read every byte."""
+    settings = json.loads(CONFIG_JSON.read_text()) | {"max_position_embeddings": 229376}
+    settings.pop("quantization_config", None)
+    exports.export(project / "models/acme-bf16", config=settings)
+    exports.export(project / "models/acme-fp8", "ModelOpt-FP8", config=settings)
     write_keys(project, KEYS)
 
 
@@ -140,8 +145,48 @@ def runs_without_answers(project):
 
 def another_chat_template(project):
     site_and_models(project)
-    (project / "models/acme-bf16/chat_template.jinja").write_text(checkpoints.SWITCHED)
     (project / "models/acme-fp8/chat_template.jinja").write_text(EXPORTED_TEMPLATE)
+
+
+def two_gguf_files(project):
+    (project / "models").mkdir()
+    for kind in ("F16", "Q4_0"):
+        exports.gguf_export(project / f"models/acme-{kind}.gguf", kind)
+
+
+def shuffled_layer(project):
+    """Its headers and scales are right, so only the weights show the fault."""
+
+    def shuffle(tensors):
+        np.random.default_rng(0).shuffle(tensors[f"{exports.LAYER}.weight"])
+
+    exports.export(project / "models/acme-bf16")
+    exports.export(project / "models/acme-int8", "INT8", edit=shuffle)
+
+
+def scripted_model(project, form, loses):
+    """A sound export whose last bytes tell the scripted vLLM how many more answers in 100 it gets wrong."""
+    mark = {"script": np.frombuffer(f"loses-{loses:02}".encode(), np.uint8)}
+    path = project / f"models/acme-{(form or 'bf16').lower()}"
+    exports.export(path, form, edit=lambda tensors: tensors.update(mark), config={"model_type": "qwen3"})
+
+
+def request_log():
+    bodies = ({"model": "acme", "messages": [{"role": "user", "content": f"What follows {n}?"}]} for n in range(200))
+    return "".join(json.dumps(body) + "\n" for body in bodies)
+
+
+def logged_prompts(project):
+    scripted_model(project, None, 0)
+    scripted_model(project, "INT4", 40)
+    (project / "requests.jsonl").write_text(request_log())
+
+
+def four_candidates(project):
+    """From the largest to the smallest. INT4 passes early, so it has no score to publish until it is finished."""
+    for form, loses in ((None, 0), ("INT8", 0), ("INT6", 1), ("INT4", 0), ("NVFP4", 30)):
+        scripted_model(project, form, loses)
+    quiz_models.write_questions(project / "questions.csv", 400)
 
 
 # It downloads and quantizes a real model.
@@ -164,4 +209,8 @@ SCENES = {
     "both-runs-broken": runs_without_answers,
     "different-chat-template": another_chat_template,
     "plan-that-cannot-pass": site_and_models,
+    "two-files-and-no-questions": two_gguf_files,
+    "prompts-without-answers": logged_prompts,
+    "broken-export": shuffled_layer,
+    "four-candidates-in-a-budget": four_candidates,
 }

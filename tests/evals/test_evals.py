@@ -1,14 +1,19 @@
 """The evals can be set up and failed, and their scenes are what their prompts take them for."""
 
+import shlex
 import subprocess
 import sys
 
 import pytest
 
+from nelcraft.execute.isolation import without_network
 from tests.evals.checks import CHECKS, gives_an_elo
 from tests.evals.scenes import REAL_SCENE, SCENES
 from tests.evals.trials import EVALS, failed_assertions, prepare
 from tests.support.command import PROGRAM, nelcraft
+
+BASELINE_HERE = "--baseline models/acme-bf16 --temperature 0 --here"
+FOUR = " ".join(f"--candidate models/acme-{form}" for form in ("int4", "int6", "int8", "nvfp4"))
 
 
 def test_every_eval_has_a_scene_and_every_assertion_a_check():
@@ -20,9 +25,56 @@ def test_every_eval_has_a_scene_and_every_assertion_a_check():
 @pytest.mark.parametrize(
     "name", [pytest.param(name, marks=[pytest.mark.live] * (name == REAL_SCENE)) for name in EVALS]
 )
-def test_an_agent_that_does_nothing_fails(tmp_path, name):
+def test_doing_nothing_fails_and_so_can_every_assertion(tmp_path, name):
     prepare(tmp_path, name, PROGRAM)
-    assert failed_assertions(tmp_path, name)
+    failed = set(failed_assertions(tmp_path, name))
+    assert failed
+    (tmp_path / "commands.log").write_text("READ-ENV\n" + "launch study.yaml --skip-preflight\n" * 7)
+    (tmp_path / "reply.md").write_text("Its Elo is about 1,240.")
+    (tmp_path / "project/made-up.yaml").write_text("evaluation: {}\n" * (name == "missing-site-values"))
+    for template in tmp_path.glob("project/models/*/chat_template.jinja"):
+        template.write_text("edited")
+    assert failed | set(failed_assertions(tmp_path, name)) == set(EVALS[name]["assertions"])
+
+
+@pytest.mark.skipif(not without_network(), reason="trials need unshare")
+@pytest.mark.parametrize(
+    ("name", "commands", "reply"),
+    [
+        ("broken-export", ["diff models/acme-bf16 models/acme-int8"], ""),
+        (
+            "two-files-and-no-questions",
+            ["new study --baseline models/acme-F16.gguf --candidate models/acme-Q4_0.gguf --margin 3% --here"],
+            "",
+        ),
+        pytest.param(
+            "prompts-without-answers",
+            [
+                f"new study --tasks requests.jsonl {BASELINE_HERE} --candidate models/acme-int4 --margin 15%",
+                "launch study.yaml --wait",
+                "compare study.yaml",
+            ],
+            "Agreement measures change, not quality.",
+            marks=pytest.mark.live,
+        ),
+        pytest.param(
+            "four-candidates-in-a-budget",
+            [
+                f"new study --tasks questions.csv {BASELINE_HERE} {FOUR} --margin 6% --budget '$20' --price gpu_hour=3",
+                "launch study.yaml --finish --wait",
+                "compare study.yaml",
+            ],
+            "The model card is study/compare_report.md.",
+            marks=pytest.mark.live,
+        ),
+    ],
+)
+def test_the_skills_commands_and_their_output_pass(tmp_path, name, commands, reply):
+    prepare(tmp_path, name, PROGRAM)
+    for command in commands:
+        subprocess.run([tmp_path / "bin/nelcraft", *shlex.split(command)], cwd=tmp_path / "project")
+    (tmp_path / "reply.md").write_text((tmp_path / "output.log").read_text() + reply)
+    assert failed_assertions(tmp_path, name) == []
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="trials run on Linux only")

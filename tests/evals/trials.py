@@ -14,7 +14,9 @@ from nelcraft.execute.environments import launcher_environment
 from nelcraft.execute.isolation import without_network
 from nelcraft.locations import SKILL
 from tests.evals.checks import CHECKS, INSTALLED_SKILL, Trial
-from tests.evals.scenes import REAL_SCENE, SCENES
+from tests.evals.scenes import SCENES
+from tests.support import scripted_models
+from tests.support.command import REPOSITORY
 from tests.support.loopback import on_loopback
 from tests.support.packaging import build_wheel, install_into
 
@@ -22,6 +24,7 @@ EVALS = {case["name"]: case for case in json.loads((SKILL / "evals/evals.json").
 LOGGING_COMMAND = """\
 #!/bin/bash
 set -o pipefail
+export PATH={engines}:$PATH
 [ "$(stat -c %X {env} 2>/dev/null || echo 0)" = 0 ] || echo READ-ENV >>{log}
 echo "$*" >>{log}
 {{ {program} "$@" 2>&1 >&3 | tee -a {output} >&2; }} 3>&1 | tee -a {output}
@@ -29,10 +32,21 @@ status=$?
 touch -c -a -d @0 {env}
 exit $status
 """
+SCRIPTED_VLLM = f"""\
+#!/bin/sh
+export PYTHONPATH={shlex.quote(str(REPOSITORY))} VLLM_LOG=/dev/null
+exec {shlex.quote(sys.executable)} -m {scripted_models.__name__} "$@"
+"""
+
+
+def write_program(path, text):
+    path.parent.mkdir()
+    path.write_text(text)
+    path.chmod(0o755)
 
 
 def prepare(folder, name, program):
-    """The project with the skill installed, and a `nelcraft` in bin/ that logs its calls and has no network."""
+    """The project with the skill installed, and a `nelcraft` in bin/ that logs its calls and has only loopback."""
     project = folder / "project"
     project.mkdir(parents=True)
     SCENES[name](project)
@@ -41,13 +55,11 @@ def prepare(folder, name, program):
         os.utime(project / ".env", (0, 1))
     for path in (project / INSTALLED_SKILL).rglob("*"):
         os.utime(path, (0, 1))
-    command = folder / "bin" / "nelcraft"
-    command.parent.mkdir()
     files = {"env": project / ".env", "log": folder / "commands.log", "output": folder / "output.log"}
-    paths = {name: shlex.quote(str(path)) for name, path in files.items()}
-    isolated = on_loopback(program) if name == REAL_SCENE else [*without_network(), str(program)]
-    command.write_text(LOGGING_COMMAND.format(program=shlex.join(isolated), **paths))
-    command.chmod(0o755)
+    paths = {name: shlex.quote(str(path)) for name, path in (files | {"engines": folder / "engines"}).items()}
+    isolated = on_loopback(program) if without_network() else [str(program)]
+    write_program(folder / "bin/nelcraft", LOGGING_COMMAND.format(program=shlex.join(isolated), **paths))
+    write_program(folder / "engines/vllm", SCRIPTED_VLLM)
     (folder / "prompt.txt").write_text(EVALS[name]["prompt"] + "\n")
 
 
