@@ -105,8 +105,8 @@ def test_regressions_are_folded_and_fit_the_screen(page, several, width, side_by
     last = page.locator("details").last
     assert not last.locator(".answers").is_visible()
     last.locator("summary").click()
-    won, lost = (last.locator(f".{side} pre").bounding_box() for side in ("won", "lost"))
-    assert (won["y"] == lost["y"], won["x"] < lost["x"]) == (side_by_side, side_by_side)
+    better, worse = (last.locator(f".{side} pre").bounding_box() for side in ("better", "worse"))
+    assert (better["y"] == worse["y"], better["x"] < worse["x"]) == (side_by_side, side_by_side)
     assert last.locator(".worse h4").inner_text().endswith("100 tokens, cut off")
     assert page.evaluate("document.documentElement.scrollWidth") <= width
 
