@@ -5,39 +5,46 @@ Usage: python -m benchmarks.verdict_cost [TASKS]. It exits with 1 on a missed ta
 
 import json
 import os
+import re
 import subprocess
 import sys
 import tempfile
 import time
 from contextlib import ExitStack
-from itertools import cycle, islice
+from itertools import islice
 from pathlib import Path
 
 import yaml
+from gguf import GGUFReader
 
 from examples.demo.downloads import fetch_all
-from examples.demo.models import HEAVY, LIGHT, ORIGINAL
-from examples.demo.tasks import MAX_OUTPUT_TOKENS, WORDS, gym_row, messages
+from examples.demo.models import HEAVY, LIGHT, ORIGINAL, gguf_file
+from examples.demo.tasks import MAX_OUTPUT_TOKENS, gym_row, messages
 from tests.support.command import PROGRAM
 from tests.support.harness_programs import OFFLINE, lm_eval_command
 from tests.support.loopback import on_loopback
 from tests.support.real_models import llama_server
 
-TASKS, MARGIN = 2000, 0.05
+# As many as ARC-Easy has.
+TASKS, MARGIN = 2376, 0.05
 MODELS = ORIGINAL, LIGHT, HEAVY
 MOST_SHARE_OF_ROLLOUTS = 0.2
 INSIDE = "--inside"
+# How the vocabulary writes the space before a word.
+SPACE = "\u0120"
 
 
 def words(count: int) -> list[str]:
-    """The demo's words over and over, because on these the heavy quantization loses about 20 points."""
-    return list(islice(cycle(WORDS), count))
+    """Distinct words: the commonest of 4 to 8 letters in the model's own vocabulary, apart from the examples."""
+    tokens = GGUFReader(gguf_file(HEAVY)).fields["tokenizer.ggml.tokens"].contents()
+    found = (token[1:] for token in tokens if re.fullmatch(f"{SPACE}[a-z]{{4,8}}", token))
+    examples = {message["content"] for message in messages("")}
+    return list(islice((word for word in found if word not in examples), count))
 
 
 def run_study(urls: dict[str, str], tasks: list[str]) -> float:
     baseline, *candidates = (f"{name}={url}" for name, url in urls.items())
-    rows = (gym_row(word) | {"task_id": f"{word}-{number}"} for number, word in enumerate(tasks))
-    Path("capitals.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))
+    Path("capitals.jsonl").write_text("".join(json.dumps(gym_row(word)) + "\n" for word in tasks))
     new = [
         *("new", "study", "--here", "--baseline", baseline, *(f"--candidate={each}" for each in candidates)),
         *("--tasks", "capitals.jsonl", "--resources-server", "exact_answer"),
@@ -56,7 +63,7 @@ def run_lm_eval(urls: dict[str, str], tasks: list[str]) -> float:
     """All models at once, as the study runs them."""
     system, *examples, _ = (message["content"] for message in messages(""))
     shots = [{"word": word, "answer": word.upper()} for word in examples[::2]]
-    documents = ({"number": number, "word": word, "answer": word.upper()} for number, word in enumerate(tasks))
+    documents = ({"word": word, "answer": word.upper()} for word in tasks)
     Path("words.jsonl").write_text("".join(json.dumps(document) + "\n" for document in documents))
     task = {
         "task": "capitals",
