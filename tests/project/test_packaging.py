@@ -12,6 +12,10 @@ import pytest
 from nelcraft.locations import cache_dir
 from tests.support.command import REPOSITORY
 from tests.support.configs import SERVED, SITE
+from tests.support.exports import FORMATS, export
+from tests.support.harness_programs import OFFLINE
+from tests.support.lm_eval_tasks import Writer, write_tasks
+from tests.support.logprob_servers import serving
 from tests.support.packaging import build_wheel, install_into
 
 
@@ -43,7 +47,7 @@ def test_the_commands_and_the_skill_work_without_a_checkout(tmp_path, repository
     shutil.rmtree(repository)
     project = tmp_path / "project"
     project.mkdir()
-    environment = os.environ | {"HOME": str(tmp_path), "NELCRAFT_CACHE": str(cache_dir())}
+    environment = os.environ | OFFLINE | {"HOME": str(tmp_path), "NELCRAFT_CACHE": str(cache_dir())}
 
     def run(*words):
         done = subprocess.run([program, *words], cwd=project, env=environment, capture_output=True, text=True)
@@ -59,3 +63,13 @@ def test_the_commands_and_the_skill_work_without_a_checkout(tmp_path, repository
     assert "dry run passed" in run("launch", "--dry-run", "gdpval.yaml")
     assert "0.7000" in run("score", REPOSITORY / "examples/rehearsals/baseline")
     assert run("sif-script").startswith("#!")
+
+    run("diff", export(project / "original"), export(project / "int8", next(iter(FORMATS))))
+    write_tasks(project / "mine", 4)
+    (project / "own.csv").write_text("question,answer\nReady?,OK\nWell?,OK\n")
+    with serving(Writer()) as baseline, serving(Writer(loses=0)) as candidate:
+        models = ["--baseline", f"a={baseline}", "--candidate", f"b={candidate}", "--margin", "5", "--no-drift"]
+        run("new", "study", "sums", "--include-path", "mine", "--tasks", "own.csv", *models)
+        report = json.loads(run("launch", "study.yaml", "--format", "json"))
+    done = [{row["name"]: row["done"] for row in model["jobs"][0]["benchmarks"]} for model in report["models"]]
+    assert done == [{"sums": 4, "own": 2}] * 2
