@@ -33,12 +33,14 @@ def job(cluster):
     status, launched = cluster.nelcraft_json("launch", "gym.yaml")
     assert status == 0, launched
     (folder,) = site.runs.glob("*/nemo_gym.0")
-    rows = folder / "artifacts/aime/rollouts.jsonl"
+
+    def rollouts():
+        return sum(rows.read_text().count("\n") for rows in folder.glob("artifacts/*/rollouts.jsonl"))
 
     def running():
         return "RUNNING" in cluster.queue().values() or not (folder / ".slurm_job_id.list").exists()
 
-    wait_until(lambda: not running() or (rows.exists() and rows.read_text().count("\n") == BEFORE_TIMEOUT))
+    wait_until(lambda: not running() or rollouts() == BEFORE_TIMEOUT)
     assert running(), next(folder.glob("logs/client-*.log")).read_text()
     (site.controls / "slow").unlink()
     cluster.use_up_walltime(*(folder / ".slurm_job_id.list").read_text().split())
