@@ -12,7 +12,7 @@ INTRODUCTION = """\
 
 <!-- Written by tools/generate_lint_rules.py; edit the rules' docstrings instead. -->
 
-`nelcraft lint --explain RULE` prints one entry. [lint.md](lint.md) explains how to run lint and accept a finding.
+`nelcraft lint --explain RULE` prints one entry. [The manual](jobs.md#lint) says how to run lint and accept a finding.
 Each example is a change to [this config](../tests/lint/example_base.yaml), and a test runs all of them."""
 
 

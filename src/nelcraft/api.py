@@ -1,4 +1,4 @@
-"""nelcraft's public functions and result types. docs/python.md says what stays stable."""
+"""nelcraft's public functions and result types. docs/reference.md says what stays stable."""
 
 from nelcraft.analysis.compare.compare import compare
 from nelcraft.analysis.compare.results import CompareResult

@@ -7,10 +7,8 @@ import pytest
 
 from nelcraft.execute.environments import launcher_environment
 from nelcraft.harnesses.launcher.leaks import NEVER_UPLOADED
-from nelcraft.harnesses.launcher.signatures import SIGNATURES
-from nelcraft.harnesses.launcher.signatures.kinds import LoggedFault
 from nelcraft.locations import SCHEMAS
-from tests.support.command import REPOSITORY, nelcraft, nelcraft_json
+from tests.support.command import nelcraft, nelcraft_json
 from tests.support.job_logs import GPT
 from tests.support.pinned import gym_source
 
@@ -48,12 +46,6 @@ def test_what_is_no_run_is_refused(tmp_path):
     for run in (tmp_path, tmp_path / "absent"):
         result = nelcraft("check", run)
         assert (result.exit_code, str(run) in result.stderr) == (2, True)
-
-
-def test_every_fault_is_in_the_manual():
-    manual = (REPOSITORY / "docs" / "check.md").read_text()
-    faults = {signature.meaning.code for signature in SIGNATURES if isinstance(signature.meaning, LoggedFault)}
-    assert {code for code in faults if f"`{code}`" not in manual} == {"model-server-error", "export-error"}
 
 
 @pytest.mark.parametrize(

@@ -20,17 +20,18 @@ from tests.support.command import REPOSITORY, nelcraft_json
 from tests.support.pages import CODE, PAGES, blocks, by_name, first_column, snippets
 
 DOCS = REPOSITORY / "docs"
-PYTHON = DOCS / "python.md"
-FUNCTIONS = PYTHON.read_text().partition("## Functions")[2].partition("\n## ")[0]
+PYTHON = DOCS / "reference.md"
+FUNCTIONS = PYTHON.read_text().partition("## Python")[2].partition("\n## ")[0]
 NAME = r"[a-z][a-z0-9_]*(?:(?:\[\])?\.[a-z][a-z0-9_]*)*"
 # Names with a hyphen that are not problem codes: programs, packages, a set of benchmarks and a URL parameter.
 NOT_CODES = {"apt-get", "llama-perplexity", "llama-server", "nvidia-simple-evals", "no-judge", "api-version"}
 NOT_CODES |= {"strict-match", "flexible-extract"}
+# Figures that nelcraft takes from a harness's files, or whose names it puts together.
+THEIR_FIGURES = re.compile(r"inst_level_strict_acc|(prompt|instruction)_(loose|strict)_accuracy")
 
 
 @functools.cache
 def strings_in_the_source():
-    """Codes have no register: each is written where its problem is found."""
     trees = (ast.parse(path.read_text()) for path in PACKAGE.rglob("*.py"))
     return {node.value for tree in trees for node in ast.walk(tree) if isinstance(node, ast.Constant)}
 
@@ -109,10 +110,11 @@ def test_every_name_shown_as_a_json_key_is_one():
     assert {(page, name) for page, name in shown if name not in json_keys()} == set()
 
 
-@pytest.mark.parametrize("page", ["behaviour", "check", "compare", "drift", "score", "statistics"])
+@pytest.mark.parametrize("page", ["cost", "export", "problems", "results", "ship", "statistics", "verdict", "why"])
 def test_every_other_field_on_a_page_about_results_exists(page):
     """Such a page also names files, and fields of other programs, which nelcraft's source then holds."""
     fields = {name for name in names_in((DOCS / f"{page}.md").read_text()) if "_" in name} - json_keys()
+    fields = {name for name in fields if not THEIR_FIGURES.fullmatch(name)}
     source = "".join(path.read_text() for path in PACKAGE.rglob("*") if path.suffix in (".py", ".toml"))
     assert {name for name in fields if not re.search(rf"\b{name.partition('.')[0]}\b", source)} == set()
 

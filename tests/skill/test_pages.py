@@ -23,7 +23,7 @@ FOREIGN_OPTIONS = {
     *("--config", "--mincpus", "--fakeroot", "--definition", "--check", "--dist", "--behaviour-only"),
     *("--max-num-seqs", "--served-model-name", "--kv-cache-dtype", "--max-logprobs", "--ubatch-size"),
     *("--model", "--limit", "--log", "--use", "--rounds", "--api-key", "--tokenizer"),
-    *("--logprobs-mode", "--ctx-size", "--kl-divergence"),
+    *("--logprobs-mode", "--ctx-size", "--kl-divergence", "--test-only"),
 }
 
 
@@ -101,7 +101,7 @@ def test_every_option_named_apart_from_its_command_exists_with_its_values(page):
 
 
 def test_the_reasons_in_the_manual_are_the_values_of_allow():
-    assert first_column(REPOSITORY / "docs/compare.md", "Reason") == options_of(cli)["--allow"]
+    assert first_column(REPOSITORY / "docs/problems.md", "Reason") == options_of(cli)["--allow"]
 
 
 def test_every_command_but_sif_script_prints_json():

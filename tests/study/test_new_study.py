@@ -226,7 +226,7 @@ def test_the_schema_has_every_key_and_the_manuals_example_is_valid():
     assert json.loads((SCHEMAS / "study.schema.json").read_text()) == study_schema()
     assert set(study_schema()["properties"]) == {"format", *Study.__struct_fields__}
     Path("study.yaml").write_text(
-        re.search(r"```yaml\n(.*?)```", (REPOSITORY / "docs/study.md").read_text(), re.DOTALL)[1]
+        re.search(r"```yaml\n(.*?)```", (REPOSITORY / "docs/verdict.md").read_text(), re.DOTALL)[1]
     )
     assert [entry.name for entry in read_study(Path("study.yaml")).candidates] == ["fp8", "kv8", "nvfp4"]
 
