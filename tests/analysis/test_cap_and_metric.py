@@ -5,8 +5,8 @@ import pytest
 from nelcraft.analysis.benchmarks import counted_in
 from nelcraft.analysis.compare.benchmark import Options
 from nelcraft.analysis.compare.candidate import compare_runs
-from nelcraft.harnesses.search import read_runs
 from nelcraft.model.margin import Margin
+from nelcraft.readers.search import read_runs
 from nelcraft.stats.looks import JointLook, Look
 from tests.support.command import nelcraft, nelcraft_json
 from tests.support.gym_runs import codes, compared, write_run

@@ -7,8 +7,8 @@ import pytest
 
 from nelcraft.analysis.compare.benchmark import Options
 from nelcraft.analysis.compare.judging import judge
-from nelcraft.harnesses.search import read_runs
 from nelcraft.model.margin import Margin
+from nelcraft.readers.search import read_runs
 from tests.support.tables import write_table
 
 TRIALS = int(os.environ.get("TRIALS", 250))

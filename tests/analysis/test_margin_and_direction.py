@@ -5,8 +5,8 @@ import random
 import pytest
 
 from nelcraft.errors import NelcraftError
-from nelcraft.harnesses.figures import metric_named
 from nelcraft.model.margin import Margin
+from nelcraft.readers.figures import metric_named
 from tests.support.command import nelcraft
 from tests.support.gym_runs import codes, compared, votes, write_run
 from tests.support.tables import write_table

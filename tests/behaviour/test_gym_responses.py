@@ -3,9 +3,9 @@ import json
 import msgspec
 import pytest
 
-from nelcraft.harnesses.gym.responses import Dialogue, Response, record_behaviour, record_dialogue
-from nelcraft.harnesses.gym.texts import text_of_row
 from nelcraft.model.sample import Sample
+from nelcraft.readers.gym.responses import Dialogue, Response, record_behaviour, record_dialogue
+from nelcraft.readers.gym.texts import text_of_row
 from tests.support.gym_runs import said
 from tests.support.responses import ADD, LOOP, call, reasoning, reply, response
 

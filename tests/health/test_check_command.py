@@ -6,8 +6,8 @@ import jsonschema
 import pytest
 
 from nelcraft.execute.environments import launcher_environment
-from nelcraft.harnesses.launcher.leaks import NEVER_UPLOADED
 from nelcraft.locations import SCHEMAS
+from nelcraft.readers.launcher.leaks import NEVER_UPLOADED
 from tests.support.command import nelcraft, nelcraft_json
 from tests.support.job_logs import GPT
 from tests.support.pinned import gym_source

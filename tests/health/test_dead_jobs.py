@@ -5,8 +5,8 @@ import json
 import pytest
 
 from nelcraft.execute.local_folder import occupied
-from nelcraft.harnesses.launcher.status import ExecutionStatus
-from nelcraft.harnesses.nested_errors import innermost_cause
+from nelcraft.readers.launcher.status import ExecutionStatus
+from nelcraft.readers.nested_errors import innermost_cause
 from tests.support.command import nelcraft, nelcraft_json
 from tests.support.job_logs import GPT, JobFolder, codes, row
 

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from nelcraft.harnesses.nested_errors import innermost_cause, short_cause
+from nelcraft.readers.nested_errors import innermost_cause, short_cause
 from tests.support.command import nelcraft
 from tests.support.job_logs import AGENT, RESOURCES, codes, row
 

@@ -10,7 +10,7 @@ import pytest
 
 from nelcraft.config.yaml_file import load_yaml
 from nelcraft.drift import scores
-from nelcraft.harnesses.gym.manifest import read_manifest
+from nelcraft.readers.gym.manifest import read_manifest
 from nelcraft.study.file import read_study
 from nelcraft.study.record import read_record
 from tests.support.command import nelcraft, nelcraft_json

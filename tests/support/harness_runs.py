@@ -7,8 +7,8 @@ import random
 import sys
 from statistics import fmean
 
-from nelcraft.harnesses import ReadOptions
-from nelcraft.harnesses.search import read_runs
+from nelcraft.readers import ReadOptions
+from nelcraft.readers.search import read_runs
 from tests.support.command import nelcraft_json
 from tests.support.gym_runs import write_lines
 

@@ -4,9 +4,9 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 from nelcraft.errors import NelcraftError
-from nelcraft.harnesses.figures import chosen_figure
 from nelcraft.model.identity import INPUTS, PLANNED_INPUTS
 from nelcraft.model.run import Run
+from nelcraft.readers.figures import chosen_figure
 from nelcraft.wording import excerpt, some_of
 
 

@@ -12,8 +12,8 @@ from nelcraft.assemble.server_args import Arguments
 from nelcraft.catalog.engines import ENGINES, engine_of, flag_number
 from nelcraft.errors import NelcraftError
 from nelcraft.execute.launched import jobs_by_id
-from nelcraft.harnesses.launcher.jobs import JobFolder
 from nelcraft.model.fields import mapping_at
+from nelcraft.readers.launcher.jobs import JobFolder
 from nelcraft.wording import excerpt
 
 

@@ -14,10 +14,10 @@ from nelcraft.assemble.task_keys import ANY_OF, AS_WRITTEN, Choices, is_blank, t
 from nelcraft.catalog.task_files import COLUMN_NAMES
 from nelcraft.errors import NelcraftError
 from nelcraft.execute.task_records import Record, read_records
-from nelcraft.harnesses.gym.identity import passage_of, question_of
-from nelcraft.harnesses.identity import content_id, is_passage, names_a_passage
 from nelcraft.model.columns import clusters_of, hashed
 from nelcraft.model.fields import Fields, leaves
+from nelcraft.readers.gym.identity import passage_of, question_of
+from nelcraft.readers.identity import content_id, is_passage, names_a_passage
 from nelcraft.runner.job import EXACT_ANSWER
 from nelcraft.spreadsheet import MissingColumns, field_name
 from nelcraft.stats.rewards import Weighting

@@ -10,8 +10,8 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from nelcraft.assemble.task_requests import structured
-from nelcraft.harnesses.identity import content_id
 from nelcraft.model.fields import Fields, field_at
+from nelcraft.readers.identity import content_id
 from nelcraft.wording import excerpt
 
 AS_WRITTEN, ANY_OF = "answer-as-written", "answer-any-of"

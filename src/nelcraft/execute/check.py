@@ -14,9 +14,9 @@ from nelcraft.execute.remote import local_copy
 from nelcraft.execute.slurm import RESUMED_AFTER, Chain, chains
 from nelcraft.execute.ssh import Unreachable
 from nelcraft.execute.variables import submit_environment
-from nelcraft.harnesses.launcher.status import ExecutionStatus, State
 from nelcraft.model.manifest import EXIT_STATUS
 from nelcraft.progress import Progress, silent
+from nelcraft.readers.launcher.status import ExecutionStatus, State
 
 _ON_HOLD = ("SUSPENDED", "STOPPED", "REQUEUE_HOLD")
 _STATES: dict[str, State] = {"PENDING": "pending", "COMPLETED": "finished", "CANCELLED": "cancelled"}

@@ -14,9 +14,9 @@ from nelcraft.execute.container import Mount
 from nelcraft.execute.isolation import RAY_ON_LOOPBACK, make_quiet_home
 from nelcraft.execute.launcher import JobDescription
 from nelcraft.execute.processes import Command, started
-from nelcraft.harnesses.gym.manifest import read_manifest
 from nelcraft.model.manifest import EXIT_STATUS
 from nelcraft.progress import Count, Progress
+from nelcraft.readers.gym.manifest import read_manifest
 
 TASKS_VARIABLE = "GDPVAL_TASKS_FILE"
 # Without a container, the launcher's command finds the artifacts through this link in its working folder.

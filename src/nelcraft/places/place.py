@@ -15,11 +15,11 @@ from nelcraft.errors import NelcraftError
 from nelcraft.execute import local_folder
 from nelcraft.execute.check import check
 from nelcraft.execute.here import OnLoaded
-from nelcraft.harnesses import ReadOptions
-from nelcraft.harnesses.launcher.jobs import jobs_in
-from nelcraft.harnesses.search import read_runs
 from nelcraft.model.run import Run
 from nelcraft.places.prices import Tariff
+from nelcraft.readers import ReadOptions
+from nelcraft.readers.launcher.jobs import jobs_in
+from nelcraft.readers.search import read_runs
 from nelcraft.runner.job import Job
 from nelcraft.runner.meter import Credit, Usage
 from nelcraft.runner.status import Tally

@@ -4,7 +4,7 @@ from pathlib import Path
 
 from nelcraft.analysis.health.examine import CheckReport, JobHealth
 from nelcraft.documents import Problem
-from nelcraft.harnesses.launcher.jobs import job_around
+from nelcraft.readers.launcher.jobs import job_around
 from nelcraft.wording import duration
 
 _STATES = {

@@ -11,12 +11,12 @@ import msgspec
 
 from nelcraft.errors import NelcraftError
 from nelcraft.execute.remote import local_copy
-from nelcraft.harnesses.gym.manifest import read_manifest
-from nelcraft.harnesses.search import read_runs
 from nelcraft.model.manifest import Manifest, PlannedBenchmark
 from nelcraft.model.run import Run
 from nelcraft.model.settings import has_same_effect
 from nelcraft.progress import Progress
+from nelcraft.readers.gym.manifest import read_manifest
+from nelcraft.readers.search import read_runs
 from nelcraft.runner.attempts import STORES
 from nelcraft.runner.job import EXACT, LM_EVAL, Benchmark, Job, Json
 from nelcraft.runner.plan import REQUEST

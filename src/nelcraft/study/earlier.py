@@ -10,12 +10,12 @@ from nelcraft.config.gym_section import parse_section
 from nelcraft.config.yaml_file import load_yaml
 from nelcraft.execute.local_runner import RunnerFolders
 from nelcraft.files import write_atomically
-from nelcraft.harnesses.gym.manifest import read_manifest
-from nelcraft.harnesses.gym.responses import Response, transcript_of
-from nelcraft.harnesses.jsonl import read_rows
 from nelcraft.model.fields import Fields, field_at
 from nelcraft.model.manifest import MANIFEST, Manifest, PlannedBenchmark
 from nelcraft.progress import Progress
+from nelcraft.readers.gym.manifest import read_manifest
+from nelcraft.readers.gym.responses import Response, transcript_of
+from nelcraft.readers.jsonl import read_rows
 from nelcraft.runner.attempts import Attempt, End, Graded, grades_in, replies_in
 from nelcraft.runner.gym.roles import grading_fault
 from nelcraft.runner.job import Benchmark, Job

@@ -11,9 +11,9 @@ from nelcraft.checkpoints.source import parse_source
 from nelcraft.errors import NelcraftError
 from nelcraft.execute.launched import jobs_by_id
 from nelcraft.files import write_atomically
-from nelcraft.harnesses.search import read_runs
 from nelcraft.model.run import Run
 from nelcraft.progress import Progress, silent
+from nelcraft.readers.search import read_runs
 from nelcraft.runner.job import NEUTRAL_SAMPLING
 from nelcraft.study import is_study
 from nelcraft.study.baseline import grader_of, is_study_folder, manifest_of, own_tasks_of, read_baseline, recipe_of

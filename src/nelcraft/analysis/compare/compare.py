@@ -15,10 +15,10 @@ from nelcraft.analysis.compare.results import REASONS, CompareResult, Preference
 from nelcraft.analysis.score.score import require_results
 from nelcraft.analysis.setup import settings_to_publish
 from nelcraft.errors import NelcraftError
-from nelcraft.harnesses import ReadOptions
-from nelcraft.harnesses.search import read_runs
 from nelcraft.model.margin import Margin
 from nelcraft.model.run import Run
+from nelcraft.readers import ReadOptions
+from nelcraft.readers.search import read_runs
 from nelcraft.redaction import redact
 
 MOST_TAIL = 1000

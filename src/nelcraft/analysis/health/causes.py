@@ -13,8 +13,8 @@ from nelcraft.analysis.health.losses import (
 )
 from nelcraft.analysis.health.observation import Observation, once_each, telling_first
 from nelcraft.documents import Problem
-from nelcraft.harnesses.launcher.signatures.kinds import Mark, Weight
-from nelcraft.harnesses.launcher.status import ENDED, seconds_of_silence
+from nelcraft.readers.launcher.signatures.kinds import Mark, Weight
+from nelcraft.readers.launcher.status import ENDED, seconds_of_silence
 from nelcraft.wording import counted
 
 # Longer than Gym lets a task take.

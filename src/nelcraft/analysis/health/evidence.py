@@ -3,10 +3,10 @@
 import re
 from dataclasses import dataclass
 
-from nelcraft.harnesses.launcher.logs import Event, Logs
-from nelcraft.harnesses.launcher.signatures.kinds import Mark
 from nelcraft.model.run import Run
 from nelcraft.model.sample import Sample
+from nelcraft.readers.launcher.logs import Event, Logs
+from nelcraft.readers.launcher.signatures.kinds import Mark
 from nelcraft.wording import counted, some_of
 
 # gdpval_gemini31_judge_model serves the panel member gemini-3.1-pro.

@@ -11,14 +11,14 @@ from nelcraft.analysis.health.losses import is_whole
 from nelcraft.analysis.health.observation import Observation, once_each
 from nelcraft.analysis.health.silent_faults import lost_export, silent_faults
 from nelcraft.documents import Document, Problem
-from nelcraft.harnesses import ReadOptions
-from nelcraft.harnesses.launcher.jobs import JobFolder, job_around, jobs_in
-from nelcraft.harnesses.launcher.leaks import known_secrets, leaked_secrets
-from nelcraft.harnesses.launcher.logs import Logs, read_logs
-from nelcraft.harnesses.launcher.signatures.kinds import Mark
-from nelcraft.harnesses.launcher.status import ENDED, ExecutionStatus, State, latest_status
-from nelcraft.harnesses.search import locate, read_runs
 from nelcraft.model.run import Run
+from nelcraft.readers import ReadOptions
+from nelcraft.readers.launcher.jobs import JobFolder, job_around, jobs_in
+from nelcraft.readers.launcher.leaks import known_secrets, leaked_secrets
+from nelcraft.readers.launcher.logs import Logs, read_logs
+from nelcraft.readers.launcher.signatures.kinds import Mark
+from nelcraft.readers.launcher.status import ENDED, ExecutionStatus, State, latest_status
+from nelcraft.readers.search import locate, read_runs
 
 Health = Literal["HEALTHY", "UNHEALTHY", "TOO_EARLY"]
 

@@ -6,12 +6,12 @@ from collections import Counter
 from nelcraft.analysis.health.evidence import scored_rows
 from nelcraft.analysis.health.observation import Observation
 from nelcraft.documents import Problem
-from nelcraft.harnesses.launcher.logs import Event
-from nelcraft.harnesses.launcher.signatures.kinds import Mark
-from nelcraft.harnesses.launcher.status import ENDED
-from nelcraft.harnesses.nested_errors import hides_cause
 from nelcraft.model.run import Run
 from nelcraft.model.sample import Sample
+from nelcraft.readers.launcher.logs import Event
+from nelcraft.readers.launcher.signatures.kinds import Mark
+from nelcraft.readers.launcher.status import ENDED
+from nelcraft.readers.nested_errors import hides_cause
 from nelcraft.redaction import redact
 from nelcraft.wording import counted, some_of
 

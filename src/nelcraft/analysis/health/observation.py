@@ -7,14 +7,14 @@ from functools import cached_property
 from nelcraft.analysis.score.benchmark import score_benchmark
 from nelcraft.analysis.score.coverage import coverage_problems
 from nelcraft.documents import Problem
-from nelcraft.harnesses.launcher.jobs import JobFolder
-from nelcraft.harnesses.launcher.logs import Event, Logs, last_lines
-from nelcraft.harnesses.launcher.signatures import SIGNATURES
-from nelcraft.harnesses.launcher.signatures.kinds import LoggedFault, Weight
-from nelcraft.harnesses.launcher.status import ExecutionStatus
-from nelcraft.harnesses.nested_errors import hides_cause, innermost_cause
 from nelcraft.model.problems import RunProblem
 from nelcraft.model.run import Run
+from nelcraft.readers.launcher.jobs import JobFolder
+from nelcraft.readers.launcher.logs import Event, Logs, last_lines
+from nelcraft.readers.launcher.signatures import SIGNATURES
+from nelcraft.readers.launcher.signatures.kinds import LoggedFault, Weight
+from nelcraft.readers.launcher.status import ExecutionStatus
+from nelcraft.readers.nested_errors import hides_cause, innermost_cause
 from nelcraft.redaction import redact
 from nelcraft.wording import excerpt, some_of
 

@@ -7,9 +7,9 @@ from dataclasses import replace
 from nelcraft.analysis.health.evidence import generates, scored_rows
 from nelcraft.analysis.health.observation import Observation
 from nelcraft.documents import Problem
-from nelcraft.harnesses.launcher.logs import numbered_lines
-from nelcraft.harnesses.launcher.signatures.kinds import LoggedFault, Mark, Weight
-from nelcraft.harnesses.launcher.summary import COUNTS
+from nelcraft.readers.launcher.logs import numbered_lines
+from nelcraft.readers.launcher.signatures.kinds import LoggedFault, Mark, Weight
+from nelcraft.readers.launcher.summary import COUNTS
 from nelcraft.wording import counted, some_of
 
 _OFFICE_FILE = re.compile(rb"\w\.(?:docx|xlsx|pptx)\b")

@@ -14,11 +14,11 @@ from nelcraft.analysis.score.estimates import break_down, posterior
 from nelcraft.analysis.score.results import BenchmarkScore, Score, ScoreResult
 from nelcraft.analysis.setup import differences
 from nelcraft.errors import NelcraftError
-from nelcraft.harnesses import ReadOptions
-from nelcraft.harnesses.search import read_runs
 from nelcraft.model.margin import ELO_PER_POINT, Margin
 from nelcraft.model.problems import Doubt, RunProblem, has_error, labelled
 from nelcraft.model.run import Run
+from nelcraft.readers import ReadOptions
+from nelcraft.readers.search import read_runs
 from nelcraft.stats.difference import Difference
 from nelcraft.stats.elo import lead_at, normalized
 from nelcraft.stats.verdict import Evidence, Rule, decide

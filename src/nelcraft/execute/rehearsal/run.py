@@ -25,10 +25,10 @@ from nelcraft.execute.rehearsal.gym import stage as gym_stage
 from nelcraft.execute.rehearsal.key_search import MadeUpKeys
 from nelcraft.execute.rehearsal.stage import DATA, POLICY_URL, PORT, REQUESTS_LOG, JobPins, Stage, Venue
 from nelcraft.execute.variables import submit_environment
-from nelcraft.harnesses.search import read_runs
 from nelcraft.locations import PACKAGE
 from nelcraft.model.run import Run
 from nelcraft.progress import Progress, silent
+from nelcraft.readers.search import read_runs
 from nelcraft.redaction import is_secret_name, without_secret_variables
 
 DEFAULT_LEVEL = 0.7
