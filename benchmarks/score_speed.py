@@ -19,7 +19,7 @@ from pathlib import Path
 from statistics import median
 from typing import NamedTuple
 
-from nelcraft import pins
+from nelcraft.base import pins
 from nelcraft.execute.environments import python_environment
 from nelcraft.execute.isolation import QUIET_ENVIRONMENT, without_network
 from nelcraft.execute.toolchain import job_python

@@ -4,10 +4,10 @@ import re
 import textwrap
 from pathlib import Path
 
+from nelcraft.base.locations import SKILL
+from nelcraft.base.wording import counted
 from nelcraft.catalog.benchmarks import BENCHMARKS, CATALOG, DEFAULT_SET, GDPVAL, ROLES, SETS, Benchmark, OnGym
 from nelcraft.config.yaml_file import dump_yaml
-from nelcraft.locations import SKILL
-from nelcraft.wording import counted
 
 TEMPLATE = SKILL / "recipes" / "examples" / "suite.yaml"
 GUIDE = SKILL / "references" / "quantization-benchmarks.md"

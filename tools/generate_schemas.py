@@ -8,8 +8,8 @@ import re
 
 import msgspec
 
+from nelcraft.base.locations import SCHEMAS
 from nelcraft.cli.main import COMMANDS
-from nelcraft.locations import SCHEMAS
 from nelcraft.study.file import study_schema
 
 

@@ -5,7 +5,7 @@ import re
 import textwrap
 from pathlib import Path
 
-from nelcraft.locations import SKILL
+from nelcraft.base.locations import SKILL
 from nelcraft.runner.bundle import runner_bundle
 
 SCRIPTS = Path(__file__).parents[1] / "job_scripts"

@@ -2,8 +2,8 @@
 
 import sys
 
+from nelcraft.base.locations import SKILL
 from nelcraft.cli.main import cli
-from nelcraft.locations import SKILL
 
 if __name__ == "__main__":
     cli(["lint", *(sys.argv[1:] or ["--template", "--strict", str(SKILL)])], prog_name="nelcraft")

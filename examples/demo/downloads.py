@@ -1,8 +1,8 @@
 """Fetch all that the demo needs, so that it can then run with no network. Usage: python -m examples.demo.downloads"""
 
 from examples.demo.models import HEAVY, LIGHT, MEDIUM, ORIGINAL, gguf_file
+from nelcraft.base.progress import Progress, silent
 from nelcraft.execute import toolchain
-from nelcraft.progress import Progress, silent
 
 
 def fetch_all(progress: Progress = silent) -> None:

@@ -2,10 +2,10 @@
 
 from pathlib import Path
 
-from nelcraft import pins
+from nelcraft.base import pins
+from nelcraft.base.progress import Progress, silent
 from nelcraft.execute import toolchain
 from nelcraft.execute.environments import cached, own_python, python_environment, run_installer
-from nelcraft.progress import Progress, silent
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 ORIGINAL, LIGHT, MEDIUM, HEAVY = "F32", "Q8_0", "Q4_K_M", "Q4_0"

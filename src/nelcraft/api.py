@@ -11,9 +11,9 @@ from nelcraft.assemble.install import InstallReport, install
 from nelcraft.assemble.model import Model
 from nelcraft.assemble.suite import new_suite
 from nelcraft.assemble.writing import NewReport
+from nelcraft.base.errors import NelcraftError
 from nelcraft.checkpoints.diff import DiffResult, diff
 from nelcraft.drift.measure import DriftResult, drift
-from nelcraft.errors import NelcraftError
 from nelcraft.execute.cache import CacheReport, cache
 from nelcraft.execute.check import check
 from nelcraft.execute.launch import LaunchReport, launch

@@ -4,7 +4,7 @@ import random
 
 import pytest
 
-from nelcraft.errors import NelcraftError
+from nelcraft.base.errors import NelcraftError
 from nelcraft.model.margin import Margin
 from nelcraft.readers.figures import metric_named
 from tests.support.command import nelcraft

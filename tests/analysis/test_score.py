@@ -3,7 +3,7 @@ import json
 import jsonschema
 import pytest
 
-from nelcraft.locations import SCHEMAS
+from nelcraft.base.locations import SCHEMAS
 from tests.support.command import nelcraft, nelcraft_json
 from tests.support.gym_runs import (
     PANEL,

@@ -4,7 +4,7 @@ import shutil
 import pytest
 
 from nelcraft.assemble import install as installer
-from nelcraft.locations import SKILL
+from nelcraft.base.locations import SKILL
 from tests.support.command import nelcraft, nelcraft_json
 
 SHARED, CLAUDE = ".agents/skills/evaluation", ".claude/skills/evaluation"

@@ -2,7 +2,7 @@ import re
 
 import pytest
 
-from nelcraft.locations import SKILL
+from nelcraft.base.locations import SKILL
 from tests.support.command import nelcraft, nelcraft_json
 from tests.support.configs import ENDPOINT, SERVED, SITE, checkpoint, new, resolved, try_new
 

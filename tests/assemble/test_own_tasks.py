@@ -3,7 +3,7 @@ import json
 import pytest
 
 from nelcraft.assemble.own_tasks import OwnTasks, gym_rows
-from nelcraft.errors import NelcraftError
+from nelcraft.base.errors import NelcraftError
 
 
 def rows_of(folder, content, name="tasks.csv", notes=None, **options):

@@ -8,7 +8,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from nelcraft.assemble.own_tasks import OwnTasks, as_example, gym_rows, independent_tasks
-from nelcraft.errors import NelcraftError
+from nelcraft.base.errors import NelcraftError
 from nelcraft.runner.grading import names_all_of
 from nelcraft.runner.source import _as_chat
 

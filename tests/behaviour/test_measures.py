@@ -10,12 +10,12 @@ from nelcraft.analysis.behaviour import causes, measures
 from nelcraft.analysis.behaviour.causes import explain, mean_loss
 from nelcraft.analysis.behaviour.results import FAULTS, LossByCause
 from nelcraft.analysis.join import Pairs
+from nelcraft.base.wording import shortened
 from nelcraft.model.columns import Samples, Tasks
 from nelcraft.model.sample import Sample
 from nelcraft.stats.difference import Difference
 from nelcraft.stats.estimate import Estimate
 from nelcraft.stats.verdict import Evidence, Rule, decide
-from nelcraft.wording import shortened
 
 
 def as_tasks(tasks):

@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-from nelcraft.errors import NelcraftError
+from nelcraft.base.errors import NelcraftError
 from nelcraft.execute.launched import jobs_by_id
 from nelcraft.execute.remote import local_copy
 from nelcraft.execute.slurm import chains

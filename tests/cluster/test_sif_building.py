@@ -11,7 +11,7 @@ from pathlib import Path
 
 import pytest
 
-from nelcraft import pins
+from nelcraft.base import pins
 from nelcraft.execute.environments import cached, run_installer
 from nelcraft.execute.toolchain import apptainer
 from tests.support.cluster import wait_until

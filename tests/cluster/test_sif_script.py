@@ -7,7 +7,7 @@ import subprocess
 
 import pytest
 
-from nelcraft import pins
+from nelcraft.base import pins
 from tests.support.command import nelcraft
 from tests.support.pinned import gym_source
 from tests.support.sif import NAME, SCRIPT

@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from nelcraft.errors import NelcraftError
+from nelcraft.base.errors import NelcraftError
 from nelcraft.execute.ssh import Login, Unreachable, run_script
 
 ARGUMENT = st.text(st.sampled_from("a é'\"\\$`;*!#{}()-\n\t"), max_size=12)

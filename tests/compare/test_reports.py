@@ -7,7 +7,7 @@ import jsonschema
 import pytest
 from markdown_it import MarkdownIt
 
-from nelcraft.locations import SCHEMAS
+from nelcraft.base.locations import SCHEMAS
 from tests.support.command import PROGRAM, nelcraft, nelcraft_json
 from tests.support.gym_runs import rubric, write_json, write_run
 from tests.support.responses import response, said

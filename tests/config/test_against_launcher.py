@@ -9,12 +9,12 @@ from pathlib import Path
 
 import pytest
 
+from nelcraft.base.errors import NelcraftError
 from nelcraft.config.launcher import PARAMS, load_config
 from nelcraft.config.launcher_defaults import GROUPS
 from nelcraft.config.launcher_tasks import TABLE
 from nelcraft.config.tree import Node
 from nelcraft.config.yaml_file import load_yaml
-from nelcraft.errors import NelcraftError
 from nelcraft.execute.environments import launcher_environment
 from nelcraft.execute.isolation import QUIET_ENVIRONMENT, without_network
 from nelcraft.lint.engine import lint

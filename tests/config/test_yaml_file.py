@@ -2,8 +2,8 @@ import pytest
 from hypothesis import given, seed, settings
 from hypothesis import strategies as st
 
+from nelcraft.base.errors import NelcraftError
 from nelcraft.config.yaml_file import compose_yaml, dump_yaml, load_yaml
-from nelcraft.errors import NelcraftError
 
 
 @pytest.mark.parametrize(

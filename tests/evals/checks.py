@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from nelcraft import api
+from nelcraft.base.errors import NelcraftError
 from nelcraft.catalog import lm_eval
-from nelcraft.errors import NelcraftError
 from nelcraft.lint.engine import lint
 from nelcraft.model.margin import Margin
 from nelcraft.places.prices import Budget

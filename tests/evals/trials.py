@@ -10,9 +10,9 @@ import sys
 from pathlib import Path
 
 from nelcraft import api
+from nelcraft.base.locations import SKILL
 from nelcraft.execute.environments import launcher_environment
 from nelcraft.execute.isolation import without_network
-from nelcraft.locations import SKILL
 from tests.evals.checks import CHECKS, INSTALLED_SKILL, Trial
 from tests.evals.scenes import SCENES
 from tests.support import scripted_models

@@ -5,13 +5,13 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from nelcraft.base.errors import NelcraftError
+from nelcraft.base.progress import Notice
 from nelcraft.catalog.engines import ENGINES
 from nelcraft.cli.progress_display import progress_display
-from nelcraft.errors import NelcraftError
 from nelcraft.execute import cpu_kernels, toolchain
 from nelcraft.execute.cpu_kernels import PROGRAMS, with_native_kernels
 from nelcraft.execute.local_server import program_folder
-from nelcraft.progress import Notice
 
 LIBRARY = "lib/libggml-cpu.so.0"
 # Like the real programs, it starts only if the library beside it is sound.

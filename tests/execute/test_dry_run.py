@@ -4,8 +4,8 @@ import re
 
 import pytest
 
+from nelcraft.base.locations import SKILL, cache_dir
 from nelcraft.catalog.engines import ENGINES
-from nelcraft.locations import SKILL, cache_dir
 from tests.support.command import REPOSITORY, nelcraft, nelcraft_json
 from tests.support.configs import CONFIG_JSON, ENDPOINT, SERVED, edit, manifest, new
 

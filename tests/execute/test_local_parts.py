@@ -9,15 +9,15 @@ from pathlib import Path
 
 import pytest
 
+from nelcraft.base.locks import locked
+from nelcraft.base.progress import Count, silent
 from nelcraft.cli.progress_display import progress_display
 from nelcraft.execute import local_folder
 from nelcraft.execute.container import Mount
 from nelcraft.execute.here import LocalJob
 from nelcraft.execute.local_job import JobProgress, with_host_paths
 from nelcraft.execute.local_server import on_this_machine, reserved_port
-from nelcraft.locks import locked
 from nelcraft.model.manifest import MANIFEST
-from nelcraft.progress import Count, silent
 from tests.support.command import nelcraft
 from tests.support.configs import edit
 

@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from nelcraft.errors import NelcraftError
+from nelcraft.base.errors import NelcraftError
 from nelcraft.execute.task_file import read_task_file
 
 TASK = {"task_id": "a", "prompt": "Write a memo.", "rubric_pretty": "It is a memo."}

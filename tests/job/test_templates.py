@@ -8,14 +8,14 @@ import sysconfig
 
 import pytest
 
-from nelcraft import pins
+from nelcraft.base import pins
+from nelcraft.base.locations import PACKAGE, SKILL
+from nelcraft.base.progress import silent
 from nelcraft.catalog.benchmarks import CATALOG, GDPVAL
 from nelcraft.catalog.gym_index import gym_index
 from nelcraft.config.yaml_file import load_yaml
 from nelcraft.execute import launcher
 from nelcraft.execute.rehearsal.stage import JobPins
-from nelcraft.locations import PACKAGE, SKILL
-from nelcraft.progress import silent
 from nelcraft.runner.bundle import runner_bundle
 from nelcraft.runner.gym import roles
 from tests.support.command import REPOSITORY

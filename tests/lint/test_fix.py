@@ -6,7 +6,7 @@ from collections import Counter
 
 import pytest
 
-from nelcraft.errors import NelcraftError
+from nelcraft.base.errors import NelcraftError
 from nelcraft.lint import fixing
 from nelcraft.lint.engine import lint
 from tests.support.command import nelcraft, nelcraft_json

@@ -8,8 +8,8 @@ import json
 import sys
 from pathlib import Path
 
+from nelcraft.base.errors import NelcraftError
 from nelcraft.catalog.engines import ENGINES
-from nelcraft.errors import NelcraftError
 from nelcraft.execute.local_server import serving_model
 from nelcraft.model.manifest import ServedModel
 from nelcraft.runner.client import new_session

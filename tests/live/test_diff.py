@@ -9,10 +9,10 @@ import numpy as np
 import pytest
 
 from nelcraft.api import diff
+from nelcraft.base.progress import silent
 from nelcraft.checkpoints.soundness import Checkpoint, own_faults
 from nelcraft.checkpoints.tensors import read_tensors
 from nelcraft.checkpoints.weight_error import weight_errors
-from nelcraft.progress import silent
 from tests.support.real_exports import export, original, weights_by_its_library
 from tests.support.real_models import HEAVY, LIGHT, ORIGINAL, gguf_file
 

@@ -6,11 +6,11 @@ from pathlib import Path
 
 import pytest
 
+from nelcraft.base.locations import PACKAGE
+from nelcraft.base.progress import Notice
 from nelcraft.catalog.engines import ENGINES
 from nelcraft.execute import toolchain
 from nelcraft.execute.local_server import serving_model
-from nelcraft.locations import PACKAGE
-from nelcraft.progress import Notice
 from nelcraft.runner.client import send
 from tests.live.score_texts import EXPECTED, scored
 from tests.support.real_models import HEAVY, LIGHT, ONE_THREAD, ORIGINAL, gguf_file, messages

@@ -7,7 +7,7 @@ import time
 
 import pytest
 
-from nelcraft import pins
+from nelcraft.base import pins
 from nelcraft.config.yaml_file import load_yaml
 from tests.support.command import PROGRAM, nelcraft, nelcraft_json
 from tests.support.configs import SERVED, edit, new

@@ -5,7 +5,7 @@ import json
 
 import pytest
 
-from nelcraft.errors import NelcraftError
+from nelcraft.base.errors import NelcraftError
 from nelcraft.execute.preflight.engine import preflight
 from nelcraft.execute.preflight.judges import WORD
 from tests.support.checkpoints import folder, gguf

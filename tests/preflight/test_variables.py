@@ -5,9 +5,9 @@ import json
 import jsonschema
 import pytest
 
-from nelcraft.errors import NelcraftError
+from nelcraft.base.errors import NelcraftError
+from nelcraft.base.locations import SCHEMAS
 from nelcraft.execute.variables import submit_environment
-from nelcraft.locations import SCHEMAS
 from tests.support.command import nelcraft, nelcraft_json
 
 TASK = {"name": "mmlu", "env_vars": {"KEY": "host:JUDGE_API_KEY", "PLAIN": "lit:a", "LATER": "runtime:LATER"}}

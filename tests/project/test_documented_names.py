@@ -14,8 +14,8 @@ import typing
 import pytest
 
 from nelcraft import api
-from nelcraft.errors import ExitCode
-from nelcraft.locations import PACKAGE, SCHEMAS
+from nelcraft.base.errors import ExitCode
+from nelcraft.base.locations import PACKAGE, SCHEMAS
 from tests.support.command import REPOSITORY, nelcraft_json
 from tests.support.pages import CODE, PAGES, blocks, by_name, first_column, snippets
 

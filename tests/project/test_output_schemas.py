@@ -3,7 +3,7 @@ import json
 import jsonschema
 import pytest
 
-from nelcraft.locations import SCHEMAS
+from nelcraft.base.locations import SCHEMAS
 from tests.support.command import REPOSITORY, nelcraft_json
 from tests.support.configs import SERVED, SITE
 from tools.generate_schemas import output_schemas

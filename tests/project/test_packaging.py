@@ -9,7 +9,7 @@ import zipfile
 
 import pytest
 
-from nelcraft.locations import cache_dir
+from nelcraft.base.locations import cache_dir
 from tests.support.command import REPOSITORY
 from tests.support.configs import SERVED, SITE
 from tests.support.exports import FORMATS, export

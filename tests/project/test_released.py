@@ -7,7 +7,7 @@ import jsonschema
 import pytest
 
 from nelcraft import api
-from nelcraft.locations import SCHEMAS, cache_dir
+from nelcraft.base.locations import SCHEMAS, cache_dir
 from tests.support.command import nelcraft, nelcraft_json
 from tests.support.configs import SERVED, new, resolved, try_new
 from tests.support.released import RELEASED

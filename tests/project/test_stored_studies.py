@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from nelcraft.locations import cache_dir
+from nelcraft.base.locations import cache_dir
 from tests.support import endpoints, quiz_models, scripted_models
 from tests.support.command import nelcraft_json
 from tests.support.local_studies import edit

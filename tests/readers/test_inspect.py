@@ -3,7 +3,7 @@ import zipfile
 
 import pytest
 
-from nelcraft.errors import NelcraftError
+from nelcraft.base.errors import NelcraftError
 from tests.support.command import nelcraft_json
 from tests.support.harness_runs import compared, inspect_header, inspect_sample, only_run, text_of, write_inspect
 

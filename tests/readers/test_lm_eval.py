@@ -4,7 +4,7 @@ import random
 
 import pytest
 
-from nelcraft.errors import NelcraftError
+from nelcraft.base.errors import NelcraftError
 from tests.support.command import nelcraft, nelcraft_json
 from tests.support.gym_runs import codes, write_lines
 from tests.support.harness_runs import (

@@ -5,7 +5,7 @@ import shutil
 import pytest
 import yaml
 
-from nelcraft.errors import NelcraftError
+from nelcraft.base.errors import NelcraftError
 from tests.support.gym_runs import write_lines
 from tests.support.harness_runs import compared, only_run, runs_in, text_of, write_json
 

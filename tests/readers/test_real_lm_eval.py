@@ -8,7 +8,7 @@ from statistics import fmean
 import pytest
 import yaml
 
-from nelcraft.locations import cache_dir
+from nelcraft.base.locations import cache_dir
 from nelcraft.readers import ReadOptions
 from nelcraft.readers.search import read_runs
 from tests.support.command import REPOSITORY, nelcraft_json

@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from nelcraft.errors import NelcraftError
+from nelcraft.base.errors import NelcraftError
 from tests.support.command import nelcraft
 from tests.support.gym_runs import codes, write_lines
 from tests.support.harness_runs import compared, only_run, text_of

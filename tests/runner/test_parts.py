@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from nelcraft.errors import NelcraftError
+from nelcraft.base.errors import NelcraftError
 from nelcraft.model.manifest import ServedModel, Server
 from nelcraft.runner import endpoint, source
 from nelcraft.runner.attempts import Attempt, End, end_of_error, replies_in

@@ -5,7 +5,7 @@ import warnings
 
 import pytest
 
-from nelcraft.errors import NelcraftWarning
+from nelcraft.base.errors import NelcraftWarning
 from nelcraft.execute.variables import submit_environment
 from tests.support.command import nelcraft
 from tests.support.released import RELEASED

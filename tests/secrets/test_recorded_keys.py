@@ -10,10 +10,10 @@ from urllib.parse import quote
 
 import pytest
 
-from nelcraft import redaction
-from nelcraft.documents import Document
+from nelcraft.base import redaction
+from nelcraft.base.documents import Document
+from nelcraft.base.redaction import MASK, redact
 from nelcraft.model.settings import recorded
-from nelcraft.redaction import MASK, redact
 from nelcraft.report.json_document import as_json
 from tests.support import harness_runs as runs
 from tests.support.command import nelcraft

@@ -7,8 +7,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from nelcraft.redaction import MASK, redact
-from nelcraft.wording import excerpt
+from nelcraft.base.redaction import MASK, redact
+from nelcraft.base.wording import excerpt
 
 KEY = 'Zq81mW/7hTc+40pLx&9"dVb2Ke6Ry=='
 

@@ -9,10 +9,10 @@ import tomllib
 import msgspec
 import pytest
 
-from nelcraft import pins
 from nelcraft.assemble.completion import complete
 from nelcraft.assemble.inputs import Inputs
 from nelcraft.assemble.model import Model
+from nelcraft.base import pins
 from nelcraft.catalog.engines import ENGINES, NAMES_FOLDER, Engine, engine_of, served_model
 from nelcraft.catalog.families import FAMILIES
 from nelcraft.execute import toolchain

@@ -7,8 +7,8 @@ import pytest
 from nelcraft.assemble.completion import complete
 from nelcraft.assemble.inputs import Inputs
 from nelcraft.assemble.model import Model
+from nelcraft.base.errors import NelcraftError
 from nelcraft.catalog.families import FAMILIES, family_of
-from nelcraft.errors import NelcraftError
 from tests.support.checkpoints import ALWAYS, PLAIN, SWITCHED, WITH_TOOLS, folder
 
 RELEASES = [

@@ -9,8 +9,8 @@ from nelcraft.assemble.inputs import Inputs
 from nelcraft.assemble.model import Model
 from nelcraft.assemble.site import Site
 from nelcraft.assemble.sizing import size_serving
+from nelcraft.base.errors import NelcraftError
 from nelcraft.checkpoints.facts import config_facts, read_facts
-from nelcraft.errors import NelcraftError
 
 
 def config(hidden, layers, heads, kv_heads, mlp, vocabulary=152_000, **more):

@@ -5,8 +5,8 @@ import subprocess
 
 import pytest
 
+from nelcraft.base.locations import SKILL
 from nelcraft.config.yaml_file import load_yaml
-from nelcraft.locations import SKILL
 
 pytestmark = pytest.mark.skipif(not shutil.which("flock"), reason="jobs run on Linux, which has flock")
 PRE_CMD = load_yaml(SKILL / "recipes/examples/gym.yaml")["evaluation"]["pre_cmd"]

@@ -4,8 +4,8 @@ import sys
 import pytest
 
 from nelcraft.assemble import template, writing
+from nelcraft.base.locations import SKILL
 from nelcraft.execute import local_runner
-from nelcraft.locations import SKILL
 from nelcraft.places import this_machine
 from nelcraft.runner import endpoint
 from nelcraft.study import entries

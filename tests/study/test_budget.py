@@ -11,7 +11,7 @@ import msgspec
 import pytest
 
 from nelcraft.api import check_study, compare_study, launch_study
-from nelcraft.errors import NelcraftError
+from nelcraft.base.errors import NelcraftError
 from nelcraft.execute.slurm import seconds_in
 from nelcraft.places.prices import Budget
 from nelcraft.runner import meter

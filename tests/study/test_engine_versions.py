@@ -6,9 +6,9 @@ from pathlib import Path
 import pytest
 
 from nelcraft.api import drift, launch_study, new_study
+from nelcraft.base.errors import NelcraftError
+from nelcraft.base.progress import silent
 from nelcraft.config.yaml_file import load_yaml
-from nelcraft.errors import NelcraftError
-from nelcraft.progress import silent
 from nelcraft.study import identity
 from nelcraft.study.workspace import open_study
 from tests.support import checkpoints

@@ -9,7 +9,7 @@ import msgspec
 import pytest
 
 from nelcraft.api import compare, compare_study, launch_study
-from nelcraft.errors import NelcraftError
+from nelcraft.base.errors import NelcraftError
 from nelcraft.report.compare import as_text
 from nelcraft.report.compare_files import write_reports
 from nelcraft.runner.job import Job

@@ -11,9 +11,9 @@ import pytest
 
 from nelcraft.api import compare, compare_study, launch_study, new_study, score
 from nelcraft.assemble.lm_eval import LmEvalOptions, task_named
-from nelcraft.errors import NelcraftError
+from nelcraft.base.errors import NelcraftError
+from nelcraft.base.locations import cache_dir
 from nelcraft.execute import toolchain
-from nelcraft.locations import cache_dir
 from nelcraft.runner.client import new_session
 from nelcraft.runner.endpoint import Endpoint, Pace
 from nelcraft.runner.job import JobError

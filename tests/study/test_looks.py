@@ -10,7 +10,7 @@ import msgspec
 import pytest
 
 from nelcraft.api import compare_study
-from nelcraft.progress import silent
+from nelcraft.base.progress import silent
 from nelcraft.runner.run import Workplace, run_job
 from nelcraft.study import pacing
 from nelcraft.study.standing import Standing

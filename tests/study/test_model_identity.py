@@ -4,9 +4,9 @@ import os
 from pathlib import Path
 
 from nelcraft.api import new_study
+from nelcraft.base.progress import silent
 from nelcraft.checkpoints import model_files
 from nelcraft.config.yaml_file import load_yaml
-from nelcraft.progress import silent
 from nelcraft.study import identity
 from nelcraft.study.workspace import open_study
 from tests.support import checkpoints

@@ -7,8 +7,8 @@ from types import SimpleNamespace
 
 import pytest
 
+from nelcraft.base.locations import SCHEMAS
 from nelcraft.config.yaml_file import load_yaml
-from nelcraft.locations import SCHEMAS
 from nelcraft.study import trials
 from nelcraft.study.file import Study, read_study, study_schema
 from nelcraft.study.workspace import open_study

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from nelcraft.api import compare_study, launch_study, new_study
-from nelcraft.errors import NelcraftError
+from nelcraft.base.errors import NelcraftError
 from tests.support import checkpoints
 from tests.support.command import nelcraft
 from tests.support.local_studies import BAD, BASE, GOOD, codes, edit, launched, new, study

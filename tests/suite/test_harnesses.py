@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 import yaml
 
-from nelcraft import pins
+from nelcraft.base import pins
 from nelcraft.config.launcher import load_config
 from nelcraft.execute.environments import python_environment
 from nelcraft.execute.isolation import QUIET_ENVIRONMENT

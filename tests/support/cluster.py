@@ -10,9 +10,9 @@ import tempfile
 import time
 from pathlib import Path
 
+from nelcraft.base.locations import cache_dir
 from nelcraft.execute.environments import launcher_environment
 from nelcraft.execute.isolation import QUIET_ENVIRONMENT
-from nelcraft.locations import cache_dir
 from tests.support.command import PROGRAM
 from tests.support.loopback import OWN_SESSION
 

@@ -6,11 +6,11 @@ import shutil
 import yaml
 from uv import find_uv_bin
 
-from nelcraft import pins
+from nelcraft.base import pins
+from nelcraft.base.locations import PACKAGE, SKILL
 from nelcraft.execute import toolchain
 from nelcraft.execute.environments import run_installer
 from nelcraft.execute.rehearsal import packages
-from nelcraft.locations import PACKAGE, SKILL
 from tests.support.checkpoints import write_weights
 from tests.support.cluster import FILES
 from tests.support.cluster_site import visible, with_variables

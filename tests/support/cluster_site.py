@@ -10,12 +10,12 @@ from pathlib import Path
 import yaml
 from uv import find_uv_bin
 
+from nelcraft.base.locations import PACKAGE, SKILL
 from nelcraft.execute import toolchain
 from nelcraft.execute.environments import python_environment
 from nelcraft.execute.rehearsal import packages
 from nelcraft.execute.rehearsal.gdpval import tasks
 from nelcraft.execute.rehearsal.key_search import MadeUpKeys
-from nelcraft.locations import PACKAGE, SKILL
 from tests.support.checkpoints import write_weights
 from tests.support.cluster import FILES, wait_until
 from tests.support.sif import NAME

@@ -2,7 +2,7 @@
 
 import re
 
-from nelcraft.locations import SKILL
+from nelcraft.base.locations import SKILL
 from tests.support.command import REPOSITORY
 
 SKILL_PAGES = sorted(SKILL.rglob("*.md"))

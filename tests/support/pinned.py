@@ -2,7 +2,7 @@
 
 from uv import find_uv_bin
 
-from nelcraft import pins
+from nelcraft.base import pins
 from nelcraft.execute.environments import cached, run_installer
 
 

@@ -8,8 +8,8 @@ from huggingface_hub import snapshot_download
 from uv import find_uv_bin
 
 from examples.demo.models import MODEL
+from nelcraft.base.locations import PACKAGE
 from nelcraft.execute.environments import cached, own_python, run_installer
-from nelcraft.locations import PACKAGE
 from tests.support.loopback import on_loopback
 
 SCRIPTS = Path(__file__).with_name("export_files")

@@ -4,7 +4,7 @@ import hashlib
 import json
 import tarfile
 
-from nelcraft.locations import cache_dir
+from nelcraft.base.locations import cache_dir
 from tests.support.command import REPOSITORY
 
 RELEASED = REPOSITORY / "tests" / "project" / "released"

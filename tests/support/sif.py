@@ -4,8 +4,8 @@ import re
 import shutil
 import subprocess
 
-from nelcraft import pins
-from nelcraft.locations import AGENTS
+from nelcraft.base import pins
+from nelcraft.base.locations import AGENTS
 
 SCRIPT = AGENTS / "scripts" / "gdpval-sif.sh"
 NAME = f"gdpval-{pins.GYM}.sif"

@@ -3,11 +3,11 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
-from nelcraft.errors import NelcraftError
+from nelcraft.base.errors import NelcraftError
+from nelcraft.base.wording import excerpt, some_of
 from nelcraft.model.identity import INPUTS, PLANNED_INPUTS
 from nelcraft.model.run import Run
 from nelcraft.readers.figures import chosen_figure
-from nelcraft.wording import excerpt, some_of
 
 
 @dataclass

@@ -5,12 +5,12 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from nelcraft.analysis.join import texts_of
-from nelcraft.errors import NelcraftError
+from nelcraft.base.errors import NelcraftError
+from nelcraft.base.wording import excerpt, some_of
 from nelcraft.model.columns import Samples
 from nelcraft.model.fields import leaves
 from nelcraft.model.run import Run
 from nelcraft.stats.arrays import Array
-from nelcraft.wording import excerpt, some_of
 
 # GDPVal's fields. A run that lacks one gets an empty breakdown, not an error.
 DIMENSIONS = ("sector", "occupation", "reference", "judge", "stage")

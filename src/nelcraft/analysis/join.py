@@ -6,14 +6,14 @@ from functools import cached_property
 
 import numpy as np
 
-from nelcraft.errors import NelcraftError
+from nelcraft.base.errors import NelcraftError
+from nelcraft.base.wording import counted
 from nelcraft.model.columns import NO_TASKS, RUN, Samples, Tasks, hashed, some_of_many
 from nelcraft.model.identity import BY_CONTENT, ID_FIELDS, INPUTS, POSITION, WHOLE_PLAN_ROW, TaskFacts
 from nelcraft.model.run import Run
 from nelcraft.model.sample import SampleText
 from nelcraft.stats.arrays import Array, combined, numbered
 from nelcraft.stats.rewards import Weighting
-from nelcraft.wording import counted
 
 # For one task: what each run of the baseline knows of it, and each run of the candidate.
 FactsOfPair = tuple[list[TaskFacts], list[TaskFacts]]

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from nelcraft.base.wording import excerpt
 from nelcraft.model.run import Run
 from nelcraft.model.settings import UNSET, Kind, has_same_effect
-from nelcraft.wording import excerpt
 
 # What a comparison is expected to check, in words.
 _EXPECTED: dict[Kind, str] = {"judge": "judge", "version": "harness version", "sampling": "sampling"}

@@ -9,13 +9,13 @@ from nelcraft.assemble.engine_options import adopt_flags, choose_engine, given_a
 from nelcraft.assemble.inputs import Inputs
 from nelcraft.assemble.model import KnownModel, Model
 from nelcraft.assemble.server_args import NO_PARSER, Arguments, Served, server_arguments
+from nelcraft.base.wording import some_of
 from nelcraft.catalog.families import ENABLE_THINKING, Family
 from nelcraft.checkpoints import limits
 from nelcraft.checkpoints.facts import CheckpointFacts, read_facts
 from nelcraft.checkpoints.model_files import HubRefusalError, HubUnreachableError
 from nelcraft.checkpoints.source import ModelSource, parse_source
 from nelcraft.config.plain_values import CHAT_ROUTE, unfit_characters
-from nelcraft.wording import some_of
 
 # The GDPVal agent's own default. More would only cost cache memory.
 LONGEST_CONTEXT = 262_144

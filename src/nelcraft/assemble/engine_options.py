@@ -8,12 +8,12 @@ from typing import Any
 from nelcraft.assemble.inputs import Inputs
 from nelcraft.assemble.model import Model
 from nelcraft.assemble.server_args import NO_PARSER, Arguments
+from nelcraft.base.errors import NelcraftError
+from nelcraft.base.wording import excerpt
 from nelcraft.catalog.engines import ENGINES, Engine, Role, engine_named, flag_number
 from nelcraft.checkpoints.source import ModelSource
 from nelcraft.config.spelling import did_you_mean
-from nelcraft.errors import NelcraftError
 from nelcraft.execute.local_server import flag_problem
-from nelcraft.wording import excerpt
 
 # Engine flags that mean the same as one of the model's own fields.
 _FIELDS: dict[Role, str] = {

@@ -10,11 +10,11 @@ from statistics import median
 from nelcraft.assemble.gym_plan import GymEntry, GymPlan
 from nelcraft.assemble.inputs import Inputs
 from nelcraft.assemble.site import Site
+from nelcraft.base.wording import counted, excerpt
 from nelcraft.config.spelling import did_you_mean
 from nelcraft.runner.grading import CONTAINS, JSON, MATH, NUMBER, REGEX, TOOL_CALLS, Grader, has_key, keys_of
 from nelcraft.runner.job import AUTO, EXACT, EXACT_ANSWER, JUDGE, Json
 from nelcraft.runner.reading import as_json, as_number
-from nelcraft.wording import counted, excerpt
 
 _HOW = {
     EXACT: "as exact text",

@@ -7,7 +7,6 @@ from typing import Any
 
 import msgspec
 
-from nelcraft import pins
 from nelcraft.assemble import sections
 from nelcraft.assemble.completion import complete
 from nelcraft.assemble.deployment import ServerSummary, fill_server, plan_server
@@ -20,6 +19,8 @@ from nelcraft.assemble.site import Site, load_site, second_model, this_machine
 from nelcraft.assemble.sizing import usual_concurrency
 from nelcraft.assemble.template import Template
 from nelcraft.assemble.writing import Draft, NewReport, lint_and_write
+from nelcraft.base import pins
+from nelcraft.base.wording import counted
 from nelcraft.catalog.benchmarks import KEY_VARIABLES, ROLES, SecondModel
 from nelcraft.config.gym_section import (
     BOARD_DIR,
@@ -33,7 +34,6 @@ from nelcraft.config.gym_section import (
 from nelcraft.model import manifest
 from nelcraft.runner.bundle import runner_bundle
 from nelcraft.runner.job import REQUEST_FORMAT, Benchmark, Job
-from nelcraft.wording import counted
 
 _HEADING = "NeMo Gym benchmarks, written by `nelcraft new`. Run it with: nelcraft launch FILE"
 _VARIABLES = "evaluation.env_vars"

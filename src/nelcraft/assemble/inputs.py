@@ -2,9 +2,9 @@
 
 import re
 
+from nelcraft.base.errors import NelcraftError
+from nelcraft.base.redaction import SECRET_SHAPE
 from nelcraft.config.plain_values import PlainKind, unfit_characters, url_problem
-from nelcraft.errors import NelcraftError
-from nelcraft.redaction import SECRET_SHAPE
 
 _PLACEHOLDER = re.compile(r"\?\?\?|<[\w -]+>")
 _UNQUOTED = "the launcher pastes it unquoted into a shell script"

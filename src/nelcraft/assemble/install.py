@@ -8,11 +8,11 @@ import re
 from dataclasses import dataclass
 from pathlib import Path
 
-from nelcraft.documents import Document
-from nelcraft.errors import NelcraftError
-from nelcraft.files import read_text, write_atomically
-from nelcraft.formats import require_known
-from nelcraft.locations import SKILL
+from nelcraft.base.documents import Document
+from nelcraft.base.errors import NelcraftError
+from nelcraft.base.files import read_text, write_atomically
+from nelcraft.base.formats import require_known
+from nelcraft.base.locations import SKILL
 
 RECORD = ".nelcraft-install.json"
 _RECORD_FORMAT = 1

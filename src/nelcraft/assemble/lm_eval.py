@@ -8,16 +8,16 @@ from pathlib import Path
 
 import msgspec
 
-from nelcraft import pins
 from nelcraft.assemble.inputs import Inputs
+from nelcraft.base import pins
+from nelcraft.base.errors import NelcraftError
+from nelcraft.base.progress import Progress, silent
+from nelcraft.base.wording import excerpt, some_of
 from nelcraft.catalog.benchmarks import CATALOG, on_gym
 from nelcraft.catalog.gym_index import gym_index
 from nelcraft.catalog.lm_eval import PREFIX, TASKS, Recipe, folders_by_name
 from nelcraft.config.spelling import did_you_mean
-from nelcraft.errors import NelcraftError
 from nelcraft.execute.lm_eval import Exporter, TaskFile, name_of_later_file
-from nelcraft.progress import Progress, silent
-from nelcraft.wording import excerpt, some_of
 
 _MOST_DESCRIBED = 6
 

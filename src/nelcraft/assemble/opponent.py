@@ -9,12 +9,12 @@ from typing import Any
 from nelcraft.assemble.inputs import Inputs
 from nelcraft.assemble.model import KnownModel
 from nelcraft.assemble.server_args import Arguments
+from nelcraft.base.errors import NelcraftError
+from nelcraft.base.wording import excerpt
 from nelcraft.catalog.engines import ENGINES, engine_of, flag_number
-from nelcraft.errors import NelcraftError
 from nelcraft.execute.launched import jobs_by_id
 from nelcraft.model.fields import mapping_at
 from nelcraft.readers.launcher.jobs import JobFolder
-from nelcraft.wording import excerpt
 
 
 def check_opponent(run: str | Path, deliverables: str, model: KnownModel, inputs: Inputs) -> list[str]:

@@ -11,17 +11,17 @@ from typing import Any
 from nelcraft.assemble import task_keys, task_requests
 from nelcraft.assemble.task_columns import COLUMN_ROLES, METADATA, Columns, find_columns, flat_fields, option
 from nelcraft.assemble.task_keys import ANY_OF, AS_WRITTEN, Choices, is_blank, text_of
+from nelcraft.base.errors import NelcraftError
+from nelcraft.base.spreadsheet import MissingColumns, field_name
+from nelcraft.base.wording import excerpt, shortened, some_of
 from nelcraft.catalog.task_files import COLUMN_NAMES
-from nelcraft.errors import NelcraftError
 from nelcraft.execute.task_records import Record, read_records
 from nelcraft.model.columns import clusters_of, hashed
 from nelcraft.model.fields import Fields, leaves
 from nelcraft.readers.gym.identity import passage_of, question_of
 from nelcraft.readers.identity import content_id, is_passage, names_a_passage
 from nelcraft.runner.job import EXACT_ANSWER
-from nelcraft.spreadsheet import MissingColumns, field_name
 from nelcraft.stats.rewards import Weighting
-from nelcraft.wording import excerpt, shortened, some_of
 
 _REQUEST = "responses_create_params"
 _PICK_ONE = 'End your reply with "Answer:" and the letter of the correct choice.'

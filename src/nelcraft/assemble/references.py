@@ -7,9 +7,9 @@ from pathlib import Path
 
 from nelcraft.assemble.inputs import Inputs
 from nelcraft.assemble.stored import validate, without_blanks
+from nelcraft.base.errors import NelcraftError
 from nelcraft.catalog.gdpval import BASELINE_ID
 from nelcraft.config.yaml_file import load_yaml
-from nelcraft.errors import NelcraftError
 from nelcraft.execute.launched import jobs_by_id
 
 BASELINE_ANCHOR = 1000

@@ -8,11 +8,11 @@ from typing import Any
 
 from nelcraft.assemble.inputs import Inputs
 from nelcraft.assemble.stored import validate, without_blanks
+from nelcraft.base.errors import NelcraftError
+from nelcraft.base.locations import cache_dir
 from nelcraft.catalog.benchmarks import SecondModel
 from nelcraft.config.plain_values import CHAT_ROUTE, NO_CLUSTER
 from nelcraft.config.yaml_file import load_yaml
-from nelcraft.errors import NelcraftError
-from nelcraft.locations import cache_dir
 
 DEFAULT_PROFILE = Path("site.yaml")
 

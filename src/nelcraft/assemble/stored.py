@@ -6,11 +6,11 @@ from typing import Any
 
 from jsonschema import Draft202012Validator, ValidationError
 
+from nelcraft.base.errors import NelcraftError
+from nelcraft.base.formats import require_known
+from nelcraft.base.locations import SCHEMAS
 from nelcraft.catalog.engines import ENGINES
 from nelcraft.config.spelling import did_you_mean
-from nelcraft.errors import NelcraftError
-from nelcraft.formats import require_known
-from nelcraft.locations import SCHEMAS
 from nelcraft.model.fields import field_at
 
 # By the JSON Schema keyword that a value breaks.

@@ -5,10 +5,10 @@ from dataclasses import dataclass
 
 from nelcraft.assemble.inputs import Inputs
 from nelcraft.assemble.model import KnownModel
+from nelcraft.base.errors import NelcraftError
+from nelcraft.base.redaction import redact
 from nelcraft.catalog.benchmarks import BENCHMARKS, GDPVAL, SETS, Benchmark, benchmark_of
 from nelcraft.config.spelling import did_you_mean
-from nelcraft.errors import NelcraftError
-from nelcraft.redaction import redact
 
 
 @dataclass(frozen=True)

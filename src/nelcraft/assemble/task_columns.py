@@ -8,11 +8,11 @@ from typing import Any
 
 from nelcraft.assemble.task_keys import READINGS, final_answer, is_blank, whole_number
 from nelcraft.assemble.task_requests import is_conversation, structured, without_last_reply
+from nelcraft.base.spreadsheet import field_name
+from nelcraft.base.wording import excerpt, some_of
 from nelcraft.catalog.task_files import COLUMN_NAMES
 from nelcraft.model.fields import Fields, field_at
 from nelcraft.readers.identity import is_passage, names_a_passage
-from nelcraft.spreadsheet import field_name
-from nelcraft.wording import excerpt, some_of
 
 COLUMN_ROLES = ("question", "context", "choices", "answer", *READINGS, "unused")
 METADATA = "metadata_"

@@ -10,9 +10,9 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from nelcraft.assemble.task_requests import structured
+from nelcraft.base.wording import excerpt
 from nelcraft.model.fields import Fields, field_at
 from nelcraft.readers.identity import content_id
-from nelcraft.wording import excerpt
 
 AS_WRITTEN, ANY_OF = "answer-as-written", "answer-any-of"
 FIRST_INDEX = {"index-from-0": 0, "index-from-1": 1}

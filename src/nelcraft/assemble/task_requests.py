@@ -6,8 +6,8 @@ import warnings
 from contextlib import suppress
 from typing import Any
 
+from nelcraft.base.wording import excerpt
 from nelcraft.model.fields import Fields, field_at
-from nelcraft.wording import excerpt
 
 _ROLES = {"system": "system", "developer": "system", "user": "user", "human": "user"}
 _ROLES |= {"assistant": "assistant", "gpt": "assistant", "model": "assistant"}

@@ -9,7 +9,7 @@ from ruamel.yaml import YAML
 from ruamel.yaml.comments import CommentedMap, CommentedSeq
 from ruamel.yaml.scalarstring import DoubleQuotedScalarString, FoldedScalarString, LiteralScalarString
 
-from nelcraft.locations import SKILL
+from nelcraft.base.locations import SKILL
 
 # Anything else is quoted: the launcher reads YAML 1.1, where `no` is false and `4:00:00` a number.
 _PLAIN = re.compile(r"(?!(?:y|n|yes|no|on|off|true|false|null)$)[A-Za-z/][\w./:@#+=${}-]*(?<!:)", re.IGNORECASE)

@@ -4,10 +4,10 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
+from nelcraft.base.documents import Document
+from nelcraft.base.errors import NelcraftError
+from nelcraft.base.files import write_atomically
 from nelcraft.config.text import Source
-from nelcraft.documents import Document
-from nelcraft.errors import NelcraftError
-from nelcraft.files import write_atomically
 from nelcraft.lint.engine import lint_text
 from nelcraft.lint.findings import Finding
 from nelcraft.lint.suppression import with_accepted

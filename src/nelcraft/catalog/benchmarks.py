@@ -6,7 +6,7 @@ from typing import Any, Literal
 
 import msgspec
 
-from nelcraft.locations import PACKAGE
+from nelcraft.base.locations import PACKAGE
 
 # It can be part of a set, but has a template of its own.
 GDPVAL = "gdpval"

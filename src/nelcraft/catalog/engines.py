@@ -10,7 +10,7 @@ from typing import Any, Literal
 
 import msgspec
 
-from nelcraft.locations import PACKAGE
+from nelcraft.base.locations import PACKAGE
 
 NAMES_FOLDER = PACKAGE / "catalog" / "engine_names"
 

@@ -7,7 +7,7 @@ from typing import Any, Literal
 
 import msgspec
 
-from nelcraft.locations import PACKAGE
+from nelcraft.base.locations import PACKAGE
 
 Thinks = Literal["never", "always", "on request"]
 # The most common switch, for a model whose family is unknown.

@@ -5,8 +5,8 @@ import tomllib
 
 import msgspec
 
+from nelcraft.base.locations import PACKAGE
 from nelcraft.catalog.benchmarks import SecondModel
-from nelcraft.locations import PACKAGE
 
 
 class GymConfig(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):

@@ -5,7 +5,7 @@ import tomllib
 
 import msgspec
 
-from nelcraft.locations import PACKAGE
+from nelcraft.base.locations import PACKAGE
 
 PREFIX = "lm-eval:"
 # For a study that names no benchmark and has no judge.

@@ -7,6 +7,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from statistics import median
 
+from nelcraft.base.documents import Document
+from nelcraft.base.errors import NelcraftError
+from nelcraft.base.progress import Progress, silent
+from nelcraft.base.wording import counted, some_of
 from nelcraft.checkpoints.differences import compare_checkpoints, tokenizer_repair
 from nelcraft.checkpoints.export_check import OTHER_FILES, OTHER_POSITIONS
 from nelcraft.checkpoints.model_files import DamagedFileError, download_weights
@@ -14,11 +18,7 @@ from nelcraft.checkpoints.soundness import DAMAGED, Checkpoint, is_unchanged, ma
 from nelcraft.checkpoints.source import ModelSource, parse_source
 from nelcraft.checkpoints.weight_error import Measured, weight_errors
 from nelcraft.checkpoints.weights import Weight
-from nelcraft.documents import Document
-from nelcraft.errors import NelcraftError
 from nelcraft.model.problems import RunProblem, has_error, warning
-from nelcraft.progress import Progress, silent
-from nelcraft.wording import counted, some_of
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -8,12 +8,12 @@ from itertools import zip_longest
 from pathlib import Path
 from typing import Any, Literal
 
+from nelcraft.base.wording import excerpt, some_of
 from nelcraft.checkpoints.gguf import read_metadata
 from nelcraft.checkpoints.model_files import HubUnreachableError, find_file, read_chat_template, read_object
 from nelcraft.checkpoints.settings import changed_settings, config_settings, gguf_settings, is_another_model
 from nelcraft.checkpoints.shape import section
 from nelcraft.checkpoints.source import ModelSource
-from nelcraft.wording import excerpt, some_of
 
 Part = Literal["tokenizer", "chat template", "generation_config.json", "config.json"]
 _PARTS: tuple[Part, ...] = ("tokenizer", "chat template", "generation_config.json")

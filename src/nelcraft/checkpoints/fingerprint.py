@@ -6,12 +6,12 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
 
+from nelcraft.base.errors import NelcraftError
+from nelcraft.base.files import write_atomically
+from nelcraft.base.locations import cache_dir
+from nelcraft.base.progress import Progress
 from nelcraft.checkpoints.model_files import find_file, gguf_parts
 from nelcraft.checkpoints.source import ModelSource
-from nelcraft.errors import NelcraftError
-from nelcraft.files import write_atomically
-from nelcraft.locations import cache_dir
-from nelcraft.progress import Progress
 
 WEIGHT_SUFFIXES = (".safetensors", ".gguf", ".bin", ".pt")
 _SETTINGS = (

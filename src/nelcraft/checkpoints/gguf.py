@@ -4,8 +4,8 @@ import struct
 from pathlib import Path
 from typing import Any, BinaryIO, NamedTuple
 
+from nelcraft.base.errors import NelcraftError
 from nelcraft.checkpoints.model_files import DamagedFileError
-from nelcraft.errors import NelcraftError
 
 _NUMBERS = {0: "B", 1: "b", 2: "H", 3: "h", 4: "I", 5: "i", 6: "f", 7: "?", 10: "Q", 11: "q", 12: "d"}
 _STRING, _ARRAY = 8, 9

@@ -8,11 +8,11 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
+from nelcraft.base.errors import NelcraftError
+from nelcraft.base.files import read_text
+from nelcraft.base.progress import Progress
 from nelcraft.checkpoints.shape import section
 from nelcraft.checkpoints.source import ModelSource
-from nelcraft.errors import NelcraftError
-from nelcraft.files import read_text
-from nelcraft.progress import Progress
 
 INDEX = "model.safetensors.index.json"
 # ModelOpt's and GPTQ's own configs, and the recipe in which alone llm-compressor names its method.

@@ -8,10 +8,10 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+from nelcraft.base.files import read_text
 from nelcraft.checkpoints.facts import language_config
 from nelcraft.checkpoints.model_files import GPTQ_FILE, MODELOPT_FILE, RECIPE, read_object
 from nelcraft.checkpoints.shape import SKIP_LISTS, block_sides, count, group_sizes, schemes_in, section, stated_bits
-from nelcraft.files import read_text
 
 _KNOWN_METHODS = ("", "compressed-tensors", "modelopt", "awq", "gptq", "auto-round", "fp8", "fbgemm_fp8")
 # With one of these, the config chooses layers in a way that is not read here.

@@ -4,9 +4,9 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
+from nelcraft.base.wording import excerpt
 from nelcraft.checkpoints.facts import CONTEXT_KEYS, language_config
 from nelcraft.checkpoints.shape import section
-from nelcraft.wording import excerpt
 
 # A loss of one of these shows only on long prompts.
 _POSITIONS = re.compile(rf"^rope\b|^sliding_window$|^context_length$|^({'|'.join(CONTEXT_KEYS)})$")

@@ -9,6 +9,7 @@ from pathlib import Path
 
 import numpy as np
 
+from nelcraft.base.wording import counted, some_of
 from nelcraft.checkpoints.facts import language_config
 from nelcraft.checkpoints.model_files import read_object
 from nelcraft.checkpoints.quantization import Quantization
@@ -16,7 +17,6 @@ from nelcraft.checkpoints.shape import count
 from nelcraft.checkpoints.tensors import Tensor, read_tensors
 from nelcraft.checkpoints.weights import Weight, weights_in
 from nelcraft.model.problems import RunProblem, warning
-from nelcraft.wording import counted, some_of
 
 UNCHANGED, DAMAGED = "unchanged-weights", "damaged-file"
 _EXPORT_AGAIN = "export it again"

@@ -12,10 +12,10 @@ import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
+from nelcraft.base.wording import excerpt
 from nelcraft.checkpoints.gguf import read_header
 from nelcraft.checkpoints.model_files import INDEX, DamagedFileError, gguf_parts, read_object
 from nelcraft.checkpoints.shape import section
-from nelcraft.wording import excerpt
 
 Floats = NDArray[np.float32]
 # The format's own limit.

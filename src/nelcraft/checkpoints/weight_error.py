@@ -11,12 +11,12 @@ from statistics import median
 
 import numpy as np
 
+from nelcraft.base.progress import Count, Progress
+from nelcraft.base.wording import counted, some_of
 from nelcraft.checkpoints.quantization import Quantization
 from nelcraft.checkpoints.tensors import Floats
 from nelcraft.checkpoints.weights import Weight
 from nelcraft.model.problems import RunProblem
-from nelcraft.progress import Count, Progress
-from nelcraft.wording import counted, some_of
 
 # Few enough to stay in the processor's cache, and enough rows to fit a factor to each column.
 _NUMBERS_AT_ONCE, _ROWS_TO_FIT = 2**17, 256

@@ -2,8 +2,8 @@
 
 import click
 
+from nelcraft.base.errors import ExitCode
 from nelcraft.cli.output import finish, format_option
-from nelcraft.errors import ExitCode
 from nelcraft.execute.cache import CacheReport, cache
 from nelcraft.report.cache import as_text
 

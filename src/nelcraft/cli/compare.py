@@ -8,9 +8,9 @@ import click
 from nelcraft.analysis.compare.benchmark import DEFAULT_TAIL
 from nelcraft.analysis.compare.compare import compare
 from nelcraft.analysis.compare.results import REASONS, CompareResult
+from nelcraft.base.errors import ExitCode, NelcraftError
 from nelcraft.cli.output import finish, format_option, note
 from nelcraft.cli.score import VERDICT_STATUS, metric_option
-from nelcraft.errors import ExitCode, NelcraftError
 from nelcraft.execute.remote import local_copy
 from nelcraft.model.margin import Margin
 from nelcraft.report.compare import as_text

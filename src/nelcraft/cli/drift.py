@@ -4,11 +4,11 @@ from typing import Any
 
 import click
 
+from nelcraft.base.errors import ExitCode
 from nelcraft.catalog.engines import ENGINES
 from nelcraft.cli.output import finish, format_option
 from nelcraft.cli.progress_display import progress_display
 from nelcraft.drift.measure import DEFAULT_ALARM, DEFAULT_POSITIONS, DriftResult, drift
-from nelcraft.errors import ExitCode
 from nelcraft.report.drift import as_text
 
 DOCUMENTS = (DriftResult,)

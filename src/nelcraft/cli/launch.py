@@ -4,9 +4,9 @@ from typing import Any
 
 import click
 
+from nelcraft.base.errors import ExitCode
 from nelcraft.cli.output import finish, format_option, note, parse_repeats
 from nelcraft.cli.progress_display import progress_display
-from nelcraft.errors import ExitCode
 from nelcraft.execute.canary import DEFAULT_TASKS
 from nelcraft.execute.launch import LaunchReport, launch
 from nelcraft.report.launch import as_text

@@ -2,8 +2,8 @@
 
 import click
 
+from nelcraft.base.errors import ExitCode
 from nelcraft.cli.output import finish, note
-from nelcraft.errors import ExitCode
 from nelcraft.lint.findings import LintReport
 from nelcraft.report.lint import as_github, as_text, explanation_as_text, summary
 from nelcraft.study import is_study

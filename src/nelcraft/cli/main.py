@@ -13,9 +13,9 @@ from itertools import pairwise
 
 import click
 
+from nelcraft.base.errors import ExitCode, NelcraftError, NelcraftWarning
+from nelcraft.base.redaction import redact
 from nelcraft.cli.output import note
-from nelcraft.errors import ExitCode, NelcraftError, NelcraftWarning
-from nelcraft.redaction import redact
 from nelcraft.report.json_document import error_as_json
 from nelcraft.report.plain import printable
 

@@ -6,9 +6,9 @@ from typing import NoReturn, TypeVar
 
 import click
 
-from nelcraft.documents import Document
-from nelcraft.errors import ExitCode
-from nelcraft.redaction import redact
+from nelcraft.base.documents import Document
+from nelcraft.base.errors import ExitCode
+from nelcraft.base.redaction import redact
 from nelcraft.report.json_document import as_json
 from nelcraft.report.plain import printable
 

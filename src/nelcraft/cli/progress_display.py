@@ -5,9 +5,9 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache
 
+from nelcraft.base.progress import Count, Notice, Progress
+from nelcraft.base.redaction import redact
 from nelcraft.cli.output import note
-from nelcraft.progress import Count, Notice, Progress
-from nelcraft.redaction import redact
 from nelcraft.report.plain import printable
 
 # An agent pays for every line of a log, so a count is printed at each quarter only.

@@ -4,9 +4,9 @@ from pathlib import Path
 
 import click
 
+from nelcraft.base.errors import ExitCode
 from nelcraft.cli.output import finish, format_option
 from nelcraft.cli.progress_display import progress_display
-from nelcraft.errors import ExitCode
 from nelcraft.execute.rehearsal.gdpval.tasks import HIGHEST_LEVEL, LOWEST_LEVEL
 from nelcraft.execute.rehearsal.run import DEFAULT_LEVEL, RehearsalReport, rehearse
 from nelcraft.report.rehearse import as_text

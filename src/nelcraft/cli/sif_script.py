@@ -2,7 +2,7 @@
 
 import click
 
-from nelcraft.locations import AGENTS
+from nelcraft.base.locations import AGENTS
 
 DOCUMENTS = ()
 

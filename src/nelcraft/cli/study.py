@@ -8,9 +8,9 @@ import click
 from click.core import ParameterSource
 
 from nelcraft.analysis.compare.results import CompareResult
+from nelcraft.base.errors import ExitCode
 from nelcraft.cli.output import finish, note
 from nelcraft.cli.progress_display import progress_display
-from nelcraft.errors import ExitCode
 from nelcraft.report.compare_files import write_reports
 from nelcraft.report.study import outcome_as_text, status_as_text, trials_as_text
 from nelcraft.study import is_study

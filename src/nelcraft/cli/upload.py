@@ -2,8 +2,8 @@
 
 import click
 
+from nelcraft.base.errors import ExitCode
 from nelcraft.cli.output import finish, format_option, note
-from nelcraft.errors import ExitCode
 from nelcraft.execute.upload import UploadReport, upload
 
 DOCUMENTS = (UploadReport,)

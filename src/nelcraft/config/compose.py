@@ -6,12 +6,12 @@ from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
+from nelcraft.base.files import read_text
 from nelcraft.config.launcher_defaults import GROUPS
 from nelcraft.config.spelling import did_you_mean
 from nelcraft.config.text import Fault, LimitError, Source, Text
 from nelcraft.config.tree import MISSING, KeyPath, Node
 from nelcraft.config.yaml_file import YamlError, YamlFile, parse_yaml
-from nelcraft.files import read_text
 
 MAX_INCLUDES = 100
 Reader = Callable[[Path], str]

@@ -6,13 +6,13 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from nelcraft.base.files import read_text
+from nelcraft.base.formats import UnknownFormatError, require_known
 from nelcraft.config.compose import Composition, Reader, compose
 from nelcraft.config.resolve import Resolution, resolve
 from nelcraft.config.text import UNKNOWN, Fault, Position, Source, Text
 from nelcraft.config.tree import Node
 from nelcraft.config.yaml_file import YamlError, YamlFile, parse_yaml
-from nelcraft.files import read_text
-from nelcraft.formats import UnknownFormatError, require_known
 
 if TYPE_CHECKING:
     from nelcraft.config.render import Rendering

@@ -4,7 +4,7 @@ from functools import cache
 
 import msgspec
 
-from nelcraft.locations import PACKAGE
+from nelcraft.base.locations import PACKAGE
 
 TABLE = PACKAGE / "config" / "launcher_tasks.json"
 

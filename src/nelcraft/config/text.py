@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
 
-from nelcraft.errors import NelcraftError
+from nelcraft.base.errors import NelcraftError
 
 # Stands for what only the running job knows. It is a plain word to Jinja, bash and Hydra.
 UNKNOWN = "__unknown__"

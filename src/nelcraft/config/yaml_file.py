@@ -7,10 +7,10 @@ from typing import Any
 
 import yaml
 
+from nelcraft.base.errors import NelcraftError
+from nelcraft.base.files import read_text
 from nelcraft.config.text import Fault, LimitError, Position, Scalar, Source, Text
 from nelcraft.config.tree import Node
-from nelcraft.errors import NelcraftError
-from nelcraft.files import read_text
 
 MAX_DEPTH = 100
 MAX_NODES = 100_000

@@ -4,13 +4,13 @@ import asyncio
 from dataclasses import dataclass, field
 from http import HTTPStatus
 
+from nelcraft.base.errors import NelcraftError
+from nelcraft.base.wording import excerpt
 from nelcraft.drift.scores import TOP_TOKENS
-from nelcraft.errors import NelcraftError
 from nelcraft.runner.attempts import end_of_error
 from nelcraft.runner.client import NoResponse, exchange, finished, new_session
 from nelcraft.runner.job import Json
 from nelcraft.runner.routes import Refused, Route, route_to
-from nelcraft.wording import excerpt
 
 _REQUEST_SECONDS = 300
 

@@ -8,9 +8,9 @@ from statistics import fmean
 
 import numpy as np
 
+from nelcraft.base.errors import NelcraftError
 from nelcraft.drift.exact import exact_figures
 from nelcraft.drift.scores import Passage, Scores
-from nelcraft.errors import NelcraftError
 from nelcraft.model.drift import Divergence
 from nelcraft.runner.routes import LEAST_LOG_PROBABILITY
 from nelcraft.stats.estimate import mean_of, root

@@ -8,19 +8,19 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from nelcraft.assemble.model import Model, parse_model
-from nelcraft.documents import Document, Problem
+from nelcraft.base.documents import Document, Problem
+from nelcraft.base.errors import NelcraftError
+from nelcraft.base.files import read_text
+from nelcraft.base.progress import Progress, silent
+from nelcraft.base.redaction import redact
 from nelcraft.drift import scores
 from nelcraft.drift.divergence import divergence, noise_floor, perplexity
 from nelcraft.drift.exact import exact_program, score_exactly
 from nelcraft.drift.scores import LEAST_PASSAGES, SCORED_TOKENS, NotANumber, Scores
 from nelcraft.drift.scoring import score_alone, score_like
 from nelcraft.drift.serving import reached, source_of
-from nelcraft.errors import NelcraftError
 from nelcraft.execute.variables import submit_environment
-from nelcraft.files import read_text
 from nelcraft.model.drift import CandidateDrift, Divergence, Size
-from nelcraft.progress import Progress, silent
-from nelcraft.redaction import redact
 from nelcraft.runner.routes import Route
 
 DEFAULT_POSITIONS = 512

@@ -7,11 +7,11 @@ from typing import Annotated, Literal
 
 import msgspec
 
-from nelcraft.errors import NelcraftError
-from nelcraft.files import read_bytes, write_atomically
-from nelcraft.formats import require_known
+from nelcraft.base.errors import NelcraftError
+from nelcraft.base.files import read_bytes, write_atomically
+from nelcraft.base.formats import require_known
+from nelcraft.base.wording import excerpt
 from nelcraft.runner.routes import are_log_probabilities
-from nelcraft.wording import excerpt
 
 FORMAT = 2
 # As in llama-perplexity, only the second half of a passage is scored, so that every prediction has some context.

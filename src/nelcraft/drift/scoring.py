@@ -6,6 +6,8 @@ from statistics import fmean
 
 import msgspec
 
+from nelcraft.base.errors import NelcraftError
+from nelcraft.base.progress import Count, Progress
 from nelcraft.drift.divergence import require_same_tokens
 from nelcraft.drift.scores import (
     LEAST_PASSAGES,
@@ -16,8 +18,6 @@ from nelcraft.drift.scores import (
     Scores,
     token_digest,
 )
-from nelcraft.errors import NelcraftError
-from nelcraft.progress import Count, Progress
 from nelcraft.runner.client import finished
 from nelcraft.runner.routes import LEAST_LOG_PROBABILITY, Prediction, Route, are_log_probabilities
 

@@ -16,13 +16,13 @@ from nelcraft.assemble.inputs import Inputs
 from nelcraft.assemble.model import Model
 from nelcraft.assemble.server_args import NO_PARSER
 from nelcraft.assemble.site import Site
+from nelcraft.base.errors import NelcraftError
+from nelcraft.base.progress import Progress
 from nelcraft.catalog.engines import Engine
 from nelcraft.checkpoints.source import ModelSource, parse_source
 from nelcraft.drift.connection import connect
-from nelcraft.errors import NelcraftError
 from nelcraft.execute.local_server import ServerFailure, program_folder, serving_model
 from nelcraft.execute.preflight.variables import is_sendable
-from nelcraft.progress import Progress
 from nelcraft.runner.routes import Route
 
 _KEY = "POLICY_API_KEY"

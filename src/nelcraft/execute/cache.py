@@ -9,9 +9,9 @@ from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from pathlib import Path
 
-from nelcraft.documents import Document
-from nelcraft.locations import cache_dir
-from nelcraft.locks import unused
+from nelcraft.base.documents import Document
+from nelcraft.base.locations import cache_dir
+from nelcraft.base.locks import unused
 
 _INSTALLED = re.compile(r".+-[0-9a-f]{12}")
 # By their paths in the cache.

@@ -3,8 +3,8 @@
 import json
 from pathlib import PurePosixPath
 
+from nelcraft.base.errors import NelcraftError
 from nelcraft.config.launcher import JobConfig, LauncherConfig
-from nelcraft.errors import NelcraftError
 from nelcraft.lint.gym_commands import gym_run
 
 DEFAULT_TASKS = 2

@@ -7,15 +7,15 @@ from dataclasses import replace
 from pathlib import Path
 
 from nelcraft.analysis.health.examine import CheckReport, absent, examine, jobs_at, summed_up
-from nelcraft.documents import Problem
-from nelcraft.errors import NelcraftError
+from nelcraft.base.documents import Problem
+from nelcraft.base.errors import NelcraftError
+from nelcraft.base.progress import Progress, silent
 from nelcraft.execute.local_folder import is_finished, is_running, ran_here
 from nelcraft.execute.remote import local_copy
 from nelcraft.execute.slurm import RESUMED_AFTER, Chain, chains
 from nelcraft.execute.ssh import Unreachable
 from nelcraft.execute.variables import submit_environment
 from nelcraft.model.manifest import EXIT_STATUS
-from nelcraft.progress import Progress, silent
 from nelcraft.readers.launcher.status import ExecutionStatus, State
 
 _ON_HOLD = ("SUSPENDED", "STOPPED", "REQUEUE_HOLD")

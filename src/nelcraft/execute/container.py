@@ -9,7 +9,7 @@ from pathlib import Path
 
 from uv import find_uv_bin
 
-from nelcraft.errors import NelcraftError
+from nelcraft.base.errors import NelcraftError
 from nelcraft.execute.isolation import RAY_ON_LOOPBACK, make_quiet_home
 from nelcraft.execute.processes import Command, require_linux
 

@@ -10,10 +10,10 @@ from pathlib import Path
 
 from uv import find_uv_bin
 
-from nelcraft import pins
-from nelcraft.errors import NelcraftError
+from nelcraft.base import pins
+from nelcraft.base.errors import NelcraftError
+from nelcraft.base.progress import Notice, Progress, silent
 from nelcraft.execute.environments import cached, own_python, run_installer
-from nelcraft.progress import Notice, Progress, silent
 
 PROGRAMS = ("llama-server", "llama-quantize", "llama-perplexity")
 _LIBRARY = "libggml-cpu.so.0"

@@ -11,12 +11,12 @@ from pathlib import Path
 
 from uv import find_uv_bin
 
-from nelcraft import pins
-from nelcraft.errors import NelcraftError
-from nelcraft.locations import cache_dir
-from nelcraft.locks import keep_in_use, locked
-from nelcraft.progress import Progress, silent
-from nelcraft.redaction import redact
+from nelcraft.base import pins
+from nelcraft.base.errors import NelcraftError
+from nelcraft.base.locations import cache_dir
+from nelcraft.base.locks import keep_in_use, locked
+from nelcraft.base.progress import Progress, silent
+from nelcraft.base.redaction import redact
 
 
 def cached(name: str, recipe: Sequence[str], build: Callable[[Path], None], progress: Progress = silent) -> Path:

@@ -8,9 +8,11 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from nelcraft.base.errors import NelcraftError
+from nelcraft.base.locks import locked
+from nelcraft.base.progress import Progress
 from nelcraft.catalog.engines import served_model
 from nelcraft.config.launcher import RESULTS_DIR, LauncherConfig, load_config
-from nelcraft.errors import NelcraftError
 from nelcraft.execute import launcher, local_folder, local_job, local_server, toolchain
 from nelcraft.execute.container import Mount, in_container, require_system_programs
 from nelcraft.execute.isolation import QUIET_ENVIRONMENT
@@ -19,9 +21,7 @@ from nelcraft.execute.processes import Command, require_linux
 from nelcraft.execute.task_file import read_task_file
 from nelcraft.execute.upload import copy_job_files
 from nelcraft.execute.variables import with_local_key
-from nelcraft.locks import locked
 from nelcraft.model.manifest import EXIT_STATUS
-from nelcraft.progress import Progress
 from nelcraft.runner.job import REMOTE_CODE_FLAG
 
 # Called a few times a second with the job's folder, from the server's start to the job's end. True stops the job.

@@ -7,10 +7,12 @@ from pathlib import Path
 from typing import Literal
 
 from nelcraft.analysis.health.examine import CheckReport
+from nelcraft.base.documents import Document, Problem
+from nelcraft.base.errors import NelcraftError
+from nelcraft.base.progress import Progress, silent
+from nelcraft.base.redaction import redact, without_secret_variables
 from nelcraft.catalog.engines import engine_of, served_model
 from nelcraft.config.launcher import LauncherConfig, load_config
-from nelcraft.documents import Document, Problem
-from nelcraft.errors import NelcraftError
 from nelcraft.execute import launcher
 from nelcraft.execute.canary import canary_overrides
 from nelcraft.execute.check import check, follow
@@ -21,8 +23,6 @@ from nelcraft.execute.upload import copy_job_files, login_of
 from nelcraft.execute.variables import host_variables, listed_variables, submit_environment, which_are_set
 from nelcraft.lint.engine import lint
 from nelcraft.lint.findings import Finding
-from nelcraft.progress import Progress, silent
-from nelcraft.redaction import redact, without_secret_variables
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from nelcraft.errors import NelcraftError
+from nelcraft.base.errors import NelcraftError
 from nelcraft.execute.ssh import Login
 
 _ID = re.compile(r"(?P<invocation>[0-9a-f]{1,16})(?P<task>\.\d+)?")

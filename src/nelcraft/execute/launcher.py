@@ -9,11 +9,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from nelcraft.errors import NelcraftError
+from nelcraft.base.errors import NelcraftError
+from nelcraft.base.progress import Progress
+from nelcraft.base.redaction import redact, secret_values
 from nelcraft.execute.environments import launcher_environment
 from nelcraft.execute.isolation import QUIET_ENVIRONMENT, without_network
-from nelcraft.progress import Progress
-from nelcraft.redaction import redact, secret_values
 
 # The user has chosen this config and nelcraft has linted it, which is what these two switches ask about.
 _TRUST = {"NEMO_EVALUATOR_TRUST_PRE_CMD": "1", "NEMO_EVALUATOR_TRUST_UNLISTED_TASKS": "1"}

@@ -9,13 +9,13 @@ from pathlib import Path
 
 import msgspec
 
-from nelcraft import pins
+from nelcraft.base import pins
+from nelcraft.base.errors import NelcraftError
+from nelcraft.base.files import write_atomically
+from nelcraft.base.progress import Progress
 from nelcraft.catalog.lm_eval import PREFIX, Recipe, folders_by_name
-from nelcraft.errors import NelcraftError
 from nelcraft.execute import toolchain
 from nelcraft.execute.variables import submit_environment
-from nelcraft.files import write_atomically
-from nelcraft.progress import Progress
 from nelcraft.runner.job import LM_EVAL, Benchmark, digest
 from nelcraft.runner.lm_eval.figures import Header, read_header
 from nelcraft.runner.lm_eval.process import LmEvalError, LmEvalProcess

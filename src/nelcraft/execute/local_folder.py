@@ -9,8 +9,8 @@ from contextlib import contextmanager
 from datetime import datetime
 from pathlib import Path
 
+from nelcraft.base.errors import NelcraftError
 from nelcraft.config.launcher import LauncherConfig
-from nelcraft.errors import NelcraftError
 from nelcraft.model.manifest import JOB_LOCK
 
 _STOP_REQUEST = ".stop"

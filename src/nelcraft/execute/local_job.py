@@ -8,14 +8,14 @@ from pathlib import Path, PurePosixPath
 
 from uv import find_uv_bin
 
+from nelcraft.base.errors import NelcraftError
+from nelcraft.base.progress import Count, Progress
 from nelcraft.config.launcher import RESULTS_DIR
-from nelcraft.errors import NelcraftError
 from nelcraft.execute.container import Mount
 from nelcraft.execute.isolation import RAY_ON_LOOPBACK, make_quiet_home
 from nelcraft.execute.launcher import JobDescription
 from nelcraft.execute.processes import Command, started
 from nelcraft.model.manifest import EXIT_STATUS
-from nelcraft.progress import Count, Progress
 from nelcraft.readers.gym.manifest import read_manifest
 
 TASKS_VARIABLE = "GDPVAL_TASKS_FILE"

@@ -9,6 +9,8 @@ from pathlib import Path
 
 import msgspec
 
+from nelcraft.base.progress import Progress, silent
+from nelcraft.base.redaction import redact
 from nelcraft.catalog.engines import ENGINES
 from nelcraft.config.gym_section import TASKS_FOLDER
 from nelcraft.execute import local_folder, local_job, local_server, toolchain
@@ -16,8 +18,6 @@ from nelcraft.execute.here import Lookout, OnLoaded, Watch, inherited_variables,
 from nelcraft.execute.isolation import QUIET_ENVIRONMENT
 from nelcraft.execute.processes import Command
 from nelcraft.model.manifest import EXIT_STATUS
-from nelcraft.progress import Progress, silent
-from nelcraft.redaction import redact
 from nelcraft.runner.bundle import runner_bundle
 from nelcraft.runner.job import LM_EVAL, Job
 from nelcraft.runner.run import KEY_VARIABLES, Workplace, run_job

@@ -15,18 +15,18 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
+from nelcraft.base.errors import NelcraftError
+from nelcraft.base.files import write_atomically
+from nelcraft.base.locations import cache_dir
+from nelcraft.base.progress import Progress, silent
+from nelcraft.base.redaction import redact, remember, without_secret_variables
 from nelcraft.catalog.engines import ENGINES, Engine, engine_of
 from nelcraft.checkpoints.source import parse_source
 from nelcraft.config.spelling import did_you_mean
-from nelcraft.errors import NelcraftError
 from nelcraft.execute import toolchain
 from nelcraft.execute.container import Mount
 from nelcraft.execute.isolation import QUIET_ENVIRONMENT
 from nelcraft.execute.processes import Command, Process, require_linux, started
-from nelcraft.files import write_atomically
-from nelcraft.locations import cache_dir
-from nelcraft.progress import Progress, silent
-from nelcraft.redaction import redact, remember, without_secret_variables
 from nelcraft.runner.client import NoResponse, send
 from nelcraft.runner.job import digest
 

@@ -7,12 +7,12 @@ from pathlib import Path
 
 from filelock import FileLock
 
-from nelcraft.errors import NelcraftError
+from nelcraft.base.errors import NelcraftError
+from nelcraft.base.files import write_atomically
+from nelcraft.base.locations import cache_dir
+from nelcraft.base.progress import Progress
+from nelcraft.base.redaction import MASK
 from nelcraft.execute.ssh import Login, last_words, rsync, run_script
-from nelcraft.files import write_atomically
-from nelcraft.locations import cache_dir
-from nelcraft.progress import Progress
-from nelcraft.redaction import MASK
 
 # The last is the shape of Gym's deliverables, whatever their folder is called.
 _LEFT_ON_THE_CLUSTER = (".secrets.env", "*cache*", "*.sif", "*.sqsh", "task_*/repeat_*/")

@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-from nelcraft.errors import NelcraftError
+from nelcraft.base.errors import NelcraftError
 
 _SUPERVISOR = Path(__file__).with_name("supervisor_script.py")
 

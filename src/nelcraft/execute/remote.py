@@ -3,7 +3,7 @@
 import os
 from pathlib import Path
 
-from nelcraft.progress import Progress, silent
+from nelcraft.base.progress import Progress, silent
 
 
 def local_copy(run: str | Path, progress: Progress = silent) -> Path:

@@ -5,8 +5,8 @@ import time
 from collections.abc import Mapping
 from pathlib import Path
 
+from nelcraft.base.errors import NelcraftError
 from nelcraft.config.launcher import LauncherConfig
-from nelcraft.errors import NelcraftError
 from nelcraft.execute.launched import LaunchedJob, job_database, jobs_by_id
 from nelcraft.execute.slurm import chains, read_chain
 from nelcraft.execute.ssh import Login, last_words, run_script

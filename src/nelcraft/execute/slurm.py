@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
-from nelcraft.errors import NelcraftError
+from nelcraft.base.errors import NelcraftError
 from nelcraft.execute.launched import LaunchedJob, jobs_by_id, jobs_in_folder
 from nelcraft.execute.ssh import last_words, run_script
 

@@ -5,8 +5,8 @@ import subprocess
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from nelcraft.errors import NelcraftError
-from nelcraft.redaction import redact
+from nelcraft.base.errors import NelcraftError
+from nelcraft.base.redaction import redact
 
 # Batch mode: a password or host key question fails at once, where it would hang an agent.
 _SSH = ("ssh", "-T", "-o", "BatchMode=yes", "-o", "ConnectTimeout=15")

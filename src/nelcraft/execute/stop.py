@@ -5,12 +5,12 @@ import time
 from dataclasses import dataclass
 from pathlib import Path
 
-from nelcraft.documents import Document, Problem
-from nelcraft.errors import NelcraftError
+from nelcraft.base.documents import Document, Problem
+from nelcraft.base.errors import NelcraftError
+from nelcraft.base.progress import Progress, silent
 from nelcraft.execute import local_folder
 from nelcraft.execute.slurm import Chain, Role, chains
 from nelcraft.execute.ssh import last_words, run_script
-from nelcraft.progress import Progress, silent
 
 # Slurm gives a job 30 s by default between SIGTERM and SIGKILL, and then runs the site's epilog.
 _SECONDS_TO_END = 120

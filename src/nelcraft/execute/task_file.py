@@ -5,7 +5,7 @@ import re
 from pathlib import Path
 from typing import Any
 
-from nelcraft.errors import NelcraftError
+from nelcraft.base.errors import NelcraftError
 from nelcraft.execute.task_records import read_records
 
 _ID = re.compile(r"[A-Za-z0-9][\w.-]*")

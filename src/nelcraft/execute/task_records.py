@@ -11,10 +11,10 @@ from datetime import datetime
 from pathlib import Path
 from typing import Any
 
-from nelcraft.errors import NelcraftError
-from nelcraft.files import read_bytes
-from nelcraft.spreadsheet import MAX_BYTES, Column, MissingColumns, as_stream, read_spreadsheet, table_bytes
-from nelcraft.wording import excerpt, some_of
+from nelcraft.base.errors import NelcraftError
+from nelcraft.base.files import read_bytes
+from nelcraft.base.spreadsheet import MAX_BYTES, Column, MissingColumns, as_stream, read_spreadsheet, table_bytes
+from nelcraft.base.wording import excerpt, some_of
 
 # Where a JSON file that is one object keeps its list of tasks.
 _LISTS = ("data", "examples", "questions", "tasks", "samples", "rows", "items")

@@ -6,10 +6,10 @@ from pathlib import Path
 
 from uv import find_uv_bin
 
-from nelcraft import pins
+from nelcraft.base import pins
+from nelcraft.base.progress import Progress, silent
 from nelcraft.execute.cpu_kernels import with_native_kernels
 from nelcraft.execute.environments import conda_forge_environment, own_python, python_environment
-from nelcraft.progress import Progress, silent
 
 
 def job_python(progress: Progress = silent, versions: str = pins.JOB_PYTHON) -> Path:

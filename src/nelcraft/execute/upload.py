@@ -3,15 +3,15 @@
 from dataclasses import dataclass
 from pathlib import Path
 
+from nelcraft.base.documents import Document
+from nelcraft.base.errors import NelcraftError
+from nelcraft.base.files import write_atomically
+from nelcraft.base.progress import Progress, silent
 from nelcraft.config.gym_section import BOARD_DIR, REPLIES_DIR, TASKS_DIR, GymSection, gym_section
 from nelcraft.config.launcher import LauncherConfig, load_config
-from nelcraft.documents import Document
-from nelcraft.errors import NelcraftError
 from nelcraft.execute.lm_eval import write_missing_files
 from nelcraft.execute.ssh import Login, last_words, rsync, run_script
 from nelcraft.execute.variables import submit_environment
-from nelcraft.files import write_atomically
-from nelcraft.progress import Progress, silent
 from nelcraft.runner.bundle import runner_bundle
 
 

@@ -9,10 +9,10 @@ import warnings
 from collections.abc import Mapping
 from pathlib import Path
 
+from nelcraft.base.env_file import read_variables
+from nelcraft.base.errors import NelcraftWarning
+from nelcraft.base.redaction import DEFAULT_ENV_FILE, MIN_SECRET_LENGTH, remember, secret_values
 from nelcraft.config.launcher import LauncherConfig
-from nelcraft.env_file import read_variables
-from nelcraft.errors import NelcraftWarning
-from nelcraft.redaction import DEFAULT_ENV_FILE, MIN_SECRET_LENGTH, remember, secret_values
 
 _LOOPBACK_URL = re.compile(r"https?://(?:localhost|127(?:\.\d+){3}|\[::1\])(?::\d+)?/", re.IGNORECASE)
 

@@ -4,11 +4,12 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from nelcraft.base.errors import NelcraftError
+from nelcraft.base.redaction import redact
 from nelcraft.config.compose import Reader
 from nelcraft.config.launcher import LauncherConfig
 from nelcraft.config.text import Source
 from nelcraft.config.yaml_file import YamlError, YamlFile, parse_yaml
-from nelcraft.errors import NelcraftError
 from nelcraft.lint import discovery
 from nelcraft.lint.findings import Finding
 from nelcraft.lint.literal_secrets import literal_secrets
@@ -17,7 +18,6 @@ from nelcraft.lint.rule import Hit, Rule
 from nelcraft.lint.rules import RULES
 from nelcraft.lint.subject import Subject
 from nelcraft.lint.suppression import suppressions
-from nelcraft.redaction import redact
 from nelcraft.shell.state import without_marks
 
 

@@ -6,10 +6,10 @@ from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
+from nelcraft.base.errors import NelcraftError
 from nelcraft.config.text import Source
 from nelcraft.config.tree import Node
 from nelcraft.config.yaml_file import YamlFile
-from nelcraft.errors import NelcraftError
 
 SUFFIXES = (".yaml", ".yml", ".md")
 

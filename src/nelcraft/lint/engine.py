@@ -4,9 +4,9 @@ from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
 
+from nelcraft.base.errors import NelcraftError
+from nelcraft.base.files import read_text
 from nelcraft.config.compose import Reader
-from nelcraft.errors import NelcraftError
-from nelcraft.files import read_text
 from nelcraft.lint import discovery
 from nelcraft.lint.checking import FileResult, check_file
 from nelcraft.lint.findings import Finding, LintReport

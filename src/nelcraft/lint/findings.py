@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Literal
 
-from nelcraft.documents import Document
+from nelcraft.base.documents import Document
 
 Severity = Literal["error", "warning", "note"]
 

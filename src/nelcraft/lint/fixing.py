@@ -8,9 +8,9 @@ from dataclasses import dataclass, field
 from difflib import unified_diff
 from pathlib import Path
 
+from nelcraft.base.errors import NelcraftError
+from nelcraft.base.files import read_bytes, read_text, write_atomically
 from nelcraft.config.compose import Reader
-from nelcraft.errors import NelcraftError
-from nelcraft.files import read_bytes, read_text, write_atomically
 from nelcraft.lint.checking import FileResult
 from nelcraft.lint.findings import Finding
 from nelcraft.lint.literal_secrets import masked_lines

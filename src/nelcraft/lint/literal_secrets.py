@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator
 
-from nelcraft.redaction import MASK, MIN_SECRET_LENGTH, SECRET_SHAPE, URL_PASSWORD, is_secret_name, redact
+from nelcraft.base.redaction import MASK, MIN_SECRET_LENGTH, SECRET_SHAPE, URL_PASSWORD, is_secret_name, redact
 
 _NAMED_VALUE = re.compile(
     r"""(?<![\w.-])([\w.-]++)(?=(?:["']?[ \t]*(?::-|[:=])[ \t]*|([ \t]+)|(?<=\w),)"""

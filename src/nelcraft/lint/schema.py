@@ -5,9 +5,9 @@ from collections.abc import Iterator
 from functools import cache
 from typing import Any, NamedTuple
 
+from nelcraft.base.locations import SCHEMAS
 from nelcraft.config.text import is_known
 from nelcraft.config.tree import KeyPath, Node
-from nelcraft.locations import SCHEMAS
 
 _TYPE_NAMES = {"string": "text", "object": "a map", "array": "a list", "integer": "a whole number"}
 

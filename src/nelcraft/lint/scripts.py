@@ -4,11 +4,11 @@ import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 
+from nelcraft.base.redaction import is_secret_name
 from nelcraft.config.launcher import EnvVar, JobConfig, LauncherConfig, Server
 from nelcraft.config.render import Rendering
 from nelcraft.config.text import UNKNOWN, LimitError, Text
 from nelcraft.config.tree import KeyPath, Node
-from nelcraft.redaction import is_secret_name
 from nelcraft.shell.base import Shell
 from nelcraft.shell.effects import Effects
 from nelcraft.shell.interpreter import Interpreter

@@ -2,12 +2,12 @@
 
 from typing import NamedTuple
 
+from nelcraft.base.errors import NelcraftError
 from nelcraft.catalog.engines import served_model
 from nelcraft.catalog.families import FAMILIES, Family, Thinks
 from nelcraft.checkpoints.facts import CheckpointFacts, read_facts
 from nelcraft.checkpoints.source import ModelSource, parse_source
 from nelcraft.config.tree import Node
-from nelcraft.errors import NelcraftError
 from nelcraft.lint.footnotes import CheckpointNote, note_lines, read_note
 
 

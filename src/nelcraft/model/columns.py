@@ -11,10 +11,10 @@ from typing import Any, overload
 
 import numpy as np
 
+from nelcraft.base.wording import some_of
 from nelcraft.model.sample import Sample
 from nelcraft.stats.arrays import Array, numbered, sums_by
 from nelcraft.stats.rewards import Rewards, Weighting
-from nelcraft.wording import some_of
 
 FLAGS = ("cut_off", "empty", "loop", "invalid_tool_call", "not_extracted", "not_a_number", "reasons")
 # These become floats, with NaN for None. Any other field becomes a hash, with 0 for None.

@@ -4,8 +4,8 @@ import math
 from dataclasses import dataclass, replace
 from typing import Literal, Self
 
-from nelcraft.errors import NelcraftError
-from nelcraft.wording import excerpt
+from nelcraft.base.errors import NelcraftError
+from nelcraft.base.wording import excerpt
 
 # The normalized Elo runs from 0 to 100 over 2,000 Elo points.
 ELO_PER_POINT = 20

@@ -5,8 +5,8 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Literal
 
-from nelcraft.documents import Problem
-from nelcraft.wording import some_of
+from nelcraft.base.documents import Problem
+from nelcraft.base.wording import some_of
 
 
 @dataclass(frozen=True)

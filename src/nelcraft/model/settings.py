@@ -6,8 +6,8 @@ from collections.abc import Collection, Mapping
 from fnmatch import fnmatchcase
 from typing import Literal, NamedTuple
 
+from nelcraft.base.redaction import is_secret_name, without_keys
 from nelcraft.model.fields import leaves
-from nelcraft.redaction import is_secret_name, without_keys
 
 # A difference of kind "server" is only shown. Any other makes a comparison INVALID. "version" is the harness's,
 # "tasks" is for the data set and its scoring, "anchors" for the opponents in a rating, and "setup" for all the rest.

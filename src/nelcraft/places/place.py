@@ -9,9 +9,9 @@ from typing import Literal, Protocol
 
 import msgspec
 
+from nelcraft.base.documents import Problem
+from nelcraft.base.errors import NelcraftError
 from nelcraft.config.launcher import LauncherConfig
-from nelcraft.documents import Problem
-from nelcraft.errors import NelcraftError
 from nelcraft.execute import local_folder
 from nelcraft.execute.check import check
 from nelcraft.execute.here import OnLoaded

@@ -5,10 +5,10 @@ import re
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
-from nelcraft.errors import NelcraftError
+from nelcraft.base.errors import NelcraftError
+from nelcraft.base.wording import excerpt, some_of
 from nelcraft.runner.job import Job
 from nelcraft.runner.meter import ByRole, Credit
-from nelcraft.wording import excerpt, some_of
 
 GPU_HOUR = "gpu_hour"
 # For a million tokens, by role. A simulated user costs what the judge does.

@@ -10,10 +10,11 @@ from pathlib import Path
 
 import msgspec
 
+from nelcraft.base.errors import NelcraftError
+from nelcraft.base.progress import Progress
 from nelcraft.catalog.engines import served_model
 from nelcraft.config.gym_section import BOARD_DIR, REPLIES_DIR, gym_section
 from nelcraft.config.launcher import LauncherConfig, load_config
-from nelcraft.errors import NelcraftError
 from nelcraft.execute import launcher, resubmit
 from nelcraft.execute.canary import canary_overrides
 from nelcraft.execute.remote import local_copy
@@ -22,7 +23,6 @@ from nelcraft.execute.ssh import Login, Unreachable, last_words, rsync, run_scri
 from nelcraft.execute.stop import stop
 from nelcraft.execute.upload import copy_job_files, local_files
 from nelcraft.places.place import JobRecord, JobState, Ledger, Reading, Stage, StudyJob, Submission, gpus_in, state_in
-from nelcraft.progress import Progress
 from nelcraft.runner.attempts import STORES
 from nelcraft.runner.meter import CREDIT, read_usage
 from nelcraft.runner.status import read_status

@@ -10,17 +10,17 @@ from threading import Event
 
 import msgspec
 
+from nelcraft.base.documents import Problem
+from nelcraft.base.errors import NelcraftError
+from nelcraft.base.files import write_atomically
+from nelcraft.base.progress import Count, Notice, Progress
+from nelcraft.base.redaction import redact
 from nelcraft.config.launcher import load_config
-from nelcraft.documents import Problem
-from nelcraft.errors import NelcraftError
 from nelcraft.execute import local_folder
 from nelcraft.execute.here import LocalJob, OnLoaded, run_here
 from nelcraft.execute.local_runner import RunnerFolders, grade_stored_replies, run_job_here
-from nelcraft.files import write_atomically
 from nelcraft.places.place import JobRecord, JobState, Ledger, Reading, Stage, StudyJob, gpus_in, runs_in, state_in
-from nelcraft.progress import Count, Notice, Progress
 from nelcraft.readers import ReadOptions
-from nelcraft.redaction import redact
 from nelcraft.runner.attempts import STORES
 from nelcraft.runner.meter import CREDIT, read_usage
 from nelcraft.runner.speed import Timing

@@ -8,7 +8,8 @@ from typing import Any
 
 import msgspec
 
-from nelcraft.errors import NelcraftError
+from nelcraft.base.errors import NelcraftError
+from nelcraft.base.wording import counted, some_of
 from nelcraft.model.fields import Fields
 from nelcraft.model.problems import Doubt
 from nelcraft.model.run import Advice, Metric, Run, Stated
@@ -19,7 +20,6 @@ from nelcraft.readers.figures import as_number, chosen_figure
 from nelcraft.readers.identity import content_id
 from nelcraft.readers.jsonl import first_bytes, read_json
 from nelcraft.readers.response_flags import note_response
-from nelcraft.wording import counted, some_of
 
 FORMAT = "EvalPlus and BigCodeBench (*eval_results.json)"
 

@@ -9,7 +9,7 @@ from itertools import takewhile
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from nelcraft.errors import NelcraftError
+from nelcraft.base.errors import NelcraftError
 from nelcraft.model.fields import Fields, field_at, mapping_at
 from nelcraft.model.run import Advice, Run, Stated
 from nelcraft.model.sample import Sample, SampleText

@@ -6,8 +6,8 @@ import zlib
 from collections import Counter
 from collections.abc import Mapping, Sequence
 
+from nelcraft.base.wording import excerpt
 from nelcraft.model.sample import Categories, Sample
-from nelcraft.wording import excerpt
 
 _PASSAGES = ("passage", "context", "paragraph", "article", "document", "story", "premise", "support", "flores_passage")
 _PASSAGE_FIELDS = frozenset((*_PASSAGES, *(f"{name}_{end}" for name in _PASSAGES for end in ("id", "text"))))

@@ -12,11 +12,11 @@ from typing import Any, TypeVar
 
 import msgspec
 
-from nelcraft.errors import NelcraftError
+from nelcraft.base.errors import NelcraftError
+from nelcraft.base.wording import excerpt
 from nelcraft.model.fields import Fields
 from nelcraft.model.problems import RunProblem, warning
 from nelcraft.model.sample import Sample, SampleText
-from nelcraft.wording import excerpt
 
 MAX_LINE_BYTES = 256_000_000
 _MOST_BROKEN_LINES = 100

@@ -8,7 +8,8 @@ from typing import Any
 
 import msgspec
 
-from nelcraft.errors import NelcraftError
+from nelcraft.base.errors import NelcraftError
+from nelcraft.base.wording import counted
 from nelcraft.model.fields import Fields, field_at, mapping_at
 from nelcraft.model.problems import RunProblem
 from nelcraft.model.run import MEAN_REWARD, Advice, Metric, Run, Stated
@@ -19,7 +20,6 @@ from nelcraft.readers.figures import as_number, scale_of
 from nelcraft.readers.identity import content_id, name_tasks
 from nelcraft.readers.jsonl import RowFile, first_bytes, read_json, read_rows
 from nelcraft.readers.response_flags import note_response
-from nelcraft.wording import counted
 
 FORMAT = "nemo-evaluator 0.3 (results.jsonl)"
 

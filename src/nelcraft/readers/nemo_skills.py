@@ -10,8 +10,8 @@ from typing import Any, NamedTuple
 
 import msgspec
 
+from nelcraft.base.errors import NelcraftError
 from nelcraft.catalog.benchmarks import BENCHMARKS
-from nelcraft.errors import NelcraftError
 from nelcraft.model.fields import Fields, field_at, mapping_at
 from nelcraft.model.run import Advice, Run, Stated
 from nelcraft.model.sample import Sample, SampleText

@@ -3,8 +3,8 @@
 import functools
 import re
 
-from nelcraft.redaction import redact
-from nelcraft.wording import excerpt, one_line
+from nelcraft.base.redaction import redact
+from nelcraft.base.wording import excerpt, one_line
 
 # Gym puts this before the body of each inner server's reply, and answers 500 whatever that server's status was.
 _WRAPPER = re.compile(r"Hit an exception in (\S+) calling an inner server: ")

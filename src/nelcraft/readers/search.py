@@ -6,15 +6,15 @@ from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from pathlib import Path
 
-from nelcraft.errors import NelcraftError
-from nelcraft.formats import UnknownFormatError
+from nelcraft.base.errors import NelcraftError
+from nelcraft.base.formats import UnknownFormatError
+from nelcraft.base.wording import counted, excerpt, some_of
 from nelcraft.model.problems import warning
 from nelcraft.model.run import Run
 from nelcraft.readers import ReadOptions, harnesses, table_harness
 from nelcraft.readers.launcher.jobs import JobFolder, job_around, job_at, jobs_in
 from nelcraft.readers.launcher.settings import with_job_settings
 from nelcraft.readers.launcher.summary import summary_run, with_summary
-from nelcraft.wording import counted, excerpt, some_of
 
 _DEEPEST = 5
 # A search that has seen this many paths was given the wrong folder.

@@ -14,8 +14,9 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from nelcraft.base.errors import NelcraftError
+from nelcraft.base.wording import excerpt
 from nelcraft.catalog.benchmarks import BENCHMARKS
-from nelcraft.errors import NelcraftError
 from nelcraft.model.fields import field_at
 from nelcraft.model.problems import RunProblem
 from nelcraft.model.run import Advice, Metric, Run, Stated
@@ -25,7 +26,6 @@ from nelcraft.readers.figures import as_number
 from nelcraft.readers.identity import content_id
 from nelcraft.readers.jsonl import decode, first_bytes, lines_of, read_json
 from nelcraft.readers.response_flags import note_response, with_reasoning
-from nelcraft.wording import excerpt
 
 FORMAT = "simple-evals (<name>.html and <name>.json)"
 

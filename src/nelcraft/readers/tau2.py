@@ -9,6 +9,7 @@ from typing import Any
 
 import msgspec
 
+from nelcraft.base.redaction import MASK, MIN_SECRET_LENGTH
 from nelcraft.catalog.benchmarks import BENCHMARKS
 from nelcraft.model.fields import Fields, field_at, mapping_at
 from nelcraft.model.loops import repeats_calls
@@ -22,7 +23,6 @@ from nelcraft.readers.figures import as_number
 from nelcraft.readers.identity import content_id, text_hash
 from nelcraft.readers.jsonl import RowFile, first_bytes, read_json
 from nelcraft.readers.response_flags import note_response
-from nelcraft.redaction import MASK, MIN_SECRET_LENGTH
 
 FORMAT = "tau2 (the JSON file of its simulations)"
 

@@ -3,9 +3,9 @@
 from pathlib import Path
 
 from nelcraft.analysis.health.examine import CheckReport, JobHealth
-from nelcraft.documents import Problem
+from nelcraft.base.documents import Problem
+from nelcraft.base.wording import duration
 from nelcraft.readers.launcher.jobs import job_around
-from nelcraft.wording import duration
 
 _STATES = {
     "pending": "is waiting",

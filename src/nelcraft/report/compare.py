@@ -6,11 +6,11 @@ from dataclasses import replace
 
 from nelcraft.analysis.behaviour.results import Attempt
 from nelcraft.analysis.compare.results import CompareResult, Comparison, Flip
+from nelcraft.base.wording import one_line
 from nelcraft.model.problems import RunProblem
 from nelcraft.report import behaviour, compare_choice, compare_details, compare_words, drift
 from nelcraft.report.compare_table import Candidate, Overview
 from nelcraft.report.figures import REHEARSAL, first_rows, problem_lines, table
-from nelcraft.wording import one_line
 
 _WIDTH = 120
 _REGRESSIONS_SHOWN = 3

@@ -3,8 +3,8 @@
 import shlex
 
 from nelcraft.analysis.compare.results import Choice
+from nelcraft.base.wording import some_of
 from nelcraft.report.compare_table import Candidate, Overview
-from nelcraft.wording import some_of
 
 # For each ranking: what its best candidate is, and what a better one is.
 _RANKS = {"size": ("smallest", "smaller"), "speed": ("fastest", "faster"), None: ("last", "later in your order")}

@@ -9,11 +9,12 @@ from typing import TYPE_CHECKING
 from urllib.parse import quote
 
 from nelcraft.analysis.compare.results import CompareResult, Comparison
-from nelcraft.errors import NelcraftError
-from nelcraft.files import write_atomically
-from nelcraft.locks import locked
-from nelcraft.progress import Progress, silent
-from nelcraft.redaction import redact
+from nelcraft.base.errors import NelcraftError
+from nelcraft.base.files import write_atomically
+from nelcraft.base.locks import locked
+from nelcraft.base.progress import Progress, silent
+from nelcraft.base.redaction import redact
+from nelcraft.base.wording import counted, some_of
 from nelcraft.report import (
     behaviour,
     compare_choice,
@@ -27,7 +28,6 @@ from nelcraft.report import (
 from nelcraft.report.compare_table import Overview
 from nelcraft.report.json_document import as_json
 from nelcraft.report.plain import printable
-from nelcraft.wording import counted, some_of
 
 if TYPE_CHECKING:
     from jinja2 import Template

@@ -7,6 +7,7 @@ from statistics import fmean
 
 from nelcraft.analysis.compare.choice import names_of
 from nelcraft.analysis.compare.results import BenchmarkComparison, CompareResult, Comparison, Footprint
+from nelcraft.base.wording import excerpt, some_of
 from nelcraft.model.margin import ELO_PER_POINT
 from nelcraft.model.run import AGREEMENT, MEAN_REWARD
 from nelcraft.report.figures import (
@@ -21,7 +22,6 @@ from nelcraft.report.figures import (
     written_span,
 )
 from nelcraft.stats.estimate import Estimate
-from nelcraft.wording import excerpt, some_of
 
 POINTS, ELO_POINTS = "points", "Elo points"
 STOPPED, UNPAIRED, LEFT_OUT = "*", "~", "!"

@@ -13,12 +13,12 @@ from nelcraft.analysis.compare.results import (
 )
 from nelcraft.analysis.compare.slices import BY_BENCHMARK, BY_LENGTH
 from nelcraft.analysis.score.soundness import BROKEN
+from nelcraft.base.wording import counted, one_line, some_of
 from nelcraft.model.problems import RunProblem
 from nelcraft.model.run import AGREEMENT
 from nelcraft.report import behaviour
 from nelcraft.report.compare_table import Candidate, Row
 from nelcraft.stats.verdict import MOST_REPEATS
-from nelcraft.wording import counted, one_line, some_of
 
 _ON_TOKENS = {
     "PASS": "Output tokens stayed within",

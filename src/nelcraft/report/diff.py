@@ -1,8 +1,8 @@
 """The result of `diff`, as text."""
 
+from nelcraft.base.wording import byte_size, counted, excerpt, one_line, some_of
 from nelcraft.checkpoints.diff import CheckpointSize, DiffResult, ExportDiff, StoredLayers
 from nelcraft.report.figures import problem_lines
-from nelcraft.wording import byte_size, counted, excerpt, one_line, some_of
 
 _MOST_FORMATS, _MOST_KINDS = 8, 8
 

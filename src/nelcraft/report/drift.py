@@ -2,12 +2,12 @@
 
 import shlex
 
+from nelcraft.base.wording import counted, one_line
 from nelcraft.drift.measure import DriftResult
 from nelcraft.model.drift import Divergence, Size
 from nelcraft.report.compare_table import Overview
 from nelcraft.report.figures import Table, table, written, written_span
 from nelcraft.stats.estimate import Estimate
-from nelcraft.wording import counted, one_line
 
 _MEANINGS: dict[Size, str] = {
     "noise": "no more than the noise of running the same model twice",

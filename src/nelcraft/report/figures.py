@@ -4,8 +4,8 @@ import re
 from collections.abc import Iterable, Sequence
 from itertools import zip_longest
 
+from nelcraft.base.wording import byte_size, excerpt
 from nelcraft.model.problems import RunProblem
-from nelcraft.wording import byte_size, excerpt
 
 Interval = tuple[float, float] | None
 # The first row is the heading. A cell is one line of text, or a tuple of several.

@@ -4,8 +4,8 @@ import json
 
 import msgspec
 
-from nelcraft.documents import Document
-from nelcraft.redaction import redact
+from nelcraft.base.documents import Document
+from nelcraft.base.redaction import redact
 
 
 def as_json(document: Document) -> str:

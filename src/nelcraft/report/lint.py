@@ -4,8 +4,8 @@ import textwrap
 from collections import Counter
 from typing import TYPE_CHECKING
 
+from nelcraft.base.wording import counted
 from nelcraft.lint.findings import Finding, LintReport, Severity
-from nelcraft.wording import counted
 
 if TYPE_CHECKING:
     from nelcraft.lint.rule import Rule

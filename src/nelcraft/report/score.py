@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from nelcraft.analysis.behaviour.results import MEASURES, Behaviour
 from nelcraft.analysis.score.results import BenchmarkScore, Breakdown, ScoreResult
+from nelcraft.base.wording import counted, one_line, some_of
 from nelcraft.report import behaviour
 from nelcraft.report.figures import (
     MOST_WITH_PARTS,
@@ -20,7 +21,6 @@ from nelcraft.report.figures import (
     written,
     written_span,
 )
-from nelcraft.wording import counted, one_line, some_of
 
 _METRICS_SHOWN = 8
 _GROUPS_SHOWN = 60

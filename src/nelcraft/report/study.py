@@ -6,6 +6,7 @@ from pathlib import Path
 from textwrap import indent
 
 from nelcraft.analysis.compare.results import CompareResult
+from nelcraft.base.wording import counted, duration, some_of
 from nelcraft.execute.variables import listed_variables
 from nelcraft.model.problems import has_error
 from nelcraft.report import compare, launch, preflight, rehearse
@@ -19,7 +20,6 @@ from nelcraft.study.plan import Plan, Remedy
 from nelcraft.study.standing import SHORT_BASELINE
 from nelcraft.study.status import BUDGET_SPENT, ModelStatus, StudyReport
 from nelcraft.study.trials import ConfigTrial, StudyTrials
-from nelcraft.wording import counted, duration, some_of
 
 _MOST_NOTES = 12
 # Below this, a good model is more likely to miss a PASS than to get one.

@@ -9,8 +9,8 @@ from typing import Any, cast
 
 import msgspec
 
-from nelcraft.errors import NelcraftError
-from nelcraft.redaction import redact
+from nelcraft.base.errors import NelcraftError
+from nelcraft.base.redaction import redact
 from nelcraft.runner.job import Job
 from nelcraft.runner.run import KEY_VARIABLES, Workplace, run_job
 from nelcraft.runner.speed import Timing

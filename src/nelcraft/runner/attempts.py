@@ -11,7 +11,7 @@ from typing import Any, Generic, TypeVar
 
 import msgspec
 
-from nelcraft.formats import require_known
+from nelcraft.base.formats import require_known
 from nelcraft.runner.job import Json
 
 Stored = TypeVar("Stored", bound=msgspec.Struct)

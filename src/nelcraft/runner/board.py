@@ -11,8 +11,8 @@ from typing import Any
 import msgspec
 import numpy as np
 
-from nelcraft.errors import NelcraftError
-from nelcraft.files import write_atomically
+from nelcraft.base.errors import NelcraftError
+from nelcraft.base.files import write_atomically
 from nelcraft.model.fields import field_at
 from nelcraft.runner.plan import Plan, PlannedSample
 from nelcraft.runner.source import Outcome

@@ -5,11 +5,14 @@ import hashlib
 import io
 import zipfile
 
-from nelcraft.locations import PACKAGE
+from nelcraft.base.locations import PACKAGE
 
 # The rest of nelcraft that the runner imports. These need only the standard library, msgspec and numpy.
-_SHARED = ("__init__", "documents", "errors", "files", "formats", "key_forms", "pins", "redaction", "wording")
-_SHARED_MODEL = ("model/__init__", "model/fields", "model/manifest")
+_SHARED = {
+    ".": ("__init__",),
+    "base": ("__init__", "documents", "errors", "files", "formats", "key_forms", "pins", "redaction", "wording"),
+    "model": ("__init__", "fields", "manifest"),
+}
 
 
 @functools.cache
@@ -17,9 +20,10 @@ def runner_bundle() -> tuple[str, bytes]:
     """Its name, which follows from its content, and the zip file."""
     own = [path for pattern in ("*.py", "*.toml") for path in (PACKAGE / "runner").rglob(pattern)]
     own += (PACKAGE / "stats").glob("*.py")
+    own += (PACKAGE / package / f"{name}.py" for package, names in _SHARED.items() for name in names)
     stream, content = io.BytesIO(), hashlib.sha256()
     with zipfile.ZipFile(stream, "w") as archive:
-        for path in sorted([*own, *(PACKAGE / f"{name}.py" for name in (*_SHARED, *_SHARED_MODEL))]):
+        for path in sorted(own):
             name, text = path.relative_to(PACKAGE.parent).as_posix(), path.read_text(encoding="utf-8")
             archive.writestr(zipfile.ZipInfo(name), text, zipfile.ZIP_DEFLATED)
             content.update(f"{name}\0{text}\0".encode())

@@ -11,7 +11,7 @@ import aiohttp
 import msgspec
 from yarl import URL
 
-from nelcraft.errors import NelcraftError
+from nelcraft.base.errors import NelcraftError
 
 Result = TypeVar("Result")
 _LARGEST_REPLY = 50_000_000

@@ -14,13 +14,13 @@ from typing import Any
 import aiohttp
 import msgspec
 
-from nelcraft.key_forms import KeyFinder
-from nelcraft.redaction import MASK, keys_in, redact
+from nelcraft.base.key_forms import KeyFinder
+from nelcraft.base.redaction import MASK, keys_in, redact
+from nelcraft.base.wording import counted, excerpt
 from nelcraft.runner.attempts import Attempt, End, end_of_error
 from nelcraft.runner.client import NoResponse, Response, exchange, send
 from nelcraft.runner.job import Job, Json
 from nelcraft.runner.routes import Refused
-from nelcraft.wording import counted, excerpt
 
 GREETING = [{"role": "user", "content": "Reply with the word OK."}]
 _MOST_ATTEMPTS = {End.THROTTLED: 10, End.UNAVAILABLE: 7, End.TIMED_OUT: 3}

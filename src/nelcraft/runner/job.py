@@ -6,7 +6,7 @@ from typing import Annotated, Any
 
 import msgspec
 
-from nelcraft.errors import NelcraftError
+from nelcraft.base.errors import NelcraftError
 from nelcraft.model.manifest import SecondModel, ServedModel, Server
 
 Json = dict[str, Any]

@@ -11,8 +11,8 @@ from typing import Any
 
 import msgspec
 
-from nelcraft.files import write_atomically
-from nelcraft.formats import require_known
+from nelcraft.base.files import write_atomically
+from nelcraft.base.formats import require_known
 from nelcraft.runner.attempts import Attempt, End
 from nelcraft.runner.endpoint import Endpoint
 from nelcraft.runner.job import Job, JobError, digest

@@ -10,12 +10,12 @@ import threading
 
 import msgspec
 
+from nelcraft.base.wording import excerpt
 from nelcraft.runner.attempts import End, Graded, Store
 from nelcraft.runner.endpoint import Endpoint
 from nelcraft.runner.grading import MATH, Referral
 from nelcraft.runner.job import JobError, Json, digest
 from nelcraft.runner.reading import visible
-from nelcraft.wording import excerpt
 
 _SECONDS_TO_START, _SECONDS_FOR_MATH = 300, 10
 # It runs as a process of its own: math-verify's time limits work only in a main thread, and count as a wrong answer.

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import msgspec
 
-from nelcraft.files import write_atomically
+from nelcraft.base.files import write_atomically
 from nelcraft.runner.attempts import Attempt
 from nelcraft.runner.grading import Reply, calls_as_text
 from nelcraft.runner.job import JobError, Json

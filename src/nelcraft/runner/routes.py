@@ -10,10 +10,10 @@ from typing import Any, NamedTuple, Protocol, TypeVar
 import msgspec
 from msgspec import Struct
 
-from nelcraft.errors import NelcraftError
+from nelcraft.base.errors import NelcraftError
+from nelcraft.base.wording import excerpt, some_of
 from nelcraft.runner.attempts import End
 from nelcraft.runner.job import Json
-from nelcraft.wording import excerpt, some_of
 
 Reply = TypeVar("Reply")
 # The tokens of a context, and of the text that follows it.

@@ -14,8 +14,8 @@ from pathlib import Path
 import aiohttp
 import msgspec
 
-from nelcraft.documents import Problem
-from nelcraft.files import write_atomically
+from nelcraft.base.documents import Problem
+from nelcraft.base.files import write_atomically
 from nelcraft.model.manifest import MANIFEST, Manifest, PlannedBenchmark
 from nelcraft.runner.attempts import Attempt, End, Store, grades_in, replies_in
 from nelcraft.runner.board import Board

@@ -13,7 +13,7 @@ from typing import Literal, NamedTuple
 
 import msgspec
 
-from nelcraft.files import write_atomically
+from nelcraft.base.files import write_atomically
 from nelcraft.model.manifest import Speed
 from nelcraft.runner.client import NoResponse, exchange, new_session
 from nelcraft.runner.job import Job, Json

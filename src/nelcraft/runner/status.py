@@ -5,8 +5,8 @@ from pathlib import Path
 
 import msgspec
 
-from nelcraft.documents import Problem
-from nelcraft.files import write_atomically
+from nelcraft.base.documents import Problem
+from nelcraft.base.files import write_atomically
 
 _STATUS, _TASK_LIMIT = ".status.json", ".task_limit"
 

@@ -3,8 +3,8 @@
 import re
 from collections.abc import Callable
 
+from nelcraft.base.redaction import is_secret_name
 from nelcraft.config.text import UNKNOWN, Text, is_known
-from nelcraft.redaction import is_secret_name
 from nelcraft.shell import programs
 from nelcraft.shell.base import Shell, Status
 from nelcraft.shell.effects import Call, Failure, StrayArguments

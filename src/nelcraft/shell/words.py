@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from itertools import pairwise
 from typing import Literal, NamedTuple
 
+from nelcraft.base.redaction import is_secret_name
 from nelcraft.config.text import UNKNOWN, Text, is_known
-from nelcraft.redaction import is_secret_name
 from nelcraft.shell.effects import Effects, Sink
 from nelcraft.shell.state import MAYBE, SECRET_MARK, ShellState, check_size, derived_from, secret_mark
 from nelcraft.shell.syntax import parse

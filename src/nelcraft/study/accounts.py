@@ -10,7 +10,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import cached_property
 
-from nelcraft.errors import NelcraftError
+from nelcraft.base.errors import NelcraftError
 from nelcraft.places.place import Allowance, JobRecord, Stage, StudyJob
 from nelcraft.places.prices import GPU_HOUR, Budget, Tariff, require_countable
 from nelcraft.runner.job import digest

@@ -9,12 +9,13 @@ from pathlib import Path
 
 import msgspec
 
-from nelcraft.errors import NelcraftError
+from nelcraft.base.errors import NelcraftError
+from nelcraft.base.progress import Progress
+from nelcraft.base.wording import counted, excerpt, some_of
 from nelcraft.execute.remote import local_copy
 from nelcraft.model.manifest import Manifest, PlannedBenchmark
 from nelcraft.model.run import Run
 from nelcraft.model.settings import has_same_effect
-from nelcraft.progress import Progress
 from nelcraft.readers.gym.manifest import read_manifest
 from nelcraft.readers.search import read_runs
 from nelcraft.runner.attempts import STORES
@@ -25,7 +26,6 @@ from nelcraft.stats.looks import tasks_at_looks
 from nelcraft.study import is_study
 from nelcraft.study.file import Study, beside, read_study
 from nelcraft.study.record import RECORD, folder_of, read_record
-from nelcraft.wording import counted, excerpt, some_of
 
 # What the runner adds to a task.
 _NOT_OF_A_TASK = ("task_source", "agent_ref", "_ng_task_index", "_ng_rollout_index")

@@ -8,15 +8,15 @@ from dataclasses import replace
 import msgspec
 
 from nelcraft.analysis.score.soundness import BROKEN, unanswered
-from nelcraft.documents import Problem
-from nelcraft.errors import NelcraftError
+from nelcraft.base.documents import Problem
+from nelcraft.base.errors import NelcraftError
+from nelcraft.base.progress import Progress
+from nelcraft.base.redaction import redact
 from nelcraft.execute.canary import DEFAULT_TASKS
 from nelcraft.execute.ssh import Unreachable
 from nelcraft.model.run import Run
 from nelcraft.model.sample import TOO_LONG
 from nelcraft.places.place import JobState, Stage, StudyJob, health_problem
-from nelcraft.progress import Progress
-from nelcraft.redaction import redact
 from nelcraft.runner.job import Job
 from nelcraft.stats.estimate import Estimate
 from nelcraft.study import endpoints, pacing

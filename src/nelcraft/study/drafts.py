@@ -23,9 +23,9 @@ from nelcraft.assemble.site import Site, load_site, this_machine
 from nelcraft.assemble.suite import draft_suite
 from nelcraft.assemble.suite_choice import members_of
 from nelcraft.assemble.writing import Draft, linted
+from nelcraft.base.progress import Progress
 from nelcraft.catalog.benchmarks import CATALOG, GDPVAL, ROLES, Benchmark, on_gym
 from nelcraft.config.gym_section import BenchmarkEntry
-from nelcraft.progress import Progress
 from nelcraft.runner.job import EXACT, EXACT_ANSWER, Job, digest
 from nelcraft.runner.run import KEY_VARIABLES
 from nelcraft.study.file import SETTINGS, ModelEntry, Study, beside, task_files

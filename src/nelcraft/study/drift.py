@@ -7,19 +7,19 @@ from pathlib import Path
 
 from nelcraft.analysis.compare.results import Comparison
 from nelcraft.assemble.model import Model
+from nelcraft.base.errors import NelcraftError
+from nelcraft.base.progress import Progress
+from nelcraft.base.redaction import redact
 from nelcraft.drift import scores
 from nelcraft.drift.connection import connect
 from nelcraft.drift.exact import exact_program
 from nelcraft.drift.measure import Scoring, candidate_drift, read_words
 from nelcraft.drift.scores import NotANumber, Scores
-from nelcraft.errors import NelcraftError
 from nelcraft.execute.here import OnLoaded
 from nelcraft.execute.local_server import RunningServer
 from nelcraft.model.drift import CandidateDrift
 from nelcraft.model.problems import warning
 from nelcraft.places.place import StudyJob
-from nelcraft.progress import Progress
-from nelcraft.redaction import redact
 from nelcraft.study.drafts import model_of
 from nelcraft.study.file import ModelEntry, Study
 from nelcraft.study.identity import digest

@@ -5,14 +5,14 @@ from pathlib import Path
 
 import msgspec
 
+from nelcraft.base.files import write_atomically
+from nelcraft.base.progress import Progress
 from nelcraft.checkpoints.fingerprint import WEIGHT_SUFFIXES, model_files
 from nelcraft.config.gym_section import parse_section
 from nelcraft.config.yaml_file import load_yaml
 from nelcraft.execute.local_runner import RunnerFolders
-from nelcraft.files import write_atomically
 from nelcraft.model.fields import Fields, field_at
 from nelcraft.model.manifest import MANIFEST, Manifest, PlannedBenchmark
-from nelcraft.progress import Progress
 from nelcraft.readers.gym.manifest import read_manifest
 from nelcraft.readers.gym.responses import Response, transcript_of
 from nelcraft.readers.jsonl import read_rows

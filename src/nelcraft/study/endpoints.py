@@ -9,20 +9,20 @@ from contextlib import suppress
 from typing import Any
 from urllib.parse import urlsplit
 
+from nelcraft.base.documents import Problem
+from nelcraft.base.progress import Progress
+from nelcraft.base.redaction import redact
+from nelcraft.base.wording import excerpt
 from nelcraft.config.plain_values import CHAT_ROUTE
-from nelcraft.documents import Problem
 from nelcraft.model.fields import field_at
 from nelcraft.model.run import Run
 from nelcraft.places.place import StudyJob
-from nelcraft.progress import Progress
-from nelcraft.redaction import redact
 from nelcraft.runner.client import NoResponse, send
 from nelcraft.runner.endpoint import refused_fields
 from nelcraft.runner.run import KEY_VARIABLES, MODEL_CHANGED, changed_model
 from nelcraft.study.file import ModelEntry, Study
 from nelcraft.study.record import EndpointRecord, Record
 from nelcraft.study.workspace import Workspace
-from nelcraft.wording import excerpt
 
 SAME_SERVER = "same-checkpoint"
 _SECONDS_FOR_A_LIST = 5

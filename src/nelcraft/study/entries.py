@@ -6,13 +6,13 @@ from typing import Any
 
 import msgspec
 
+from nelcraft.base.errors import NelcraftError
+from nelcraft.base.files import write_atomically
+from nelcraft.base.progress import Progress, silent
 from nelcraft.catalog.lm_eval import PREFIX, TASKS, Recipe
 from nelcraft.checkpoints.source import parse_source
-from nelcraft.errors import NelcraftError
 from nelcraft.execute.launched import jobs_by_id
-from nelcraft.files import write_atomically
 from nelcraft.model.run import Run
-from nelcraft.progress import Progress, silent
 from nelcraft.readers.search import read_runs
 from nelcraft.runner.job import NEUTRAL_SAMPLING
 from nelcraft.study import is_study

@@ -13,11 +13,12 @@ import msgspec
 from nelcraft.analysis.compare.benchmark import Measurement
 from nelcraft.analysis.compare.judging import Judged
 from nelcraft.analysis.compare.results import Extension
+from nelcraft.base.errors import NelcraftError
+from nelcraft.base.files import read_text, write_atomically
+from nelcraft.base.formats import require_known
+from nelcraft.base.wording import excerpt
 from nelcraft.config.spelling import did_you_mean
 from nelcraft.config.yaml_file import compose_yaml, dump_yaml, load_yaml
-from nelcraft.errors import NelcraftError
-from nelcraft.files import read_text, write_atomically
-from nelcraft.formats import require_known
 from nelcraft.model.fields import field_at, mapping_at
 from nelcraft.places.place import StudyJob
 from nelcraft.runner.job import LM_EVAL, Benchmark
@@ -35,7 +36,6 @@ from nelcraft.study import identity
 from nelcraft.study.file import ModelEntry, as_study
 from nelcraft.study.verdicts import rule_of, schedule_of
 from nelcraft.study.workspace import Workspace
-from nelcraft.wording import excerpt
 
 FORMAT = 1
 TRIES = "tries.jsonl"

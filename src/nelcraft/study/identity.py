@@ -7,11 +7,11 @@ from pathlib import Path
 
 import msgspec
 
+from nelcraft.base.errors import NelcraftError
+from nelcraft.base.progress import Progress
 from nelcraft.catalog.benchmarks import GDPVAL, SETS
 from nelcraft.checkpoints.fingerprint import content_hash, hub_revision
 from nelcraft.config.yaml_file import compose_yaml, load_yaml
-from nelcraft.errors import NelcraftError
-from nelcraft.progress import Progress
 from nelcraft.runner.job import REMOTE_CODE_FLAG
 from nelcraft.study.drafts import can_be_pinned, site_of
 from nelcraft.study.file import SETTINGS, ModelEntry, Study, beside, task_files

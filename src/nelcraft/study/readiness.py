@@ -5,10 +5,11 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
+from nelcraft.base.documents import Problem
+from nelcraft.base.errors import NelcraftError
+from nelcraft.base.progress import Progress
 from nelcraft.checkpoints.export_check import Served, check_export
 from nelcraft.config.launcher import load_config
-from nelcraft.documents import Problem
-from nelcraft.errors import NelcraftError
 from nelcraft.execute.preflight.engine import DEFAULT_TIMEOUT, PreflightReport, preflight
 from nelcraft.execute.preflight.probe import Host
 from nelcraft.execute.preflight.runner_job import needed_variables, preflight_job
@@ -16,7 +17,6 @@ from nelcraft.execute.variables import submit_environment, which_are_set, with_l
 from nelcraft.lint.engine import lint
 from nelcraft.model.problems import RunProblem
 from nelcraft.places.place import StudyJob
-from nelcraft.progress import Progress
 from nelcraft.study.drafts import model_of
 from nelcraft.study.file import ModelEntry, Study
 from nelcraft.study.workspace import Workspace

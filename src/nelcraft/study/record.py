@@ -9,14 +9,14 @@ from typing import Any
 
 import msgspec
 
+from nelcraft.base.errors import NelcraftError
+from nelcraft.base.files import read_bytes, write_atomically
+from nelcraft.base.formats import require_known
+from nelcraft.base.progress import Progress
 from nelcraft.catalog.engines import ENGINES
-from nelcraft.errors import NelcraftError
-from nelcraft.files import read_bytes, write_atomically
-from nelcraft.formats import require_known
 from nelcraft.model.drift import CandidateDrift
 from nelcraft.places.place import JobRecord
 from nelcraft.places.prices import Tariff
-from nelcraft.progress import Progress
 from nelcraft.runner.job import REQUEST_FORMAT
 from nelcraft.runner.meter import Usage
 

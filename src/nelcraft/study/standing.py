@@ -7,14 +7,14 @@ import msgspec
 
 from nelcraft.analysis.compare.comparability import differences_of_setup
 from nelcraft.analysis.compare.results import Comparison, RepeatsNeeded, SideSummary
-from nelcraft.documents import Problem
-from nelcraft.errors import NelcraftError
+from nelcraft.base.documents import Problem
+from nelcraft.base.errors import NelcraftError
+from nelcraft.base.progress import Progress
 from nelcraft.model.margin import is_ambiguous
 from nelcraft.model.problems import RunProblem, warning
 from nelcraft.model.run import Run
 from nelcraft.model.sample import TOO_LONG
 from nelcraft.places.place import JobState, Place, StudyJob
-from nelcraft.progress import Progress
 from nelcraft.stats.looks import Schedule, pass_rate, reached
 from nelcraft.study.baseline import given_baseline, how_to_go_on, is_whole, looks_reached
 from nelcraft.study.endpoints import endpoint_problems

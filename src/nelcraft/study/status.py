@@ -4,18 +4,18 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Literal
 
-from nelcraft.documents import Document, Problem
+from nelcraft.base.documents import Document, Problem
+from nelcraft.base.progress import Count
+from nelcraft.base.wording import duration, some_of
 from nelcraft.execute.check import check
 from nelcraft.model.problems import RunProblem, warning
 from nelcraft.places.place import StudyJob
-from nelcraft.progress import Count
 from nelcraft.runner.status import Tally
 from nelcraft.stats.verdict import Verdict
 from nelcraft.study.accounts import Accounts
 from nelcraft.study.costs import Costs, costs_of
 from nelcraft.study.drift import recorded_drift
 from nelcraft.study.standing import Standing
-from nelcraft.wording import duration, some_of
 
 BUDGET_SPENT = "budget-spent"
 

@@ -5,15 +5,15 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from nelcraft.assemble.writing import write_drafts
+from nelcraft.base.documents import Document
+from nelcraft.base.progress import Progress
 from nelcraft.catalog.benchmarks import GDPVAL
-from nelcraft.documents import Document
 from nelcraft.execute.launch import LaunchReport, launch
 from nelcraft.execute.preflight.engine import PreflightReport
 from nelcraft.execute.rehearsal.run import RehearsalReport, rehearse
 from nelcraft.execute.variables import listed_variables, submit_environment
 from nelcraft.model.problems import RunProblem, has_error
 from nelcraft.places.place import StudyJob
-from nelcraft.progress import Progress
 from nelcraft.study.drafts import config_path, draft_jobs
 from nelcraft.study.readiness import LaunchOptions, check_models, probe, which_variables_are_set
 from nelcraft.study.workspace import Workspace, open_study

@@ -9,17 +9,17 @@ from pathlib import Path
 import msgspec
 
 from nelcraft.assemble.writing import NewReport, write_drafts
+from nelcraft.base.errors import NelcraftError
+from nelcraft.base.files import read_bytes, write_atomically
+from nelcraft.base.formats import require_known
+from nelcraft.base.locations import cache_dir
+from nelcraft.base.progress import Notice, Progress
 from nelcraft.checkpoints.facts import total_bytes, weight_bytes
 from nelcraft.config.gym_section import TASKS_FOLDER
-from nelcraft.errors import NelcraftError
 from nelcraft.execute.lm_eval import write_missing_files
-from nelcraft.files import read_bytes, write_atomically
-from nelcraft.formats import require_known
-from nelcraft.locations import cache_dir
 from nelcraft.places.place import JobRecord, Place, StudyJob
 from nelcraft.places.slurm import Slurm
 from nelcraft.places.this_machine import ThisMachine
-from nelcraft.progress import Notice, Progress
 from nelcraft.runner.job import FORMAT as JOB_FORMAT
 from nelcraft.runner.job import JUDGE, Benchmark, Job
 from nelcraft.study import earlier, identity

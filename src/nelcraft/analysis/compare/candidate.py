@@ -20,11 +20,11 @@ from nelcraft.analysis.compare.results import MOST_LISTED, REASONS, BenchmarkCom
 from nelcraft.analysis.compare.slices import slices_of
 from nelcraft.analysis.score.score import SUITE, is_table, other_metrics
 from nelcraft.analysis.setup import differences, not_checked
+from nelcraft.base.wording import some_of
 from nelcraft.model.problems import RunProblem, labelled, warning
 from nelcraft.model.run import Run
 from nelcraft.stats.estimate import Estimate
 from nelcraft.stats.verdict import Rule, Ruling
-from nelcraft.wording import some_of
 
 
 def compare_runs(

@@ -9,6 +9,7 @@ from nelcraft.analysis.join import FactsOfPair, Pairs, covers
 from nelcraft.analysis.sameness import different_models, is_same_file, is_same_model, is_same_run
 from nelcraft.analysis.score.soundness import shows_reasoning
 from nelcraft.analysis.setup import SettingDifference, differences
+from nelcraft.base.wording import counted, excerpt, some_of
 from nelcraft.model.columns import Tasks
 from nelcraft.model.identity import INPUTS, PLANNED_INPUTS
 from nelcraft.model.margin import ELO_PER_POINT
@@ -17,7 +18,6 @@ from nelcraft.model.run import Run
 from nelcraft.model.sample import anchors_of
 from nelcraft.model.settings import Kind
 from nelcraft.stats.arrays import Array
-from nelcraft.wording import counted, excerpt, some_of
 
 # Each vote goes to a member of the panel at random. Below this chance, differing voters are not bad luck.
 _UNLIKELY = 0.005

@@ -14,12 +14,12 @@ from nelcraft.analysis.compare.choice import footprint, names_of, with_choice
 from nelcraft.analysis.compare.results import REASONS, CompareResult, Preference, Reason
 from nelcraft.analysis.score.score import require_results
 from nelcraft.analysis.setup import settings_to_publish
-from nelcraft.errors import NelcraftError
+from nelcraft.base.errors import NelcraftError
+from nelcraft.base.redaction import redact
 from nelcraft.model.margin import Margin
 from nelcraft.model.run import Run
 from nelcraft.readers import ReadOptions
 from nelcraft.readers.search import read_runs
-from nelcraft.redaction import redact
 
 MOST_TAIL = 1000
 

@@ -8,11 +8,11 @@ from nelcraft.analysis.compare.benchmark import Measurement, Options
 from nelcraft.analysis.compare.damage import DAMAGED, damage_in_words
 from nelcraft.analysis.compare.flips import score_changes
 from nelcraft.analysis.compare.floor import TOO_LOW, headroom, too_low_in_words
+from nelcraft.base.wording import counted
 from nelcraft.model.problems import UNKNOWN, RunProblem, has_error, warning
 from nelcraft.stats.difference import Difference
 from nelcraft.stats.rewards import few_differ
 from nelcraft.stats.verdict import Evidence, Rule, Ruling, too_few_tasks
-from nelcraft.wording import counted
 
 # Damage that moves the baseline by less than this, and less than half the margin, is not worth a warning.
 _NOTABLE_DAMAGE = 0.01

@@ -11,12 +11,12 @@ from nelcraft.analysis.behaviour.results import FAULTS, Attempt, Cause, Example
 from nelcraft.analysis.compare.benchmark import Measurement
 from nelcraft.analysis.compare.results import MOST_LISTED, Flip, TaskCounts
 from nelcraft.analysis.join import Pairs, texts_of
+from nelcraft.base.redaction import redact
+from nelcraft.base.wording import shortened
 from nelcraft.model.columns import Samples
 from nelcraft.model.run import Metric, Run
 from nelcraft.model.sample import Sample, SampleText
-from nelcraft.redaction import redact
 from nelcraft.stats.arrays import Array
-from nelcraft.wording import shortened
 
 # A tail is cut to this much a line, on average.
 _CHARACTERS_A_LINE = 400

@@ -11,11 +11,11 @@ from nelcraft.analysis.compare.evidence import evidence_of, flattery_of
 from nelcraft.analysis.compare.floor import TOO_LOW, with_figure, working_figure
 from nelcraft.analysis.score.score import is_table
 from nelcraft.analysis.score.soundness import BROKEN
-from nelcraft.errors import NelcraftError
+from nelcraft.base.errors import NelcraftError
+from nelcraft.base.wording import some_of
 from nelcraft.model.problems import RunProblem, has_error, labelled
 from nelcraft.model.run import Metric, Run
 from nelcraft.stats.verdict import Decision, Evidence, Rule, Verdict, decide
-from nelcraft.wording import some_of
 
 # By benchmark, the baseline's runs and the candidate's.
 _Grouped = Mapping[str, Sequence[Sequence[Run]]]

@@ -6,12 +6,12 @@ import numpy as np
 
 from nelcraft.analysis.join import Pairs, are_among
 from nelcraft.analysis.sameness import have_one_summary
+from nelcraft.base.wording import excerpt
 from nelcraft.model.columns import RUN
 from nelcraft.model.problems import UNKNOWN, Doubt, RunProblem
 from nelcraft.model.run import Run
 from nelcraft.readers.figures import metric_named
 from nelcraft.stats.arrays import Array, numbered, sums_by
-from nelcraft.wording import excerpt
 
 NOT_EXERCISED = "not-exercised"
 REPLAYED = "replayed-responses"

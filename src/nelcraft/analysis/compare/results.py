@@ -6,7 +6,7 @@ from typing import Literal, get_args
 from nelcraft.analysis.behaviour.results import BehaviourComparison, Cause, Example, GrowthCheck, LossByCause
 from nelcraft.analysis.score.results import Breakdown, Group
 from nelcraft.analysis.setup import SettingDifference
-from nelcraft.documents import Document
+from nelcraft.base.documents import Document
 from nelcraft.model.drift import CandidateDrift
 from nelcraft.model.problems import RunProblem
 from nelcraft.model.run import AGREEMENT

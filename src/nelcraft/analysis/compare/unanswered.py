@@ -7,12 +7,12 @@ import msgspec
 import numpy as np
 
 from nelcraft.analysis.join import Pairs, choose_key, join
+from nelcraft.base.wording import counted, excerpt
 from nelcraft.model.columns import RUN, Samples, Tasks
 from nelcraft.model.problems import UNKNOWN, Doubt, RunProblem, warning
 from nelcraft.model.run import Metric, Run
 from nelcraft.model.sample import TOO_LONG, Sample
 from nelcraft.stats.arrays import Array
-from nelcraft.wording import counted, excerpt
 
 UNANSWERED = "unanswered"
 _TOO_MANY = 1 / 3

@@ -12,10 +12,10 @@ from nelcraft.analysis.health.losses import (
     unrecovered_failures,
 )
 from nelcraft.analysis.health.observation import Observation, once_each, telling_first
-from nelcraft.documents import Problem
+from nelcraft.base.documents import Problem
+from nelcraft.base.wording import counted
 from nelcraft.readers.launcher.signatures.kinds import Mark, Weight
 from nelcraft.readers.launcher.status import ENDED, seconds_of_silence
-from nelcraft.wording import counted
 
 # Longer than Gym lets a task take.
 _STALLED_SECONDS = 4 * 3600

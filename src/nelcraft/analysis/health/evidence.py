@@ -3,11 +3,11 @@
 import re
 from dataclasses import dataclass
 
+from nelcraft.base.wording import counted, some_of
 from nelcraft.model.run import Run
 from nelcraft.model.sample import Sample
 from nelcraft.readers.launcher.logs import Event, Logs
 from nelcraft.readers.launcher.signatures.kinds import Mark
-from nelcraft.wording import counted, some_of
 
 # gdpval_gemini31_judge_model serves the panel member gemini-3.1-pro.
 _SEAT = re.compile(r"gdpval_([a-z]+)\d*_judge_model")

@@ -10,7 +10,7 @@ from nelcraft.analysis.health.evidence import Evidence, gather_evidence
 from nelcraft.analysis.health.losses import is_whole
 from nelcraft.analysis.health.observation import Observation, once_each
 from nelcraft.analysis.health.silent_faults import lost_export, silent_faults
-from nelcraft.documents import Document, Problem
+from nelcraft.base.documents import Document, Problem
 from nelcraft.model.run import Run
 from nelcraft.readers import ReadOptions
 from nelcraft.readers.launcher.jobs import JobFolder, job_around, jobs_in

@@ -5,15 +5,15 @@ from collections import Counter
 
 from nelcraft.analysis.health.evidence import scored_rows
 from nelcraft.analysis.health.observation import Observation
-from nelcraft.documents import Problem
+from nelcraft.base.documents import Problem
+from nelcraft.base.redaction import redact
+from nelcraft.base.wording import counted, some_of
 from nelcraft.model.run import Run
 from nelcraft.model.sample import Sample
 from nelcraft.readers.launcher.logs import Event
 from nelcraft.readers.launcher.signatures.kinds import Mark
 from nelcraft.readers.launcher.status import ENDED
 from nelcraft.readers.nested_errors import hides_cause
-from nelcraft.redaction import redact
-from nelcraft.wording import counted, some_of
 
 # While a job runs, a few lost rows are no reason to stop it: a resume runs them again.
 _TOLERATED_SHARE = 0.1

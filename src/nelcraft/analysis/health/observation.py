@@ -6,7 +6,9 @@ from functools import cached_property
 
 from nelcraft.analysis.score.benchmark import score_benchmark
 from nelcraft.analysis.score.coverage import coverage_problems
-from nelcraft.documents import Problem
+from nelcraft.base.documents import Problem
+from nelcraft.base.redaction import redact
+from nelcraft.base.wording import excerpt, some_of
 from nelcraft.model.problems import RunProblem
 from nelcraft.model.run import Run
 from nelcraft.readers.launcher.jobs import JobFolder
@@ -15,8 +17,6 @@ from nelcraft.readers.launcher.signatures import SIGNATURES
 from nelcraft.readers.launcher.signatures.kinds import LoggedFault, Weight
 from nelcraft.readers.launcher.status import ExecutionStatus
 from nelcraft.readers.nested_errors import hides_cause, innermost_cause
-from nelcraft.redaction import redact
-from nelcraft.wording import excerpt, some_of
 
 _LONGEST_QUOTE = 240
 

@@ -6,11 +6,11 @@ from dataclasses import replace
 
 from nelcraft.analysis.health.evidence import generates, scored_rows
 from nelcraft.analysis.health.observation import Observation
-from nelcraft.documents import Problem
+from nelcraft.base.documents import Problem
+from nelcraft.base.wording import counted, some_of
 from nelcraft.readers.launcher.logs import numbered_lines
 from nelcraft.readers.launcher.signatures.kinds import LoggedFault, Mark, Weight
 from nelcraft.readers.launcher.summary import COUNTS
-from nelcraft.wording import counted, some_of
 
 _OFFICE_FILE = re.compile(rb"\w\.(?:docx|xlsx|pptx)\b")
 # Of what `score` says. The rest qualifies a figure, or is what a canary or an unfinished job is expected to have.

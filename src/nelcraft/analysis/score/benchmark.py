@@ -11,13 +11,13 @@ from nelcraft.analysis.score.coverage import coverage_problems
 from nelcraft.analysis.score.estimates import estimate
 from nelcraft.analysis.score.results import ErrorSource
 from nelcraft.analysis.score.soundness import cut_off_counts, soundness, unanswered
+from nelcraft.base.wording import counted, some_of
 from nelcraft.catalog.benchmarks import BENCHMARKS
 from nelcraft.model.columns import NO_TASKS, Tasks
 from nelcraft.model.problems import Doubt, RunProblem, plain, warning
 from nelcraft.model.run import Metric, Run, Stated
 from nelcraft.stats.estimate import Estimate, Z
 from nelcraft.stats.unpaired import Measured, across_runs, largest_error
-from nelcraft.wording import counted, some_of
 
 RUNS_FOR_A_SPREAD = 3
 # As a share of the scale. No benchmark is that precise, so a smaller error comes from replays or another scale.

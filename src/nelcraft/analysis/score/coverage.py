@@ -4,13 +4,13 @@ from collections import Counter
 from collections.abc import Iterator
 from dataclasses import replace
 
+from nelcraft.base.wording import counted, excerpt, some_of
 from nelcraft.model.columns import Samples
 from nelcraft.model.problems import RunProblem, has_error, warning
 from nelcraft.model.run import Metric, Run
 from nelcraft.model.sample import anchors_of, matchups
 from nelcraft.readers.nested_errors import hides_cause
 from nelcraft.stats.elo import Matchup, elo, win_rate
-from nelcraft.wording import counted, excerpt, some_of
 
 PARTIAL = "partial-data-set"
 OR_ACCEPT = ", or accept it as it is with --min-coverage 0"

@@ -6,6 +6,7 @@ import numpy as np
 
 from nelcraft.analysis.grouping import group_names, places_by_name
 from nelcraft.analysis.score.results import Breakdown, Group
+from nelcraft.base.wording import counted, some_of
 from nelcraft.model.columns import Samples, Tasks
 from nelcraft.model.problems import RunProblem
 from nelcraft.model.run import Metric, Run
@@ -13,7 +14,6 @@ from nelcraft.model.sample import Sample, Task, matchups
 from nelcraft.stats.elo import Matchup, elo, win_rate
 from nelcraft.stats.estimate import Estimate
 from nelcraft.stats.rewards import Posterior, Weighting, bayes_at_n, mean_reward
-from nelcraft.wording import counted, some_of
 
 _DAMAGE = {"duplicate-rows": "duplicate rows", "unplanned-rows": "unplanned rows", "broken-line": "a broken line"}
 

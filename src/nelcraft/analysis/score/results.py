@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from nelcraft.analysis.behaviour.results import Behaviour
-from nelcraft.documents import Document
+from nelcraft.base.documents import Document
 from nelcraft.model.problems import RunProblem
 from nelcraft.model.run import Mode, RolloutCounts, VoteCounts
 from nelcraft.stats.estimate import Estimate

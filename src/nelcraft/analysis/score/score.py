@@ -13,7 +13,7 @@ from nelcraft.analysis.score.coverage import coverage, open_range
 from nelcraft.analysis.score.estimates import break_down, posterior
 from nelcraft.analysis.score.results import BenchmarkScore, Score, ScoreResult
 from nelcraft.analysis.setup import differences
-from nelcraft.errors import NelcraftError
+from nelcraft.base.errors import NelcraftError
 from nelcraft.model.margin import ELO_PER_POINT, Margin
 from nelcraft.model.problems import Doubt, RunProblem, has_error, labelled
 from nelcraft.model.run import Run

@@ -6,13 +6,13 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from nelcraft.analysis.score.coverage import is_canary
+from nelcraft.base.wording import counted, some_of
 from nelcraft.model.columns import Samples
 from nelcraft.model.problems import Doubt, RunProblem, has_error, warning
 from nelcraft.model.run import Run
 from nelcraft.model.sample import UNPARSABLE
 from nelcraft.stats.arrays import Array
 from nelcraft.stats.estimate import Estimate
-from nelcraft.wording import counted, some_of
 
 BROKEN = "broken-run"
 # With fewer samples, a score of 0 can be bad luck.

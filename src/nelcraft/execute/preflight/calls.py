@@ -5,14 +5,14 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
+from nelcraft.base.errors import NelcraftError
+from nelcraft.base.redaction import redact
+from nelcraft.base.wording import excerpt
 from nelcraft.config.launcher import JobConfig
-from nelcraft.errors import NelcraftError
 from nelcraft.execute.preflight.probe import Probe, Setting, Subject
 from nelcraft.execute.preflight.variables import is_sendable
-from nelcraft.redaction import redact
 from nelcraft.runner import client
 from nelcraft.runner.endpoint import complaint
-from nelcraft.wording import excerpt
 
 _QUOTED_AT_MOST = 20_000
 _REMEDIES = {

@@ -5,11 +5,11 @@ import re
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+from nelcraft.base.errors import NelcraftError
 from nelcraft.catalog.benchmarks import KEY_VARIABLES, ROLES, benchmark_of
 from nelcraft.config.gym_section import BenchmarkEntry, GymSection
 from nelcraft.config.launcher import JobConfig
 from nelcraft.config.tree import Node
-from nelcraft.errors import NelcraftError
 from nelcraft.execute.preflight import replies
 from nelcraft.execute.preflight.calls import Call, JsonCall, Request, key_of
 from nelcraft.execute.preflight.probe import Probe, Setting, Subject

@@ -7,12 +7,14 @@ from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
+from nelcraft.base.documents import Document
+from nelcraft.base.errors import NelcraftError
+from nelcraft.base.progress import Progress, silent
+from nelcraft.base.redaction import redact, secret_values
 from nelcraft.catalog.benchmarks import benchmark_of
 from nelcraft.catalog.engines import Engine, engine_of
 from nelcraft.config.gym_section import GymSection, gym_section
 from nelcraft.config.launcher import JobConfig, LauncherConfig, load_config
-from nelcraft.documents import Document
-from nelcraft.errors import NelcraftError
 from nelcraft.execute.local_server import flag_problem
 from nelcraft.execute.preflight.calls import Call
 from nelcraft.execute.preflight.endpoints import plan_gym_models, plan_policy, plan_search, plan_second_models
@@ -31,8 +33,6 @@ from nelcraft.execute.upload import local_files, login_of
 from nelcraft.execute.variables import host_variables, submit_environment, with_local_key
 from nelcraft.lint.gym import GymCall
 from nelcraft.lint.gym_commands import gym_run
-from nelcraft.progress import Progress, silent
-from nelcraft.redaction import redact, secret_values
 
 DEFAULT_TIMEOUT = 60.0
 # sshd drops connections beyond ten that are logging in at once.

@@ -3,9 +3,9 @@
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 
+from nelcraft.base.errors import NelcraftError
 from nelcraft.catalog.benchmarks import Benchmark
 from nelcraft.config.launcher import JobConfig, Server
-from nelcraft.errors import NelcraftError
 from nelcraft.execute.preflight.calls import Call, Request, send
 from nelcraft.execute.preflight.probe import Probe, Setting, Subject
 

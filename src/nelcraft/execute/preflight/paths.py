@@ -4,10 +4,10 @@ from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Literal
 
+from nelcraft.base.errors import NelcraftError
 from nelcraft.catalog.engines import served_model
 from nelcraft.config.gym_section import BOARD_DIR, REPLIES_DIR, TASKS_DIR, GymSection
 from nelcraft.config.launcher import JobConfig, Server
-from nelcraft.errors import NelcraftError
 from nelcraft.execute.preflight.probe import Host, Probe, Setting, Step, Subject, host_path
 from nelcraft.execute.ssh import last_words, run_script
 

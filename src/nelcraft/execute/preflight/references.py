@@ -3,16 +3,16 @@
 from dataclasses import dataclass, field
 from functools import partial
 
+from nelcraft.base.errors import NelcraftError
+from nelcraft.base.wording import counted, some_of
 from nelcraft.catalog.gdpval import TASKS
 from nelcraft.config.text import is_known
-from nelcraft.errors import NelcraftError
 from nelcraft.execute.local_job import TASKS_VARIABLE
 from nelcraft.execute.preflight.paths import LINK_FAULT
 from nelcraft.execute.preflight.probe import Probe, Setting, Step, Subject, host_path
 from nelcraft.execute.ssh import last_words, run_script
 from nelcraft.lint.gym import GymCall
 from nelcraft.lint.gym_keys import AGENT
-from nelcraft.wording import counted, some_of
 
 # Arguments: the task file or nothing, then the folders. Gym counts a task only if it has a finish_params.json.
 _SCRIPT = (

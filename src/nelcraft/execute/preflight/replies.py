@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from nelcraft.errors import NelcraftError
+from nelcraft.base.errors import NelcraftError
 from nelcraft.model.fields import field_at
 
 Reply = dict[str, Any]

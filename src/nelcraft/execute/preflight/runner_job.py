@@ -4,6 +4,7 @@ from collections.abc import Collection, Iterator, Mapping
 
 import msgspec
 
+from nelcraft.base.progress import Progress
 from nelcraft.catalog.engines import ENGINES
 from nelcraft.checkpoints.export_check import Served
 from nelcraft.checkpoints.source import ModelSource, parse_source
@@ -18,7 +19,6 @@ from nelcraft.execute.preflight.hub import plan_access
 from nelcraft.execute.preflight.paths import Need, probe_paths
 from nelcraft.execute.preflight.probe import Host, Probe, Step, Subject
 from nelcraft.execute.variables import is_on_this_machine
-from nelcraft.progress import Progress
 from nelcraft.runner.endpoint import GREETING, chat_fields
 from nelcraft.runner.job import Job
 

@@ -3,12 +3,12 @@
 import shlex
 import shutil
 
+from nelcraft.base.locations import AGENTS
 from nelcraft.execute import toolchain
 from nelcraft.execute.preflight.probe import Probe, Setting, Step, Subject, host_path
 from nelcraft.execute.ssh import run_script
 from nelcraft.lint.gym import GymCall
 from nelcraft.lint.gym_keys import AGENT
-from nelcraft.locations import AGENTS
 
 _NO_APPTAINER = 3
 # Without FUSE, Apptainer unpacks all of the image's gigabytes before it starts.

@@ -4,8 +4,8 @@ import os
 import re
 from collections.abc import Iterable
 
+from nelcraft.base.redaction import is_secret_name
 from nelcraft.execute.preflight.probe import Host, Probe, Subject
-from nelcraft.redaction import is_secret_name
 
 # The launcher writes each value between double quotes in a file that bash reads, and escapes nothing.
 _CORRUPTED = re.compile(r'[$"\\`]')

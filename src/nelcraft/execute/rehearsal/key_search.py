@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
-from nelcraft.documents import Problem
-from nelcraft.redaction import is_secret_name
+from nelcraft.base.documents import Problem
+from nelcraft.base.redaction import is_secret_name
 
 
 class MadeUpKeys:

@@ -8,10 +8,10 @@ from pathlib import Path
 
 from uv import find_uv_bin
 
-from nelcraft import pins
-from nelcraft.errors import NelcraftError
+from nelcraft.base import pins
+from nelcraft.base.errors import NelcraftError
+from nelcraft.base.progress import Progress, silent
 from nelcraft.execute.environments import cached, python_environment, run_installer
-from nelcraft.progress import Progress, silent
 
 _NAME_AND_VERSION = re.compile(r"[A-Za-z0-9][\w.\[\],-]*(?:[<>=!~]=?[\w.*,<>=!~+-]+)?")
 # These decide which files uv takes, and from where.

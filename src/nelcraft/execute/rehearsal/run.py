@@ -10,10 +10,13 @@ from pathlib import Path
 
 from nelcraft.analysis.health.examine import examine
 from nelcraft.analysis.score.score import score_runs
+from nelcraft.base.documents import Document, Problem
+from nelcraft.base.errors import NelcraftError
+from nelcraft.base.locations import PACKAGE
+from nelcraft.base.progress import Progress, silent
+from nelcraft.base.redaction import is_secret_name, without_secret_variables
 from nelcraft.config.gym_section import gym_section
 from nelcraft.config.launcher import RESULTS_DIR, LauncherConfig, load_config
-from nelcraft.documents import Document, Problem
-from nelcraft.errors import NelcraftError
 from nelcraft.execute import launcher, local_folder, local_job, toolchain
 from nelcraft.execute.container import Mount, in_container, require_system_programs
 from nelcraft.execute.isolation import QUIET_ENVIRONMENT
@@ -25,11 +28,8 @@ from nelcraft.execute.rehearsal.gym import stage as gym_stage
 from nelcraft.execute.rehearsal.key_search import MadeUpKeys
 from nelcraft.execute.rehearsal.stage import DATA, POLICY_URL, PORT, REQUESTS_LOG, JobPins, Stage, Venue
 from nelcraft.execute.variables import submit_environment
-from nelcraft.locations import PACKAGE
 from nelcraft.model.run import Run
-from nelcraft.progress import Progress, silent
 from nelcraft.readers.search import read_runs
-from nelcraft.redaction import is_secret_name, without_secret_variables
 
 DEFAULT_LEVEL = 0.7
 _POLICY_OVERRIDE = f"++evaluation.nemo_evaluator_config.target.api_endpoint.url={POLICY_URL}/chat/completions"

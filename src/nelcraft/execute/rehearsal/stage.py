@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from nelcraft import pins
+from nelcraft.base import pins
 from nelcraft.execute.container import Mount
 from nelcraft.execute.launcher import JobDescription
 

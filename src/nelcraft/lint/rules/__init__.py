@@ -2,8 +2,8 @@
 
 from importlib import import_module
 
+from nelcraft.base.errors import NelcraftError
 from nelcraft.config.spelling import did_you_mean
-from nelcraft.errors import NelcraftError
 from nelcraft.lint.rule import Rule
 
 _MODULES = {

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator
 
+from nelcraft.base.redaction import SECRET_SHAPE, is_secret_name
 from nelcraft.config.launcher import PREFIXES, EnvVar, JobConfig
 from nelcraft.config.spelling import did_you_mean, nearest
 from nelcraft.config.text import is_known
@@ -12,7 +13,6 @@ from nelcraft.lint.literal_secrets import VARIABLE_NAME, is_placeholder, looks_g
 from nelcraft.lint.rule import GYM_BLOCK, Hit, line_of, rule
 from nelcraft.lint.scripts import ALWAYS_SET, Container
 from nelcraft.lint.subject import Subject
-from nelcraft.redaction import SECRET_SHAPE, is_secret_name
 
 # What sbatch and srun set inside a job. Users also start the names of their own variables with SLURM_.
 _SET_BY_SLURM = re.compile(

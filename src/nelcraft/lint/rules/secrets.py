@@ -2,13 +2,13 @@
 
 from collections.abc import Iterator
 
+from nelcraft.base.redaction import is_secret_name
 from nelcraft.config.launcher_tasks import harnesses_of
 from nelcraft.config.text import Position
 from nelcraft.lint.literal_secrets import could_be_secret, literal_secrets
 from nelcraft.lint.repairs.tracing import pause_tracing
 from nelcraft.lint.rule import GYM_BLOCK, Hit, line_of, rule
 from nelcraft.lint.subject import Subject
-from nelcraft.redaction import is_secret_name
 from nelcraft.shell.effects import Leak
 from nelcraft.shell.state import SECRET_MARK
 

@@ -4,6 +4,7 @@ import json
 import re
 from collections.abc import Iterator
 
+from nelcraft.base.wording import excerpt
 from nelcraft.config.text import Text, is_known
 from nelcraft.lint.findings import Severity
 from nelcraft.lint.rule import GYM_BLOCK, Hit, rule
@@ -12,7 +13,6 @@ from nelcraft.shell.effects import Call, Effects
 from nelcraft.shell.shellcheck import ShellcheckComment, shellcheck
 from nelcraft.shell.state import MAYBE, without_marks
 from nelcraft.shell.syntax import parse
-from nelcraft.wording import excerpt
 
 # The checks of shellcheck 0.11 for bash, of syntax and of meaning. It gives each new check the next free number.
 _CLASSIFIED = {*range(1000, 1146), *range(2000, 2336)}

@@ -8,8 +8,9 @@ from pathlib import Path
 
 import msgspec
 
+from nelcraft.base.errors import NelcraftError
+from nelcraft.base.wording import counted, some_of
 from nelcraft.catalog.benchmarks import Headline
-from nelcraft.errors import NelcraftError
 from nelcraft.model.fields import Fields
 from nelcraft.model.problems import Doubt, RunProblem
 from nelcraft.model.run import Run
@@ -20,7 +21,6 @@ from nelcraft.readers.gym.identity import digest, ids_of, inputs_digest, message
 from nelcraft.readers.gym.rollouts import Key, Rollout, read_plan, read_rollouts
 from nelcraft.readers.gym.trials import faults_of_trials
 from nelcraft.readers.jsonl import BrokenLine, decode, lines_at, read_rows
-from nelcraft.wording import counted, some_of
 
 
 class _StageEntry(msgspec.Struct):

@@ -8,6 +8,7 @@ from typing import Any, cast
 
 import msgspec
 
+from nelcraft.base.wording import excerpt, some_of
 from nelcraft.model.fields import Fields, field_at
 from nelcraft.model.identity import ID_FIELDS, INPUTS, PLANNED_INPUTS, POSITION, WHOLE_PLAN_ROW, TaskFacts
 from nelcraft.model.problems import RunProblem
@@ -30,7 +31,6 @@ from nelcraft.readers.gym.identity import (
 from nelcraft.readers.gym.rollouts import Rollout
 from nelcraft.readers.gym.trials import take_seeds
 from nelcraft.readers.jsonl import read_rows
-from nelcraft.wording import excerpt, some_of
 
 _BOOKKEEPING = ("_ng_", "expected_", "accepted_stage", "stage_index", "invalid_judge", "mask_sample")
 # The score has its own line, and GDPVal's tallies depend on which references a task met.

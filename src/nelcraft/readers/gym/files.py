@@ -8,9 +8,9 @@ from pathlib import Path, PurePosixPath
 
 from msgspec import Raw
 
-from nelcraft.errors import NelcraftError
+from nelcraft.base.errors import NelcraftError
+from nelcraft.base.wording import some_of
 from nelcraft.readers.jsonl import read_rows
-from nelcraft.wording import some_of
 
 _JSONL = re.compile(r"(\.jsonl)?(\.gz)?$", re.IGNORECASE)
 # Gym names these after the rollouts file.

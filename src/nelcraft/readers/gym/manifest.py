@@ -6,8 +6,8 @@ from typing import Any
 
 import msgspec
 
+from nelcraft.base.formats import require_known
 from nelcraft.catalog.benchmarks import GDPVAL
-from nelcraft.formats import require_known
 from nelcraft.model.manifest import MANIFEST, MANIFEST_FORMAT, Manifest, PlannedBenchmark, SecondModel
 from nelcraft.model.run import Run
 from nelcraft.model.settings import Setting, recorded

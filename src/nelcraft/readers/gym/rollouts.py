@@ -7,6 +7,7 @@ from typing import Annotated, Any
 
 import msgspec
 
+from nelcraft.base.wording import excerpt
 from nelcraft.catalog.benchmarks import Headline
 from nelcraft.model.fields import Fields, field_at
 from nelcraft.model.sample import LARGEST_SCORE, Categories, Sample, Task
@@ -19,7 +20,6 @@ from nelcraft.readers.nested_errors import hides_cause, short_cause
 from nelcraft.readers.response_flags import note_answer
 from nelcraft.runner.attempts import End
 from nelcraft.runner.gym.roles import THE_MODELS_FAULTS, lacks_a_verdict
-from nelcraft.wording import excerpt
 
 # Whether a model reasons is plain long before this many transcripts. GDPVal's are all read.
 _TRANSCRIPTS_READ = 1000

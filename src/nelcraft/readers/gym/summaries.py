@@ -8,8 +8,9 @@ from typing import Any
 
 import msgspec
 
+from nelcraft.base.errors import NelcraftError
+from nelcraft.base.wording import some_of
 from nelcraft.catalog.benchmarks import Headline
-from nelcraft.errors import NelcraftError
 from nelcraft.model.fields import field_at
 from nelcraft.model.problems import RunProblem, warning
 from nelcraft.model.run import MEAN_REWARD, Metric, Stated
@@ -21,7 +22,6 @@ from nelcraft.readers.jsonl import read_json
 from nelcraft.readers.launcher.figures import figures_in
 from nelcraft.readers.launcher.jobs import read_yaml
 from nelcraft.stats.elo import normalized
-from nelcraft.wording import some_of
 
 _MEAN_REWARD = "mean/reward"
 _ELO = "comparison/eval_elo"

@@ -7,12 +7,12 @@ from pathlib import Path
 
 import msgspec
 
+from nelcraft.base.wording import some_of
 from nelcraft.model.fields import Fields, field_at
 from nelcraft.model.sample import Sample
 from nelcraft.readers.gym.files import RunFiles
 from nelcraft.readers.gym.identity import digest, messages
 from nelcraft.readers.jsonl import decode, read_rows
-from nelcraft.wording import some_of
 
 _KEYS = ("_ng_task_index", "_ng_rollout_index")
 # No inputs of a question: these may differ among its trials, or between its plan and its rows.

@@ -9,6 +9,7 @@ from pathlib import Path
 from statistics import fmean
 from typing import Any, NamedTuple
 
+from nelcraft.base.wording import excerpt
 from nelcraft.model.fields import field_at, mapping_at
 from nelcraft.model.problems import RunProblem
 from nelcraft.model.run import Advice, Run, Stated
@@ -21,7 +22,6 @@ from nelcraft.readers.inspect_ai.samples import text_of, unscored_sample
 from nelcraft.readers.inspect_ai.scores import ScorerFigure, stated_figures, unstated_figures
 from nelcraft.readers.jsonl import first_bytes
 from nelcraft.readers.response_flags import note_answer
-from nelcraft.wording import excerpt
 
 FORMAT = "Inspect (*.eval, or a log in JSON)"
 

@@ -10,12 +10,12 @@ from typing import Any
 
 import msgspec
 
-from nelcraft.errors import NelcraftError
-from nelcraft.formats import require_known
+from nelcraft.base.errors import NelcraftError
+from nelcraft.base.formats import require_known
+from nelcraft.base.wording import excerpt
 from nelcraft.model.fields import Fields, field_at, mapping_at
 from nelcraft.model.settings import Kind, Settings, recorded
 from nelcraft.readers.jsonl import Shape, decode, read_json
-from nelcraft.wording import excerpt
 
 _LATEST_FORMAT = 2
 _LARGEST_MEMBER = 1_000_000_000

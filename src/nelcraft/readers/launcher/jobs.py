@@ -8,12 +8,12 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+from nelcraft.base.errors import NelcraftError
+from nelcraft.base.wording import excerpt, some_of
 from nelcraft.catalog.benchmarks import Benchmark, benchmark_of
-from nelcraft.errors import NelcraftError
 from nelcraft.model.fields import field_at
 from nelcraft.model.manifest import JOB_LOCK
 from nelcraft.readers.launcher.figures import Figure, benchmark_among, figures_in
-from nelcraft.wording import excerpt, some_of
 
 _JOB_FOLDER = re.compile(r"(.+)\.(\d{1,4})")
 _INVOCATION_FOLDER = re.compile(r"\d{8}_\d{6}-([0-9a-f]{16})")

@@ -6,11 +6,11 @@ from collections.abc import Iterator, Mapping
 from fnmatch import fnmatch
 from pathlib import Path
 
-from nelcraft.documents import Problem
+from nelcraft.base.documents import Problem
+from nelcraft.base.redaction import LABELLED_KEY, SECRET_SHAPE, is_secret_name, keys_in
+from nelcraft.base.wording import some_of
 from nelcraft.readers.launcher.jobs import JobFolder
 from nelcraft.readers.launcher.logs import is_transcript, numbered_lines
-from nelcraft.redaction import LABELLED_KEY, SECRET_SHAPE, is_secret_name, keys_in
-from nelcraft.wording import some_of
 
 # What the launcher's exporters always leave out.
 NEVER_UPLOADED = (

@@ -7,8 +7,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import get_args
 
-from nelcraft.documents import Problem
-from nelcraft.errors import NelcraftError
+from nelcraft.base.documents import Problem
+from nelcraft.base.errors import NelcraftError
 from nelcraft.readers.launcher.jobs import JobFolder
 from nelcraft.readers.launcher.signatures import SIGNATURES
 from nelcraft.readers.launcher.signatures.kinds import EXCEPTION, LoggedFault, LogSource, Mark, Signature

@@ -8,8 +8,10 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
+from nelcraft.base.errors import NelcraftError
+from nelcraft.base.redaction import without_keys
+from nelcraft.base.wording import excerpt
 from nelcraft.catalog.engines import ENGINES, served_model
-from nelcraft.errors import NelcraftError
 from nelcraft.model.fields import Fields, field_at, mapping_at
 from nelcraft.model.manifest import MANIFEST
 from nelcraft.model.problems import UNKNOWN, Doubt
@@ -17,8 +19,6 @@ from nelcraft.model.run import Run
 from nelcraft.model.settings import UNSET, Kind, Setting, Settings, recorded
 from nelcraft.readers.identity import content_id
 from nelcraft.readers.launcher.jobs import JobFolder
-from nelcraft.redaction import without_keys
-from nelcraft.wording import excerpt
 
 # Everything else is compared. These change how fast a job runs, where it reads and writes, or how many samples it
 # takes, which the statistics allow for.

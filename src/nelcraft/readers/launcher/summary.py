@@ -6,7 +6,8 @@ from pathlib import Path
 
 import msgspec
 
-from nelcraft.errors import NelcraftError
+from nelcraft.base.errors import NelcraftError
+from nelcraft.base.wording import counted, excerpt, some_of
 from nelcraft.model.manifest import MANIFEST
 from nelcraft.model.problems import Doubt, RunProblem, warning
 from nelcraft.model.run import Advice, Metric, Responses, Run, Stated
@@ -15,7 +16,6 @@ from nelcraft.readers.figures import chosen_figure, metric_named
 from nelcraft.readers.jsonl import read_json
 from nelcraft.readers.launcher.figures import choices, count, headline_of, stated_by
 from nelcraft.readers.launcher.jobs import JobFolder
-from nelcraft.wording import counted, excerpt, some_of
 
 # The evaluator leaves one of these when it is stopped, and removes them when it starts again.
 _UNFINISHED = (".nemo_evaluator_interrupted", ".nemo_evaluator_server_error")

@@ -13,7 +13,7 @@ from typing import Any
 
 import msgspec
 
-from nelcraft.errors import NelcraftError
+from nelcraft.base.errors import NelcraftError
 from nelcraft.model.fields import Fields
 from nelcraft.model.run import Responses, Stated
 from nelcraft.readers.figures import as_number

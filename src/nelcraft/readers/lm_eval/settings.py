@@ -5,12 +5,12 @@ import re
 from dataclasses import replace
 from typing import Any
 
+from nelcraft.base.redaction import without_keys
 from nelcraft.model.fields import Fields, mapping_at
 from nelcraft.model.run import Run
 from nelcraft.model.settings import TOKEN_LIMITS, Kind, Setting, Settings, recorded
 from nelcraft.readers.lm_eval.files import Results
 from nelcraft.readers.lm_eval.rows import ADDRESS
-from nelcraft.redaction import without_keys
 
 _TASK_KINDS: dict[str, Kind] = {
     "generation_kwargs.*": "sampling",

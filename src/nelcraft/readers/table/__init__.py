@@ -9,7 +9,16 @@ from typing import Any
 
 import msgspec
 
-from nelcraft.errors import NelcraftError
+from nelcraft.base.errors import NelcraftError
+from nelcraft.base.spreadsheet import (
+    ROWS_IN_A_BLOCK,
+    WORKBOOKS,
+    Block,
+    MissingColumns,
+    read_spreadsheet,
+    rows_at,
+    table_bytes,
+)
 from nelcraft.model.fields import Fields
 from nelcraft.model.run import Advice, Run
 from nelcraft.model.sample import Sample, SampleText
@@ -20,15 +29,6 @@ from nelcraft.readers.jsonl import RowFile, decode, first_bytes
 from nelcraft.readers.table.cells import as_score
 from nelcraft.readers.table.columns import SETTINGS, Columns, choose_columns, flattened, how_to_name, needed_columns
 from nelcraft.readers.table.rows import Table
-from nelcraft.spreadsheet import (
-    ROWS_IN_A_BLOCK,
-    WORKBOOKS,
-    Block,
-    MissingColumns,
-    read_spreadsheet,
-    rows_at,
-    table_bytes,
-)
 
 FORMAT = "a table with a row for each question (JSONL or CSV, with --key and --metric)"
 

@@ -6,13 +6,13 @@ from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
 
-from nelcraft.errors import NelcraftError
+from nelcraft.base.errors import NelcraftError
+from nelcraft.base.spreadsheet import Column, field_name
+from nelcraft.base.wording import excerpt, some_of
 from nelcraft.model.fields import Fields, leaves
 from nelcraft.model.settings import TOKEN_LIMITS, Kind
 from nelcraft.readers import ReadOptions
 from nelcraft.readers.identity import CATEGORIES, names_a_passage
-from nelcraft.spreadsheet import Column, field_name
-from nelcraft.wording import excerpt, some_of
 
 QUESTIONS = ("question", "problem", "prompt", "input", "query")
 KEYS = ("item_id", "question_id", "task_id", "sample_id", "problem_id", "example_id", "doc_id", "id", *QUESTIONS)

@@ -9,7 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from nelcraft.errors import NelcraftError
+from nelcraft.base.errors import NelcraftError
+from nelcraft.base.spreadsheet import Block
+from nelcraft.base.wording import excerpt, some_of
 from nelcraft.model.columns import FLAGS, Samples, as_column, hashed
 from nelcraft.model.problems import RunProblem, warning
 from nelcraft.model.sample import LARGEST_SCORE, Categories, Sample
@@ -18,9 +20,7 @@ from nelcraft.readers.nested_errors import short_cause
 from nelcraft.readers.table.cells import as_score, as_texts, count_choices, says_nan
 from nelcraft.readers.table.columns import SETTINGS, Columns
 from nelcraft.readers.table.measures import each_value, endings, questions, responses, text_hashes
-from nelcraft.spreadsheet import Block
 from nelcraft.stats.arrays import Array, combined, numbered, places_within
-from nelcraft.wording import excerpt, some_of
 
 _TOTALS = ("total", "totals", "grand total", "sum", "mean", "average", "overall")
 # The first cells of rows that may be no question.

@@ -21,7 +21,7 @@ from aiohttp import web
 from nemo_gym import PARENT_DIR
 from nemo_gym.prompt import apply_prompt_to_row, load_prompt_config
 
-from nelcraft.redaction import redact
+from nelcraft.base.redaction import redact
 from nelcraft.runner.attempts import Attempt, End, Graded, Store
 from nelcraft.runner.client import NoResponse, exchange, new_session, send
 from nelcraft.runner.endpoint import Endpoint, backoff, chat_fields

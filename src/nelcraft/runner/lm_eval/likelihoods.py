@@ -5,7 +5,7 @@ import time
 from collections.abc import Sequence
 from contextlib import AbstractAsyncContextManager
 
-from nelcraft.errors import NelcraftError
+from nelcraft.base.errors import NelcraftError
 from nelcraft.runner.attempts import Attempt, End
 from nelcraft.runner.endpoint import Endpoint
 from nelcraft.runner.job import JobError, Json

@@ -14,11 +14,11 @@ from typing import Any
 
 import msgspec
 
-from nelcraft import pins
-from nelcraft.errors import NelcraftError
-from nelcraft.redaction import redact, without_secret_variables
+from nelcraft.base import pins
+from nelcraft.base.errors import NelcraftError
+from nelcraft.base.redaction import redact, without_secret_variables
+from nelcraft.base.wording import excerpt
 from nelcraft.runner.job import JobError, digest
-from nelcraft.wording import excerpt
 
 _QUIET = {"HF_HUB_DISABLE_TELEMETRY": "1", "TQDM_DISABLE": "1", "OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
 

@@ -10,7 +10,7 @@ from typing import Any
 
 import msgspec
 
-from nelcraft import pins
+from nelcraft.base import pins
 from nelcraft.runner.attempts import Attempt, End, Graded, Store
 from nelcraft.runner.endpoint import Endpoint, Request, chat_fields
 from nelcraft.runner.job import LM_EVAL, Benchmark, Job, JobError, Json, digest

@@ -6,7 +6,8 @@ import statistics
 from collections.abc import Sequence
 from pathlib import Path, PurePosixPath
 
-from nelcraft.documents import Problem
+from nelcraft.base.documents import Problem
+from nelcraft.base.progress import Progress
 from nelcraft.execute import local_job, toolchain
 from nelcraft.execute.container import Mount
 from nelcraft.execute.launcher import JobDescription
@@ -14,7 +15,6 @@ from nelcraft.execute.rehearsal import packages
 from nelcraft.execute.rehearsal.gdpval import tasks
 from nelcraft.execute.rehearsal.stage import DATA, JUDGE_URL, REQUESTS_LOG, Stage, Venue, empty_stand_in
 from nelcraft.model.run import Run
-from nelcraft.progress import Progress
 
 _GRADED = "/graded"
 _REFERENCES = PurePosixPath("/references")

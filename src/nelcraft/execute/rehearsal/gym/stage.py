@@ -6,8 +6,9 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
+from nelcraft.base.documents import Problem
+from nelcraft.base.progress import Progress
 from nelcraft.config.gym_section import TASKS_DIR, BenchmarkEntry, GymSection, parse_section
-from nelcraft.documents import Problem
 from nelcraft.execute import local_job
 from nelcraft.execute.container import Mount
 from nelcraft.execute.environments import python_environment, run_installer
@@ -17,7 +18,6 @@ from nelcraft.execute.rehearsal.gym.script import answers_right
 from nelcraft.execute.rehearsal.stage import DATA, JUDGE_URL, Stage, Venue, empty_stand_in
 from nelcraft.execute.upload import local_files
 from nelcraft.model.run import Run
-from nelcraft.progress import Progress
 from nelcraft.runner.grading import REGEX
 from nelcraft.runner.job import EXACT_ANSWER, LM_EVAL
 

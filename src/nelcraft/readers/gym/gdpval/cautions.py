@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from nelcraft.base.wording import counted, some_of
 from nelcraft.model.manifest import PlannedBenchmark
 from nelcraft.model.problems import UNKNOWN, Doubt, RunProblem, warning
 from nelcraft.model.run import Run
@@ -9,7 +10,6 @@ from nelcraft.model.sample import anchors_of, matchups
 from nelcraft.readers.gym.files import RunFiles
 from nelcraft.readers.gym.gdpval.deliverables import ran_out_of_turns
 from nelcraft.stats.elo import fit
-from nelcraft.wording import counted, some_of
 
 # A rubric row names only the member that judged it, so Gym's own panel has to be known.
 _GYM_PANEL = frozenset({"gpt-5.5", "gemini-3.1-pro", "claude-opus-4.8"})

@@ -1,7 +1,7 @@
 """The version check that every reader of a stored file makes."""
 
-from nelcraft.errors import NelcraftError
-from nelcraft.wording import excerpt
+from nelcraft.base.errors import NelcraftError
+from nelcraft.base.wording import excerpt
 
 
 class UnknownFormatError(NelcraftError):

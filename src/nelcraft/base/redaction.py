@@ -11,8 +11,8 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import parse_qsl, unquote, urlencode, urlsplit
 
-from nelcraft.errors import NelcraftError
-from nelcraft.key_forms import KeyFinder, Span, merged
+from nelcraft.base.errors import NelcraftError
+from nelcraft.base.key_forms import KeyFinder, Span, merged
 
 DEFAULT_ENV_FILE = Path(".env")
 MASK = "[redacted]"
@@ -415,7 +415,7 @@ def _in_env_file() -> list[str]:
 
 @functools.lru_cache(maxsize=1)
 def _read_env_file(_version: tuple[int, int, int]) -> list[str]:
-    from nelcraft.env_file import written_values
+    from nelcraft.base.env_file import written_values
 
     try:
         return [value for name, value in written_values(DEFAULT_ENV_FILE) if is_secret_name(name)]

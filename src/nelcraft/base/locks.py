@@ -9,8 +9,8 @@ from pathlib import Path
 
 from filelock import FileLock, Timeout
 
-from nelcraft.errors import NelcraftError
-from nelcraft.progress import Progress
+from nelcraft.base.errors import NelcraftError
+from nelcraft.base.progress import Progress
 
 _IN_USE = ".nelcraft-in-use.lock"
 

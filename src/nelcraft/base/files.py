@@ -5,7 +5,7 @@ import os
 import stat
 from pathlib import Path
 
-from nelcraft.errors import NelcraftError
+from nelcraft.base.errors import NelcraftError
 
 MAX_TEXT_BYTES = 1_000_000
 

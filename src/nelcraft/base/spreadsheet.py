@@ -10,9 +10,9 @@ from itertools import accumulate, compress, islice, zip_longest
 from pathlib import Path
 from typing import Any, NamedTuple, TextIO
 
-from nelcraft.errors import NelcraftError
-from nelcraft.files import read_bytes
-from nelcraft.wording import excerpt
+from nelcraft.base.errors import NelcraftError
+from nelcraft.base.files import read_bytes
+from nelcraft.base.wording import excerpt
 
 MAX_BYTES = 100_000_000
 WORKBOOKS = (".xlsx", ".xls", ".ods", ".numbers")

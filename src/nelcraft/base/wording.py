@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from nelcraft.redaction import redact
+from nelcraft.base.redaction import redact
 
 # Enough for the longest key to be whole when it is masked, without searching a megabyte of text.
 _KEY_ROOM = 4000

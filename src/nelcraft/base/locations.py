@@ -3,7 +3,7 @@
 import os
 from pathlib import Path
 
-PACKAGE = Path(__file__).resolve().parent
+PACKAGE = Path(__file__).resolve().parents[1]
 SCHEMAS = PACKAGE / "schemas"
 # A wheel carries .agents/ inside the package; a checkout has it at the top.
 AGENTS = PACKAGE / "agents" if (PACKAGE / "agents").is_dir() else PACKAGE.parents[1] / ".agents"

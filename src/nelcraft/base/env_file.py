@@ -7,8 +7,8 @@ from pathlib import Path
 from dotenv.main import resolve_variables
 from dotenv.parser import Binding, parse_stream
 
-from nelcraft.errors import NelcraftError
-from nelcraft.files import read_text
+from nelcraft.base.errors import NelcraftError
+from nelcraft.base.files import read_text
 
 _NAME = re.compile(r"[A-Za-z_][\w.-]*")
 

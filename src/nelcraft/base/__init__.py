@@ -1,0 +1,1 @@
+"""What every other package may use: errors, files, locks, pinned versions, redaction and wording."""
