@@ -63,7 +63,7 @@ def _after_plan(report: NewStudyReport) -> str:
     chance = report.plan.pass_chance
     if chance is not None and chance < _LEAST_USEFUL_CHANCE:
         return (
-            "change the plan before you launch, because even a model that has lost nothing is unlikely to pass. "
+            "change the plan before you launch, because even a lossless model is unlikely to pass. "
             "Run this command again with --force and a change from the warning above"
         )
     wait = "" if report.configs[0].here else " --wait"
@@ -105,7 +105,7 @@ def _chance(plan: Plan) -> Iterator[str]:
     if plan.pass_chance is None:
         yield "chance: unknown, because the size of a benchmark outside nelcraft's catalog is not known"
         return
-    yield f"chance: a model that has lost nothing passes {_percent(plan.pass_chance)} of the time"
+    yield f"chance: a lossless model passes {_percent(plan.pass_chance)} of the time"
     yield f"        assuming that {'; '.join(plan.assumptions)}"
     if plan.remedy:
         changes = list(_changes(plan.remedy))
