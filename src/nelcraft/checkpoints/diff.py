@@ -15,7 +15,7 @@ from nelcraft.checkpoints.differences import compare_checkpoints, tokenizer_repa
 from nelcraft.checkpoints.export_check import OTHER_FILES, OTHER_POSITIONS
 from nelcraft.checkpoints.model_files import DamagedFileError, download_weights
 from nelcraft.checkpoints.soundness import DAMAGED, Checkpoint, is_unchanged, match, own_faults, unchanged_problem
-from nelcraft.checkpoints.source import ModelSource, parse_source
+from nelcraft.checkpoints.source import ModelSource, source_here
 from nelcraft.checkpoints.weight_error import Measured, weight_errors
 from nelcraft.checkpoints.weights import Weight
 from nelcraft.model.problems import RunProblem, has_error, warning
@@ -91,13 +91,9 @@ def diff(baseline: str | Path, candidates: Sequence[str | Path], *, progress: Pr
 
 
 def _source(given: str | Path) -> ModelSource:
-    source = parse_source(given)
+    source = source_here(given)
     if source.kind == "endpoint":
         raise NelcraftError(f"diff reads a model's files, and {given} is a server; `nelcraft drift` compares servers")
-    if source.kind != "hub" and not (source.location and Path(source.location).exists()):
-        raise NelcraftError(f"{source.location or 'an empty name'} does not exist on this machine")
-    if source.kind == "folder" and not Path(source.location).is_dir():
-        raise NelcraftError(f"{source.location} is neither a checkpoint folder nor a .gguf file; give its folder")
     return source
 
 

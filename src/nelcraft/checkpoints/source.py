@@ -6,6 +6,8 @@ from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 from typing import Literal
 
+from nelcraft.base.errors import NelcraftError
+
 # llama.cpp takes one file of a repository as `owner/name:QUANTIZATION`.
 _HUB_ID = re.compile(r"\w[\w.-]*/\w[\w.-]*(:[\w.-]+)?", re.ASCII)
 _HUB_PAGE = re.compile(r"(?:hf://|https://(?:huggingface|hf)\.co/)(?P<id>[\w.-]+/[\w.-]+)(?:/tree/main)?/?")
@@ -51,6 +53,19 @@ def parse_source(given: str | Path) -> ModelSource:
         return ModelSource("gguf", text)
     is_id = isinstance(given, str) and _HUB_ID.fullmatch(text) and not os.path.isdir(path.parent)  # noqa: PTH112
     return ModelSource("hub" if is_id else "folder", text)
+
+
+def source_here(given: str | Path) -> ModelSource:
+    """Refuses a path at which this machine has no model."""
+    source = parse_source(given)
+    if source.kind in ("folder", "gguf") and not (source.location and Path(source.location).exists()):
+        raise NelcraftError(
+            f"{source.location or 'an empty name'} does not exist on this machine; "
+            "give a checkpoint folder, a GGUF file or a Hugging Face id"
+        )
+    if source.kind == "folder" and not Path(source.location).is_dir():
+        raise NelcraftError(f"{source.location} is neither a checkpoint folder nor a .gguf file; give its folder")
+    return source
 
 
 def _only_gguf_file(folder: Path) -> Path | None:

@@ -19,7 +19,7 @@ from nelcraft.assemble.site import Site
 from nelcraft.base.errors import NelcraftError
 from nelcraft.base.progress import Progress
 from nelcraft.catalog.engines import Engine
-from nelcraft.checkpoints.source import ModelSource, parse_source
+from nelcraft.checkpoints.source import ModelSource, source_here
 from nelcraft.drift.connection import connect
 from nelcraft.execute.local_server import ServerFailure, program_folder, serving_model
 from nelcraft.execute.preflight.variables import is_sendable
@@ -33,14 +33,7 @@ _API_PATH = re.compile(r"(/v1)?(/chat)?(/completions)?/*$")
 
 def source_of(model: Model, progress: Progress) -> ModelSource:
     """Refuses a model that this machine cannot find or serve. Call it for all models before the first is loaded."""
-    source = parse_source(model.endpoint or model.checkpoint or "")
-    if source.kind in ("folder", "gguf") and not (source.location and Path(source.location).exists()):
-        raise NelcraftError(
-            f"{source.location or 'an empty name'} does not exist on this machine; give a checkpoint folder, "
-            "a GGUF file, a Hugging Face id or the URL of a running server"
-        )
-    if source.kind == "folder" and not Path(source.location).is_dir():
-        raise NelcraftError(f"{source.location} is neither a checkpoint folder nor a .gguf file")
+    source = source_here(model.endpoint or model.checkpoint or "")
     if source.kind != "endpoint":
         program_folder(_server_for(model, source)[0], progress)
     return source
