@@ -59,9 +59,8 @@ def run_lm_eval(url: str, key: str, limit: list[str]) -> tuple[float, float]:
     model = ["--model=local-completions", f"--model_args={server},tokenizer_backend=remote,auth_token={key}"]
     command = [toolchain.lm_eval(), "-m", "lm_eval", *model, "--tasks=choices", "--include_path=tasks", *limit]
     seconds = timed([*command, "--log_samples", "--output_path=lm-eval"], key=key)
-    return seconds, json.loads(next(Path("lm-eval").rglob("results*.json")).read_text())["results"]["choices"][
-        "acc,none"
-    ]
+    results = json.loads(next(Path("lm-eval").rglob("results*.json")).read_text())["results"]
+    return seconds, results["choices"]["acc,none"]
 
 
 def measure(data: str, *questions: str) -> bool:

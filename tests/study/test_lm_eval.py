@@ -69,7 +69,8 @@ def figures(benchmark, model="model0"):
 
 def test_prompts_and_scores_are_those_of_lm_eval_itself(serve):
     ours, theirs = Writer(), Writer()
-    report = new(serve, "made_up", ours, Writer(noise=1), stop_early=False, context=200)
+    older = Writer(lists_only_likeliest=True)
+    report = new(serve, "made_up", ours, Writer(noise=1), older, stop_early=False, context=200)
     assert {row.name: row.tasks for row in report.plan.benchmarks} == dict.fromkeys(TASKS, DOCUMENTS)
     launch_study("study.yaml")
     for published in compare_study("study.yaml").settings.values():
@@ -79,17 +80,16 @@ def test_prompts_and_scores_are_those_of_lm_eval_itself(serve):
     subprocess.run([*lm_eval_command(), *command, "--output_path=theirs"], check=True, capture_output=True)
 
     assert sorted(ours.written) == sorted(theirs.written)
-    # A question whose choices are letters takes one request, if the server lists them all.
+    # A question whose choices are letters takes one request, which the server does not record.
     sent, expected = ({bytes(each) for each in model.prompts} for model in (ours, theirs))
-    assert sent <= expected
-    assert all(each.startswith(b"Letter") for each in expected - sent)
+    assert sent == {each for each in expected if not each.startswith(b"Letter")}
     stated = json.loads(next(Path("theirs").rglob("results*.json")).read_text())["results"]
     rows = {row.name: row for row in compare_study("study.yaml").candidates[0].benchmarks}
     # The model never writes the end of `ends`, so its accuracy could not show a loss.
     scored_by = {"sums": "exact_match,number", "prose": "bits_per_byte,none", "ends": "perplexity,none"}
     for name in TASKS:
         wanted = {figure: value for figure, value in stated[name].items() if "," in figure and "stderr" not in figure}
-        assert figures(name) == pytest.approx(wanted)
+        assert figures(name) == figures(name, "model2") == pytest.approx(wanted)
         assert rows[name].baseline.value == pytest.approx(wanted[scored_by.get(name, "acc,none")])
     assert 0 < rows["sums"].baseline.value < 1
     by_words = score("study/runs/model0/job/artifacts/prose", metric="word_perplexity")

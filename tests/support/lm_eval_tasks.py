@@ -72,6 +72,8 @@ class Writer(StandIn):
 
     loses: int = 20
     adds_begin: bool = False
+    # As a vLLM that does not know `logprob_token_ids`.
+    lists_only_likeliest: bool = False
     written: list = field(default_factory=list)
 
     def answer(self, path, body):
@@ -95,7 +97,9 @@ class Writer(StandIn):
 
     def _listed(self, prompt, body):
         if not body.get("echo"):
-            listed = self._ranked(prompt[-1])[: body["logprobs"]]
+            ranked = self._ranked(prompt[-1])
+            listed = [ranked[0], *(each for each in ranked if each[0] in body["logprob_token_ids"])]
+            listed = ranked[: body["logprobs"]] if self.lists_only_likeliest else listed
             return {"top_logprobs": [{f"token_id:{token}": value for token, value in listed}]}
         self.prompts.append(prompt)
         steps = [(self._ranked(last), token) for last, token in itertools.pairwise([*prompt, 0])]

@@ -176,20 +176,21 @@ class Route:
         return nullcontext()
 
     async def continuations(self, pairs: Sequence[Pair]) -> list[list[Prediction]]:
-        """For the tokens of each text after its context. Where the texts are single letters, one request has all."""
-        is_one_step = len(pairs) > 1 and all(len(text) == 1 and context == pairs[0][0] for context, text in pairs)
-        listed = await self._next_tokens(pairs[0][0]) if is_one_step else {}
+        """For the tokens of each text after its context. One request has all the texts that are a single token."""
+        singles = [text[0] for context, text in pairs if len(text) == 1 and context == pairs[0][0]]
+        listed = await self._next_tokens(pairs[0][0], singles) if len(singles) > 1 else {}
         found = []
         for context, text in pairs:
-            if text and text[0] not in listed:
-                found.append(await self.predictions([*context, *text], len(context)))
-            else:
+            if not text or (len(text) == 1 and context == pairs[0][0] and text[0] in listed):
                 found.append([Prediction(listed, listed[token]) for token in text])
+            else:
+                found.append(await self.predictions([*context, *text], len(context)))
         return found
 
-    async def _next_tokens(self, tokens: Sequence[int]) -> Mapping[int, float | None]:
-        body = {"model": self.model, "prompt": tokens, "max_tokens": 1, "temperature": 0}
-        body |= {"logprobs": _VLLM_TOP_TOKENS, "return_tokens_as_token_ids": True}
+    async def _next_tokens(self, tokens: Sequence[int], wanted: Sequence[int]) -> Mapping[int, float | None]:
+        """The likeliest and the wanted ones. A server that ignores `logprob_token_ids` lists only the likeliest."""
+        body = {"model": self.model, "prompt": tokens, "max_tokens": 1, "temperature": 0, "logprobs": _VLLM_TOP_TOKENS}
+        body |= {"logprob_token_ids": sorted({*wanted}), "return_tokens_as_token_ids": True}
         with suppress(Refused, LookupError, ValueError):
             written = (await _ask(self.server, "/v1/completions", body, _VllmReply)).choices[0].logprobs
             listed = written.top_logprobs[0] if written else {}
@@ -225,7 +226,7 @@ class Route:
 
 
 class SglangRoute(Route):
-    async def _next_tokens(self, tokens: Sequence[int]) -> Mapping[int, float | None]:
+    async def _next_tokens(self, tokens: Sequence[int], wanted: Sequence[int]) -> Mapping[int, float | None]:
         return {}
 
     async def predictions(self, tokens: Sequence[int], first: int) -> list[Prediction]:
