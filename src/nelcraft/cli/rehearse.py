@@ -30,7 +30,7 @@ def command(config: Path, output_dir: str, level: float, output_format: str) -> 
     """Run a Gym or GDPVal config's own commands on this machine, through the real evaluator and Gym.
 
     It needs no GPU and no key. The model and the judge are scripted, the keys are made up, and the job has no network.
-    It takes a minute or two, and the first use also installs about 2 GB into the cache.
+    It takes a minute or two, and the first use also installs up to 3 GB into the cache.
     """
     if is_study(config):
         from nelcraft.cli import study
