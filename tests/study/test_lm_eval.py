@@ -74,7 +74,7 @@ def test_prompts_and_scores_are_those_of_lm_eval_itself(serve):
     assert {row.name: row.tasks for row in report.plan.benchmarks} == dict.fromkeys(TASKS, DOCUMENTS)
     launch_study("study.yaml")
     for published in compare_study("study.yaml").settings.values():
-        assert published.keys() >= {"version", "num_fewshot", "apply_chat_template", "lm-eval's version"}
+        assert published.keys() >= {"version", "examples", "apply_chat_template", "lm-eval's version"}
     arguments = f"model=acme,base_url={serve(theirs)}/completions,tokenizer_backend=remote,max_length=200"
     command = ["--model=local-completions", "--model_args", arguments, "--tasks=made_up", "--include_path=mine"]
     subprocess.run([*lm_eval_command(), *command, "--output_path=theirs"], check=True, capture_output=True)
@@ -89,7 +89,7 @@ def test_prompts_and_scores_are_those_of_lm_eval_itself(serve):
     scored_by = {"sums": "exact_match,number", "prose": "bits_per_byte,none", "ends": "perplexity,none"}
     for name in TASKS:
         wanted = {figure: value for figure, value in stated[name].items() if "," in figure and "stderr" not in figure}
-        assert figures(name) == figures(name, "model2") == pytest.approx(wanted)
+        assert figures(name) == pytest.approx(wanted) == figures(name, "model2")
         assert rows[name].baseline.value == pytest.approx(wanted[scored_by.get(name, "acc,none")])
     assert 0 < rows["sums"].baseline.value < 1
     by_words = score("study/runs/model0/job/artifacts/prose", metric="word_perplexity")
