@@ -16,7 +16,7 @@ CONFIGS = ["gdpval-1.yaml", "suite-1.yaml", "gym-1.yaml"]
 
 
 def changes(stored, today, path=""):
-    """Where today's result lacks or changes something. It may fill what was empty, reword, and correct an interval."""
+    """Where today's result lacks or changes something. It may add, reword, and correct an interval."""
     if stored in (None, []):
         return
     if isinstance(stored, dict) and isinstance(today, dict):
@@ -25,6 +25,8 @@ def changes(stored, today, path=""):
             yield from changes(stored[key], today[key], f"{path}.{key}")
     elif path.endswith(".problems"):
         yield from {problem["code"] for problem in stored} - {problem["code"] for problem in today}
+    elif path == ".reports":
+        yield from changes(stored, today[: len(stored)], f"{path}[:]")
     elif isinstance(stored, list) and isinstance(today, list) and len(stored) == len(today):
         for at, pair in enumerate(zip(stored, today, strict=True)):
             yield from changes(*pair, f"{path}[{at}]")
