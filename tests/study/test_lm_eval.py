@@ -124,7 +124,8 @@ def test_a_bad_model_fails_early_and_no_reply_is_paid_for_twice(serve, folder):
 
 def test_nan_is_no_guess_and_no_low_perplexity(serve):
     (Path("mine") / "both.yaml").write_text("{group: both, task: [trees, prose]}")
-    new(serve, "both", Writer(), Writer(gives_nan=True), stop_early=True)
+    # One request at a time keeps both benchmarks level. Either could end the study alone if the other lagged.
+    new(serve, "both", Writer(), Writer(gives_nan=True), stop_early=True, concurrency=1)
     result = launched()
     rows = {row.name: row for row in result.benchmarks}
     assert rows["trees"].candidate.value == 0
