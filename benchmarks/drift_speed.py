@@ -15,13 +15,13 @@ import time
 from pathlib import Path
 
 from examples.demo.models import HEAVY, ORIGINAL, gguf_file
-from nelcraft.assemble.model import Model
 from nelcraft.base.locations import PACKAGE
 from nelcraft.base.progress import silent
 from nelcraft.drift.exact import exact_program
 from nelcraft.drift.measure import DEFAULT_POSITIONS
 from nelcraft.drift.scores import PASSAGE_TOKENS, SCORED_TOKENS
-from nelcraft.execute.isolation import without_network
+from nelcraft.machine.isolation import without_network
+from nelcraft.serving.model import Model
 
 MOST_COST = 1.5
 NELCRAFT = Path(sys.executable).with_name("nelcraft")

@@ -12,9 +12,9 @@ from unittest.mock import patch
 import psutil
 
 from nelcraft.catalog.engines import ENGINES
-from nelcraft.execute import toolchain
-from nelcraft.execute.local_server import serving_model
+from nelcraft.machine import toolchain
 from nelcraft.runner.client import send
+from nelcraft.serving.local_server import serving_model
 from tests.support.real_models import HEAVY, LIGHT, MAX_OUTPUT_TOKENS, ONE_THREAD, ORIGINAL, WORDS, gguf_file, messages
 
 MODELS = (ORIGINAL, LIGHT, HEAVY)

@@ -8,8 +8,8 @@ import tempfile
 import time
 from pathlib import Path
 
-from nelcraft.execute.environments import launcher_environment
-from nelcraft.execute.isolation import QUIET_ENVIRONMENT, without_network
+from nelcraft.machine.environments import launcher_environment
+from nelcraft.machine.isolation import QUIET_ENVIRONMENT, without_network
 
 ROUNDS = 5
 LEAST_SPEEDUP = 6

@@ -13,8 +13,8 @@ import time
 from pathlib import Path
 
 from nelcraft.catalog.engines import ENGINES
-from nelcraft.execute import toolchain
-from nelcraft.execute.local_server import serving_model
+from nelcraft.machine import toolchain
+from nelcraft.serving.local_server import serving_model
 from tests.support import real_vllm
 from tests.support.command import PROGRAM
 from tests.support.harness_programs import OFFLINE

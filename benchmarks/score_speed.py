@@ -20,9 +20,9 @@ from statistics import median
 from typing import NamedTuple
 
 from nelcraft.base import pins
-from nelcraft.execute.environments import python_environment
-from nelcraft.execute.isolation import QUIET_ENVIRONMENT, without_network
-from nelcraft.execute.toolchain import job_python
+from nelcraft.machine.environments import python_environment
+from nelcraft.machine.isolation import QUIET_ENVIRONMENT, without_network
+from nelcraft.machine.toolchain import job_python
 
 NELCRAFT = Path(sys.executable).with_name("nelcraft")
 BARE_LOOP = "import json, sys; print(sum(json.loads(line)['reward'] for line in open(sys.argv[1])))"

@@ -13,7 +13,7 @@ from pathlib import Path
 from uv import find_uv_bin
 
 from nelcraft.catalog.engines import ENGINES, NAMES_FOLDER
-from nelcraft.execute.environments import cached, run_installer
+from nelcraft.machine.environments import cached, run_installer
 
 Names = dict[str, list[str]]
 

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 import yaml
 
 from nelcraft.config.launcher_tasks import TABLE
-from nelcraft.execute.environments import launcher_environment
+from nelcraft.machine.environments import launcher_environment
 
 
 def dotted_keys(extra: dict[str, object]) -> Iterator[str]:

@@ -3,8 +3,8 @@
 import textwrap
 from pathlib import Path
 
-from nelcraft.lint.rule import Rule
-from nelcraft.lint.rules import FAMILIES
+from nelcraft.launcher.lint.rule import Rule
+from nelcraft.launcher.lint.rules import FAMILIES
 
 PAGE = Path(__file__).resolve().parents[1] / "docs" / "lint-rules.md"
 INTRODUCTION = """\

@@ -70,7 +70,7 @@ def write_index():
 
 
 def main():
-    from nelcraft.execute import isolation, toolchain
+    from nelcraft.machine import isolation, toolchain
 
     gym = toolchain.gym()
     with tempfile.TemporaryDirectory() as scratch:

@@ -3,7 +3,7 @@
 import subprocess
 
 from nelcraft.catalog.lm_eval import NAMES_FILE
-from nelcraft.execute import toolchain
+from nelcraft.machine import toolchain
 
 _LIST = """
 import collections, pathlib

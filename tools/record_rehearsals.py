@@ -6,9 +6,9 @@ import sys
 import tempfile
 from pathlib import Path
 
-from nelcraft.assemble.gdpval import new_gdpval
-from nelcraft.assemble.model import Model
-from nelcraft.execute.rehearsal.run import rehearse
+from nelcraft.launcher.rehearsal.run import rehearse
+from nelcraft.launcher.writing.gdpval import new_gdpval
+from nelcraft.serving.model import Model
 
 EXAMPLES = Path(__file__).resolve().parents[1] / "examples"
 LEVELS = {"baseline": 0.7, "candidate": 0.62}

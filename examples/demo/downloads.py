@@ -2,7 +2,7 @@
 
 from examples.demo.models import HEAVY, LIGHT, MEDIUM, ORIGINAL, gguf_file
 from nelcraft.base.progress import Progress, silent
-from nelcraft.execute import toolchain
+from nelcraft.machine import toolchain
 
 
 def fetch_all(progress: Progress = silent) -> None:

@@ -4,8 +4,8 @@ from pathlib import Path
 
 from nelcraft.base import pins
 from nelcraft.base.progress import Progress, silent
-from nelcraft.execute import toolchain
-from nelcraft.execute.environments import cached, own_python, python_environment, run_installer
+from nelcraft.machine import toolchain
+from nelcraft.machine.environments import cached, own_python, python_environment, run_installer
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 ORIGINAL, LIGHT, MEDIUM, HEAVY = "F32", "Q8_0", "Q4_K_M", "Q4_0"

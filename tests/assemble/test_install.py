@@ -3,8 +3,8 @@ import shutil
 
 import pytest
 
-from nelcraft.assemble import install as installer
 from nelcraft.base.locations import SKILL
+from nelcraft.machine import skill as installer
 from tests.support.command import nelcraft, nelcraft_json
 
 SHARED, CLAUDE = ".agents/skills/evaluation", ".claude/skills/evaluation"

@@ -2,8 +2,8 @@ import json
 
 import pytest
 
-from nelcraft.assemble.own_tasks import OwnTasks, gym_rows
 from nelcraft.base.errors import NelcraftError
+from nelcraft.tasks.own_tasks import OwnTasks, gym_rows
 
 
 def rows_of(folder, content, name="tasks.csv", notes=None, **options):

@@ -7,10 +7,10 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from nelcraft.assemble.own_tasks import OwnTasks, as_example, gym_rows, independent_tasks
 from nelcraft.base.errors import NelcraftError
 from nelcraft.runner.grading import names_all_of
 from nelcraft.runner.source import _as_chat
+from nelcraft.tasks.own_tasks import OwnTasks, as_example, gym_rows, independent_tasks
 
 WOODS = ["oak", "ash", "elm"]
 ASK = [{"role": "user", "content": "Q?"}]

@@ -10,9 +10,9 @@ import pytest
 from nelcraft.checkpoints import tensors
 from nelcraft.checkpoints.export_check import Served, check_export
 from nelcraft.checkpoints.source import parse_source
-from nelcraft.execute.preflight import export as probe
-from nelcraft.execute.preflight.probe import Host
-from nelcraft.execute.ssh import Login, run_script
+from nelcraft.launcher.preflight import export as probe
+from nelcraft.launcher.preflight.probe import Host
+from nelcraft.launcher.ssh import Login, run_script
 from tests.support.command import nelcraft, nelcraft_json
 from tests.support.exports import LAYER, export, original
 from tests.support.local_studies import edit

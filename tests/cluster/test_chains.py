@@ -7,7 +7,7 @@ import sys
 
 import pytest
 
-from nelcraft.execute.environments import launcher_environment
+from nelcraft.machine.environments import launcher_environment
 from tests.support.cluster import wait_until
 
 pytestmark = pytest.mark.live
@@ -21,7 +21,7 @@ source /results/order
 """
 READ_CHAINS = """
 import json, sys
-from nelcraft.execute.slurm import chains
+from nelcraft.launcher.slurm import chains
 print(json.dumps([
     {"jobs": [(job.role, job.state) for job in chain.slurm_jobs], "active": chain.active, "resuming": chain.resuming,
      "seconds_left": chain.latest.seconds_left, "reason": chain.latest.reason,
@@ -29,7 +29,7 @@ print(json.dumps([
     for chain in chains(sys.argv[1])
 ]))
 """
-PRINT_COPY = "import sys; from nelcraft.execute.remote import local_copy; print(local_copy(sys.argv[1]))"
+PRINT_COPY = "import sys; from nelcraft.launcher.remote import local_copy; print(local_copy(sys.argv[1]))"
 TASKS = ("finishes", "fails", "resumes", "waits_to_resume", "untouched", "deleted")
 
 

@@ -10,8 +10,8 @@ from types import SimpleNamespace
 
 import pytest
 
-from nelcraft.execute import toolchain
-from nelcraft.execute.environments import launcher_environment
+from nelcraft.machine import toolchain
+from nelcraft.machine.environments import launcher_environment
 from tests.support.cluster import wait_until
 from tests.support.cluster_gym import AIME_TASKS, GymSite
 from tests.support.gym_runs import read_lines

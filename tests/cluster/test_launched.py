@@ -7,10 +7,10 @@ import sys
 import pytest
 
 from nelcraft.base.errors import NelcraftError
-from nelcraft.execute.launched import jobs_by_id
-from nelcraft.execute.remote import local_copy
-from nelcraft.execute.slurm import chains
-from nelcraft.execute.ssh import Login
+from nelcraft.launcher.launched import jobs_by_id
+from nelcraft.launcher.remote import local_copy
+from nelcraft.launcher.slurm import chains
+from nelcraft.launcher.ssh import Login
 from tests.support.command import nelcraft
 
 
@@ -88,7 +88,7 @@ def test_a_run_of_the_local_executor_is_read_in_place_and_has_no_chain(tmp_path)
 
 def test_a_local_path_costs_no_imports():
     code = (
-        "import sys; from nelcraft.execute.remote import local_copy; local_copy('.');"
-        "print(*(name for name in sys.modules if name.startswith(('nelcraft.execute.', 'filelock'))))"
+        "import sys; from nelcraft.launcher.remote import local_copy; local_copy('.');"
+        "print(*(name for name in sys.modules if name.startswith(('nelcraft.launcher.', 'filelock'))))"
     )
-    assert subprocess.check_output([sys.executable, "-c", code], text=True).split() == ["nelcraft.execute.remote"]
+    assert subprocess.check_output([sys.executable, "-c", code], text=True).split() == ["nelcraft.launcher.remote"]

@@ -32,7 +32,7 @@ PRELUDE = """
 import os, sys
 from pathlib import Path
 from nelcraft.config.launcher import load_config
-from nelcraft.execute.resubmit import *
+from nelcraft.launcher.resubmit import *
 login, runs = Login("root", "login"), sys.argv[1]
 """
 

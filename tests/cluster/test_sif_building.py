@@ -12,8 +12,8 @@ from pathlib import Path
 import pytest
 
 from nelcraft.base import pins
-from nelcraft.execute.environments import cached, run_installer
-from nelcraft.execute.toolchain import apptainer
+from nelcraft.machine.environments import cached, run_installer
+from nelcraft.machine.toolchain import apptainer
 from tests.support.cluster import wait_until
 from tests.support.loopback import OWN_SESSION
 from tests.support.pinned import gym_source

@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from nelcraft.base.errors import NelcraftError
-from nelcraft.execute.ssh import Login, Unreachable, run_script
+from nelcraft.launcher.ssh import Login, Unreachable, run_script
 
 ARGUMENT = st.text(st.sampled_from("a é'\"\\$`;*!#{}()-\n\t"), max_size=12)
 

@@ -13,8 +13,8 @@ from collections import Counter
 import pytest
 from uv import find_uv_bin
 
-from nelcraft.execute import toolchain
-from nelcraft.execute.rehearsal import packages
+from nelcraft.launcher.rehearsal import packages
+from nelcraft.machine import toolchain
 from tests.support import quiz_models
 from tests.support.cluster import wait_until
 from tests.support.cluster_gym import PACKAGES, place_mmlu_pro

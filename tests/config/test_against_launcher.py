@@ -15,10 +15,10 @@ from nelcraft.config.launcher_defaults import GROUPS
 from nelcraft.config.launcher_tasks import TABLE
 from nelcraft.config.tree import Node
 from nelcraft.config.yaml_file import load_yaml
-from nelcraft.execute.environments import launcher_environment
-from nelcraft.execute.isolation import QUIET_ENVIRONMENT, without_network
-from nelcraft.lint.engine import lint
-from nelcraft.lint.schema import launcher_schema, violations
+from nelcraft.launcher.lint.engine import lint
+from nelcraft.launcher.lint.schema import launcher_schema, violations
+from nelcraft.machine.environments import launcher_environment
+from nelcraft.machine.isolation import QUIET_ENVIRONMENT, without_network
 from tools.generate_launcher_tasks import table
 
 HOST = {"USER": "ada", "TEAM": "evals"}

@@ -6,7 +6,7 @@ import pytest
 from tests.support.command import nelcraft_json
 
 INSTALL = """
-from nelcraft.execute.environments import cached
+from nelcraft.machine.environments import cached
 
 def build(folder):
     folder.mkdir()

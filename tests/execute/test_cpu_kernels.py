@@ -9,9 +9,9 @@ from nelcraft.base.errors import NelcraftError
 from nelcraft.base.progress import Notice
 from nelcraft.catalog.engines import ENGINES
 from nelcraft.cli.progress_display import progress_display
-from nelcraft.execute import cpu_kernels, toolchain
-from nelcraft.execute.cpu_kernels import PROGRAMS, with_native_kernels
-from nelcraft.execute.local_server import program_folder
+from nelcraft.machine import cpu_kernels, toolchain
+from nelcraft.machine.cpu_kernels import PROGRAMS, with_native_kernels
+from nelcraft.serving.local_server import program_folder
 
 LIBRARY = "lib/libggml-cpu.so.0"
 # Like the real programs, it starts only if the library beside it is sound.

@@ -12,12 +12,12 @@ import pytest
 from nelcraft.base.locks import locked
 from nelcraft.base.progress import Count, silent
 from nelcraft.cli.progress_display import progress_display
-from nelcraft.execute import local_folder
-from nelcraft.execute.container import Mount
-from nelcraft.execute.here import LocalJob
-from nelcraft.execute.local_job import JobProgress, with_host_paths
-from nelcraft.execute.local_server import on_this_machine, reserved_port
+from nelcraft.launcher import local_folder
+from nelcraft.launcher.here import LocalJob
+from nelcraft.launcher.local_job import JobProgress, with_host_paths
+from nelcraft.machine.container import Mount
 from nelcraft.model.manifest import MANIFEST
+from nelcraft.serving.local_server import on_this_machine, reserved_port
 from tests.support.command import nelcraft
 from tests.support.configs import edit
 

@@ -7,8 +7,8 @@ import stat
 
 import pytest
 
-from nelcraft.execute import mirror as mirroring
-from nelcraft.execute.ssh import Login
+from nelcraft.launcher import mirror as mirroring
+from nelcraft.launcher.ssh import Login
 from tests.support.harness_runs import only_run, tau2_dialogue, write_json, write_tau2
 
 pytestmark = pytest.mark.skipif(not shutil.which("rsync"), reason="needs rsync")

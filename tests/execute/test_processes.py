@@ -9,8 +9,8 @@ import time
 
 import pytest
 
-from nelcraft.execute.isolation import without_network
-from nelcraft.execute.processes import Command, started
+from nelcraft.machine.isolation import without_network
+from nelcraft.machine.processes import Command, started
 from tests.support.loopback import OWN_SESSION
 
 # A daemon, as Ray starts them: in a session of its own, with its parent gone. It holds a lock for as long as it lives.
@@ -18,7 +18,7 @@ DAEMON = '(setsid bash -c \'{trap}exec 9>"$0/alive"; flock 9; touch "$0/ready"; 
 OWNER = """
 import os, sys, time
 from pathlib import Path
-from nelcraft.execute.processes import Command, started
+from nelcraft.machine.processes import Command, started
 folder = Path(sys.argv[2])
 command = Command(["bash", "-c", sys.argv[1], str(folder)], os.environ, folder / "scratch")
 with started(command, folder / "log", status_file=folder / "status"):
@@ -27,7 +27,7 @@ with started(command, folder / "log", status_file=folder / "status"):
 OWNER_WITH_BYSTANDERS = """
 import os, subprocess, sys
 from pathlib import Path
-from nelcraft.execute.processes import Command, started
+from nelcraft.machine.processes import Command, started
 with started(Command(["bash", "-c", *sys.argv[1:]], os.environ), Path(sys.argv[2], "log")) as process:
     bystanders = [subprocess.Popen(["sleep", "600"]) for _ in range(20)]
     print(process.wait(), {bystander.poll() for bystander in bystanders})

@@ -5,8 +5,8 @@ import sys
 
 import pytest
 
-from nelcraft.execute.rehearsal.gdpval.tasks import marks
-from nelcraft.execute.rehearsal.key_search import MadeUpKeys
+from nelcraft.launcher.rehearsal.gdpval.tasks import marks
+from nelcraft.launcher.rehearsal.key_search import MadeUpKeys
 from tests.support.command import nelcraft
 from tests.support.configs import SERVED, new
 

@@ -5,8 +5,8 @@ import os
 import pytest
 
 from nelcraft.catalog.engines import ENGINES
-from nelcraft.execute.local_server import ServerFailure, reserved_port, serving
-from nelcraft.execute.processes import Command
+from nelcraft.machine.processes import Command
+from nelcraft.serving.local_server import ServerFailure, reserved_port, serving
 
 CORE, API = "(EngineCore pid=20) ERROR 12-31 05:06:21 [core.py:1512] ", "(APIServer pid=4) "
 DIED = f"""\

@@ -6,7 +6,7 @@ import jsonschema
 import pytest
 
 from nelcraft.base.locations import SCHEMAS
-from nelcraft.execute.environments import launcher_environment
+from nelcraft.machine.environments import launcher_environment
 from nelcraft.readers.launcher.leaks import NEVER_UPLOADED
 from tests.support.command import nelcraft, nelcraft_json
 from tests.support.job_logs import GPT

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from nelcraft.execute.local_folder import occupied
+from nelcraft.launcher.local_folder import occupied
 from nelcraft.readers.launcher.status import ExecutionStatus
 from nelcraft.readers.nested_errors import innermost_cause
 from tests.support.command import nelcraft, nelcraft_json

@@ -14,8 +14,8 @@ from nelcraft.base.progress import silent
 from nelcraft.catalog.benchmarks import CATALOG, GDPVAL
 from nelcraft.catalog.gym_index import gym_index
 from nelcraft.config.yaml_file import load_yaml
-from nelcraft.execute import launcher
-from nelcraft.execute.rehearsal.stage import JobPins
+from nelcraft.launcher import nel
+from nelcraft.launcher.rehearsal.stage import JobPins
 from nelcraft.runner.bundle import runner_bundle
 from nelcraft.runner.gym import roles
 from tests.support.command import REPOSITORY
@@ -47,7 +47,7 @@ def test_the_python_that_reaches_the_job_is_the_python_that_was_checked(tmp_path
 
 def test_a_config_with_every_benchmark_leaves_room_in_the_launchers_one_argument(tmp_path):
     config = new_gym(tmp_path, "all", "tau3-banking", "mrcr", "--run-model-code", *SERVED)
-    job = launcher.describe_job(config, [], os.environ | {"USER": "someone"}, silent)
+    job = nel.describe_job(config, [], os.environ | {"USER": "someone"}, silent)
     assert len(job.command.encode()) < 64 * 1024
 
 

@@ -7,8 +7,8 @@ from functools import cache
 import pytest
 
 from nelcraft.config.yaml_file import compose_yaml
-from nelcraft.lint import gym_keys
-from nelcraft.lint.gym_keys import AGENT, POLICY, PROXY, RESOURCES, SINGLE_JUDGE
+from nelcraft.launcher.lint import gym_keys
+from nelcraft.launcher.lint.gym_keys import AGENT, POLICY, PROXY, RESOURCES, SINGLE_JUDGE
 from tests.support.pinned import gym_source
 
 SOURCES = (

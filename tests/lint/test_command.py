@@ -8,8 +8,8 @@ from pathlib import Path
 
 import pytest
 
-from nelcraft.lint.engine import lint
-from nelcraft.shell import shellcheck
+from nelcraft.launcher.lint.engine import lint
+from nelcraft.launcher.lint.shell import shellcheck
 from tests.support.command import PROGRAM, REPOSITORY, nelcraft, nelcraft_json
 from tests.support.lint_cases import AGENT, RESOURCES, config_text, write
 

@@ -6,8 +6,8 @@ from pathlib import Path
 
 import pytest
 
-from nelcraft.lint.engine import lint
-from nelcraft.lint.rules import RULES
+from nelcraft.launcher.lint.engine import lint
+from nelcraft.launcher.lint.rules import RULES
 from tests.support.command import nelcraft
 from tools.generate_lint_rules import PAGE, page
 

@@ -6,7 +6,7 @@ import tarfile
 import pytest
 from jsonschema import validators
 
-from nelcraft.execute.environments import cached, run_installer
+from nelcraft.machine.environments import cached, run_installer
 from tests.support.command import nelcraft
 from tests.support.lint_cases import config_text, write
 

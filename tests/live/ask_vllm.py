@@ -10,11 +10,11 @@ from pathlib import Path
 
 from nelcraft.base.errors import NelcraftError
 from nelcraft.catalog.engines import ENGINES
-from nelcraft.execute.local_server import serving_model
 from nelcraft.model.manifest import ServedModel
 from nelcraft.runner.client import new_session
 from nelcraft.runner.endpoint import Endpoint, Pace, chat_fields, refused_fields
 from nelcraft.runner.job import Job
+from nelcraft.serving.local_server import serving_model
 from tests.live.score_texts import scored
 
 SAMPLING = {"temperature": 1.0, "top_p": 0.95, "max_output_tokens": 16}

@@ -7,11 +7,11 @@ import subprocess
 
 import pytest
 
-from nelcraft.assemble.model import Model
 from nelcraft.base.locations import PACKAGE
 from nelcraft.base.progress import silent
 from nelcraft.drift.exact import exact_program
 from nelcraft.drift.scores import PASSAGE_TOKENS
+from nelcraft.serving.model import Model
 from tests.support.command import PROGRAM
 from tests.support.loopback import on_loopback
 from tests.support.real_models import HEAVY, LIGHT, ONE_THREAD, ORIGINAL, gguf_file, write_tasks

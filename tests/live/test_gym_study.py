@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from nelcraft.execute import toolchain
+from nelcraft.machine import toolchain
 from tests.support.command import REPOSITORY
 from tests.support.loopback import on_loopback
 

@@ -9,10 +9,10 @@ from pathlib import Path
 
 import pytest
 
-from nelcraft.execute import toolchain
-from nelcraft.execute.environments import launcher_environment
-from nelcraft.execute.rehearsal import packages
-from nelcraft.execute.rehearsal.gdpval import tasks
+from nelcraft.launcher.rehearsal import packages
+from nelcraft.launcher.rehearsal.gdpval import tasks
+from nelcraft.machine import toolchain
+from nelcraft.machine.environments import launcher_environment
 from tests.support.command import PROGRAM, nelcraft_json
 from tests.support.configs import edit, new, resolved
 from tests.support.gym_runs import read_lines
@@ -58,7 +58,7 @@ def config(tmp_path, monkeypatch):
 def test_a_multistage_run_interrupted_in_its_last_stage_resumes_without_generating_again(tmp_path, config):
     log = tmp_path / "requests.jsonl"
     (tmp_path / ".env").write_text("".join(f"{name}={value}\n" for name, value in KEYS.items()))
-    server = [sys.executable, "-m", "nelcraft.execute.rehearsal.scripted_server", "--port=8998", "--model=acme"]
+    server = [sys.executable, "-m", "nelcraft.launcher.rehearsal.scripted_server", "--port=8998", "--model=acme"]
     launch = [PROGRAM, "launch", config, "--here", "--tasks", "data/tasks.jsonl", "--format", "json"]
     interrupt_at = PROBES + VOTES * (FIRST_STAGE_TASKS + 3)
     driver = [sys.executable, Path(__file__).with_name("interrupt_and_resume.py"), log, interrupt_at, *launch]

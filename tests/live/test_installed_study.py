@@ -18,7 +18,7 @@ pytestmark = [pytest.mark.live, pytest.mark.xdist_group("installed-study")]
 NOBODY = 65534
 TASKS = 6
 SYSTEM_PATH = "/usr/bin:/bin:/usr/sbin:/sbin"
-INSTALL_PROGRAMS = "from nelcraft.execute import toolchain; toolchain.llama_cpp()"
+INSTALL_PROGRAMS = "from nelcraft.machine import toolchain; toolchain.llama_cpp()"
 
 
 @pytest.fixture(scope="module")

@@ -9,9 +9,9 @@ import pytest
 from nelcraft.base.locations import PACKAGE
 from nelcraft.base.progress import Notice
 from nelcraft.catalog.engines import ENGINES
-from nelcraft.execute import toolchain
-from nelcraft.execute.local_server import serving_model
+from nelcraft.machine import toolchain
 from nelcraft.runner.client import send
+from nelcraft.serving.local_server import serving_model
 from tests.live.score_texts import EXPECTED, scored
 from tests.support.real_models import HEAVY, LIGHT, ONE_THREAD, ORIGINAL, gguf_file, messages
 

@@ -8,7 +8,7 @@ import pytest
 
 from nelcraft.api import compare_study, launch_study, new_study
 from nelcraft.catalog.lm_eval import NAMES_FILE, PREFIX, SETS, TASKS
-from nelcraft.execute import toolchain
+from nelcraft.machine import toolchain
 from tests.support.harness_programs import OFFLINE
 from tests.support.lm_eval_tasks import Writer
 from tests.support.logprob_servers import serving

@@ -5,7 +5,7 @@ import subprocess
 
 import pytest
 
-from nelcraft.execute import toolchain
+from nelcraft.machine import toolchain
 from tests.support.command import PROGRAM
 from tests.support.loopback import on_loopback
 from tests.support.real_models import HEAVY, LIGHT, MAX_OUTPUT_TOKENS, ONE_THREAD, ORIGINAL, WORDS, gguf_file, messages

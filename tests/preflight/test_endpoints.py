@@ -6,11 +6,11 @@ import pytest
 import yaml
 
 from nelcraft.config.launcher import load_config
-from nelcraft.execute.preflight import judges
-from nelcraft.execute.preflight.engine import preflight
-from nelcraft.execute.preflight.probe import Setting
-from nelcraft.lint.gym_commands import gym_run
-from nelcraft.lint.gym_keys import DEFAULT_MODELS, PROXY, RESOURCES
+from nelcraft.launcher.lint.gym_commands import gym_run
+from nelcraft.launcher.lint.gym_keys import DEFAULT_MODELS, PROXY, RESOURCES
+from nelcraft.launcher.preflight import judges
+from nelcraft.launcher.preflight.engine import preflight
+from nelcraft.launcher.preflight.probe import Setting
 from nelcraft.report.json_document import as_json
 from tests.support.endpoints import TOOL_CALL, chat, serving
 from tests.support.pinned import gym_source

@@ -5,11 +5,11 @@ import shutil
 import pytest
 import yaml
 
-from nelcraft.execute import toolchain
-from nelcraft.execute.environments import launcher_environment
-from nelcraft.execute.preflight.engine import preflight
-from nelcraft.execute.preflight.paths import _SCRIPT
-from nelcraft.execute.rehearsal.packages import small_sandbox_image
+from nelcraft.launcher.preflight.engine import preflight
+from nelcraft.launcher.preflight.paths import _SCRIPT
+from nelcraft.launcher.rehearsal.packages import small_sandbox_image
+from nelcraft.machine import toolchain
+from nelcraft.machine.environments import launcher_environment
 from tests.support.checkpoints import folder, gguf
 from tests.support.cluster import running_cluster, wait_until
 

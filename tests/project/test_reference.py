@@ -6,7 +6,7 @@ import re
 import pytest
 
 from nelcraft.base.locations import PACKAGE
-from nelcraft.lint.rules import FAMILIES
+from nelcraft.launcher.lint.rules import FAMILIES
 from tools.generate_reference import DOCS, PAGES, problem_groups
 
 # Codes are handed around in constants, tuples and tables, so any string of their form counts unless it is listed here.

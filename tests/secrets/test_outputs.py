@@ -6,7 +6,7 @@ import warnings
 import pytest
 
 from nelcraft.base.errors import NelcraftWarning
-from nelcraft.execute.variables import submit_environment
+from nelcraft.machine.variables import submit_environment
 from tests.support.command import nelcraft
 from tests.support.released import RELEASED
 
@@ -64,7 +64,7 @@ def test_an_env_file_that_others_can_read_draws_one_warning(env_file):
 
 
 def test_the_command_shows_that_warning_as_a_line(env_file, monkeypatch):
-    monkeypatch.setattr("nelcraft.execute.launcher.dry_run", lambda *_: None)
+    monkeypatch.setattr("nelcraft.launcher.nel.dry_run", lambda *_: None)
     env_file.chmod(0o640)
     lines = nelcraft("launch", "--dry-run", RELEASED / "gdpval-1.yaml").stderr.splitlines()
     assert lines.count("warning: other users can read the keys in .env. Run: chmod 600 .env") == 1

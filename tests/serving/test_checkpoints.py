@@ -2,14 +2,14 @@
 
 import pytest
 
-from nelcraft.assemble.completion import complete
-from nelcraft.assemble.inputs import Inputs
-from nelcraft.assemble.model import Model, parse_model
-from nelcraft.assemble.pairing import as_baseline
 from nelcraft.base.errors import NelcraftError
 from nelcraft.checkpoints.differences import compare_checkpoints
 from nelcraft.checkpoints.facts import read_facts
 from nelcraft.checkpoints.source import ModelSource, parse_source
+from nelcraft.config.inputs import Inputs
+from nelcraft.serving.completion import complete
+from nelcraft.serving.model import Model, parse_model
+from nelcraft.serving.pairing import as_baseline
 from tests.support.checkpoints import SWITCHED, folder, gguf
 from tests.support.command import nelcraft_json
 from tests.support.configs import CONFIG_JSON, SITE, resolved

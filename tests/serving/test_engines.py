@@ -9,15 +9,15 @@ import tomllib
 import msgspec
 import pytest
 
-from nelcraft.assemble.completion import complete
-from nelcraft.assemble.inputs import Inputs
-from nelcraft.assemble.model import Model
 from nelcraft.base import pins
 from nelcraft.catalog.engines import ENGINES, NAMES_FOLDER, Engine, engine_of, served_model
 from nelcraft.catalog.families import FAMILIES
-from nelcraft.execute import toolchain
-from nelcraft.execute.container import Mount
-from nelcraft.execute.local_server import on_this_machine
+from nelcraft.config.inputs import Inputs
+from nelcraft.machine import toolchain
+from nelcraft.machine.container import Mount
+from nelcraft.serving.completion import complete
+from nelcraft.serving.local_server import on_this_machine
+from nelcraft.serving.model import Model
 from tests.support.checkpoints import gguf
 from tests.support.command import REPOSITORY, nelcraft_json
 from tests.support.configs import CONFIG_JSON, SERVED, resolved

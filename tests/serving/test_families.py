@@ -4,11 +4,11 @@ import json
 
 import pytest
 
-from nelcraft.assemble.completion import complete
-from nelcraft.assemble.inputs import Inputs
-from nelcraft.assemble.model import Model
 from nelcraft.base.errors import NelcraftError
 from nelcraft.catalog.families import FAMILIES, family_of
+from nelcraft.config.inputs import Inputs
+from nelcraft.serving.completion import complete
+from nelcraft.serving.model import Model
 from tests.support.checkpoints import ALWAYS, PLAIN, SWITCHED, WITH_TOOLS, folder
 
 RELEASES = [

@@ -4,13 +4,13 @@ import json
 
 import pytest
 
-from nelcraft.assemble.completion import complete
-from nelcraft.assemble.inputs import Inputs
-from nelcraft.assemble.model import Model
-from nelcraft.assemble.site import Site
-from nelcraft.assemble.sizing import size_serving
 from nelcraft.base.errors import NelcraftError
 from nelcraft.checkpoints.facts import config_facts, read_facts
+from nelcraft.config.inputs import Inputs
+from nelcraft.launcher.writing.site import Site
+from nelcraft.launcher.writing.sizing import size_serving
+from nelcraft.serving.completion import complete
+from nelcraft.serving.model import Model
 
 
 def config(hidden, layers, heads, kv_heads, mlp, vocabulary=152_000, **more):

@@ -5,10 +5,10 @@ import re
 import subprocess
 
 from nelcraft.config.text import Scalar, Source, Text
-from nelcraft.lint.repairs.edits import edited
-from nelcraft.lint.repairs.tracing import pause_tracing
-from nelcraft.shell.interpreter import Interpreter
-from nelcraft.shell.state import ShellState, secret_mark
+from nelcraft.launcher.lint.repairs.edits import edited
+from nelcraft.launcher.lint.repairs.tracing import pause_tracing
+from nelcraft.launcher.lint.shell.interpreter import Interpreter
+from nelcraft.launcher.lint.shell.state import ShellState, secret_mark
 
 SECRET = "s3cr3t-v4lu3"
 SCRIPTS = 300

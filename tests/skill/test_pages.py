@@ -9,10 +9,10 @@ import click
 import pytest
 import skills_ref
 
-from nelcraft.assemble.stored import validate
 from nelcraft.base import pins
 from nelcraft.base.locations import SKILL
 from nelcraft.cli.main import cli
+from nelcraft.config.stored import validate
 from nelcraft.config.yaml_file import compose_yaml
 from tests.support.command import REPOSITORY, nelcraft_json
 from tests.support.pages import CODE, PAGES, SKILL_PAGES, blocks, by_name, first_column, snippets

@@ -3,10 +3,9 @@ import sys
 
 import pytest
 
-from nelcraft.assemble import template, writing
 from nelcraft.base.locations import SKILL
-from nelcraft.execute import local_runner
-from nelcraft.places import this_machine
+from nelcraft.launcher.writing import template, writing
+from nelcraft.places import local_runner, this_machine
 from nelcraft.runner import endpoint
 from nelcraft.study import entries
 from tests.support import scripted_models

@@ -12,7 +12,7 @@ import pytest
 
 from nelcraft.api import check_study, compare_study, launch_study
 from nelcraft.base.errors import NelcraftError
-from nelcraft.execute.slurm import seconds_in
+from nelcraft.launcher.slurm import seconds_in
 from nelcraft.places.prices import Budget
 from nelcraft.runner import meter
 from nelcraft.runner.attempts import Attempt, End

@@ -10,15 +10,15 @@ from pathlib import Path
 import pytest
 
 from nelcraft.api import compare, compare_study, launch_study, new_study, score
-from nelcraft.assemble.lm_eval import LmEvalOptions, task_named
 from nelcraft.base.errors import NelcraftError
 from nelcraft.base.locations import cache_dir
-from nelcraft.execute import toolchain
+from nelcraft.machine import toolchain
 from nelcraft.runner.client import new_session
 from nelcraft.runner.endpoint import Endpoint, Pace
 from nelcraft.runner.job import JobError
 from nelcraft.runner.lm_eval.likelihoods import Scorer
 from nelcraft.runner.lm_eval.process import LmEvalError, LmEvalProcess
+from nelcraft.tasks.lm_eval import LmEvalOptions, task_named
 from tests.support.checkpoints import write_weights
 from tests.support.gym_runs import read_lines
 from tests.support.harness_programs import OFFLINE, lm_eval_command

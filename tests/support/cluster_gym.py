@@ -8,9 +8,9 @@ from uv import find_uv_bin
 
 from nelcraft.base import pins
 from nelcraft.base.locations import PACKAGE, SKILL
-from nelcraft.execute import toolchain
-from nelcraft.execute.environments import run_installer
-from nelcraft.execute.rehearsal import packages
+from nelcraft.launcher.rehearsal import packages
+from nelcraft.machine import toolchain
+from nelcraft.machine.environments import run_installer
 from tests.support.checkpoints import write_weights
 from tests.support.cluster import FILES
 from tests.support.cluster_site import visible, with_variables

@@ -11,11 +11,11 @@ import yaml
 from uv import find_uv_bin
 
 from nelcraft.base.locations import PACKAGE, SKILL
-from nelcraft.execute import toolchain
-from nelcraft.execute.environments import python_environment
-from nelcraft.execute.rehearsal import packages
-from nelcraft.execute.rehearsal.gdpval import tasks
-from nelcraft.execute.rehearsal.key_search import MadeUpKeys
+from nelcraft.launcher.rehearsal import packages
+from nelcraft.launcher.rehearsal.gdpval import tasks
+from nelcraft.launcher.rehearsal.key_search import MadeUpKeys
+from nelcraft.machine import toolchain
+from nelcraft.machine.environments import python_environment
 from tests.support.checkpoints import write_weights
 from tests.support.cluster import FILES, wait_until
 from tests.support.sif import NAME

@@ -5,8 +5,8 @@ import subprocess
 import sys
 from pathlib import Path
 
-from nelcraft.execute import toolchain
-from nelcraft.execute.environments import python_environment
+from nelcraft.machine import toolchain
+from nelcraft.machine.environments import python_environment
 from tests.support.command import REPOSITORY
 from tests.support.loopback import on_loopback
 

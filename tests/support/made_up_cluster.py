@@ -7,12 +7,12 @@ from pathlib import Path
 from types import SimpleNamespace
 
 from nelcraft.config.yaml_file import load_yaml
-from nelcraft.execute import launcher, resubmit
-from nelcraft.execute.launched import LaunchedJob
-from nelcraft.execute.slurm import Chain, SlurmJob
-from nelcraft.execute.ssh import run_script
-from nelcraft.execute.stop import StopResult
-from nelcraft.execute.upload import copy_job_files
+from nelcraft.launcher import nel, resubmit
+from nelcraft.launcher.launched import LaunchedJob
+from nelcraft.launcher.slurm import Chain, SlurmJob
+from nelcraft.launcher.ssh import run_script
+from nelcraft.launcher.stop import StopResult
+from nelcraft.launcher.upload import copy_job_files
 from nelcraft.places import place, slurm
 from nelcraft.study import baseline, commands, endpoints, readiness, status
 from tests.support.gym_runs import said, write_lines
@@ -110,7 +110,7 @@ class MadeUpCluster:
         # Called with "before" and "after" around each submit.
         self.on_submit = lambda moment: None
         replaced = {
-            launcher: {"submit": self._submit},
+            nel: {"submit": self._submit},
             resubmit: {"job_folders": self._folders, "adopt": self._adopt, "resume": self._resume},
             slurm: {
                 "chains": self._chains,

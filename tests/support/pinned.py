@@ -3,7 +3,7 @@
 from uv import find_uv_bin
 
 from nelcraft.base import pins
-from nelcraft.execute.environments import cached, run_installer
+from nelcraft.machine.environments import cached, run_installer
 
 
 def gym_source():

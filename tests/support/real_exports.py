@@ -9,7 +9,7 @@ from uv import find_uv_bin
 
 from examples.demo.models import MODEL
 from nelcraft.base.locations import PACKAGE
-from nelcraft.execute.environments import cached, own_python, run_installer
+from nelcraft.machine.environments import cached, own_python, run_installer
 from tests.support.loopback import on_loopback
 
 SCRIPTS = Path(__file__).with_name("export_files")

@@ -12,7 +12,7 @@ from msgspec.structs import replace
 from examples.demo.models import HEAVY, LIGHT, ORIGINAL, gguf_file
 from examples.demo.tasks import MAX_OUTPUT_TOKENS, WORDS, messages, write_tasks
 from nelcraft.catalog.engines import ENGINES
-from nelcraft.execute.local_server import serving_model
+from nelcraft.serving.local_server import serving_model
 
 __all__ = ["HEAVY", "LIGHT", "MAX_OUTPUT_TOKENS", "ORIGINAL", "WORDS", "gguf_file", "messages", "write_tasks"]
 

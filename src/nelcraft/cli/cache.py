@@ -4,7 +4,7 @@ import click
 
 from nelcraft.base.errors import ExitCode
 from nelcraft.cli.output import finish, format_option
-from nelcraft.execute.cache import CacheReport, cache
+from nelcraft.machine.cache import CacheReport, cache
 from nelcraft.report.cache import as_text
 
 DOCUMENTS = (CacheReport,)

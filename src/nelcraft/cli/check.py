@@ -5,7 +5,7 @@ import click
 from nelcraft.analysis.health.examine import CheckReport
 from nelcraft.base.errors import ExitCode
 from nelcraft.cli.output import finish, format_option, note
-from nelcraft.execute.check import check
+from nelcraft.launcher.check import check
 from nelcraft.report.check import as_text
 from nelcraft.study import is_study
 

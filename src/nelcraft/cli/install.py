@@ -4,9 +4,9 @@ from pathlib import Path
 
 import click
 
-from nelcraft.assemble.install import InstallReport, install
 from nelcraft.base.errors import ExitCode
 from nelcraft.cli.output import finish, format_option
+from nelcraft.machine.skill import InstallReport, install
 from nelcraft.report.install import as_text
 
 DOCUMENTS = (InstallReport,)

@@ -4,7 +4,7 @@ import click
 
 from nelcraft.base.errors import ExitCode
 from nelcraft.cli.output import finish, note
-from nelcraft.lint.findings import LintReport
+from nelcraft.launcher.lint.findings import LintReport
 from nelcraft.report.lint import as_github, as_text, explanation_as_text, summary
 from nelcraft.study import is_study
 
@@ -32,8 +32,8 @@ def command(paths: tuple[str, ...], explain: str | None, output_format: str, **o
     PATH is a config, a study, a Markdown page with YAML blocks, or a folder to search for configs and pages. To accept
     a finding, add the YAML comment `# nelcraft: ignore[RULE]` to its line, or to the line that opens its block.
     """
-    from nelcraft.lint.engine import lint
-    from nelcraft.lint.rules import find_rule
+    from nelcraft.launcher.lint.engine import lint
+    from nelcraft.launcher.lint.rules import find_rule
 
     if explain is not None:
         click.echo(explanation_as_text(find_rule(explain)))

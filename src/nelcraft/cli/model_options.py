@@ -9,12 +9,12 @@ from typing import Any, TypeVar
 
 import click
 
-from nelcraft.assemble.gym_plan import DEFAULT_SEED
-from nelcraft.assemble.model import Model
-from nelcraft.assemble.task_columns import COLUMN_ROLES
 from nelcraft.base.errors import NelcraftError, NelcraftWarning
 from nelcraft.catalog.engines import ENGINES, engine_named
 from nelcraft.config.yaml_file import compose_yaml
+from nelcraft.launcher.writing.gym_plan import DEFAULT_SEED
+from nelcraft.serving.model import Model
+from nelcraft.tasks.columns import COLUMN_ROLES
 
 Command = TypeVar("Command", bound=Callable[..., Any])
 

@@ -6,10 +6,6 @@ from typing import Any, get_type_hints
 import click
 import msgspec
 
-from nelcraft.assemble.gdpval import new_gdpval
-from nelcraft.assemble.gym import new_gym
-from nelcraft.assemble.suite import new_suite
-from nelcraft.assemble.writing import NewReport
 from nelcraft.base.errors import ExitCode
 from nelcraft.catalog import lm_eval
 from nelcraft.catalog.benchmarks import BENCHMARKS, CATALOG, DEFAULT_SET, GDPVAL, SETS
@@ -21,6 +17,10 @@ from nelcraft.cli.model_options import (
     task_options,
 )
 from nelcraft.cli.output import finish, format_option, note, parse_repeats
+from nelcraft.launcher.writing.gdpval import new_gdpval
+from nelcraft.launcher.writing.gym import new_gym
+from nelcraft.launcher.writing.suite import new_suite
+from nelcraft.launcher.writing.writing import NewReport
 from nelcraft.model.problems import has_error
 from nelcraft.report.new import as_text
 from nelcraft.report.study import plan_as_text

@@ -8,7 +8,7 @@ from nelcraft.analysis.score.results import ScoreResult
 from nelcraft.analysis.score.score import score
 from nelcraft.base.errors import ExitCode
 from nelcraft.cli.output import finish, format_option, note
-from nelcraft.execute.remote import local_copy
+from nelcraft.launcher.remote import local_copy
 from nelcraft.model.problems import has_error
 from nelcraft.report.score import as_text
 from nelcraft.stats.verdict import Verdict

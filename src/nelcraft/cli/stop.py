@@ -4,7 +4,7 @@ import click
 
 from nelcraft.base.errors import ExitCode
 from nelcraft.cli.output import finish, format_option, note
-from nelcraft.execute.stop import StopResult, stop
+from nelcraft.launcher.stop import StopResult, stop
 from nelcraft.report.stop import as_text
 from nelcraft.study import is_study
 

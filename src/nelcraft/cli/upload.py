@@ -4,7 +4,7 @@ import click
 
 from nelcraft.base.errors import ExitCode
 from nelcraft.cli.output import finish, format_option, note
-from nelcraft.execute.upload import UploadReport, upload
+from nelcraft.launcher.upload import UploadReport, upload
 
 DOCUMENTS = (UploadReport,)
 

@@ -8,16 +8,16 @@ from pathlib import Path
 
 import numpy as np
 
-from nelcraft.assemble.engine_options import choose_engine
-from nelcraft.assemble.model import Model
-from nelcraft.assemble.server_args import Arguments
 from nelcraft.base.errors import NelcraftError
 from nelcraft.base.progress import Progress
 from nelcraft.base.redaction import redact
 from nelcraft.checkpoints.source import parse_source
 from nelcraft.drift.scores import LEAST_PASSAGES, PASSAGE_TOKENS, TOP_TOKENS, NotANumber, Passage, Scores, token_digest
-from nelcraft.execute.local_server import program_folder, server_environment
-from nelcraft.execute.processes import Command, started
+from nelcraft.machine.processes import Command, started
+from nelcraft.serving.engine_options import choose_engine
+from nelcraft.serving.local_server import program_folder, server_environment
+from nelcraft.serving.model import Model
+from nelcraft.serving.server_args import Arguments
 from nelcraft.stats.arrays import Array
 
 _PROGRAM = "llama-perplexity"

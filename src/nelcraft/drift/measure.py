@@ -7,7 +7,6 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-from nelcraft.assemble.model import Model, parse_model
 from nelcraft.base.documents import Document, Problem
 from nelcraft.base.errors import NelcraftError
 from nelcraft.base.files import read_text
@@ -19,9 +18,10 @@ from nelcraft.drift.exact import exact_program, score_exactly
 from nelcraft.drift.scores import LEAST_PASSAGES, SCORED_TOKENS, NotANumber, Scores
 from nelcraft.drift.scoring import score_alone, score_like
 from nelcraft.drift.serving import reached, source_of
-from nelcraft.execute.variables import submit_environment
+from nelcraft.machine.variables import submit_environment
 from nelcraft.model.drift import CandidateDrift, Divergence, Size
 from nelcraft.runner.routes import Route
+from nelcraft.serving.model import Model, parse_model
 
 DEFAULT_POSITIONS = 512
 LEAST_POSITIONS, MOST_POSITIONS = LEAST_PASSAGES * SCORED_TOKENS, 100_000

@@ -9,21 +9,21 @@ from contextlib import AbstractContextManager, contextmanager
 from dataclasses import replace
 from pathlib import Path
 
-from nelcraft.assemble.completion import complete
-from nelcraft.assemble.deployment import ServerSummary, plan_server
-from nelcraft.assemble.engine_options import choose_engine, given_arguments
-from nelcraft.assemble.inputs import Inputs
-from nelcraft.assemble.model import Model
-from nelcraft.assemble.server_args import NO_PARSER
-from nelcraft.assemble.site import Site
 from nelcraft.base.errors import NelcraftError
 from nelcraft.base.progress import Progress
 from nelcraft.catalog.engines import Engine
 from nelcraft.checkpoints.source import ModelSource, source_here
+from nelcraft.config.inputs import Inputs
 from nelcraft.drift.connection import connect
-from nelcraft.execute.local_server import ServerFailure, program_folder, serving_model
-from nelcraft.execute.preflight.variables import is_sendable
+from nelcraft.launcher.preflight.variables import is_sendable
+from nelcraft.launcher.writing.deployment import ServerSummary, plan_server
+from nelcraft.launcher.writing.site import Site
 from nelcraft.runner.routes import Route
+from nelcraft.serving.completion import complete
+from nelcraft.serving.engine_options import choose_engine, given_arguments
+from nelcraft.serving.local_server import ServerFailure, program_folder, serving_model
+from nelcraft.serving.model import Model
+from nelcraft.serving.server_args import NO_PARSER
 
 _KEY = "POLICY_API_KEY"
 # More than a passage needs. A model's own context could take most of the memory.

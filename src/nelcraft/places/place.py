@@ -12,9 +12,9 @@ import msgspec
 from nelcraft.base.documents import Problem
 from nelcraft.base.errors import NelcraftError
 from nelcraft.config.launcher import LauncherConfig
-from nelcraft.execute import local_folder
-from nelcraft.execute.check import check
-from nelcraft.execute.here import OnLoaded
+from nelcraft.launcher import local_folder
+from nelcraft.launcher.check import check
+from nelcraft.launcher.here import OnLoaded
 from nelcraft.model.run import Run
 from nelcraft.places.prices import Tariff
 from nelcraft.readers import ReadOptions

@@ -15,13 +15,13 @@ from nelcraft.base.progress import Progress
 from nelcraft.catalog.engines import served_model
 from nelcraft.config.gym_section import BOARD_DIR, REPLIES_DIR, gym_section
 from nelcraft.config.launcher import LauncherConfig, load_config
-from nelcraft.execute import launcher, resubmit
-from nelcraft.execute.canary import canary_overrides
-from nelcraft.execute.remote import local_copy
-from nelcraft.execute.slurm import chains, seconds_in
-from nelcraft.execute.ssh import Login, Unreachable, last_words, rsync, run_script
-from nelcraft.execute.stop import stop
-from nelcraft.execute.upload import copy_job_files, local_files
+from nelcraft.launcher import nel, resubmit
+from nelcraft.launcher.canary import canary_overrides
+from nelcraft.launcher.remote import local_copy
+from nelcraft.launcher.slurm import chains, seconds_in
+from nelcraft.launcher.ssh import Login, Unreachable, last_words, rsync, run_script
+from nelcraft.launcher.stop import stop
+from nelcraft.launcher.upload import copy_job_files, local_files
 from nelcraft.places.place import JobRecord, JobState, Ledger, Reading, Stage, StudyJob, Submission, gpus_in, state_in
 from nelcraft.runner.attempts import STORES
 from nelcraft.runner.meter import CREDIT, read_usage
@@ -105,7 +105,7 @@ class Slurm:
         self._ledger.save()
         # The launcher keeps the lock, so if this process is killed, the next one waits for the launcher to end.
         locks = [self._ledger.lock_descriptor]
-        run = launcher.submit(job.file, overrides, self._environment(), self._progress, locks=locks)
+        run = nel.submit(job.file, overrides, self._environment(), self._progress, locks=locks)
         setattr(entry, stage, run)
         entry.submitting = None
         self._ledger.save()

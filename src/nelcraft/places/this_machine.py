@@ -16,9 +16,9 @@ from nelcraft.base.files import write_atomically
 from nelcraft.base.progress import Count, Notice, Progress
 from nelcraft.base.redaction import redact
 from nelcraft.config.launcher import load_config
-from nelcraft.execute import local_folder
-from nelcraft.execute.here import LocalJob, OnLoaded, run_here
-from nelcraft.execute.local_runner import RunnerFolders, grade_stored_replies, run_job_here
+from nelcraft.launcher import local_folder
+from nelcraft.launcher.here import LocalJob, OnLoaded, run_here
+from nelcraft.places.local_runner import RunnerFolders, grade_stored_replies, run_job_here
 from nelcraft.places.place import JobRecord, JobState, Ledger, Reading, Stage, StudyJob, gpus_in, runs_in, state_in
 from nelcraft.readers import ReadOptions
 from nelcraft.runner.attempts import STORES

@@ -1,7 +1,7 @@
 """What the cache holds, as text."""
 
 from nelcraft.base.wording import byte_size
-from nelcraft.execute.cache import CacheReport
+from nelcraft.machine.cache import CacheReport
 
 
 def as_text(report: CacheReport) -> str:

@@ -1,6 +1,6 @@
 """What `install` did, as text."""
 
-from nelcraft.assemble.install import InstallReport
+from nelcraft.machine.skill import InstallReport
 
 
 def as_text(report: InstallReport) -> str:

@@ -3,7 +3,7 @@
 import shlex
 from collections.abc import Sequence
 
-from nelcraft.execute.launch import LaunchReport
+from nelcraft.launcher.launch import LaunchReport
 from nelcraft.report.check import as_text as health_as_text
 from nelcraft.report.lint import finding_as_text
 from nelcraft.report.preflight import as_text as preflight_as_text

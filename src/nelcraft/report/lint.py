@@ -5,10 +5,10 @@ from collections import Counter
 from typing import TYPE_CHECKING
 
 from nelcraft.base.wording import counted
-from nelcraft.lint.findings import Finding, LintReport, Severity
+from nelcraft.launcher.lint.findings import Finding, LintReport, Severity
 
 if TYPE_CHECKING:
-    from nelcraft.lint.rule import Rule
+    from nelcraft.launcher.lint.rule import Rule
 
 _GITHUB_LEVELS: dict[Severity, str] = {"error": "error", "warning": "warning", "note": "notice"}
 

@@ -6,8 +6,8 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import quote
 
-from nelcraft.lint.findings import Finding, LintReport
-from nelcraft.lint.rules import RULES
+from nelcraft.launcher.lint.findings import Finding, LintReport
+from nelcraft.launcher.lint.rules import RULES
 from nelcraft.report.lint import explanation_as_text, message_with_details
 
 

@@ -3,7 +3,7 @@
 import shlex
 from textwrap import indent
 
-from nelcraft.assemble.writing import NewReport, why_nothing_was_written
+from nelcraft.launcher.writing.writing import NewReport, why_nothing_was_written
 from nelcraft.report.lint import finding_as_text
 
 

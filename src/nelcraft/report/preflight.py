@@ -3,7 +3,7 @@
 from collections import Counter
 from textwrap import indent
 
-from nelcraft.execute.preflight.engine import PreflightReport
+from nelcraft.launcher.preflight.engine import PreflightReport
 
 _LABELS = {"passed": "passed", "failed": "FAILED", "skipped": "skipped"}
 

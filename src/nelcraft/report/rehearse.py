@@ -1,6 +1,6 @@
 """A rehearsal's outcome as text."""
 
-from nelcraft.execute.rehearsal.run import RehearsalReport
+from nelcraft.launcher.rehearsal.run import RehearsalReport
 from nelcraft.report.check import problem_line
 
 

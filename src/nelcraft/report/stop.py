@@ -1,6 +1,6 @@
 """The result of `stop`, as text."""
 
-from nelcraft.execute.stop import StopResult
+from nelcraft.launcher.stop import StopResult
 
 _EARLIER_JOBS_SHOWN = 6
 

@@ -7,7 +7,7 @@ from textwrap import indent
 
 from nelcraft.analysis.compare.results import CompareResult
 from nelcraft.base.wording import counted, duration, some_of
-from nelcraft.execute.variables import listed_variables
+from nelcraft.machine.variables import listed_variables
 from nelcraft.model.problems import has_error
 from nelcraft.report import compare, launch, preflight, rehearse
 from nelcraft.report.figures import problem_lines, table

@@ -12,8 +12,8 @@ from nelcraft.base.documents import Problem
 from nelcraft.base.errors import NelcraftError
 from nelcraft.base.progress import Progress
 from nelcraft.base.redaction import redact
-from nelcraft.execute.canary import DEFAULT_TASKS
-from nelcraft.execute.ssh import Unreachable
+from nelcraft.launcher.canary import DEFAULT_TASKS
+from nelcraft.launcher.ssh import Unreachable
 from nelcraft.model.run import Run
 from nelcraft.model.sample import TOO_LONG
 from nelcraft.places.place import JobState, Stage, StudyJob, health_problem

@@ -6,30 +6,30 @@ from pathlib import Path
 
 import msgspec
 
-from nelcraft.assemble.completion import complete
-from nelcraft.assemble.engine_options import choose_engine
-from nelcraft.assemble.gdpval import draft_gdpval
-from nelcraft.assemble.graders import with_graders
-from nelcraft.assemble.grading import plan_grading
-from nelcraft.assemble.gym import draft_job, gym_config, key_variable
-from nelcraft.assemble.gym_plan import GymPlan, plan_gym
-from nelcraft.assemble.inputs import Inputs
-from nelcraft.assemble.lm_eval import LmEvalOptions, check_options
-from nelcraft.assemble.model import KnownModel, Model, parse_model
-from nelcraft.assemble.own_tasks import given_tasks
-from nelcraft.assemble.pairing import align, as_baseline
-from nelcraft.assemble.server_args import Arguments
-from nelcraft.assemble.site import Site, load_site, this_machine
-from nelcraft.assemble.suite import draft_suite
-from nelcraft.assemble.suite_choice import members_of
-from nelcraft.assemble.writing import Draft, linted
 from nelcraft.base.progress import Progress
 from nelcraft.catalog.benchmarks import CATALOG, GDPVAL, ROLES, Benchmark, on_gym
 from nelcraft.config.gym_section import BenchmarkEntry
+from nelcraft.config.inputs import Inputs
+from nelcraft.launcher.writing.gdpval import draft_gdpval
+from nelcraft.launcher.writing.graders import with_graders
+from nelcraft.launcher.writing.grading import plan_grading
+from nelcraft.launcher.writing.gym import draft_job, gym_config, key_variable
+from nelcraft.launcher.writing.gym_plan import GymPlan, plan_gym
+from nelcraft.launcher.writing.site import Site, load_site, this_machine
+from nelcraft.launcher.writing.suite import draft_suite
+from nelcraft.launcher.writing.suite_choice import members_of
+from nelcraft.launcher.writing.writing import Draft, linted
 from nelcraft.runner.job import EXACT, EXACT_ANSWER, Job, digest
 from nelcraft.runner.run import KEY_VARIABLES
+from nelcraft.serving.completion import complete
+from nelcraft.serving.engine_options import choose_engine
+from nelcraft.serving.model import KnownModel, Model, parse_model
+from nelcraft.serving.pairing import align, as_baseline
+from nelcraft.serving.server_args import Arguments
 from nelcraft.study.file import SETTINGS, ModelEntry, Study, beside, task_files
 from nelcraft.study.record import Record, folder_of
+from nelcraft.tasks.lm_eval import LmEvalOptions, check_options
+from nelcraft.tasks.own_tasks import given_tasks
 
 
 @dataclass(frozen=True)

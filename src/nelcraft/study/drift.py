@@ -6,7 +6,6 @@ from dataclasses import replace
 from pathlib import Path
 
 from nelcraft.analysis.compare.results import Comparison
-from nelcraft.assemble.model import Model
 from nelcraft.base.errors import NelcraftError
 from nelcraft.base.progress import Progress
 from nelcraft.base.redaction import redact
@@ -15,11 +14,12 @@ from nelcraft.drift.connection import connect
 from nelcraft.drift.exact import exact_program
 from nelcraft.drift.measure import Scoring, candidate_drift, read_words
 from nelcraft.drift.scores import NotANumber, Scores
-from nelcraft.execute.here import OnLoaded
-from nelcraft.execute.local_server import RunningServer
+from nelcraft.launcher.here import OnLoaded
 from nelcraft.model.drift import CandidateDrift
 from nelcraft.model.problems import warning
 from nelcraft.places.place import StudyJob
+from nelcraft.serving.local_server import RunningServer
+from nelcraft.serving.model import Model
 from nelcraft.study.drafts import model_of
 from nelcraft.study.file import ModelEntry, Study
 from nelcraft.study.identity import digest

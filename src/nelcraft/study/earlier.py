@@ -10,9 +10,9 @@ from nelcraft.base.progress import Progress
 from nelcraft.checkpoints.fingerprint import WEIGHT_SUFFIXES, model_files
 from nelcraft.config.gym_section import parse_section
 from nelcraft.config.yaml_file import load_yaml
-from nelcraft.execute.local_runner import RunnerFolders
 from nelcraft.model.fields import Fields, field_at
 from nelcraft.model.manifest import MANIFEST, Manifest, PlannedBenchmark
+from nelcraft.places.local_runner import RunnerFolders
 from nelcraft.readers.gym.manifest import read_manifest
 from nelcraft.readers.gym.responses import Response, transcript_of
 from nelcraft.readers.jsonl import read_rows

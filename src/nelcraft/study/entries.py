@@ -11,7 +11,7 @@ from nelcraft.base.files import write_atomically
 from nelcraft.base.progress import Progress, silent
 from nelcraft.catalog.lm_eval import PREFIX, TASKS, Recipe
 from nelcraft.checkpoints.source import parse_source
-from nelcraft.execute.launched import jobs_by_id
+from nelcraft.launcher.launched import jobs_by_id
 from nelcraft.model.run import Run
 from nelcraft.readers.search import read_runs
 from nelcraft.runner.job import NEUTRAL_SAMPLING

@@ -13,18 +13,18 @@ from typing import Annotated, Any, Literal, get_args, get_origin, get_type_hints
 import msgspec
 
 from nelcraft.analysis.compare.results import REASONS, Preference
-from nelcraft.assemble.gym_plan import DEFAULT_SEED
-from nelcraft.assemble.model import Model, parse_model
-from nelcraft.assemble.own_tasks import listed_files
-from nelcraft.assemble.stored import validate, without_blanks
-from nelcraft.assemble.task_columns import COLUMN_ROLES
 from nelcraft.base.errors import NelcraftError
 from nelcraft.base.wording import excerpt
 from nelcraft.checkpoints.source import ModelSource, parse_source
 from nelcraft.config.spelling import did_you_mean
+from nelcraft.config.stored import validate, without_blanks
 from nelcraft.config.yaml_file import dump_yaml, load_yaml
+from nelcraft.launcher.writing.gym_plan import DEFAULT_SEED
 from nelcraft.model.margin import Margin, is_ambiguous
 from nelcraft.places.prices import PRICES, Budget
+from nelcraft.serving.model import Model, parse_model
+from nelcraft.tasks.columns import COLUMN_ROLES
+from nelcraft.tasks.own_tasks import listed_files
 
 FORMAT = 2
 _HEADING = "# A nelcraft study. You may edit it: `nelcraft launch` then runs only what has changed.\n"

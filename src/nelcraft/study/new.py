@@ -9,13 +9,6 @@ from typing import Any
 
 import msgspec
 
-from nelcraft.assemble.completion import relative_path_notes
-from nelcraft.assemble.inputs import Inputs
-from nelcraft.assemble.model import Model
-from nelcraft.assemble.own_tasks import listed_files
-from nelcraft.assemble.site import DEFAULT_PROFILE
-from nelcraft.assemble.suite_choice import Choice, fitting, listed_names, members_of
-from nelcraft.assemble.writing import NewReport
 from nelcraft.base.errors import NelcraftError
 from nelcraft.base.files import write_atomically
 from nelcraft.base.progress import Progress, silent
@@ -23,9 +16,15 @@ from nelcraft.base.redaction import redact
 from nelcraft.base.wording import excerpt
 from nelcraft.catalog import lm_eval
 from nelcraft.catalog.benchmarks import DEFAULT_SET, SETS, Benchmark
-from nelcraft.execute.variables import submit_environment
+from nelcraft.config.inputs import Inputs
+from nelcraft.launcher.writing.site import DEFAULT_PROFILE
+from nelcraft.launcher.writing.suite_choice import Choice, fitting, listed_names, members_of
+from nelcraft.launcher.writing.writing import NewReport
+from nelcraft.machine.variables import submit_environment
 from nelcraft.model.problems import RunProblem
 from nelcraft.places.prices import Budget, Tariff, require_countable
+from nelcraft.serving.completion import relative_path_notes
+from nelcraft.serving.model import Model
 from nelcraft.study import identity
 from nelcraft.study.baseline import given_baseline, how_to_go_on, is_whole
 from nelcraft.study.drafts import Recipes, catalog_entry, draft_jobs, known_models, site_of
@@ -38,6 +37,7 @@ from nelcraft.study.readiness import check_models, which_variables_are_set
 from nelcraft.study.record import FORMAT as RECORD_FORMAT
 from nelcraft.study.record import folder_of, locked, read_record, write_record
 from nelcraft.study.workspace import brought_up_to_date, open_study, write_jobs
+from nelcraft.tasks.own_tasks import listed_files
 
 
 @dataclass(frozen=True, kw_only=True)

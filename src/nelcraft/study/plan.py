@@ -5,11 +5,11 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import pairwise
 
-from nelcraft.assemble.gym_plan import total_if_known
-from nelcraft.assemble.inputs import Inputs
-from nelcraft.assemble.site import Site
-from nelcraft.assemble.sizing import size_serving
 from nelcraft.catalog.benchmarks import CATALOG, GDPVAL, Headline
+from nelcraft.config.inputs import Inputs
+from nelcraft.launcher.writing.gym_plan import total_if_known
+from nelcraft.launcher.writing.site import Site
+from nelcraft.launcher.writing.sizing import size_serving
 from nelcraft.model.columns import Tasks
 from nelcraft.model.run import Run
 from nelcraft.stats import power

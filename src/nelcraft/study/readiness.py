@@ -10,11 +10,11 @@ from nelcraft.base.errors import NelcraftError
 from nelcraft.base.progress import Progress
 from nelcraft.checkpoints.export_check import Served, check_export
 from nelcraft.config.launcher import load_config
-from nelcraft.execute.preflight.engine import DEFAULT_TIMEOUT, PreflightReport, preflight
-from nelcraft.execute.preflight.probe import Host
-from nelcraft.execute.preflight.runner_job import needed_variables, preflight_job
-from nelcraft.execute.variables import submit_environment, which_are_set, with_local_key
-from nelcraft.lint.engine import lint
+from nelcraft.launcher.lint.engine import lint
+from nelcraft.launcher.preflight.engine import DEFAULT_TIMEOUT, PreflightReport, preflight
+from nelcraft.launcher.preflight.probe import Host
+from nelcraft.launcher.preflight.runner_job import needed_variables, preflight_job
+from nelcraft.machine.variables import submit_environment, which_are_set, with_local_key
 from nelcraft.model.problems import RunProblem
 from nelcraft.places.place import StudyJob
 from nelcraft.study.drafts import model_of

@@ -7,7 +7,7 @@ from typing import Literal
 from nelcraft.base.documents import Document, Problem
 from nelcraft.base.progress import Count
 from nelcraft.base.wording import duration, some_of
-from nelcraft.execute.check import check
+from nelcraft.launcher.check import check
 from nelcraft.model.problems import RunProblem, warning
 from nelcraft.places.place import StudyJob
 from nelcraft.runner.status import Tally

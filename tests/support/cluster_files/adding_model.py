@@ -16,7 +16,7 @@ from contextlib import suppress
 from http import HTTPStatus
 from pathlib import Path
 
-from nelcraft.execute.rehearsal.scripted_server import Handler, ScriptedServer
+from nelcraft.launcher.rehearsal.scripted_server import Handler, ScriptedServer
 from tests.support.lm_eval_tasks import Writer
 
 CONTROLS = Path(os.environ["CONTROLS"])

@@ -12,8 +12,8 @@ import time
 from http import HTTPStatus
 from pathlib import Path
 
-from nelcraft.execute.rehearsal.gdpval.script import ScriptedWork, task_in
-from nelcraft.execute.rehearsal.scripted_server import Handler, ScriptedServer
+from nelcraft.launcher.rehearsal.gdpval.script import ScriptedWork, task_in
+from nelcraft.launcher.rehearsal.scripted_server import Handler, ScriptedServer
 
 CONTROLS = Path(os.environ["CONTROLS"])
 tasks_seen = {}

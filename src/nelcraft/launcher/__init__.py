@@ -1,0 +1,1 @@
+"""Launcher configs: writing, linting, rehearsing, launching and diagnosing them."""

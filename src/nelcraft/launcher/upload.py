@@ -1,0 +1,69 @@
+"""Copying what a Gym config's job reads, the runner and the user's task files, to where the job runs."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from nelcraft.base.documents import Document
+from nelcraft.base.errors import NelcraftError
+from nelcraft.base.files import write_atomically
+from nelcraft.base.progress import Progress, silent
+from nelcraft.config.gym_section import BOARD_DIR, REPLIES_DIR, TASKS_DIR, GymSection, gym_section
+from nelcraft.config.launcher import LauncherConfig, load_config
+from nelcraft.launcher.ssh import Login, last_words, rsync, run_script
+from nelcraft.machine.variables import submit_environment
+from nelcraft.runner.bundle import runner_bundle
+from nelcraft.tasks.lm_eval_export import write_missing_files
+
+
+@dataclass(frozen=True, kw_only=True)
+class UploadReport(Document):
+    config: str
+    # As `USER@HOST:FOLDER`. Null for a config that carries all that it needs.
+    destination: str | None = None
+    files: tuple[str, ...] = ()
+
+
+def upload(config: str | Path, *, env_file: str | Path | None = None, progress: Progress = silent) -> UploadReport:
+    """Put the files that a config needs on the cluster, for plain `nel run`. `launch` does this by itself."""
+    loaded = load_config(Path(config), submit_environment(env_file))
+    return copy_job_files(Path(config), loaded, login_of(loaded), progress)
+
+
+def login_of(config: LauncherConfig) -> Login | None:
+    execution = config.root.get("execution")
+    if execution.get("type").value != "slurm":
+        return None
+    return Login(str(execution.get("username").plain() or ""), str(execution.get("hostname").plain() or ""))
+
+
+def local_files(path: Path, section: GymSection, progress: Progress = silent) -> list[Path]:
+    """Those of the job's files that are on this machine. One that is not may be on the cluster already."""
+    if not section.runner:
+        return []
+    folder, (runner, content) = path.absolute().parent / section.files, runner_bundle()
+    if section.runner == runner and not (folder / runner).exists():
+        write_atomically(folder / runner, content)
+    write_missing_files(section.benchmarks, folder, progress)
+    listed = (name for entry in section.benchmarks for name in (entry.tasks_file, entry.references))
+    names = dict.fromkeys(filter(None, [section.runner, *listed]))
+    return [folder / name for name in names if (folder / name).is_file()]
+
+
+def copy_job_files(path: Path, config: LauncherConfig, login: Login | None, progress: Progress) -> UploadReport:
+    """Also makes the folders of a study's job, since the launcher mounts only folders that exist."""
+    section = gym_section(config)
+    mounts = {mount.container: mount.host for job in config.jobs for mount in job.mounts}
+    if not (section and section.runner and TASKS_DIR in mounts):
+        return UploadReport(config=str(path))
+    files, target = local_files(path, section, progress), mounts[TASKS_DIR]
+    done = run_script(login, 'mkdir -p -- "$@"', target, *filter(None, map(mounts.get, (REPLIES_DIR, BOARD_DIR))))
+    if login is None:
+        for file in (file for file in files if file.parent.resolve() != Path(target).resolve()):
+            write_atomically(Path(target, file.name), file.read_bytes())
+    elif files and not done.returncode:
+        progress(f"copying the runner and the task files to {login}:{target}")
+        done = rsync(target, "--checksum", "--copy-links", "--", *map(str, files), f"{login}:./")
+    destination = f"{login}:{target}" if login else target
+    if done.returncode:
+        raise NelcraftError(f"could not copy the job's files to {destination}: {last_words(done.stderr)}")
+    return UploadReport(config=str(path), destination=destination, files=tuple(file.name for file in files))
