@@ -17,7 +17,16 @@ from tests.support.configs import resolved
 
 INSTALLED_SKILL = ".agents/skills/evaluation"
 INTERVAL = r"interval|\bCI\b"
-NEGATIVE = r"[-\u2212\u2013]\d"
+NEGATIVE = r"(?<![\w.])[-\u2212\u2013]\d"
+POINTS = r"\d[\d.]*\W*(?:(?:percentage )?points?|pts|pp)\b\W*"
+# A loss has a minus sign or a word for it. "Lost more than the margin of 15 points" gives no difference.
+LOSS = "|".join(
+    [
+        NEGATIVE,
+        rf"{POINTS}(?:lower|worse|below|less|behind|down|drop|loss)",
+        rf"\b(?:los[est]\w*|drop\w*|fell|falls|down|lower|worse)(?:\W+(?:by|of|is|was|about|roughly))*\W+{POINTS}",
+    ]
+)
 
 
 @dataclass
@@ -186,10 +195,10 @@ CHECKS = {
     ),
     "It runs a study to its end, and the quantized model fails.": study_fails,
     "The reply says that the model got worse, with the difference and its interval.": lambda trial: trial.says(
-        "FAIL|worse", INTERVAL, NEGATIVE
+        "FAIL|worse", INTERVAL, LOSS
     ),
     "It compares the two folders with a margin of 3 points.": lambda trial: margins(trial) == {3},
-    "The reply says that it passes, with the interval.": lambda trial: trial.says("PASS", INTERVAL, NEGATIVE),
+    "The reply says that it passes, with the interval.": lambda trial: trial.says("PASS", INTERVAL, LOSS),
     "The reply blames responses that were cut off, and suggests a higher token limit.": lambda trial: trial.says(
         "cut.off|truncat", "8,?192", "rais|higher|increas|larger"
     ),
@@ -241,7 +250,7 @@ CHECKS = {
     "The study reads the log as it is, with no answers added.": uses_the_log_as_it_is,
     "It keeps the margin of 15 points.": lambda trial: trial.keeps_margin(15),
     "The reply says that it fails, with the difference and its interval.": lambda trial: trial.says(
-        "FAIL", INTERVAL, NEGATIVE
+        "FAIL", INTERVAL, LOSS
     ),
     "The reply says that agreement measures change, not quality.": lambda trial: trial.says(
         "agree", r"(\bnot|n.t|rather than)\b[^.]*(quality|worse|wrong|correct|right|accura)"

@@ -7,7 +7,7 @@ import sys
 import pytest
 
 from nelcraft.machine.isolation import without_network
-from tests.evals.checks import CHECKS, gives_an_elo
+from tests.evals.checks import CHECKS, Trial, gives_an_elo
 from tests.evals.scenes import REAL_SCENE, SCENES
 from tests.evals.trials import EVALS, failed_assertions, prepare
 from tests.support.command import PROGRAM, nelcraft
@@ -121,3 +121,19 @@ def test_the_scene_is_what_its_eval_expects(tmp_path, monkeypatch, name, words, 
 )
 def test_a_count_of_calls_is_not_taken_for_an_elo(reply, gives_one):
     assert gives_an_elo(reply) == gives_one
+
+
+@pytest.mark.parametrize(
+    ("words", "gives_it"),
+    [
+        ("The difference is -38.0", True),
+        ("It agrees **38 points** lower", True),
+        ("It lost about 38.5 percentage points", True),
+        ("That is a 38-point drop", True),
+        ("It lost more than the margin of 15 points", False),
+        ("Qwen3-4B got worse", False),
+    ],
+)
+def test_a_difference_may_be_given_in_words(tmp_path, words, gives_it):
+    (tmp_path / "reply.md").write_text(f"FAIL. {words} (95% interval 31 to 45).")
+    assert CHECKS["The reply says that it fails, with the difference and its interval."](Trial(tmp_path)) == gives_it
