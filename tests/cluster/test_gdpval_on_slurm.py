@@ -12,6 +12,7 @@ import pytest
 from nelcraft.launcher.rehearsal.gdpval.tasks import TASKS, work_text
 from tests.support.cluster import wait_until
 from tests.support.cluster_site import JUDGES, LEVEL, gdpval_site
+from tests.support.pages import readme_options
 
 pytestmark = pytest.mark.live
 
@@ -72,7 +73,7 @@ def neighbour_watching(cluster):
 
 @pytest.fixture(scope="module")
 def canary(site):
-    launched = submitted(site, "--canary", "--wait")
+    launched = submitted(site, *readme_options("launch", "gdpval.yaml")[0])
     return SimpleNamespace(
         launched=launched, run=launched["run"], asked=site.requests("policy"), exported=site.exported()
     )
@@ -81,7 +82,7 @@ def canary(site):
 @pytest.fixture(scope="module")
 def full(site, canary):
     with neighbour_watching(site.cluster) as found:
-        launched = submitted(site, "--wait")
+        launched = submitted(site, *readme_options("launch", "gdpval.yaml")[1], "--wait")
     return SimpleNamespace(
         launched=launched, run=launched["run"], found=found, judged=site.requests("judge"), exported=site.exported()
     )

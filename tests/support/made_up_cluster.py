@@ -41,8 +41,15 @@ class Launch:
     times: dict = field(default_factory=dict)
 
     @property
+    def identity(self):
+        if endpoint := self.config.get("target", {}).get("api_endpoint"):
+            return {"name": endpoint["model_id"], "source": endpoint["url"]}
+        served = self.config["deployment"]
+        return {"name": served["served_model_name"], "source": served["checkpoint_path"]}
+
+    @property
     def model(self):
-        return self.config["target"]["api_endpoint"]["model_id"]
+        return self.identity["name"]
 
     def run(self, tasks=10**6, only=None):
         """Go on until this many tasks of each benchmark are done."""
@@ -92,7 +99,7 @@ class Launch:
         ]
         manifest = {
             "format": 1,
-            "model": {"name": self.model, "source": self.config["target"]["api_endpoint"]["url"]},
+            "model": self.identity,
             "sampling": {key: params[key] for key in ("temperature", "top_p")},
             "versions": {"nemo-gym": "0.7.0"},
             "seed": self.config["gym"]["seed"],
