@@ -47,7 +47,7 @@ def test_a_new_code_would_be_noticed():
 
 def test_every_code_in_the_source_has_its_meaning():
     # Lint's findings are rules, which have their own page.
-    files = [path for path in PACKAGE.rglob("*.py") if path.relative_to(PACKAGE).parts[0] not in ("lint", "shell")]
+    files = [path for path in PACKAGE.rglob("*.py") if "lint" not in path.relative_to(PACKAGE).parts]
     found = {code for path in files for code in codes_in(path.read_text())}
     rules = {rule.id for family in FAMILIES.values() for rule in family}
     explained = {code for group in problem_groups() for code in group["codes"]}
