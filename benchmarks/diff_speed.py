@@ -14,7 +14,7 @@ import numpy as np
 import psutil
 
 from nelcraft.checkpoints.export_check import Served, check_export
-from nelcraft.checkpoints.source import parse_source
+from nelcraft.checkpoints.model_files import parse_source
 from nelcraft.checkpoints.tensors import read_tensors
 from tests.support import exports
 from tests.support.command import PROGRAM

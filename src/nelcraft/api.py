@@ -6,12 +6,12 @@ from nelcraft.analysis.health.examine import CheckReport
 from nelcraft.analysis.score.results import ScoreResult
 from nelcraft.analysis.score.score import score
 from nelcraft.base.errors import NelcraftError
-from nelcraft.checkpoints.diff import DiffResult, diff
+from nelcraft.checkpoints.export_diff import DiffResult, diff
 from nelcraft.drift.measure import DriftResult, drift
 from nelcraft.launcher.check import check
 from nelcraft.launcher.launch import LaunchReport, launch
-from nelcraft.launcher.lint.engine import lint
 from nelcraft.launcher.lint.findings import LintReport
+from nelcraft.launcher.lint.linter import lint
 from nelcraft.launcher.preflight.engine import PreflightReport, preflight
 from nelcraft.launcher.rehearsal.run import RehearsalReport, rehearse
 from nelcraft.launcher.remote import local_copy

@@ -9,7 +9,7 @@ import pytest
 
 from nelcraft.checkpoints import tensors
 from nelcraft.checkpoints.export_check import Served, check_export
-from nelcraft.checkpoints.source import parse_source
+from nelcraft.checkpoints.model_files import parse_source
 from nelcraft.launcher.preflight import export as probe
 from nelcraft.launcher.preflight.probe import Host
 from nelcraft.launcher.ssh import Login, run_script

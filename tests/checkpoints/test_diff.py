@@ -11,7 +11,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from nelcraft.api import diff
-from nelcraft.checkpoints.model_files import DamagedFileError
+from nelcraft.checkpoints import file_differences
+from nelcraft.checkpoints.model_files import DamagedFileError, parse_source, weight_bytes
+from nelcraft.checkpoints.serving_facts import read_facts
 from nelcraft.checkpoints.tensors import read_tensors
 from tests.support.command import nelcraft, nelcraft_json
 from tests.support.exports import BF16, FORMATS, FP8, LAYER, WIDTH, export, gguf_export, original, quantized
@@ -290,6 +292,20 @@ def test_the_command_repairs_a_tokenizer_that_was_only_saved_differently(baselin
     assert (problem.severity, "adds the step Digits" in problem.message) == ("warning", True)
     subprocess.run(shlex.split(problem.message.partition("run: ")[2]), check=True)
     assert (found(baseline, candidate).problems, (tmp_path / "blob").read_text()) == ((), text)
+
+
+def test_the_baselines_files_are_read_once_for_all_candidates(baseline, tmp_path, monkeypatch):
+    read, real = [], file_differences._read
+    monkeypatch.setattr(file_differences, "_read", lambda source: read.append(source.name) or real(source))
+    assert diff(baseline, [export(tmp_path / name, "INT8") for name in "ab"]).sound
+    assert read == [parse_source(baseline).name, "a", "b"]
+
+
+def test_the_shards_of_an_earlier_export_do_not_add_to_a_models_size(tmp_path):
+    folder = export(tmp_path / "export", "INT8", shards=3)
+    size = sum(file.stat().st_size for file in folder.glob("*.safetensors"))
+    (folder / "model-00001-of-00002.safetensors").write_bytes(b"left behind")
+    assert (weight_bytes(parse_source(folder)), read_facts(parse_source(folder)).weight_bytes) == (size, size)
 
 
 def test_gguf_files_down_to_the_expert(tmp_path):

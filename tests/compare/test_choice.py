@@ -9,7 +9,7 @@ import pytest
 from nelcraft import api
 from nelcraft.analysis.compare.choice import with_choice
 from nelcraft.analysis.compare.results import Footprint
-from nelcraft.checkpoints.facts import total_bytes
+from nelcraft.checkpoints.model_files import total_bytes
 from nelcraft.report import compare_plots
 from nelcraft.report.compare import as_text
 from nelcraft.report.compare_table import Overview

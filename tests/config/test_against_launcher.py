@@ -15,7 +15,7 @@ from nelcraft.config.launcher_defaults import GROUPS
 from nelcraft.config.launcher_tasks import TABLE
 from nelcraft.config.tree import Node
 from nelcraft.config.yaml_file import load_yaml
-from nelcraft.launcher.lint.engine import lint
+from nelcraft.launcher.lint.linter import lint
 from nelcraft.launcher.lint.schema import launcher_schema, violations
 from nelcraft.machine.environments import launcher_environment
 from nelcraft.machine.isolation import QUIET_ENVIRONMENT, without_network

@@ -8,7 +8,7 @@ from pathlib import Path
 from nelcraft import api
 from nelcraft.base.errors import NelcraftError
 from nelcraft.catalog import lm_eval
-from nelcraft.launcher.lint.engine import lint
+from nelcraft.launcher.lint.linter import lint
 from nelcraft.model.margin import Margin
 from nelcraft.places.prices import Budget
 from nelcraft.study.file import read_study

@@ -8,8 +8,8 @@ from pathlib import Path
 
 import pytest
 
-from nelcraft.launcher.lint.engine import lint
-from nelcraft.launcher.lint.shell import shellcheck
+from nelcraft.launcher.lint.linter import lint
+from nelcraft.launcher.lint.rules import shell
 from tests.support.command import PROGRAM, REPOSITORY, nelcraft, nelcraft_json
 from tests.support.lint_cases import AGENT, RESOURCES, config_text, write
 
@@ -189,14 +189,14 @@ def test_nothing_runs_and_no_variable_is_needed(tmp_path):
 
 
 def test_a_missing_shellcheck_is_said(tmp_path, monkeypatch):
-    monkeypatch.setattr(shellcheck, "_program", lambda: None)
+    monkeypatch.setattr(shell, "_shellcheck_program", lambda: None)
     (finding,) = lint(saved(tmp_path, script=f"ls {tmp_path}")).findings
     assert (finding.rule, finding.severity) == ("shellcheck", "note")
 
 
 def shellcheck_says(monkeypatch, *comments):
-    found = [shellcheck.ShellcheckComment(code, level, 0, "a complaint") for code, level in comments]
-    monkeypatch.setattr(shellcheck, "_complaints", lambda script: found)
+    found = [shell.ShellcheckComment(code, level, 0, "a complaint") for code, level in comments]
+    monkeypatch.setattr(shell, "_complaints", lambda script: found)
 
 
 @pytest.mark.parametrize("comment", [(1999, "error"), (2336, "warning"), (2999, "error"), (4000, "warning")])

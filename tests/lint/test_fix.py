@@ -8,7 +8,7 @@ import pytest
 
 from nelcraft.base.errors import NelcraftError
 from nelcraft.launcher.lint import fixing
-from nelcraft.launcher.lint.engine import lint
+from nelcraft.launcher.lint.linter import lint
 from tests.support.command import nelcraft, nelcraft_json
 from tests.support.lint_cases import config_text
 

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from nelcraft.launcher.lint.engine import lint
+from nelcraft.launcher.lint.linter import lint
 from nelcraft.launcher.lint.rules import RULES
 from tests.support.command import nelcraft
 from tools.generate_lint_rules import PAGE, page

@@ -3,9 +3,8 @@
 import pytest
 
 from nelcraft.config.launcher import load_config
-from nelcraft.launcher.lint.engine import lint
-from nelcraft.launcher.lint.gym import Judge
-from nelcraft.launcher.lint.gym_commands import gym_run
+from nelcraft.launcher.lint.gym import Judge, gym_run
+from nelcraft.launcher.lint.linter import lint
 from tests.support.command import REPOSITORY, nelcraft
 from tests.support.lint_cases import check
 

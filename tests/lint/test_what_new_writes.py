@@ -7,7 +7,7 @@ import pytest
 
 from nelcraft.catalog.engines import ENGINES
 from nelcraft.catalog.families import FAMILIES, family_of
-from nelcraft.launcher.lint.engine import lint
+from nelcraft.launcher.lint.linter import lint
 from tests.support.command import nelcraft_json
 from tests.support.configs import ENDPOINT, SERVED, SITE
 

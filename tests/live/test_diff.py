@@ -10,7 +10,7 @@ import pytest
 
 from nelcraft.api import diff
 from nelcraft.base.progress import silent
-from nelcraft.checkpoints.soundness import Checkpoint, own_faults
+from nelcraft.checkpoints.export_check import Checkpoint, own_faults
 from nelcraft.checkpoints.tensors import read_tensors
 from nelcraft.checkpoints.weight_error import weight_errors
 from tests.support.real_exports import export, original, weights_by_its_library

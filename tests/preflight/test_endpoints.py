@@ -6,7 +6,7 @@ import pytest
 import yaml
 
 from nelcraft.config.launcher import load_config
-from nelcraft.launcher.lint.gym_commands import gym_run
+from nelcraft.launcher.lint.gym import gym_run
 from nelcraft.launcher.lint.gym_keys import DEFAULT_MODELS, PROXY, RESOURCES
 from nelcraft.launcher.preflight import judges
 from nelcraft.launcher.preflight.engine import preflight

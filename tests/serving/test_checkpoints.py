@@ -3,9 +3,9 @@
 import pytest
 
 from nelcraft.base.errors import NelcraftError
-from nelcraft.checkpoints.differences import compare_checkpoints
-from nelcraft.checkpoints.facts import read_facts
-from nelcraft.checkpoints.source import ModelSource, parse_source
+from nelcraft.checkpoints.file_differences import BaselineFiles
+from nelcraft.checkpoints.model_files import ModelSource, parse_source
+from nelcraft.checkpoints.serving_facts import read_facts
 from nelcraft.config.inputs import Inputs
 from nelcraft.serving.completion import complete
 from nelcraft.serving.model import Model, parse_model
@@ -62,7 +62,7 @@ def test_a_damaged_gguf_file_is_named(tmp_path, keep):
 
 
 def compared(baseline, candidate):
-    return compare_checkpoints(parse_source(baseline), parse_source(candidate))
+    return BaselineFiles(parse_source(baseline)).compare(parse_source(candidate))
 
 
 @pytest.mark.parametrize(

@@ -5,7 +5,7 @@ import json
 import pytest
 
 from nelcraft.base.errors import NelcraftError
-from nelcraft.checkpoints.facts import config_facts, read_facts
+from nelcraft.checkpoints.serving_facts import config_facts, read_facts
 from nelcraft.config.inputs import Inputs
 from nelcraft.launcher.writing.site import Site
 from nelcraft.launcher.writing.sizing import size_serving

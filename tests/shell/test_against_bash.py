@@ -5,8 +5,7 @@ import re
 import subprocess
 
 from nelcraft.config.text import Scalar, Source, Text
-from nelcraft.launcher.lint.repairs.edits import edited
-from nelcraft.launcher.lint.repairs.tracing import pause_tracing
+from nelcraft.launcher.lint.repairs import edited, pause_tracing
 from nelcraft.launcher.lint.shell.interpreter import Interpreter
 from nelcraft.launcher.lint.shell.state import ShellState, secret_mark
 

@@ -8,7 +8,7 @@ import yaml
 
 from nelcraft.base.locations import SKILL
 from nelcraft.catalog.benchmarks import BENCHMARKS, CATALOG, GDPVAL, KEY_VARIABLES, SETS
-from nelcraft.launcher.lint.engine import lint
+from nelcraft.launcher.lint.linter import lint
 from nelcraft.machine.environments import launcher_environment
 from tools.generate_recipes import TEMPLATE, generated_files, with_part
 

@@ -7,7 +7,7 @@ import subprocess
 import pytest
 
 from nelcraft.catalog.benchmarks import BENCHMARKS, SETS
-from nelcraft.launcher.lint.engine import lint
+from nelcraft.launcher.lint.linter import lint
 from nelcraft.machine.environments import launcher_environment
 from nelcraft.machine.isolation import QUIET_ENVIRONMENT, without_network
 from tests.support.command import nelcraft_json

@@ -4,7 +4,7 @@ from functools import cache
 
 import pytest
 
-from nelcraft.launcher.lint.engine import lint
+from nelcraft.launcher.lint.linter import lint
 from tests.support.configs import checkpoint, edit
 from tests.support.suite_configs import new_suite
 

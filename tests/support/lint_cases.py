@@ -4,7 +4,7 @@ import textwrap
 
 import pytest
 
-from nelcraft.launcher.lint.engine import lint
+from nelcraft.launcher.lint.linter import lint
 
 AGENT = "gdpval_stirrup_agent.responses_api_agents.stirrup_agent"
 RESOURCES = "gdpval_resources_server.resources_servers.gdpval"

@@ -10,8 +10,7 @@ from nelcraft.base.errors import NelcraftError
 from nelcraft.base.files import write_atomically
 from nelcraft.base.locations import cache_dir
 from nelcraft.base.progress import Progress
-from nelcraft.checkpoints.model_files import find_file, gguf_parts
-from nelcraft.checkpoints.source import ModelSource
+from nelcraft.checkpoints.model_files import ModelSource, find_file, gguf_parts
 
 WEIGHT_SUFFIXES = (".safetensors", ".gguf", ".bin", ".pt")
 _SETTINGS = (

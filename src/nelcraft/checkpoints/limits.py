@@ -7,8 +7,7 @@ import re
 
 from nelcraft.catalog.engines import Engine, FamilyNeeds
 from nelcraft.catalog.families import Family
-from nelcraft.checkpoints.facts import CheckpointFacts
-from nelcraft.checkpoints.shape import Shape
+from nelcraft.checkpoints.serving_facts import CheckpointFacts, Shape
 
 SKILLS_TOP_P = 0.95
 

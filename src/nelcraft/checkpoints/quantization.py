@@ -1,6 +1,7 @@
 """What a checkpoint's configs say about its quantization: which layers, in which format, and by which method."""
 
 import re
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
@@ -9,10 +10,19 @@ from pathlib import Path
 from typing import Any
 
 from nelcraft.base.files import read_text
-from nelcraft.checkpoints.facts import language_config
-from nelcraft.checkpoints.model_files import GPTQ_FILE, MODELOPT_FILE, RECIPE, read_object
-from nelcraft.checkpoints.shape import SKIP_LISTS, block_sides, count, group_sizes, schemes_in, section, stated_bits
+from nelcraft.checkpoints.model_files import (
+    GPTQ_FILE,
+    MODELOPT_FILE,
+    RECIPE,
+    count,
+    language_config,
+    read_object,
+    section,
+)
 
+_SKIP_LISTS = ("ignore", "ignored_layers", "modules_to_not_convert", "exclude_modules")
+# Group sizes that a format implies. MXFP4 is absent because the servers pad its weights.
+_IMPLIED_GROUPS = {"NVFP4": 16, "NVFP4_AWQ": 16, "W4A16_AWQ": 128, "W4A8_AWQ": 128, "FP8_PB_WO": 128, "MXFP8": 32}
 _KNOWN_METHODS = ("", "compressed-tensors", "modelopt", "awq", "gptq", "auto-round", "fp8", "fbgemm_fp8")
 # With one of these, the config chooses layers in a way that is not read here.
 _OTHER_CHOICES = ("dynamic", "modules_in_block_to_quantize", "extra_config", "block_name_to_quantize")
@@ -93,8 +103,7 @@ class Quantization:
 
     @cached_property
     def _skipped(self) -> list[str]:
-        lists = (self.settings.get(key) for key in SKIP_LISTS)
-        return [str(name) for names in lists if isinstance(names, list) for name in names]
+        return skipped_layers(self.settings)
 
     def skips(self, layer: str, *, loosely: bool = False) -> bool:
         """Engines also match a part of the name, each in its own way; `loosely` allows for all of those."""
@@ -131,6 +140,36 @@ class Quantization:
     @property
     def only_bits(self) -> int | None:
         return min(self.bits) if len(self.bits) == 1 else count(self.settings, "bits")
+
+
+def schemes_in(quantization: dict[str, Any]) -> Iterator[dict[str, Any]]:
+    """The section itself, compressed-tensors' groups, and the layers of a mixed-precision ModelOpt export."""
+    yield quantization
+    for group in section(quantization, "config_groups").values():
+        yield section(group, "weights") if isinstance(group, dict) else {}
+    yield from (layer for layer in section(quantization, "quantized_layers").values() if isinstance(layer, dict))
+
+
+def group_sizes(scheme: dict[str, Any]) -> Iterator[int]:
+    if size := count(scheme, "group_size", "q_group_size") or _IMPLIED_GROUPS.get(str(scheme.get("quant_algo"))):
+        yield size
+    yield from block_sides(scheme)
+
+
+def block_sides(scheme: dict[str, Any]) -> tuple[int, ...]:
+    block = scheme.get("weight_block_size") or scheme.get("block_structure")
+    return tuple(side for side in block if type(side) is int and side > 0) if isinstance(block, list) else ()
+
+
+def stated_bits(scheme: dict[str, Any]) -> int | None:
+    named = re.search(r"(?:fp|int|^w)(\d)(?!\d)", str(scheme.get("quant_algo") or scheme.get("quant_method")).lower())
+    loaded = next((bits for bits in (4, 8) if scheme.get(f"load_in_{bits}bit")), None)
+    return count(scheme, "bits", "w_bit", "num_bits") or loaded or (int(named[1]) if named else None)
+
+
+def skipped_layers(quantization: dict[str, Any]) -> list[str]:
+    lists = (quantization.get(key) for key in _SKIP_LISTS)
+    return [str(name) for names in lists if isinstance(names, list) for name in names]
 
 
 def _matches(name: str, layer: str) -> bool:

@@ -14,8 +14,7 @@ from numpy.typing import NDArray
 
 from nelcraft.base.wording import excerpt
 from nelcraft.checkpoints.gguf import read_header
-from nelcraft.checkpoints.model_files import INDEX, DamagedFileError, gguf_parts, read_object
-from nelcraft.checkpoints.shape import section
+from nelcraft.checkpoints.model_files import DamagedFileError, gguf_parts, weight_files
 
 Floats = NDArray[np.float32]
 # The format's own limit.
@@ -88,20 +87,11 @@ def _table(kind: str) -> Floats:
     return np.frombuffer(bytes(range(256)), _TYPES[kind]).astype(np.float32)
 
 
-def weight_files(place: Path) -> list[Path]:
-    """Those that a server would load from a folder or a GGUF file. Empty if there are none in these formats."""
-    if not place.is_dir():
-        return gguf_parts(place)
-    listed = section(read_object(place / INDEX), "weight_map") if (place / INDEX).is_file() else {}
-    # Some repositories hold the weights twice, in two layouts.
-    present = sorted(place.glob("model*.safetensors")) or sorted(place.glob("*.safetensors"))
-    return [place / name for name in sorted(set(map(str, listed.values())))] or present
-
-
 def read_tensors(place: Path) -> dict[str, Tensor]:
-    """Reads only the headers. Raises DamagedFileError."""
+    """Reads only the headers. Empty if no weights are in safetensors or GGUF. Raises DamagedFileError."""
     tensors: dict[str, Tensor] = {}
-    for file in weight_files(place):
+    files = [file for file in weight_files(place) if file.suffix != ".bin"] if place.is_dir() else gguf_parts(place)
+    for file in files:
         if not file.is_file():
             raise DamagedFileError(f"{file} is missing, although it is part of the model; {_AGAIN}")
         found, size = list((_of_safetensors if place.is_dir() else _of_gguf)(file)), file.stat().st_size

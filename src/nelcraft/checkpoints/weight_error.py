@@ -36,7 +36,7 @@ _SHARE_OF_NORMS = 1 / 8
 
 
 @dataclass(frozen=True, kw_only=True)
-class Measured:
+class MeasuredTensor:
     """One tensor, or one expert of a tensor that holds several."""
 
     name: str
@@ -56,7 +56,7 @@ class Measured:
 
 @dataclass(frozen=True)
 class WeightErrors:
-    measured: list[Measured]
+    measured: list[MeasuredTensor]
     # The names of those that are far out.
     outliers: set[str]
     problems: list[RunProblem]
@@ -70,10 +70,8 @@ def weight_errors(
     """A weight without a partner that can be read is only searched for NaN."""
     pairs = [(before if before and before.can_be_read else None, after) for before, after in pairs if after.can_be_read]
     is_rescaled = method.rescales or any("pre_quant_scale" in after.parts for _, after in pairs)
-    measured, changed = (
-        _measure_all(pairs, progress, fit=is_rescaled and not method.transformation),
-        method.transformation,
-    )
+    changed = method.transformation
+    measured = _measure_all(pairs, progress, fit=is_rescaled and not changed)
     norms = [each for each in measured if each.name.endswith("norm.weight") and each.error is not None]
     moved = [each for each in norms if each.excess > _ALLOWED[False]]
     is_widespread = len(moved) > max(1, len(norms) * _SHARE_OF_NORMS)
@@ -104,7 +102,9 @@ def _can_be_fitted(weight: Weight) -> bool:
     return min((1, 1, *(weight.shape or ()))[-2:]) >= _SHORTEST_ROW
 
 
-def _measure_all(pairs: Sequence[tuple[Weight | None, Weight]], progress: Progress, *, fit: bool) -> list[Measured]:
+def _measure_all(
+    pairs: Sequence[tuple[Weight | None, Weight]], progress: Progress, *, fit: bool
+) -> list[MeasuredTensor]:
     measured, done, total = [], 0, sum(after.stored.size for _, after in pairs)
     pool = ThreadPoolExecutor(min(os.cpu_count() or 1, _MOST_THREADS))
     try:
@@ -118,7 +118,7 @@ def _measure_all(pairs: Sequence[tuple[Weight | None, Weight]], progress: Progre
     return measured
 
 
-def _measure(before: Weight | None, after: Weight, *, fit: bool) -> Iterator[Measured]:
+def _measure(before: Weight | None, after: Weight, *, fit: bool) -> Iterator[MeasuredTensor]:
     shape = after.shape or (1,)
     rows, experts = math.prod(shape[:-1]), shape[0] if len(shape) == 3 and "exp" in after.name else 1
     fit = fit and _can_be_fitted(after)
@@ -155,17 +155,17 @@ def _fitted(before: Floats, after: Floats) -> Floats:
     return fitted
 
 
-def _summary(name: str, weight: Weight, sums: Floats, *, is_paired: bool) -> Measured:
+def _summary(name: str, weight: Weight, sums: Floats, *, is_paired: bool) -> MeasuredTensor:
     size, along, difference = sums
     if not np.isfinite(size).all():
-        return Measured(name=name, weight=weight)  # a mask, or a fault of the baseline
+        return MeasuredTensor(name=name, weight=weight)  # a mask, or a fault of the baseline
     if not np.isfinite(difference).all():
-        return Measured(name=name, weight=weight, is_finite=False)
+        return MeasuredTensor(name=name, weight=weight, is_finite=False)
     if not is_paired or not size.any():
-        return Measured(name=name, weight=weight, error=0 if is_paired and not difference.any() else None)
+        return MeasuredTensor(name=name, weight=weight, error=0 if is_paired and not difference.any() else None)
     slopes, width = 1 + along / size, (weight.shape or (1,))[-1]
     is_odd = (size > size.mean() * _SMALL_ROW) & ((slopes < _LEAST_SLOPE) | (slopes > _MOST_SLOPE))
-    return Measured(
+    return MeasuredTensor(
         name=name,
         weight=weight,
         error=math.sqrt(difference.sum() / size.sum()),
@@ -186,9 +186,9 @@ def _rounding_error(weight: Weight, typical_weight: float) -> float:
     return _FLOAT_ERRORS.get(weight.stored.type, _LEAST_ERROR)
 
 
-def _outliers(measured: Sequence[Measured], *, compensates: bool) -> Iterator[tuple[Measured, float]]:
+def _outliers(measured: Sequence[MeasuredTensor], *, compensates: bool) -> Iterator[tuple[MeasuredTensor, float]]:
     """Each with the error that is usual for it."""
-    by_format: dict[str, list[Measured]] = defaultdict(list)
+    by_format: dict[str, list[MeasuredTensor]] = defaultdict(list)
     for each in (each for each in measured if each.error is not None):
         by_format[each.weight.format].append(each)
     for peers in by_format.values():
@@ -201,7 +201,9 @@ def _outliers(measured: Sequence[Measured], *, compensates: bool) -> Iterator[tu
                 yield each, min(usual, each.expected)
 
 
-def _problems(measured: Sequence[Measured], outliers: Sequence[tuple[Measured, float]]) -> Iterator[RunProblem]:
+def _problems(
+    measured: Sequence[MeasuredTensor], outliers: Sequence[tuple[MeasuredTensor, float]]
+) -> Iterator[RunProblem]:
     def listed(code: str, what: str, names: list[str], step: str = "export it again") -> Iterator[RunProblem]:
         if names:
             yield RunProblem(code, f"{what} in {counted(len(names), 'tensor')}: {some_of(names, length=160)}; {step}")

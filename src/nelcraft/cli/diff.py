@@ -3,7 +3,7 @@
 import click
 
 from nelcraft.base.errors import ExitCode
-from nelcraft.checkpoints.diff import DiffResult, diff
+from nelcraft.checkpoints.export_diff import DiffResult, diff
 from nelcraft.cli.output import finish, format_option
 from nelcraft.cli.progress_display import progress_display
 from nelcraft.report.diff import as_text

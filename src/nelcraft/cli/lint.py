@@ -32,7 +32,7 @@ def command(paths: tuple[str, ...], explain: str | None, output_format: str, **o
     PATH is a config, a study, a Markdown page with YAML blocks, or a folder to search for configs and pages. To accept
     a finding, add the YAML comment `# nelcraft: ignore[RULE]` to its line, or to the line that opens its block.
     """
-    from nelcraft.launcher.lint.engine import lint
+    from nelcraft.launcher.lint.linter import lint
     from nelcraft.launcher.lint.rules import find_rule
 
     if explain is not None:

@@ -11,7 +11,7 @@ import numpy as np
 from nelcraft.base.errors import NelcraftError
 from nelcraft.base.progress import Progress
 from nelcraft.base.redaction import redact
-from nelcraft.checkpoints.source import parse_source
+from nelcraft.checkpoints.model_files import parse_source
 from nelcraft.drift.scores import LEAST_PASSAGES, PASSAGE_TOKENS, TOP_TOKENS, NotANumber, Passage, Scores, token_digest
 from nelcraft.machine.processes import Command, started
 from nelcraft.serving.engine_options import choose_engine

@@ -12,7 +12,7 @@ from pathlib import Path
 from nelcraft.base.errors import NelcraftError
 from nelcraft.base.progress import Progress
 from nelcraft.catalog.engines import Engine
-from nelcraft.checkpoints.source import ModelSource, source_here
+from nelcraft.checkpoints.model_files import ModelSource, source_here
 from nelcraft.config.inputs import Inputs
 from nelcraft.drift.connection import connect
 from nelcraft.launcher.preflight.variables import is_sendable

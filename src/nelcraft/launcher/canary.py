@@ -5,7 +5,7 @@ from pathlib import PurePosixPath
 
 from nelcraft.base.errors import NelcraftError
 from nelcraft.config.launcher import JobConfig, LauncherConfig
-from nelcraft.launcher.lint.gym_commands import gym_run
+from nelcraft.launcher.lint.gym import gym_run
 
 DEFAULT_TASKS = 2
 

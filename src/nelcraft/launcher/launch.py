@@ -17,8 +17,8 @@ from nelcraft.launcher import nel
 from nelcraft.launcher.canary import canary_overrides
 from nelcraft.launcher.check import check, follow
 from nelcraft.launcher.here import LocalJob, run_here
-from nelcraft.launcher.lint.engine import lint
 from nelcraft.launcher.lint.findings import Finding
+from nelcraft.launcher.lint.linter import lint
 from nelcraft.launcher.preflight.engine import PreflightReport, preflight
 from nelcraft.launcher.upload import copy_job_files, login_of
 from nelcraft.machine.variables import host_variables, listed_variables, submit_environment, which_are_set

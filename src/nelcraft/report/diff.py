@@ -1,7 +1,7 @@
 """The result of `diff`, as text."""
 
 from nelcraft.base.wording import byte_size, counted, excerpt, one_line, some_of
-from nelcraft.checkpoints.diff import CheckpointSize, DiffResult, ExportDiff, StoredLayers
+from nelcraft.checkpoints.export_diff import CheckpointSize, DiffResult, ExportDiff, StoredLayers
 from nelcraft.report.figures import problem_lines
 
 _MOST_FORMATS, _MOST_KINDS = 8, 8

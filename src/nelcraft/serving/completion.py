@@ -8,9 +8,8 @@ from pathlib import Path
 from nelcraft.base.wording import some_of
 from nelcraft.catalog.families import ENABLE_THINKING, Family
 from nelcraft.checkpoints import limits
-from nelcraft.checkpoints.facts import CheckpointFacts, read_facts
-from nelcraft.checkpoints.model_files import HubRefusalError, HubUnreachableError
-from nelcraft.checkpoints.source import ModelSource, parse_source
+from nelcraft.checkpoints.model_files import HubRefusalError, HubUnreachableError, ModelSource, parse_source
+from nelcraft.checkpoints.serving_facts import CheckpointFacts, read_facts
 from nelcraft.config.inputs import Inputs
 from nelcraft.config.plain_values import CHAT_ROUTE, unfit_characters
 from nelcraft.serving.engine_options import adopt_flags, choose_engine, given_arguments, refuse_server_options

@@ -8,7 +8,7 @@ from typing import Any
 from nelcraft.base.errors import NelcraftError
 from nelcraft.base.wording import excerpt
 from nelcraft.catalog.engines import ENGINES, Engine, Role, engine_named, flag_number
-from nelcraft.checkpoints.source import ModelSource
+from nelcraft.checkpoints.model_files import ModelSource
 from nelcraft.config.inputs import Inputs
 from nelcraft.config.spelling import did_you_mean
 from nelcraft.serving.local_server import flag_problem

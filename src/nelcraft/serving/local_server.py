@@ -21,7 +21,7 @@ from nelcraft.base.locations import cache_dir
 from nelcraft.base.progress import Progress, silent
 from nelcraft.base.redaction import redact, remember, without_secret_variables
 from nelcraft.catalog.engines import ENGINES, Engine, engine_of
-from nelcraft.checkpoints.source import parse_source
+from nelcraft.checkpoints.model_files import parse_source
 from nelcraft.config.spelling import did_you_mean
 from nelcraft.machine import toolchain
 from nelcraft.machine.container import Mount

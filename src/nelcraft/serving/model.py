@@ -8,8 +8,8 @@ from pathlib import Path
 
 from nelcraft.catalog.engines import Engine
 from nelcraft.catalog.families import Family
-from nelcraft.checkpoints.facts import CheckpointFacts
-from nelcraft.checkpoints.source import ModelSource, parse_source
+from nelcraft.checkpoints.model_files import ModelSource, parse_source
+from nelcraft.checkpoints.serving_facts import CheckpointFacts
 from nelcraft.serving.server_args import Arguments
 
 

@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from nelcraft.checkpoints.differences import compare_checkpoints
-from nelcraft.checkpoints.source import parse_source
+from nelcraft.checkpoints.file_differences import BaselineFiles
+from nelcraft.checkpoints.model_files import parse_source
 from nelcraft.config.inputs import Inputs
 from nelcraft.serving.engine_options import choose_engine
 from nelcraft.serving.model import KnownModel, Model
@@ -64,7 +64,7 @@ def _compare(baseline: KnownModel, candidate: KnownModel, inputs: Inputs) -> lis
 
 
 def _file_notes(baseline: KnownModel, candidate: KnownModel) -> list[str]:
-    comparison = compare_checkpoints(baseline.source, candidate.source)
+    comparison = BaselineFiles(baseline.source).compare(candidate.source)
     return [
         f"{candidate.name} differs from the baseline in more than its weights: {difference.message}. Unless you "
         f"mean to test that too, give it the baseline's {difference.part}"

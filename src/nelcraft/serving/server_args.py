@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from nelcraft.catalog.engines import DP_ATTENTION, Engine, ParserRole, Role, flag_number
 from nelcraft.catalog.families import Family
 from nelcraft.checkpoints import limits
-from nelcraft.checkpoints.facts import CheckpointFacts
+from nelcraft.checkpoints.serving_facts import CheckpointFacts
 from nelcraft.config.inputs import Inputs
 
 NO_PARSER = "none"

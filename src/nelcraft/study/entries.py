@@ -10,7 +10,7 @@ from nelcraft.base.errors import NelcraftError
 from nelcraft.base.files import write_atomically
 from nelcraft.base.progress import Progress, silent
 from nelcraft.catalog.lm_eval import PREFIX, TASKS, Recipe
-from nelcraft.checkpoints.source import parse_source
+from nelcraft.checkpoints.model_files import parse_source
 from nelcraft.launcher.launched import jobs_by_id
 from nelcraft.model.run import Run
 from nelcraft.readers.search import read_runs

@@ -15,7 +15,7 @@ import msgspec
 from nelcraft.analysis.compare.results import REASONS, Preference
 from nelcraft.base.errors import NelcraftError
 from nelcraft.base.wording import excerpt
-from nelcraft.checkpoints.source import ModelSource, parse_source
+from nelcraft.checkpoints.model_files import ModelSource, parse_source
 from nelcraft.config.spelling import did_you_mean
 from nelcraft.config.stored import validate, without_blanks
 from nelcraft.config.yaml_file import dump_yaml, load_yaml

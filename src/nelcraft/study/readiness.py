@@ -10,7 +10,7 @@ from nelcraft.base.errors import NelcraftError
 from nelcraft.base.progress import Progress
 from nelcraft.checkpoints.export_check import Served, check_export
 from nelcraft.config.launcher import load_config
-from nelcraft.launcher.lint.engine import lint
+from nelcraft.launcher.lint.linter import lint
 from nelcraft.launcher.preflight.engine import DEFAULT_TIMEOUT, PreflightReport, preflight
 from nelcraft.launcher.preflight.probe import Host
 from nelcraft.launcher.preflight.runner_job import needed_variables, preflight_job

@@ -13,7 +13,7 @@ from nelcraft.base.files import read_bytes, write_atomically
 from nelcraft.base.formats import require_known
 from nelcraft.base.locations import cache_dir
 from nelcraft.base.progress import Notice, Progress
-from nelcraft.checkpoints.facts import total_bytes, weight_bytes
+from nelcraft.checkpoints.model_files import total_bytes, weight_bytes
 from nelcraft.config.gym_section import TASKS_FOLDER
 from nelcraft.launcher.writing.writing import NewReport, write_drafts
 from nelcraft.places.place import JobRecord, Place, StudyJob

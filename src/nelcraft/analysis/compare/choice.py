@@ -6,8 +6,7 @@ from pathlib import PurePath
 from typing import TypeVar
 
 from nelcraft.analysis.compare.results import Choice, CompareResult, Comparison, Footprint, Preference, SideSummary
-from nelcraft.checkpoints.facts import weight_bytes
-from nelcraft.checkpoints.source import parse_source
+from nelcraft.checkpoints.model_files import parse_source, weight_bytes
 from nelcraft.model.run import Run
 from nelcraft.stats.verdict import last_to_pass
 

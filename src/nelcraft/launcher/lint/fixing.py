@@ -14,7 +14,7 @@ from nelcraft.config.compose import Reader
 from nelcraft.launcher.lint.checking import FileResult
 from nelcraft.launcher.lint.findings import Finding
 from nelcraft.launcher.lint.literal_secrets import masked_lines
-from nelcraft.launcher.lint.repairs.edits import Edit, Repair, edited, normalized
+from nelcraft.launcher.lint.repairs import Edit, Repair, edited, normalized
 
 Results = dict[Path, FileResult]
 

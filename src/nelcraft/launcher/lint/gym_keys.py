@@ -94,21 +94,15 @@ _RESOURCES = _keys(
     """,
 )
 _PROXY = _keys(
-    numbers="""
-    max_concurrent_requests max_http_attempts
-    """,
-    switches="""
-    drop_input_reasoning_items
-    """,
+    numbers="max_concurrent_requests max_http_attempts",
+    switches="drop_input_reasoning_items",
     others="""
     extra_body openai_api_key openai_base_url openai_default_headers openai_model
     token_id_capture_non_generating_requests
     """,
 )
 _POLICY = _keys(
-    numbers="""
-    endpoint_check_interval_s endpoint_connection_retries endpoint_stale_grace_s
-    """,
+    numbers="endpoint_check_interval_s endpoint_connection_retries endpoint_stale_grace_s",
     switches="""
     continue_final_assistant_message forward_request_chat_template_kwargs forward_session_id_as_conversation_id
     is_responses_native preserve_reasoning_in_assistant_content propagate_context_overflow_errors
@@ -122,15 +116,9 @@ _POLICY = _keys(
     """,
 )
 MULTISTAGE = _keys(
-    numbers="""
-    seed
-    """,
-    switches="""
-    enabled nested_tasks retry_inprocess reuse_cached_deliverables
-    """,
-    others="""
-    column columns dataset_path distribution_path stages
-    """,
+    numbers="seed",
+    switches="enabled nested_tasks retry_inprocess reuse_cached_deliverables",
+    others="column columns dataset_path distribution_path stages",
 )
 REFERENCE = _keys(numbers="elo", others="deliverables_dir")
 REQUEST = _keys(
@@ -202,13 +190,10 @@ SWITCHES = _keys(
     --verbose -v
     """
 )
-ALL_FLAGS = (
-    FLAGS
-    | SWITCHES
-    | _keys(
-        others="""
+_OTHER_FLAGS = _keys(
+    others="""
     --agent-type --benchmark --config --environment --health-check-ignore --health-check-workers --model-type
     --resources-server --search-dir
     """
-    )
 )
+ALL_FLAGS = FLAGS | SWITCHES | _OTHER_FLAGS

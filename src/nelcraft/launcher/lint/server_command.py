@@ -9,7 +9,7 @@ from typing import NamedTuple
 from nelcraft.catalog.engines import DP_ATTENTION, Engine, engine_of, flag_number
 from nelcraft.config.launcher import Server
 from nelcraft.config.text import Position, Text, is_known
-from nelcraft.launcher.lint.scripts import Container
+from nelcraft.launcher.lint.containers import Container
 from nelcraft.launcher.lint.shell.state import MAYBE
 
 PARALLEL_FLAGS = ("tensor_parallel", "pipeline_parallel", "data_parallel")

@@ -15,8 +15,7 @@ from nelcraft.catalog.benchmarks import benchmark_of
 from nelcraft.catalog.engines import Engine, engine_of
 from nelcraft.config.gym_section import GymSection, gym_section
 from nelcraft.config.launcher import JobConfig, LauncherConfig, load_config
-from nelcraft.launcher.lint.gym import GymCall
-from nelcraft.launcher.lint.gym_commands import gym_run
+from nelcraft.launcher.lint.gym import GymCall, gym_run
 from nelcraft.launcher.preflight.calls import Call
 from nelcraft.launcher.preflight.endpoints import plan_gym_models, plan_policy, plan_search, plan_second_models
 from nelcraft.launcher.preflight.export import find_baseline, plan_export

@@ -9,10 +9,9 @@ from dataclasses import replace
 from pathlib import Path
 
 from nelcraft.catalog.engines import served_model
-from nelcraft.checkpoints.differences import FILES
-from nelcraft.checkpoints.export_check import OTHER_FILES, OTHER_POSITIONS, Served, check_export
-from nelcraft.checkpoints.model_files import INDEX, QUANTIZATION_FILES, gguf_parts
-from nelcraft.checkpoints.source import ModelSource, parse_source
+from nelcraft.checkpoints.export_check import Served, check_export
+from nelcraft.checkpoints.file_differences import FILES, OTHER_FILES, OTHER_POSITIONS
+from nelcraft.checkpoints.model_files import INDEX, QUANTIZATION_FILES, ModelSource, gguf_parts, parse_source
 from nelcraft.config.launcher import LauncherConfig, load_config
 from nelcraft.launcher.preflight.probe import Host, Probe, Setting, Step, Subject
 from nelcraft.launcher.ssh import run_script

@@ -7,7 +7,7 @@ import msgspec
 from nelcraft.base.progress import Progress
 from nelcraft.catalog.engines import ENGINES
 from nelcraft.checkpoints.export_check import Served
-from nelcraft.checkpoints.source import ModelSource, parse_source
+from nelcraft.checkpoints.model_files import ModelSource, parse_source
 from nelcraft.config.gym_section import BenchmarkEntry
 from nelcraft.config.plain_values import CHAT_ROUTE
 from nelcraft.launcher.preflight import replies

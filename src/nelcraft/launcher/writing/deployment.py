@@ -7,7 +7,7 @@ from pathlib import PurePosixPath
 
 from nelcraft.catalog.engines import INSTALLED, Engine
 from nelcraft.config.inputs import Inputs
-from nelcraft.launcher.lint.served_model import ModelUnderTest, checkpoint_note
+from nelcraft.launcher.lint.footnotes import ModelUnderTest, checkpoint_note
 from nelcraft.launcher.writing.site import Site
 from nelcraft.launcher.writing.sizing import Serving, size_serving
 from nelcraft.launcher.writing.template import Template

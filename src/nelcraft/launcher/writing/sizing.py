@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from nelcraft.catalog.engines import Engine
 from nelcraft.checkpoints import limits
-from nelcraft.checkpoints.shape import Shape
+from nelcraft.checkpoints.serving_facts import Shape
 from nelcraft.config.inputs import Inputs
 from nelcraft.launcher.writing.site import Site
 from nelcraft.serving.model import KnownModel

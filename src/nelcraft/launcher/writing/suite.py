@@ -7,7 +7,7 @@ from typing import Any
 
 from nelcraft.catalog.benchmarks import DEFAULT_SET, GDPVAL, KEY_VARIABLES, ROLES, Benchmark
 from nelcraft.checkpoints import limits
-from nelcraft.checkpoints.source import parse_source
+from nelcraft.checkpoints.model_files import parse_source
 from nelcraft.config.inputs import Inputs
 from nelcraft.launcher.writing import sections
 from nelcraft.launcher.writing.deployment import fill_server

@@ -8,9 +8,9 @@ from nelcraft.base.documents import Document
 from nelcraft.base.errors import NelcraftError
 from nelcraft.base.files import write_atomically
 from nelcraft.config.text import Source
-from nelcraft.launcher.lint.engine import lint_text
 from nelcraft.launcher.lint.findings import Finding
-from nelcraft.launcher.lint.suppression import with_accepted
+from nelcraft.launcher.lint.linter import lint_text
+from nelcraft.launcher.lint.rule import with_accepted
 
 # These warn of what the user asked for with an option, or cannot see the files that `new` was given. `new` passes the
 # warning on as a note, and accepts it in the config.

@@ -8,11 +8,11 @@ from nelcraft.config.launcher import PREFIXES, EnvVar, JobConfig
 from nelcraft.config.spelling import did_you_mean, nearest
 from nelcraft.config.text import is_known
 from nelcraft.config.tree import Node
+from nelcraft.launcher.lint.containers import ALWAYS_SET, Container
 from nelcraft.launcher.lint.gym import LEFT_TO_GYM
+from nelcraft.launcher.lint.linted_config import LintedConfig
 from nelcraft.launcher.lint.literal_secrets import VARIABLE_NAME, is_placeholder, looks_generated
 from nelcraft.launcher.lint.rule import GYM_BLOCK, Hit, line_of, rule
-from nelcraft.launcher.lint.scripts import ALWAYS_SET, Container
-from nelcraft.launcher.lint.subject import Subject
 
 # What sbatch and srun set inside a job. Users also start the names of their own variables with SLURM_.
 _SET_BY_SLURM = re.compile(
@@ -23,7 +23,7 @@ _SET_BY_SLURM = re.compile(
 
 
 @rule("env-prefix", "error", "evaluation.env_vars")
-def env_prefix(subject: Subject) -> Iterator[Hit]:
+def env_prefix(linted: LintedConfig) -> Iterator[Hit]:
     """Each value under `env_vars` must be `lit:TEXT`, `host:NAME` or `runtime:NAME`, with no space after the colon. The
     launcher writes a literal between double quotes without escaping it, so the cluster's shell expands any `$` in it.
 
@@ -32,7 +32,7 @@ def env_prefix(subject: Subject) -> Iterator[Hit]:
     After:
         HF_HOME: lit:/cache/hf
     """
-    for name, variable in subject.declared_variables():
+    for name, variable in linted.declared_variables():
         if hit := _prefix_fault(name, variable):
             yield hit
 
@@ -63,7 +63,7 @@ def _prefix_fault(name: str, variable: EnvVar) -> Hit | None:
 
 
 @rule("unset-variable", "warning", "evaluation")
-def unset_variable(subject: Subject) -> Iterator[Hit]:
+def unset_variable(linted: LintedConfig) -> Iterator[Hit]:
     """Only the variables under `env_vars` reach a container, and `deployment` and `evaluation` each have their own. Any
     other variable is empty there unless the image sets it, and under `set -u` reading it ends the script. A new shell
     sees only exported variables.
@@ -75,18 +75,18 @@ def unset_variable(subject: Subject) -> Iterator[Hit]:
           SCRATCH_DIR: lit:/cache/scratch
         pre_cmd: mkdir -p "$SCRATCH_DIR/work"
     """
-    if subject.executor == "lepton" or not subject.is_complete:
+    if linted.executor == "lepton" or not linted.is_complete:
         return
-    for container in subject.containers:
+    for container in linted.containers:
         if not container.effects.sources_unknown_file:
-            yield from _unset_in(subject, container)
+            yield from _unset_in(linted, container)
 
 
-def _unset_in(subject: Subject, container: Container) -> Iterator[Hit]:
+def _unset_in(linted: LintedConfig, container: Container) -> Iterator[Hit]:
     effects = container.effects
     wanted = [name for name in effects.unset_reads if name not in effects.handled or is_secret_name(name)]
     wanted += effects.fatal_reads
-    for gym in (gym for gym in subject.gym_calls if gym.container is container):
+    for gym in (gym for gym in linted.gym_calls if gym.container is container):
         for word in gym.call.words:
             left = (match for match in LEFT_TO_GYM.finditer(word) if match[2] is None)
             wanted += [word.cut(*match.span(1)) for match in left if match[1] not in gym.call.environment]
@@ -110,7 +110,7 @@ def _key_names(job: JobConfig) -> Iterator[Node]:
 
 
 @rule("host-variable", "warning", GYM_BLOCK)
-def host_variable(subject: Subject) -> Iterator[Hit]:
+def host_variable(linted: LintedConfig) -> Iterator[Hit]:
     """`${oc.env:NAME}` reads the environment of the shell that submits the job. It cannot see what `env_vars`,
     `pre_cmd` or Slurm set inside the job, so it either fails or silently gives its default.
 
@@ -119,10 +119,10 @@ def host_variable(subject: Subject) -> Iterator[Hit]:
     After:
         overrides: ++cache_dir=$HF_HOME
     """
-    declared = {name: variable.node.key_at for name, variable in subject.declared_variables()}
-    declared |= {name: value.at() for effects in subject.effects for name, value in effects.exports.items()}
-    reads = subject.config.resolution.host_reads
-    passed_on = {name for name, each in subject.declared_variables() if (each.prefix, each.value) == ("host", name)}
+    declared = {name: variable.node.key_at for name, variable in linted.declared_variables()}
+    declared |= {name: value.at() for effects in linted.effects for name, value in effects.exports.items()}
+    reads = linted.config.resolution.host_reads
+    passed_on = {name for name, each in linted.declared_variables() if (each.prefix, each.value) == ("host", name)}
     passed_on |= {read.name for read in reads if read.path[-2:] == ("env_vars", read.name)}
     for read in reads:
         if (read.name in declared or _SET_BY_SLURM.fullmatch(read.name)) and read.name not in passed_on:
@@ -132,7 +132,7 @@ def host_variable(subject: Subject) -> Iterator[Hit]:
 
 
 @rule("name-for-value", "error", "evaluation.env_vars")
-def name_for_value(subject: Subject) -> Iterator[Hit]:
+def name_for_value(linted: LintedConfig) -> Iterator[Hit]:
     """Gym and `lit:` variables need the value of a key. If you give them its name, they send that name as the key, and
     every request is refused.
 
@@ -141,18 +141,18 @@ def name_for_value(subject: Subject) -> Iterator[Hit]:
     After:
         JUDGE_API_KEY: host:JUDGE_API_KEY
     """
-    for name, variable in subject.declared_variables():
+    for name, variable in linted.declared_variables():
         value = variable.value
         is_a_name = value == name or (is_secret_name(name) and _names_a_key(value)) or value.startswith("host:")
         if variable.prefix == "lit" and is_a_name and not is_placeholder(value):
             yield Hit(variable.node.at, f"{name} is set to a name, not to a value", "write `host:` in place of `lit:`")
-    for gym in subject.gym_calls:
+    for gym in linted.gym_calls:
         for setting in gym.settings.values():
             name = re.sub(r"^(?:host:|\$)", "", str(setting.value))
             is_a_name = name != setting.value or is_secret_name(setting.key) or name in gym.container.env_vars
             if is_a_name and (_names_a_key(name) or name in gym.container.env_vars) and not is_placeholder(name):
                 is_harmless = is_placeholder(gym.call.environment.get(name, ""))
-                is_harmless |= setting.key == "policy_api_key" and bool(subject.policy_commands)
+                is_harmless |= setting.key == "policy_api_key" and bool(linted.policy_commands)
                 message = f"`{setting.key.rpartition('.')[2]}` gets the name {name}, but Gym needs its value"
                 fix = f"write `='\\${{oc.env:{name}}}'`"
                 yield Hit(setting.value_at, message, fix).as_warning_if(is_harmless)
@@ -168,7 +168,7 @@ def _names_a_key(value: str) -> bool:
 
 
 @rule("value-for-name", "error", "evaluation.nemo_evaluator_config.target.api_endpoint")
-def value_for_name(subject: Subject) -> Iterator[Hit]:
+def value_for_name(linted: LintedConfig) -> Iterator[Hit]:
     """`api_key_name` and a harness's `api_key` need the bare name of the variable that holds the key.
 
     Before:
@@ -176,7 +176,7 @@ def value_for_name(subject: Subject) -> Iterator[Hit]:
     After:
         api_key_name: JUDGE_API_KEY
     """
-    for node in (node for job in subject.config.jobs for node in _key_names(job)):
+    for node in (node for job in linted.config.jobs for node in _key_names(job)):
         if node.known and node.text and not _is_a_name(node.text) and not is_placeholder(node.text):
             fix = "write only the name, and declare that variable under `env_vars`"
             yield Hit(node.at, "this setting needs the name of a variable, not its value", fix)

@@ -4,9 +4,9 @@ from collections.abc import Iterator
 
 from nelcraft.config.text import is_known
 from nelcraft.config.tree import Node
-from nelcraft.launcher.lint.repairs.quoting import quote
+from nelcraft.launcher.lint.linted_config import LintedConfig
+from nelcraft.launcher.lint.repairs import quote
 from nelcraft.launcher.lint.rule import Hit, rule
-from nelcraft.launcher.lint.subject import Subject
 
 _SAMPLING_TAGS = {
     "temperature": "temperature",
@@ -16,12 +16,12 @@ _SAMPLING_TAGS = {
 }
 
 
-def _destinations(subject: Subject) -> Node:
-    return subject.root.get("execution", "auto_export", "destinations")
+def _destinations(linted: LintedConfig) -> Node:
+    return linted.root.get("execution", "auto_export", "destinations")
 
 
 @rule("export-not-run", "warning")
-def export_not_run(subject: Subject) -> Iterator[Hit]:
+def export_not_run(linted: LintedConfig) -> Iterator[Hit]:
     """An `export` section does nothing unless `auto_export` lists it. On Slurm, the export is a second job without
     GPUs, which many GPU partitions refuse.
 
@@ -35,9 +35,9 @@ def export_not_run(subject: Subject) -> Iterator[Hit]:
         export:
           mlflow: {tracking_uri: "https://mlflow.example.com"}
     """
-    destinations, export = _destinations(subject), subject.root.get("export")
+    destinations, export = _destinations(linted), linted.root.get("export")
     named = {str(item.value): item for item in destinations.items}
-    if not subject.is_complete or destinations.text or not all(map(is_known, named)):
+    if not linted.is_complete or destinations.text or not all(map(is_known, named)):
         return
     for name in {"mlflow", "wandb", "gsheets", "local"}:
         if export.get(name).present and name not in named:
@@ -45,16 +45,16 @@ def export_not_run(subject: Subject) -> Iterator[Hit]:
             yield Hit(export.get(name).key_at, f"nothing starts the export to {name}", fix)
         elif name in named and not export.get(name).present and name != "local":
             yield Hit(named[name].at, f"the export to {name} has no settings", f"add `export.{name}`")
-    execution = subject.root.get("execution")
+    execution = linted.root.get("execution")
     partition = execution.get("partition").text
     may_be_for_cpus = execution.get("cpu_partition").value or "cpu" in partition or not is_known(partition)
-    if named and subject.executor == "slurm" and not may_be_for_cpus:
+    if named and linted.executor == "slurm" and not may_be_for_cpus:
         message = "the export job asks for no GPU on the GPU partition, which many clusters refuse"
         yield Hit(destinations.key_at, message, "set `execution.cpu_partition`")
 
 
 @rule("export-interpolation", "error")
-def export_interpolation(subject: Subject) -> Iterator[Hit]:
+def export_interpolation(linted: LintedConfig) -> Iterator[Hit]:
     """For the export job, the launcher resolves `export` separately from the rest of the config, so it cannot refer to
     other sections.
 
@@ -69,16 +69,16 @@ def export_interpolation(subject: Subject) -> Iterator[Hit]:
           mlflow:
             experiment_name: acme-30b-fp8
     """
-    if subject.executor != "slurm" or not _destinations(subject).value:
+    if linted.executor != "slurm" or not _destinations(linted).value:
         return
-    for path, target, at in subject.config.resolution.references:
-        if path[0] == "export" and target[:1] != ("export",) and subject.root.get(*target).present:
+    for path, target, at in linted.config.resolution.references:
+        if path[0] == "export" and target[:1] != ("export",) and linted.root.get(*target).present:
             message = f"`export` is resolved on its own, where `{'.'.join(target)}` does not exist"
             yield Hit(at, message, "write the value out, or share it through a YAML anchor")
 
 
 @rule("tag-type", "warning", "export.mlflow.tags")
-def tag_type(subject: Subject) -> Iterator[Hit]:
+def tag_type(linted: LintedConfig) -> Iterator[Hit]:
     """The MLflow exporter accepts only text as the value of a tag. A number, a boolean or null makes the whole export
     fail.
 
@@ -87,15 +87,14 @@ def tag_type(subject: Subject) -> Iterator[Hit]:
     After:
         seed: "42"
     """
-    for name, tag in subject.root.get("export", "mlflow", "tags").entries.items():
+    for name, tag in linted.root.get("export", "mlflow", "tags").entries.items():
         if not isinstance(tag.value, str):
-            yield Hit(
-                tag.key_at, f"the tag `{name}` is not text, so the export fails", "put it in quotes", repair=quote(tag)
-            )
+            message = f"the tag `{name}` is not text, so the export fails"
+            yield Hit(tag.key_at, message, "put it in quotes", repair=quote(tag))
 
 
 @rule("stale-tag", "warning", "export.mlflow.tags")
-def stale_tag(subject: Subject) -> Iterator[Hit]:
+def stale_tag(linted: LintedConfig) -> Iterator[Hit]:
     """Tags are typed by hand, because `export` cannot refer to the settings. A tag that disagrees with the run misleads
     anyone who compares runs later.
 
@@ -104,21 +103,21 @@ def stale_tag(subject: Subject) -> Iterator[Hit]:
     After:
         temperature: "1.0"
     """
-    for name, tag in subject.root.get("export", "mlflow", "tags").entries.items():
-        used = _values_in_use(subject, name)
+    for name, tag in linted.root.get("export", "mlflow", "tags").entries.items():
+        used = _values_in_use(linted, name)
         if tag.known and used and all(map(is_known, used)) and not any(_same(tag.value, value) for value in used):
             yield Hit(tag.at, f"the tag `{name}` says {tag.value}, but the run uses {used[0]}", "make the two agree")
 
 
-def _values_in_use(subject: Subject, tag: str) -> list[object]:
-    runs = subject.gdpval_runs
+def _values_in_use(linted: LintedConfig, tag: str) -> list[object]:
+    runs = linted.gdpval_runs
     if tag in ("mode", "reward_mode"):
-        is_a_mode = subject.root.get("export", "mlflow", "tags", tag).value in ("rubric", "comparison")
+        is_a_mode = linted.root.get("export", "mlflow", "tags", tag).value in ("rubric", "comparison")
         return [run.mode for run in runs if is_a_mode and not run.hidden]
     if tag not in _SAMPLING_TAGS:
         return []
     used: list[object] = [run.sampling(tag) for run in runs if tag in ("temperature", "top_p") and not run.hidden]
-    stated = [job.params.get(_SAMPLING_TAGS[tag]).value for job in subject.config.jobs]
+    stated = [job.params.get(_SAMPLING_TAGS[tag]).value for job in linted.config.jobs]
     return [value for value in used or stated if value is not None]
 
 

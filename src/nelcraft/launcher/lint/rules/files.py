@@ -4,9 +4,9 @@ from collections.abc import Iterator
 
 from nelcraft.config.spelling import did_you_mean
 from nelcraft.config.yaml_file import dumped_size
-from nelcraft.launcher.lint.rule import GYM_BLOCK, RULE_IDS, Hit, faults_of_kind, rule
-from nelcraft.launcher.lint.subject import Subject
-from nelcraft.launcher.lint.suppression import suppressions
+from nelcraft.launcher.lint.linted_config import LintedConfig
+from nelcraft.launcher.lint.rule import GYM_BLOCK, RULE_IDS, Hit, faults_of_kind, rule, suppressions
+from nelcraft.launcher.lint.rules.gdpval import unchecked_in_gdpval
 
 # Linux's limit on one argument, minus the launcher's own text around the config.
 MAX_ARGUMENT_BYTES = 128 * 1024 - 1024
@@ -14,7 +14,7 @@ _ESTIMATE_MARGIN = 1.15
 
 
 @rule("yaml-syntax", "error", "execution")
-def yaml_syntax(subject: Subject) -> Iterator[Hit]:
+def yaml_syntax(linted: LintedConfig) -> Iterator[Hit]:
     """The launcher cannot read the file. Until the file parses, lint can only look for secrets that are written out in
     it.
 
@@ -23,11 +23,11 @@ def yaml_syntax(subject: Subject) -> Iterator[Hit]:
     After:
         sbatch_comment: "nightly: fp8"
     """
-    return faults_of_kind(subject, "yaml-syntax")
+    return faults_of_kind(linted, "yaml-syntax")
 
 
 @rule("duplicate-key", "error", "execution")
-def duplicate_key(subject: Subject) -> Iterator[Hit]:
+def duplicate_key(linted: LintedConfig) -> Iterator[Hit]:
     """The launcher refuses a map that has the same key twice.
 
     Before:
@@ -36,11 +36,11 @@ def duplicate_key(subject: Subject) -> Iterator[Hit]:
     After:
         partition: interactive
     """
-    return faults_of_kind(subject, "duplicate-key")
+    return faults_of_kind(linted, "duplicate-key")
 
 
 @rule("missing-include", "error")
-def missing_include(subject: Subject) -> Iterator[Hit]:
+def missing_include(linted: LintedConfig) -> Iterator[Hit]:
     """Each entry of `defaults` must be one of the launcher's groups, or a `.yaml` file under the config's folder.
 
     Before:
@@ -50,11 +50,11 @@ def missing_include(subject: Subject) -> Iterator[Hit]:
         defaults:
           - execution: slurm/default
     """
-    return iter(()) if subject.fragment else faults_of_kind(subject, "missing-include")
+    return iter(()) if linted.fragment else faults_of_kind(linted, "missing-include")
 
 
 @rule("self-order", "error")
-def self_order(subject: Subject) -> Iterator[Hit]:
+def self_order(linted: LintedConfig) -> Iterator[Hit]:
     """Later entries of `defaults` win, so a group that comes after `_self_` silently replaces the file's own values.
 
     Before:
@@ -64,11 +64,11 @@ def self_order(subject: Subject) -> Iterator[Hit]:
         defaults: [execution: slurm/default, _self_]
         execution: {partition: gpu}
     """
-    return faults_of_kind(subject, "self-order", "move `_self_` to the end of `defaults`")
+    return faults_of_kind(linted, "self-order", "move `_self_` to the end of `defaults`")
 
 
 @rule("config-format", "error")
-def config_format(subject: Subject) -> Iterator[Hit]:
+def config_format(linted: LintedConfig) -> Iterator[Hit]:
     """A config from `nelcraft new` records the version of its layout. A later version may mean things that this
     release does not know, so the rest of the config is not checked.
 
@@ -77,11 +77,11 @@ def config_format(subject: Subject) -> Iterator[Hit]:
     After:
         gdpval: {format: 1}
     """
-    return faults_of_kind(subject, "config-format")
+    return faults_of_kind(linted, "config-format")
 
 
 @rule("config-size", "error", GYM_BLOCK)
-def config_size(subject: Subject) -> Iterator[Hit]:
+def config_size(linted: LintedConfig) -> Iterator[Hit]:
     """The launcher passes the config to the container as base64 in one argument, which may be at most 128 KiB. That
     argument holds the file as written, with its comments, and two resolved copies. If it is too long, the job ends with
     "Argument list too long".
@@ -93,25 +93,25 @@ def config_size(subject: Subject) -> Iterator[Hit]:
     After:
         book_file: /cache/book.txt
     """
-    written = len(subject.sources[0].text.encode())
+    written = len(linted.sources[0].text.encode())
     # Writing the YAML out is slow, so it is done only for a config that might come near the limit.
-    if written + len(str(subject.root.plain())) < MAX_ARGUMENT_BYTES / 8:
+    if written + len(str(linted.root.plain())) < MAX_ARGUMENT_BYTES / 8:
         return
-    for job in subject.config.jobs:
+    for job in linted.config.jobs:
         scripts = str(job.pre_cmd + job.post_cmd)
-        sent = job.evaluator_config.plain() | {"metadata": {"config": subject.root.plain(), "scripts": scripts}}
+        sent = job.evaluator_config.plain() | {"metadata": {"config": linted.root.plain(), "scripts": scripts}}
         fixed = written + len(scripts.encode())
         if (fixed + dumped_size(sent, exact=False) * _ESTIMATE_MARGIN) * 4 / 3 < MAX_ARGUMENT_BYTES:
             continue
         size = (fixed + dumped_size(sent, exact=True)) * 4 // 3
         if size > MAX_ARGUMENT_BYTES:
             message = f"the config takes about {size // 1024} KiB in the job's command line, and the limit is 128 KiB"
-            yield Hit(subject.sources[0].at(0), message, "delete comments, and move long texts to a file on a mount")
+            yield Hit(linted.sources[0].at(0), message, "delete comments, and move long texts to a file on a mount")
             return
 
 
 @rule("unknown-suppression", "warning", "execution")
-def unknown_suppression(subject: Subject) -> Iterator[Hit]:
+def unknown_suppression(linted: LintedConfig) -> Iterator[Hit]:
     """An `ignore` comment that does not name a real rule has no effect.
 
     Before:
@@ -119,14 +119,14 @@ def unknown_suppression(subject: Subject) -> Iterator[Hit]:
     After:
         gres: gpu:8  # nelcraft: ignore[gpu-count]
     """
-    for file in subject.config.composition.files:
+    for file in linted.config.composition.files:
         for name, at, _ in suppressions(file):
             if name not in RULE_IDS:
                 yield Hit(at, f"there is no rule `{name}`{did_you_mean(name, RULE_IDS)}")
 
 
 @rule("unchecked", "note", "evaluation")
-def unchecked(subject: Subject) -> Iterator[Hit]:
+def unchecked(linted: LintedConfig) -> Iterator[Hit]:
     """Lint could not check this part, so it may hold a mistake that was not reported. This is an error when a whole
     file was refused, because it is over 1 MB, nests more than 100 levels deep, or expands without end.
 
@@ -135,16 +135,9 @@ def unchecked(subject: Subject) -> Iterator[Hit]:
     After:
         pre_cmd: export OMP_NUM_THREADS=1
     """
-    yield from faults_of_kind(subject, "unchecked")
-    if subject.syntax_fault:
-        yield Hit(subject.syntax_fault.at, "the file does not parse, so lint only searched it for secrets")
-    for effects in subject.effects:
+    yield from faults_of_kind(linted, "unchecked")
+    if linted.syntax_fault:
+        yield Hit(linted.syntax_fault.at, "the file does not parse, so lint only searched it for secrets")
+    for effects in linted.effects:
         yield from (Hit(at, f"{why}, so a mistake or leak here may be missed") for at, why in effects.unchecked)
-    for run in subject.gdpval_runs:
-        if run.hidden:
-            message = "Gym gets settings here that lint cannot see, so missing settings are not reported"
-            yield Hit(run.hidden.at(), message)
-    if subject.gdpval_runs and subject.config.servers and subject.is_complete:
-        deployment = subject.root.get("deployment")
-        if deployment.get("command").text and not any(command.sees_all for command in subject.policy_commands):
-            yield Hit(deployment.key_at, "lint cannot see all of the server's flags, so it did not check tool calling")
+    yield from unchecked_in_gdpval(linted)

@@ -2,14 +2,14 @@
 
 from collections.abc import Iterator
 
-from nelcraft.launcher.lint.repairs.folding import delete_backslash, join_lines, move_comment
+from nelcraft.launcher.lint.linted_config import LintedConfig
+from nelcraft.launcher.lint.repairs import delete_backslash, join_lines, move_comment
 from nelcraft.launcher.lint.rule import GYM_BLOCK, Hit, line_of, rule
 from nelcraft.launcher.lint.shell.folding import joined_commands
-from nelcraft.launcher.lint.subject import Subject
 
 
 @rule("folded-comment", "error", GYM_BLOCK)
-def folded_comment(subject: Subject) -> Iterator[Hit]:
+def folded_comment(linted: LintedConfig) -> Iterator[Hit]:
     """Inside a `>-` block, YAML treats `#` as ordinary text and joins the lines. The shell then treats everything after
     the `#` as a comment, including any block that is pasted after this one. The job runs without those arguments.
 
@@ -25,8 +25,8 @@ def folded_comment(subject: Subject) -> Iterator[Hit]:
           ++require_complete=true
     """
     # Without its comment, a folded script would run as one wrong command.
-    scripts = {word.origin().scalar for script in subject.scripts for word in joined_commands(script)}
-    for effects in subject.effects:
+    scripts = {word.origin().scalar for script in linted.scripts for word in joined_commands(script)}
+    for effects in linted.effects:
         for comment, swallowed in effects.swallowing_comments:
             yield Hit(
                 comment.at(),
@@ -38,7 +38,7 @@ def folded_comment(subject: Subject) -> Iterator[Hit]:
 
 
 @rule("folded-backslash", "error", GYM_BLOCK)
-def folded_backslash(subject: Subject) -> Iterator[Hit]:
+def folded_backslash(linted: LintedConfig) -> Iterator[Hit]:
     r"""YAML already joins the lines of a folded block. A `\` at the end of a line therefore escapes the space between
     them, and the next argument starts with a space.
 
@@ -51,14 +51,14 @@ def folded_backslash(subject: Subject) -> Iterator[Hit]:
           ++num_repeats=1
           ++require_complete=true
     """
-    for effects in subject.effects:
+    for effects in linted.effects:
         for backslash in effects.folded_backslashes:
             message = "YAML already joins these lines, so this `\\` adds a space to the start of the next argument"
             yield Hit(backslash.at(), message, "delete it", repair=delete_backslash(backslash))
 
 
 @rule("split-command", "error", GYM_BLOCK)
-def split_command(subject: Subject) -> Iterator[Hit]:
+def split_command(linted: LintedConfig) -> Iterator[Hit]:
     """A line break ends a command, so the arguments after it run as a command of their own. A `>-` block keeps the line
     break at a blank or more-indented line, `>` also keeps the last one, and `|` keeps all of them.
 
@@ -72,7 +72,7 @@ def split_command(subject: Subject) -> Iterator[Hit]:
           ++num_repeats=1
           ++require_complete=true
     """
-    for effects in subject.effects:
+    for effects in linted.effects:
         for argument, gaps in effects.stray_arguments:
             gap = gaps[0]
             line_break = gap.cut(max(gap.find("\n"), 0))
@@ -88,7 +88,7 @@ def split_command(subject: Subject) -> Iterator[Hit]:
 
 
 @rule("folded-script", "error", "evaluation")
-def folded_script(subject: Subject) -> Iterator[Hit]:
+def folded_script(linted: LintedConfig) -> Iterator[Hit]:
     """YAML joins the lines of a `>-` block, and of a plain or quoted value, with spaces. In a script of several
     commands, the later commands become arguments of the first and never run.
 
@@ -101,7 +101,7 @@ def folded_script(subject: Subject) -> Iterator[Hit]:
           mkdir -p /cache/work
           export WORK=/cache/work
     """
-    for script in subject.scripts:
+    for script in linted.scripts:
         first_of_each = {word.origin().scalar: word for word in reversed(list(joined_commands(script)))}
         for word in first_of_each.values():
             message = "YAML joins this line to the previous one, so this command becomes an argument and never runs"

@@ -9,9 +9,9 @@ from nelcraft.config.launcher_tasks import harnesses_of, launcher_harnesses
 from nelcraft.config.spelling import misspelling_of, nearest
 from nelcraft.config.text import is_known
 from nelcraft.config.tree import KeyPath, Node
+from nelcraft.launcher.lint.linted_config import LintedConfig
 from nelcraft.launcher.lint.rule import Hit, rule
 from nelcraft.launcher.lint.rules.thinking import PUT_IT_IN_PLACE, TEMPLATE_ARGUMENTS, TEMPLATE_SWITCHES
-from nelcraft.launcher.lint.subject import Subject
 
 _GYM_TASK = "nemo_gym"
 _OWN_COMMAND = ("command", _GYM_TASK)
@@ -37,7 +37,7 @@ _SKILLS_KEYS = (
 
 
 @rule("unknown-task", "error", "evaluation")
-def unknown_task(subject: Subject) -> Iterator[Hit]:
+def unknown_task(linted: LintedConfig) -> Iterator[Hit]:
     """The launcher refuses a name that it does not know, or that several harnesses share. With a `container` or a
     harness in front, it submits any name, and a wrong one fails inside the job. A name that is not close to a known one
     is at most a warning, because another image or launcher package may define it.
@@ -49,19 +49,19 @@ def unknown_task(subject: Subject) -> Iterator[Hit]:
         tasks:
           - name: ns_gpqa
     """
-    for job in subject.config.jobs:
+    for job in linted.config.jobs:
         name, has_container = job.node.get("name"), job.node.get("container").value is not None
         harnesses = harnesses_of(job.name)
         if len(harnesses) > 1 and not has_container:
             fix = f"write {' or '.join(f'`{harness}.{job.name}`' for harness in harnesses)}"
             yield Hit(name.at, f"several harnesses have a task `{job.name}`", fix)
-        elif job.name == _GYM_TASK and not has_container and subject.is_complete:
+        elif job.name == _GYM_TASK and not has_container and linted.is_complete:
             hit = Hit(name.at, f"the launcher has no image for `{_GYM_TASK}`", "set `container`")
-            yield hit.as_warning_if(not subject.template_name)
+            yield hit.as_warning_if(not linted.template_name)
         elif name.text and is_known(job.name) and not harnesses and job.name.rpartition(".")[2] != _GYM_TASK:
             hits = _unknown_name(job, may_be_unlisted=has_container or "." in job.name)
             # A `defaults` group that is not here comes from a package that may add tasks.
-            yield from (hit.as_warning_if(not subject.config.composition.complete) for hit in hits)
+            yield from (hit.as_warning_if(not linted.config.composition.complete) for hit in hits)
 
 
 def _unknown_name(job: JobConfig, *, may_be_unlisted: bool) -> Iterator[Hit]:
@@ -83,7 +83,7 @@ def _unknown_name(job: JobConfig, *, may_be_unlisted: bool) -> Iterator[Hit]:
 
 
 @rule("unread-extra", "warning", "evaluation")
-def unread_extra(subject: Subject) -> Iterator[Hit]:
+def unread_extra(linted: LintedConfig) -> Iterator[Hit]:
     """A harness ignores the keys under `params.extra` that it does not know. A misspelling of a real key is an error.
     For a task outside nelcraft's suite, only misspellings are reported.
 
@@ -96,7 +96,7 @@ def unread_extra(subject: Subject) -> Iterator[Hit]:
           - name: ns_ifbench
             nemo_evaluator_config: {config: {params: {extra: {num_repeats: 5}}}}
     """
-    unread = [(job, dict(_unread_keys(job))) for job in subject.config.jobs]
+    unread = [(job, dict(_unread_keys(job))) for job in linted.config.jobs]
     for job, keys in unread:
         for path, node in keys.items():
             # A key that all jobs share may be meant for another one.
@@ -112,7 +112,7 @@ def unread_extra(subject: Subject) -> Iterator[Hit]:
 
 
 @rule("skills-override", "warning", "evaluation")
-def skills_override(subject: Subject) -> Iterator[Hit]:
+def skills_override(linted: LintedConfig) -> Iterator[Hit]:
     """nemo-skills gets `extra.args` after the overrides that come from `params`. An override there replaces the
     parameter, although the run still records the parameter's value. A misspelled or misplaced key sets nothing.
 
@@ -125,7 +125,7 @@ def skills_override(subject: Subject) -> Iterator[Hit]:
           - name: ns_ifbench
             nemo_evaluator_config: {config: {params: {temperature: 0.6}}}
     """
-    for job in (job for job in subject.config.jobs if harnesses_of(job.name) == ["nemo_skills"]):
+    for job in (job for job in linted.config.jobs if harnesses_of(job.name) == ["nemo_skills"]):
         arguments = job.params.get("extra", "args").text
         for override in re.finditer(r"\+\+([\w.]+)=(\S*)", arguments):
             key, at = override[1], arguments.at(override.start())

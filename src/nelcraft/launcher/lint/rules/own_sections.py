@@ -9,9 +9,8 @@ from nelcraft.config.gym_section import TASKS_DIR, GymSection, GymSectionError, 
 from nelcraft.config.launcher import JOB_FILES, JobConfig
 from nelcraft.config.spelling import misspelling_of
 from nelcraft.config.text import is_known
-from nelcraft.launcher.lint.mounts import is_unmounted
+from nelcraft.launcher.lint.linted_config import LintedConfig
 from nelcraft.launcher.lint.rule import Hit, rule
-from nelcraft.launcher.lint.subject import Subject
 
 _COMMON = {"format": int, "context_tokens": int, "concurrency": int, "judge_url": str}
 # The type of each key. The `gym` section has a typed reader of its own.
@@ -35,7 +34,7 @@ _TYPE_NAMES = {int: "a whole number, at least 1", str: "text", list: "a list", d
 
 
 @rule("section-setting", "error")
-def section_setting(subject: Subject) -> Iterator[Hit]:
+def section_setting(linted: LintedConfig) -> Iterator[Hit]:
     """The job reads its settings from the `gdpval`, `suite` or `gym` section, and needs each to have the right type. A
     key that you add there has no effect, which is a warning unless it is a misspelling of a real key.
 
@@ -44,11 +43,11 @@ def section_setting(subject: Subject) -> Iterator[Hit]:
     After:
         suite: {format: 1, concurrency: 64}
     """
-    name = subject.template_name or ""
+    name = linted.template_name or ""
     types = SECTION_KEYS.get(name, {})
-    read = {target for _, target, _ in subject.config.resolution.references}
-    templates = " ".join(container.templates for container in subject.containers)
-    for key, node in subject.root.get(name).entries.items() if types else ():
+    read = {target for _, target, _ in linted.config.resolution.references}
+    templates = " ".join(container.templates for container in linted.containers)
+    for key, node in linted.root.get(name).entries.items() if types else ():
         if key in types:
             if node.known and (
                 (type(node.value) is int and node.value < (key != "seed")) or not isinstance(node.value, types[key])
@@ -58,48 +57,48 @@ def section_setting(subject: Subject) -> Iterator[Hit]:
             yield Hit(node.key_at, f"the job does not read `{name}.{key}`; did you mean `{meant}`?")
         elif not any(target[:2] == (name, key) for target in read) and f"job.{key}" not in templates:
             yield Hit(node.key_at, f"the job does not read `{name}.{key}`", "delete it", severity="warning")
-    judges = subject.root.get("gdpval", "judge_models")
+    judges = linted.root.get("gdpval", "judge_models")
     if isinstance(judges.value, list) and (problem := judge_count_problem(len(judges.items))):
         yield Hit(judges.at, f"`judge_models` has {len(judges.items)} names", problem)
-    packages = subject.root.get(name, "packages")
+    packages = linted.root.get(name, "packages")
     for part in ("gym", "evaluator") if packages.text and is_known(packages.text) else ():
         if part not in packages.text.lower():
             yield Hit(packages.at, f"these packages do not include nemo-{part}, which the job runs", "add it back")
-    scripts = " ".join(node.text for node in subject.root.get(JOB_FILES).entries.values())
+    scripts = " ".join(node.text for node in linted.root.get(JOB_FILES).entries.values())
     for key in types:
-        if f'section["{key}"]' in scripts and not subject.root.get(name, key).present:
-            yield Hit(subject.root.get(name).key_at, f"the job reads `{name}.{key}`, which is missing", "add it back")
+        if f'section["{key}"]' in scripts and not linted.root.get(name, key).present:
+            yield Hit(linted.root.get(name).key_at, f"the job reads `{name}.{key}`, which is missing", "add it back")
 
 
-def _gym_section(subject: Subject) -> GymSection | GymSectionError | None:
+def _gym_section(linted: LintedConfig) -> GymSection | GymSectionError | None:
     """The error when the section is not valid, or still has placeholders."""
-    if subject.template_name != "gym" or not subject.is_complete:
+    if linted.template_name != "gym" or not linted.is_complete:
         return None
     # An unfilled context does not keep the rest from being checked.
-    entries = subject.own_section.entries.items()
+    entries = linted.own_section.entries.items()
     try:
         return parse_section({key: node.plain() for key, node in entries if key != "context_tokens" or node.known})
     except GymSectionError as error:
         return error
 
 
-def _problems(subject: Subject, *codes: str) -> Iterator[Hit]:
-    if isinstance(section := _gym_section(subject), GymSection):
-        for problem in problems(section, *_model_under_test(subject)):
+def _problems(linted: LintedConfig, *codes: str) -> Iterator[Hit]:
+    if isinstance(section := _gym_section(linted), GymSection):
+        for problem in problems(section, *_model_under_test(linted)):
             if problem.code in codes or (not codes and problem.code not in ("own-judge", "model-code")):
-                node = subject.root.get("gym", *problem.key)
+                node = linted.root.get("gym", *problem.key)
                 yield Hit(node.get("name").at if node.entries else node.at, problem.message)
 
 
-def _model_under_test(subject: Subject) -> tuple[str | None, str | None]:
+def _model_under_test(linted: LintedConfig) -> tuple[str | None, str | None]:
     """Its name and, unless the job serves it, its URL."""
-    endpoint = next((job.endpoint for job in subject.config.jobs), subject.root.get("target", "api_endpoint"))
-    is_served = subject.root.get("deployment", "type").value != "none"
+    endpoint = next((job.endpoint for job in linted.config.jobs), linted.root.get("target", "api_endpoint"))
+    is_served = linted.root.get("deployment", "type").value != "none"
     return endpoint.get("model_id").text or None, None if is_served else endpoint.get("url").text
 
 
 @rule("gym-section", "error")
-def gym_section(subject: Subject) -> Iterator[Hit]:
+def gym_section(linted: LintedConfig) -> Iterator[Hit]:
     """The `gym` section gets the checks that `nelcraft new gym` makes: valid keys and types, benchmarks that Gym has,
     enough context, and a judge or user simulator where one is needed. Your own task files must be on a mount. A key
     that the job needs but does not get is a warning, and so is an override that has no effect.
@@ -113,23 +112,23 @@ def gym_section(subject: Subject) -> Iterator[Hit]:
           {format: 1, seed: 1, concurrency: 8, run_model_code: false, packages: nemo-gym==0.7.0,
            benchmarks: [{name: hle, config: hle}], judge_url: "https://judge.example.com/v1", judge_model: gpt-5.5}
     """
-    node, section = subject.own_section, _gym_section(subject)
+    node, section = linted.own_section, _gym_section(linted)
     if isinstance(section, GymSectionError) and all(is_known(each.value) for _, each in node.walk()):
         yield Hit(node.get(*section.key).key_at, str(section))
     if not isinstance(section, GymSection):
         return
-    yield from _problems(subject)
+    yield from _problems(linted)
     for entry in node.get("benchmarks").items:
         for key, override in entry.get("overrides").entries.items():
             if meant := misspelling_of(key, _SET_BY_THE_JOB):
                 message = f"the job plans the rollouts itself, so overriding `{key}` has no effect"
                 yield Hit(override.key_at, message, f"set {_SET_BY_THE_JOB[meant]} instead", severity="warning")
-    for job in subject.config.jobs:
-        yield from _unmet_by_job(subject, section, job)
+    for job in linted.config.jobs:
+        yield from _unmet_by_job(linted, section, job)
 
 
-def _unmet_by_job(subject: Subject, section: GymSection, job: JobConfig) -> Iterator[Hit]:
-    for entry, node in zip(section.benchmarks, subject.root.get("gym", "benchmarks").items, strict=True):
+def _unmet_by_job(linted: LintedConfig, section: GymSection, job: JobConfig) -> Iterator[Hit]:
+    for entry, node in zip(section.benchmarks, linted.root.get("gym", "benchmarks").items, strict=True):
         at = node.get("name").at
         needed = {KEY_VARIABLES[role]: f"its {ROLES[role]}" for role in entry.second_models}
         needed |= {"HF_TOKEN": "its gated data"} if entry.known and entry.known.gated else {}
@@ -139,13 +138,13 @@ def _unmet_by_job(subject: Subject, section: GymSection, job: JobConfig) -> Iter
             fix = f"add `{variable}: host:{variable}` under `evaluation.env_vars`"
             yield Hit(at, f"{entry.name} needs {variable} for {needed[variable]}", fix, severity="warning")
         folder = job.env_vars["JOB_TASKS"].value if "JOB_TASKS" in job.env_vars else TASKS_DIR
-        if entry.tasks_file and is_unmounted(subject, str(PurePosixPath(folder, entry.tasks_file)), job.mounts):
+        if entry.tasks_file and linted.is_unmounted(str(PurePosixPath(folder, entry.tasks_file)), job.mounts):
             fix = f"mount its folder at {folder} under `execution.mounts.evaluation`, and give only the file's name"
             yield Hit(node.get("tasks_file").at, "the job cannot see this file", fix)
 
 
 @rule("own-judge", "error")
-def own_judge(subject: Subject) -> Iterator[Hit]:
+def own_judge(linted: LintedConfig) -> Iterator[Hit]:
     """A model that judges its own answers, or plays its own user, is degraded on both sides at once, so the score no
     longer measures the damage. The Gym job refuses to run that way. In other configs this is a warning.
 
@@ -154,16 +153,18 @@ def own_judge(subject: Subject) -> Iterator[Hit]:
     After:
         suite: {format: 1, judge_url: "https://llm.example.com/v1", judge_model: gpt-5.5}
     """
-    yield from _problems(subject, "own-judge")
-    section = subject.root.get(subject.template_name if subject.template_name in SECTION_KEYS else "")
+    yield from _problems(linted, "own-judge")
+    section = linted.root.get(linted.template_name if linted.template_name in SECTION_KEYS else "")
     for role, title in ROLES.items():
         for name in [section.get(f"{role}_model"), *section.get(f"{role}_models").items]:
-            if name.known and is_own_judge(name.text, section.get(f"{role}_url").text, *_model_under_test(subject)):
-                yield Hit(name.at, f"the model under test is its own {title}", "choose another model", None, "warning")
+            if name.known and is_own_judge(name.text, section.get(f"{role}_url").text, *_model_under_test(linted)):
+                yield Hit(
+                    name.at, f"the model under test is its own {title}", "choose another model", severity="warning"
+                )
 
 
 @rule("model-code", "error")
-def model_code(subject: Subject) -> Iterator[Hit]:
+def model_code(linted: LintedConfig) -> Iterator[Hit]:
     """Some Gym benchmarks run the code that the model writes, with no sandbox. That code can read and change whatever
     the job can, so the job refuses to start unless you opt in.
 
@@ -176,4 +177,4 @@ def model_code(subject: Subject) -> Iterator[Hit]:
           {format: 1, seed: 1, concurrency: 8, run_model_code: true, packages: nemo-gym==0.7.0,
            benchmarks: [{name: scicode, config: scicode}]}
     """
-    return _problems(subject, "model-code")
+    return _problems(linted, "model-code")

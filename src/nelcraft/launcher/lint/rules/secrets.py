@@ -5,18 +5,17 @@ from collections.abc import Iterator
 from nelcraft.base.redaction import is_secret_name
 from nelcraft.config.launcher_tasks import harnesses_of
 from nelcraft.config.text import Position
+from nelcraft.launcher.lint.linted_config import LintedConfig
 from nelcraft.launcher.lint.literal_secrets import could_be_secret, literal_secrets
-from nelcraft.launcher.lint.repairs.tracing import pause_tracing
+from nelcraft.launcher.lint.repairs import pause_tracing
 from nelcraft.launcher.lint.rule import GYM_BLOCK, Hit, line_of, rule
-from nelcraft.launcher.lint.shell.effects import Leak
-from nelcraft.launcher.lint.shell.state import SECRET_MARK
-from nelcraft.launcher.lint.subject import Subject
+from nelcraft.launcher.lint.shell.state import SECRET_MARK, Leak
 
 _SAVED = "run.sub, the saved configs and any export"
 
 
 @rule("traced-secret", "error", "evaluation")
-def traced_secret(subject: Subject) -> Iterator[Hit]:
+def traced_secret(linted: LintedConfig) -> Iterator[Hit]:
     r"""Under `set -x`, bash prints each command with its variables expanded, including tests and assignments. The job
     log is kept on a shared disk and exported. `(set +x)` lasts only until its closing parenthesis, and tracing that
     `pre_cmd` leaves on is still on in `post_cmd`.
@@ -30,7 +29,7 @@ def traced_secret(subject: Subject) -> Iterator[Hit]:
           set -x
           test -n "\${HF_TOKEN:+set}"
     """
-    traced = [leak for leak in _leaks(subject) if leak.tracing_from]
+    traced = [leak for leak in _leaks(linted) if leak.tracing_from]
     # A loop or a function may reach one place many times.
     for leak in {(_place(leak)[0], leak.name): leak for leak in reversed(traced)}.values():
         at, source = _place(leak)
@@ -44,7 +43,7 @@ def traced_secret(subject: Subject) -> Iterator[Hit]:
 
 
 @rule("printed-secret", "error", "evaluation")
-def printed_secret(subject: Subject) -> Iterator[Hit]:
+def printed_secret(linted: LintedConfig) -> Iterator[Hit]:
     """What a script prints goes to the job log, and what it writes under /results becomes part of the artifacts. Both
     are kept on a shared disk and exported.
 
@@ -54,7 +53,7 @@ def printed_secret(subject: Subject) -> Iterator[Hit]:
         pre_cmd: env | cut -d= -f1 | sort
     """
     names: dict[tuple[Position, str], dict[str, None]] = {}
-    for leak in _leaks(subject):
+    for leak in _leaks(linted):
         if leak.way != "trace":
             names.setdefault((_place(leak)[0], leak.way), {})[f"${leak.name}"] = None
     for (at, way), leaked in names.items():
@@ -63,7 +62,7 @@ def printed_secret(subject: Subject) -> Iterator[Hit]:
 
 
 @rule("secret-in-argument", "warning", GYM_BLOCK)
-def secret_in_argument(subject: Subject) -> Iterator[Hit]:
+def secret_in_argument(linted: LintedConfig) -> Iterator[Hit]:
     r"""Every user of the node can read a program's arguments. Gym also saves its arguments in a world-readable folder
     and serves them without a password. Gym reads `HF_TOKEN`, `JUDGE_API_KEY` and `TAVILY_API_KEY` from the environment,
     and can resolve any other variable itself.
@@ -73,9 +72,9 @@ def secret_in_argument(subject: Subject) -> Iterator[Hit]:
     After:
         overrides: ++policy_api_key='\${oc.env:HF_TOKEN}'
     """
-    gym_calls = [gym.call for gym in subject.gym_calls]
+    gym_calls = [gym.call for gym in linted.gym_calls]
     reported: set[Position] = set()
-    for call in (call for container in subject.containers for call in container.effects.calls if not call.is_builtin):
+    for call in (call for effects in linted.effects for call in effects.calls if not call.is_builtin):
         for word in call.words:
             for mark in SECRET_MARK.finditer(word):
                 fix = "let the program read it from the environment or from standard input"
@@ -88,7 +87,7 @@ def secret_in_argument(subject: Subject) -> Iterator[Hit]:
 
 
 @rule("resolved-secret", "error", "evaluation.env_vars")
-def resolved_secret(subject: Subject) -> Iterator[Hit]:
+def resolved_secret(linted: LintedConfig) -> Iterator[Hit]:
     """`${oc.env:...}` puts the value itself into the config, which is saved in `run.sub`, in the artifacts and in
     MLflow. `host:` passes the value through a separate file instead.
 
@@ -97,16 +96,16 @@ def resolved_secret(subject: Subject) -> Iterator[Hit]:
     After:
         HF_TOKEN: host:HF_TOKEN
     """
-    for read in subject.config.resolution.host_reads:
+    for read in linted.config.resolution.host_reads:
         is_for_a_key = "env_vars" in read.path and is_secret_name(read.path[-1])
-        is_a_name = subject.written.get(*read.path).text.startswith(("host:", "runtime:"))
+        is_a_name = linted.written.get(*read.path).text.startswith(("host:", "runtime:"))
         if is_secret_name(read.name) or (is_for_a_key and not is_a_name):
             fix = f"declare `{read.name}: host:{read.name}` under `env_vars`, and let the job read it there"
             yield Hit(read.at, f"the value of {read.name} is written into {_SAVED}", fix)
 
 
 @rule("literal-secret", "error", "evaluation.env_vars")
-def literal_secret(subject: Subject) -> Iterator[Hit]:
+def literal_secret(linted: LintedConfig) -> Iterator[Hit]:
     """The config, including its comments, is copied into `run.sub`, the artifacts and MLflow, and usually into git.
 
     Before:
@@ -114,8 +113,8 @@ def literal_secret(subject: Subject) -> Iterator[Hit]:
     After:
         JUDGE_API_KEY: host:JUDGE_API_KEY
     """
-    names = {source.at(offset): "NAME" for source in subject.sources for offset, _ in literal_secrets(source.text)}
-    for name, variable in subject.declared_variables():
+    names = {source.at(offset): "NAME" for source in linted.sources for offset, _ in literal_secrets(source.text)}
+    for name, variable in linted.declared_variables():
         if variable.prefix == "lit" and is_secret_name(name) and could_be_secret(variable.value):
             names[variable.value.at()] = name
     for at, name in names.items():
@@ -124,7 +123,7 @@ def literal_secret(subject: Subject) -> Iterator[Hit]:
 
 
 @rule("exported-secret", "error")
-def exported_secret(subject: Subject) -> Iterator[Hit]:
+def exported_secret(linted: LintedConfig) -> Iterator[Hit]:
     """tau2 writes the API keys of the model and the user simulator into its results. With `only_required: false`, the
     export uploads that file.
 
@@ -135,14 +134,14 @@ def exported_secret(subject: Subject) -> Iterator[Hit]:
         evaluation: {tasks: [name: tau2_bench_telecom]}
         export: {mlflow: {only_required: true}}
     """
-    if any("tau2_bench" in harnesses_of(job.name) for job in subject.config.jobs):
-        for name, destination in subject.root.get("export").entries.items():
+    if any("tau2_bench" in harnesses_of(job.name) for job in linted.config.jobs):
+        for name, destination in linted.root.get("export").entries.items():
             if (setting := destination.get("only_required")).value is False:
                 yield Hit(setting.key_at, f"the export to {name} would include the keys in tau2's results", "delete it")
 
 
-def _leaks(subject: Subject) -> Iterator[Leak]:
-    return (leak for container in subject.containers for leak in container.effects.leaks)
+def _leaks(linted: LintedConfig) -> Iterator[Leak]:
+    return (leak for effects in linted.effects for leak in effects.leaks)
 
 
 def _place(leak: Leak) -> tuple[Position, str | None]:

@@ -7,10 +7,10 @@ from nelcraft.catalog.engines import ENGINES, INSTALLED, ParserRole, flag_number
 from nelcraft.checkpoints import limits
 from nelcraft.config.spelling import did_you_mean, misspelling_of
 from nelcraft.config.text import is_known
+from nelcraft.launcher.lint.linted_config import LintedConfig
 from nelcraft.launcher.lint.rule import Hit, line_of, rule
 from nelcraft.launcher.lint.server_command import PARALLEL_FLAGS, Flag, ServerCommand, is_default
 from nelcraft.launcher.lint.shell.state import MAYBE
-from nelcraft.launcher.lint.subject import Subject, served_benchmarks
 
 _PARSER_ROLES: tuple[ParserRole, ...] = ("tool_parser", "reasoning_parser")
 _ONE_HYPHEN = "this flag does not start with two hyphens"
@@ -21,7 +21,7 @@ _REPEATABLE = re.compile(r"middleware|override-(?:kv|tensor)|lora.*|.*-(?:config
 
 
 @rule("unknown-flag", "error", "deployment")
-def unknown_flag(subject: Subject) -> Iterator[Hit]:
+def unknown_flag(linted: LintedConfig) -> Iterator[Hit]:
     """The server does not start with a flag or a parser that it does not know. The names are those of the vLLM and
     SGLang versions that nelcraft pins. With another image, a name that is no obvious misspelling is only a warning.
     In a config for this machine, such a flag is left to `new` and preflight, which ask the installed engine.
@@ -32,7 +32,7 @@ def unknown_flag(subject: Subject) -> Iterator[Hit]:
     After:
         extra_args: --max-model-len 262144
     """
-    for command in subject.server_commands:
+    for command in linted.server_commands:
         for flag in command.given:
             if flag.written.origin().verbatim and is_known(flag.name):
                 yield from _unknown_name(command, flag)
@@ -95,7 +95,7 @@ def _missing_dashes(command: ServerCommand, flag: Flag) -> Iterator[Hit]:
 
 
 @rule("flag-value", "error", "deployment")
-def flag_value(subject: Subject) -> Iterator[Hit]:
+def flag_value(linted: LintedConfig) -> Iterator[Hit]:
     """The server does not start when a flag lacks its value, or has one that it cannot take. Lint checks the common
     flags: counts, parsers, the share of GPU memory and the type of the KV cache.
 
@@ -104,7 +104,7 @@ def flag_value(subject: Subject) -> Iterator[Hit]:
     After:
         extra_args: --gpu-memory-utilization 0.9
     """
-    for command in subject.server_commands:
+    for command in linted.server_commands:
         for flag in (flag for flag in command.given if flag.written.origin().verbatim):
             role = command.engine.role_of(flag.written)
             if not flag.values and (role in (*_COUNTS, *_PARSER_ROLES, "cache_type") or flag.name == "quantization"):
@@ -121,7 +121,7 @@ def flag_value(subject: Subject) -> Iterator[Hit]:
 
 
 @rule("ineffective-flag", "warning", "deployment")
-def ineffective_flag(subject: Subject) -> Iterator[Hit]:
+def ineffective_flag(linted: LintedConfig) -> Iterator[Hit]:
     """When a flag is given twice, the last value wins, so editing the first has no effect. Nor has a default for
     sampling that every request replaces. vLLM ignores a tool parser without `--enable-auto-tool-choice`, and refuses to
     start with that switch alone, which is an error.
@@ -131,12 +131,12 @@ def ineffective_flag(subject: Subject) -> Iterator[Hit]:
     After:
         extra_args: --max-num-seqs 32
     """
-    for command in subject.server_commands:
+    for command in linted.server_commands:
         yield from _repeated_flags(command)
-        yield from _unused_sampling(subject, command)
+        yield from _unused_sampling(linted, command)
         missing = command.missing_tool_flags
-        is_reported = command in subject.policy_commands and _calls_tools(subject)
-        if command.engine.tool_args and len(missing) == 1 and subject.is_complete and not is_reported:
+        is_reported = command in linted.policy_commands and _calls_tools(linted)
+        if command.engine.tool_args and len(missing) == 1 and linted.is_complete and not is_reported:
             lacks_parser = "tool_parser" not in command.flags
             message = "the server does not start" if lacks_parser else "the tool parser has no effect"
             yield Hit(
@@ -161,10 +161,10 @@ def _repeated_flags(command: ServerCommand) -> Iterator[Hit]:
             yield Hit(at, message, "keep only one of the two")
 
 
-def _unused_sampling(subject: Subject, command: ServerCommand) -> Iterator[Hit]:
-    defaults = command.text("override-generation-config") if command in subject.policy_commands else None
+def _unused_sampling(linted: LintedConfig, command: ServerCommand) -> Iterator[Hit]:
+    defaults = command.text("override-generation-config") if command in linted.policy_commands else None
     for name, value in re.findall(r'"(temperature|top_p)": *([\d.]+)', defaults or ""):
-        sent = [job.params.get(name).value for job in subject.config.jobs]
+        sent = [job.params.get(name).value for job in linted.config.jobs]
         if (
             defaults
             and sent
@@ -174,12 +174,12 @@ def _unused_sampling(subject: Subject, command: ServerCommand) -> Iterator[Hit]:
             yield Hit(defaults.at(), message, f"change `params.{name}` instead")
 
 
-def _calls_tools(subject: Subject) -> bool:
-    return any(run.generates for run in subject.gdpval_runs) or any(it.tools for it in served_benchmarks(subject))
+def _calls_tools(linted: LintedConfig) -> bool:
+    return bool(linted.generating_gdpval_runs) or any(it.tools for it in linted.served_benchmarks)
 
 
 @rule("model-limit", "error", "deployment")
-def model_limit(subject: Subject) -> Iterator[Hit]:
+def model_limit(linted: LintedConfig) -> Iterator[Hit]:
     """The checks that `nelcraft new` makes on a model also apply after an edit: its tensor parallel size, context, KV
     cache type and weight format. A chat template that hides the tools is a warning. The facts come from the checkpoint
     if it is on this machine, or from the comment that `new` wrote. Otherwise only the model's family is known, from its
@@ -191,12 +191,12 @@ def model_limit(subject: Subject) -> Iterator[Hit]:
         checkpoint_path: /shared/models/DeepSeek-V4-Flash
         extra_args: --kv-cache-dtype fp8
     """
-    facts, family = subject.model
-    for folder in (server.node.get("checkpoint_path") for server in subject.config.servers):
-        if folder.text.lower().endswith((".gguf", ".safetensors")) and subject.executor == "slurm":
+    facts, family = linted.model
+    for folder in (server.node.get("checkpoint_path") for server in linted.config.servers):
+        if folder.text.lower().endswith((".gguf", ".safetensors")) and linted.executor == "slurm":
             fix = "name its folder; for a GGUF file, use `nelcraft new --engine llama.cpp`"
             yield Hit(folder.at, "the launcher mounts only a folder as the checkpoint", fix, severity="warning")
-    for command in subject.policy_commands:
+    for command in linted.policy_commands:
         engine, size, context = command.engine, command.text("tensor_parallel"), command.text("context")
         spreads_experts = engine.expert_args.partition(" ")[0].lstrip("-").replace("_", "-") in command.flags
         gpus = command.number("tensor_parallel") or 1
@@ -208,13 +208,13 @@ def model_limit(subject: Subject) -> Iterator[Hit]:
         model = command.text("model")
         if engine.weights == "gguf" and model and re.fullmatch(r"(?i)/checkpoint.*(?<!\.gguf)", model):
             yield Hit(model.at(), f"{engine.title} needs a .gguf file", "name one in `deployment.model_file`")
-        if not (command.sees_all and subject.is_complete):
+        if not (command.sees_all and linted.is_complete):
             continue
         if problem := limits.cache_type_problem(engine, family, command.text("cache_type")):
             yield Hit(command.at, problem, "add that flag")
         hides_tools = "chat_template" not in command.flags and limits.tool_template_problem(family, facts)
-        if hides_tools and _calls_tools(subject):
+        if hides_tools and _calls_tools(linted):
             fix = limits.needs_of(engine, family).tool_args
             yield Hit(
-                command.at, hides_tools, f"add `{fix}`" if fix else "pass a chat template that does", None, "warning"
+                command.at, hides_tools, f"add `{fix}`" if fix else "pass a chat template that does", severity="warning"
             )

@@ -5,17 +5,16 @@ from collections.abc import Iterator
 
 from nelcraft.config.launcher import RESULTS_DIR, JobConfig
 from nelcraft.config.text import Position, Text, is_known
-from nelcraft.launcher.lint.mounts import IMAGE_FOLDERS, inside_name, is_under, is_unmounted, mount_of
+from nelcraft.launcher.lint.containers import IMAGE_FOLDERS, Container, inside_name, is_under, mount_of
+from nelcraft.launcher.lint.linted_config import LintedConfig
 from nelcraft.launcher.lint.rule import Hit, rule
-from nelcraft.launcher.lint.scripts import Container
-from nelcraft.launcher.lint.subject import Subject
 
 _WRITTEN_VARIABLE = re.compile(r"HF_HOME|JOB_(?:CACHE|RESULTS)|\w*CACHE_(?:DIR|HOME)|PERSIST_DELIVERABLES_DIR")
 _CACHE_KEYS = ("caching_dir", "cache_dir", "output_dir")
 
 
 @rule("unwritable-path", "error")
-def unwritable_path(subject: Subject) -> Iterator[Hit]:
+def unwritable_path(linted: LintedConfig) -> Iterator[Hit]:
     """A job fails when it writes to a read-only mount. In a config from `nelcraft new`, the cache must also be on a
     mount, or the job cannot install into it. For a cache that the job may only read, this is a warning.
 
@@ -26,7 +25,7 @@ def unwritable_path(subject: Subject) -> Iterator[Hit]:
         execution: {mounts: {evaluation: {/shared/cache: /cache}}}
         evaluation: {pre_cmd: mkdir -p /cache/work}
     """
-    for container in subject.containers if subject.executor == "slurm" else ():
+    for container in linted.containers if linted.executor == "slurm" else ():
         mounts = container.owner.mounts if container.owner else []
         reported: set[object] = set()
         for path, is_certain in _written_paths(container):
@@ -37,10 +36,8 @@ def unwritable_path(subject: Subject) -> Iterator[Hit]:
                 yield Hit(mount.at or path.at(), message, "remove `:ro`, or write elsewhere").as_warning_if(
                     not is_certain
                 )
-            is_lost = is_unmounted(subject, path, mounts) and not (
-                IMAGE_FOLDERS.match(path) or inside_name(path, mounts)
-            )
-            if subject.template_name and container.owner and is_lost and folder not in reported:
+            is_lost = linted.is_unmounted(path, mounts) and not (IMAGE_FOLDERS.match(path) or inside_name(path, mounts))
+            if linted.template_name and container.owner and is_lost and folder not in reported:
                 reported.add(folder)
                 message = f"the job writes to {path}, but nothing is mounted at {folder}"
                 yield Hit(path.at(), message, "mount a folder there").as_warning_if(not is_certain)
@@ -58,7 +55,7 @@ def _written_paths(container: Container) -> Iterator[tuple[Text, bool]]:
 
 
 @rule("shared-cache", "warning", "evaluation")
-def shared_cache(subject: Subject) -> Iterator[Hit]:
+def shared_cache(linted: LintedConfig) -> Iterator[Hit]:
     """Harnesses reuse the responses, deliverables and results that they find in their folders. If such a folder
     outlives the job, a second run is not a second sample, and the next model gets this model's answers. Only /results
     belongs to one job.
@@ -74,8 +71,8 @@ def shared_cache(subject: Subject) -> Iterator[Hit]:
             nemo_evaluator_config:
               target: {api_endpoint: {adapter_config: {use_caching: true}}}
     """
-    for job in subject.config.jobs:
-        for what, path, at in _state_folders(subject, job):
+    for job in linted.config.jobs:
+        for what, path, at in _state_folders(linted, job):
             mount = mount_of(path, job.mounts)
             # A part that only the job knows, such as its id, makes the folder its own.
             if mount and not mount.read_only and is_known(path) and "$" not in path:
@@ -86,7 +83,7 @@ def shared_cache(subject: Subject) -> Iterator[Hit]:
             yield Hit(mount.at or job.node.at, message, "mount it elsewhere")
 
 
-def _state_folders(subject: Subject, job: JobConfig) -> Iterator[tuple[str, str, Position]]:
+def _state_folders(linted: LintedConfig, job: JobConfig) -> Iterator[tuple[str, str, Position]]:
     adapter, extra = job.endpoint.get("adapter_config"), job.params.get("extra")
     for path, node in adapter.walk() if adapter.get("use_caching").value is not False else ():
         if path[-1:] and path[-1] in _CACHE_KEYS and node.text:
@@ -96,6 +93,6 @@ def _state_folders(subject: Subject, job: JobConfig) -> Iterator[tuple[str, str,
     results = [job.evaluator_config.get("config", "output_dir").text]
     results += [variable.value for name, variable in job.env_vars.items() if name == "JOB_RESULTS"]
     yield from (("the results", folder, folder.at()) for folder in results)
-    for run in (run for run in subject.gym_calls if run.job is job and run.collects and run.generates):
+    for run in (run for run in linted.gym_calls if run.job is job and run.collects and run.generates):
         for kind, _, setting in run.outputs:
             yield f"the {kind}", str(setting.value), setting.value_at

@@ -12,8 +12,8 @@ from nelcraft.config.spelling import misspelling_of
 from nelcraft.config.text import Position, is_known
 from nelcraft.config.tree import KeyPath, Node
 from nelcraft.launcher.lint.gym_keys import AGENT, TOKEN_LIMITS
+from nelcraft.launcher.lint.linted_config import LintedConfig
 from nelcraft.launcher.lint.rule import PARAMS_BLOCK, Hit, rule
-from nelcraft.launcher.lint.subject import Subject
 
 _THINKING_KEY = re.compile(r"(?:enable_)?(?:thinking|reasoning)(?:_mode|_effort|_enabled)?")
 TEMPLATE_ARGUMENTS = "chat_template_kwargs"
@@ -49,42 +49,42 @@ def _request_fields(job: JobConfig) -> Iterator[tuple[KeyPath, Node]]:
             yield path[path.index("params_to_add") + 1 :], node
 
 
-def _is_misplaced(subject: Subject, path: KeyPath, node: Node) -> bool:
+def _is_misplaced(linted: LintedConfig, path: KeyPath, node: Node) -> bool:
     """Another provider's endpoint may read the switch elsewhere."""
     is_a_switch = bool(path) and path[-1] in TEMPLATE_SWITCHES and isinstance(node.value, bool)
-    return is_a_switch and path[:-1] != (TEMPLATE_ARGUMENTS,) and bool(subject.policy_commands)
+    return is_a_switch and path[:-1] != (TEMPLATE_ARGUMENTS,) and bool(linted.policy_commands)
 
 
-def _thinking_switches(subject: Subject, job: JobConfig) -> Iterator[ThinkingSwitch]:
+def _thinking_switches(linted: LintedConfig, job: JobConfig) -> Iterator[ThinkingSwitch]:
     """Only those that reach the server."""
     for path, node in _request_fields(job):
         may_be_a_switch = any(map(_THINKING_KEY.fullmatch, path)) or not is_known(node.value)
-        if may_be_a_switch and not _is_misplaced(subject, path, node):
+        if may_be_a_switch and not _is_misplaced(linted, path, node):
             yield ThinkingSwitch(node.key_at, "".join(path[-1:]), str(node.value))
     for _, node in job.endpoint.get("adapter_config").walk():
         if prompt := re.search(r"/(no_)?think|thinking (?:on|(off))", node.text):
             yield ThinkingSwitch(node.at, "", "off" if any(prompt.groups()) else "on")
-    for run in (run for run in subject.gym_calls if run.job is job):
+    for run in (run for run in linted.gym_calls if run.job is job):
         for key, setting in run.settings.items():
             name, is_dropped = key.rpartition(".")[2], key.startswith(AGENT) and run.is_on(key)
             if _THINKING_KEY.fullmatch(name) and "judge" not in key and not is_dropped:
                 yield ThinkingSwitch(setting.at, name, str(setting.value))
-    for command in subject.policy_commands:
+    for command in linted.policy_commands:
         for flag, words in command.flags.items():
             switch = re.search(rf"({_THINKING_KEY.pattern})\W+(\w+)", f"{flag} {' '.join(words)}")
             if "chat-template-kwargs" in flag and switch and words:
                 yield ThinkingSwitch(words[0].at(), switch[1], switch[2])
 
 
-def _possible_families(subject: Subject) -> list[Family]:
+def _possible_families(linted: LintedConfig) -> list[Family]:
     """The model's own family if it is known, and else all that use the server's reasoning parser."""
-    return [subject.model.family] if subject.model.family else _families_of_parser(subject)
+    return [linted.model.family] if linted.model.family else _families_of_parser(linted)
 
 
-def _families_of_parser(subject: Subject) -> list[Family]:
+def _families_of_parser(linted: LintedConfig) -> list[Family]:
     return [
         family
-        for command in subject.policy_commands
+        for command in linted.policy_commands
         for family in FAMILIES.values()
         if family.reasoning_parser and (parser := command.text("reasoning_parser")) != command.engine.any_parser
         if parser == command.engine.parser_name("reasoning_parser", family.reasoning_parser)
@@ -96,7 +96,7 @@ def _always_think(families: list[Family]) -> bool:
 
 
 @rule("thinking-off", "warning", _ADAPTER_BLOCK)
-def thinking_off(subject: Subject) -> Iterator[Hit]:
+def thinking_off(linted: LintedConfig) -> Iterator[Hit]:
     """A model that does not think loses most GDPVal comparisons, so its score says little about it. Gym drops the
     agent's own thinking flag, so the adapter, Gym's policy proxy or the server must set it. A model that always or
     never thinks needs no switch.
@@ -108,21 +108,21 @@ def thinking_off(subject: Subject) -> Iterator[Hit]:
         params_to_add:
           chat_template_kwargs: {enable_thinking: true}
     """
-    has_no_switch = subject.model.thinks in ("always", "never") or _always_think(_possible_families(subject))
+    has_no_switch = linted.model.thinks in ("always", "never") or _always_think(_possible_families(linted))
     # A server with no reasoning parser is taken to serve a model that does not think.
-    is_unparsed = any(command.lacks_reasoning_parser for command in subject.policy_commands)
-    for run in (run for run in subject.gdpval_runs if run.generates and not has_no_switch):
-        switches = list(_thinking_switches(subject, run.job))
+    is_unparsed = any(command.lacks_reasoning_parser for command in linted.policy_commands)
+    for run in [] if has_no_switch else linted.generating_gdpval_runs:
+        switches = list(_thinking_switches(linted, run.job))
         for switch in (switch for switch in switches if switch.is_off):
             yield Hit(switch.at, "thinking is off, which costs a model most of its GDPVal score", "turn it on")
-        if not switches and not is_unparsed and subject.is_complete and not run.hidden:
+        if not switches and not is_unparsed and linted.is_complete and not run.hidden:
             at = run.job.endpoint.get("adapter_config", "params_to_add").key_at
             fix = f"set the model's switch, such as `enable_thinking`, in the adapter's `{TEMPLATE_ARGUMENTS}`"
             yield Hit(at, "nothing turns thinking on", fix)
 
 
 @rule("thinking-switch", "warning", _ADAPTER_BLOCK)
-def thinking_switch(subject: Subject) -> Iterator[Hit]:
+def thinking_switch(linted: LintedConfig) -> Iterator[Hit]:
     """The server silently ignores a thinking switch that is in the wrong place, misspelled, or meant for another model
     family. A chat template also takes the text `"false"` for true. The model then keeps its default.
 
@@ -133,45 +133,42 @@ def thinking_switch(subject: Subject) -> Iterator[Hit]:
         params_to_add:
           chat_template_kwargs: {enable_thinking: true}
     """
-    for job in subject.config.jobs:
-        yield from _unread_fields(subject, job)
-        yield from _switches_of_other_families(subject, job)
-        yield from _unsent_extras(subject, job)
-    for run in subject.gdpval_runs:
+    for job in linted.config.jobs:
+        yield from _unread_fields(linted, job)
+        yield from _switches_of_other_families(linted, job)
+        yield from _unsent_extras(linted, job)
+    for run in linted.gdpval_runs:
         dropped = run.get(f"{AGENT}.enable_thinking")
         if dropped and run.is_on(dropped.key):
             yield Hit(dropped.at, "Gym never sends the agent's `enable_thinking` to the model", PUT_IT_IN_PLACE)
 
 
-def _unsent_extras(subject: Subject, job: JobConfig) -> Iterator[Hit]:
+def _unsent_extras(linted: LintedConfig, job: JobConfig) -> Iterator[Hit]:
     """Only for a harness whose settings are known, or for a Gym command that the config itself holds."""
-    rendered = [run.container for run in subject.gym_calls if run.job is job and run.container.rendering]
+    rendered = [run.container for run in linted.gym_calls if run.job is job and run.container.rendering]
     templates = " ".join(container.templates for container in rendered)
     harnesses = [launcher_harnesses()[name] for name in harnesses_of(job.name)]
-    for key in (*TEMPLATE_SWITCHES, TEMPLATE_ARGUMENTS) if subject.template_name or rendered or harnesses else ():
+    for key in (*TEMPLATE_SWITCHES, TEMPLATE_ARGUMENTS) if linted.template_name or rendered or harnesses else ():
         is_read = f"extra.{key}" in templates or any(key in harness.extra for harness in harnesses)
         if (node := job.params.get("extra", key)).present and not is_read:
             yield Hit(node.key_at, f"the harness does not send `{key}` to the model", PUT_IT_IN_PLACE)
 
 
-def _unread_fields(subject: Subject, job: JobConfig) -> Iterator[Hit]:
+def _unread_fields(linted: LintedConfig, job: JobConfig) -> Iterator[Hit]:
     for path, node in _request_fields(job):
         in_template = path[:-1] == (TEMPLATE_ARGUMENTS,)
         meant = misspelling_of(path[-1], TEMPLATE_SWITCHES) if path else None
-        if _is_misplaced(subject, path, node):
+        if _is_misplaced(linted, path, node):
             yield Hit(node.key_at, f"the server does not look for `{path[-1]}` here", PUT_IT_IN_PLACE)
         elif in_template and meant not in (None, path[-1]):
             yield Hit(node.key_at, f"the chat template does not read `{path[-1]}`; did you mean `{meant}`?")
         elif in_template and meant and node.known and not isinstance(node.value, bool):
-            yield Hit(
-                node.at,
-                "the chat template expects a boolean, and takes any text for true",
-                "write true or false unquoted",
-            )
+            message = "the chat template expects a boolean, and takes any text for true"
+            yield Hit(node.at, message, "write true or false unquoted")
 
 
-def _switches_of_other_families(subject: Subject, job: JobConfig) -> Iterator[Hit]:
-    families, switches = _possible_families(subject), list(_thinking_switches(subject, job))
+def _switches_of_other_families(linted: LintedConfig, job: JobConfig) -> Iterator[Hit]:
+    families, switches = _possible_families(linted), list(_thinking_switches(linted, job))
     used = {switch.key for switch in switches}
     fields = (field for family in families for field in Node.of(family.switch, job.node.written).walk())
     own = {path[-1] for path, node in fields if path and not node.children}
@@ -180,12 +177,12 @@ def _switches_of_other_families(subject: Subject, job: JobConfig) -> Iterator[Hi
             yield Hit(switch.at, "this model always thinks, so it cannot be turned off", "delete the switch")
         elif own and not own & used:
             names = " or ".join(f"`{name}`" for name in sorted(own))
-            basis = "this model" if subject.model.family else "a model with this reasoning parser"
+            basis = "this model" if linted.model.family else "a model with this reasoning parser"
             yield Hit(switch.at, f"{basis} does not read `{switch.key}`", f"use {names}")
 
 
 @rule("reasoning-parser", "warning", "deployment")
-def reasoning_parser(subject: Subject) -> Iterator[Hit]:
+def reasoning_parser(linted: LintedConfig) -> Iterator[Hit]:
     """Without a reasoning parser, the model's reasoning is graded as part of its answer. With one, a model that does
     not think can have its whole reply taken for reasoning, so that every answer is empty. That is an error when the
     checkpoint's chat template proves it.
@@ -195,23 +192,23 @@ def reasoning_parser(subject: Subject) -> Iterator[Hit]:
     After:
         checkpoint_path: /shared/models/Qwen3-30B-A3B
     """
-    switches = [switch for job in subject.config.jobs for switch in _thinking_switches(subject, job)]
-    facts, family = subject.model
-    is_on = any(switch.is_on and switch.key for switch in switches) and subject.model.thinks != "never"
-    for command in subject.policy_commands:
+    switches = [switch for job in linted.config.jobs for switch in _thinking_switches(linted, job)]
+    facts, family = linted.model
+    is_on = any(switch.is_on and switch.key for switch in switches) and linted.model.thinks != "never"
+    for command in linted.policy_commands:
         parser = command.text("reasoning_parser")
-        if command.lacks_reasoning_parser and subject.is_complete and (is_on or subject.model.thinks == "always"):
+        if command.lacks_reasoning_parser and linted.is_complete and (is_on or linted.model.thinks == "always"):
             message = "the model thinks, but the server does not separate its reasoning from its answer"
             yield Hit(command.at, message, f"add `{command.engine.flags['reasoning_parser'][0]}`")
         elif parser and (problem := limits.reasoning_parser_problem(family, facts)):
             yield Hit(parser.at(), problem, "remove the parser", severity="error" if facts.template_thinks else None)
-        elif parser and any(switch.is_off for switch in switches) and _always_think(_families_of_parser(subject)):
+        elif parser and any(switch.is_off for switch in switches) and _always_think(_families_of_parser(linted)):
             message = "thinking is off, but this parser expects reasoning first, so the answers can come back empty"
             yield Hit(parser.at(), message, "turn thinking on, or remove the parser")
 
 
 @rule("thinking-budget", "warning", PARAMS_BLOCK)
-def thinking_budget(subject: Subject) -> Iterator[Hit]:
+def thinking_budget(linted: LintedConfig) -> Iterator[Hit]:
     """Reasoning counts toward the token limit of a response. With fewer than 16,384 tokens, many answers are cut off
     and count as wrong. A limit of half the context or more is accepted, since it cannot be raised much.
 
@@ -220,17 +217,17 @@ def thinking_budget(subject: Subject) -> Iterator[Hit]:
     After:
         max_new_tokens: 65536
     """
-    contexts = [command.context for command in subject.policy_commands]
-    contexts.append(subject.own_section.get("context_tokens").value)
+    contexts = [command.context for command in linted.policy_commands]
+    contexts.append(linted.own_section.get("context_tokens").value)
     enough = min([_FEWEST_THINKING_TOKENS, *(context // 2 for context in contexts if isinstance(context, int))])
-    for job in subject.config.jobs:
-        if not _thinks(subject, job):
+    for job in linted.config.jobs:
+        if not _thinks(linted, job):
             continue
         nodes = [job.params.get("max_new_tokens")]
         nodes += [node for path, node in _request_fields(job) if "".join(path) in _LIMIT_FIELDS]
-        nodes += [entry.get("max_output_tokens") for entry in subject.root.get("gym", "benchmarks").items]
+        nodes += [entry.get("max_output_tokens") for entry in linted.root.get("gym", "benchmarks").items]
         given = [(node.at, node.value) for node in nodes]
-        settings = (run.get(key) for run in subject.gym_calls if run.job is job for key in TOKEN_LIMITS)
+        settings = (run.get(key) for run in linted.gym_calls if run.job is job for key in TOKEN_LIMITS)
         given += [(setting.value_at, setting.value) for setting in settings if setting]
         for at, limit in given:
             if type(limit) is int and 0 < limit < enough:
@@ -238,9 +235,9 @@ def thinking_budget(subject: Subject) -> Iterator[Hit]:
                 yield Hit(at, message, f"allow at least {enough:,} tokens, or turn thinking off")
 
 
-def _thinks(subject: Subject, job: JobConfig) -> bool:
-    switches = list(_thinking_switches(subject, job))
-    if subject.model.thinks == "never" or any(switch.is_off for switch in switches):
-        return subject.model.thinks == "always"
-    has_parser = any("reasoning_parser" in command.flags for command in subject.policy_commands)
-    return has_parser or subject.model.thinks == "always" or any(switch.is_on for switch in switches)
+def _thinks(linted: LintedConfig, job: JobConfig) -> bool:
+    switches = list(_thinking_switches(linted, job))
+    if linted.model.thinks == "never" or any(switch.is_off for switch in switches):
+        return linted.model.thinks == "always"
+    has_parser = any("reasoning_parser" in command.flags for command in linted.policy_commands)
+    return has_parser or linted.model.thinks == "always" or any(switch.is_on for switch in switches)

@@ -7,9 +7,8 @@ from contextlib import contextmanager
 
 from nelcraft.config.launcher import RESULTS_DIR
 from nelcraft.config.text import Text
-from nelcraft.launcher.lint.shell.effects import Effects, Sink, Streams
 from nelcraft.launcher.lint.shell.folding import unfolded
-from nelcraft.launcher.lint.shell.state import ShellState
+from nelcraft.launcher.lint.shell.state import Effects, ShellState, Sink, Streams
 from nelcraft.launcher.lint.shell.syntax import Syntax, parse
 from nelcraft.launcher.lint.shell.words import Expander
 

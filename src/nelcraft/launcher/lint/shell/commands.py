@@ -7,8 +7,16 @@ from nelcraft.base.redaction import is_secret_name
 from nelcraft.config.text import UNKNOWN, Text, is_known
 from nelcraft.launcher.lint.shell import programs
 from nelcraft.launcher.lint.shell.base import Shell, Status
-from nelcraft.launcher.lint.shell.effects import Call, Failure, StrayArguments
-from nelcraft.launcher.lint.shell.state import SECRET_MARK, check_size, derived_from, joined, secret_mark
+from nelcraft.launcher.lint.shell.state import (
+    SECRET_MARK,
+    Failure,
+    ShellCall,
+    StrayArguments,
+    check_size,
+    derived_from,
+    joined,
+    secret_mark,
+)
 from nelcraft.launcher.lint.shell.syntax import Syntax
 
 _ASSIGNMENT = re.compile(r"([A-Za-z_]\w*)(\[[^]]*\])?(\+?)=")
@@ -92,7 +100,7 @@ def _dispatch(shell: Shell, words: list[Text], written: Text) -> Status:
         return _test(shell, words[1:-1] if name == "[" else words[1:], written)
     else:
         words, environment = programs.unwrapped(words, shell.state.environment)
-        shell.effects.add_call(Call(words, environment, words[0] in _OTHER_BUILTINS, shell.is_conditional))
+        shell.effects.add_call(ShellCall(words, environment, words[0] in _OTHER_BUILTINS, shell.is_conditional))
         programs.run(shell, shell.effects.calls[-1])
     return {"true": True, ":": True, "false": False}.get(name)
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from itertools import pairwise
 
 from nelcraft.config.text import Text
-from nelcraft.launcher.lint.shell.effects import Effects
+from nelcraft.launcher.lint.shell.state import Effects
 from nelcraft.launcher.lint.shell.syntax import parse
 
 _MAX_ROUNDS = 20

@@ -10,8 +10,7 @@ from itertools import pairwise
 from nelcraft.config.text import LimitError, Text, is_known
 from nelcraft.launcher.lint.shell import commands
 from nelcraft.launcher.lint.shell.base import Shell, Status
-from nelcraft.launcher.lint.shell.effects import Sink, Statement
-from nelcraft.launcher.lint.shell.state import derived_from
+from nelcraft.launcher.lint.shell.state import Sink, Statement, derived_from
 from nelcraft.launcher.lint.shell.syntax import Syntax
 
 MAX_STEPS = 10_000

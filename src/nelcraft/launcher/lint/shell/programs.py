@@ -4,8 +4,7 @@ import re
 
 from nelcraft.config.text import Text, is_known
 from nelcraft.launcher.lint.shell.base import Shell
-from nelcraft.launcher.lint.shell.effects import Call
-from nelcraft.launcher.lint.shell.state import SECRET_MARK, ShellState, derived_from, joined
+from nelcraft.launcher.lint.shell.state import SECRET_MARK, ShellCall, ShellState, derived_from, joined
 
 # Each wrapper, with its options that take a value.
 _WRAPPERS = {
@@ -51,7 +50,7 @@ def unwrapped(words: list[Text], environment: dict[str, Text]) -> tuple[list[Tex
     return unwrapped(rest, environment) if rest else (words, environment)
 
 
-def run(shell: Shell, call: Call) -> None:
+def run(shell: Shell, call: ShellCall) -> None:
     program, place, arguments = call.program, call.words[0], call.words[1:]
     operands = [word for word in arguments if not word.startswith("-")]
     if program in _SHELLS:
@@ -77,7 +76,7 @@ def print_variables(shell: Shell, place: Text, names: list[str]) -> None:
     shell.effects.write(shell.streams.stdout, place.stand_in("".join(lines)))
 
 
-def _echo(shell: Shell, call: Call) -> None:
+def _echo(shell: Shell, call: ShellCall) -> None:
     place, arguments = call.words[0], call.words[1:]
     if call.program == "echo":
         arguments = [word for word in arguments if not re.fullmatch("-[neE]+", word)]
@@ -93,7 +92,7 @@ def _echo(shell: Shell, call: Call) -> None:
     shell.effects.write(shell.streams.stdout, output)
 
 
-def _python(shell: Shell, call: Call) -> None:
+def _python(shell: Shell, call: ShellCall) -> None:
     """Only the plainest way in which inline Python prints a variable."""
     for code in filter(None, [*call.words[1:], shell.streams.stdin]):
         for printed in _PYTHON_PRINT.finditer(code):
@@ -101,7 +100,7 @@ def _python(shell: Shell, call: Call) -> None:
             shell.effects.write(shell.streams.stdout, derived_from(code.cut(printed.start()), *values))
 
 
-def _filter(shell: Shell, call: Call, operands: list[Text]) -> None:
+def _filter(shell: Shell, call: ShellCall, operands: list[Text]) -> None:
     place = call.words[0]
     read = [] if call.program == "tee" else [shell.effects.file(operand) for operand in operands]
     inputs = [place.stand_in(text) if SECRET_MARK.search(text) else text for text in read if text]
@@ -133,14 +132,14 @@ def _grep(text: Text, words: list[Text], operands: list[Text]) -> Text:
     return derived_from(text, *lines)
 
 
-def _start_file(shell: Shell, call: Call, script: Text) -> None:
+def _start_file(shell: Shell, call: ShellCall, script: Text) -> None:
     shebang = script.partition("\n")[0].split() if script.startswith("#!") else ["sh"]
     if any(word.rpartition("/")[2] in _SHELLS for word in shebang):
         options = [script.stand_in(word) for word in shebang if word.startswith("-")]
         _start_shell(shell, call, [*options, *call.words])
 
 
-def _start_shell(shell: Shell, call: Call, arguments: list[Text]) -> None:
+def _start_shell(shell: Shell, call: ShellCall, arguments: list[Text]) -> None:
     state = ShellState.of(call.environment)
     state.tracing = shell.state.child().tracing
     options = ""

@@ -8,8 +8,16 @@ from typing import Literal, NamedTuple
 
 from nelcraft.base.redaction import is_secret_name
 from nelcraft.config.text import UNKNOWN, Text, is_known
-from nelcraft.launcher.lint.shell.effects import Effects, Sink
-from nelcraft.launcher.lint.shell.state import MAYBE, SECRET_MARK, ShellState, check_size, derived_from, secret_mark
+from nelcraft.launcher.lint.shell.state import (
+    MAYBE,
+    SECRET_MARK,
+    Effects,
+    ShellState,
+    Sink,
+    check_size,
+    derived_from,
+    secret_mark,
+)
 from nelcraft.launcher.lint.shell.syntax import parse
 
 Quoting = Literal["none", "double", "heredoc"]

@@ -1,18 +1,18 @@
-"""Every script that a config makes its job run, followed in the order and environment that the launcher gives it."""
+"""A job's containers: their mounts, and their scripts, followed in the launcher's order and environment."""
 
 import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
+from pathlib import PurePosixPath
 
 from nelcraft.base.redaction import is_secret_name
-from nelcraft.config.launcher import EnvVar, JobConfig, LauncherConfig, Server
+from nelcraft.config.launcher import EnvVar, JobConfig, LauncherConfig, Mount, Server
 from nelcraft.config.render import Rendering
 from nelcraft.config.text import UNKNOWN, LimitError, Text
 from nelcraft.config.tree import KeyPath, Node
 from nelcraft.launcher.lint.shell.base import Shell
-from nelcraft.launcher.lint.shell.effects import Effects
 from nelcraft.launcher.lint.shell.interpreter import Interpreter
-from nelcraft.launcher.lint.shell.state import ShellState, joined, secret_mark
+from nelcraft.launcher.lint.shell.state import Effects, ShellState, joined, secret_mark
 
 _ARGUMENTS = re.compile(r"""(?:\{%.*?%\}|#.*\n|\s)*+["']?(?:\+\+?[\w.]+=|--\w)""")
 _RUNS_GYM = re.compile(r"\bng_\w*rollouts\b|\bgym eval\b")
@@ -24,6 +24,8 @@ ALWAYS_SET = re.compile(
     r"|(?:BASH|LC_|SLURM|CUDA_|NVIDIA_|CONDA_|PMIX?_|OMPI_)\w*(?<!PATH)|\w*MASTER_IP|\w*ALL_NODE_IPS|PROC_ID"
     r"|NODES_PER_INSTANCE|NEMO_EVALUATOR_DATASET_DIR|cmd|code"
 )
+# What any image has without a mount.
+IMAGE_FOLDERS = re.compile(r"/(?:bin|dev|etc|lib\w*|opt|proc|root|run|sbin|srv|sys|tmp|usr|var|workspace|app)(?:/|$)")
 
 
 @dataclass(frozen=True)
@@ -140,3 +142,26 @@ def _unstarted_script(effects: Effects, path: str) -> Text | None:
         return None
     is_data = path.endswith((".py", ".yaml", ".yml", ".json", ".txt", ".md", ".log"))
     return written if path.endswith(".sh") or (_RUNS_GYM.search(written) and not is_data) else None
+
+
+def is_under(path: str, folder: str) -> bool:
+    return PurePosixPath(path).is_relative_to(folder)
+
+
+def mount_of(path: str, mounts: list[Mount]) -> Mount | None:
+    """The innermost mount that holds this path of the container."""
+    holding = (mount for mount in mounts if mount.container.startswith("/") and is_under(path, mount.container))
+    return max(holding, key=lambda mount: len(mount.container), default=None)
+
+
+def inside_name(path: str, mounts: list[Mount]) -> str | None:
+    """What the container calls this path of the host."""
+    for mount in mounts:
+        if mount.host.startswith("/") and is_under(path, mount.host):
+            return str(mount.container / PurePosixPath(path).relative_to(mount.host))
+    return None
+
+
+def mount_advice(path: str, mounts: list[Mount]) -> str:
+    inside = inside_name(path, mounts)
+    return f"write {inside}, its path inside the container" if inside else "mount its folder under `execution.mounts`"

@@ -3,22 +3,22 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
+from pathlib import PurePosixPath
 
 from nelcraft.catalog.benchmarks import Benchmark, benchmark_of, on_gym
-from nelcraft.config.launcher import EnvVar, JobConfig, LauncherConfig
-from nelcraft.config.text import Fault, Source, Text
+from nelcraft.config.launcher import RESULTS_DIR, EnvVar, JobConfig, LauncherConfig, Mount
+from nelcraft.config.text import Fault, Source, Text, is_known
 from nelcraft.config.tree import KeyPath, Node
-from nelcraft.launcher.lint.gym import GymCall
-from nelcraft.launcher.lint.gym_commands import gym_calls
+from nelcraft.launcher.lint.containers import Container, containers_of, is_under
+from nelcraft.launcher.lint.footnotes import ModelUnderTest, model_under_test
+from nelcraft.launcher.lint.gym import GymCall, gym_calls
 from nelcraft.launcher.lint.schema import UnknownKey, WrongValue, violations
-from nelcraft.launcher.lint.scripts import Container, containers_of
-from nelcraft.launcher.lint.served_model import ModelUnderTest, model_under_test
 from nelcraft.launcher.lint.server_command import ServerCommand, server_commands
-from nelcraft.launcher.lint.shell.effects import Effects
+from nelcraft.launcher.lint.shell.state import Effects
 
 
 @dataclass(frozen=True)
-class Subject:
+class LintedConfig:
     config: LauncherConfig
     # Unfilled placeholders are allowed.
     template: bool
@@ -86,6 +86,11 @@ class Subject:
     def gdpval_runs(self) -> list[GymCall]:
         return [call for call in self.gym_calls if call.collects and call.is_gdpval]
 
+    @property
+    def generating_gdpval_runs(self) -> list[GymCall]:
+        """Those in which the model does the tasks. The others only judge."""
+        return [run for run in self.gdpval_runs if run.generates]
+
     @cached_property
     def server_commands(self) -> list[ServerCommand]:
         return [command for container in self.containers for command in server_commands(container)]
@@ -112,6 +117,13 @@ class Subject:
         """The jobs that run known benchmarks."""
         return [(benchmark, job) for job in self.config.jobs if (benchmark := benchmark_of(job.name))]
 
+    @property
+    def served_benchmarks(self) -> list[Benchmark]:
+        """The known benchmarks that the model must answer, whether the suite or Gym runs them."""
+        entries = self.root.get("gym", "benchmarks").items
+        of_gym = (on_gym(entry.get("config").text) for entry in entries if entry.get("config").text)
+        return [*(benchmark for benchmark, _ in self.benchmark_jobs), *filter(None, of_gym)]
+
     def declared_variables(self) -> Iterator[tuple[str, EnvVar]]:
         """Every entry of every `env_vars` that the launcher reads, even one that a later entry replaces."""
         sections = [self.root, self.root.get("evaluation"), self.root.get("export")]
@@ -126,9 +138,14 @@ class Subject:
         aliased = {at for file in self.config.composition.files for at in file.aliased}
         return len(path) == 1 and any(node.at in aliased for _, node in self.written.get(*path).walk())
 
-
-def served_benchmarks(subject: Subject) -> list[Benchmark]:
-    """The known benchmarks that the model must answer, whether the suite or Gym runs them."""
-    entries = subject.root.get("gym", "benchmarks").items
-    of_gym = (on_gym(entry.get("config").text) for entry in entries if entry.get("config").text)
-    return [*(benchmark for benchmark, _ in subject.benchmark_jobs), *filter(None, of_gym)]
+    def is_unmounted(self, path: str, mounts: list[Mount]) -> bool:
+        """Whether a container certainly lacks this path."""
+        if not (self.is_complete and self.executor in ("slurm", "local") and path.startswith("/")):
+            return False
+        folders = [RESULTS_DIR, *(mount.container for mount in mounts)]
+        if self.executor == "slurm" and self.root.get("execution", "mounts", "mount_home").value is not False:
+            folders += ["/home", "/root", "/users"]
+        is_certain = is_known("".join(PurePosixPath(path).parts[:2])) and all(map(is_known, folders))
+        known_part = path.partition("__unknown")[0]
+        may_reach_a_mount = known_part != path and any(folder.startswith(known_part) for folder in folders)
+        return is_certain and not may_reach_a_mount and not any(is_under(path, folder) for folder in folders)

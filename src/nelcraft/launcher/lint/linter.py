@@ -1,16 +1,21 @@
 """`lint`: finding the files, checking them, and repairing them on request."""
 
-from collections.abc import Iterable
+import os
+import re
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from pathlib import Path
 
 from nelcraft.base.errors import NelcraftError
 from nelcraft.base.files import read_text
 from nelcraft.config.compose import Reader
-from nelcraft.launcher.lint import discovery
 from nelcraft.launcher.lint.checking import FileResult, check_file
 from nelcraft.launcher.lint.findings import Finding, LintReport
 from nelcraft.launcher.lint.fixing import Fixer
+
+_SUFFIXES = (".yaml", ".yml", ".md")
+_SKIPPED_FOLDERS = ("node_modules", "site-packages", "__pycache__")
+_TOOL_FOLDERS = re.compile(r"\.(?!agents$|claude$|cursor$|codex$).*")
 
 
 def lint(
@@ -35,7 +40,7 @@ def lint(
     def check(file: Path, read: Reader) -> FileResult:
         return check_file(file, read, template=template, is_named=file in named and not only_configs)
 
-    files = dict.fromkeys(file for path in named for file in discovery.files_in(path))
+    files = dict.fromkeys(file for path in named for file in _files_in(path))
     checked = {file: result for file in files if (result := check(file, read_text)).is_config}
     if not checked and not only_configs:
         raise NelcraftError(f"there is no launcher config in {', '.join(map(str, named))}; check the path")
@@ -68,6 +73,18 @@ def lint_text(file: Path, text: str) -> tuple[Finding, ...]:
     """The findings that `file` would have if it held this text."""
     result = check_file(file, lambda path: text if path == file else read_text(path), template=False, is_named=True)
     return _in_order(result.findings)
+
+
+def _files_in(path: Path) -> Iterator[Path]:
+    if not path.exists():
+        raise NelcraftError(f"{path} does not exist; check the path")
+    if not path.is_dir():
+        yield path
+        return
+    for folder, folders, names in os.walk(path):
+        folders[:] = sorted(name for name in folders if name not in _SKIPPED_FOLDERS and not _TOOL_FOLDERS.match(name))
+        files = (Path(folder, name) for name in sorted(names))
+        yield from (file for file in files if file.suffix in _SUFFIXES and file.is_file())
 
 
 def _in_order(findings: Iterable[Finding]) -> tuple[Finding, ...]:

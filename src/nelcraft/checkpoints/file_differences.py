@@ -1,20 +1,30 @@
 """What an export changed besides the weights: its config, tokenizer, chat template and sampling defaults."""
 
 import os
+import re
 import shlex
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import zip_longest
 from pathlib import Path
 from typing import Any, Literal
 
 from nelcraft.base.wording import excerpt, some_of
 from nelcraft.checkpoints.gguf import read_metadata
-from nelcraft.checkpoints.model_files import HubUnreachableError, find_file, read_chat_template, read_object
-from nelcraft.checkpoints.settings import changed_settings, config_settings, gguf_settings, is_another_model
-from nelcraft.checkpoints.shape import section
-from nelcraft.checkpoints.source import ModelSource
+from nelcraft.checkpoints.model_files import (
+    HubUnreachableError,
+    ModelSource,
+    find_file,
+    language_config,
+    read_chat_template,
+    read_object,
+    section,
+)
+from nelcraft.checkpoints.serving_facts import CONTEXT_KEYS
+from nelcraft.model.problems import RunProblem, warning
 
+OTHER_FILES, OTHER_POSITIONS = "other-checkpoint-files", "other-rope-or-context"
 Part = Literal["tokenizer", "chat template", "generation_config.json", "config.json"]
 _PARTS: tuple[Part, ...] = ("tokenizer", "chat template", "generation_config.json")
 # Keys of generation_config.json that no server reads.
@@ -29,6 +39,36 @@ FILES = (
     *("chat_template.jinja", "chat_template.json", *_VOCABULARY_FILES),
 )
 _GGUF_SAMPLING = {"temp": "temperature", "top_p": "top_p", "top_k": "top_k", "penalty_repeat": "repetition_penalty"}
+# A loss of one of these shows only on long prompts.
+_POSITIONS = re.compile(rf"^rope\b|^sliding_window$|^context_length$|^({'|'.join(CONTEXT_KEYS)})$")
+_WITHOUT_EFFECT = re.compile(
+    r"^_|_version$|dtype$|_token_id$|dropout$|^(use_cache|architectures|auto_map|initializer_range|model_type)$"
+    r"|^(output_|return_dict|chunk_size_|tie_word_embeddings)"
+)
+_ROPE_KEYS = {
+    "rope_theta": "theta",
+    "rope_type": "type",
+    "partial_rotary_factor": "",
+    "original_max_position_embeddings": "",
+}
+_OLD_NAMES = {"su": "longrope", "mrope": "default", "none": "default"}
+_SIZES = (
+    "hidden_size",
+    "intermediate_size",
+    "num_hidden_layers",
+    "embedding_length",
+    "feed_forward_length",
+    "block_count",
+)
+_OFF = "off"
+# What applies where a config does not say.
+_NEUTRAL = {
+    "sliding_window": _OFF,
+    "rope type": "default",
+    "rope factor": 1,
+    "rope partial_rotary_factor": 1,
+    "rope theta": 10_000,
+}
 
 
 @dataclass(frozen=True)
@@ -62,6 +102,24 @@ class FileComparison:
         parts = ", ".join(self.unchecked)
         return [f"not compared between {candidate} and the baseline: {parts} ({self.reason})"] if parts else []
 
+    def problem(self, difference: FileDifference, baseline: ModelSource, candidate: ModelSource) -> RunProblem:
+        """The difference, with what to do about it."""
+        if difference.is_position:
+            step = "Short prompts would not show it; give it the baseline's setting"
+            return RunProblem(OTHER_POSITIONS, f"{difference.message}. {step}")
+        step = f"Give it the baseline's {'setting' if difference.part == 'config.json' else difference.part}"
+        if difference.is_only_saved_differently and candidate.kind == "folder" and self.tokenizer_files:
+            command = _copy_command(self.tokenizer_files, baseline, candidate)
+            step = f"The export only saved it differently. To repair it, run: {shlex.join(command)}"
+        return warning(OTHER_FILES, f"{difference.message}. {step}")
+
+
+def _copy_command(names: tuple[str, ...], baseline: ModelSource, candidate: ModelSource) -> list[str]:
+    if baseline.kind == "hub":
+        return ["hf", "download", baseline.location, *names, "--local-dir", candidate.location]
+    # Without the option, a file that is a link into Hugging Face's cache would be overwritten there.
+    return ["cp", "--remove-destination", *(f"{baseline.location}/{name}" for name in names), f"{candidate.location}/"]
+
 
 @dataclass(frozen=True)
 class _Files:
@@ -77,36 +135,38 @@ class _Files:
     tokenizer_files: tuple[str, ...] = ()
 
 
-def compare_checkpoints(baseline: ModelSource, candidate: ModelSource) -> FileComparison:
+@dataclass(frozen=True)
+class BaselineFiles:
+    """They are read once for all candidates, since a tokenizer can have tens of megabytes."""
+
+    source: ModelSource
+
+    @cached_property
+    def _files(self) -> _Files | None:
+        return _read(self.source)
+
+    def compare(self, candidate: ModelSource) -> FileComparison:
+        if "endpoint" in (self.source.kind, candidate.kind):
+            return FileComparison((), _PARTS, "the files of a model behind an endpoint cannot be read")
+        before, after = self._files, _read(candidate)
+        if before is None or after is None:
+            reason = "this machine cannot read both checkpoints; `nelcraft preflight` tries again"
+            return FileComparison((), _PARTS, reason)
+        return _compared(before, after)
+
+
+def _compared(before: _Files, after: _Files) -> FileComparison:
     """A folder and a GGUF file share only their vocabulary and chat template, so the rest is then unchecked."""
-    if "endpoint" in (baseline.kind, candidate.kind):
-        return FileComparison((), _PARTS, "the files of a model behind an endpoint cannot be read")
-    before, after = _read(baseline), _read(candidate)
-    if before is None or after is None:
-        return FileComparison((), _PARTS, "this machine cannot read both checkpoints; `nelcraft preflight` tries again")
     same_format = before.is_gguf == after.is_gguf
     found = list(_tokenizer(before, after, same_format=same_format))
     found += [FileDifference("chat template", message) for message in _template(before.template, after.template)]
     if same_format:
         found += [FileDifference("generation_config.json", message) for message in _generation(before, after)]
-        changes = changed_settings(before.settings, after.settings)
-        found += [FileDifference("config.json", message, is_position) for is_position, message in changes]
-    is_another = same_format and is_another_model(before.settings, after.settings)
+        found += _changed_settings(before.settings, after.settings)
+    both = before.settings.keys() & after.settings.keys() if same_format else set()
+    is_another = any(before.settings[key] != after.settings[key] for key in _SIZES if key in both)
     unchecked = _unchecked(before, after, same_format=same_format)
     return FileComparison(tuple(found), *unchecked, is_another, before.tokenizer_files)
-
-
-def tokenizer_repair(files: FileComparison, baseline: ModelSource, candidate: ModelSource) -> str | None:
-    """A sentence with the command that gives the candidate the baseline's tokenizer."""
-    if candidate.kind != "folder" or not files.tokenizer_files:
-        return None
-    if baseline.kind == "hub":
-        command = ["hf", "download", baseline.location, *files.tokenizer_files, "--local-dir", candidate.location]
-    else:
-        # Without the option, a file that is a link into Hugging Face's cache would be overwritten there.
-        paths = (f"{baseline.location}/{name}" for name in files.tokenizer_files)
-        command = ["cp", "--remove-destination", *paths, f"{candidate.location}/"]
-    return f"The export only saved it differently. To repair it, run: {shlex.join(command)}"
 
 
 def _unchecked(before: _Files, after: _Files, *, same_format: bool) -> tuple[tuple[Part, ...], str]:
@@ -172,7 +232,7 @@ def _read_folder(source: ModelSource, config: dict[str, Any]) -> _Files:
         template=read_chat_template(source),
         has_generation_config=bool(generation_file),
         generation=_effective(generation),
-        settings=config_settings(config),
+        settings=_config_settings(config),
         tokenizer_files=tuple(name for name in _TOKENIZER_FILES if find_file(source, name)),
     )
 
@@ -190,7 +250,7 @@ def _read_gguf(path: Path) -> _Files:
         template=template if isinstance(template, str) else None,
         has_generation_config=True,
         generation=_effective(sampling),
-        settings=gguf_settings(metadata),
+        settings=_gguf_settings(metadata),
     )
 
 
@@ -256,13 +316,9 @@ def _changed_steps(rule: str, before: _Files, after: _Files) -> str:
         return ""
     ours, theirs = ({str(step.get("type")) for step in side.rules[rule]} for side in (before, after))
     lost, added = (" and ".join(sorted(steps)) for steps in (ours - theirs, theirs - ours))
-    return (
-        f" (the candidate lacks the step {lost})"
-        if lost
-        else f" (the candidate adds the step {added})"
-        if added
-        else ""
-    )
+    if lost:
+        return f" (the candidate lacks the step {lost})"
+    return f" (the candidate adds the step {added})" if added else ""
 
 
 def _template(before: str | None, after: str | None) -> Iterator[str]:
@@ -278,13 +334,54 @@ def _generation(before: _Files, after: _Files) -> Iterator[str]:
     keys = sorted(
         key for key in before.generation | after.generation if before.generation.get(key) != after.generation.get(key)
     )
-    changes = "; ".join(
-        f"{excerpt(key, 40)} is {excerpt(before.generation.get(key, 'unset'), 40)} in the baseline "
-        f"and {excerpt(after.generation.get(key, 'unset'), 40)} in the candidate"
-        for key in keys[:4]
-    )
+    changes = "; ".join(_change(key, before.generation, after.generation) for key in keys[:4])
     if keys and before.has_generation_config != after.has_generation_config:
         lacking = "candidate" if before.has_generation_config else "baseline"
         yield f"the {lacking} has no generation_config.json, so {changes}"
     elif keys:
         yield f"the {'sampling defaults' if before.is_gguf else 'generation_config.json files'} differ: {changes}"
+
+
+def _config_settings(config: dict[str, Any]) -> dict[str, Any]:
+    """Of a config.json. transformers 5 and ModelOpt write `rope_parameters` for `rope_theta` and `rope_scaling`."""
+    found = language_config(config)
+    rope = {key: found.pop(key, None) for key in _ROPE_KEYS} | section(found, "rope_scaling")
+    stated = section(found, "rope_parameters")
+    rope |= section(stated, "full_attention") or stated
+    rope["local theta"] = section(stated, "sliding_attention").get("rope_theta") or found.pop(
+        "rope_local_base_freq", None
+    )
+    if found.get("use_sliding_window") is False or found.get("sliding_window", 0) is None:
+        found["sliding_window"] = _OFF
+    plain = {key: value for key, value in found.items() if not isinstance(value, dict | list)}
+    return _stated(
+        plain | {f"rope {_ROPE_KEYS.get(key) or key}": value for key, value in rope.items() if value is not None}
+    )
+
+
+def _gguf_settings(metadata: dict[str, Any]) -> dict[str, Any]:
+    prefix = f"{metadata.get('general.architecture')}."
+    own = {key.removeprefix(prefix): value for key, value in metadata.items() if key.startswith(prefix)}
+    return _stated(
+        {re.sub(r"^rope\.(scaling\.)?", "rope ", key).removeprefix("attention."): value for key, value in own.items()}
+    )
+
+
+def _stated(settings: dict[str, Any]) -> dict[str, Any]:
+    kind = str(settings.get("rope type") or "default")
+    settings = settings | {"rope type": _OLD_NAMES.get(kind, kind)}
+    return {key: value for key, value in settings.items() if value is not None and not _WITHOUT_EFFECT.search(key)}
+
+
+def _changed_settings(before: dict[str, Any], after: dict[str, Any]) -> Iterator[FileDifference]:
+    """An export writes out the defaults that its baseline left unsaid, so a key that only it has is no change."""
+    for key, value in before.items():
+        is_position = bool(_POSITIONS.search(key))
+        now = after.get(key, _NEUTRAL.get(key) if is_position else value)
+        if now != value:
+            yield FileDifference("config.json", _change(key, before, after), is_position)
+
+
+def _change(key: str, before: dict[str, Any], after: dict[str, Any]) -> str:
+    old, new = (excerpt(side.get(key, "unset"), 40) for side in (before, after))
+    return f"{excerpt(key, 40)} is {old} in the baseline and {new} in the candidate"

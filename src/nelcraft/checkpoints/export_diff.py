@@ -11,14 +11,12 @@ from nelcraft.base.documents import Document
 from nelcraft.base.errors import NelcraftError
 from nelcraft.base.progress import Progress, silent
 from nelcraft.base.wording import counted, some_of
-from nelcraft.checkpoints.differences import compare_checkpoints, tokenizer_repair
-from nelcraft.checkpoints.export_check import OTHER_FILES, OTHER_POSITIONS
-from nelcraft.checkpoints.model_files import DamagedFileError, download_weights
-from nelcraft.checkpoints.soundness import DAMAGED, Checkpoint, is_unchanged, match, own_faults, unchanged_problem
-from nelcraft.checkpoints.source import ModelSource, source_here
-from nelcraft.checkpoints.weight_error import Measured, weight_errors
+from nelcraft.checkpoints.export_check import DAMAGED, UNCHANGED, Checkpoint, is_unchanged, match, own_faults
+from nelcraft.checkpoints.file_differences import BaselineFiles
+from nelcraft.checkpoints.model_files import DamagedFileError, ModelSource, download_weights, source_here
+from nelcraft.checkpoints.weight_error import MeasuredTensor, weight_errors
 from nelcraft.checkpoints.weights import Weight
-from nelcraft.model.problems import RunProblem, has_error, warning
+from nelcraft.model.problems import RunProblem, has_error
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -83,8 +81,9 @@ def diff(baseline: str | Path, candidates: Sequence[str | Path], *, progress: Pr
     original = _checkpoint(first, progress)
     if not original.weights and not _has_other_weights(first):
         raise NelcraftError(f"{first.location} has no weights; give the folder that holds its .safetensors files")
+    files = BaselineFiles(first)
     found = tuple(
-        _export_diff(name, first, original, each, progress) for name, each in zip(names[1:], others, strict=True)
+        _export_diff(name, files, original, each, progress) for name, each in zip(names[1:], others, strict=True)
     )
     size = _size(names[0], original, _numbers(original))
     return DiffResult(sound=all(each.sound for each in found), baseline=size, candidates=found)
@@ -108,7 +107,7 @@ def _has_other_weights(source: ModelSource) -> bool:
 
 
 def _export_diff(
-    name: str, baseline: ModelSource, original: Checkpoint, source: ModelSource, progress: Progress
+    name: str, baseline: BaselineFiles, original: Checkpoint, source: ModelSource, progress: Progress
 ) -> ExportDiff:
     try:
         export = _checkpoint(source, progress)
@@ -116,7 +115,9 @@ def _export_diff(
             raise DamagedFileError(f"{source.location} has no file of weights; copy, download or export it again")
     except DamagedFileError as error:
         return ExportDiff(name=name, sound=False, problems=(RunProblem(DAMAGED, str(error)),))
-    problems, not_checked = _of_files(baseline, source)
+    files = baseline.compare(source)
+    problems = [files.problem(difference, baseline.source, source) for difference in files.differences]
+    not_checked = [f"{', '.join(files.unchecked)} ({files.reason})"] if files.unchecked else []
     problems += own_faults(export)
     pairs: list[tuple[Weight | None, Weight]] = [(None, weight) for weight in export.weights.values()]
     is_comparable = bool(original.weights and export.weights) and original.is_gguf == export.is_gguf
@@ -141,7 +142,7 @@ def _export_diff(
     problems += errors.problems
     is_widened = len(errors.measured) >= len(export.tensors) and all(each.error == 0 for each in errors.measured)
     if is_comparable and (is_unchanged(original, export) or (is_widened and _bytes(export) >= _bytes(original))):
-        problems.append(unchanged_problem())
+        problems.append(UNCHANGED)
     tensors = [_tensor(each, each.name in errors.outliers) for each in errors.measured]
     return ExportDiff(
         **vars(_size(name, export, _numbers(export) or _numbers(original))),
@@ -151,18 +152,6 @@ def _export_diff(
         layers=_layers(export, tensors),
         tensors=tuple(tensors),
     )
-
-
-def _of_files(baseline: ModelSource, candidate: ModelSource) -> tuple[list[RunProblem], list[str]]:
-    files, problems = compare_checkpoints(baseline, candidate), []
-    for difference in files.differences:
-        if difference.is_position:
-            step = "short prompts would not show it; give it the baseline's setting"
-            problems.append(RunProblem(OTHER_POSITIONS, f"{difference.message}; {step}"))
-        else:
-            repair = tokenizer_repair(files, baseline, candidate) if difference.is_only_saved_differently else None
-            problems.append(warning(OTHER_FILES, ". ".join(filter(None, [difference.message, repair]))))
-    return problems, [f"{', '.join(files.unchecked)} ({files.reason})"] * bool(files.unchecked)
 
 
 def _numbers(checkpoint: Checkpoint) -> int | None:
@@ -179,7 +168,7 @@ def _size(name: str, checkpoint: Checkpoint, numbers: int | None) -> CheckpointS
     return CheckpointSize(name=name, size_bytes=size, bits_per_weight=8 * size / numbers if size and numbers else None)
 
 
-def _tensor(measured: Measured, is_outlier: bool) -> TensorError:
+def _tensor(measured: MeasuredTensor, is_outlier: bool) -> TensorError:
     stands_out = is_outlier or bool(measured.odd_rows) or not measured.is_finite
     return TensorError(name=measured.name, format=measured.weight.format, error=measured.error, outlier=stands_out)
 
