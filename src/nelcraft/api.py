@@ -3,8 +3,7 @@
 from nelcraft.analysis.compare.compare import compare
 from nelcraft.analysis.compare.results import CompareResult
 from nelcraft.analysis.health.examine import CheckReport
-from nelcraft.analysis.score.results import ScoreResult
-from nelcraft.analysis.score.score import score
+from nelcraft.analysis.score.score import ScoreResult, score
 from nelcraft.base.errors import NelcraftError
 from nelcraft.checkpoints.export_diff import DiffResult, diff
 from nelcraft.drift.measure import DriftResult, drift
@@ -23,7 +22,7 @@ from nelcraft.launcher.writing.suite import new_suite
 from nelcraft.launcher.writing.writing import NewReport
 from nelcraft.machine.cache import CacheReport, cache
 from nelcraft.machine.skill import InstallReport, install
-from nelcraft.report.compare_files import write_reports
+from nelcraft.report.comparison.files import write_reports
 from nelcraft.serving.model import Model
 from nelcraft.study.commands import check_study, compare_study, launch_study, stop_study
 from nelcraft.study.new import NewStudyReport, new_study

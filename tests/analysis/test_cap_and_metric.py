@@ -2,9 +2,9 @@
 
 import pytest
 
-from nelcraft.analysis.benchmarks import counted_in
-from nelcraft.analysis.compare.benchmark import Options
 from nelcraft.analysis.compare.candidate import compare_runs
+from nelcraft.analysis.compare.measurement import Options
+from nelcraft.analysis.matching import counted_in
 from nelcraft.model.margin import Margin
 from nelcraft.readers.search import read_runs
 from nelcraft.stats.looks import JointLook, Look

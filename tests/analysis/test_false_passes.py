@@ -5,8 +5,8 @@ import os
 import numpy as np
 import pytest
 
-from nelcraft.analysis.compare.benchmark import Options
 from nelcraft.analysis.compare.judging import judge
+from nelcraft.analysis.compare.measurement import Options
 from nelcraft.model.margin import Margin
 from nelcraft.readers.search import read_runs
 from tests.support.tables import write_table

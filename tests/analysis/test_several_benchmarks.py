@@ -8,7 +8,7 @@ from statistics import fmean
 import pytest
 from scipy import stats
 
-from nelcraft.stats.unpaired import Measured, across_runs, compare_summaries, largest_error
+from nelcraft.stats.difference import Measured, across_runs, compare_summaries, largest_error
 from tests.support.command import nelcraft, nelcraft_json
 from tests.support.gym_runs import codes, message, rubric, votes, write_run
 from tests.support.suite_runs import scores, waiting_job, write_job, write_task

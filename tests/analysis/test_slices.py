@@ -6,11 +6,11 @@ import numpy as np
 import pytest
 
 from nelcraft import api
-from nelcraft.analysis.compare.benchmark import Options, measure
+from nelcraft.analysis.compare.measurement import Options, measure
 from nelcraft.analysis.compare.slices import slices_of
 from nelcraft.model.run import Metric, Run
 from nelcraft.model.sample import Sample
-from nelcraft.report.compare import as_text
+from nelcraft.report.comparison.terminal import as_text
 from tests.support.gym_runs import write_run
 from tests.support.harness_runs import lm_eval_row, write_lm_eval
 from tests.support.responses import write_model

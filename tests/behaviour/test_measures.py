@@ -6,10 +6,12 @@ from statistics import fmean
 import pytest
 from msgspec.structs import replace
 
-from nelcraft.analysis.behaviour import causes, measures
-from nelcraft.analysis.behaviour.causes import explain, mean_loss
-from nelcraft.analysis.behaviour.results import FAULTS, LossByCause
-from nelcraft.analysis.join import Pairs
+from nelcraft.analysis import behaviour
+from nelcraft.analysis.behaviour import FAULTS
+from nelcraft.analysis.compare import explanation
+from nelcraft.analysis.compare.explanation import explain, mean_loss
+from nelcraft.analysis.compare.results import LossByCause
+from nelcraft.analysis.matching import Pairs
 from nelcraft.base.wording import shortened
 from nelcraft.model.columns import Samples, Tasks
 from nelcraft.model.sample import Sample
@@ -27,12 +29,12 @@ def on_lists(measure):
     return lambda before, after, *more: measure(Pairs(as_tasks(before), as_tasks(after)), *more)
 
 
-loss_by_cause, compare_behaviour = on_lists(causes.loss_by_cause), on_lists(measures.compare_behaviour)
-token_growth, lengths = on_lists(measures.token_growth), on_lists(measures.lengths)
+loss_by_cause, compare_behaviour = on_lists(explanation.loss_by_cause), on_lists(behaviour.compare_behaviour)
+token_growth, lengths = on_lists(behaviour.token_growth), on_lists(behaviour.lengths)
 
 
 def behaviour_of(tasks):
-    return measures.behaviour_of(as_tasks(tasks))
+    return behaviour.behaviour_of(as_tasks(tasks))
 
 
 def sample(score=1, *faults, **fields):

@@ -10,7 +10,7 @@ import pytest
 from markdown_it import MarkdownIt
 
 from nelcraft import api
-from nelcraft.report.compare import as_text
+from nelcraft.report.comparison.terminal import as_text
 from tests.support.command import nelcraft
 from tests.support.gym_runs import said, write_run
 from tests.support.responses import response, write_model

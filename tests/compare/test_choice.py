@@ -7,14 +7,14 @@ import numpy as np
 import pytest
 
 from nelcraft import api
-from nelcraft.analysis.compare.choice import with_choice
+from nelcraft.analysis.compare.compare import with_choice
 from nelcraft.analysis.compare.results import Footprint
 from nelcraft.checkpoints.model_files import total_bytes
-from nelcraft.report import compare_plots
-from nelcraft.report.compare import as_text
-from nelcraft.report.compare_table import Overview
+from nelcraft.report.comparison import plots
+from nelcraft.report.comparison.table import Overview
+from nelcraft.report.comparison.terminal import as_text
 from nelcraft.report.figures import without_places
-from nelcraft.stats.paired import compare_rewards
+from nelcraft.stats.difference import compare_rewards
 from nelcraft.stats.rewards import Rewards
 from nelcraft.stats.verdict import last_to_pass
 from tests.support.command import nelcraft
@@ -115,7 +115,7 @@ def test_a_model_that_lacks_a_shard_has_no_size():
 
 def test_the_plot_has_size_on_a_logarithmic_scale_and_no_label_on_another(tmp_path):
     result = given(compared(tmp_path, "PASS", "INCONCLUSIVE", "FAIL"), size_bytes=[400, 101, 100])
-    plot = compare_plots.trade_off(Overview(replace(result, baseline_footprint=Footprint(size_bytes=1600))))
+    plot = plots.trade_off(Overview(replace(result, baseline_footprint=Footprint(size_bytes=1600))))
     assert [(dot.name, dot.gain.value) for dot in plot.dots] == [("base", 0), ("a", -0.25), ("b", -5), ("c", -20)]
     assert (plot.limit, plot.dots[1].depth * 2) == (-5, plot.dots[3].depth)
     assert plot.dots[3].depth_of_label - plot.dots[2].depth_of_label == pytest.approx(1)

@@ -2,7 +2,7 @@
 
 import pytest
 
-from nelcraft.report.json_document import as_json
+from nelcraft.report.encoding import as_json
 from tests.support.job_logs import AGENT, CLAUDE, WORKER, codes
 
 SHAPED = "sk-" + "Ab1" * 9

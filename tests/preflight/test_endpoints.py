@@ -11,7 +11,7 @@ from nelcraft.launcher.lint.gym_keys import DEFAULT_MODELS, PROXY, RESOURCES
 from nelcraft.launcher.preflight import judges
 from nelcraft.launcher.preflight.engine import preflight
 from nelcraft.launcher.preflight.probe import Setting
-from nelcraft.report.json_document import as_json
+from nelcraft.report.encoding import as_json
 from tests.support.endpoints import TOOL_CALL, chat, serving
 from tests.support.pinned import gym_source
 

@@ -14,7 +14,7 @@ from nelcraft.base import redaction
 from nelcraft.base.documents import Document
 from nelcraft.base.redaction import MASK, redact
 from nelcraft.model.settings import recorded
-from nelcraft.report.json_document import as_json
+from nelcraft.report.encoding import as_json
 from tests.support import harness_runs as runs
 from tests.support.command import nelcraft
 from tests.support.gym_runs import said, write_json, write_lines, write_run

@@ -5,9 +5,8 @@ import random
 import pytest
 from scipy import stats
 
-from nelcraft.stats.difference import Difference, mean_difference
+from nelcraft.stats.difference import Difference, Measured, compare_summaries, mean_difference
 from nelcraft.stats.elo import Matchup, compare_ratings, elo
-from nelcraft.stats.unpaired import Measured, compare_summaries
 from nelcraft.stats.verdict import too_few_tasks
 from tests.support.stats import compare_rewards, judge, mean_reward, verdict_on, weighting
 

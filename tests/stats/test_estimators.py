@@ -5,10 +5,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import optimize, stats
 
-from nelcraft.stats.difference import Difference
+from nelcraft.stats.difference import Difference, tango
 from nelcraft.stats.elo import Matchup, compare_ratings, elo, win_rate
 from nelcraft.stats.estimate import Estimate, Z, mean_of, t_quantile
-from nelcraft.stats.paired import tango
 from nelcraft.stats.rewards import bayes_at_n
 from nelcraft.stats.verdict import repeats_to_decide
 from tests.support.stats import compare_rewards, judge, noise_share, paired_difference

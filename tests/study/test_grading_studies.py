@@ -10,8 +10,8 @@ import pytest
 
 from nelcraft.api import compare, compare_study, launch_study
 from nelcraft.base.errors import NelcraftError
-from nelcraft.report.compare import as_text
-from nelcraft.report.compare_files import write_reports
+from nelcraft.report.comparison.files import write_reports
+from nelcraft.report.comparison.terminal import as_text
 from nelcraft.runner.job import Job
 from nelcraft.runner.run import Workplace, run_job
 from nelcraft.study import pacing

@@ -6,10 +6,17 @@ from typing import NamedTuple
 import numpy as np
 
 from nelcraft.catalog.benchmarks import CATALOG, SETS
-from nelcraft.stats.extension import WANTED_CHANCES, Growth, cheapest_growth, paired_noise, with_more_repeats
+from nelcraft.stats.difference import compare_rewards
 from nelcraft.stats.looks import Schedule, verdicts
-from nelcraft.stats.paired import compare_rewards
-from nelcraft.stats.power import Design, pass_chance
+from nelcraft.stats.power import (
+    WANTED_CHANCES,
+    Design,
+    Growth,
+    cheapest_growth,
+    paired_noise,
+    pass_chance,
+    with_more_repeats,
+)
 from nelcraft.stats.rewards import EQUAL, Rewards
 from nelcraft.stats.verdict import Evidence, decide
 

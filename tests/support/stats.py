@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from nelcraft.stats import paired, rewards
+from nelcraft.stats import difference, rewards
 from nelcraft.stats.rewards import Rewards, Weighting
 from nelcraft.stats.verdict import Evidence, Rule, decide
 
@@ -12,9 +12,9 @@ def _on_lists(estimator, sides):
 
 
 mean_reward = _on_lists(rewards.mean_reward, 1)
-compare_rewards = _on_lists(paired.compare_rewards, 2)
-paired_difference = _on_lists(paired.paired_difference, 2)
-noise_share = _on_lists(paired.noise_share, 2)
+compare_rewards = _on_lists(difference.compare_rewards, 2)
+paired_difference = _on_lists(difference.paired_difference, 2)
+noise_share = _on_lists(difference.noise_share, 2)
 
 
 def weighting(weights=None, groups=None, clusters=None):

@@ -5,7 +5,7 @@ import click
 from nelcraft.base.errors import ExitCode
 from nelcraft.cli.output import finish, format_option
 from nelcraft.machine.cache import CacheReport, cache
-from nelcraft.report.cache import as_text
+from nelcraft.report.machine import cache_as_text
 
 DOCUMENTS = (CacheReport,)
 
@@ -15,4 +15,4 @@ DOCUMENTS = (CacheReport,)
 @format_option
 def command(clear: bool, output_format: str) -> None:
     """Show the size of each entry in the cache, which is ~/.cache/nelcraft or $NELCRAFT_CACHE."""
-    finish(cache(clear=clear), output_format, as_text, ExitCode.FINE)
+    finish(cache(clear=clear), output_format, cache_as_text, ExitCode.FINE)

@@ -5,16 +5,16 @@ from typing import Any
 
 import click
 
-from nelcraft.analysis.compare.benchmark import DEFAULT_TAIL
 from nelcraft.analysis.compare.compare import compare
+from nelcraft.analysis.compare.measurement import DEFAULT_TAIL
 from nelcraft.analysis.compare.results import REASONS, CompareResult
 from nelcraft.base.errors import ExitCode, NelcraftError
 from nelcraft.cli.output import finish, format_option, note
 from nelcraft.cli.score import VERDICT_STATUS, metric_option
 from nelcraft.launcher.remote import local_copy
 from nelcraft.model.margin import Margin
-from nelcraft.report.compare import as_text
-from nelcraft.report.compare_files import write_reports
+from nelcraft.report.comparison.files import write_reports
+from nelcraft.report.comparison.terminal import as_text
 from nelcraft.study import is_study
 
 DOCUMENTS = (CompareResult,)

@@ -7,7 +7,7 @@ import click
 from nelcraft.base.errors import ExitCode
 from nelcraft.cli.output import finish, format_option
 from nelcraft.machine.skill import InstallReport, install
-from nelcraft.report.install import as_text
+from nelcraft.report.machine import install_as_text
 
 DOCUMENTS = (InstallReport,)
 
@@ -20,4 +20,4 @@ def command(project: str | None, user: bool, output_format: str) -> None:
     """Install the skill into PROJECT (default: this folder). Run it again to update; files you edited are kept."""
     if user and project:
         raise click.UsageError("give either PROJECT or --user")
-    finish(install(Path.home() if user else project or "."), output_format, as_text, ExitCode.FINE)
+    finish(install(Path.home() if user else project or "."), output_format, install_as_text, ExitCode.FINE)

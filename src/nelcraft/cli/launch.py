@@ -9,7 +9,7 @@ from nelcraft.cli.output import finish, format_option, note, parse_repeats
 from nelcraft.cli.progress_display import progress_display
 from nelcraft.launcher.canary import DEFAULT_TASKS
 from nelcraft.launcher.launch import LaunchReport, launch
-from nelcraft.report.launch import as_text
+from nelcraft.report.launch import launch_as_text
 from nelcraft.study import is_study
 
 DOCUMENTS = (LaunchReport,)
@@ -77,7 +77,7 @@ def command(config: str, output_format: str, **options: Any) -> None:
         for advice in getattr(interrupt, "__notes__", ()):
             note(advice)
         raise
-    finish(report, output_format, as_text, _status(report))
+    finish(report, output_format, launch_as_text, _status(report))
 
 
 def _status(report: LaunchReport) -> ExitCode:

@@ -5,7 +5,7 @@ import click
 from nelcraft.base.errors import ExitCode
 from nelcraft.cli.output import finish, note
 from nelcraft.launcher.lint.findings import LintReport
-from nelcraft.report.lint import as_github, as_text, explanation_as_text, summary
+from nelcraft.report.lint import as_github, as_sarif, as_text, explanation_as_text, summary
 from nelcraft.study import is_study
 
 DOCUMENTS = (LintReport,)
@@ -49,8 +49,6 @@ def command(paths: tuple[str, ...], explain: str | None, output_format: str, **o
     report = lint(paths, **options)
     status = ExitCode.FINE if report.passed else ExitCode.PROBLEM
     if output_format == "sarif":
-        from nelcraft.report.lint_sarif import as_sarif
-
         finish(report, output_format, as_sarif, status)
     if report.diff and output_format == "text":
         note(summary(report))

@@ -16,8 +16,7 @@ import click
 from nelcraft.base.errors import ExitCode, NelcraftError, NelcraftWarning
 from nelcraft.base.redaction import redact
 from nelcraft.cli.output import note
-from nelcraft.report.json_document import error_as_json
-from nelcraft.report.plain import printable
+from nelcraft.report.encoding import error_as_json, printable
 
 # In the order of the workflow. Each is a module here, with a `command` and the `DOCUMENTS` that it prints.
 COMMANDS = (

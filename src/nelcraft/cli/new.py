@@ -22,7 +22,7 @@ from nelcraft.launcher.writing.gym import new_gym
 from nelcraft.launcher.writing.suite import new_suite
 from nelcraft.launcher.writing.writing import NewReport
 from nelcraft.model.problems import has_error
-from nelcraft.report.new import as_text
+from nelcraft.report.launch import new_as_text
 from nelcraft.report.study import plan_as_text
 from nelcraft.study.file import SETTINGS, Study, types_of
 from nelcraft.study.new import NewStudyReport, new_study
@@ -61,7 +61,7 @@ def gdpval(output_format: str, **options: Any) -> None:
     """Write a GDPVal config. Whatever is missing is listed in one message, so start with what you know."""
     model = pop_model(options)
     report = new_gdpval(model=model, **options)
-    finish(report, output_format, as_text, ExitCode.FINE if report.passed else ExitCode.PROBLEM)
+    finish(report, output_format, new_as_text, ExitCode.FINE if report.passed else ExitCode.PROBLEM)
 
 
 @command.command(
@@ -85,7 +85,7 @@ def gym(benchmarks: Sequence[str], output_format: str, **options: Any) -> None:
     """
     model = pop_model(options)
     report = new_gym(benchmarks, model=model, **options)
-    finish(report, output_format, as_text, ExitCode.FINE if report.passed else ExitCode.PROBLEM)
+    finish(report, output_format, new_as_text, ExitCode.FINE if report.passed else ExitCode.PROBLEM)
 
 
 @command.command(short_help="Benchmarks in NVIDIA's harness images, one Slurm job for each.", epilog=_SUITE_EPILOG)
@@ -112,7 +112,7 @@ def suite(benchmarks: tuple[str, ...], output_format: str, **options: Any) -> No
     """
     model = pop_model(options)
     report = new_suite(benchmarks=benchmarks or DEFAULT_SET, model=model, **options)
-    finish(report, output_format, as_text, ExitCode.FINE if report.passed else ExitCode.PROBLEM)
+    finish(report, output_format, new_as_text, ExitCode.FINE if report.passed else ExitCode.PROBLEM)
 
 
 def _prices(_context: click.Context, _option: click.Parameter, given: Sequence[str]) -> dict[str, float] | None:

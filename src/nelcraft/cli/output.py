@@ -9,8 +9,7 @@ import click
 from nelcraft.base.documents import Document
 from nelcraft.base.errors import ExitCode
 from nelcraft.base.redaction import redact
-from nelcraft.report.json_document import as_json
-from nelcraft.report.plain import printable
+from nelcraft.report.encoding import as_json, printable
 
 Result = TypeVar("Result", bound=Document)
 

@@ -5,7 +5,7 @@ import click
 from nelcraft.base.errors import ExitCode
 from nelcraft.cli.output import finish, format_option, note
 from nelcraft.launcher.preflight.engine import DEFAULT_TIMEOUT, PreflightReport, preflight
-from nelcraft.report.preflight import as_text
+from nelcraft.report.launch import preflight_as_text
 from nelcraft.study import is_study
 
 DOCUMENTS = (PreflightReport,)
@@ -56,4 +56,4 @@ def command(
     report = preflight(
         config, env_file=env_file, here=here, tasks=tasks, baseline=baseline, timeout=timeout, progress=note
     )
-    finish(report, output_format, as_text, ExitCode.FINE if report.passed else ExitCode.PROBLEM)
+    finish(report, output_format, preflight_as_text, ExitCode.FINE if report.passed else ExitCode.PROBLEM)

@@ -8,7 +8,7 @@ from functools import cache
 from nelcraft.base.progress import Count, Notice, Progress
 from nelcraft.base.redaction import redact
 from nelcraft.cli.output import note
-from nelcraft.report.plain import printable
+from nelcraft.report.encoding import printable
 
 # An agent pays for every line of a log, so a count is printed at each quarter only.
 _LINES_FOR_A_COUNT = 4

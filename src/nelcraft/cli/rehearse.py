@@ -9,7 +9,7 @@ from nelcraft.cli.output import finish, format_option
 from nelcraft.cli.progress_display import progress_display
 from nelcraft.launcher.rehearsal.gdpval.tasks import HIGHEST_LEVEL, LOWEST_LEVEL
 from nelcraft.launcher.rehearsal.run import DEFAULT_LEVEL, RehearsalReport, rehearse
-from nelcraft.report.rehearse import as_text
+from nelcraft.report.launch import rehearsal_as_text
 from nelcraft.study import is_study
 
 DOCUMENTS = (RehearsalReport,)
@@ -38,4 +38,4 @@ def command(config: Path, output_dir: str, level: float, output_format: str) -> 
         study.rehearse(config, output_format, output_dir, level)
     with progress_display() as progress:
         report = rehearse(config, output_dir=output_dir, level=level, progress=progress)
-    finish(report, output_format, as_text, ExitCode.FINE if report.passed else ExitCode.PROBLEM)
+    finish(report, output_format, rehearsal_as_text, ExitCode.FINE if report.passed else ExitCode.PROBLEM)

@@ -4,8 +4,7 @@ from typing import Any
 
 import click
 
-from nelcraft.analysis.score.results import ScoreResult
-from nelcraft.analysis.score.score import score
+from nelcraft.analysis.score.score import ScoreResult, score
 from nelcraft.base.errors import ExitCode
 from nelcraft.cli.output import finish, format_option, note
 from nelcraft.launcher.remote import local_copy

@@ -5,7 +5,7 @@ import click
 from nelcraft.base.errors import ExitCode
 from nelcraft.cli.output import finish, format_option, note
 from nelcraft.launcher.stop import StopResult, stop
-from nelcraft.report.stop import as_text
+from nelcraft.report.launch import stop_as_text
 from nelcraft.study import is_study
 
 DOCUMENTS = (StopResult,)
@@ -30,4 +30,4 @@ def command(run: str, output_format: str) -> None:
         result = stop_study(run, progress=note)
     else:
         result = stop(run, progress=note)
-    finish(result, output_format, as_text, ExitCode.FINE if result.stopped else ExitCode.PROBLEM)
+    finish(result, output_format, stop_as_text, ExitCode.FINE if result.stopped else ExitCode.PROBLEM)

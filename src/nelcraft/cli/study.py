@@ -11,7 +11,7 @@ from nelcraft.analysis.compare.results import CompareResult
 from nelcraft.base.errors import ExitCode
 from nelcraft.cli.output import finish, note
 from nelcraft.cli.progress_display import progress_display
-from nelcraft.report.compare_files import write_reports
+from nelcraft.report.comparison.files import write_reports
 from nelcraft.report.study import outcome_as_text, status_as_text, trials_as_text
 from nelcraft.study import is_study
 from nelcraft.study.commands import check_study, compare_study, launch_study

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from nelcraft.analysis.behaviour.results import FAULTS, MEASURES, Behaviour, BehaviourComparison, Change
+from nelcraft.analysis.behaviour import FAULTS, MEASURES, Behaviour, BehaviourComparison, Change
 from nelcraft.base.wording import sentence
 from nelcraft.report.figures import Table, written, written_span
 from nelcraft.stats.estimate import Estimate

@@ -1,11 +1,14 @@
 """The result of `check`, as text."""
 
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-from nelcraft.analysis.health.examine import CheckReport, JobHealth
 from nelcraft.base.documents import Problem
 from nelcraft.base.wording import duration
-from nelcraft.readers.launcher.jobs import job_around
+
+# The analysis is imported late: `stop` and `preflight` import this module, and need none of it.
+if TYPE_CHECKING:
+    from nelcraft.analysis.health.examine import CheckReport, JobHealth
 
 _STATES = {
     "pending": "is waiting",
@@ -17,7 +20,7 @@ _STATES = {
 }
 
 
-def as_text(report: CheckReport) -> str:
+def as_text(report: "CheckReport") -> str:
     if report.jobs:
         width = max(len(Path(job.folder).name) for job in report.jobs)
         healthy = sum(job.verdict == "HEALTHY" for job in report.jobs)
@@ -40,12 +43,14 @@ def as_text(report: CheckReport) -> str:
 
 
 def _how_to_ask_slurm(folder: str) -> str:
+    from nelcraft.readers.launcher.jobs import job_around
+
     if run := job_around(Path(folder)).invocation_id:
         return f"To ask Slurm, run `nelcraft check {run}` where you launched it."
     return "To ask Slurm, run `nelcraft check` with the ID that `nelcraft launch` printed."
 
 
-def progress_line(report: JobHealth) -> str:
+def progress_line(report: "JobHealth") -> str:
     """The job's state where it is known, its rows and the time left."""
     rows, parts = report.rows, []
     if report.state in _STATES:

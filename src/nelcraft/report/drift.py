@@ -1,13 +1,16 @@
-"""The result of `drift` as text, and a study's drift as a table of `compare`."""
+"""The result of `drift` as text, and the rows of its table, which a study's comparison shows too."""
 
 import shlex
+from typing import TYPE_CHECKING
 
 from nelcraft.base.wording import counted, one_line
-from nelcraft.drift.measure import DriftResult
 from nelcraft.model.drift import Divergence, Size
-from nelcraft.report.compare_table import Overview
-from nelcraft.report.figures import Table, table, written, written_span
+from nelcraft.report.figures import table, written, written_span
 from nelcraft.stats.estimate import Estimate
+
+# `compare` imports this module, and measures no drift.
+if TYPE_CHECKING:
+    from nelcraft.drift.measure import DriftResult
 
 _MEANINGS: dict[Size, str] = {
     "noise": "no more than the noise of running the same model twice",
@@ -16,15 +19,15 @@ _MEANINGS: dict[Size, str] = {
     "large": "usual at 2 to 3 bits, or for a small model at 4; scores often drop",
     "broken": "more than a working quantization usually shows; check the export and the server's flags",
 }
-_HEADINGS = ("perplexity", "ratio (95% interval)", "mean KL (95% interval)", "median", "p99", "same top", "seen", "")
+HEADINGS = ("perplexity", "ratio (95% interval)", "mean KL (95% interval)", "median", "p99", "same top", "seen", "")
 
 
-def as_text(result: DriftResult) -> str:
+def as_text(result: "DriftResult") -> str:
     scope = f"{counted(result.positions, 'position')} in {counted(result.passages, 'passage')}"
-    rows = [["", *_HEADINGS], [result.baseline, written(result.baseline_perplexity, "#.4g")]]
-    rows[1] += [""] * (len(_HEADINGS) - 1)
-    rows += [_row("noise floor", result.noise_floor, "")] * bool(result.noise_floor.positions)
-    rows += [_row(candidate.name, candidate, candidate.size) for candidate in result.candidates]
+    rows = [["", *HEADINGS], [result.baseline, written(result.baseline_perplexity, "#.4g")]]
+    rows[1] += [""] * (len(HEADINGS) - 1)
+    rows += [drift_row("noise floor", result.noise_floor, "")] * bool(result.noise_floor.positions)
+    rows += [drift_row(candidate.name, candidate, candidate.size) for candidate in result.candidates]
     lines = [f"{_headline(result)} (baseline {one_line(result.baseline)}, {scope})", *table(rows)]
     sizes = {candidate.size for candidate in result.candidates}
     lines += [f"{size}: {meaning}" for size, meaning in _MEANINGS.items() if size in sizes]
@@ -34,13 +37,7 @@ def as_text(result: DriftResult) -> str:
     return "\n".join([*lines, *_next_steps(result)])
 
 
-def comparison_table(overview: Overview) -> Table:
-    """Empty unless a study has measured drift."""
-    rows = [_row(each.name, found, found.size) for each in overview.candidates if (found := each.comparison.drift)]
-    return rows and [["drift", *_HEADINGS], *rows]
-
-
-def _headline(result: DriftResult) -> str:
+def _headline(result: "DriftResult") -> str:
     if not result.candidates:
         return "SAVED"
     alarmed = [one_line(candidate.name) for candidate in result.candidates if candidate.alarm]
@@ -50,7 +47,7 @@ def _headline(result: DriftResult) -> str:
     return f"NO ALARM: no KL divergence is above {result.alarm_above:g}"
 
 
-def _row(name: str, found: Divergence, size: str) -> list[str]:
+def drift_row(name: str, found: Divergence, size: str) -> list[str]:
     def with_interval(estimate: Estimate, form: str) -> str:
         return written(estimate.value, form) + f" ({written_span(estimate.ci95, form)})" * bool(estimate.ci95)
 
@@ -60,7 +57,7 @@ def _row(name: str, found: Divergence, size: str) -> list[str]:
     return [name, *perplexities, *kl, written(found.top1_agreement, ".1%"), seen, size]
 
 
-def _next_steps(result: DriftResult) -> list[str]:
+def _next_steps(result: "DriftResult") -> list[str]:
     steps = []
     if result.saved:
         steps.append(

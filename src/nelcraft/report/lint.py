@@ -1,8 +1,11 @@
-"""Lint findings for a terminal and for GitHub Actions."""
+"""Lint findings for a terminal, for GitHub Actions, and as SARIF 2.1.0 for code scanning services and editors."""
 
+import json
 import textwrap
 from collections import Counter
-from typing import TYPE_CHECKING
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+from urllib.parse import quote
 
 from nelcraft.base.wording import counted
 from nelcraft.launcher.lint.findings import Finding, LintReport, Severity
@@ -47,7 +50,7 @@ def explanation_as_text(rule: "Rule") -> str:
     return "\n\n".join([f"{rule.id} ({rule.severity})", textwrap.fill(reason, 100), *examples])
 
 
-def message_with_details(finding: Finding) -> str:
+def _message_with_details(finding: Finding) -> str:
     return "\n".join([finding.message, *_details(finding)])
 
 
@@ -58,10 +61,57 @@ def _details(finding: Finding) -> list[str]:
 
 def _annotation(finding: Finding) -> str:
     file = _escaped(finding.file, "%\r\n:,")
-    message = _escaped(message_with_details(finding), "%\r\n")
+    message = _escaped(_message_with_details(finding), "%\r\n")
     place = f"file={file},line={finding.line},col={finding.column}"
     return f"::{_GITHUB_LEVELS[finding.severity]} {place},title={finding.rule}::{message}"
 
 
 def _escaped(text: str, special: str) -> str:
     return text.translate({ord(character): f"%{ord(character):02X}" for character in special})
+
+
+def as_sarif(report: LintReport) -> str:
+    # Imported late: `nelcraft --help` imports this module.
+    from importlib.metadata import version
+
+    from nelcraft.launcher.lint.rules import RULES
+
+    ids = sorted({finding.rule for finding in report.findings})
+    rules = [_rule(RULES[id]) for id in ids]
+    run = {
+        "tool": {"driver": {"name": "nelcraft", "version": version("nelcraft"), "rules": rules}},
+        "columnKind": "unicodeCodePoints",
+        "artifacts": [{"location": {"uri": _uri(file)}} for file in report.files],
+        "results": [_result(finding, ids.index(finding.rule)) for finding in report.findings],
+    }
+    return json.dumps({"version": "2.1.0", "runs": [run]}, indent=2)
+
+
+def _rule(rule: "Rule") -> dict[str, Any]:
+    return {
+        "id": rule.id,
+        "shortDescription": {"text": rule.id.replace("-", " ").capitalize()},
+        "fullDescription": {"text": rule.explanation.reason},
+        "help": {"text": explanation_as_text(rule)},
+        "defaultConfiguration": {"level": rule.severity},
+    }
+
+
+def _result(finding: Finding, rule_index: int) -> dict[str, Any]:
+    region = {"startLine": finding.line, "startColumn": finding.column}
+    return {
+        "ruleId": finding.rule,
+        "ruleIndex": rule_index,
+        "level": finding.severity,
+        "message": {"text": _message_with_details(finding)},
+        "locations": [{"physicalLocation": {"artifactLocation": {"uri": _uri(finding.file)}, "region": region}}],
+        "properties": {"fixable": finding.fixable},
+    }
+
+
+def _uri(file: str) -> str:
+    """Relative to the working folder where possible, since services match it to a file of the repository."""
+    path = Path(file)
+    if path.is_relative_to(Path.cwd()):
+        path = path.relative_to(Path.cwd())
+    return path.as_uri() if path.is_absolute() else quote(bytes(path))

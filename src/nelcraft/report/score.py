@@ -2,8 +2,9 @@
 
 from collections.abc import Iterator, Sequence
 
-from nelcraft.analysis.behaviour.results import MEASURES, Behaviour
-from nelcraft.analysis.score.results import BenchmarkScore, Breakdown, ScoreResult
+from nelcraft.analysis.behaviour import MEASURES, Behaviour
+from nelcraft.analysis.score.estimates import Breakdown
+from nelcraft.analysis.score.score import BenchmarkScore, ScoreResult
 from nelcraft.base.wording import counted, one_line, some_of
 from nelcraft.report import behaviour
 from nelcraft.report.figures import (

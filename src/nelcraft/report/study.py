@@ -9,7 +9,8 @@ from nelcraft.analysis.compare.results import CompareResult
 from nelcraft.base.wording import counted, duration, some_of
 from nelcraft.machine.variables import listed_variables
 from nelcraft.model.problems import has_error
-from nelcraft.report import compare, launch, preflight, rehearse
+from nelcraft.report import launch
+from nelcraft.report.comparison import terminal
 from nelcraft.report.figures import problem_lines, table
 from nelcraft.report.lint import finding_as_text
 from nelcraft.runner.meter import Tokens
@@ -146,14 +147,14 @@ def status_as_text(report: StudyReport) -> str:
     )
     rows.append(["verdict", *map(_verdict, report.models)])
     heading = "FINISHED" if report.finished else "IN PROGRESS" if report.active else "NOT RUNNING"
-    lines = [f"{heading}: {report.study}", *table(rows), *cost_lines(report.cost)]
+    lines = [f"{heading}: {report.study}", *table(rows), *_cost_lines(report.cost)]
     for drift in dict.fromkeys(model.drift for model in report.models if model.drift):
         lines.append(f"drift of {', '.join(model.name for model in report.models if model.drift == drift)}: {drift}")
     lines += problem_lines(problem for problem in report.problems if problem.code != "drift-alarm")
     return "\n".join([*lines, f"next: {_next(report)}"])
 
 
-def cost_lines(costs: Costs) -> Iterator[str]:
+def _cost_lines(costs: Costs) -> Iterator[str]:
     totals = {"spent": costs.spent, "likely total": costs.likely, "with every task": costs.most}
     shown = {label: _cost_cells(cost) for label, cost in totals.items() if cost}
     if not any(costs.spent.model_tokens.input or cells["time"] != duration(0) for cells in shown.values()):
@@ -198,7 +199,7 @@ def outcome_as_text(report: StudyReport, result: CompareResult) -> str:
     """What `launch` ends with once every candidate has its verdict."""
     errors = problem_lines(problem for problem in report.problems if problem.severity == "error")
     return "\n".join(
-        [f"FINISHED: {report.study}", *errors, *cost_lines(report.cost), compare.as_text(result, in_detail=False)]
+        [f"FINISHED: {report.study}", *errors, *_cost_lines(report.cost), terminal.as_text(result, in_detail=False)]
     )
 
 
@@ -247,7 +248,7 @@ def trials_as_text(report: StudyTrials) -> str:
 
 def _details(trial: ConfigTrial) -> str:
     if trial.preflight:
-        return preflight.as_text(trial.preflight)
+        return launch.preflight_as_text(trial.preflight)
     if trial.rehearsal:
-        return rehearse.as_text(trial.rehearsal)
-    return launch.as_text(trial.dry_run) if trial.dry_run else ""
+        return launch.rehearsal_as_text(trial.rehearsal)
+    return launch.launch_as_text(trial.dry_run) if trial.dry_run else ""

@@ -18,9 +18,8 @@ from nelcraft.runner.plan import Plan, PlannedSample
 from nelcraft.runner.source import Outcome
 from nelcraft.runner.status import Tally
 from nelcraft.stats.arrays import Array
-from nelcraft.stats.difference import Difference
+from nelcraft.stats.difference import Difference, compare_rewards
 from nelcraft.stats.looks import JointLook, Schedule, reached, tasks_at_looks, verdicts
-from nelcraft.stats.paired import compare_rewards
 from nelcraft.stats.rewards import Rewards, Weighting, mean_reward
 from nelcraft.stats.verdict import Evidence, Rule
 

@@ -32,7 +32,7 @@ class Matchup(NamedTuple):
         return self.wins + self.ties / 2
 
 
-Tasks = Sequence[Sequence[Matchup]]
+VotesByTask = Sequence[Sequence[Matchup]]
 
 
 @dataclass(frozen=True)
@@ -44,7 +44,7 @@ class Fit:
     collapse: float = 0
 
 
-def win_probability(lead: float) -> float:
+def _win_probability(lead: float) -> float:
     return (1 + math.tanh(lead / _POINTS_PER_LOGIT / 2)) / 2
 
 
@@ -58,7 +58,7 @@ def normalized(rating: float) -> float:
     return (rating - 500) / 2000
 
 
-def _totals(tasks: Tasks) -> tuple[dict[float, int], float]:
+def _totals(tasks: VotesByTask) -> tuple[dict[float, int], float]:
     """The votes against each anchor, and the points won in all."""
     votes_at: dict[float, int] = {}
     points = 0.0
@@ -76,19 +76,19 @@ def _rating_at(rate: float, votes_at: dict[float, int]) -> float:
         return sum(anchor * count for anchor, count in votes_at.items()) / votes + lead_at(rate)
 
     def surplus(rating: float) -> float:
-        return rate * votes - sum(count * win_probability(rating - anchor) for anchor, count in votes_at.items())
+        return rate * votes - sum(count * _win_probability(rating - anchor) for anchor, count in votes_at.items())
 
     return root(surplus, min(votes_at) - 4000, max(votes_at) + 4000)
 
 
-def fit(tasks: Tasks) -> Fit | None:
+def fit(tasks: VotesByTask) -> Fit | None:
     """The rating at which the expected points equal those won. None without a vote."""
     votes_at, points = _totals(tasks)
     votes = sum(votes_at.values())
     if not votes:
         return None
     rating = _rating_at(points / votes, votes_at)
-    chance = {anchor: win_probability(rating - anchor) for anchor in votes_at}
+    chance = {anchor: _win_probability(rating - anchor) for anchor in votes_at}
     information = sum(count * chance[anchor] * (1 - chance[anchor]) for anchor, count in votes_at.items())
     if not information or not _EXTREME_RATE < points / votes < 1 - _EXTREME_RATE:
         return Fit(rating, None)
@@ -97,7 +97,7 @@ def fit(tasks: Tasks) -> Fit | None:
     return Fit(rating, [per_point * residual for residual in residuals], per_point * points)
 
 
-def _own_error(tasks: Tasks, fitted: Fit) -> Difference:
+def _own_error(tasks: VotesByTask, fitted: Fit) -> Difference:
     """One rating with its interval. After a clean sweep or all ties, that allows for tasks that could differ unseen."""
     if len(tasks) < 2:
         return Difference(fitted.rating)
@@ -112,7 +112,7 @@ def _own_error(tasks: Tasks, fitted: Fit) -> Difference:
     return Difference(fitted.rating, interval)
 
 
-def elo(tasks: Tasks) -> Estimate:
+def elo(tasks: VotesByTask) -> Estimate:
     """The rating and its interval. A rating that is only a bound has none."""
     fitted = fit(tasks)
     if not fitted:
@@ -120,7 +120,7 @@ def elo(tasks: Tasks) -> Estimate:
     return _own_error(tasks, fitted).estimate() if fitted.influences else Estimate(fitted.rating)
 
 
-def compare_ratings(baseline: Tasks, candidate: Tasks) -> Difference:
+def compare_ratings(baseline: VotesByTask, candidate: VotesByTask) -> Difference:
     """Candidate minus baseline, for the same tasks in the same order."""
     before, after = fit(baseline), fit(candidate)
     if not before or not after:
@@ -133,7 +133,7 @@ def compare_ratings(baseline: Tasks, candidate: Tasks) -> Difference:
     return replace(from_task_terms(after.rating - before.rating, terms, before.collapse), method="Elo sandwich")
 
 
-def win_rate(tasks: Tasks) -> Estimate:
+def win_rate(tasks: VotesByTask) -> Estimate:
     """The share of votes won, a tie counting half. Its interval is that of the Elo lead, on this scale."""
     totals = [(sum(m.points for m in task), sum(m.votes for m in task)) for task in tasks]
     rates = [points / votes for points, votes in totals if votes]
@@ -144,5 +144,5 @@ def win_rate(tasks: Tasks) -> Estimate:
         return Estimate(rate)
     lead = elo([[matchup._replace(anchor=0) for matchup in task] for task in tasks])
     if lead.ci95 and len(set(rates)) > 1:
-        return Estimate(rate, lead.mapped(win_probability).ci95)
+        return Estimate(rate, lead.mapped(_win_probability).ci95)
     return Estimate(rate, without_spread(rate, len(rates)))

@@ -8,11 +8,10 @@ from pathlib import Path
 
 import msgspec
 
-from nelcraft.analysis.compare.candidate import describe
-from nelcraft.analysis.compare.choice import footprint, with_choice
-from nelcraft.analysis.compare.compare import versions
+from nelcraft.analysis.compare.candidate import describe, footprint
+from nelcraft.analysis.compare.compare import versions, with_choice
 from nelcraft.analysis.compare.results import CompareResult, Reason
-from nelcraft.analysis.setup import settings_to_publish
+from nelcraft.analysis.provenance import settings_to_publish
 from nelcraft.base.errors import NelcraftError
 from nelcraft.base.progress import Progress, silent
 from nelcraft.launcher.local_folder import is_running

@@ -10,8 +10,8 @@ from itertools import product
 
 import msgspec
 
-from nelcraft.analysis.compare.benchmark import Measurement
 from nelcraft.analysis.compare.judging import Judged
+from nelcraft.analysis.compare.measurement import Measurement
 from nelcraft.analysis.compare.results import Extension
 from nelcraft.base.errors import NelcraftError
 from nelcraft.base.files import read_text, write_atomically
@@ -22,7 +22,8 @@ from nelcraft.config.yaml_file import compose_yaml, dump_yaml, load_yaml
 from nelcraft.model.fields import field_at, mapping_at
 from nelcraft.places.place import StudyJob
 from nelcraft.runner.job import LM_EVAL, Benchmark
-from nelcraft.stats.extension import (
+from nelcraft.stats.looks import Schedule
+from nelcraft.stats.power import (
     WANTED_CHANCES,
     Growth,
     Size,
@@ -31,7 +32,6 @@ from nelcraft.stats.extension import (
     with_more_repeats,
     with_more_tasks,
 )
-from nelcraft.stats.looks import Schedule
 from nelcraft.study import identity
 from nelcraft.study.file import ModelEntry, as_study
 from nelcraft.study.verdicts import rule_of, schedule_of

@@ -13,8 +13,8 @@ from nelcraft.launcher.writing.sizing import size_serving
 from nelcraft.model.columns import Tasks
 from nelcraft.model.run import Run
 from nelcraft.stats import power
+from nelcraft.stats.difference import within_variance
 from nelcraft.stats.looks import SHARES, Look, Schedule, pass_rate
-from nelcraft.stats.paired import within_variance
 from nelcraft.stats.power import Design
 from nelcraft.stats.rewards import Rewards
 from nelcraft.study.drafts import Drafts

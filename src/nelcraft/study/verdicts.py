@@ -4,9 +4,9 @@ from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
-from nelcraft.analysis.compare.benchmark import Options
 from nelcraft.analysis.compare.candidate import compare_runs
 from nelcraft.analysis.compare.judging import Judged, judge
+from nelcraft.analysis.compare.measurement import Options
 from nelcraft.analysis.compare.results import Comparison, SideSummary
 from nelcraft.model.margin import Margin
 from nelcraft.model.problems import RunProblem

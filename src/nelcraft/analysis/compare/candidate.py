@@ -6,21 +6,25 @@ from pathlib import Path
 
 import numpy as np
 
-from nelcraft.analysis.behaviour.causes import mean_loss
-from nelcraft.analysis.behaviour.results import GrowthCheck
-from nelcraft.analysis.compare.benchmark import Measurement, Options, with_allowed
-from nelcraft.analysis.compare.choice import footprint
-from nelcraft.analysis.compare.difference import as_delta, repeats_needed
-from nelcraft.analysis.compare.evidence import limit_in_unit, rare_failures, remarks
-from nelcraft.analysis.compare.explanation import behaviour_over_all, breakdowns, explained, sectors, worst_explanation
+from nelcraft.analysis.compare.difference import as_delta, repeats_needed, shared_metrics
+from nelcraft.analysis.compare.explanation import behaviour_over_all, explained, mean_loss, worst_explanation
 from nelcraft.analysis.compare.flips import changed_tasks
-from nelcraft.analysis.compare.judging import Judged, judge
-from nelcraft.analysis.compare.metrics import shared_metrics
-from nelcraft.analysis.compare.results import MOST_LISTED, REASONS, BenchmarkComparison, Comparison, SideSummary
-from nelcraft.analysis.compare.slices import slices_of
+from nelcraft.analysis.compare.judging import Judged, judge, limit_in_unit, rare_failures, remarks
+from nelcraft.analysis.compare.measurement import Measurement, Options, with_allowed
+from nelcraft.analysis.compare.results import (
+    MOST_LISTED,
+    REASONS,
+    BenchmarkComparison,
+    Comparison,
+    Footprint,
+    GrowthCheck,
+    SideSummary,
+)
+from nelcraft.analysis.compare.slices import breakdowns, sectors, slices_of
+from nelcraft.analysis.provenance import differences, not_checked
 from nelcraft.analysis.score.score import SUITE, is_table, other_metrics
-from nelcraft.analysis.setup import differences, not_checked
 from nelcraft.base.wording import some_of
+from nelcraft.checkpoints.model_files import parse_source, weight_bytes
 from nelcraft.model.problems import RunProblem, labelled, warning
 from nelcraft.model.run import Run
 from nelcraft.stats.estimate import Estimate
@@ -87,6 +91,22 @@ def describe(runs: Sequence[Run]) -> SideSummary:
         model=some_of(run.model for run in runs if run.model) or None,
         agent=first.agent if is_one else None,
         gym=next((run.version for run in runs if run.harness == "gym" and "lm-eval version" not in run.settings), None),
+    )
+
+
+def footprint(runs: Sequence[Run]) -> Footprint:
+    """The size is known if the weights that the runs name are on this machine."""
+    checkpoint = next(filter(None, (run.checkpoint for run in runs)), "")
+    # A relative path may lead to another model here than it did for the run.
+    size = weight_bytes(parse_source(checkpoint)) if checkpoint.startswith("/") else None
+    if (speed := next(filter(None, (run.speed for run in runs)), None)) is None:
+        return Footprint(size_bytes=size)
+    return Footprint(
+        size_bytes=size,
+        tokens_per_second=speed.tokens_per_second,
+        seconds_to_first_token=speed.seconds_to_first_token,
+        timed_on=speed.hardware,
+        no_speed_because=speed.unfair,
     )
 
 

@@ -1,27 +1,38 @@
-"""The `compare` command: the runs at the given paths, and each candidate against the baseline."""
+"""The `compare` command: each candidate at the given paths against the baseline, and which of them to ship."""
 
 import platform
 import shlex
 from collections.abc import Sequence
 from dataclasses import replace
 from importlib.metadata import version
-from pathlib import Path
+from pathlib import Path, PurePath
+from typing import TypeVar
 
-from nelcraft.analysis.benchmarks import require_metric
-from nelcraft.analysis.compare.benchmark import DEFAULT_TAIL, Options
-from nelcraft.analysis.compare.candidate import compare_runs, describe
-from nelcraft.analysis.compare.choice import footprint, names_of, with_choice
-from nelcraft.analysis.compare.results import REASONS, CompareResult, Preference, Reason
+from nelcraft.analysis.compare.candidate import compare_runs, describe, footprint
+from nelcraft.analysis.compare.measurement import DEFAULT_TAIL, Options
+from nelcraft.analysis.compare.results import (
+    REASONS,
+    Choice,
+    CompareResult,
+    Comparison,
+    Footprint,
+    Preference,
+    Reason,
+    SideSummary,
+)
+from nelcraft.analysis.matching import require_metric
+from nelcraft.analysis.provenance import settings_to_publish
 from nelcraft.analysis.score.score import require_results
-from nelcraft.analysis.setup import settings_to_publish
 from nelcraft.base.errors import NelcraftError
 from nelcraft.base.redaction import redact
 from nelcraft.model.margin import Margin
 from nelcraft.model.run import Run
 from nelcraft.readers import ReadOptions
 from nelcraft.readers.search import read_runs
+from nelcraft.stats.verdict import last_to_pass
 
 MOST_TAIL = 1000
+_Model = TypeVar("_Model", bound=Footprint)
 
 
 def compare(
@@ -145,3 +156,57 @@ def _read_side(paths: Sequence[str | Path], options: ReadOptions) -> list[Run]:
     if len(set(files)) < len(files):
         raise NelcraftError("the same run is given twice for one side; name each run once")
     return runs
+
+
+def with_choice(result: CompareResult, prefer: Preference = "size") -> CompareResult:
+    """Every model must have its name."""
+    result = _with_fair_speeds(result)
+    if result.margin is None or result.rehearsal:
+        return result
+    # Whether these are out does not depend on the order, so their sizes and speeds need not be known.
+    running = [each for each in result.candidates if each.verdict not in ("FAIL", "INVALID")]
+    by, ordered = _least_wanted_first(running, prefer)
+    chosen = last_to_pass([each.verdict for each in ordered])
+    rest = ordered[0 if chosen is None else chosen + 1 :]
+    choice = Choice(
+        preferred=prefer,
+        by=by,
+        undecided=rest[0].candidate.name if rest else None,
+        passed_over=tuple(each.candidate.name or "" for each in rest if each.verdict == "PASS"),
+    )
+    return replace(result, recommended=None if chosen is None else ordered[chosen].candidate.name, choice=choice)
+
+
+def _least_wanted_first(candidates: list[Comparison], prefer: Preference) -> tuple[Preference | None, list[Comparison]]:
+    """Among equals, and where a figure is unknown, the user's later candidate is the more wanted."""
+    if prefer == "speed" and all(each.tokens_per_second for each in candidates):
+        return "speed", sorted(candidates, key=lambda each: each.tokens_per_second or 0)
+    if all(each.size_bytes for each in candidates):
+        return "size", sorted(candidates, key=lambda each: -(each.size_bytes or 0))
+    return None, candidates
+
+
+def _with_fair_speeds(result: CompareResult) -> CompareResult:
+    """A baseline that was timed elsewhere does not keep the candidates from being compared with each other."""
+
+    def untimed(model: _Model) -> _Model:
+        return replace(model, tokens_per_second=None, seconds_to_first_token=None, no_speed_because="other-hardware")
+
+    baseline, hardware = (
+        result.baseline_footprint,
+        {each.timed_on for each in result.candidates if each.tokens_per_second},
+    )
+    if baseline.tokens_per_second and hardware - {baseline.timed_on}:
+        result = replace(result, baseline_footprint=untimed(baseline))
+    return replace(result, candidates=tuple(map(untimed, result.candidates))) if len(hardware) > 1 else result
+
+
+def names_of(sides: Sequence[SideSummary]) -> list[str]:
+    """The study's names, else the served names, else the part of their paths in which the runs differ."""
+    paths = [PurePath(side.runs[0]).parts for side in sides]
+    common = set(paths[0]).intersection(*paths[1:])
+    differing = ["/".join([part for part in path if part not in common][:2]).removeprefix("/") for path in paths]
+    for choice in ([side.name for side in sides], [side.model for side in sides], differing):
+        if len(set(names := [name for name in choice if name])) == len(sides):
+            return names
+    return ["baseline", *("candidate" + f" {number}" * (len(sides) > 2) for number in range(1, len(sides)))]

@@ -1,24 +1,24 @@
-"""The difference between two sides on one benchmark."""
+"""The difference between two sides on one benchmark: in its score, and in the other figures that both have."""
 
-from collections.abc import Sequence
+import re
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
-from statistics import harmonic_mean
+from statistics import fmean, harmonic_mean
 
-from nelcraft.analysis.compare.results import RepeatsNeeded
-from nelcraft.analysis.grouping import places_by_name
-from nelcraft.analysis.join import Pairs
-from nelcraft.analysis.score.benchmark import Scored
-from nelcraft.analysis.score.estimates import estimate, group, votes_of
-from nelcraft.analysis.score.results import Group
+from nelcraft.analysis.compare.results import RepeatsNeeded, SharedMetric
+from nelcraft.analysis.matching import Pairs
+from nelcraft.analysis.score.estimates import estimate, votes_of
+from nelcraft.analysis.score.scored import Scored
 from nelcraft.model.columns import Tasks
+from nelcraft.model.identity import TaskFacts
 from nelcraft.model.run import MEAN_REWARD, Metric, Run
-from nelcraft.stats.difference import Difference
+from nelcraft.stats.difference import Difference, compare_rewards, compare_summaries, noise_share, paired_difference
 from nelcraft.stats.elo import compare_ratings, lead_at
 from nelcraft.stats.estimate import Estimate
-from nelcraft.stats.paired import compare_rewards, noise_share
 from nelcraft.stats.rewards import Rewards, Weighting
-from nelcraft.stats.unpaired import compare_summaries
 from nelcraft.stats.verdict import repeats_to_decide, too_few_tasks
+
+_K = re.compile(r"(?<=@)\d+|(?<=-of-)\d+")
 
 
 def common_metric(runs: Sequence[Run]) -> Metric | None:
@@ -100,10 +100,52 @@ def repeats_needed(metric: Metric, gain: Difference, paired: Pairs, margin: floa
     )
 
 
-def by_group(metric: Metric, paired: Pairs, names: Sequence[str | None]) -> tuple[Group, ...]:
-    """The difference among the tasks of each name, with the worst first."""
-    groups = (
-        group(name, len(places), as_delta(metric, paired_gain(metric, paired.take(places))))
-        for name, places in places_by_name(names).items()
-    )
-    return tuple(sorted(groups, key=lambda found: (metric.sign * (found.value or 0), found.name)))
+def shared_metrics(pairs: Pairs, baseline: Sequence[Run], candidate: Sequence[Run]) -> tuple[SharedMetric, ...]:
+    """From the paired tasks' rows where they have the figure, otherwise from the summaries. Changed ones first."""
+    ours, theirs = _summarised(baseline), _summarised(candidate)
+    from_rows = list(_from_rows(pairs))
+    # A summary's means are of the rows' fields, and the rows give them with an interval.
+    repeated = {f"mean/{metric.name}" for metric in from_rows}
+    names = [name for name in ours if name in theirs and name not in repeated and (ours[name] or theirs[name])]
+    summarised = [
+        SharedMetric(name, ours[name], theirs[name], Estimate(theirs[name] - ours[name])) for name in _ends_of_k(names)
+    ]
+    return tuple(sorted([*summarised, *from_rows], key=lambda metric: not metric.delta.value))
+
+
+def _from_rows(pairs: Pairs) -> Iterator[SharedMetric]:
+    tasks: dict[str, list[tuple[list[float], list[float]]]] = {}
+    for facts in pairs.facts:
+        ours, theirs = map(_values, facts)
+        for name in ours.keys() & theirs.keys():
+            tasks.setdefault(name, []).append((ours[name], theirs[name]))
+    for name in _ends_of_k(sorted(tasks)):
+        before, after = map(Rewards.of, zip(*tasks[name], strict=True))
+        if before.values.any() or after.values.any():
+            means = float(before.means.mean()), float(after.means.mean())
+            yield SharedMetric(name, *means, paired_difference(before, after))
+
+
+def _values(known: Sequence[TaskFacts]) -> dict[str, list[float]]:
+    if len(known) == 1:
+        return known[0].figures
+    values: dict[str, list[float]] = {}
+    for facts in known:
+        for name, some in facts.figures.items():
+            values.setdefault(name, []).extend(some)
+    return values
+
+
+def _summarised(runs: Sequence[Run]) -> dict[str, float]:
+    """The mean, over pooled runs, of what all their summaries have."""
+    names = [name for name in runs[0].figures if all(name in run.figures for run in runs)]
+    return {name: fmean(run.figures[name] for run in runs) for name in names}
+
+
+def _ends_of_k(names: Iterable[str]) -> list[str]:
+    """Of pass@1, pass@2 and so on, and of each such family, only the smallest and the largest k."""
+    families: dict[str, list[str]] = {}
+    for name in names:
+        families.setdefault(_K.sub("k", name), []).append(name)
+    by_k = (sorted(family, key=lambda name: [int(k) for k in _K.findall(name)]) for family in families.values())
+    return [name for family in by_k for name in dict.fromkeys((family[0], family[-1]))]

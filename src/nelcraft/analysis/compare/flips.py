@@ -7,10 +7,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from nelcraft.analysis.behaviour.results import FAULTS, Attempt, Cause, Example
-from nelcraft.analysis.compare.benchmark import Measurement
-from nelcraft.analysis.compare.results import MOST_LISTED, Flip, TaskCounts
-from nelcraft.analysis.join import Pairs, texts_of
+from nelcraft.analysis.behaviour import FAULTS, Cause
+from nelcraft.analysis.compare.measurement import Measurement
+from nelcraft.analysis.compare.results import MOST_LISTED, Attempt, Example, Flip, TaskCounts
+from nelcraft.analysis.matching import Pairs, texts_of
 from nelcraft.base.redaction import redact
 from nelcraft.base.wording import shortened
 from nelcraft.model.columns import Samples

@@ -3,9 +3,9 @@
 from dataclasses import dataclass, field
 from typing import Literal, get_args
 
-from nelcraft.analysis.behaviour.results import BehaviourComparison, Cause, Example, GrowthCheck, LossByCause
-from nelcraft.analysis.score.results import Breakdown, Group
-from nelcraft.analysis.setup import SettingDifference
+from nelcraft.analysis.behaviour import BehaviourComparison, Cause
+from nelcraft.analysis.provenance import SettingDifference
+from nelcraft.analysis.score.estimates import Breakdown, Group
 from nelcraft.base.documents import Document
 from nelcraft.model.drift import CandidateDrift
 from nelcraft.model.problems import RunProblem
@@ -128,6 +128,52 @@ class TaskCounts:
     regressed: int
     improved: int
     agent_errors: int
+
+
+@dataclass(frozen=True)
+class LossByCause:
+    """The difference in score, split by how the responses went. The parts add up to it, so a loss is negative."""
+
+    loop: float
+    cut_off: float
+    empty: float
+    invalid_tool_call: float
+    other: float
+    not_extracted: float = 0
+    not_a_number: float = 0
+    # Errors of the server, the judge, the network or the sandbox that the harness scored.
+    failed: float = 0
+
+
+@dataclass(frozen=True)
+class GrowthCheck:
+    """The limit on the growth of output tokens, and the two verdicts that the final one is made of."""
+
+    limit: float
+    verdict: Verdict
+    verdict_on_score: Verdict | None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Attempt:
+    """One side's response to a task. Long text is shortened in the middle."""
+
+    score: float
+    response: str | None
+    # What the harness extracted from the response.
+    answer: str | None
+    faults: tuple[Cause, ...]
+    output_tokens: int | None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Example:
+    """A task as a reader needs it: the losing side's worst response beside the other side's best."""
+
+    question: str | None
+    expected: str | None
+    baseline: Attempt
+    candidate: Attempt
 
 
 @dataclass(frozen=True, kw_only=True)

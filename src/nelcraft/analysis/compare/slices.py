@@ -6,12 +6,21 @@ from itertools import pairwise
 
 import numpy as np
 
-from nelcraft.analysis.compare.benchmark import Measurement
 from nelcraft.analysis.compare.difference import as_delta, paired_gain
+from nelcraft.analysis.compare.measurement import Measurement
 from nelcraft.analysis.compare.results import WeakSpot
-from nelcraft.analysis.join import Pairs
-from nelcraft.analysis.score.results import Breakdown, Group
+from nelcraft.analysis.matching import Pairs
+from nelcraft.analysis.score.estimates import (
+    Breakdown,
+    Group,
+    group,
+    group_names,
+    places_by_name,
+    require_fields,
+    usual_field,
+)
 from nelcraft.model.columns import Samples
+from nelcraft.model.run import Metric
 from nelcraft.stats.arrays import Array, numbered
 from nelcraft.stats.difference import Difference, mean_difference
 from nelcraft.stats.estimate import TAIL
@@ -105,3 +114,35 @@ def _by_length(lengths: Array) -> dict[str, Array]:
         f"{low:,.0f}{f' to {high:,.0f}' * bool(high > low)} characters": (lengths >= low) & (lengths <= high)
         for low, high in ranges
     }
+
+
+def sectors(counted: Sequence[Measurement]) -> Iterator[Group]:
+    for each in counted:
+        if each.metric and each.gain.method:
+            yield from _by_group(each.metric, each.paired, usual_field(each.paired.baseline.first, "sector"))
+
+
+def breakdowns(counted: Sequence[Measurement], fields: Sequence[str]) -> tuple[Breakdown, ...]:
+    measured = [each for each in counted if each.paired and each.gain.method]
+    found = tuple(one for each in measured for one in _breakdowns_of(each, fields, named=len(counted) > 1))
+    # The errors of runs that cannot be compared matter more.
+    if any(each.gain.value is not None for each in counted):
+        require_fields(fields, {one.by for one in found}, [run for each in measured for run in each.baseline.runs])
+    return found
+
+
+def _breakdowns_of(measured: Measurement, fields: Sequence[str], *, named: bool) -> Iterator[Breakdown]:
+    assert measured.metric
+    for by in dict.fromkeys(fields):
+        names = group_names(measured.baseline.runs, measured.paired.baseline.first, by)
+        if groups := _by_group(measured.metric, measured.paired, names):
+            yield Breakdown(by, measured.metric.name, groups, measured.name if named else None)
+
+
+def _by_group(metric: Metric, paired: Pairs, names: Sequence[str | None]) -> tuple[Group, ...]:
+    """The difference among the tasks of each name, with the worst first."""
+    groups = (
+        group(name, len(places), as_delta(metric, paired_gain(metric, paired.take(places))))
+        for name, places in places_by_name(names).items()
+    )
+    return tuple(sorted(groups, key=lambda found: (metric.sign * (found.value or 0), found.name)))

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 import msgspec
 import numpy as np
 
-from nelcraft.analysis.join import Pairs, choose_key, join
+from nelcraft.analysis.matching import Pairs, choose_key, join
 from nelcraft.base.wording import counted, excerpt
 from nelcraft.model.columns import RUN, Samples, Tasks
 from nelcraft.model.problems import UNKNOWN, Doubt, RunProblem, warning

@@ -5,11 +5,15 @@ from dataclasses import dataclass, fields, replace
 from pathlib import Path
 from typing import Literal
 
-from nelcraft.analysis.health.causes import early_signs, root_causes, sign_of_life
-from nelcraft.analysis.health.evidence import Evidence, gather_evidence
-from nelcraft.analysis.health.losses import is_whole
-from nelcraft.analysis.health.observation import Observation, once_each
-from nelcraft.analysis.health.silent_faults import lost_export, silent_faults
+from nelcraft.analysis.health.diagnosis import (
+    early_signs,
+    is_whole,
+    lost_export,
+    root_causes,
+    sign_of_life,
+    silent_faults,
+)
+from nelcraft.analysis.health.observation import HealthSign, Observation, gather_evidence, once_each
 from nelcraft.base.documents import Document, Problem
 from nelcraft.model.run import Run
 from nelcraft.readers import ReadOptions
@@ -48,7 +52,7 @@ class JobHealth:
     rows: Rows
     seconds_left: int | None
     walltime_seconds_left: int | None
-    evidence: tuple[Evidence, ...]
+    evidence: tuple[HealthSign, ...]
     problems: tuple[Problem, ...]
     warnings: tuple[Problem, ...]
 
@@ -78,7 +82,7 @@ def examine(
     causes = once_each(cause for observed in observations for cause in root_causes(observed))
     faults: list[Problem] = []
     warnings = [] if causes else once_each(sign for observed in observations for sign in early_signs(observed))
-    evidence: list[Evidence] = []
+    evidence: list[HealthSign] = []
     for observed in observations:
         label = f"{observed.run.benchmark}: " * (len(observations) > 1)
         for found, into in zip(silent_faults(observed), (faults, warnings), strict=True):
@@ -166,7 +170,7 @@ def absent(job: JobFolder) -> CheckReport:
         rows=Rows(0, None, 0),
         seconds_left=None,
         walltime_seconds_left=None,
-        evidence=(Evidence("folder", False, "the config lists this job, but its folder was not copied"),),
+        evidence=(HealthSign("folder", False, "the config lists this job, but its folder was not copied"),),
         problems=(),
         warnings=(),
     )

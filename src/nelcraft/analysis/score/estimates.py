@@ -1,21 +1,47 @@
-"""A score from scored samples, as a whole, by group, and as Bayes@N."""
+"""A score from scored samples: as a whole, by any field of the tasks (for --by), and as Bayes@N."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
 
 import numpy as np
 
-from nelcraft.analysis.grouping import group_names, places_by_name
-from nelcraft.analysis.score.results import Breakdown, Group
-from nelcraft.base.wording import counted, some_of
+from nelcraft.analysis.matching import texts_of
+from nelcraft.base.errors import NelcraftError
+from nelcraft.base.wording import counted, excerpt, some_of
 from nelcraft.model.columns import Samples, Tasks
+from nelcraft.model.fields import leaves
 from nelcraft.model.problems import RunProblem
 from nelcraft.model.run import Metric, Run
 from nelcraft.model.sample import Sample, Task, matchups
+from nelcraft.stats.arrays import Array
 from nelcraft.stats.elo import Matchup, elo, win_rate
 from nelcraft.stats.estimate import Estimate
 from nelcraft.stats.rewards import Posterior, Weighting, bayes_at_n, mean_reward
 
 _DAMAGE = {"duplicate-rows": "duplicate rows", "unplanned-rows": "unplanned rows", "broken-line": "a broken line"}
+# GDPVal's fields. A run that lacks one gets an empty breakdown, not an error.
+DIMENSIONS = ("sector", "occupation", "reference", "judge", "stage")
+# These describe the request and the response, not the task.
+_NOT_OF_THE_TASK = ("_", "responses_create_params", "agent_ref", "mask_sample", "judge_response")
+
+
+@dataclass(frozen=True)
+class Group:
+    name: str
+    tasks: int
+    value: float | None
+    ci95: tuple[float, float] | None
+
+
+@dataclass(frozen=True)
+class Breakdown:
+    """One metric for each value of one field. It has no groups when the tasks lack that field."""
+
+    by: str
+    metric: str
+    groups: tuple[Group, ...]
+    # Only where there are several.
+    benchmark: str | None = None
 
 
 def estimate(metric: Metric, tasks: Tasks, weighting: Weighting) -> Estimate:
@@ -97,3 +123,47 @@ def _faults_of_outcomes(run: Run) -> Iterator[str]:
         yield f"it needs rewards of 0 or 1, but this run has {some_of(graded)}; use the score and its interval"
     if len(sizes := set(run.tasks.sizes.tolist())) > 1:
         yield f"tasks have unequal trial counts ({min(sizes)} to {max(sizes)}); give all the same number of repeats"
+
+
+def group_names(runs: Sequence[Run], samples: Samples, by: str) -> list[str | None]:
+    """Each sample's value of a field, or None where it lacks the field. The samples come from these pooled runs."""
+    if any(own := usual_field(samples, by)):
+        return own
+    values = {place: _value_of(text.fields, by) for place, text in texts_of(runs, samples)}
+    names = {value: excerpt(value, 80) for value in set(values.values()) if value}
+    return [names.get(values.get(place, "")) for place in range(len(samples))]
+
+
+def usual_field(samples: Samples, name: str) -> list[str | None]:
+    """One of the few fields that samples hold themselves. Empty if they hold none."""
+    return [(sample.fields or {}).get(name) for sample in samples] if samples.recorded("fields").any() else []
+
+
+def places_by_name(names: Sequence[str | None]) -> dict[str, Array]:
+    places: dict[str, list[int]] = {}
+    for place, name in enumerate(names):
+        if name is not None:
+            places.setdefault(name, []).append(place)
+    return {name: np.array(some) for name, some in places.items()}
+
+
+def _value_of(fields: Mapping[str, object], by: str) -> str:
+    """A nested field goes by its dotted path, or by the end of that."""
+    value = fields.get(by)
+    if value is None:
+        nested = _filled(fields)
+        value = nested[by] if by in nested else next((nested[path] for path in nested if path.endswith(f".{by}")), None)
+    return "" if value is None else ", ".join(map(str, value)) if isinstance(value, list) else str(value)
+
+
+def _filled(fields: Mapping[str, object]) -> dict[str, object]:
+    return {path: value for path, value in leaves(fields) if value is not None}
+
+
+def require_fields(wanted: Sequence[str], found: set[str], runs: Sequence[Run]) -> None:
+    """`found` are the fields that gave groups. With several benchmarks, it is enough that one has a field."""
+    if unknown := [by for by in wanted if by not in found and by not in DIMENSIONS]:
+        texts = [text for run in runs for _, text in texts_of([run], run.scored[:1])]
+        names = [path for text in texts for path in _filled(text.fields) if not path.startswith(_NOT_OF_THE_TASK)]
+        choice = f"give --by one of: {some_of(names, 30)}" if names else "these runs record no fields of their tasks"
+        raise NelcraftError(f"no scored task has the field {excerpt(unknown[0])}; {choice}")

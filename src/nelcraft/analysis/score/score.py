@@ -2,28 +2,99 @@
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import Literal
 
-from nelcraft.analysis.behaviour.measures import behaviour_of
-from nelcraft.analysis.benchmarks import by_benchmark, counted_in, require_metric
-from nelcraft.analysis.grouping import require_fields
-from nelcraft.analysis.score.benchmark import Scored, score_benchmark
-from nelcraft.analysis.score.coverage import coverage, open_range
-from nelcraft.analysis.score.estimates import break_down, posterior
-from nelcraft.analysis.score.results import BenchmarkScore, Score, ScoreResult
-from nelcraft.analysis.setup import differences
+from nelcraft.analysis.behaviour import Behaviour, behaviour_of
+from nelcraft.analysis.matching import by_benchmark, counted_in, require_metric
+from nelcraft.analysis.provenance import differences
+from nelcraft.analysis.score.estimates import Breakdown, break_down, posterior, require_fields
+from nelcraft.analysis.score.scored import ErrorSource, Scored, score_benchmark
+from nelcraft.analysis.score.soundness import coverage, open_range
+from nelcraft.base.documents import Document
 from nelcraft.base.errors import NelcraftError
 from nelcraft.model.margin import ELO_PER_POINT, Margin
 from nelcraft.model.problems import Doubt, RunProblem, has_error, labelled
-from nelcraft.model.run import Run
+from nelcraft.model.run import Mode, RolloutCounts, Run, VoteCounts
 from nelcraft.readers import ReadOptions
 from nelcraft.readers.search import read_runs
 from nelcraft.stats.difference import Difference
 from nelcraft.stats.elo import lead_at, normalized
-from nelcraft.stats.verdict import Evidence, Rule, decide
+from nelcraft.stats.estimate import Estimate
+from nelcraft.stats.rewards import Posterior
+from nelcraft.stats.verdict import Evidence, Rule, Verdict, decide
 
 SUITE = "suite"
+
+
+@dataclass(frozen=True)
+class Score:
+    """The headline: mean_reward, normalized_elo, win_rate for a head-to-head run, or the benchmark's own figure."""
+
+    name: str
+    value: float | None
+    ci95: tuple[float, float] | None = None
+    # Where the score would end if every missing sample got the lowest, or the highest, score.
+    open_range: tuple[float, float] | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class BenchmarkScore:
+    """Without a known headline, `metric` and `value` are null and `metrics` has all that the job wrote."""
+
+    name: str
+    jobs: tuple[str, ...]
+    reportable: bool = False
+    metric: str | None = None
+    scale: tuple[int, int] | None = None
+    lower_is_better: bool = False
+    value: float | None = None
+    ci95: tuple[float, float] | None = None
+    standard_error: float | None = None
+    error_from: ErrorSource | None = None
+    questions: int | None = None
+    repeats: int | None = None
+    runs: int = 0
+    responses: int | None = None
+    # The share of the responses that ended at the token limit.
+    cut_off: float | None = None
+    metrics: dict[str, float] = field(default_factory=dict)
+    # The other figures that --metric can choose.
+    other_metrics: tuple[str, ...] = ()
+    # The group whose row includes this one's tasks.
+    part_of: str | None = None
+    behaviour: Behaviour | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class ScoreResult(Document):
+    """A score that is not `reportable` is provisional, and the errors among `problems` say why."""
+
+    run: str
+    mode: Mode | Literal["summary"]
+    reportable: bool
+    rehearsal: bool
+    head_to_head: bool = False
+    score: Score
+    # The other figures that --metric can choose.
+    other_metrics: tuple[str, ...] = ()
+    elo: Estimate | None = None
+    elo_difference: Estimate | None = None
+    margin: float | None = None
+    verdict: Verdict | None = None
+    bayes: Posterior | None = None
+    agent: str | None = None
+    final_stage: int | None = None
+    tasks: int | None = None
+    coverage: float | None = None
+    rollouts: RolloutCounts | None = None
+    votes: VoteCounts | None = None
+    behaviour: Behaviour | None = None
+    breakdowns: tuple[Breakdown, ...] = ()
+    # For several benchmarks, or a job of the suite. With several, `score` has no value, as their scales differ.
+    benchmarks: tuple[BenchmarkScore, ...] = ()
+    problems: tuple[RunProblem, ...] = ()
 
 
 def score(

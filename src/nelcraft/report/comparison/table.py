@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from statistics import fmean
 
-from nelcraft.analysis.compare.choice import names_of
+from nelcraft.analysis.compare.compare import names_of
 from nelcraft.analysis.compare.results import BenchmarkComparison, CompareResult, Comparison, Footprint
 from nelcraft.base.wording import excerpt, some_of
 from nelcraft.model.margin import ELO_PER_POINT

@@ -15,19 +15,10 @@ from nelcraft.base.locks import locked
 from nelcraft.base.progress import Progress, silent
 from nelcraft.base.redaction import redact
 from nelcraft.base.wording import counted, some_of
-from nelcraft.report import (
-    behaviour,
-    compare_choice,
-    compare_details,
-    compare_plots,
-    compare_words,
-    drift,
-    figures,
-    model_card,
-)
-from nelcraft.report.compare_table import Overview
-from nelcraft.report.json_document import as_json
-from nelcraft.report.plain import printable
+from nelcraft.report import behaviour, figures
+from nelcraft.report.comparison import details, model_card, plots, words
+from nelcraft.report.comparison.table import Overview
+from nelcraft.report.encoding import as_json, printable
 
 if TYPE_CHECKING:
     from jinja2 import Template
@@ -100,9 +91,8 @@ def _template(name: str) -> "Template":
         keep_trailing_newline=True,
         finalize=_without_keys if is_page else None,
     )
-    environment.globals |= {"words": compare_words, "plots": compare_plots, "figures": figures, "behaviour": behaviour}
-    environment.globals |= {"details": compare_details, "drift": drift, "counted": counted, "some_of": some_of}
-    environment.globals |= {"choice": compare_choice, "card": model_card}
+    environment.globals |= {"words": words, "details": details, "plots": plots, "card": model_card}
+    environment.globals |= {"figures": figures, "behaviour": behaviour, "counted": counted, "some_of": some_of}
     environment.filters |= {"text": _markdown_text, "fenced": _fenced}
     return environment.get_template(f"{name}.j2")
 

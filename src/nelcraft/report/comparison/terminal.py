@@ -4,12 +4,12 @@ import textwrap
 from collections.abc import Iterator
 from dataclasses import replace
 
-from nelcraft.analysis.behaviour.results import Attempt
-from nelcraft.analysis.compare.results import CompareResult, Comparison, Flip
+from nelcraft.analysis.compare.results import Attempt, CompareResult, Comparison, Flip
 from nelcraft.base.wording import one_line
 from nelcraft.model.problems import RunProblem
-from nelcraft.report import behaviour, compare_choice, compare_details, compare_words, drift
-from nelcraft.report.compare_table import Candidate, Overview
+from nelcraft.report import behaviour
+from nelcraft.report.comparison import details, words
+from nelcraft.report.comparison.table import Candidate, Overview
 from nelcraft.report.figures import REHEARSAL, first_rows, problem_lines, table
 
 _WIDTH = 120
@@ -31,9 +31,9 @@ def as_text(result: CompareResult, *, in_detail: bool = True) -> str:
     problems = list(_problems(overview))
     lines += problem_lines(problem for problem in problems if problem.severity == "error")
     lines += ["", *rows, *_note_lines(overview.notes())]
-    if drifts := drift.comparison_table(overview):
+    if drifts := details.drift_table(overview):
         lines += ["", *table(drifts)]
-    if advice := compare_choice.recommendation(overview):
+    if advice := words.recommendation(overview):
         why, *command = advice.splitlines()
         lines += ["", *textwrap.wrap(why, _WIDTH, break_on_hyphens=False), *command]
     if in_detail and (shown := _in_detail(overview)):
@@ -43,9 +43,9 @@ def as_text(result: CompareResult, *, in_detail: bool = True) -> str:
         if len(rows) <= _SHORT_TABLE:
             lines += _tables(shown.comparison, with_metrics=not several)
         lines += _regressions(shown)
-        for title, groups in compare_details.breakdowns(shown, only_requested=True):
-            lines += ["", *first_rows(compare_details.group_table(title, groups), _GROUPS_SHOWN)]
-    elif in_detail and (unknown := compare_words.unchecked_settings(*result.candidates)):
+        for title, groups in details.breakdowns(shown, only_requested=True):
+            lines += ["", *first_rows(details.group_table(title, groups), _GROUPS_SHOWN)]
+    elif in_detail and (unknown := words.unchecked_settings(*result.candidates)):
         lines += ["", f"  not checked  {unknown}"]
     lines += problem_lines(problem for problem in problems if problem.severity == "warning")
     pages = [path for path in result.reports if path.endswith(".html")]
@@ -63,8 +63,8 @@ def _is_explained(candidate: Candidate, overview: Overview) -> bool:
 
 def _verdict(candidate: Candidate, is_explained: bool) -> Iterator[str]:
     comparison = candidate.comparison
-    yield f"{REHEARSAL * comparison.rehearsal}{comparison.verdict or 'NO VERDICT'}. {compare_words.headline(candidate)}"
-    for sentences in compare_words.under_headline(comparison) if is_explained else ():
+    yield f"{REHEARSAL * comparison.rehearsal}{comparison.verdict or 'NO VERDICT'}. {words.headline(candidate)}"
+    for sentences in words.under_headline(comparison) if is_explained else ():
         yield from _wrapped(sentences)
     if comparison.extension and is_explained:
         yield f"    {comparison.extension.command}"
@@ -97,9 +97,9 @@ def _in_detail(overview: Overview) -> Candidate | None:
 
 def _facts(comparison: Comparison) -> Iterator[str]:
     labelled = {
-        "tasks": comparison.key and compare_words.task_summary(comparison),
+        "tasks": comparison.key and words.task_summary(comparison),
         "answers": comparison.behaviour and behaviour.answers_changed(comparison.behaviour),
-        **compare_words.setup(comparison),
+        **words.setup(comparison),
     }
     yield from (f"  {label:<12} {text}" for label, text in labelled.items() if text)
 
@@ -107,14 +107,14 @@ def _facts(comparison: Comparison) -> Iterator[str]:
 def _tables(comparison: Comparison, *, with_metrics: bool) -> Iterator[str]:
     if comparison.behaviour and (rows := behaviour.comparison_table(comparison.behaviour)):
         yield from ["", *table(rows)]
-    if with_metrics and (rows := compare_details.metric_table(comparison, only_changed=True)):
+    if with_metrics and (rows := details.metric_table(comparison, only_changed=True)):
         yield from ["", *first_rows(rows, _METRICS_SHOWN)]
 
 
 def _regressions(candidate: Candidate) -> Iterator[str]:
     if worst := [flip for flip in candidate.comparison.flips[:_REGRESSIONS_SHOWN] if flip.direction == "regressed"]:
         title = "changed replies" if candidate.comparison.is_agreement else "worst regressions"
-        yield f"\n  {title}{compare_words.scale_of_tasks(candidate)}"
+        yield f"\n  {title}{words.scale_of_tasks(candidate)}"
     for flip in worst:
         yield from _regression(flip, is_agreement=candidate.comparison.is_agreement)
 
@@ -124,7 +124,7 @@ def _regression(flip: Flip, *, is_agreement: bool) -> Iterator[str]:
     remarks = "".join(f", {behaviour.NAMES[fault]}" for fault in flip.faults)
     remarks += f", agent error: {flip.agent_error}" if flip.agent_error else ""
     question = f"  {one_line(example.question, 70)}" if example and example.question else ""
-    yield f"  {one_line(compare_words.title_of(flip))}: {flip.baseline:.4g} -> {flip.candidate:.4g}{remarks}{question}"
+    yield f"  {one_line(words.title_of(flip))}: {flip.baseline:.4g} -> {flip.candidate:.4g}{remarks}{question}"
     if example and is_agreement:
         texts = _from_first_difference(example.baseline.answer or example.expected, example.candidate.answer)
         yield from (f"    {side:<10} {text}" for side, text in zip(("baseline", "candidate"), texts, strict=True))
@@ -161,7 +161,7 @@ def _problems(overview: Overview) -> Iterator[RunProblem]:
     holders: dict[RunProblem, list[str]] = {}
     for candidate in overview.candidates:
         # These stand under the verdict already.
-        shown = compare_words.obstacles(candidate.comparison)
+        shown = words.obstacles(candidate.comparison)
         for problem in dict.fromkeys(each for each in candidate.comparison.problems if each not in shown):
             holders.setdefault(problem, []).append(candidate.name)
     for problem, names in holders.items():

@@ -2,12 +2,14 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
+from statistics import fmean
 
+from nelcraft.analysis.behaviour import FAULTS
 from nelcraft.analysis.compare.flips import featured
 from nelcraft.analysis.compare.results import Comparison, Flip
-from nelcraft.analysis.score.results import Group
-from nelcraft.report import behaviour, compare_plots
-from nelcraft.report.compare_table import Candidate, Row
+from nelcraft.analysis.score.estimates import Group
+from nelcraft.report import behaviour, drift
+from nelcraft.report.comparison.table import Candidate, Overview, Row
 from nelcraft.report.figures import Table, number, span, written, written_span
 from nelcraft.stats.estimate import Estimate
 
@@ -15,6 +17,13 @@ from nelcraft.stats.estimate import Estimate
 _TOKEN_METRICS = ("input_tokens", "output_tokens", "mean/total_tokens")
 _FLIP_TITLES = ("Worst regressions", "Changed by an agent error", "Largest improvements")
 _AGREEMENT_TITLES = ("Changed replies", "Changed by an agent error", "Changed only in the baseline")
+
+
+def drift_table(overview: Overview) -> Table:
+    """Empty unless a study has measured drift."""
+    measured = ((each.name, each.comparison.drift) for each in overview.candidates)
+    rows = [drift.drift_row(name, found, found.size) for name, found in measured if found]
+    return rows and [["drift", *drift.HEADINGS], *rows]
 
 
 def flip_lists(comparison: Comparison) -> Iterator[tuple[str, Sequence[Flip], int]]:
@@ -48,10 +57,23 @@ def breakdowns(candidate: Candidate, *, only_requested: bool = False) -> Iterato
         yield "By part", sorted(groups, key=lambda group: group.value or 0)
 
 
+def points_by_cause(candidate: Candidate) -> dict[str, float]:
+    """The points gained or lost to each recorded cause, averaged over the benchmarks. Empty if none is recorded."""
+    rows = [row for row in candidate.rows if row.source.loss_by_cause]
+    recorded = [cause for cause in FAULTS if any(behaviour.is_shown(cause, row.source.behaviour) for row in rows)]
+    recorded += ["failed"] if any(row.source.loss_by_cause and row.source.loss_by_cause.failed for row in rows) else []
+    points: dict[str, float] = {
+        cause: fmean(getattr(row.source.loss_by_cause, cause) * row.factor for row in rows)
+        for cause in (*recorded, "other")
+        if recorded
+    }
+    return points if any(points.values()) else {}
+
+
 def benchmark_table(candidate: Candidate) -> Table:
     """Each benchmark's loss by cause and token growth. Empty if there is only one, or no cause is recorded."""
     rows = [row for row in candidate.rows if row.source.behaviour and row.source.paired and row.verdict != "INVALID"]
-    causes = compare_plots.causes(candidate)
+    causes = points_by_cause(candidate)
     if len(rows) < 2 or not (causes or any(row.source.behaviour and row.source.behaviour.token_growth for row in rows)):
         return []
     names = (behaviour.NAMES[cause] for cause in causes)
@@ -111,7 +133,7 @@ def metric_table(comparison: Comparison, *, only_changed: bool = False) -> Table
 def tables(candidate: Candidate) -> Iterator[tuple[str, Table]]:
     """With their titles. They stand in for the page's plots."""
     comparison = candidate.comparison
-    if causes := compare_plots.causes(candidate):
+    if causes := points_by_cause(candidate):
         rows = [(behaviour.NAMES[cause], written(points, "+z.1f")) for cause, points in causes.items()]
         yield "Where the points went", [("cause", "points"), *rows]
     if comparison.behaviour and (measures := behaviour.comparison_table(comparison.behaviour)):

@@ -1,28 +1,88 @@
-"""Behaviour with intervals, of one run and of two. The task is the unit of sampling, as it is for scores."""
+"""How a model responds, apart from its score: length, cut-offs, empty answers, loops and tool calls.
 
-from typing import Any
+Each measure has an interval, for one run or for two. The task is the unit of sampling, as it is for scores.
+"""
+
+from dataclasses import dataclass
+from typing import Any, Literal, get_args
 
 import numpy as np
 
-from nelcraft.analysis.behaviour.results import (
-    FAULTS,
-    MEASURES,
-    AnswersChanged,
-    Behaviour,
-    BehaviourComparison,
-    Change,
-    Lengths,
-)
-from nelcraft.analysis.join import Pairs
+from nelcraft.analysis.matching import Pairs
 from nelcraft.model.columns import Samples, Tasks
 from nelcraft.stats.arrays import Array, numbered, sums_by
+from nelcraft.stats.difference import paired_difference, tango
 from nelcraft.stats.estimate import Estimate, from_influences, mean_of
-from nelcraft.stats.paired import paired_difference, tango
 from nelcraft.stats.rewards import Rewards, is_binary, mean_reward, wilson
 
+# A sample's cause is the first of these that applies. All but the first and the last are flags of a Sample.
+Cause = Literal["failed", "not_a_number", "loop", "cut_off", "empty", "invalid_tool_call", "not_extracted", "other"]
+CAUSES: tuple[Cause, ...] = get_args(Cause)
+FAULTS = CAUSES[1:-1]
+MEASURES = ("output_tokens", "cut_off", "empty", "loop", "invalid_tool_call", "not_extracted", "not_a_number")
 # Below this many repeated tasks, their agreement says little about the noise.
 _FEWEST_FOR_NOISE = 20
 _MOST_BINS = 24
+
+
+@dataclass(frozen=True, kw_only=True)
+class Behaviour:
+    """One run's mean output tokens, and the share of its samples with each fault. Null means not recorded."""
+
+    output_tokens: Estimate | None = None
+    cut_off: Estimate | None = None
+    empty: Estimate | None = None
+    loop: Estimate | None = None
+    invalid_tool_call: Estimate | None = None
+    not_extracted: Estimate | None = None
+    not_a_number: Estimate | None = None
+
+
+@dataclass(frozen=True)
+class Change:
+    """One measure on both sides, over the tasks for which both record it."""
+
+    baseline: float
+    candidate: float
+    delta: Estimate
+
+
+@dataclass(frozen=True, kw_only=True)
+class AnswersChanged:
+    """The chance that two responses to one task give different answers."""
+
+    # "answer" compares the extracted answers. Where there are none, "score" compares right with wrong.
+    basis: Literal["answer", "score"]
+    # One response from each side.
+    share: Estimate
+    # Two responses from the baseline, which shows what sampling alone does. Null unless most tasks have them.
+    between_baseline_repeats: Estimate | None
+
+
+@dataclass(frozen=True)
+class Lengths:
+    """A histogram of output tokens. Bin i counts the samples from edges[i] up to, but not including, edges[i + 1]."""
+
+    edges: tuple[int, ...]
+    baseline: tuple[int, ...]
+    candidate: tuple[int, ...]
+
+
+@dataclass(frozen=True, kw_only=True)
+class BehaviourComparison:
+    """Mean output tokens and the share of samples with each fault. Null means that a side does not record it."""
+
+    output_tokens: Change | None = None
+    cut_off: Change | None = None
+    empty: Change | None = None
+    loop: Change | None = None
+    invalid_tool_call: Change | None = None
+    not_extracted: Change | None = None
+    not_a_number: Change | None = None
+    # The candidate's mean output tokens over the baseline's, minus 1.
+    token_growth: Estimate | None = None
+    answers_changed: AnswersChanged | None = None
+    lengths: Lengths | None = None
 
 
 def behaviour_of(tasks: Tasks) -> Behaviour | None:

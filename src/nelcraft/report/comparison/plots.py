@@ -4,12 +4,10 @@ import math
 from collections.abc import Iterable
 from dataclasses import dataclass
 from itertools import pairwise
-from statistics import fmean
 
-from nelcraft.analysis.behaviour.results import FAULTS, Lengths
+from nelcraft.analysis.behaviour import Lengths
 from nelcraft.analysis.compare.results import Comparison
-from nelcraft.report.behaviour import is_shown
-from nelcraft.report.compare_table import POINTS, Candidate, Overview, Row
+from nelcraft.report.comparison.table import POINTS, Candidate, Overview, Row
 from nelcraft.stats.estimate import Estimate
 
 _MOST_BARS = 440
@@ -144,19 +142,6 @@ def trade_off(overview: Overview) -> TradeOff | None:
 
 def reach(estimates: Iterable[Estimate]) -> list[float | None]:
     return [value for estimate in estimates for value in (estimate.value, *(estimate.ci95 or ()))]
-
-
-def causes(candidate: Candidate) -> dict[str, float]:
-    """The points gained or lost to each recorded cause, averaged over the benchmarks. Empty if none is recorded."""
-    rows = [row for row in candidate.rows if row.source.loss_by_cause]
-    recorded = [cause for cause in FAULTS if any(is_shown(cause, row.source.behaviour) for row in rows)]
-    recorded += ["failed"] if any(row.source.loss_by_cause and row.source.loss_by_cause.failed for row in rows) else []
-    points: dict[str, float] = {
-        cause: fmean(getattr(row.source.loss_by_cause, cause) * row.factor for row in rows)
-        for cause in (*recorded, "other")
-        if recorded
-    }
-    return points if any(points.values()) else {}
 
 
 def length_bins(lengths: Lengths) -> list[LengthBin]:

@@ -1,11 +1,14 @@
-"""The JSON form of a result."""
+"""A result as it leaves nelcraft: JSON without a key in it, and text that is harmless for a terminal."""
 
 import json
+import re
 
 import msgspec
 
 from nelcraft.base.documents import Document
 from nelcraft.base.redaction import redact
+
+_CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 
 
 def as_json(document: Document) -> str:
@@ -41,3 +44,8 @@ def _without_keys(value: object) -> object:
     if isinstance(value, list):
         return [_without_keys(member) for member in value]
     return redact(value) if isinstance(value, str) else value
+
+
+def printable(text: str) -> str:
+    """Show control characters as escapes, so that they cannot move the cursor or reorder a line."""
+    return _CONTROL.sub(lambda match: ascii(match[0])[1:-1], text)

@@ -4,20 +4,19 @@ import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from statistics import fmean
+from typing import Literal
 
-from nelcraft.analysis.join import choose_key, pool
-from nelcraft.analysis.sameness import different_models, is_same_run
-from nelcraft.analysis.score.coverage import coverage_problems
+from nelcraft.analysis.matching import choose_key, pool
+from nelcraft.analysis.provenance import different_models, is_same_run
 from nelcraft.analysis.score.estimates import estimate
-from nelcraft.analysis.score.results import ErrorSource
-from nelcraft.analysis.score.soundness import cut_off_counts, soundness, unanswered
+from nelcraft.analysis.score.soundness import coverage_problems, cut_off_counts, soundness, unanswered
 from nelcraft.base.wording import counted, some_of
 from nelcraft.catalog.benchmarks import BENCHMARKS
 from nelcraft.model.columns import NO_TASKS, Tasks
 from nelcraft.model.problems import Doubt, RunProblem, plain, warning
 from nelcraft.model.run import Metric, Run, Stated
+from nelcraft.stats.difference import Measured, across_runs, largest_error
 from nelcraft.stats.estimate import Estimate, Z
-from nelcraft.stats.unpaired import Measured, across_runs, largest_error
 
 RUNS_FOR_A_SPREAD = 3
 # As a share of the scale. No benchmark is that precise, so a smaller error comes from replays or another scale.
@@ -26,6 +25,8 @@ _LEAST_ERROR = 0.0005
 _NOTABLY_FEWER = 0.95
 _NO_ESTIMATE = Estimate()
 _REHEARSAL = "this is a rehearsal with a scripted model and judge, so the result is not a real score"
+# The spread between runs, the harness's own error, the largest that so many questions allow, or the samples.
+ErrorSource = Literal["runs", "harness", "bound", "rollouts"]
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -1,5 +1,6 @@
-"""How the setups of two runs differ, and what cannot be checked because a run does not record it."""
+"""Where runs came from: how their setups differ, what they do not record, and whether they are of one run or model."""
 
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
@@ -15,6 +16,7 @@ _EXPECTED: dict[Kind, str] = {"judge": "judge", "version": "harness version", "s
 _PUBLISHED_KINDS, _PUBLISHED_RECORD = ("sampling", "version", "judge"), "benchmark settings"
 _PUBLISHED_NAMES = ("version", "num_fewshot", "apply_chat_template", "engine", "backend", "the context length")
 _ONLY_FOR_READERS = ("figures", "factor", "higher_is_better", "include_path")
+_PRECISION_FLAG = re.compile(r"--[\w-]*(?:quant|dtype|cache-type)[\w-]* \S+")
 
 
 @dataclass(frozen=True)
@@ -109,3 +111,54 @@ def not_checked(ours: Run, theirs: Run) -> list[str]:
 
 def _hashes_prompts(run: Run) -> bool:
     return any(sample.prompt_hash is not None for sample in run.scored[:1])
+
+
+def is_same_run(ours: Run, theirs: Run) -> bool:
+    """One run named twice, or a copy of it."""
+    if is_same_file(ours, theirs):
+        return True
+    if ours.fingerprint or theirs.fingerprint:
+        return ours.fingerprint == theirs.fingerprint
+    # At temperature 0, two models can give the same responses throughout.
+    has_responses = not ours.greedy and bool(ours.scored.recorded("response_hash").any())
+    return has_responses and _recorded(ours) == _recorded(theirs) and list(ours.samples) == list(theirs.samples)
+
+
+def is_same_file(ours: Run, theirs: Run) -> bool:
+    return ours.path.resolve() == theirs.path.resolve() and ours.agent == theirs.agent
+
+
+def _recorded(run: Run) -> tuple[object, ...]:
+    return run.model, run.checkpoint, run.settings, run.fingerprint
+
+
+def have_one_summary(ours: Run, theirs: Run) -> bool:
+    """Whether nothing in two summaries tells a copy from a tie."""
+    if ours.has_samples or theirs.has_samples or ours.fingerprint or not (ours.stated and theirs.stated):
+        return False
+    stated = [(run.stated.value, run.figures, run.responses) for run in (ours, theirs) if run.stated]
+    return _recorded(ours) == _recorded(theirs) and stated[0] == stated[1]
+
+
+def is_same_model(ours: Run, theirs: Run) -> bool:
+    """One checkpoint behind the same server settings. An equal served name proves nothing."""
+    # A rehearsal's model is scripted, whatever its config names.
+    has_one_checkpoint = ours.checkpoint is not None and ours.checkpoint == theirs.checkpoint and not ours.rehearsal
+    if ours.weights and theirs.weights:
+        has_one_checkpoint = ours.weights == theirs.weights
+    return has_one_checkpoint and not any(kind == "server" for kind, _ in differences(ours, theirs))
+
+
+def different_models(runs: Sequence[Run]) -> list[str]:
+    """The models in a pool, if its runs show that there are several."""
+    checkpoints = {run.checkpoint for run in runs}
+    precisions = {
+        " ".join(flag for each in run.settings["server"].values() for flag in _PRECISION_FLAG.findall(each.value))
+        for run in runs
+        if "server" in run.settings
+    }
+    names = {run.model for run in runs} if None in checkpoints else set()
+    for found in (checkpoints, names, {flags or "no precision flag" for flags in precisions}):
+        if len(known := sorted(filter(None, found))) > 1:
+            return known
+    return []

@@ -5,14 +5,13 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from nelcraft.analysis.compare import comparability, replays
-from nelcraft.analysis.compare.damage import DAMAGED, damage_doubts, repaired_gain
+from nelcraft.analysis.compare import comparability
 from nelcraft.analysis.compare.difference import common_metric, paired_gain, paired_scores, unpaired_gain
 from nelcraft.analysis.compare.unanswered import UNANSWERED, Answered, only_answered
-from nelcraft.analysis.join import NO_PAIRS, Pairs, choose_key, join
-from nelcraft.analysis.score.benchmark import Scored, score_benchmark
-from nelcraft.analysis.score.coverage import OR_ACCEPT, PARTIAL
-from nelcraft.analysis.score.soundness import BROKEN, is_all_zeros
+from nelcraft.analysis.compare.weak_baseline import DAMAGED, damage_doubts, repaired_gain
+from nelcraft.analysis.matching import NO_PAIRS, Pairs, choose_key, join
+from nelcraft.analysis.score.scored import Scored, score_benchmark
+from nelcraft.analysis.score.soundness import BROKEN, OR_ACCEPT, PARTIAL, is_all_zeros
 from nelcraft.model.margin import Margin
 from nelcraft.model.problems import Doubt, RunProblem, labelled, plain, warning
 from nelcraft.model.run import Metric, Run
@@ -223,7 +222,7 @@ def _between(result: Measurement, options: Options) -> tuple[Measurement, list[R
         *(_not_paired(key, paired) if have_samples else ()),
     ]
     if not any(problem.code in ("same-run", "same-checkpoint") for problem in problems):
-        problems += replays.signs_of_replay(paired, before.runs, after.runs, options.has_two_servers)
+        problems += comparability.signs_of_replay(paired, before.runs, after.runs, options.has_two_servers)
     result = replace(result, metric=metric, key=key, paired=paired, unpaired=pairs.only(~scored.on_both_sides))
     is_other_mode = any(problem.code == "other-mode" for problem in problems) and "other-mode" not in options.allow
     if metric is None or is_other_mode or (have_samples and not paired):

@@ -1,0 +1,1 @@
+"""A comparison for the terminal, as a page, and as Markdown for a model card."""
