@@ -8,6 +8,7 @@ from dataclasses import replace
 
 import pytest
 from markdown_it import MarkdownIt
+from scipy import stats
 
 from nelcraft import api
 from nelcraft.report.comparison.terminal import as_text
@@ -41,6 +42,25 @@ def test_one_table_of_models_by_benchmarks(models, tmp_path):
     assert "law: The whole loss of 20 points is responses cut off at 100 tokens." in result.stdout
     assert "on every benchmark.\n  Output tokens grew by 10%.\nFAIL" in result.stdout
     assert len(result.stdout.splitlines()) <= 40
+
+
+def scores_on_card(folder):
+    section = (folder / "compare_report.md").read_text().partition("## Scores")[2]
+    return cells(MarkdownIt("commonmark").enable("table").render(section))
+
+
+def with_wilson(right):
+    low, high = stats.binomtest(right, 200).proportion_ci(method="wilson")
+    return f"{right / 2:.1f} ({100 * low:.1f} to {100 * high:.1f})"
+
+
+def test_the_model_card_gives_each_score_its_own_interval(models, tmp_path):
+    api.write_reports(api.compare(*models, margin=0.03, cap=0.05), output_dir=tmp_path)
+    assert scores_on_card(tmp_path) == [
+        ["score (95% interval)", "bf16", "fp8", "nvfp4"],
+        ["algebra", *[with_wilson(160)] * 3],
+        ["law", with_wilson(160), with_wilson(160), with_wilson(120)],
+    ]
 
 
 def test_with_a_cap_the_causes_add_up_to_the_mean(models):
@@ -84,6 +104,7 @@ def test_a_run_that_stopped_early_is_marked_in_every_form(models, tmp_path):
         assert re.findall(r"(\d+\.\d)\\?\*", text) == ["60.0"]
         assert "Stopped early" in text
     assert "60.0" not in (tmp_path / "compare_report.md").read_text()
+    assert scores_on_card(tmp_path)[1][1:] == [with_wilson(160), with_wilson(160), "-"]
 
 
 def test_each_candidates_folder_gets_the_whole_table_and_its_own_json(models):

@@ -38,7 +38,7 @@ def breakdowns(candidate: Candidate, *, only_requested: bool = False) -> Iterato
     comparison = candidate.comparison
 
     def shown(benchmark: str | None, groups: Sequence[Group]) -> list[Group]:
-        row = next((row for row in candidate.rows if row.benchmark == benchmark), candidate.rows[0])
+        row = candidate.row(benchmark) or candidate.rows[0]
         return [_scaled(group, row.factor) for group in groups]
 
     shown_anyway = {"sector", *(each.by for each in comparison.breakdowns)}

@@ -165,6 +165,9 @@ class Candidate:
     comparison: Comparison
     rows: tuple[Row, ...]
 
+    def row(self, benchmark: str | None) -> Row | None:
+        return next((row for row in self.rows if row.benchmark == benchmark), None)
+
 
 @dataclass(frozen=True)
 class Overview:
@@ -244,6 +247,21 @@ class Overview:
         heading = ("model", "verdict", "tasks", "baseline", metric_name(metric), *figures)
         return [heading, (self.names[0], "", "", "", "", *blanks), *rows]
 
+    def scores_with_intervals(self) -> Table:
+        """Each model's score with its own interval. Empty if no score that is shown has one."""
+        shown = [row for row in self.rows if not row.is_mean]
+        if not any(not row.is_withheld and (row.baseline.ci95 or row.candidate.ci95) for row in shown):
+            return []
+        rows = [("score (95% interval)", *self.names)]
+        for benchmark in dict.fromkeys(row.benchmark for row in shown):
+            fullest = self._fullest(benchmark)
+            cells = [self._with_interval(fullest, fullest.baseline)]
+            for candidate in self.candidates:
+                row = candidate.row(benchmark)
+                cells.append(self._with_interval(row, row.candidate) if row else NOTHING)
+            rows.append((self._title(fullest), *cells))
+        return rows
+
     def _costs(self) -> list[tuple[str, ...]]:
         """Those that are known for some model: a title, and then each model's figure."""
         models = self.footprints
@@ -258,6 +276,10 @@ class Overview:
     def _score(self, row: Row, score: Estimate) -> str:
         return NOTHING if row.is_withheld else written(score.value, self.form(row))
 
+    def _with_interval(self, row: Row, score: Estimate) -> str:
+        interval = written_span(None if row.is_withheld else score.ci95, self.form(row))
+        return _known(self._score(row, score), f"({interval})") or NOTHING
+
     def _figures(self, row: Row) -> tuple[str, ...]:
         if row.is_withheld:
             return (NOTHING,) * 4
@@ -271,7 +293,7 @@ class Overview:
     def _across_models(self, benchmark: str) -> list[Cell]:
         cells: list[Cell] = [benchmark, self._baseline(benchmark)]
         for candidate in self.candidates:
-            row = next((row for row in candidate.rows if row.benchmark == benchmark), None)
+            row = candidate.row(benchmark)
             score, delta, interval, recovery = self._figures(row) if row else [NOTHING] * 4
             if row and self._has_own_baseline(row):
                 score += f" of {self._score(row, row.baseline)}"
