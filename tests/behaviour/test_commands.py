@@ -1,5 +1,7 @@
 """Behaviour as `score` and `compare` report it."""
 
+import re
+
 import pytest
 
 from tests.support.command import nelcraft, nelcraft_json
@@ -144,3 +146,13 @@ def test_a_regression_leaves_out_endings_that_are_the_same(tmp_path):
     printed = nelcraft("compare", side("a", 1.0), side("b", 0.0)).stdout
     assert "report: 1 -> 0" in printed
     assert "All done." not in printed
+
+
+def test_wrong_answers_that_became_cut_offs_do_not_read_as_a_gain(tmp_path):
+    before = write_run(tmp_path / "a", [answered("It is 5.", 0)] * 10 + right("a", 90))
+    after = write_run(tmp_path / "b", [answered("It is", 0, cut_off=True)] * 30 + right("b", 70))
+    nelcraft("compare", before, after, "--margin", 2, "--output-dir", tmp_path)
+    for name in ("compare_details.md", "compare_report.html"):
+        text = re.sub(r"(?:<.*?>|[\s|])+", " ", (tmp_path / name).read_text())
+        assert all(words in text for words in ("cut off 30.0 more lost", "wrong answer 10.0 fewer lost"))
+        assert "In all: 20.0 more lost. Fewer points lost to one cause need not mean more right answers" in text

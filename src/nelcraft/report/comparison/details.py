@@ -10,11 +10,13 @@ from nelcraft.analysis.compare.results import Comparison, Flip
 from nelcraft.analysis.score.estimates import Group
 from nelcraft.report import behaviour, drift
 from nelcraft.report.comparison.table import Candidate, Overview, Row
-from nelcraft.report.figures import Table, number, span, written, written_span
+from nelcraft.report.figures import NOTHING, Table, number, span, written, written_span
 from nelcraft.stats.estimate import Estimate
 
 # The table of behaviour covers these.
 _TOKEN_METRICS = ("input_tokens", "output_tokens", "mean/total_tokens")
+# Fewer points than this are written as 0.
+_ROUNDING = 0.05
 _FLIP_TITLES = ("Worst regressions", "Changed by an agent error", "Largest improvements")
 _AGREEMENT_TITLES = ("Changed replies", "Changed by an agent error", "Changed only in the baseline")
 
@@ -70,6 +72,30 @@ def points_by_cause(candidate: Candidate) -> dict[str, float]:
     return points if any(points.values()) else {}
 
 
+def as_loss(gain: float) -> str:
+    """In words, because a sign beside "wrong answer" can be read either way."""
+    return "0" if abs(gain) < _ROUNDING else f"{abs(gain):.1f} {'more' if gain < 0 else 'fewer'} lost"
+
+
+def on_causes(candidate: Candidate) -> str:
+    """How to read the split by cause."""
+    gains = points_by_cause(candidate).values()
+    mean = ", on average over the benchmarks" * (len(candidate.rows) > 1)
+    note = f"Points out of 100, against the baseline{mean}. In all: {as_loss(sum(gains))}."
+    if min(gains) <= -_ROUNDING and max(gains) >= _ROUNDING:
+        note += (
+            " Fewer points lost to one cause need not mean more right answers: a wrong answer that is now cut off, "
+            "for example, only moves to another row."
+        )
+    return note
+
+
+def cause_table(candidate: Candidate) -> Table:
+    """Empty if no cause is recorded."""
+    rows = [(behaviour.NAMES[cause], as_loss(gain)) for cause, gain in points_by_cause(candidate).items()]
+    return rows and [("cause", "points"), *rows]
+
+
 def benchmark_table(candidate: Candidate) -> Table:
     """Each benchmark's loss by cause and token growth. Empty if there is only one, or no cause is recorded."""
     rows = [row for row in candidate.rows if row.source.behaviour and row.source.paired and row.verdict != "INVALID"]
@@ -89,7 +115,7 @@ def _benchmark_row(row: Row, causes: Iterable[str]) -> tuple[str, ...]:
     beside = f" (baseline {written(own.value, '.1%')})" if own else ""
     return (
         row.benchmark,
-        *(written(getattr(loss, cause) * row.factor if loss else None, "+z.1f") for cause in causes),
+        *(as_loss(getattr(loss, cause) * row.factor) if loss else NOTHING for cause in causes),
         written(growth.value, "+z.1%"),
         written_span(growth.ci95, "+z.1%"),
         written(changed.share.value if changed else None, ".1%") + beside,
@@ -133,13 +159,10 @@ def metric_table(comparison: Comparison, *, only_changed: bool = False) -> Table
 def tables(candidate: Candidate) -> Iterator[tuple[str, Table]]:
     """With their titles. They stand in for the page's plots."""
     comparison = candidate.comparison
-    if causes := points_by_cause(candidate):
-        rows = [(behaviour.NAMES[cause], written(points, "+z.1f")) for cause, points in causes.items()]
-        yield "Where the points went", [("cause", "points"), *rows]
     if comparison.behaviour and (measures := behaviour.comparison_table(comparison.behaviour)):
         yield "Behaviour", measures
     if by_benchmark := benchmark_table(candidate):
-        yield "Points gained or lost to each cause, by benchmark", by_benchmark
+        yield "Points lost to each cause, by benchmark", by_benchmark
     for title, groups in breakdowns(candidate):
         yield title, group_table("group", groups)
     if metrics := metric_table(comparison):
