@@ -56,10 +56,21 @@ def test_no_flip_in_few_tasks_proves_little(tmp_path):
 def test_says_how_many_repeats_would_decide_or_that_none_would(tmp_path, baseline):
     text = nelcraft("compare", baseline, write_run(tmp_path / "once", NOISY), "--margin", 0.005).stdout
     half_width = stats.ttest_rel(NOISY, GRADED).confidence_interval().high
-    assert f"At best, about {math.ceil((half_width / 0.005) ** 2)} repeats" in text
+    repeats = math.ceil((half_width / 0.005) ** 2)
+    assert f"At best, about {repeats} repeats" in text
+    assert f"That is {(repeats - 1) * len(NOISY):,} more rollouts for each model." in " ".join(text.split())
     # Here the repeats agree, so the spread lies in the tasks.
     steady = write_run(tmp_path / "steady", [[reward] * 2 for reward in NOISY])
     assert "No number of repeats" in nelcraft("compare", baseline, steady, "--margin", 0.005).stdout
+
+
+def test_the_rollouts_that_a_side_has_already_are_not_asked_for_again(tmp_path):
+    runs = write_run(tmp_path / "a", [[1, 0]] * 100), write_run(tmp_path / "b", [1, 0] * 50)
+    needed = compared(*runs, "--margin", 5)[1]["repeats_needed"]
+    ours, theirs = (100 * (needed["repeats"] - has) for has in (2, 1))
+    assert needed["more_rollouts"] == [ours, theirs]
+    text = " ".join(nelcraft("compare", *runs, "--margin", 5).stdout.split())
+    assert f"That is {theirs:,} more rollouts for the candidate and {ours:,} for the baseline." in text
 
 
 def test_elo_is_compared_in_points(tmp_path):

@@ -70,6 +70,15 @@ def test_with_a_cap_the_causes_add_up_to_the_mean(models):
     assert found.behaviour.cut_off.candidate == pytest.approx(0.1)
 
 
+@pytest.mark.parametrize(
+    ("limits", "cost"),
+    [({"margin": 20}, "law is 200 rollouts"), ({"margin": 10, "cap": 40}, "algebra, law is 400 rollouts")],
+)
+def test_advice_to_repeat_several_benchmarks_counts_the_rollouts_of_those_that_need_it(models, limits, cost):
+    text = " ".join(as_text(api.compare(models[0], models[2], **limits)).split())
+    assert f"Each further repeat of {cost} for each model." in text
+
+
 def test_token_growth_on_one_benchmark_fails_the_candidate(models):
     result = api.compare(*models[:2], margin=0.05, max_token_growth=0.15)
     assert [row.verdict for row in (*result.candidates, *result.candidates[0].benchmarks)] == ["FAIL", "PASS", "FAIL"]

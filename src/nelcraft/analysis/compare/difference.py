@@ -95,9 +95,11 @@ def repeats_needed(metric: Metric, gain: Difference, paired: Pairs, margin: floa
     before, after = (side.rewards() for side in paired.sides)
     share = noise_share(before, after, paired.weighting) if metric.kind == "mean" else None
     repeats = harmonic_mean([float(side.sizes.mean()) for side in paired.sides])
-    return RepeatsNeeded(
-        repeats_to_decide(gain.estimate(), margin, repeats, 1 if share is None else share), share is None
-    )
+    needed = repeats_to_decide(gain.estimate(), margin, repeats, 1 if share is None else share)
+    if needed is None:
+        return RepeatsNeeded(None, best_case=share is None)
+    ours, theirs = (int((needed - side.sizes).clip(0).sum()) for side in paired.sides)
+    return RepeatsNeeded(needed, best_case=share is None, more_rollouts=(ours, theirs))
 
 
 def shared_metrics(pairs: Pairs, baseline: Sequence[Run], candidate: Sequence[Run]) -> tuple[SharedMetric, ...]:

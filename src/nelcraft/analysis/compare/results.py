@@ -218,6 +218,8 @@ class RepeatsNeeded:
     repeats: int | None
     # Without repeats to learn from, all the spread is taken for noise, which is the best case.
     best_case: bool
+    # The rollouts that this adds to the baseline, and to the candidate. In a study, `extension` gives the cost.
+    more_rollouts: tuple[int, int] | None = None
 
 
 @dataclass(frozen=True, kw_only=True)

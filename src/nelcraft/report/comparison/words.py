@@ -169,12 +169,25 @@ def _how_to_extend(comparison: Comparison) -> str:
 def _what_would_settle(comparison: Comparison) -> str:
     needed, how = comparison.repeats_needed, "Add runs with --pool and --pool-baseline."
     if needed is None:
-        return f"More tasks or more repeats may settle it. {how}"
+        return f"More tasks or more repeats may settle it.{_cost_of_a_repeat(comparison)} {how}"
     if needed.repeats is None:
         return f"No number of repeats up to {MOST_REPEATS} would settle it, so it takes more tasks."
     about = "At best, about" if needed.best_case else "About"
     repeats = f"{about} {needed.repeats} repeats of each task on each side, in total, would settle it"
-    return f"{repeats} if the difference holds. {how}"
+    assert needed.more_rollouts
+    ours, theirs = needed.more_rollouts
+    whose = "for each model" if ours == theirs else f"for the candidate and {ours:,} for the baseline"
+    return f"{repeats} if the difference holds. That is {counted(theirs, 'more rollout')} {whose}. {how}"
+
+
+def _cost_of_a_repeat(comparison: Comparison) -> str:
+    """Of the undecided benchmarks, or of all if their mean is undecided."""
+    rows = [row for row in comparison.benchmarks if row.counted and row.tasks and not row.left_out]
+    rows = [row for row in rows if "INCONCLUSIVE" in (row.verdict, comparison.mean_verdict)]
+    if not rows:
+        return ""
+    names = f" of {some_of((row.name for row in rows), 6)}" * (len(comparison.benchmarks) > 1)
+    return f" Each further repeat{names} is {counted(sum(row.tasks for row in rows), 'rollout')} for each model."
 
 
 def _advice_on_errors(comparison: Comparison) -> str:
