@@ -15,7 +15,7 @@ from nelcraft.stats.estimate import Estimate
 
 # The table of behaviour covers these.
 _TOKEN_METRICS = ("input_tokens", "output_tokens", "mean/total_tokens")
-# Fewer points than this are written as 0.
+# Fewer points than this count as no change.
 _ROUNDING = 0.05
 _FLIP_TITLES = ("Worst regressions", "Changed by an agent error", "Largest improvements")
 _AGREEMENT_TITLES = ("Changed replies", "Changed by an agent error", "Changed only in the baseline")
@@ -74,7 +74,7 @@ def points_by_cause(candidate: Candidate) -> dict[str, float]:
 
 def as_loss(gain: float) -> str:
     """In words, because a sign beside "wrong answer" can be read either way."""
-    return "0" if abs(gain) < _ROUNDING else f"{abs(gain):.1f} {'more' if gain < 0 else 'fewer'} lost"
+    return "the same" if abs(gain) < _ROUNDING else f"{abs(gain):.1f} {'more' if gain < 0 else 'fewer'} lost"
 
 
 def on_causes(candidate: Candidate) -> str:
