@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 import yaml
 
-from nelcraft.config.launcher_tasks import TABLE
+from nelcraft.config.pinned_launcher import TABLE
 from nelcraft.machine.environments import launcher_environment
 
 

@@ -16,10 +16,10 @@ from nelcraft.launcher.rehearsal.run import RehearsalReport, rehearse
 from nelcraft.launcher.remote import local_copy
 from nelcraft.launcher.stop import StopResult, stop
 from nelcraft.launcher.upload import UploadReport, upload
+from nelcraft.launcher.writing.drafts import NewReport
 from nelcraft.launcher.writing.gdpval import new_gdpval
 from nelcraft.launcher.writing.gym import new_gym
 from nelcraft.launcher.writing.suite import new_suite
-from nelcraft.launcher.writing.writing import NewReport
 from nelcraft.machine.cache import CacheReport, cache
 from nelcraft.machine.skill import InstallReport, install
 from nelcraft.report.comparison.files import write_reports

@@ -11,8 +11,7 @@ import pytest
 
 from nelcraft.base.errors import NelcraftError
 from nelcraft.config.launcher import PARAMS, load_config
-from nelcraft.config.launcher_defaults import GROUPS
-from nelcraft.config.launcher_tasks import TABLE
+from nelcraft.config.pinned_launcher import GROUPS, TABLE
 from nelcraft.config.tree import Node
 from nelcraft.config.yaml_file import load_yaml
 from nelcraft.launcher.lint.linter import lint

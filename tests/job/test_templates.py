@@ -11,8 +11,7 @@ import pytest
 from nelcraft.base import pins
 from nelcraft.base.locations import PACKAGE, SKILL
 from nelcraft.base.progress import silent
-from nelcraft.catalog.benchmarks import CATALOG, GDPVAL
-from nelcraft.catalog.gym_index import gym_index
+from nelcraft.catalog.benchmarks import CATALOG, GDPVAL, gym_index
 from nelcraft.config.yaml_file import load_yaml
 from nelcraft.launcher import nel
 from nelcraft.launcher.rehearsal.stage import JobPins

@@ -7,8 +7,7 @@ from nelcraft.checkpoints.file_differences import BaselineFiles
 from nelcraft.checkpoints.model_files import ModelSource, parse_source
 from nelcraft.checkpoints.serving_facts import read_facts
 from nelcraft.config.inputs import Inputs
-from nelcraft.serving.completion import complete
-from nelcraft.serving.model import Model, parse_model
+from nelcraft.serving.model import Model, complete, parse_model
 from nelcraft.serving.pairing import as_baseline
 from tests.support.checkpoints import SWITCHED, folder, gguf
 from tests.support.command import nelcraft_json

@@ -15,9 +15,8 @@ from nelcraft.catalog.families import FAMILIES
 from nelcraft.config.inputs import Inputs
 from nelcraft.machine import toolchain
 from nelcraft.machine.container import Mount
-from nelcraft.serving.completion import complete
 from nelcraft.serving.local_server import on_this_machine
-from nelcraft.serving.model import Model
+from nelcraft.serving.model import Model, complete
 from tests.support.checkpoints import gguf
 from tests.support.command import REPOSITORY, nelcraft_json
 from tests.support.configs import CONFIG_JSON, SERVED, resolved

@@ -7,8 +7,7 @@ import pytest
 from nelcraft.base.errors import NelcraftError
 from nelcraft.catalog.families import FAMILIES, family_of
 from nelcraft.config.inputs import Inputs
-from nelcraft.serving.completion import complete
-from nelcraft.serving.model import Model
+from nelcraft.serving.model import Model, complete
 from tests.support.checkpoints import ALWAYS, PLAIN, SWITCHED, WITH_TOOLS, folder
 
 RELEASES = [

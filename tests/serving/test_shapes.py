@@ -7,10 +7,9 @@ import pytest
 from nelcraft.base.errors import NelcraftError
 from nelcraft.checkpoints.serving_facts import config_facts, read_facts
 from nelcraft.config.inputs import Inputs
-from nelcraft.launcher.writing.site import Site
-from nelcraft.launcher.writing.sizing import size_serving
-from nelcraft.serving.completion import complete
-from nelcraft.serving.model import Model
+from nelcraft.config.site import Site
+from nelcraft.serving.model import Model, complete
+from nelcraft.serving.sizing import size_serving
 
 
 def config(hidden, layers, heads, kv_heads, mlp, vocabulary=152_000, **more):

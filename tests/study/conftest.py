@@ -4,7 +4,7 @@ import sys
 import pytest
 
 from nelcraft.base.locations import SKILL
-from nelcraft.launcher.writing import template, writing
+from nelcraft.launcher.writing import drafts, template
 from nelcraft.places import local_runner, this_machine
 from nelcraft.runner import endpoint
 from nelcraft.study import entries
@@ -38,7 +38,7 @@ def unlinted(monkeypatch, tmp_path):
     short.write_text((SKILL / "recipes" / "examples" / "gym.yaml").read_text().partition("\n  pre_cmd:")[0] + "\n")
     short.with_name("suite.yaml").symlink_to(SKILL / "recipes" / "examples" / "suite.yaml")
     monkeypatch.setattr(template, "SKILL", tmp_path / "skill")
-    monkeypatch.setattr(writing, "lint_text", lambda file, text: ())
+    monkeypatch.setattr(drafts, "lint_text", lambda file, text: ())
 
 
 @pytest.fixture

@@ -1,6 +1,7 @@
-"""The benchmarks that nelcraft knows, and the named sets of them, as benchmarks.toml gives them."""
+"""The benchmarks and their named sets, from benchmarks.toml, and the shorter index of all that the pinned Gym has."""
 
 import copy
+import functools
 import tomllib
 from typing import Any, Literal
 
@@ -10,6 +11,8 @@ from nelcraft.base.locations import PACKAGE
 
 # It can be part of a set, but has a template of its own.
 GDPVAL = "gdpval"
+# A GDPVal run whose only reference has this id is scored as head to head.
+BASELINE_ID = "baseline"
 DEFAULT_SET = "aa"
 
 Harness = Literal["nemo_skills", "simple_evals", "tau2_bench"]
@@ -148,6 +151,7 @@ CATALOG = {name: msgspec.convert(facts | {"name": name}, Benchmark) for name, fa
 # Those that the suite's harnesses run.
 BENCHMARKS = {name: known for name, known in CATALOG.items() if known.task}
 SETS: dict[str, list[str]] = _DATA["sets"]
+GDPVAL_TASKS: int = _DATA["benchmarks"][GDPVAL]["gym"]["tasks"]
 
 
 def benchmark_of(task: str) -> Benchmark | None:
@@ -162,3 +166,30 @@ def on_gym(name: str) -> Benchmark | None:
         if known.gym and name in (known.name, known.gym.name.removesuffix("/config"), known.gym.agent):
             return known
     return None
+
+
+def judge_count_problem(count: int) -> str | None:
+    """For GDPVal."""
+    return None if count in (1, 3) else "give the panel's three (GPT, Gemini, Claude), or one as the single judge"
+
+
+class GymConfig(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
+    """What one of Gym's benchmarks or resources servers needs."""
+
+    repeats: int = 1
+    second_models: tuple[SecondModel, ...] = ()
+    # What its requests to the judge set.
+    judge_fields: dict[str, float | int] = {}
+    runs_code: bool = False
+    # It does not start as it is: it lacks a setting such as a sandbox provider or a search key.
+    needs_overrides: bool = False
+
+
+class GymIndex(msgspec.Struct, frozen=True):
+    benchmarks: dict[str, GymConfig]
+    servers: dict[str, GymConfig]
+
+
+@functools.cache
+def gym_index() -> GymIndex:
+    return msgspec.toml.decode((PACKAGE / "catalog" / "gym_index.toml").read_bytes(), type=GymIndex)

@@ -12,7 +12,7 @@ import click
 from nelcraft.base.errors import NelcraftError, NelcraftWarning
 from nelcraft.catalog.engines import ENGINES, engine_named
 from nelcraft.config.yaml_file import compose_yaml
-from nelcraft.launcher.writing.gym_plan import DEFAULT_SEED
+from nelcraft.planning.benchmarks import DEFAULT_SEED
 from nelcraft.serving.model import Model
 from nelcraft.tasks.columns import COLUMN_ROLES
 

@@ -17,10 +17,10 @@ from nelcraft.cli.model_options import (
     task_options,
 )
 from nelcraft.cli.output import finish, format_option, note, parse_repeats
+from nelcraft.launcher.writing.drafts import NewReport
 from nelcraft.launcher.writing.gdpval import new_gdpval
 from nelcraft.launcher.writing.gym import new_gym
 from nelcraft.launcher.writing.suite import new_suite
-from nelcraft.launcher.writing.writing import NewReport
 from nelcraft.model.problems import has_error
 from nelcraft.report.launch import new_as_text
 from nelcraft.report.study import plan_as_text

@@ -1,1 +1,1 @@
-"""Launcher configs: YAML with positions, composed, resolved and rendered as the job will."""
+"""The YAML files that users write: site profiles, and launcher configs as their jobs will see them, with positions."""

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from nelcraft.base.files import read_text
-from nelcraft.config.launcher_defaults import GROUPS
+from nelcraft.config.pinned_launcher import GROUPS
 from nelcraft.config.spelling import did_you_mean
 from nelcraft.config.text import Fault, LimitError, Source, Text
 from nelcraft.config.tree import MISSING, KeyPath, Node

@@ -10,11 +10,10 @@ import msgspec
 from nelcraft.base import pins
 from nelcraft.base.errors import NelcraftError
 from nelcraft.base.formats import require_known
-from nelcraft.catalog.benchmarks import CATALOG, ROLES, Benchmark, SecondModel, on_gym
-from nelcraft.catalog.gym_index import GymConfig, gym_index
+from nelcraft.catalog.benchmarks import CATALOG, ROLES, Benchmark, GymConfig, SecondModel, gym_index, on_gym
 from nelcraft.catalog.lm_eval import folders_by_name
+from nelcraft.config.inputs import CHAT_ROUTE
 from nelcraft.config.launcher import LATEST_FORMATS, LauncherConfig
-from nelcraft.config.plain_values import CHAT_ROUTE
 from nelcraft.config.spelling import did_you_mean
 from nelcraft.runner import job
 from nelcraft.runner.job import Count

@@ -1,15 +1,20 @@
-"""Rendering a task command as the evaluator does, repeatedly until it stops changing, in a sandbox."""
+"""Rendering a task command as the evaluator does, repeatedly until it stops changing.
+
+Lint renders configs that anyone may have written, so the sandbox also limits time and memory.
+"""
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sized
 from dataclasses import dataclass, field
 from itertools import islice
 from typing import Any
 
-from jinja2 import TemplateSyntaxError, Undefined, pass_context
+from jinja2 import TemplateSyntaxError, Undefined, nodes, pass_context
 from jinja2.exceptions import SecurityError
+from jinja2.runtime import Context
+from jinja2.sandbox import ImmutableSandboxedEnvironment
+from jinja2.visitor import NodeTransformer
 
-from nelcraft.config.jinja_sandbox import MeteredSandbox
 from nelcraft.config.spelling import did_you_mean
 from nelcraft.config.text import UNKNOWN, Fault, LimitError, Text, is_known
 
@@ -17,6 +22,9 @@ MAX_PASSES = 20
 _TAG_OPENING = re.compile(r"\{[{%#]")
 # Marks travel through a rendering and say which text each part of the output came from.
 _MARK = re.compile("\ue000(\\d+)\ue001")
+MAX_WORK = 2_000_000
+
+_PADDING = ("center", "ljust", "rjust", "zfill", "expandtabs", "indent", "batch", "slice")
 
 
 @dataclass
@@ -32,7 +40,7 @@ class Rendering:
 def render(template: Text, values: Mapping[str, Any]) -> Rendering:
     """What cannot be rendered is noted, and becomes UNKNOWN."""
     result = Rendering(template)
-    sandbox = MeteredSandbox(template.at().file)
+    sandbox = _MeteredSandbox(template.at().file)
     for _ in range(MAX_PASSES):
         if not _TAG_OPENING.search(result.text):
             return result
@@ -52,7 +60,7 @@ def _strings(value: object) -> Iterator[Text]:
 
 
 class _RenderPass:
-    def __init__(self, sandbox: MeteredSandbox, result: Rendering) -> None:
+    def __init__(self, sandbox: "_MeteredSandbox", result: Rendering) -> None:
         self._sandbox = sandbox
         self._result = result
         self._template = result.text
@@ -190,3 +198,66 @@ class _RenderPass:
     def _without_any_tag(self) -> Text:
         text = self._without_blocks()
         return text.replaced(re.finditer(r"\{\{.*?\}\}|\{[{%#]", text), UNKNOWN)
+
+
+class _Metered(NodeTransformer):
+    """Passes every loop and computed value through the `spend` filter, and each width through `spend_number`."""
+
+    def generic_visit(self, node: nodes.Node, *args: Any, **kwargs: Any) -> nodes.Node:
+        node = super().generic_visit(node)
+        if isinstance(node, nodes.For):
+            node.iter = _through("spend", node.iter, nodes.Const(20))
+        elif isinstance(node, nodes.Filter | nodes.Call):
+            name = node.name if isinstance(node, nodes.Filter) else getattr(node.node, "attr", "")
+            if name in _PADDING:
+                node.args = [_through("spend_number", argument) for argument in node.args]
+        is_computed = isinstance(node, nodes.Concat | nodes.Add) or (isinstance(node, nodes.Filter) and node.node)
+        return _through("spend", node) if is_computed else node
+
+
+def _through(name: str, node: nodes.Node, *arguments: nodes.Const) -> nodes.Filter:
+    return nodes.Filter(node, name, list(arguments), [], None, None)
+
+
+class _MeteredSandbox(ImmutableSandboxedEnvironment):
+    """Raises LimitError once all its renderings together have done more than MAX_WORK."""
+
+    intercepted_binops = frozenset(("*", "**"))
+
+    def __init__(self, file: str) -> None:
+        super().__init__(optimized=False)
+        self.file = file
+        self._work = 0
+        self.filters["spend"] = pass_context(lambda _context, value, each=1: self.spend(value, each))
+        self.filters["spend_number"] = pass_context(lambda _context, value: self._spend_number(value))
+        del self.globals["lipsum"]
+
+    def render(self, source: str, values: Mapping[str, Any]) -> str:
+        tree = _Metered().visit(self.parse(source))
+        return self.from_string(tree.set_environment(self)).render(values)
+
+    def call(self, context: Context, function: Any, /, *args: Any, **kwargs: Any) -> Any:
+        self._charge(100)
+        return self.spend(super().call(context, function, *args, **kwargs))
+
+    def _spend_number(self, value: Any) -> Any:
+        self._charge(abs(value) if isinstance(value, int) else 0)
+        return value
+
+    def spend(self, value: Any, each: int = 1) -> Any:
+        sized = isinstance(value, Sized) and not isinstance(value, Undefined)
+        self._charge(each * (len(value) + 1 if sized else 1))
+        return value
+
+    def _charge(self, work: int) -> None:
+        self._work += work
+        if self._work > MAX_WORK:
+            raise LimitError(f"{self.file}: Jinja loops or grows beyond {MAX_WORK:,} steps; look for a runaway block")
+
+    def call_binop(self, context: Context, operator: str, left: Any, right: Any) -> Any:
+        for one, other in ((left, right), (right, left)):
+            if isinstance(other, int) and isinstance(one, Sized):
+                self._charge(len(one) * max(other, 0))
+        if isinstance(left, int) and isinstance(right, int):
+            self._charge(left.bit_length() * (abs(right) if operator == "**" else 1))
+        return super().call_binop(context, operator, left, right)

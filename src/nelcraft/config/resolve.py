@@ -1,4 +1,7 @@
-"""Resolving `${...}` as OmegaConf does on the submitting host. A failure is noted, and the rest still resolves."""
+"""Resolving `${...}` as OmegaConf does on the submitting host, and finding the placeholders that nobody filled.
+
+A failure is noted, and the rest still resolves.
+"""
 
 import re
 import warnings
@@ -7,10 +10,9 @@ from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from typing import Any, NamedTuple
 
-from nelcraft.config.holes import holes
 from nelcraft.config.spelling import did_you_mean
 from nelcraft.config.text import UNKNOWN, Fault, LimitError, Position, Text, is_known
-from nelcraft.config.tree import KeyPath, Node
+from nelcraft.config.tree import MISSING, KeyPath, Node
 from nelcraft.config.yaml_file import MAX_DEPTH, YamlError, compose_yaml
 
 MAX_RESOLVED_SIZE = 5_000_000
@@ -20,6 +22,14 @@ _OPENING = re.compile(r"(?<!\\)(\\*)\$\{")
 _REFERENCE = re.compile(r"\$\{(\.*\w+(?:\.\w+)*)\}")
 SHELL_FORM = re.compile(r"\$\{[#!]?(?:[A-Z_][A-Z0-9_]*\b[^.]|\w+(?:\}|:?[-=+?]|[#%/^,\[]|:\d)|[@*#?])")
 _UNPREDICTABLE = ("now", "hydra", "python_version", "oc.dict.keys", "oc.dict.values", "oc.deprecated")
+
+_HOLE = re.compile(r"(?<![?*])\?\?\?(?![?*])|(?<![<?])\$?<([A-Za-z][\w./:-]*(?: [\w-]+){0,5})>")
+# Angle brackets are ordinary in what a model reads or writes.
+_PROSE_KEY = re.compile(r"prompt|message|stop|regex|pattern|instruction|(?:reasoning|eos|bos|pad)_token|chat_template$")
+_MODEL_TAG = re.compile(r"(?i)s|eos|bos|pad|unk|mask|image|br|answer|tool_?call|\w*:?think\w*|\w+_of_\w+|extra_id_\d+")
+# What comes before something that only looks like a placeholder: a comment, a usage text, a pattern, or a glob.
+_NOT_A_VALUE = re.compile(r"(?i)(?:^|\s)#|\busage\b|:-$|(?:^|[\s(|])(?:sed|grep|awk|find|ls|rm|for \w+ in) [^;|&]*$")
+_MESSAGE = re.compile(r"""\b(?:echo|printf|print|fail|die)\b[^;|&]*["']""")
 
 
 class HostRead(NamedTuple):
@@ -214,3 +224,24 @@ class _Resolver:
         if not default:
             raise _UnresolvedError(f"needs the variable {name}, which is not set")
         return None if default[0] is None else str(default[0])
+
+
+def holes(path: KeyPath, text: str) -> Iterator[re.Match[str]]:
+    """The unfilled placeholders of a template: `???`, `<NAME>` and `$<NAME>`."""
+    if text != MISSING and any(map(_PROSE_KEY.search, path)):
+        return
+    for match in _HOLE.finditer(text):
+        line_so_far = text[max(match.start() - 200, 0) : match.start()].rpartition("\n")[2]
+        is_for_a_variable = match[0].startswith("$") and not line_so_far.lstrip().startswith("#")
+        is_wording = _MESSAGE.search(line_so_far) and (match[0].islower() or line_so_far[-1].isalpha())
+        if is_for_a_variable or not (is_wording or _NOT_A_VALUE.search(line_so_far) or _is_markup(match)):
+            yield match
+
+
+def _is_markup(match: re.Match[str]) -> bool:
+    """A tag, an address, or a pair of redirections such as `sort <in>out`."""
+    name, text = match[1], match.string
+    if name is None:
+        return False
+    is_redirection = not name.isupper() and text[match.end() : match.end() + 1].isalnum()
+    return bool(is_redirection or _MODEL_TAG.fullmatch(name) or f"</{name}>" in text or "://" in name)

@@ -13,8 +13,8 @@ def nearest(name: str, known: Iterable[str], cutoff: float = 0.75) -> str | None
 
 def misspelling_of(name: str, known: Iterable[str]) -> str | None:
     """A known name that differs only in case, punctuation or a letter or two, so that it is surely the one meant."""
-    by_letters = {_letters(candidate): candidate for candidate in sorted(known)}
-    letters = _letters(name)
+    by_letters = {letters_of(candidate): candidate for candidate in sorted(known)}
+    letters = letters_of(name)
     meant = nearest(letters, by_letters, 0.6)
     if meant is None:
         return None
@@ -23,7 +23,7 @@ def misspelling_of(name: str, known: Iterable[str]) -> str | None:
     return by_letters[meant] if changed <= (len(meant) > 2) + (len(meant) > 11) else None
 
 
-def _letters(name: str) -> str:
+def letters_of(name: str) -> str:
     return re.sub(r"[\W_]", "", name.lower()[:200])
 
 

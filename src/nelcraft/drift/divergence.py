@@ -10,7 +10,7 @@ import numpy as np
 
 from nelcraft.base.errors import NelcraftError
 from nelcraft.drift.exact import exact_figures
-from nelcraft.drift.scores import Passage, Scores
+from nelcraft.drift.scores import Passage, TextScores
 from nelcraft.model.drift import Divergence
 from nelcraft.runner.routes import LEAST_LOG_PROBABILITY
 from nelcraft.stats.estimate import mean_of, root
@@ -23,7 +23,7 @@ _LEAST_LEFT_OVER = 1e-9
 _WIDEST_LOG_RATIO = 150.0
 
 
-def require_same_tokens(baseline: Scores, name: str, tokenizer_digest: str) -> None:
+def require_same_tokens(baseline: TextScores, name: str, tokenizer_digest: str) -> None:
     if tokenizer_digest != baseline.tokenizer_digest:
         raise NelcraftError(
             f"{name} and {baseline.name} split the same text into different tokens, so their probabilities cannot be "
@@ -32,13 +32,13 @@ def require_same_tokens(baseline: Scores, name: str, tokenizer_digest: str) -> N
         )
 
 
-def divergence(baseline: Scores, candidate: Scores) -> Divergence:
+def divergence(baseline: TextScores, candidate: TextScores) -> Divergence:
     require_same_tokens(baseline, candidate.name, candidate.tokenizer_digest)
     files = (Path(baseline.logits), Path(candidate.logits)) if baseline.logits and candidate.logits else None
     return _of_passages(baseline.passages, candidate.passages, files)
 
 
-def noise_floor(baseline: Scores) -> Divergence:
+def noise_floor(baseline: TextScores) -> Divergence:
     """The baseline against its own second scoring, if it has one."""
     if not baseline.repeated:
         return Divergence()

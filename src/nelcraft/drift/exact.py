@@ -12,11 +12,18 @@ from nelcraft.base.errors import NelcraftError
 from nelcraft.base.progress import Progress
 from nelcraft.base.redaction import redact
 from nelcraft.checkpoints.model_files import parse_source
-from nelcraft.drift.scores import LEAST_PASSAGES, PASSAGE_TOKENS, TOP_TOKENS, NotANumber, Passage, Scores, token_digest
+from nelcraft.drift.scores import (
+    LEAST_PASSAGES,
+    PASSAGE_TOKENS,
+    TOP_TOKENS,
+    NotANumber,
+    Passage,
+    TextScores,
+    token_digest,
+)
 from nelcraft.machine.processes import Command, started
-from nelcraft.serving.engine_options import choose_engine
 from nelcraft.serving.local_server import program_folder, server_environment
-from nelcraft.serving.model import Model
+from nelcraft.serving.model import Model, choose_engine
 from nelcraft.serving.server_args import Arguments
 from nelcraft.stats.arrays import Array
 
@@ -53,7 +60,7 @@ def score_exactly(
     folder: Path,
     environment: Mapping[str, str],
     progress: Progress,
-) -> Scores:
+) -> TextScores:
     """The first `count` passages. The scores refer to a file in `folder`."""
     progress(f"{_PROGRAM} is scoring {name}")
     text_file, logits, log = folder / "text.txt", folder / "logits", folder / "log"
@@ -83,7 +90,7 @@ def score_exactly(
     ]
     # It drops the text's last line break, which can change the last token.
     digested = tokens.ravel()[:-1].tolist()
-    return Scores(
+    return TextScores(
         name=name,
         text=text,
         tokenizer_digest=token_digest(digested),

@@ -15,9 +15,8 @@ from nelcraft.base.redaction import redact
 from nelcraft.drift import scores
 from nelcraft.drift.divergence import divergence, noise_floor, perplexity
 from nelcraft.drift.exact import exact_program, score_exactly
-from nelcraft.drift.scores import LEAST_PASSAGES, SCORED_TOKENS, NotANumber, Scores
-from nelcraft.drift.scoring import score_alone, score_like
-from nelcraft.drift.serving import reached, source_of
+from nelcraft.drift.on_server import reached, score_alone, score_like, source_of
+from nelcraft.drift.scores import LEAST_PASSAGES, SCORED_TOKENS, NotANumber, TextScores
 from nelcraft.machine.variables import submit_environment
 from nelcraft.model.drift import CandidateDrift, Divergence, Size
 from nelcraft.runner.routes import Route
@@ -84,13 +83,13 @@ def drift(
     with ExitStack() as stack:
         reference = _saved_baseline(first, text, positions)
         if reference is None:
-            task = Scoring(_name(first, progress), read_words(text), positions or DEFAULT_POSITIONS)
+            task = ScoringTask(_name(first, progress), read_words(text), positions or DEFAULT_POSITIONS)
             reference = stack.enter_context(task.of_model(first, environment, progress))
         if save:
             scores.save(reference, Path(save))
         for model, name in zip(others, names, strict=True):
             try:
-                with Scoring.like(reference, name).of_model(model, environment, progress) as scored:
+                with ScoringTask.like(reference, name).of_model(model, environment, progress) as scored:
                     results.append(candidate_drift(reference, scored, alarm_above))
             except NotANumber as error:
                 problems.append(Problem("not-a-number", str(error)))
@@ -111,27 +110,27 @@ def drift(
 
 
 @dataclass(frozen=True)
-class Scoring:
+class ScoringTask:
     """What one model is to score: a text, or else the very passages that the baseline has scored."""
 
     name: str
     text: str
     positions: int = DEFAULT_POSITIONS
-    baseline: Scores | None = None
+    baseline: TextScores | None = None
     # llama-perplexity chooses its own passages, so a candidate can use it only if the baseline did.
     may_be_exact: bool = True
 
     @classmethod
-    def like(cls, baseline: Scores, name: str) -> "Scoring":
+    def like(cls, baseline: TextScores, name: str) -> "ScoringTask":
         return cls(name, baseline.text, len(baseline.passages) * SCORED_TOKENS, baseline, bool(baseline.logits))
 
-    def on_server(self, route: Route, progress: Progress) -> Scores:
+    def on_server(self, route: Route, progress: Progress) -> TextScores:
         if self.baseline:
             return score_like(route, self.name, self.baseline, progress)
         return score_alone(route, self.name, self.text, self.positions, progress)
 
     @contextmanager
-    def of_model(self, model: Model, environment: Mapping[str, str], progress: Progress) -> Iterator[Scores]:
+    def of_model(self, model: Model, environment: Mapping[str, str], progress: Progress) -> Iterator[TextScores]:
         """Exactly if it can be done. The file of whole distributions lasts as long as the block."""
         source_of(model, progress)
         if self.may_be_exact and (program := exact_program(model, progress)):
@@ -144,7 +143,7 @@ class Scoring:
         yield scored
 
 
-def candidate_drift(baseline: Scores, candidate: Scores, alarm_above: float = DEFAULT_ALARM) -> CandidateDrift:
+def candidate_drift(baseline: TextScores, candidate: TextScores, alarm_above: float = DEFAULT_ALARM) -> CandidateDrift:
     found = divergence(baseline, candidate)
     kl = found.kl.value or 0
     size: Size = next((size for limit, size in _SIZES if kl < limit), "broken")
@@ -183,7 +182,7 @@ def _name(model: Model, progress: Progress) -> str:
     return redact(model.name or source.name or source.location)
 
 
-def _saved_baseline(model: Model, text: str | Path | None, positions: int | None) -> Scores | None:
+def _saved_baseline(model: Model, text: str | Path | None, positions: int | None) -> TextScores | None:
     path = Path(model.checkpoint or "")
     if not path.is_file() or path.suffix.lower() == ".gguf":
         return None

@@ -22,7 +22,6 @@ TOP_TOKENS = 100
 LEAST_PASSAGES = 2
 _LARGEST_FILE = 500_000_000
 
-
 _NOT_EMPTY = msgspec.Meta(min_length=1)
 _LogProbability = Annotated[float, msgspec.Meta(le=0)]
 _Prediction = Annotated[dict[int, _LogProbability], _NOT_EMPTY]
@@ -51,7 +50,7 @@ class Passage(msgspec.Struct, frozen=True):
         return len(self.tokens) - len(self.predictions)
 
 
-class Scores(msgspec.Struct, frozen=True, kw_only=True):
+class TextScores(msgspec.Struct, frozen=True, kw_only=True):
     kind: Literal["nelcraft-drift-baseline"] = "nelcraft-drift-baseline"
     format: int = FORMAT
     name: str
@@ -79,7 +78,7 @@ def logits_beside(path: Path) -> Path:
     return Path(f"{path}.logits")
 
 
-def save(baseline: Scores, path: Path) -> None:
+def save(baseline: TextScores, path: Path) -> None:
     logits = baseline.logits and _file_digest(Path(baseline.logits))
     write_atomically(path, msgspec.json.encode(msgspec.structs.replace(baseline, logits=logits)).decode() + "\n")
     beside = logits_beside(path)
@@ -90,12 +89,12 @@ def save(baseline: Scores, path: Path) -> None:
         raise NelcraftError(f"cannot write {beside}: {error.strerror}") from None
 
 
-def load(path: Path) -> Scores:
+def load(path: Path) -> TextScores:
     """Without its own file of whole distributions, it serves as if it came from a server."""
     data = read_bytes(path, _LARGEST_FILE)
     try:
         require_known(msgspec.json.decode(data, type=_Header).format, FORMAT, path)
-        loaded = msgspec.json.decode(data, type=Scores)
+        loaded = msgspec.json.decode(data, type=TextScores)
     except (msgspec.DecodeError, UnicodeDecodeError) as error:
         raise NelcraftError(
             f"{path} is neither a .gguf model nor a complete saved baseline ({excerpt(error)}); "

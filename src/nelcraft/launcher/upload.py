@@ -12,7 +12,7 @@ from nelcraft.config.launcher import LauncherConfig, load_config
 from nelcraft.launcher.ssh import Login, last_words, rsync, run_script
 from nelcraft.machine.variables import submit_environment
 from nelcraft.runner.bundle import runner_bundle
-from nelcraft.tasks.lm_eval_export import write_missing_files
+from nelcraft.tasks.lm_eval import write_missing_files
 
 
 @dataclass(frozen=True, kw_only=True)

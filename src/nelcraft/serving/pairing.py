@@ -6,8 +6,7 @@ from dataclasses import replace
 from nelcraft.checkpoints.file_differences import BaselineFiles
 from nelcraft.checkpoints.model_files import parse_source
 from nelcraft.config.inputs import Inputs
-from nelcraft.serving.engine_options import choose_engine
-from nelcraft.serving.model import KnownModel, Model
+from nelcraft.serving.model import KnownModel, Model, choose_engine
 from nelcraft.serving.server_args import Arguments
 
 

@@ -74,9 +74,7 @@ class Arguments:
 
 
 @dataclass(frozen=True)
-class Served:
-    """A model as an engine is about to serve it."""
-
+class ModelToServe:
     own: Arguments
     facts: CheckpointFacts
     family: Family | None
@@ -85,7 +83,7 @@ class Served:
     calls_tools: bool
 
 
-def server_arguments(served: Served, inputs: Inputs, notes: list[str]) -> Arguments:
+def server_arguments(served: ModelToServe, inputs: Inputs, notes: list[str]) -> Arguments:
     engine = served.own.engine
     needs = limits.needs_of(engine, served.family)
     words = [*_tool_words(served, inputs, notes), *_reasoning_words(served, inputs, notes), engine.args, needs.args]
@@ -100,7 +98,7 @@ def server_arguments(served: Served, inputs: Inputs, notes: list[str]) -> Argume
     return arguments
 
 
-def _tool_words(served: Served, inputs: Inputs, notes: list[str]) -> list[str]:
+def _tool_words(served: ModelToServe, inputs: Inputs, notes: list[str]) -> list[str]:
     engine, family = served.own.engine, served.family
     words = []
     known = family and family.tool_parser and engine.parser_name("tool_parser", family.tool_parser)
@@ -120,7 +118,7 @@ def _tool_words(served: Served, inputs: Inputs, notes: list[str]) -> list[str]:
     return words
 
 
-def _reasoning_words(served: Served, inputs: Inputs, notes: list[str]) -> list[str]:
+def _reasoning_words(served: ModelToServe, inputs: Inputs, notes: list[str]) -> list[str]:
     engine, family, asked = served.own.engine, served.family, served.reasoning_parser
     problem = limits.reasoning_parser_problem(family, served.facts)
     if asked == NO_PARSER or (problem and not asked):
@@ -137,7 +135,7 @@ def _reasoning_words(served: Served, inputs: Inputs, notes: list[str]) -> list[s
     return [_parser_flag(served, "reasoning_parser", asked, known or engine.any_parser, inputs)]
 
 
-def _parser_flag(served: Served, role: ParserRole, asked: str | None, known: str, inputs: Inputs) -> str:
+def _parser_flag(served: ModelToServe, role: ParserRole, asked: str | None, known: str, inputs: Inputs) -> str:
     engine, option = served.own.engine, "--" + role.replace("_", "-")
     if role not in engine.flags:
         if asked:

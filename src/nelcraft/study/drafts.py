@@ -8,22 +8,17 @@ import msgspec
 
 from nelcraft.base.progress import Progress
 from nelcraft.catalog.benchmarks import CATALOG, GDPVAL, ROLES, Benchmark, on_gym
-from nelcraft.config.gym_section import BenchmarkEntry
 from nelcraft.config.inputs import Inputs
-from nelcraft.launcher.writing.gdpval import draft_gdpval
-from nelcraft.launcher.writing.graders import with_graders
-from nelcraft.launcher.writing.grading import plan_grading
-from nelcraft.launcher.writing.gym import draft_job, gym_config, key_variable
-from nelcraft.launcher.writing.gym_plan import GymPlan, plan_gym
-from nelcraft.launcher.writing.site import Site, load_site, this_machine
-from nelcraft.launcher.writing.suite import draft_suite
-from nelcraft.launcher.writing.suite_choice import members_of
-from nelcraft.launcher.writing.writing import Draft, linted
+from nelcraft.config.site import Site, load_site, this_machine
+from nelcraft.launcher.writing.drafts import Draft, linted
+from nelcraft.launcher.writing.gdpval import draft_gdpval, plan_grading
+from nelcraft.launcher.writing.gym import as_draft, gym_config
+from nelcraft.launcher.writing.suite import draft_suite, members_of
+from nelcraft.planning.benchmarks import BenchmarkPlan, plan_benchmarks, with_graders
+from nelcraft.planning.job import draft_job, key_variable
 from nelcraft.runner.job import EXACT, EXACT_ANSWER, Job, digest
 from nelcraft.runner.run import KEY_VARIABLES
-from nelcraft.serving.completion import complete
-from nelcraft.serving.engine_options import choose_engine
-from nelcraft.serving.model import KnownModel, Model, parse_model
+from nelcraft.serving.model import KnownModel, Model, choose_engine, complete, parse_model
 from nelcraft.serving.pairing import align, as_baseline
 from nelcraft.serving.server_args import Arguments
 from nelcraft.study.file import SETTINGS, ModelEntry, Study, beside, task_files
@@ -36,7 +31,7 @@ from nelcraft.tasks.own_tasks import given_tasks
 class Recipes:
     """The benchmarks, by the template that runs them. The suite runs only those that Gym does not have."""
 
-    gym: GymPlan | None
+    gym: BenchmarkPlan | None
     gdpval: bool
     suite: list[Benchmark]
 
@@ -47,7 +42,7 @@ class Recipes:
     @property
     def chats(self) -> bool:
         entries = self.gym.entries if self.gym else ()
-        return self.gdpval or bool(self.suite) or any(BenchmarkEntry(**each.setting).chats for each in entries)
+        return self.gdpval or bool(self.suite) or any(each.chats for each in entries)
 
 
 @dataclass(frozen=True)
@@ -116,7 +111,7 @@ def draft_jobs(
     site = this_machine(site) if study.here else Site({**site.data, "images": record.images | site.get("images", {})})
     recipes = _recipes(study, path, inputs, progress)
     if plan := recipes.gym:
-        has_own = any(entry.setting.get("server") == EXACT_ANSWER for entry in plan.entries)
+        has_own = any(entry.server == EXACT_ANSWER for entry in plan.entries)
         grader = study.grader or (EXACT if record.grades_as_text and has_own else None)
         plan = with_graders(plan, grader, site, inputs, asks_for_a_form=bool(study.system_prompt))
         recipes = replace(recipes, gym=plan)
@@ -143,10 +138,10 @@ def draft_jobs(
     return Drafts(recipes, known, {name: list(map(checked, some)) for name, some in jobs.items()})
 
 
-def _against(baseline: str | None, plan: GymPlan) -> GymPlan:
+def _against(baseline: str | None, plan: BenchmarkPlan) -> BenchmarkPlan:
     """A candidate's plan. Its references are named after the baseline, so that another baseline makes another job."""
     entries = (
-        replace(each, setting=each.setting | {"references": f"{each.name}-references-{digest(baseline)[:12]}.json"})
+        msgspec.structs.replace(each, references=f"{each.name}-references-{digest(baseline)[:12]}.json")
         if each.is_agreement
         else each
         for each in plan.entries
@@ -183,7 +178,7 @@ def _recipes(study: Study, path: Path, inputs: Inputs, progress: Progress) -> Re
         if study.repeats:
             inputs.refuse("--repeats", f"the repeats of {', '.join(names)} are fixed")
         return Recipes(None, gdpval, suite)
-    plan = plan_gym(
+    plan = plan_benchmarks(
         on_gym_template,
         inputs,
         tasks=own,
@@ -303,7 +298,7 @@ def _jobs(
         # A job on a cluster cannot see its model's files, so each version of them has its own stored replies.
         replies = f"replies-{weights.rpartition('@')[2][:16]}".rstrip("-")
         name, config = entry.file_name, gym_config(drafted, own, inputs, folder, replies=replies)
-        without = None if has_config else drafted.as_draft(job_text(job), folder)
+        without = None if has_config else as_draft(drafted, job_text(job), folder)
         jobs.append(JobDraft(name, [each.name for each in plan.entries], config, job, without))
     if recipes.gdpval:
         name = f"{entry.file_name}_{GDPVAL}"

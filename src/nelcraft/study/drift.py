@@ -10,10 +10,10 @@ from nelcraft.base.errors import NelcraftError
 from nelcraft.base.progress import Progress
 from nelcraft.base.redaction import redact
 from nelcraft.drift import scores
-from nelcraft.drift.connection import connect
 from nelcraft.drift.exact import exact_program
-from nelcraft.drift.measure import Scoring, candidate_drift, read_words
-from nelcraft.drift.scores import NotANumber, Scores
+from nelcraft.drift.measure import ScoringTask, candidate_drift, read_words
+from nelcraft.drift.on_server import connect
+from nelcraft.drift.scores import NotANumber, TextScores
 from nelcraft.launcher.here import OnLoaded
 from nelcraft.model.drift import CandidateDrift
 from nelcraft.model.problems import warning
@@ -61,7 +61,7 @@ class StudyDrift:
         self._pending: list[ModelEntry] = []
         self._awaited: dict[str, ModelEntry] = {}
         # By model, in whatever order their servers are loaded. The jobs' threads add to it.
-        self._outcomes: dict[str, Scores | NelcraftError] = {}
+        self._outcomes: dict[str, TextScores | NelcraftError] = {}
 
     def begin(self) -> None:
         """Score what needs no server of a job: endpoints, GGUF files, and models whose jobs are over."""
@@ -122,13 +122,13 @@ class StudyDrift:
         else:
             self._awaited[entry.name] = entry
 
-    def _scoring(self, entry: ModelEntry) -> Scoring:
+    def _scoring(self, entry: ModelEntry) -> ScoringTask:
         baseline = self._outcomes.get(self._baseline.name)
-        if isinstance(baseline, Scores):
-            return Scoring.like(baseline, entry.name)
-        return Scoring(entry.name, read_words(), may_be_exact=entry == self._baseline)
+        if isinstance(baseline, TextScores):
+            return ScoringTask.like(baseline, entry.name)
+        return ScoringTask(entry.name, read_words(), may_be_exact=entry == self._baseline)
 
-    def _keep(self, entry: ModelEntry, scored: Scores) -> None:
+    def _keep(self, entry: ModelEntry, scored: TextScores) -> None:
         if entry == self._baseline:
             # Those of an earlier baseline are large.
             for file in self._workspace.folder.glob("drift-baseline-*.logits"):

@@ -13,7 +13,7 @@ from nelcraft.base.documents import Problem
 from nelcraft.base.progress import Progress
 from nelcraft.base.redaction import redact
 from nelcraft.base.wording import excerpt
-from nelcraft.config.plain_values import CHAT_ROUTE
+from nelcraft.config.inputs import CHAT_ROUTE
 from nelcraft.model.fields import field_at
 from nelcraft.model.run import Run
 from nelcraft.places.place import StudyJob

@@ -19,9 +19,9 @@ from nelcraft.checkpoints.model_files import ModelSource, parse_source
 from nelcraft.config.spelling import did_you_mean
 from nelcraft.config.stored import validate, without_blanks
 from nelcraft.config.yaml_file import dump_yaml, load_yaml
-from nelcraft.launcher.writing.gym_plan import DEFAULT_SEED
 from nelcraft.model.margin import Margin, is_ambiguous
 from nelcraft.places.prices import PRICES, Budget
+from nelcraft.planning.benchmarks import DEFAULT_SEED
 from nelcraft.serving.model import Model, parse_model
 from nelcraft.tasks.columns import COLUMN_ROLES
 from nelcraft.tasks.own_tasks import listed_files

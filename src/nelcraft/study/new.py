@@ -17,14 +17,13 @@ from nelcraft.base.wording import excerpt
 from nelcraft.catalog import lm_eval
 from nelcraft.catalog.benchmarks import DEFAULT_SET, SETS, Benchmark
 from nelcraft.config.inputs import Inputs
-from nelcraft.launcher.writing.site import DEFAULT_PROFILE
-from nelcraft.launcher.writing.suite_choice import Choice, fitting, listed_names, members_of
-from nelcraft.launcher.writing.writing import NewReport
+from nelcraft.config.site import DEFAULT_PROFILE
+from nelcraft.launcher.writing.drafts import NewReport
+from nelcraft.launcher.writing.suite import SuiteChoice, fitting, listed_names, members_of
 from nelcraft.machine.variables import submit_environment
 from nelcraft.model.problems import RunProblem
 from nelcraft.places.prices import Budget, Tariff, require_countable
-from nelcraft.serving.completion import relative_path_notes
-from nelcraft.serving.model import Model
+from nelcraft.serving.model import Model, relative_path_notes
 from nelcraft.study import identity
 from nelcraft.study.baseline import given_baseline, how_to_go_on, is_whole
 from nelcraft.study.drafts import Recipes, catalog_entry, draft_jobs, known_models, site_of
@@ -163,7 +162,9 @@ def _with_chosen_benchmarks(study: Study, path: Path, without: Sequence[str]) ->
     if known:
         inputs = Inputs()
         model, *_ = known_models(study, path, study.models, Inputs(), Recipes(None, False, [])).values()
-        kept, more = fitting(Choice([each for each in known if each.name not in notes], True, named), model, inputs)
+        kept, more = fitting(
+            SuiteChoice([each for each in known if each.name not in notes], True, named), model, inputs
+        )
         inputs.settle()
         names = [name for name in names if not catalog_entry(name) or name in [each.name for each in kept]]
         left_out += more

@@ -7,11 +7,11 @@ from itertools import pairwise
 
 from nelcraft.catalog.benchmarks import CATALOG, GDPVAL, Headline
 from nelcraft.config.inputs import Inputs
-from nelcraft.launcher.writing.gym_plan import total_if_known
-from nelcraft.launcher.writing.site import Site
-from nelcraft.launcher.writing.sizing import size_serving
+from nelcraft.config.site import Site
 from nelcraft.model.columns import Tasks
 from nelcraft.model.run import Run
+from nelcraft.planning.benchmarks import total_if_known
+from nelcraft.serving.sizing import size_serving
 from nelcraft.stats import power
 from nelcraft.stats.difference import within_variance
 from nelcraft.stats.looks import SHARES, Look, Schedule, pass_rate

@@ -10,7 +10,7 @@ from nelcraft.catalog.benchmarks import GDPVAL
 from nelcraft.launcher.launch import LaunchReport, launch
 from nelcraft.launcher.preflight.engine import PreflightReport
 from nelcraft.launcher.rehearsal.run import RehearsalReport, rehearse
-from nelcraft.launcher.writing.writing import write_drafts
+from nelcraft.launcher.writing.drafts import write_drafts
 from nelcraft.machine.variables import listed_variables, submit_environment
 from nelcraft.model.problems import RunProblem, has_error
 from nelcraft.places.place import StudyJob

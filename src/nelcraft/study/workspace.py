@@ -15,7 +15,7 @@ from nelcraft.base.locations import cache_dir
 from nelcraft.base.progress import Notice, Progress
 from nelcraft.checkpoints.model_files import total_bytes, weight_bytes
 from nelcraft.config.gym_section import TASKS_FOLDER
-from nelcraft.launcher.writing.writing import NewReport, write_drafts
+from nelcraft.launcher.writing.drafts import NewReport, write_drafts
 from nelcraft.places.place import JobRecord, Place, StudyJob
 from nelcraft.places.slurm import Slurm
 from nelcraft.places.this_machine import ThisMachine
@@ -25,7 +25,7 @@ from nelcraft.study import earlier, identity
 from nelcraft.study.drafts import Drafts, JobDraft, config_path, draft_jobs, job_path, job_text, key_variables, site_of
 from nelcraft.study.file import ModelEntry, Study, read_study
 from nelcraft.study.record import FORMAT, JobFiles, Record, folder_of, locked, read_record, write_record
-from nelcraft.tasks.lm_eval_export import write_missing_files
+from nelcraft.tasks.lm_eval import write_missing_files
 
 # A job with a Gym benchmark has a Gym of its own.
 _MOST_ENDPOINTS_AT_ONCE = 4

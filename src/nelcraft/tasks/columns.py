@@ -6,9 +6,11 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import msgspec
+
+from nelcraft.base.locations import PACKAGE
 from nelcraft.base.spreadsheet import field_name
 from nelcraft.base.wording import excerpt, some_of
-from nelcraft.catalog.task_files import COLUMN_NAMES
 from nelcraft.model.fields import Fields, field_at
 from nelcraft.readers.identity import is_passage, names_a_passage
 from nelcraft.tasks.keys import READINGS, final_answer, is_blank, whole_number
@@ -22,8 +24,34 @@ _LOGGED = "_logged"
 _WORDS_IN_PROSE = 4
 
 
+class ColumnNames(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    """The names that question files give their columns. `task_files.toml` explains them."""
+
+    ids: tuple[str, ...]
+    questions: tuple[str, ...]
+    contexts: tuple[str, ...]
+    systems: tuple[str, ...]
+    request_options: tuple[str, ...]
+    request_wrappers: tuple[str, ...]
+    choices: tuple[str, ...]
+    scored_choices: tuple[str, ...]
+    one_choice: str
+    distractor: str
+    answers: tuple[str, ...]
+    tool_calls: tuple[str, ...]
+    answer_beside: dict[str, str]
+    replies: tuple[str, ...]
+    like_an_answer: str
+    categories: tuple[str, ...]
+    incidental: str
+    media: str
+
+
+COLUMN_NAMES = msgspec.toml.decode((PACKAGE / "catalog" / "task_files.toml").read_bytes(), type=ColumnNames)
+
+
 @dataclass(frozen=True)
-class Columns:
+class ColumnRoles:
     questions: list[str]
     contexts: list[str]
     systems: list[str]
@@ -78,7 +106,7 @@ def _logged(fields: Fields) -> Fields:
     return fields | {_LOGGED: True}
 
 
-def find_columns(rows: Sequence[Fields], chosen: Mapping[str, str]) -> Columns:
+def find_columns(rows: Sequence[Fields], chosen: Mapping[str, str]) -> ColumnRoles:
     """`chosen` has the user's roles. Raises ValueError where a guess could change a prompt or a key."""
     names = [name for name in dict.fromkeys(name for row in rows for name in row) if name != _LOGGED]
     values = {name: [row[name] for row in rows if not is_blank(row.get(name))] for name in names}
@@ -114,7 +142,7 @@ def find_columns(rows: Sequence[Fields], chosen: Mapping[str, str]) -> Columns:
                 f"{option(name, 'context')}, or leave it out with {option(name, 'unused')}"
             )
     reading = next((chosen[name] for name in answers if chosen.get(name) in READINGS), None)
-    return Columns(questions, contexts, systems, options, choices, distractors, answers, reading, unsent)
+    return ColumnRoles(questions, contexts, systems, options, choices, distractors, answers, reading, unsent)
 
 
 def _questions(free: Sequence[str]) -> list[str]:

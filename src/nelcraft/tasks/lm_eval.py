@@ -1,23 +1,33 @@
-"""From the name of an lm-eval task, group or tag, and the user's options for it, to benchmarks for the runner."""
+"""From the name of an lm-eval task, group or tag, and the user's options for it, to benchmarks for the runner.
+
+lm-eval writes a task's prompts into a file once, on this machine, where it gets the user's keys for gated data. Every
+job of a study then gets that file.
+"""
 
 import hashlib
 import re
-from collections.abc import Iterator, Sequence
+import tempfile
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 import msgspec
 
 from nelcraft.base import pins
 from nelcraft.base.errors import NelcraftError
+from nelcraft.base.files import write_atomically
 from nelcraft.base.progress import Progress, silent
 from nelcraft.base.wording import excerpt, some_of
-from nelcraft.catalog.benchmarks import CATALOG, on_gym
-from nelcraft.catalog.gym_index import gym_index
+from nelcraft.catalog.benchmarks import CATALOG, gym_index, on_gym
 from nelcraft.catalog.lm_eval import PREFIX, TASKS, Recipe, folders_by_name
 from nelcraft.config.inputs import Inputs
 from nelcraft.config.spelling import did_you_mean
-from nelcraft.tasks.lm_eval_export import Exporter, TaskFile, name_of_later_file
+from nelcraft.machine import toolchain
+from nelcraft.machine.variables import submit_environment
+from nelcraft.runner.job import LM_EVAL, Benchmark, digest
+from nelcraft.runner.lm_eval.figures import Header, read_header
+from nelcraft.runner.lm_eval.process import LmEvalError, LmEvalProcess
 
 _MOST_DESCRIBED = 6
 
@@ -38,6 +48,14 @@ class LmEvalOptions:
     @property
     def given(self) -> dict[str, object]:
         return {name: value for name in Recipe.__struct_fields__ if (value := getattr(self, name, None)) is not None}
+
+
+@dataclass(frozen=True)
+class TaskFile:
+    header: Header
+    text: str
+    # The user's own files that it was made from.
+    sources: Sequence[str]
 
 
 @dataclass(frozen=True)
@@ -68,11 +86,12 @@ def benchmarks_of(task: str, options: LmEvalOptions, *, run_model_code: bool) ->
     recipe = msgspec.convert((msgspec.to_builtins(known) if known else {"task": task}) | options.given, Recipe)
     # Without the data, nothing shows how many documents a limit leaves, or whether the user's folder has this name.
     if known and not (include or options.limit or options.metric):
-        yield LmEvalBenchmark(task, recipe, known.size, name_of_later_file(task, recipe))
+        yield LmEvalBenchmark(task, recipe, known.size, _name_of_later_file(task, recipe))
         return
     homes = [options.home.resolve(), *([include, include.parent] if include else ())]
-    with Exporter(options.progress, run_model_code=run_model_code) as exporter:
-        files = exporter.files(recipe, include, homes)
+    python = partial(toolchain.lm_eval, options.progress)
+    with LmEvalProcess(python, submit_environment(None), run_model_code=run_model_code) as lm_eval:
+        files = _export(lm_eval, recipe, options.progress, include, homes, run_model_code=run_model_code)
     for file in files:
         name = task if known else folder_name(file.header.name)
         content = hashlib.sha256(file.text.encode()).hexdigest()[:12]
@@ -108,3 +127,54 @@ def notes_on(benchmarks: Sequence[LmEvalBenchmark], *, are_repeated: bool) -> It
 
 def folder_name(text: str) -> str:
     return re.sub(r"[^\w.-]+", "-", text).strip("-.")[:80]
+
+
+def write_missing_files(
+    benchmarks: Iterable[Benchmark], folder: Path, progress: Progress, env_file: str | Path | None = None
+) -> None:
+    """Those of the catalog's tasks, which are written only when a job needs them."""
+    python = partial(toolchain.lm_eval, progress)
+    missing = {}
+    for benchmark in (each for each in benchmarks if each.server == LM_EVAL and "task" in each.verifier):
+        recipe = msgspec.convert(benchmark.verifier, Recipe)
+        file = folder / _name_of_later_file(benchmark.name, recipe)
+        if file.name == benchmark.tasks_file and not file.exists():
+            missing[file] = recipe
+    if missing:
+        with LmEvalProcess(python, submit_environment(env_file), run_model_code=False) as lm_eval:
+            for file, recipe in missing.items():
+                write_atomically(file, _export(lm_eval, recipe, progress)[0].text)
+
+
+def _name_of_later_file(benchmark: str, recipe: Recipe) -> str:
+    return f"{benchmark}-{digest(recipe, pins.LM_EVAL)[:12]}.jsonl"
+
+
+def _export(
+    lm_eval: LmEvalProcess,
+    recipe: Recipe,
+    progress: Progress,
+    include: Path | None = None,
+    homes: Sequence[Path] = (),
+    *,
+    run_model_code: bool = False,
+) -> list[TaskFile]:
+    """One for each benchmark that the task stands for. Relative paths in a user's YAML start in one of `homes`."""
+    progress(f"{PREFIX}{recipe.task}: loading its data and writing its prompts")
+    with tempfile.TemporaryDirectory(prefix="nelcraft-") as output:
+        try:
+            written = lm_eval.ask(
+                "export",
+                None,
+                recipe=recipe,
+                folders_by_name=folders_by_name(),
+                include=include and str(include),
+                homes=[str(folder) for folder in (*homes, Path.cwd())],
+                output=output,
+                run_model_code=run_model_code,
+            )
+        except LmEvalError as error:
+            raise NelcraftError(f"{PREFIX}{recipe.task}: {error}") from None
+        texts = [Path(file).read_text(encoding="utf-8") for file in written["files"]]
+    headers = [read_header(msgspec.json.decode(text[: text.index("\n")]), recipe.task) for text in texts]
+    return [TaskFile(header, text, written["sources"]) for header, text in zip(headers, texts, strict=True)]

@@ -11,7 +11,6 @@ from typing import Any
 from nelcraft.base.errors import NelcraftError
 from nelcraft.base.spreadsheet import MissingColumns, field_name
 from nelcraft.base.wording import excerpt, shortened, some_of
-from nelcraft.catalog.task_files import COLUMN_NAMES
 from nelcraft.model.columns import clusters_of, hashed
 from nelcraft.model.fields import Fields, leaves
 from nelcraft.readers.gym.identity import passage_of, question_of
@@ -20,9 +19,9 @@ from nelcraft.runner.job import EXACT_ANSWER
 from nelcraft.stats.rewards import Weighting
 from nelcraft.tasks import keys as task_keys
 from nelcraft.tasks import requests as task_requests
-from nelcraft.tasks.columns import COLUMN_ROLES, METADATA, Columns, find_columns, flat_fields, option
+from nelcraft.tasks.columns import COLUMN_NAMES, COLUMN_ROLES, METADATA, ColumnRoles, find_columns, flat_fields, option
 from nelcraft.tasks.keys import ANY_OF, AS_WRITTEN, Choices, is_blank, text_of
-from nelcraft.tasks.records import Record, read_records
+from nelcraft.tasks.records import TaskRecord, read_records
 
 _REQUEST = "responses_create_params"
 _PICK_ONE = 'End your reply with "Answer:" and the letter of the correct choice.'
@@ -53,7 +52,7 @@ class OwnTasks:
 class _Task:
     """One record, before the rest of its file has settled how its key is read."""
 
-    record: Record
+    record: TaskRecord
     fields: Fields
     choices: Choices
     answers: list[str]
@@ -140,7 +139,7 @@ def _at(place: str | Path) -> Iterator[None]:
         raise NelcraftError(f"{place}: {error}") from None
 
 
-def _records(tasks: OwnTasks) -> list[Record]:
+def _records(tasks: OwnTasks) -> list[TaskRecord]:
     named = [name for name, role in tasks.columns.items() if role == "question"]
     questions = (*COLUMN_NAMES.questions, *COLUMN_NAMES.request_wrappers, *named)
     # A title above the header may also be the word Question, so a row that names the answers too goes first.
@@ -151,7 +150,7 @@ def _records(tasks: OwnTasks) -> list[Record]:
         raise NelcraftError(f"{error}\nIf another column has the questions, add {option('NAME', 'question')}") from None
 
 
-def _gym_row(record: Record, tasks: OwnTasks) -> dict[str, Any]:
+def _gym_row(record: TaskRecord, tasks: OwnTasks) -> dict[str, Any]:
     request = record.fields.get(_REQUEST)
     with _at(record.place):
         if not tasks.resources_server:
@@ -165,7 +164,7 @@ def _gym_row(record: Record, tasks: OwnTasks) -> dict[str, Any]:
     return record.fields
 
 
-def _question_rows(records: Sequence[Record], tasks: OwnTasks, notes: list[str]) -> list[Fields]:
+def _question_rows(records: Sequence[TaskRecord], tasks: OwnTasks, notes: list[str]) -> list[Fields]:
     flat = []
     for record in records:
         with _at(record.place):
@@ -197,7 +196,7 @@ def _question_rows(records: Sequence[Record], tasks: OwnTasks, notes: list[str])
     return list(rows.values())
 
 
-def _task(record: Record, fields: Fields, columns: Columns) -> _Task:
+def _task(record: TaskRecord, fields: Fields, columns: ColumnRoles) -> _Task:
     answers: list[str] = []
     calls, as_written = None, columns.reading == AS_WRITTEN
     with _at(record.place):
@@ -229,7 +228,7 @@ def _task(record: Record, fields: Fields, columns: Columns) -> _Task:
     return _Task(record, fields, choices, answers, calls)
 
 
-def _reading_of_numbers(tasks: Sequence[_Task], columns: Columns) -> str | None:
+def _reading_of_numbers(tasks: Sequence[_Task], columns: ColumnRoles) -> str | None:
     with_choices = [task for task in tasks if task.choices.by_letter and not task.choices.right]
     readings = task_keys.readings_of_numbers([(each, task.choices) for task in with_choices for each in task.answers])
     if len(readings) > 1:
@@ -248,7 +247,7 @@ def _right_letters(task: _Task, reading: str | None) -> list[str]:
         return task_keys.right_letters(task.answers, task.choices, reading)
 
 
-def _request(task: _Task, columns: Columns, system_prompt: str | None, instruction: str) -> Fields:
+def _request(task: _Task, columns: ColumnRoles, system_prompt: str | None, instruction: str) -> Fields:
     fields, first = task.fields, columns.questions[0]
     if task_requests.is_conversation(messages := task_requests.structured(fields.get(first))):
         items = task_requests.input_items(messages)
@@ -273,7 +272,7 @@ def _request(task: _Task, columns: Columns, system_prompt: str | None, instructi
     return {"input": items} | task_requests.request_options({name: fields.get(name) for name in columns.options})
 
 
-def _contexts(fields: Fields, columns: Columns) -> Iterator[str]:
+def _contexts(fields: Fields, columns: ColumnRoles) -> Iterator[str]:
     for name in (name for name in columns.contexts if not is_blank(fields.get(name))):
         value = fields[name]
         if isinstance(value, bytes) or (isinstance(value, dict) and "bytes" in value):
@@ -302,7 +301,7 @@ def _key(task: _Task, letters: list[str], *, picks_all: bool) -> Fields:
     return {"expected_answer": first} | ({"also_accepted": others} if others else {}) | key
 
 
-def _passage(task: _Task, columns: Columns) -> Fields:
+def _passage(task: _Task, columns: ColumnRoles) -> Fields:
     for name, value in leaves(task.fields):
         is_named = names_a_passage(name.rpartition(".")[2].removeprefix(METADATA))
         if (is_named or (name in columns.contexts and name in COLUMN_NAMES.contexts)) and is_passage(name, value):
@@ -310,7 +309,7 @@ def _passage(task: _Task, columns: Columns) -> Fields:
     return {}
 
 
-def _categories(fields: Fields, columns: Columns) -> Fields:
+def _categories(fields: Fields, columns: ColumnRoles) -> Fields:
     short = {
         name: text
         for name, value in fields.items()
@@ -332,7 +331,7 @@ def _for_gyms_server(row: Fields, choices: Choices) -> Fields:
     return row | ({"options": options, "grading_mode": "lenient_answer_colon"} if options else {})
 
 
-def _notes(tasks: Sequence[_Task], columns: Columns, file_name: str) -> Iterator[str]:
+def _notes(tasks: Sequence[_Task], columns: ColumnRoles, file_name: str) -> Iterator[str]:
     if columns.unsent:
         has_keys = columns.answers or tasks[0].choices.right
         advice = f"{option('NAME', 'context')} sends one" + ("" if has_keys else ", and NAME=answer makes it the key")

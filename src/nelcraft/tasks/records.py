@@ -21,7 +21,7 @@ _LISTS = ("data", "examples", "questions", "tasks", "samples", "rows", "items")
 
 
 @dataclass(frozen=True)
-class Record:
+class TaskRecord:
     # The file and the line, for messages.
     place: str
     fields: dict[str, Any]
@@ -29,7 +29,7 @@ class Record:
     is_text: bool = False
 
 
-def read_records(path: Path, *headers: Sequence[Column]) -> list[Record]:
+def read_records(path: Path, *headers: Sequence[Column]) -> list[TaskRecord]:
     """A table's header must have the columns of one of `headers`, which are tried in turn."""
     if path.suffix.lower() in (".parquet", ".pq"):
         records = _from_parquet(path)
@@ -41,7 +41,7 @@ def read_records(path: Path, *headers: Sequence[Column]) -> list[Record]:
         if path.suffix.lower() in (".jsonl", ".json", ".ndjson") or text.lstrip()[:1] in ("{", ""):
             records = list(_from_json(path, text))
         else:
-            records = [Record(f"{path}:{line}", row, True) for line, row in _table(path, headers, data).items()]
+            records = [TaskRecord(f"{path}:{line}", row, True) for line, row in _table(path, headers, data).items()]
     if not records:
         raise NelcraftError(f"{path} holds no task")
     return records
@@ -58,7 +58,7 @@ def _table(path: Path, headers: Sequence[Sequence[Column]], data: bytes) -> dict
         return _table(path, headers[1:], data)
 
 
-def _from_parquet(path: Path) -> list[Record]:
+def _from_parquet(path: Path) -> list[TaskRecord]:
     import pyarrow.parquet
 
     data = read_bytes(path, MAX_BYTES)
@@ -66,10 +66,10 @@ def _from_parquet(path: Path) -> list[Record]:
         rows = pyarrow.parquet.ParquetFile(io.BytesIO(data)).read(use_threads=False).to_pylist()
     except (pyarrow.ArrowException, OSError) as error:
         raise NelcraftError(f"{path} is not a whole Parquet file ({excerpt(error)}); download it again") from None
-    return [Record(f"{path}, row {number}", row) for number, row in enumerate(rows, start=1)]
+    return [TaskRecord(f"{path}, row {number}", row) for number, row in enumerate(rows, start=1)]
 
 
-def _from_workbook(path: Path, headers: Sequence[Sequence[Column]]) -> list[Record]:
+def _from_workbook(path: Path, headers: Sequence[Sequence[Column]]) -> list[TaskRecord]:
     import openpyxl
 
     data = read_bytes(path, MAX_BYTES)
@@ -91,7 +91,7 @@ def _from_workbook(path: Path, headers: Sequence[Sequence[Column]]) -> list[Reco
             line += "".join(row).count("\n") + 1
         with suppress(MissingColumns):
             if table := _table(path, headers, text.getvalue().encode()):
-                found[sheet.title] = [Record(f"{path}, row {numbers[at]}", row, True) for at, row in table.items()]
+                found[sheet.title] = [TaskRecord(f"{path}, row {numbers[at]}", row, True) for at, row in table.items()]
     if not found:
         raise MissingColumns(f"{path} has no sheet with a header row that names the questions, and tasks below it")
     if len(found) > 1:
@@ -110,7 +110,7 @@ def _as_shown(cell: Any) -> str:
     return f"{value:.15g}".zfill(len(shape) if set(shape) == {"0"} else 0)
 
 
-def _from_json(path: Path, text: str) -> Iterator[Record]:
+def _from_json(path: Path, text: str) -> Iterator[TaskRecord]:
     """One object after another, on one line each or not, or a list of them."""
     decoder, visible = json.JSONDecoder(parse_float=Number), re.compile(r"[^\s\ufeff]")
     line, counted, end = 1, 0, 0
@@ -129,7 +129,7 @@ def _from_json(path: Path, text: str) -> Iterator[Record]:
             place = f"{path}:{line}" + (f", item {number}" if isinstance(value, list) else "")
             if not isinstance(item, dict):
                 raise NelcraftError(f"{place}: not an object; a task is one JSON object a line")
-            yield Record(place, item)
+            yield TaskRecord(place, item)
 
 
 class Number(float):

@@ -5,7 +5,7 @@ from functools import partial
 
 from nelcraft.base.errors import NelcraftError
 from nelcraft.base.wording import counted, some_of
-from nelcraft.catalog.gdpval import TASKS
+from nelcraft.catalog.benchmarks import GDPVAL_TASKS
 from nelcraft.config.text import is_known
 from nelcraft.launcher.lint.gym import GymCall
 from nelcraft.launcher.lint.gym_keys import AGENT
@@ -88,9 +88,9 @@ def _probe(folders: dict[Subject, str], setting: Setting, gdpval: GymCall, own_t
     limit = limit if isinstance(limit, int) and limit > 0 else None
     wanted = (own_tasks or in_file)[:limit]
     # The published ids come with the data set, which only the job downloads. Their number is known.
-    count = len(wanted) or min(limit or TASKS, TASKS)
+    count = len(wanted) or min(limit or GDPVAL_TASKS, GDPVAL_TASKS)
     fullest = max(listings, key=lambda listing: len(listing.tasks)).tasks
-    if not wanted and len(fullest) == count == TASKS:
+    if not wanted and len(fullest) == count == GDPVAL_TASKS:
         wanted = sorted(fullest)
     return [_verdict(subject, listing, wanted, count) for subject, listing in zip(folders, listings, strict=True)]
 

@@ -9,7 +9,7 @@ from nelcraft.catalog.engines import ENGINES
 from nelcraft.checkpoints.export_check import Served
 from nelcraft.checkpoints.model_files import ModelSource, parse_source
 from nelcraft.config.gym_section import BenchmarkEntry
-from nelcraft.config.plain_values import CHAT_ROUTE
+from nelcraft.config.inputs import CHAT_ROUTE
 from nelcraft.launcher.preflight import replies
 from nelcraft.launcher.preflight.calls import Call, JsonCall, Request
 from nelcraft.launcher.preflight.endpoints import TOOL_REQUEST, second_model_calls

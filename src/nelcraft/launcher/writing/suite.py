@@ -1,28 +1,110 @@
-"""Filling the suite template, with GDPVal's beside it and a baseline's twin of each."""
+"""Choosing a suite's benchmarks and filling its template, with GDPVal's beside it and a baseline's twin of each."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import replace
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from nelcraft.catalog.benchmarks import DEFAULT_SET, GDPVAL, KEY_VARIABLES, ROLES, Benchmark
+from nelcraft.base.errors import NelcraftError
+from nelcraft.base.redaction import redact
+from nelcraft.catalog.benchmarks import (
+    BENCHMARKS,
+    DEFAULT_SET,
+    GDPVAL,
+    KEY_VARIABLES,
+    ROLES,
+    SETS,
+    Benchmark,
+    benchmark_of,
+)
 from nelcraft.checkpoints import limits
 from nelcraft.checkpoints.model_files import parse_source
 from nelcraft.config.inputs import Inputs
+from nelcraft.config.site import Site, load_site, second_model
+from nelcraft.config.spelling import did_you_mean, letters_of
 from nelcraft.launcher.writing import sections
-from nelcraft.launcher.writing.deployment import fill_server
-from nelcraft.launcher.writing.gdpval import draft_gdpval
-from nelcraft.launcher.writing.grading import plan_grading
-from nelcraft.launcher.writing.site import Site, load_site, second_model
-from nelcraft.launcher.writing.sizing import usual_concurrency
-from nelcraft.launcher.writing.suite_choice import Choice, choose, fitting
+from nelcraft.launcher.writing.drafts import Draft, NewReport, lint_and_write
+from nelcraft.launcher.writing.gdpval import draft_gdpval, plan_grading
 from nelcraft.launcher.writing.template import Template
-from nelcraft.launcher.writing.writing import Draft, NewReport, lint_and_write
-from nelcraft.serving.completion import complete
-from nelcraft.serving.model import KnownModel, Model, parse_model
+from nelcraft.serving.model import KnownModel, Model, complete, parse_model
 from nelcraft.serving.pairing import align, as_baseline
+from nelcraft.serving.sizing import usual_concurrency
 
 _HEADING = "Benchmarks for a quantized model, written by `nelcraft new`. Run it with: nelcraft launch FILE"
+
+
+@dataclass(frozen=True)
+class SuiteChoice:
+    """The benchmarks that were asked for. `fitting` leaves out any that the model cannot run."""
+
+    benchmarks: list[Benchmark]
+    gdpval: bool
+    # Those that the user named, rather than took as part of a set.
+    named: list[str]
+
+    @property
+    def calls_tools(self) -> bool:
+        return self.gdpval or any(benchmark.tools for benchmark in self.benchmarks)
+
+
+def choose(wanted: str | Sequence[str], without: str | Sequence[str]) -> SuiteChoice:
+    named = [_name(word) for word in listed_names(wanted)]
+    dropped = members_of(map(_name, listed_names(without)))
+    kept = [name for name in members_of(named) if name not in dropped]
+    if not kept:
+        raise NelcraftError("no benchmark is left to run; name a set or a benchmark, or use fewer --without options")
+    return SuiteChoice([BENCHMARKS[name] for name in kept if name != GDPVAL], GDPVAL in kept, named)
+
+
+def listed_names(given: str | Sequence[str]) -> list[str]:
+    text = given if isinstance(given, str) else ",".join(given)
+    return [word.strip() for word in text.split(",") if word.strip()]
+
+
+def _name(word: str) -> str:
+    """A benchmark may also go by its title or by the launcher's name."""
+    if benchmark := benchmark_of(word):
+        return benchmark.name
+    known = [*SETS, *BENCHMARKS, GDPVAL]
+    spellings = {letters_of(name): name for name in known} | {letters_of(b.title): b.name for b in BENCHMARKS.values()}
+    if letters_of(word) not in spellings:
+        raise NelcraftError(
+            f"there is no benchmark or set `{redact(word)}`{did_you_mean(word.lower(), known)}\n"
+            f"  sets: {', '.join(SETS)}\n  benchmarks: {', '.join([*BENCHMARKS, GDPVAL])}"
+        )
+    return spellings[letters_of(word)]
+
+
+def members_of(names: Iterable[str]) -> list[str]:
+    """Each set is replaced by its members."""
+    return list(dict.fromkeys(member for name in names for member in SETS.get(name, [name])))
+
+
+def fitting(choice: SuiteChoice, model: KnownModel, inputs: Inputs) -> tuple[list[Benchmark], list[str]]:
+    """The benchmarks to run, and a note on each that was left out. One that was named is refused instead."""
+    kept, notes = [], []
+    for benchmark in choice.benchmarks:
+        named = benchmark.name in choice.named
+        obstacle = _obstacle(benchmark, model, named=named)
+        if obstacle is None:
+            kept.append(benchmark)
+        elif named:
+            inputs.refuse(benchmark.name, obstacle)
+        else:
+            notes.append(f"{benchmark.name} is left out: {obstacle}")
+    if not kept and not choice.gdpval and notes:
+        inputs.refuse("the benchmarks", "; ".join(notes))
+    return kept, notes
+
+
+def _obstacle(benchmark: Benchmark, model: KnownModel, *, named: bool) -> str | None:
+    if benchmark.vision and model.facts.vision is False:
+        return "its questions have images, and config.json says that this model reads only text"
+    if benchmark.vision and model.facts.vision is None and not named:
+        return f"its questions have images; if this model reads them, add {benchmark.name} to the command"
+    if benchmark.context and 0 < model.context < benchmark.context:
+        return f"it needs {benchmark.context} tokens of context, and the model has {model.context}"
+    return None
 
 
 def new_suite(
@@ -90,7 +172,7 @@ def _cost_notes(benchmarks: list[Benchmark], models: int) -> list[str]:
 
 
 def _with_baseline(
-    candidate: KnownModel, baseline: str | Path, name: str | None, choice: Choice, inputs: Inputs
+    candidate: KnownModel, baseline: str | Path, name: str | None, choice: SuiteChoice, inputs: Inputs
 ) -> list[KnownModel]:
     """The candidate, then a baseline that takes from it whatever its own files do not say."""
     given = parse_model(str(baseline), candidate.given)
@@ -134,7 +216,7 @@ def draft_suite(
     repeats = [benchmark.repeats for benchmark in benchmarks if benchmark.harness == "nemo_skills"]
     concurrency = max([usual_concurrency(model, template.get("suite.concurrency")), *repeats])
     template.set("suite.concurrency", concurrency)
-    server = fill_server(template, model, site, inputs, section="suite", concurrency=concurrency)
+    server = sections.fill_server(template, model, site, inputs, section="suite", concurrency=concurrency)
     serving = f"no GPU, calling {model.endpoint}" if model.endpoint else server.description
     names = (benchmark.name + f" ({benchmark.runs} runs)" * (benchmark.runs > 1) for benchmark in benchmarks)
     summary = {

@@ -6,8 +6,8 @@ from collections.abc import Iterator
 
 from nelcraft.catalog.benchmarks import KEY_VARIABLES, ROLES, Benchmark, SecondModel, benchmark_of
 from nelcraft.checkpoints import limits
+from nelcraft.config.inputs import CHAT_ROUTE
 from nelcraft.config.launcher import JobConfig
-from nelcraft.config.plain_values import CHAT_ROUTE
 from nelcraft.config.text import Position
 from nelcraft.config.tree import Node
 from nelcraft.launcher.lint.containers import is_under

@@ -3,8 +3,8 @@
 import re
 from collections.abc import Iterable, Iterator
 
+from nelcraft.catalog.benchmarks import BASELINE_ID
 from nelcraft.catalog.engines import flag_number
-from nelcraft.catalog.gdpval import BASELINE_ID
 from nelcraft.config.spelling import nearest
 from nelcraft.config.text import UNKNOWN, Position, Text, is_known
 from nelcraft.launcher.lint import gym_keys

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from nelcraft.catalog.benchmarks import BENCHMARKS, benchmark_of
 from nelcraft.config.launcher import PARAMS, JobConfig
-from nelcraft.config.launcher_tasks import harnesses_of, launcher_harnesses
+from nelcraft.config.pinned_launcher import harnesses_of, launcher_harnesses
 from nelcraft.config.spelling import misspelling_of, nearest
 from nelcraft.config.text import is_known
 from nelcraft.config.tree import KeyPath, Node

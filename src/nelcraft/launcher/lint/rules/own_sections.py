@@ -3,8 +3,7 @@
 from collections.abc import Iterator
 from pathlib import PurePosixPath
 
-from nelcraft.catalog.benchmarks import KEY_VARIABLES, ROLES
-from nelcraft.catalog.gdpval import judge_count_problem
+from nelcraft.catalog.benchmarks import KEY_VARIABLES, ROLES, judge_count_problem
 from nelcraft.config.gym_section import TASKS_DIR, GymSection, GymSectionError, is_own_judge, parse_section, problems
 from nelcraft.config.launcher import JOB_FILES, JobConfig
 from nelcraft.config.spelling import misspelling_of

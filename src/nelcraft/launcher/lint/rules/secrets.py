@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from nelcraft.base.redaction import is_secret_name
-from nelcraft.config.launcher_tasks import harnesses_of
+from nelcraft.config.pinned_launcher import harnesses_of
 from nelcraft.config.text import Position
 from nelcraft.launcher.lint.linted_config import LintedConfig
 from nelcraft.launcher.lint.literal_secrets import could_be_secret, literal_secrets

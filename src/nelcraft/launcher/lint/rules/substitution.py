@@ -3,9 +3,8 @@
 import re
 from collections.abc import Iterator
 
-from nelcraft.config.holes import holes
 from nelcraft.config.launcher import JOB_FILES, JobConfig
-from nelcraft.config.resolve import SHELL_FORM
+from nelcraft.config.resolve import SHELL_FORM, holes
 from nelcraft.config.text import Text
 from nelcraft.config.tree import MISSING, Node
 from nelcraft.launcher.lint.containers import Container, argument_blocks

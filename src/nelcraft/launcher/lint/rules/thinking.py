@@ -7,7 +7,7 @@ from typing import NamedTuple
 from nelcraft.catalog.families import FAMILIES, Family
 from nelcraft.checkpoints import limits
 from nelcraft.config.launcher import JobConfig
-from nelcraft.config.launcher_tasks import harnesses_of, launcher_harnesses
+from nelcraft.config.pinned_launcher import harnesses_of, launcher_harnesses
 from nelcraft.config.spelling import misspelling_of
 from nelcraft.config.text import Position, is_known
 from nelcraft.config.tree import KeyPath, Node

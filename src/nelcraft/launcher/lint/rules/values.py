@@ -4,8 +4,8 @@ import re
 from collections.abc import Callable, Iterator
 
 from nelcraft.checkpoints import limits
-from nelcraft.config.holes import holes
-from nelcraft.config.plain_values import CHAT_ROUTE, NO_CLUSTER, PlainKind, unfit_characters, url_problem
+from nelcraft.config.inputs import CHAT_ROUTE, NO_CLUSTER, PlainKind, unfit_characters, url_problem
+from nelcraft.config.resolve import holes
 from nelcraft.config.text import UNKNOWN_PART, Text
 from nelcraft.config.tree import Node
 from nelcraft.launcher.lint.linted_config import LintedConfig

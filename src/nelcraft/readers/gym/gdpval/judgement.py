@@ -7,7 +7,7 @@ from typing import Annotated, Any
 import msgspec
 
 from nelcraft.base.errors import NelcraftError
-from nelcraft.catalog.gdpval import BASELINE_ID
+from nelcraft.catalog.benchmarks import BASELINE_ID
 from nelcraft.model.fields import field_at
 from nelcraft.model.manifest import PlannedBenchmark
 from nelcraft.model.run import Metric, Mode, Run

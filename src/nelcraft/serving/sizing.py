@@ -1,14 +1,16 @@
-"""How many nodes, GPUs and parallel requests a model gets. references/sizing.md gives the reasons."""
+"""How many nodes, GPUs and parallel requests a model gets, and the flags for that. references/sizing.md says why."""
 
 import math
+import shutil
 from dataclasses import dataclass
 
 from nelcraft.catalog.engines import Engine
 from nelcraft.checkpoints import limits
 from nelcraft.checkpoints.serving_facts import Shape
 from nelcraft.config.inputs import Inputs
-from nelcraft.launcher.writing.site import Site
+from nelcraft.config.site import Site
 from nelcraft.serving.model import KnownModel
+from nelcraft.serving.server_args import Arguments
 
 REQUESTS_PER_INSTANCE = 32
 # The rest of the GPUs' memory holds the cache of long contexts.
@@ -18,7 +20,7 @@ _COMMON_GPU_GB = 80
 
 
 @dataclass(frozen=True)
-class Serving:
+class GpuLayout:
     tensor_parallel: int = 1
     pipeline_parallel: int = 1
     nodes_per_instance: int = 1
@@ -48,11 +50,63 @@ class Serving:
         return f"{self.nodes * self.gpus_per_node} GPU(s) on {self.nodes} node(s): {instances}{parallel}"
 
 
-def size_serving(model: KnownModel, engine: Engine, site: Site, inputs: Inputs) -> Serving:
+@dataclass(frozen=True)
+class ServerPlan:
+    """What serves the model. An endpoint has only a description."""
+
+    description: str
+    # For the summary of `new`: the engine's name, and the flags that were derived or given.
+    flags: dict[str, str]
+    notes: tuple[str, ...] = ()
+    # All its flags, for a server that starts without a config.
+    arguments: str = ""
+    layout: GpuLayout = GpuLayout()
+
+
+def plan_server(model: KnownModel, site: Site, inputs: Inputs, concurrency: int) -> ServerPlan:
+    if (own := model.arguments) is None:
+        return ServerPlan(model.endpoint, {})
+    engine = own.engine
+    layout = size_serving(model, engine, site, inputs)
+    notes = list(layout.notes)
+    if model.here:
+        description = f"{engine.title} on this machine"
+        if not engine.installed_on_demand and not shutil.which(engine.program):
+            notes.append(
+                f"`{engine.program}` is not on PATH, and `launch --here` needs it. Without a GPU, give a GGUF file "
+                "instead: nelcraft installs llama.cpp for it"
+            )
+    elif engine.splits_tensors:
+        description = f"{engine.title}, {layout.describe()}"
+    else:
+        description = f"{engine.title}, {layout.nodes * layout.gpus_per_node} GPU(s) on {layout.nodes} node(s)"
+    derived = sizing_flags(model, own, layout, concurrency, model.context, concurrency)
+    derived = derived.replace("${deployment.tensor_parallel_size}", str(layout.tensor_parallel))
+    flags = {engine.name: str(own)} if own.groups else {}
+    return ServerPlan(description, flags, tuple(notes), f"{derived} {own}".strip(), layout)
+
+
+def sizing_flags(
+    model: KnownModel, own: Arguments, layout: GpuLayout, concurrency: int, context: object, sequences: object
+) -> str:
+    """For the context, the number of sequences and the experts, unless the user gave them.
+
+    `context` and `sequences` are how to write the model's context and the concurrency.
+    """
+    engine, asked = own.engine, own.value("sequences")
+    shared = sequences if layout.instances == 1 else math.ceil(concurrency / layout.instances)
+    slots = int(asked) if engine.slots and asked and asked.isdecimal() else engine.slots or 1
+    context = context if slots == 1 else model.context * slots
+    words = [f"{engine.flags['context'][0]} {context}"] if model.context and own.value("context") is None else []
+    words += [f"{engine.flags['sequences'][0]} {engine.slots or shared}"] * (asked is None)
+    return " ".join(words + [engine.expert_args] * layout.expert_parallel).strip()
+
+
+def size_serving(model: KnownModel, engine: Engine, site: Site, inputs: Inputs) -> GpuLayout:
     asked, instances = model.given.gpus, model.given.instances
     if (asked is not None and asked < 1) or instances < 1:
         inputs.refuse("--gpus and --instances", "must be 1 or more")
-        return Serving()
+        return GpuLayout()
     if model.here:
         asked = asked or 1
         if instances > 1:
@@ -65,7 +119,7 @@ def size_serving(model: KnownModel, engine: Engine, site: Site, inputs: Inputs) 
     if (asked or per_node) % groups or (groups > 1 and (asked or 0) > per_node):
         problem = f"the engine's flags ask for {groups} equal groups of GPUs on one node, which has {per_node}"
         inputs.refuse("--gpus", f"{problem}; for more nodes, use --gpus and --instances without those flags")
-        return Serving()
+        return GpuLayout()
     asked, per_node = asked and asked // groups, per_node // groups
 
     everyone = model.peers or (model.facts,)
@@ -86,7 +140,7 @@ def size_serving(model: KnownModel, engine: Engine, site: Site, inputs: Inputs) 
         inputs.refuse("--engine", f"the model needs {nodes} nodes, and nelcraft starts {engine.title} on only one")
     if not model.here:
         notes += _check_memory(model, weights, tensor * stages * groups, memory_gb, inputs)
-    return Serving(tensor, stages, nodes, instances, _spreads_experts(shapes, tensor, engine), tuple(notes), groups)
+    return GpuLayout(tensor, stages, nodes, instances, _spreads_experts(shapes, tensor, engine), tuple(notes), groups)
 
 
 def _spreads_experts(shapes: list[Shape], tensor: int, engine: Engine) -> bool:
@@ -134,17 +188,6 @@ def _check_memory(model: KnownModel, weights: int, gpus: int, memory_gb: float |
     if problem:
         inputs.refuse("--gpus", f"{problem}; raise it, or leave it out")
     return []
-
-
-def size_concurrency(asked: int | None, instances: int, most_tasks: int, cpus: int | None, inputs: Inputs) -> int:
-    """Gym gives each running task one CPU of the first node."""
-    if asked is None:
-        return min(REQUESTS_PER_INSTANCE * instances, most_tasks, cpus or most_tasks)
-    if asked < 1:
-        inputs.refuse("--concurrency", "must be 1 or more")
-    elif cpus and asked > cpus:
-        inputs.refuse("--concurrency", f"a node has {cpus} CPUs, and Gym runs no more tasks at once than that")
-    return asked
 
 
 def usual_concurrency(model: KnownModel, per_instance: int = REQUESTS_PER_INSTANCE) -> int:

@@ -9,8 +9,7 @@ from typing import Any
 from nelcraft.base.errors import NelcraftError
 from nelcraft.base.locations import cache_dir
 from nelcraft.catalog.benchmarks import SecondModel
-from nelcraft.config.inputs import Inputs
-from nelcraft.config.plain_values import CHAT_ROUTE, NO_CLUSTER
+from nelcraft.config.inputs import CHAT_ROUTE, NO_CLUSTER, Inputs
 from nelcraft.config.stored import validate, without_blanks
 from nelcraft.config.yaml_file import load_yaml
 

@@ -1,7 +1,11 @@
-"""The values that the launcher's own `defaults` groups supply. A test checks them against the pinned launcher."""
+"""What the pinned launcher brings: the values of its `defaults` groups, and its tasks. A test checks both."""
 
+from functools import cache
 from typing import Any
 
+import msgspec
+
+from nelcraft.base.locations import PACKAGE
 from nelcraft.config.tree import MISSING
 
 _ENDPOINTS = {"chat": "/v1/chat/completions", "completions": "/v1/completions", "health": "/health"}
@@ -14,6 +18,8 @@ _SHARDED = _SERVER | {
     "extra_args": "",
 }
 _MODEL = "${select_not_null:deployment.hf_model_handle,/checkpoint}"
+# tools/generate_launcher_tasks.py writes it.
+TABLE = PACKAGE / "config" / "launcher_tasks.json"
 
 
 def _command(program: str, **flags: str) -> str:
@@ -123,3 +129,22 @@ GROUPS: dict[str, dict[str, Any]] = {
         "checkpoint_path": None,
     },
 }
+
+
+class LauncherHarness(msgspec.Struct, frozen=True):
+    tasks: frozenset[str]
+    # The keys that it reads under `params.extra`, dotted down to the second level.
+    extra: frozenset[str]
+
+
+@cache
+def launcher_harnesses() -> dict[str, LauncherHarness]:
+    return msgspec.json.decode(TABLE.read_bytes(), type=dict[str, LauncherHarness])
+
+
+def harnesses_of(name: str) -> list[str]:
+    """Those that have this task. The name may start with a harness, as in `nemo_skills.ns_gpqa`."""
+    prefix, _, task = name.rpartition(".")
+    return [
+        harness for harness, known in launcher_harnesses().items() if task in known.tasks and prefix in ("", harness)
+    ]
