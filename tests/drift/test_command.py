@@ -88,6 +88,20 @@ def test_a_broken_candidate_raises_an_alarm_and_a_good_one_gets_no_pass(serve):
     assert "PASS" not in result.stdout
 
 
+@pytest.mark.parametrize(
+    ("how", "options", "is_suspect"),
+    [
+        ({}, [], False),
+        ({"noise": 9}, [], True),
+        ({"noise": 9}, ["--alarm-above", "999"], True),
+        ({"gives_nan": True}, [], True),
+    ],
+)
+def test_diff_is_the_next_step_for_a_broken_candidate(serve, how, options, is_suspect):
+    result = nelcraft("drift", serve(StandIn("vllm")), serve(StandIn("vllm", **how)), *options, *FEW)
+    assert ("next: `nelcraft diff" in result.stdout) == is_suspect
+
+
 @pytest.mark.parametrize("owner", ["vllm", "sglang", "a gateway"])
 def test_a_server_that_ignores_the_request_is_noticed(serve, owner):
     assert "ignored" in refusal(serve(StandIn(owner, ignores_request=True)), "--save", "saved.json")

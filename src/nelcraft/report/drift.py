@@ -65,6 +65,8 @@ def _next_steps(result: "DriftResult") -> list[str]:
         )
     if result.saved_logits:
         steps.append(f"keep {result.saved_logits} beside it, which makes the figures for GGUF files exact")
+    if any(candidate.alarm or candidate.size == "broken" for candidate in result.candidates):
+        steps.append("next: `nelcraft diff BASELINE CANDIDATE` looks for the cause in the two checkpoints' files")
     if not all(candidate.alarm for candidate in result.candidates):
         steps.append("next: drift cannot show that a model is as good, or rank close ones; `nelcraft new study` can")
     return steps
