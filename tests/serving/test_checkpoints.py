@@ -10,7 +10,7 @@ from nelcraft.config.inputs import Inputs
 from nelcraft.serving.model import Model, complete, parse_model
 from nelcraft.serving.pairing import as_baseline
 from tests.support.checkpoints import SWITCHED, folder, gguf
-from tests.support.command import nelcraft_json
+from tests.support.command import nelcraft, nelcraft_json
 from tests.support.configs import CONFIG_JSON, SITE, resolved
 from tests.support.suite_configs import new_suite, try_suite
 
@@ -58,6 +58,21 @@ def test_a_damaged_gguf_file_is_named(tmp_path, keep):
     path.write_bytes(path.read_bytes()[:keep])
     with pytest.raises(NelcraftError, match=r"a\.gguf is not a GGUF file"):
         read_facts(parse_source(path))
+
+
+@pytest.mark.parametrize("side", ["baseline", "candidate"])
+def test_a_gguf_file_without_a_tokenizer_is_refused_before_a_study_is_written(tmp_path, monkeypatch, side):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "quiz.csv").write_text("question,answer\nWhat is 1 + 1?,2\n")
+    gguf(tmp_path / "baseline.gguf")
+    gguf(tmp_path / "candidate.gguf")
+    gguf(tmp_path / f"{side}.gguf", {"tokenizer.ggml.tokens": None})
+    models = ["--baseline", "baseline.gguf", "--candidate", "candidate.gguf"]
+    result = nelcraft("new", "study", *models, "--tasks", "quiz.csv", "--margin", "2%", "--here")
+    assert result.exit_code == 2
+    assert result.stderr.count("has no tokenizer") == 1
+    assert f"{side}.gguf has no tokenizer" in result.stderr
+    assert not (tmp_path / "study.yaml").exists()
 
 
 def compared(baseline, candidate):

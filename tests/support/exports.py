@@ -172,6 +172,7 @@ def gguf_export(path, kind="F32", *, edit=lambda tensors: None, **metadata):
     tensors["blk.0.ffn_up_exps.weight"] = np.random.default_rng(2).normal(0, 0.05, (4, 64, WIDTH)).astype(np.float32)
     edit(tensors)
     writer = gguf.GGUFWriter(path, "llama")
+    writer.add_token_list(["a", "b"])
     for key, value in ({"context_length": 8192, "rope.freq_base": 500_000} | metadata).items():
         writer.add_uint32(f"llama.{key}", value)
     for name, values in tensors.items():

@@ -77,6 +77,8 @@ class CheckpointFacts:
     vision: bool | None = None
     chat_template: str | None = None
     has_own_code: bool = False
+    # Only for a GGUF file, since a folder's tokenizer can come from elsewhere.
+    lacks_tokenizer: bool = False
 
     @property
     def template_thinks(self) -> Thinks | None:
@@ -146,6 +148,7 @@ def _gguf_facts(path: Path) -> CheckpointFacts:
         # Images need a second file, which the user passes with --mmproj.
         vision=None,
         chat_template=_word(metadata.get("tokenizer.chat_template")),
+        lacks_tokenizer=not metadata.get("tokenizer.ggml.tokens"),
     )
 
 

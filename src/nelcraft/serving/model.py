@@ -120,6 +120,12 @@ def complete(
             f"{source.location} has empty weight files (0 bytes): {some_of(empty)}. No server can load them, so "
             "finish the download or the export before you launch"
         )
+    if facts.lacks_tokenizer:
+        inputs.refuse(
+            label or "--checkpoint",
+            f"{source.location} has no tokenizer, so it cannot read a prompt. Convert it again from a folder that has "
+            "the tokenizer's files; if the model has several files, give its first or main one",
+        )
     is_endpoint = source.kind == "endpoint"
     name = inputs.name("--name", model.name) if model.name or is_endpoint else _plain(source.name)
     if like and facts.model_type is None:
