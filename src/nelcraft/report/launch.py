@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from nelcraft.launcher.preflight.engine import PreflightReport
     from nelcraft.launcher.rehearsal.run import RehearsalReport
     from nelcraft.launcher.stop import StopResult
-    from nelcraft.launcher.writing.writing import NewReport
+    from nelcraft.launcher.writing.drafts import NewReport
 
 _LABELS = {"passed": "passed", "failed": "FAILED", "skipped": "skipped"}
 _EARLIER_JOBS_SHOWN = 6
@@ -24,7 +24,7 @@ _EARLIER_JOBS_SHOWN = 6
 
 def new_as_text(report: "NewReport") -> str:
     if not report.passed:
-        from nelcraft.launcher.writing.writing import why_nothing_was_written
+        from nelcraft.launcher.writing.drafts import why_nothing_was_written
 
         return why_nothing_was_written(report.findings)
     lines = []
