@@ -4,7 +4,7 @@ import msgspec
 import pytest
 
 from nelcraft.model.sample import Sample
-from nelcraft.readers.gym.responses import Dialogue, Response, record_behaviour, record_dialogue
+from nelcraft.readers.gym.responses import Dialogue, RowResponse, record_behaviour, record_dialogue
 from nelcraft.readers.gym.texts import text_of_row
 from tests.support.gym_runs import said
 from tests.support.responses import ADD, LOOP, call, reasoning, reply, response
@@ -14,7 +14,7 @@ FLAGS = ("cut_off", "empty", "loop", "invalid_tool_call")
 
 def observed(fields, tools=()):
     sample = Sample("task")
-    record_behaviour(sample, msgspec.json.decode(json.dumps(fields), type=Response), msgspec.Raw(json.dumps(tools)))
+    record_behaviour(sample, msgspec.json.decode(json.dumps(fields), type=RowResponse), msgspec.Raw(json.dumps(tools)))
     return sample
 
 
@@ -46,7 +46,7 @@ def test_how_a_response_went(fields, flags):
 def test_what_a_row_does_not_record_stays_unknown():
     assert observed({}) == observed({"output": [said("Judge-only mode: reused")]}) == Sample("task")
     rewarded = Sample("task", score=0.7)
-    record_behaviour(rewarded, Response(output=[]))
+    record_behaviour(rewarded, RowResponse(output=[]))
     assert rewarded.empty is False
     agent = observed({"output": [call(a=1)], "incomplete_details": None})
     assert (agent.cut_off, agent.output_tokens, agent.empty) == (None, None, False)

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from nelcraft.model.loops import has_loop, is_loop, repeats_calls
+from nelcraft.readers.loops import has_loop, is_loop, repeats_calls
 
 ROOT = Path(__file__).parents[2]
 rng = random.Random(0)

@@ -4,7 +4,7 @@ import random
 import pytest
 from jsonschema import Draft202012Validator
 
-from nelcraft.model.tool_calls import Tools, tools_from_json
+from nelcraft.readers.tool_calls import Tools, tools_from_json
 
 ADD = {
     "name": "add",

@@ -7,7 +7,7 @@ import pytest
 
 from nelcraft.base.locations import SCHEMAS
 from nelcraft.machine.environments import launcher_environment
-from nelcraft.readers.launcher.leaks import NEVER_UPLOADED
+from nelcraft.readers.job_folder.leaks import NEVER_UPLOADED
 from tests.support.command import nelcraft, nelcraft_json
 from tests.support.job_logs import GPT
 from tests.support.pinned import gym_source

@@ -5,7 +5,7 @@ import json
 import pytest
 
 from nelcraft.launcher.local_folder import occupied
-from nelcraft.readers.launcher.status import ExecutionStatus
+from nelcraft.readers.job_folder.status import ExecutionStatus
 from nelcraft.readers.nested_errors import innermost_cause
 from tests.support.command import nelcraft, nelcraft_json
 from tests.support.job_logs import GPT, JobFolder, codes, row

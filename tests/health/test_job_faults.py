@@ -2,7 +2,7 @@
 
 import pytest
 
-from nelcraft.readers.launcher.status import ExecutionStatus
+from nelcraft.readers.job_folder.status import ExecutionStatus
 from tests.support.job_logs import GPT, POLICY, RESOURCES, codes
 
 EVALUATOR_FAILED = "RuntimeError: Evaluation failed! Please consult the logs below:"

@@ -7,6 +7,7 @@ import pytest
 
 from nelcraft.base.locations import PACKAGE
 from nelcraft.launcher.lint.rules import FAMILIES
+from nelcraft.readers.job_folder.logs import SIGNATURES, LoggedFault
 from tools.generate_reference import DOCS, PAGES, problem_groups
 
 # Codes are handed around in constants, tuples and tables, so any string of their form counts unless it is listed here.
@@ -49,6 +50,7 @@ def test_every_code_in_the_source_has_its_meaning():
     # Lint's findings are rules, which have their own page.
     files = [path for path in PACKAGE.rglob("*.py") if "lint" not in path.relative_to(PACKAGE).parts]
     found = {code for path in files for code in codes_in(path.read_text())}
+    found |= {each.meaning.code for each in SIGNATURES if isinstance(each.meaning, LoggedFault)}
     rules = {rule.id for family in FAMILIES.values() for rule in family}
     explained = {code for group in problem_groups() for code in group["codes"]}
     assert found - explained - rules - NOT_CODES - NEVER_SHOWN == set(), "add it to tools/problem_codes.toml"

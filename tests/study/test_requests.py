@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from nelcraft.api import check, check_study, compare_study, launch_study
-from nelcraft.readers.launcher import leaks
+from nelcraft.readers.job_folder import leaks
 from nelcraft.runner import endpoint
 from tests.support.gym_runs import read_lines
 from tests.support.local_studies import BAD, BASE, GOOD, codes, edit, launched, new, study

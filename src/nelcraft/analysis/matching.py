@@ -16,6 +16,8 @@ from nelcraft.model.identity import BY_CONTENT, ID_FIELDS, INPUTS, PLANNED_INPUT
 from nelcraft.model.run import Run
 from nelcraft.model.sample import SampleText
 from nelcraft.readers.figures import chosen_figure
+from nelcraft.model.run import Run
+from nelcraft.model.sample import BY_CONTENT, ID_FIELDS, INPUTS, POSITION, WHOLE_PLAN_ROW, SampleText, TaskFacts
 from nelcraft.stats.arrays import Array, combined, numbered
 from nelcraft.stats.rewards import Weighting
 

@@ -16,7 +16,7 @@ from nelcraft.launcher.slurm import RESUMED_AFTER, Chain, chains
 from nelcraft.launcher.ssh import Unreachable
 from nelcraft.machine.variables import submit_environment
 from nelcraft.model.manifest import EXIT_STATUS
-from nelcraft.readers.launcher.status import ExecutionStatus, State
+from nelcraft.readers.job_folder.status import ExecutionStatus, State
 
 _ON_HOLD = ("SUSPENDED", "STOPPED", "REQUEUE_HOLD")
 _STATES: dict[str, State] = {"PENDING": "pending", "COMPLETED": "finished", "CANCELLED": "cancelled"}

@@ -1,4 +1,4 @@
-"""One benchmark on one model: what every harness is read into, and all that the analysis sees."""
+"""One benchmark on one model: what every result format is read into, and all that the analysis sees."""
 
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -10,11 +10,10 @@ from typing import Literal, Self
 import numpy as np
 
 from nelcraft.model.columns import Samples, Tasks
-from nelcraft.model.identity import TaskFacts
 from nelcraft.model.manifest import Speed
 from nelcraft.model.margin import ELO_PER_POINT
 from nelcraft.model.problems import RunProblem
-from nelcraft.model.sample import LARGEST_SCORE, Judgement, Sample, SampleText, Task, matchups
+from nelcraft.model.sample import LARGEST_SCORE, Judgement, Sample, SampleText, Task, TaskFacts, matchups
 from nelcraft.model.settings import Settings
 
 # How the samples were graded: by a verifier, by a judge with a rubric, or by judges' votes against references.
@@ -223,7 +222,7 @@ class Run:
     failures_path: Path | None = None
     # The files that hold its tasks.
     task_files: Sequence[Path] = ()
-    # What the harness found wrong while reading. An error makes the run not reportable.
+    # What the reader found wrong. An error makes the run not reportable.
     problems: Sequence[RunProblem] = ()
     advice: Advice = Advice()
 

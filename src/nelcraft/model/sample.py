@@ -1,4 +1,4 @@
-"""One attempt at one task, and its text."""
+"""One attempt at one task, its text, and the ways to tell which task it belongs to."""
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
@@ -17,6 +17,28 @@ TOO_LONG, UNPARSABLE = "too_long", "unparsable"
 
 # Sums and squares of larger scores would overflow.
 LARGEST_SCORE = 1e100
+
+# For a harness whose rows have no single id, the fields that may hold one. They are in the order of trust:
+# a name is often that of a whole family of tasks.
+ID_FIELDS = (
+    "_ng_task_id",
+    "task_id",
+    "instance_id",
+    "problem_id",
+    "verifier_metadata.task_id",
+    "verifier_metadata.instance_id",
+    "id",
+    "uuid",
+    "verifier_metadata.id",
+    "task_name",
+    "verifier_metadata.task_name",
+)
+# Identities that are no field of a row.
+INPUTS = "inputs"
+PLANNED_INPUTS = "planned inputs"
+WHOLE_PLAN_ROW = "whole plan row"
+POSITION = "position"
+BY_CONTENT = (PLANNED_INPUTS, INPUTS, WHOLE_PLAN_ROW)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -101,7 +123,7 @@ class Sample(msgspec.Struct, gc=False):
     fields: Mapping[str, str] | None = None
     # The kinds of task that it belongs to, such as ("subject", "law").
     categories: Categories | None = None
-    # Where the harness finds the text again: a line number, an offset, or anything else that is small.
+    # Where the reader finds the text again: a line number, an offset, or anything else that is small.
     at: Any = None
 
     @property
@@ -143,3 +165,10 @@ def anchors_of(samples: Iterable[Sample]) -> dict[str, float]:
     """The rating of each reference that these samples were judged against."""
     judgements = filter(None, (sample.judgement for sample in samples))
     return {name: matchup.anchor for judgement in judgements for name, matchup in judgement.matchups.items()}
+
+
+class TaskFacts(msgspec.Struct, gc=False):
+    # By the name of a key. A value that differs among the task's repeats is None.
+    identities: dict[str, str | None] = {}
+    # The other numbers in its rows, with one value for each scored repeat.
+    figures: dict[str, list[float]] = {}

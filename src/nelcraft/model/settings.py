@@ -1,4 +1,4 @@
-"""The settings that a run recorded. Every one of them is compared, unless its harness lists it as harmless."""
+"""The settings that a run recorded. Every one of them is compared, unless its reader lists it as harmless."""
 
 import json
 import re

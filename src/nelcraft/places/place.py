@@ -18,7 +18,7 @@ from nelcraft.launcher.here import OnLoaded
 from nelcraft.model.run import Run
 from nelcraft.places.prices import Tariff
 from nelcraft.readers import ReadOptions
-from nelcraft.readers.launcher.jobs import jobs_in
+from nelcraft.readers.job_folder import jobs_in
 from nelcraft.readers.search import read_runs
 from nelcraft.runner.job import Job
 from nelcraft.runner.meter import Credit, Usage

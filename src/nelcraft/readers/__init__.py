@@ -15,11 +15,13 @@ _MODULES: tuple[str, ...] = (
     *("nemo_evaluator", "gym", "inspect_ai", "lm_eval", "tau2", "simple_evals", "nemo_skills"),
     *("evalscope", "evalplus"),
 )
+# This format is so general that it is tried only on a file that the user names, after all the others.
+TABLE = "table"
 
 
 @dataclass(frozen=True, kw_only=True)
 class ReadOptions:
-    """What the user chose. A harness ignores what does not apply to it."""
+    """What the user chose. A reader ignores what does not apply to it."""
 
     # A run that lacks this figure keeps its default. It is an error only if no run has it.
     metric: str | None = None
@@ -29,9 +31,9 @@ class ReadOptions:
     # Where else a verifier's logs may be, and how many of their last lines are wanted.
     logs_roots: tuple[Path, ...] = ()
     tail: int = 0
-    # False when the run is only scored, so a harness may skip the work that only a comparison needs.
+    # False when the run is only scored, so a reader may skip the work that only a comparison needs.
     pairing: bool = True
-    # For a caller that reads a growing run again and again. A harness keeps here what it made of files that stay.
+    # For a caller that reads a growing run again and again. A reader keeps here what it made of files that stay.
     memo: dict[object, Any] | None = field(default=None, compare=False)
 
     def remembered(self, path: Path, work: Callable[[], Kept], purpose: str) -> Kept:
@@ -45,7 +47,7 @@ class ReadOptions:
         return kept
 
 
-class Harness(Protocol):
+class Reader(Protocol):
     """What the module of a result format defines."""
 
     # For the list of supported formats, such as "lm-evaluation-harness (results_*.json)".
@@ -62,10 +64,9 @@ class Harness(Protocol):
         """The runs at a path that was recognised. Raises NelcraftError if they cannot be read."""
 
 
-def harnesses() -> Iterator[Harness]:
-    return (cast(Harness, import_module(f"{__name__}.{name}")) for name in _MODULES)
+def reader_named(name: str) -> Reader:
+    return cast(Reader, import_module(f"{__name__}.{name}"))
 
 
-def table_harness() -> Harness:
-    """A format so general that it is tried only on a file that the user names, after all the others."""
-    return cast(Harness, import_module(f"{__name__}.table"))
+def readers() -> Iterator[Reader]:
+    return map(reader_named, _MODULES)

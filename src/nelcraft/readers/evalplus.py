@@ -4,7 +4,6 @@ import re
 from collections.abc import Iterator, Sequence
 from functools import partial
 from pathlib import Path
-from typing import Any
 
 import msgspec
 
@@ -16,10 +15,9 @@ from nelcraft.model.run import Advice, Metric, Run, Stated
 from nelcraft.model.sample import Sample, SampleText
 from nelcraft.model.settings import Settings, recorded
 from nelcraft.readers import ReadOptions
+from nelcraft.readers.content import content_id, note_response
 from nelcraft.readers.figures import as_number, chosen_figure
-from nelcraft.readers.identity import content_id
-from nelcraft.readers.jsonl import first_bytes, read_json
-from nelcraft.readers.response_flags import note_response
+from nelcraft.readers.jsonl import fields_in, first_bytes, read_json
 
 FORMAT = "EvalPlus and BigCodeBench (*eval_results.json)"
 
@@ -58,7 +56,9 @@ def read(path: Path, options: ReadOptions) -> Iterator[Run]:
     figure = chosen_figure(figures, options.metric) or figures[0]
     samples = [_sample(task, repeat, row, _FIGURES[figure]) for (task, repeat), row in rows.items()]
     data_set, is_evalplus = next(iter(file.eval)).partition("/")[0].lower(), figure != "pass@1"
-    summary = _summary(path)
+    # Only BigCodeBench writes a summary.
+    summary_path = path.with_name(path.name.removesuffix(_ENDING) + "pass_at_k.json")
+    summary = fields_in(summary_path)
     known = _named(path, data_set) | {name: summary[name] for name in ("split", "subset") if name in summary}
     variant = [known[name] for name in ("subset", "split") if known.get(name) not in (None, "full")]
     sizes = _SIZES.get(data_set, ())
@@ -83,7 +83,7 @@ def read(path: Path, options: ReadOptions) -> Iterator[Run]:
         key="task_id",
         planned=len(samples) + sum(not solutions for solutions in file.eval.values()),
         limit=counted(len(file.eval), "task") if is_part else None,
-        stated=None if stated is None else Stated(stated, path=_summary_path(path)),
+        stated=None if stated is None else Stated(stated, path=summary_path),
         model=known["model"] or None,
         settings={source: record for source, record in settings.items() if record},
         temperature=temperature,
@@ -103,16 +103,7 @@ def _sample(task: str, repeat: int, row: Fields, parts: Sequence[str]) -> Sample
     return sample
 
 
-def _summary_path(path: Path) -> Path:
-    return path.with_name(path.name.removesuffix(_ENDING) + "pass_at_k.json")
-
-
-def _summary(path: Path) -> Fields:
-    """Only BigCodeBench writes one."""
-    return read_json(_summary_path(path), dict[str, Any]) if _summary_path(path).is_file() else {}
-
-
-def _named(path: Path, data_set: str) -> dict[str, Any]:
+def _named(path: Path, data_set: str) -> Fields:
     """A name that the user chose stands for the model, so that a folder of several models is not taken for one."""
     name = path.parent.name if path.name == _ENDING else path.name.removesuffix(_ENDING).removesuffix(".json")
     if match := next(filter(None, (pattern.match(name) for pattern in _GENERATED_NAMES)), None):

@@ -7,7 +7,7 @@ from dataclasses import replace
 from functools import partial
 from itertools import takewhile
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from nelcraft.base.errors import NelcraftError
 from nelcraft.model.fields import Fields, field_at, mapping_at
@@ -15,11 +15,10 @@ from nelcraft.model.run import Advice, Run, Stated
 from nelcraft.model.sample import Sample, SampleText
 from nelcraft.model.settings import Kind, Settings, recorded
 from nelcraft.readers import ReadOptions
+from nelcraft.readers.content import categories_of, content_id, name_tasks, note_response, passage_hash
 from nelcraft.readers.figures import as_number, chosen_figure, metric_named, scale_of
-from nelcraft.readers.identity import categories_of, content_id, name_tasks, passage_hash
-from nelcraft.readers.jsonl import RowFile, decode, first_bytes, lines_at, read_json, read_rows
-from nelcraft.readers.launcher.jobs import read_yaml
-from nelcraft.readers.response_flags import note_response
+from nelcraft.readers.job_folder import read_yaml
+from nelcraft.readers.jsonl import RowFile, decode, fields_in, first_bytes, lines_at, read_rows
 
 FORMAT = "EvalScope (its output folder)"
 
@@ -125,7 +124,7 @@ def _described(top: Path, model: str, name: str, config: Fields) -> Run:
 
 
 def _scored(run: Run, report_path: Path | None, paths: Sequence[Path], wanted: str | None, repeats: int) -> Run:
-    report = read_json(report_path, dict[str, Any]) if report_path else {}
+    report = fields_in(report_path)
     primary = report.get("primary_metric_identity")
     entries = sorted(report.get("metrics") or (), key=lambda entry: entry.get("identity") != primary)
     stated = {_figure_of(entry): entry for entry in entries}
@@ -184,7 +183,7 @@ def _reviews(file: RowFile, subset: str) -> list[_Review]:
     """In the data set's order. A resumed run may hold a sample twice."""
     endings, fields = _endings(file.path), {"subset": subset}
     latest = {}
-    for number, row, _ in file.rows(dict[str, Any]):
+    for number, row, _ in file.rows(Fields):
         index, score = row.get("index"), mapping_at(row, "sample_score.score")
         if not (isinstance(index, int) and score):
             raise NelcraftError(f"{file.path}:{number} has no index or score; nelcraft reads EvalScope 1.0 and later")
@@ -207,7 +206,7 @@ def _endings(reviews: Path) -> dict[object, tuple[int | None, bool | None, str |
     """Each response's tokens, whether it was cut off, and its error."""
     path = reviews.parents[2] / "predictions" / reviews.parent.name / reviews.name
     endings = {}
-    for _, row, _ in read_rows(path, dict[str, Any]) if path.is_file() else ():
+    for _, row, _ in read_rows(path, Fields) if path.is_file() else ():
         output = mapping_at(row, "model_output")
         reason = (output.get("choices") or [{}])[0].get("stop_reason")
         cut_off = reason in ("max_tokens", "model_length") if reason else None
@@ -235,7 +234,7 @@ def _texts(paths: Sequence[Path], samples: Sequence[Sample]) -> Iterator[tuple[S
         wanted = {sample.at[1]: sample for sample in samples if sample.at[0] == path}
         for number, line in lines_at(path, wanted):
             sample = wanted[number]
-            yield sample, _text_of(sample.label.rpartition("/")[0], decode(line, dict[str, Any]))
+            yield sample, _text_of(sample.label.rpartition("/")[0], decode(line, Fields))
 
 
 def _text_of(subset: str, row: Fields) -> SampleText:

@@ -5,6 +5,7 @@ import re
 import string
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -12,27 +13,15 @@ from numpy.typing import ArrayLike
 from nelcraft.model.run import Metric
 from nelcraft.model.sample import LARGEST_SCORE, Sample
 
+# No score or count in a summary is larger, and the statistics would overflow.
+_LARGEST_STATED = 1e15
 _PARTS = re.compile(r"[,/]")
 _WORDS = re.compile(r"[a-z]+\d*")
 # Words in a figure's name. The sure ones settle its direction, and the others only among plain words.
 _LIKELIHOODS = {"perplexity", "ppl", "nll", "bpb", "bits", "loss", "entropy", "loglikelihood", "likelihood", "logprob"}
 _SURE_HIGHER = {"acc", "accuracy", "f1", "bleu", "rouge", "rouge1", "rouge2", "rougel", "chrf", "exact", "em", "mcc"}
-_SURE_LOWER = {
-    "perplexity",
-    "ppl",
-    "nll",
-    "bpb",
-    "wer",
-    "cer",
-    "ter",
-    "mse",
-    "rmse",
-    "mae",
-    "brier",
-    "kl",
-    "kld",
-    "latency",
-}
+_SURE_LOWER = {"perplexity", "ppl", "nll", "bpb", "kl", "kld", "brier"}
+_SURE_LOWER |= {"wer", "cer", "ter", "mse", "rmse", "mae", "latency"}
 _HIGHER = {"correct", "right", "score", "reward", "pass", "passed", "success", "solved", "resolved", "match", "win"}
 _HIGHER |= {"precision", "recall", "choice", "includes", "likelihood", "loglikelihood", "logprob"}
 _LOWER = {"loss", "error", "errors", "distance", "bits", "entropy"}
@@ -85,6 +74,16 @@ def chance_of_answers(expected: Iterable[str]) -> float | None:
 def as_number(value: object) -> float | None:
     """None for text, NaN and whatever is too large to calculate with."""
     return float(value) if isinstance(value, int | float) and abs(value) < LARGEST_SCORE else None
+
+
+def stated_number(value: Any) -> float | None:
+    """A figure in a summary, where a flag is no number."""
+    return float(value) if type(value) in (int, float) and abs(value) < _LARGEST_STATED else None
+
+
+def stated_count(value: object) -> int | None:
+    found = stated_number(value)
+    return int(found) if found and found >= 1 else None
 
 
 def scale_of(values: ArrayLike) -> tuple[int, int] | None:

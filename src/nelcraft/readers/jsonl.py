@@ -8,7 +8,7 @@ from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property, partial
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import msgspec
 
@@ -19,6 +19,7 @@ from nelcraft.model.problems import RunProblem, warning
 from nelcraft.model.sample import Sample, SampleText
 
 MAX_LINE_BYTES = 256_000_000
+UNDECODABLE = (ValueError, msgspec.DecodeError, RecursionError)
 _MOST_BROKEN_LINES = 100
 _BROKEN_LINES_SHOWN = 3
 
@@ -57,8 +58,13 @@ def read_json(path: Path, shape: type[Shape]) -> Shape:
     """A whole file, which may be gzipped."""
     try:
         return decode(b"".join(lines_of(path)), shape)
-    except (ValueError, msgspec.DecodeError, RecursionError) as error:
+    except UNDECODABLE as error:
         raise NelcraftError(f"{path} is damaged ({excerpt(error)}); copy it again from the job") from None
+
+
+def fields_in(path: Path | None) -> Fields:
+    """The object in a JSON file that need not exist, such as a summary."""
+    return read_json(path, Fields) if path and path.is_file() else {}
 
 
 def first_bytes(path: Path, count: int = 16_384) -> bytes:
@@ -94,12 +100,12 @@ def read_rows(
             continue
         try:
             row = decode_quickly(line)
-        except (ValueError, msgspec.DecodeError, RecursionError):
+        except UNDECODABLE:
             if not line.removeprefix(codecs.BOM_UTF8).strip():
                 continue
             try:
                 row = decode(line, shape)
-            except (ValueError, msgspec.DecodeError, RecursionError) as error:
+            except UNDECODABLE as error:
                 faults.append(BrokenLine(path, number, _reason(error)))
                 cut_short = _is_cut_short(line) and not isinstance(error, msgspec.ValidationError)
                 if len(faults) > _MOST_BROKEN_LINES:
@@ -169,7 +175,7 @@ class RowFile:
 
     @cached_property
     def first_with_text(self) -> tuple[Fields, bytes]:
-        return next(((row, text) for _, row, text in self.rows(dict[str, Any])), ({}, b""))
+        return next(((row, text) for _, row, text in self.rows(Fields)), ({}, b""))
 
     def texts(
         self, samples: Sequence[Sample], text_of: Callable[[Fields], SampleText]
@@ -182,7 +188,7 @@ class RowFile:
         items = self._array() if wanted else ()
         lines = lines_at(self.path, wanted) if items is None else ((at, bytes(items[at - 1])) for at in wanted)
         for number, line in lines:
-            text = text_of(decode(line, dict[str, Any]))
+            text = text_of(decode(line, Fields))
             yield from ((sample, text) for sample in wanted[number])
 
     def problems(self) -> list[RunProblem]:
@@ -198,5 +204,5 @@ class RowFile:
         for number, text in enumerate(map(bytes, items), 1):
             try:
                 yield number, decode(text, shape), text
-            except (ValueError, msgspec.DecodeError, RecursionError) as error:
+            except UNDECODABLE as error:
                 raise NelcraftError(f"{self.path}: row {number} cannot be read ({excerpt(error)})") from None

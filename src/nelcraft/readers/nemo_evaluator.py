@@ -16,10 +16,9 @@ from nelcraft.model.run import MEAN_REWARD, Advice, Metric, Run, Stated
 from nelcraft.model.sample import Sample, SampleText
 from nelcraft.model.settings import Kind, recorded
 from nelcraft.readers import ReadOptions
+from nelcraft.readers.content import content_id, name_tasks, note_response
 from nelcraft.readers.figures import as_number, scale_of
-from nelcraft.readers.identity import content_id, name_tasks
 from nelcraft.readers.jsonl import RowFile, first_bytes, read_json, read_rows
-from nelcraft.readers.response_flags import note_response
 
 FORMAT = "nemo-evaluator 0.3 (results.jsonl)"
 

@@ -16,10 +16,18 @@ from nelcraft.model.fields import Fields, field_at, mapping_at
 from nelcraft.model.run import Advice, Run, Stated
 from nelcraft.model.sample import Sample, SampleText
 from nelcraft.readers import ReadOptions
+from nelcraft.readers.content import (
+    Duplicates,
+    categories_of,
+    content_id,
+    note_response,
+    passage_hash,
+    question_hash,
+    text_hash,
+    with_reasoning,
+)
 from nelcraft.readers.figures import as_number, chosen_figure, error_across_runs, metric_named
-from nelcraft.readers.identity import Duplicates, categories_of, content_id, passage_hash, question_hash, text_hash
-from nelcraft.readers.jsonl import RowFile, first_bytes, read_json
-from nelcraft.readers.response_flags import note_response, with_reasoning
+from nelcraft.readers.jsonl import RowFile, fields_in, first_bytes
 
 FORMAT = "nemo-skills (eval-results/<data set>/)"
 
@@ -125,7 +133,7 @@ def recognises(path: Path) -> bool:
 def read(path: Path, options: ReadOptions) -> Iterator[Run]:
     folder = (path if path.is_dir() else path.parent).absolute()
     summary = folder / "metrics.json"
-    summaries = read_json(summary, dict[str, Any]) if summary.is_file() else {}
+    summaries = fields_in(summary)
     # The whole data set comes with subsets such as `gpqa-Physics`.
     name = folder.name if folder.name in summaries else min(summaries, key=len, default=folder.name)
     repeats, mean = _mean_over_repeats(summaries.get(name) or {})
@@ -191,7 +199,7 @@ def _mean_over_repeats(modes: Fields) -> tuple[int, Fields]:
 
 def _samples(file: RowFile, repeat: int, key: str, score: _Score) -> Iterator[Sample]:
     duplicates, endings = Duplicates(), _endings_before_judging(file.path, key)
-    for number, row, _ in file.rows(dict[str, Any]):
+    for number, row, _ in file.rows(Fields):
         if key not in row:
             raise NelcraftError(f"{file.path}:{number}: the row has no `{key}`, which identifies its question")
         task = duplicates.distinct(content_id(row[key]))
@@ -227,7 +235,7 @@ def _endings_before_judging(judged: Path, key: str) -> dict[str, bool | None]:
     """In a judged row, `finish_reason` is the judge's."""
     own = judged.parent.parent.parent / _BEFORE_JUDGING / judged.parent.name / judged.name
     duplicates = Duplicates()
-    rows = RowFile(own).rows(dict[str, Any]) if own.is_file() else ()
+    rows = RowFile(own).rows(Fields) if own.is_file() else ()
     return {duplicates.distinct(content_id(row.get(key))): _is_cut_off(row) for _, row, _ in rows}
 
 

@@ -11,10 +11,10 @@ from nelcraft.base.formats import UnknownFormatError
 from nelcraft.base.wording import counted, excerpt, some_of
 from nelcraft.model.problems import warning
 from nelcraft.model.run import Run
-from nelcraft.readers import ReadOptions, harnesses, table_harness
-from nelcraft.readers.launcher.jobs import JobFolder, job_around, job_at, jobs_in
-from nelcraft.readers.launcher.settings import with_job_settings
-from nelcraft.readers.launcher.summary import summary_run, with_summary
+from nelcraft.readers import TABLE, ReadOptions, reader_named, readers
+from nelcraft.readers.job_folder import JobFolder, job_around, job_at, jobs_in
+from nelcraft.readers.job_folder.settings import with_job_settings
+from nelcraft.readers.job_folder.summary import summary_run, with_summary
 
 _DEEPEST = 5
 # A search that has seen this many paths was given the wrong folder.
@@ -34,7 +34,7 @@ def read_runs(given: str | Path, options: ReadOptions | None = None) -> list[Run
         if len(jobs) > 1:
             runs = [run for job in jobs for run in _one_of_several(job, options)]
         else:
-            runs = read_job(jobs[0], options) if jobs else _outside_a_job(path, options)
+            runs = _read_job(jobs[0], options) if jobs else _outside_a_job(path, options)
     except OSError as error:
         raise NelcraftError(f"cannot read {error.filename or path}: {error.strerror}") from None
     runs = [replace(run, given=str(given)) for run in runs]
@@ -66,7 +66,7 @@ def locate(given: str | Path) -> Path:
     return path.resolve() if (path.is_symlink() and path.is_file()) or ".." in path.parts else path
 
 
-def read_job(job: JobFolder, options: ReadOptions) -> list[Run]:
+def _read_job(job: JobFolder, options: ReadOptions) -> list[Run]:
     """A job that has written nothing yet gives one unfinished run."""
     start = job.artifacts if job.results.name == "results.yml" else job.results
     found = [with_summary(run, job) for run in _latest(_search(start, options))] if start.exists() else []
@@ -78,7 +78,7 @@ def read_job(job: JobFolder, options: ReadOptions) -> list[Run]:
 def _one_of_several(job: JobFolder, options: ReadOptions) -> list[Run]:
     """One damaged job does not hide the others."""
     try:
-        return read_job(job, options)
+        return _read_job(job, options)
     except UnknownFormatError:
         raise
     except NelcraftError as error:
@@ -88,18 +88,16 @@ def _one_of_several(job: JobFolder, options: ReadOptions) -> list[Run]:
 
 def _outside_a_job(path: Path, options: ReadOptions) -> list[Run]:
     if path.suffix in (".yml", ".yaml") and path.is_file():
-        return read_job(job_around(path), options)
+        return _read_job(job_around(path), options)
     found = _latest(_search(path, options)) or _by_name(path, options)
     if found:
         jobs = [job_around(run.path) for run in found]
         return [with_job_settings(with_summary(run, job), job) for run, job in zip(found, jobs, strict=True)]
     if (path / "logs").is_dir():
-        return read_job(job_at(path), options)
+        return _read_job(job_at(path), options)
     what = "holds no rollouts or other results" if path.is_dir() else "is not in a format"
-    formats = "; ".join(
-        [*(harness.FORMAT for harness in harnesses()), table_harness().FORMAT, "a launcher job (results.yml)"]
-    )
-    raise NelcraftError(f"{path} {what} that nelcraft can read. It reads: {formats}")
+    formats = "; ".join(reader.FORMAT for reader in (*readers(), reader_named(TABLE)))
+    raise NelcraftError(f"{path} {what} that nelcraft can read. It reads: {formats}; a launcher job (results.yml)")
 
 
 def _search(top: Path, options: ReadOptions) -> Iterator[Run]:
@@ -112,13 +110,13 @@ def _search(top: Path, options: ReadOptions) -> Iterator[Run]:
             raise NelcraftError(f"{top} holds over {_MOST_PATHS:,} files; name the folder of one run")
         if path in read:
             continue
-        harness = next((each for each in harnesses() if each.recognises(path)), None)
-        for run in harness.read(path, options) if harness else ():
+        reader = next((each for each in readers() if each.recognises(path)), None)
+        for run in reader.read(path, options) if reader else ():
             if (run.path, run.benchmark) not in seen:
                 seen.add((run.path, run.benchmark))
                 read.add(run.path)
                 yield run
-        if harness is None and depth < _DEEPEST and path.is_dir():
+        if reader is None and depth < _DEEPEST and path.is_dir():
             # Summaries come before rows, since reading one reads its rows too.
             children = sorted(path.iterdir(), key=lambda child: (child.suffix != ".json", child.name), reverse=True)
             waiting += [(child, depth + 1) for child in children if _is_searched(child)]
@@ -131,8 +129,9 @@ def _is_searched(path: Path) -> bool:
 def _by_name(path: Path, options: ReadOptions) -> list[Run]:
     """A table is read where it is named, or where it is the only one in the folder that is named."""
     files = [child for child in path.iterdir() if _is_searched(child) and child.is_file()] if path.is_dir() else [path]
-    tables = list(filter(table_harness().recognises, files))
-    return list(table_harness().read(tables[0], options)) if len(tables) == 1 else []
+    reader = reader_named(TABLE)
+    tables = list(filter(reader.recognises, files))
+    return list(reader.read(tables[0], options)) if len(tables) == 1 else []
 
 
 def _latest(runs: Iterable[Run]) -> list[Run]:

@@ -12,20 +12,19 @@ from collections.abc import Iterator, Sequence
 from contextlib import closing
 from functools import partial
 from pathlib import Path
-from typing import Any
 
 from nelcraft.base.errors import NelcraftError
 from nelcraft.base.wording import excerpt
 from nelcraft.catalog.benchmarks import BENCHMARKS
-from nelcraft.model.fields import field_at
+from nelcraft.model.fields import Fields, field_at
 from nelcraft.model.problems import RunProblem
 from nelcraft.model.run import Advice, Metric, Run, Stated
 from nelcraft.model.sample import Sample, SampleText
 from nelcraft.readers import ReadOptions
+from nelcraft.readers.content import content_id, note_response, with_reasoning
 from nelcraft.readers.figures import as_number
-from nelcraft.readers.identity import content_id
-from nelcraft.readers.jsonl import decode, first_bytes, lines_of, read_json
-from nelcraft.readers.response_flags import note_response, with_reasoning
+from nelcraft.readers.job_folder.summary import COUNTS
+from nelcraft.readers.jsonl import decode, fields_in, first_bytes, lines_of
 
 FORMAT = "simple-evals (<name>.html and <name>.json)"
 
@@ -57,11 +56,11 @@ def read(path: Path, options: ReadOptions) -> Iterator[Run]:
     page, summary_file, cache = path.with_suffix(".html"), path.with_suffix(".json"), path.parent / _CACHE
     if not page.is_file() and cache.is_file():
         page = cache
-    summary = read_json(summary_file, dict[str, Any]) if summary_file.is_file() else {}
+    summary = fields_in(summary_file)
     name = str(summary.get("task_name") or path.stem)
     known = next((each for each in BENCHMARKS.values() if each.data_set == name), None)
     samples, is_whole = _samples(page) if page.is_file() else ([], True)
-    _note_cut_offs(samples, path.parent.parent / "eval_factory_metrics.json")
+    _note_cut_offs(samples, path.parent.parent / COUNTS)
     tasks, repeats = len({sample.task for sample in samples}), int(as_number(summary.get("n_repeats")) or 1)
     value, error = as_number(summary.get("score")), as_number(summary.get("score:stderr"))
     torn = "the page ends before its last sample; copy it again"
@@ -134,7 +133,7 @@ def _cached_sections(cache: Path) -> Iterator[str]:
             for value, name in database.execute("SELECT value, filename FROM Cache ORDER BY rowid"):
                 if name and not re.fullmatch(r"\w+/\w+/\w+\.val", name):
                     raise ValueError(f"it names the file {name}")
-                yield str(decode((cache.parent / name).read_bytes() if name else value, dict[str, Any])["html"])
+                yield str(decode((cache.parent / name).read_bytes() if name else value, Fields)["html"])
     except (sqlite3.Error, ValueError, TypeError, KeyError) as error:
         raise NelcraftError(f"{cache} cannot be read ({excerpt(error)}); copy the run's HTML page instead") from None
 
@@ -177,9 +176,7 @@ def _note_cut_offs(samples: list[Sample], counted_by_evaluator: Path) -> None:
 
     If exactly that many samples share the greatest length, they are the ones.
     """
-    if not counted_by_evaluator.is_file():
-        return
-    endings = field_at(read_json(counted_by_evaluator, dict[str, Any]), "response_stats.finish_reason")
+    endings = field_at(fields_in(counted_by_evaluator), "response_stats.finish_reason")
     if not isinstance(endings, dict) or sum(endings.values()) != len(samples):
         return
     most = max((sample.output_tokens or 0 for sample in samples), default=0)

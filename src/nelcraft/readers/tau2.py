@@ -5,24 +5,22 @@ import stat
 from collections.abc import Iterator, Sequence
 from functools import partial
 from pathlib import Path
-from typing import Any
 
 import msgspec
 
 from nelcraft.base.redaction import MASK, MIN_SECRET_LENGTH
 from nelcraft.catalog.benchmarks import BENCHMARKS
 from nelcraft.model.fields import Fields, field_at, mapping_at
-from nelcraft.model.loops import repeats_calls
 from nelcraft.model.problems import RunProblem, warning
 from nelcraft.model.run import Advice, Metric, Run, Stated
 from nelcraft.model.sample import Sample, SampleText
 from nelcraft.model.settings import Kind, recorded
-from nelcraft.model.tool_calls import Tools
 from nelcraft.readers import ReadOptions
+from nelcraft.readers.content import content_id, note_response, text_hash
 from nelcraft.readers.figures import as_number
-from nelcraft.readers.identity import content_id, text_hash
-from nelcraft.readers.jsonl import RowFile, first_bytes, read_json
-from nelcraft.readers.response_flags import note_response
+from nelcraft.readers.jsonl import RowFile, fields_in, first_bytes, read_json
+from nelcraft.readers.loops import repeats_calls
+from nelcraft.readers.tool_calls import Tools
 
 FORMAT = "tau2 (the JSON file of its simulations)"
 
@@ -109,7 +107,7 @@ def _dialogues_of(summary: Path) -> Path | None:
 
 
 def _stated(path: Path) -> Stated | None:
-    summary = read_json(path, dict[str, Any]) if path.is_file() else {}
+    summary = fields_in(path)
     value = as_number(field_at(summary, "metrics.pass_at_k.1"))
     error = as_number(field_at(summary, "metrics.pass_at_1_stats.stderr"))
     return None if value is None else Stated(value, error, summary.get("num_tasks"), summary.get("num_trials"), path)

@@ -14,7 +14,7 @@ from nelcraft.model.fields import Fields, field_at
 from nelcraft.model.manifest import MANIFEST, Manifest, PlannedBenchmark
 from nelcraft.places.local_runner import RunnerFolders
 from nelcraft.readers.gym.manifest import read_manifest
-from nelcraft.readers.gym.responses import Response, transcript_of
+from nelcraft.readers.gym.responses import RowResponse, transcript_of
 from nelcraft.readers.jsonl import read_rows
 from nelcraft.runner.attempts import Attempt, End, Graded, grades_in, replies_in
 from nelcraft.runner.gym.roles import grading_fault
@@ -170,7 +170,7 @@ def _store_rows(job: Job, benchmark: Benchmark, planned: PlannedBenchmark, artif
 
 
 def _as_attempt(key: str, response: Fields) -> Attempt:
-    said = transcript_of(msgspec.json.decode(msgspec.json.encode(response), type=Response))
+    said = transcript_of(msgspec.json.decode(msgspec.json.encode(response), type=RowResponse))
     texts, calls = (said.texts, said.calls) if said else ([], [])
     text = said.last_message if said else ""
     return Attempt(

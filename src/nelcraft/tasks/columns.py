@@ -12,7 +12,7 @@ from nelcraft.base.locations import PACKAGE
 from nelcraft.base.spreadsheet import field_name
 from nelcraft.base.wording import excerpt, some_of
 from nelcraft.model.fields import Fields, field_at
-from nelcraft.readers.identity import is_passage, names_a_passage
+from nelcraft.readers.content import is_passage, names_a_passage
 from nelcraft.tasks.keys import READINGS, final_answer, is_blank, whole_number
 from nelcraft.tasks.requests import is_conversation, structured, without_last_reply
 

@@ -11,7 +11,7 @@ from typing import Any
 
 from nelcraft.base.wording import excerpt
 from nelcraft.model.fields import Fields, field_at
-from nelcraft.readers.identity import content_id
+from nelcraft.readers.content import content_id
 from nelcraft.tasks.requests import structured
 
 AS_WRITTEN, ANY_OF = "answer-as-written", "answer-any-of"

@@ -13,8 +13,8 @@ from nelcraft.base.spreadsheet import MissingColumns, field_name
 from nelcraft.base.wording import excerpt, shortened, some_of
 from nelcraft.model.columns import clusters_of, hashed
 from nelcraft.model.fields import Fields, leaves
+from nelcraft.readers.content import content_id, is_passage, names_a_passage
 from nelcraft.readers.gym.identity import passage_of, question_of
-from nelcraft.readers.identity import content_id, is_passage, names_a_passage
 from nelcraft.runner.job import EXACT_ANSWER
 from nelcraft.stats.rewards import Weighting
 from nelcraft.tasks import keys as task_keys

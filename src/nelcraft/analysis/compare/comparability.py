@@ -22,10 +22,11 @@ from nelcraft.analysis.score.soundness import shows_reasoning
 from nelcraft.base.wording import counted, excerpt, some_of
 from nelcraft.model.columns import RUN, Tasks
 from nelcraft.model.identity import INPUTS, PLANNED_INPUTS
+from nelcraft.model.columns import Tasks
 from nelcraft.model.margin import ELO_PER_POINT
 from nelcraft.model.problems import UNKNOWN, Doubt, RunProblem
 from nelcraft.model.run import Run
-from nelcraft.model.sample import anchors_of
+from nelcraft.model.sample import INPUTS, PLANNED_INPUTS, anchors_of
 from nelcraft.model.settings import Kind
 from nelcraft.readers.figures import metric_named
 from nelcraft.stats.arrays import Array, numbered, sums_by

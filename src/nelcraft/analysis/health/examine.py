@@ -17,11 +17,10 @@ from nelcraft.analysis.health.observation import HealthSign, Observation, gather
 from nelcraft.base.documents import Document, Problem
 from nelcraft.model.run import Run
 from nelcraft.readers import ReadOptions
-from nelcraft.readers.launcher.jobs import JobFolder, job_around, jobs_in
-from nelcraft.readers.launcher.leaks import known_secrets, leaked_secrets
-from nelcraft.readers.launcher.logs import Logs, read_logs
-from nelcraft.readers.launcher.signatures.kinds import Mark
-from nelcraft.readers.launcher.status import ENDED, ExecutionStatus, State, latest_status
+from nelcraft.readers.job_folder import JobFolder, job_around, jobs_in
+from nelcraft.readers.job_folder.leaks import known_secrets, leaked_secrets
+from nelcraft.readers.job_folder.logs import Logs, Mark, read_logs
+from nelcraft.readers.job_folder.status import ENDED, ExecutionStatus, State, latest_status
 from nelcraft.readers.search import locate, read_runs
 
 Health = Literal["HEALTHY", "UNHEALTHY", "TOO_EARLY"]

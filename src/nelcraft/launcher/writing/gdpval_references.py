@@ -21,7 +21,7 @@ from nelcraft.config.stored import validate, without_blanks
 from nelcraft.config.yaml_file import load_yaml
 from nelcraft.launcher.launched import jobs_by_id
 from nelcraft.model.fields import mapping_at
-from nelcraft.readers.launcher.jobs import JobFolder
+from nelcraft.readers.job_folder import JobFolder
 from nelcraft.serving.model import KnownModel
 from nelcraft.serving.server_args import Arguments
 

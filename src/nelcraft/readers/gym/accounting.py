@@ -17,9 +17,8 @@ from nelcraft.model.run import Run
 from nelcraft.model.sample import Task
 from nelcraft.readers import ReadOptions
 from nelcraft.readers.gym.files import RunFiles
-from nelcraft.readers.gym.identity import digest, ids_of, inputs_digest, messages
+from nelcraft.readers.gym.identity import digest, faults_of_trials, ids_of, inputs_digest, messages
 from nelcraft.readers.gym.rollouts import Key, Rollout, read_plan, read_rollouts
-from nelcraft.readers.gym.trials import faults_of_trials
 from nelcraft.readers.jsonl import BrokenLine, decode, lines_at, read_rows
 
 

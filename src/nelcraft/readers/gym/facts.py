@@ -10,10 +10,18 @@ import msgspec
 
 from nelcraft.base.wording import excerpt, some_of
 from nelcraft.model.fields import Fields, field_at
-from nelcraft.model.identity import ID_FIELDS, INPUTS, PLANNED_INPUTS, POSITION, WHOLE_PLAN_ROW, TaskFacts
 from nelcraft.model.problems import RunProblem
 from nelcraft.model.run import Run
-from nelcraft.model.sample import LARGEST_SCORE, Task
+from nelcraft.model.sample import (
+    ID_FIELDS,
+    INPUTS,
+    LARGEST_SCORE,
+    PLANNED_INPUTS,
+    POSITION,
+    WHOLE_PLAN_ROW,
+    Task,
+    TaskFacts,
+)
 from nelcraft.model.settings import UNSET, Setting, Settings, recorded
 from nelcraft.readers import ReadOptions
 from nelcraft.readers.gym.files import RunFiles
@@ -27,9 +35,9 @@ from nelcraft.readers.gym.identity import (
     passage_of,
     planned_digest,
     question_of,
+    take_seeds,
 )
 from nelcraft.readers.gym.rollouts import Rollout
-from nelcraft.readers.gym.trials import take_seeds
 from nelcraft.readers.jsonl import read_rows
 
 _BOOKKEEPING = ("_ng_", "expected_", "accepted_stage", "stage_index", "invalid_judge", "mask_sample")
@@ -67,17 +75,17 @@ def look_again(run: Run, files: RunFiles, options: ReadOptions) -> Run:
     }
     for sample in run.tasks.first:
         _learn(facts[sample.task], {"task_id": as_id(sample.label)})
-    reader = _Reader(facts, [*ID_FIELDS, *([key] if key and key not in (INPUTS, POSITION) else [])])
+    second = _SecondPass(facts, [*ID_FIELDS, *([key] if key and key not in (INPUTS, POSITION) else [])])
     if files.plan and run.stage is None:
-        reader.read_plan(files.plan, rollouts, options)
-    reader.read_scored_rows(files, rollouts)
-    settings = reader.settings()
+        second.read_plan(files.plan, rollouts, options)
+    second.read_scored_rows(files, rollouts)
+    settings = second.settings()
     temperature = settings.get("request", {}).get("temperature")
     limit = settings.get("request", {}).get("max_output_tokens")
     is_greedy = temperature is not None and temperature.value == "0"
     # Without ids, two greedy runs can be equal to the byte.
-    is_unique = reader.has_responses and (reader.has_ids or not is_greedy)
-    models = sorted(reader.models - _NO_MODEL)
+    is_unique = second.has_responses and (second.has_ids or not is_greedy)
+    models = sorted(second.models - _NO_MODEL)
     message = (
         f"its rows come from several models ({some_of(models)}), so it may have been resumed with another; run it again"
     )
@@ -92,7 +100,7 @@ def look_again(run: Run, files: RunFiles, options: ReadOptions) -> Run:
         if temperature and temperature.value.replace(".", "", 1).isdecimal()
         else None,
         token_limit=int(limit.value) if limit and limit.value.isdecimal() else None,
-        fingerprint=str(reader.checksum) if is_unique else None,
+        fingerprint=str(second.checksum) if is_unique else None,
     )
 
 
@@ -102,7 +110,7 @@ def _learn(facts: TaskFacts, identities: Mapping[str, str | None]) -> None:
             facts.identities[key] = None
 
 
-class _Reader:
+class _SecondPass:
     def __init__(self, facts: dict[Task, TaskFacts], id_fields: list[str]) -> None:
         self.facts = facts
         self.id_fields = id_fields

@@ -7,16 +7,14 @@ from typing import Any
 import msgspec
 
 from nelcraft.base.formats import require_known
-from nelcraft.catalog.benchmarks import GDPVAL
-from nelcraft.model.manifest import MANIFEST, MANIFEST_FORMAT, Manifest, PlannedBenchmark, SecondModel
+from nelcraft.model.manifest import MANIFEST, MANIFEST_FORMAT, Manifest, PlannedBenchmark
 from nelcraft.model.run import Run
 from nelcraft.model.settings import Setting, recorded
+from nelcraft.readers.gym.gdpval import OLD_JOB_RECORD, OldJobRecord
+from nelcraft.readers.job_folder.settings import server_settings
 from nelcraft.readers.jsonl import Shape, read_json
-from nelcraft.readers.launcher.settings import server_settings
 from nelcraft.runner.job import EXACT_ANSWER, LM_EVAL
 
-# What GDPVal jobs wrote before there was a manifest.
-GDPVAL_RECORD = "gdpval_job.json"
 REHEARSAL_MARK = "rehearsal.json"
 # The mode has a check of its own, and judging stored deliverables again gives the same scores.
 _NOT_COMPARED = ("mode", "head_to_head", "judge_only", "references*", "*concurrency*", "*url")
@@ -26,23 +24,12 @@ class _Versioned(msgspec.Struct):
     format: Any = None
 
 
-class _GdpvalRecord(msgspec.Struct):
-    gym: str | None = None
-    evaluator: str | None = None
-    mode: str | None = None
-    judge: SecondModel | None = None
-    head_to_head: bool | None = None
-    judge_only: bool = False
-    own_tasks: bool = False
-    limit: int | None = None
-
-
 def read_manifest(artifacts: Path) -> Manifest:
     """For a job that wrote none, every field is unknown."""
     if (artifacts / MANIFEST).is_file():
         return _read(artifacts / MANIFEST, Manifest, MANIFEST_FORMAT)
-    if (artifacts / GDPVAL_RECORD).is_file():
-        return _migrated(_read(artifacts / GDPVAL_RECORD, _GdpvalRecord, 1))
+    if (artifacts / OLD_JOB_RECORD).is_file():
+        return _read(artifacts / OLD_JOB_RECORD, OldJobRecord, 1).as_manifest()
     return Manifest()
 
 
@@ -54,23 +41,6 @@ def is_rehearsal(artifacts: Path) -> bool:
 def _read(path: Path, shape: type[Shape], latest: int) -> Shape:
     require_known(read_json(path, _Versioned).format, latest, path)
     return read_json(path, shape)
-
-
-def _migrated(record: _GdpvalRecord) -> Manifest:
-    settings = {"mode": record.mode, "head_to_head": record.head_to_head, "judge_only": record.judge_only}
-    versions = {"nemo-gym": record.gym, "nemo-evaluator": record.evaluator}
-    benchmark = PlannedBenchmark(
-        name=GDPVAL,
-        rollouts="evaluator_rollouts.jsonl",
-        own_tasks=record.own_tasks,
-        judge=record.judge,
-        settings=settings,
-    )
-    return Manifest(
-        versions={name: version for name, version in versions.items() if version},
-        limit=record.limit,
-        benchmarks=(benchmark,),
-    )
 
 
 def with_manifest(run: Run, manifest: Manifest, planned: PlannedBenchmark) -> Run:

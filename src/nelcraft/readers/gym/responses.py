@@ -4,10 +4,10 @@ from typing import Any
 
 import msgspec
 
-from nelcraft.model.loops import has_loop, repeats_calls
 from nelcraft.model.sample import Sample
-from nelcraft.model.tool_calls import tools_from_json
-from nelcraft.readers.response_flags import is_empty
+from nelcraft.readers.content import is_empty
+from nelcraft.readers.loops import has_loop, repeats_calls
+from nelcraft.readers.tool_calls import tools_from_json
 
 # All that GDPVal writes in a row that judges an earlier deliverable again.
 REUSE_NOTICE = "Judge-only mode:"
@@ -37,7 +37,7 @@ class _Usage(msgspec.Struct, gc=False):
     completion_tokens: Any = None
 
 
-class Response(msgspec.Struct, gc=False):
+class RowResponse(msgspec.Struct, gc=False):
     output: list[_Item | list[Any] | _Scalar] | _Item | _Scalar = None
     usage: _Usage | list[Any] | _Scalar = None
     incomplete_details: Any = None
@@ -76,7 +76,7 @@ class Transcript(msgspec.Struct, gc=False):
         return str(self.calls[-1][0]) if self.calls else None
 
 
-def transcript_of(response: Response) -> Transcript | None:
+def transcript_of(response: RowResponse) -> Transcript | None:
     """None if the row has no transcript of its own, as when it judges an earlier deliverable again."""
     if type(response.output) is not list:
         return None
@@ -99,7 +99,7 @@ def transcript_of(response: Response) -> Transcript | None:
     return Transcript(texts, calls, replies, last_message, has_reasoning_item)
 
 
-def record_behaviour(sample: Sample, response: Response, tools: msgspec.Raw = _NOTHING) -> Transcript | None:
+def record_behaviour(sample: Sample, response: RowResponse, tools: msgspec.Raw = _NOTHING) -> Transcript | None:
     """Fill in how the sample's response went. Its score must be set, and `tools` are the request's."""
     usage, details = response.usage, response.incomplete_details
     if usage is not None:

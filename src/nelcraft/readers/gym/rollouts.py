@@ -11,13 +11,13 @@ from nelcraft.base.wording import excerpt
 from nelcraft.catalog.benchmarks import Headline
 from nelcraft.model.fields import Fields, field_at
 from nelcraft.model.sample import LARGEST_SCORE, Categories, Sample, Task
+from nelcraft.readers.content import note_answer
 from nelcraft.readers.figures import as_number
-from nelcraft.readers.gym.gdpval.judgement import read_judgement
+from nelcraft.readers.gym.gdpval import read_judgement
 from nelcraft.readers.gym.identity import ids_of, inputs_digest, kind_of, passage_of, question_of
-from nelcraft.readers.gym.responses import Dialogue, Response, record_behaviour, record_dialogue
+from nelcraft.readers.gym.responses import Dialogue, RowResponse, record_behaviour, record_dialogue
 from nelcraft.readers.jsonl import BrokenLine, decode, read_rows
 from nelcraft.readers.nested_errors import hides_cause, short_cause
-from nelcraft.readers.response_flags import note_answer
 from nelcraft.runner.attempts import End
 from nelcraft.runner.gym.roles import THE_MODELS_FAULTS, lacks_a_verdict
 
@@ -64,7 +64,7 @@ class _PlannedRow(msgspec.Struct, gc=False):
 class _Row(_PlannedRow, gc=False):
     reward: _Reward | bool | None = None
     responses_create_params: _Request | list[Any] | str | float | bool | None = None
-    response: Response | str | list[Any] | msgspec.UnsetType | None = msgspec.UNSET
+    response: RowResponse | str | list[Any] | msgspec.UnsetType | None = msgspec.UNSET
     result: Dialogue | list[Any] | str | float | bool | None = None
     extracted_answer: Any = msgspec.UNSET
     mask_sample: Any = None
@@ -173,16 +173,13 @@ def _add_behaviour(rollout: Rollout, row: _Row, number: int) -> None:
         rollout.noted_error = _NO_VERDICT
     if row.ended and row.ended != End.ANSWERED:
         rollout.ended = str(row.ended)
-    if type(row.response) is Response and (row.response.output or not len(row.likelihoods)):
+    if type(row.response) is RowResponse and (row.response.output or not len(row.likelihoods)):
         if (details := row.response.incomplete_details) and field_at(details, "reason") == "content_filter":
             rollout.noted_error = "the server's content filter"
         if error := row.response.error or (row.response.status == "failed" and "the request failed"):
             rollout.noted_error = short_cause(str(field_at(error, "message") or error))
         request = row.responses_create_params
         transcript = record_behaviour(rollout, row.response, request.tools if type(request) is _Request else _ABSENT)
-        if rollout.score > 0 and rollout.empty:
-            # It answered in some other way, as with a file.
-            rollout.empty = False
         if (number <= _TRANSCRIPTS_READ or rollout.judgement) and transcript and row.response.output:
             rollout.reasons, rollout.last_tool = transcript.shows_reasoning, transcript.last_tool
     elif row.response is None and rollout.score <= 0:

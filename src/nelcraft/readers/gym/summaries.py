@@ -16,17 +16,13 @@ from nelcraft.model.problems import RunProblem, warning
 from nelcraft.model.run import MEAN_REWARD, Metric, Stated
 from nelcraft.readers.gym.facts import is_figure
 from nelcraft.readers.gym.files import RunFiles
-from nelcraft.readers.gym.gdpval.judgement import ELO, WIN_RATE
+from nelcraft.readers.gym.gdpval import ELO, STATED_NORMALIZED_ELO, STATED_WIN_RATE, WIN_RATE, stated_rating
 from nelcraft.readers.gym.rollouts import is_mean_reward
+from nelcraft.readers.job_folder import read_yaml
+from nelcraft.readers.job_folder.figures import figures_in
 from nelcraft.readers.jsonl import read_json
-from nelcraft.readers.launcher.figures import figures_in
-from nelcraft.readers.launcher.jobs import read_yaml
-from nelcraft.stats.elo import normalized
 
 _MEAN_REWARD = "mean/reward"
-_ELO = "comparison/eval_elo"
-_NORMALIZED_ELO = "comparison/normalized_elo"
-_WIN_RATE = "comparison/win_rate"
 # Gym's descriptive statistics and bookkeeping, and the scores, which have their own line.
 _NOT_A_RESULT = re.compile(
     r"^(max|min|median|std|sem?|p\d+|ci_\w+|histogram|\w+_across_repeats|rubric|coverage|comparison)/"
@@ -79,7 +75,7 @@ def summary_metric(summaries: list[Summary], headline: Headline, *, head_to_head
     mean = Metric(MEAN_REWARD if is_mean_reward(headline) else headline.name, headline.scale)
     for summary in summaries:
         # The mean reward of a comparison without an Elo is not its score.
-        for metric in [WIN_RATE] if head_to_head else [ELO] if _WIN_RATE in summary.metrics else [ELO, mean]:
+        for metric in [WIN_RATE] if head_to_head else [ELO] if STATED_WIN_RATE in summary.metrics else [ELO, mean]:
             if stated := stated_in([summary], metric, headline):
                 is_off_scale = metric is mean and not headline.scale[0] <= stated[0].value <= headline.scale[1]
                 return summary, Metric(mean.name, None) if is_off_scale else metric
@@ -93,12 +89,8 @@ def stated_in(summaries: list[Summary], metric: Metric, headline: Headline) -> l
 
 
 def _value(metrics: dict[str, float], metric: Metric, headline: Headline) -> float | None:
-    if metric.kind == "win_rate":
-        return metrics.get(_WIN_RATE)
-    if metric.kind == "elo":
-        if _ELO not in metrics and _NORMALIZED_ELO in metrics:
-            return (metrics[_NORMALIZED_ELO] - normalized(0)) / (normalized(1) - normalized(0))
-        return metrics.get(_ELO)
+    if metric.kind != "mean":
+        return stated_rating(metrics, metric)
     pattern = re.compile(re.escape(headline.stated).replace(r"\*", r"(\d+)"))
     # Gym states a mean for every number of repeats up to the run's.
     by_repeats = {
@@ -122,7 +114,7 @@ def _read_results(path: Path, agent: str | None) -> Summary:
         raise document
     values = _scores(document)
     # Gym's metrics arrive there with the agent's name in front.
-    ends = (f"/{_NORMALIZED_ELO}", f"/{_WIN_RATE}", f"/{_MEAN_REWARD}")
+    ends = (f"/{STATED_NORMALIZED_ELO}", f"/{STATED_WIN_RATE}", f"/{_MEAN_REWARD}")
     agents = dict.fromkeys(name.removesuffix(end) for name in sorted(values) for end in ends if name.endswith(end))
     chosen = _one_of(agents, agent, path)
     return Summary(path, chosen, {name.removeprefix(f"{chosen}/"): value for name, value in values.items()})

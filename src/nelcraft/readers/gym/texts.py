@@ -12,8 +12,8 @@ from nelcraft.model.fields import Fields, field_at
 from nelcraft.model.sample import Sample, SampleText
 from nelcraft.readers import ReadOptions
 from nelcraft.readers.gym.files import RunFiles, find_within
-from nelcraft.readers.gym.gdpval.deliverables import find_deliverables, ran_out_of_turns, rationale
-from nelcraft.readers.gym.responses import Response, transcript_of
+from nelcraft.readers.gym.gdpval import find_deliverables, ran_out_of_turns, rationale
+from nelcraft.readers.gym.responses import RowResponse, transcript_of
 from nelcraft.readers.gym.rollouts import Rollout
 from nelcraft.readers.jsonl import decode, lines_at
 from nelcraft.readers.nested_errors import short_cause
@@ -99,7 +99,7 @@ def _response(response: Fields) -> str | None:
 
 
 def _item(item: object) -> str:
-    said = transcript_of(msgspec.json.decode(msgspec.json.encode({"output": [item]}), type=Response))
+    said = transcript_of(msgspec.json.decode(msgspec.json.encode({"output": [item]}), type=RowResponse))
     if said is None:
         return ""
     if said.calls:

@@ -1,33 +1,73 @@
-"""Inspect: one log for each task and model, as an `.eval` archive or as JSON."""
+"""Inspect: one log for each task and model, as an `.eval` archive or as JSON, scored by one of its figures."""
 
 import re
 from collections import Counter
-from collections.abc import Iterator, Sequence
-from dataclasses import replace
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from statistics import fmean
 from typing import Any, NamedTuple
 
 from nelcraft.base.wording import excerpt
-from nelcraft.model.fields import field_at, mapping_at
+from nelcraft.model.fields import Fields, field_at, mapping_at
 from nelcraft.model.problems import RunProblem
 from nelcraft.model.run import Advice, Run, Stated
 from nelcraft.model.sample import Sample, SampleText, by_task
 from nelcraft.readers import ReadOptions
+from nelcraft.readers.content import Duplicates, content_id, note_answer
 from nelcraft.readers.figures import agree, as_number, chosen_figure, metric_named, scale_of
-from nelcraft.readers.identity import Duplicates, content_id
-from nelcraft.readers.inspect_ai.log import Header, Log, generate_config, open_log, settings_of
-from nelcraft.readers.inspect_ai.samples import text_of, unscored_sample
-from nelcraft.readers.inspect_ai.scores import ScorerFigure, stated_figures, unstated_figures
+from nelcraft.readers.inspect_ai.log import (
+    Log,
+    LogHeader,
+    generate_config,
+    open_log,
+    settings_of,
+    text_of,
+    unscored_sample,
+)
 from nelcraft.readers.jsonl import first_bytes
-from nelcraft.readers.response_flags import note_answer
+
+_SPREADS = ("stderr", "bootstrap_stderr", "bootstrap_std", "std", "var")
+_GRADES = {"C": 1.0, "P": 0.5}
 
 FORMAT = "Inspect (*.eval, or a log in JSON)"
 
 _JSON_LOG = re.compile(rb'\{\s*(?:"(?:version|status)"\s*:\s*"?\w+"?\s*,\s*)+"eval"\s*:\s*\{')
 _NO_ANSWER = "N"
 _ADVICE = Advice(resume="finish it with `inspect eval-retry`", get_samples="run Inspect without --no-log-samples")
+
+
+@dataclass(frozen=True)
+class _ScorerFigure:
+    scorer: str
+    # For a scorer whose value is a dictionary.
+    key: str | None = None
+    # The rest is None for a score that the header does not summarise.
+    metric: str | None = None
+    reducer: str | None = None
+    value: float | None = None
+    standard_error: float | None = None
+    tasks: int | None = None
+
+    @property
+    def name(self) -> str:
+        reducer = None if self.averages_epochs else self.reducer
+        return "/".join(filter(None, (self.scorer, self.key, self.metric, reducer)))
+
+    @property
+    def averages_epochs(self) -> bool:
+        return self.reducer in (None, "mean")
+
+    @property
+    def is_mean(self) -> bool:
+        return self.metric in (None, "accuracy", "mean")
+
+    def score_in(self, value: Any) -> float | None:
+        if self.key is not None:
+            value = value.get(self.key) if isinstance(value, dict) else None
+        return _as_score(value)
 
 
 class _Attempt(NamedTuple):
@@ -48,8 +88,8 @@ def read(path: Path, options: ReadOptions) -> list[Run]:
     log = open_log(path)
     attempts = _attempts(log)
     _name_tasks([one.sample for one in attempts], by_id=options.key == "id")
-    stated = stated_figures(log.header.results)
-    figures = {each.name: each for each in stated + unstated_figures((one.values for one in attempts), stated)}
+    stated = _stated_figures(log.header.results)
+    figures = {each.name: each for each in stated + _unstated_figures((one.values for one in attempts), stated)}
     figure = figures.get(chosen_figure(list(figures), options.metric) or next(iter(figures), ""))
     summary = replace(
         _summary(log, figure),
@@ -57,7 +97,57 @@ def read(path: Path, options: ReadOptions) -> list[Run]:
         metrics=tuple(figures),
         figures={each.name: each.value for each in stated if each.value is not None and each is not figure},
     )
-    return [_with_samples(summary, log, figure or ScorerFigure("score"), attempts) if attempts else summary]
+    return [_with_samples(summary, log, figure or _ScorerFigure("score"), attempts) if attempts else summary]
+
+
+def _stated_figures(results: Fields | None) -> list[_ScorerFigure]:
+    """With the log's headline first."""
+    entries = field_at(results, "scores") or []
+    figures = [figure for entry in entries if isinstance(entry, dict) for figure in _figures_of(entry)]
+    headline = mapping_at(results, "headline")
+
+    def is_headline(figure: _ScorerFigure) -> bool:
+        own = figure.scorer, figure.key or figure.scorer, figure.metric, figure.reducer
+        named = (headline.get(part) for part in ("scorer", "score", "metric", "reducer"))
+        return all(theirs in (None, ours) for ours, theirs in zip(own, named, strict=True))
+
+    return sorted(figures, key=lambda figure: not is_headline(figure))
+
+
+def _unstated_figures(scores: Iterable[dict[str, Any]], stated: list[_ScorerFigure]) -> list[_ScorerFigure]:
+    """Scores that the samples have, but no mean in the header does, as in a log that did not finish."""
+    found = dict.fromkeys(
+        (scorer, key)
+        for values in scores
+        for scorer, value in values.items()
+        for key, part in (value.items() if isinstance(value, dict) else [(None, value)])
+        if _as_score(part) is not None
+    )
+    covered = {(figure.scorer, figure.key) for figure in stated if figure.is_mean}
+    return [_ScorerFigure(*source) for source in found if source not in covered]
+
+
+def _figures_of(entry: Fields) -> Iterable[_ScorerFigure]:
+    name = str(entry.get("name"))
+    scorer = str(entry.get("scorer") or name)
+    metrics = mapping_at(entry, "metrics")
+    values = {key.rpartition("/")[2]: as_number(field_at(metric, "value")) for key, metric in metrics.items()}
+    key = None if name == scorer else name
+    for metric, value in values.items():
+        if not metric.endswith(tuple(f"_{spread}" for spread in _SPREADS)) and metric not in _SPREADS:
+            error = values.get(f"{metric.removesuffix('_acc')}_stderr")
+            if metric in ("accuracy", "mean"):
+                error = next((values[name] for name in _SPREADS[:3] if name in values), error)
+            yield _ScorerFigure(scorer, key, metric, entry.get("reducer"), value, error, entry.get("scored_samples"))
+
+
+def _as_score(value: Any) -> float | None:
+    """As Inspect converts it, where any other text counts as 0."""
+    if not isinstance(value, str):
+        return as_number(value)
+    with suppress(ValueError):
+        return as_number(float(value)) or 0.0
+    return _GRADES.get(value, float(value.lower() in ("yes", "true")))
 
 
 def _attempts(log: Log) -> list[_Attempt]:
@@ -93,7 +183,7 @@ def _name_tasks(samples: Sequence[Sample], *, by_id: bool) -> None:
         sample.task = str(sample.label) if by_id else tasks[sample.label]
 
 
-def _summary(log: Log, figure: ScorerFigure | None) -> Run:
+def _summary(log: Log, figure: _ScorerFigure | None) -> Run:
     header, spec = log.header, log.header.eval
     config, sampling = mapping_at(spec, "config"), generate_config(header)
     limits = [f"--{name.replace('_', '-')} {config[name]}" for name in ("limit", "sample_id") if config.get(name)]
@@ -130,7 +220,7 @@ def _summary(log: Log, figure: ScorerFigure | None) -> Run:
     )
 
 
-def _uses_cache(header: Header) -> bool:
+def _uses_cache(header: LogHeader) -> bool:
     steps = field_at(header.plan, "steps") or ()
     return bool(
         generate_config(header).get("cache")
@@ -146,7 +236,7 @@ def _why_unfinished(log: Log) -> str | None:
     return "Inspect was cancelled" if log.header.status == "cancelled" else "Inspect is still running, or was killed"
 
 
-def _with_samples(summary: Run, log: Log, figure: ScorerFigure, attempts: list[_Attempt]) -> Run:
+def _with_samples(summary: Run, log: Log, figure: _ScorerFigure, attempts: list[_Attempt]) -> Run:
     has_answers = any(figure.scorer in one.answers for one in attempts)
     has_refusals = any(one.values.get(figure.scorer) == _NO_ANSWER for one in attempts)
     for sample, values, answers, _ in attempts:
@@ -189,7 +279,7 @@ def _set_score(sample: Sample, score: float | None) -> None:
         sample.status, sample.cause = "masked", "the scorer gave no numeric score"
 
 
-def _reduced(log: Log, figure: ScorerFigure, samples: list[Sample]) -> list[Sample]:
+def _reduced(log: Log, figure: _ScorerFigure, samples: list[Sample]) -> list[Sample]:
     """One sample a task, for reducers such as `max` and `pass_at_2`. Its text is that of the first epoch."""
     values = {
         str(entry.get("sample_id")): entry.get("value")

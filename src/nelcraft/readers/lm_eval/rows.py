@@ -1,4 +1,4 @@
-"""Reading one figure from a samples file, which has a row for each document and filter."""
+"""Reading one figure, and the texts, from a samples file, which has a row for each document and filter."""
 
 import hashlib
 import json
@@ -15,12 +15,11 @@ from typing import Any
 
 import msgspec
 
-from nelcraft.model.fields import Fields, field_at
-from nelcraft.model.sample import LARGEST_SCORE, Sample
+from nelcraft.model.fields import Fields, field_at, mapping_at
+from nelcraft.model.sample import LARGEST_SCORE, Sample, SampleText
+from nelcraft.readers.content import Duplicates, categories_of, content_id, note_response, passage_hash, question_hash
 from nelcraft.readers.figures import chance_of_answers
-from nelcraft.readers.identity import Duplicates, categories_of, content_id, passage_hash, question_hash
 from nelcraft.readers.jsonl import RowFile, decode
-from nelcraft.readers.response_flags import note_response
 from nelcraft.runner.lm_eval.figures import LIKELIHOOD_FIGURES, score_of
 
 # Python's text for an image or a function ends in its address, which differs in every run.
@@ -29,6 +28,10 @@ _NOT_METRICS = {"doc_id", "doc", "target", "arguments", "resps", "filtered_resps
 _ID_LENGTH = 20
 _END_OF_REQUESTS = 256
 _ROWS_FOR_THE_KEY, _ROWS_FOR_CHOICES = 100, 20
+
+_QUESTION_FIELDS = ("question", "Question", "query", "problem", "prompt", "input", "ctx", "sentence", "goal")
+# A prompt ends in the question, after any worked examples.
+_END_OF_PROMPT = 1500
 
 
 class _Request(msgspec.Struct, gc=False):
@@ -48,7 +51,7 @@ def metrics_in(row: Fields) -> list[str]:
     return [name for name in map(str, names) if not name.endswith("_hash")]
 
 
-def has_likelihoods(row: Fields) -> bool:
+def _has_likelihoods(row: Fields) -> bool:
     """Whether the model scored given texts, as in multiple choice, instead of writing its own."""
     responses = row.get("filtered_resps") or [None]
     first = responses[0] if isinstance(responses, list) else None
@@ -56,17 +59,17 @@ def has_likelihoods(row: Fields) -> bool:
     if isinstance(first, list) and len(first) == 2:
         return str(first[1]) in ("True", "False") and str(first[0]) not in ("True", "False")
     # The likelihood of a whole document comes alone, and its request has no sampling settings.
-    return [len(request) for request in requests_in(row)] == [1]
+    return [len(request) for request in _requests_in(row)] == [1]
 
 
-def requests_in(row: Fields) -> list[list[Any]]:
+def _requests_in(row: Fields) -> list[list[Any]]:
     """Each request's arguments. Before 0.4.3 they were saved as lists."""
     requests = row.get("arguments") or []
     listed = requests.values() if isinstance(requests, dict) else requests
     return [list(request.values() if isinstance(request, dict) else request) for request in listed if request]
 
 
-def first_of(nested: Any) -> Any:
+def _first_of(nested: Any) -> Any:
     while isinstance(nested, list) and nested:
         nested = nested[0]
     return nested
@@ -80,7 +83,7 @@ def filters_in(file: RowFile) -> list[str]:
 def read_samples(file: RowFile, figure: str, filter_place: int, *, skips_nan: bool, key: str | None) -> list[Sample]:
     """In the order of the data set. Rows before 0.4.6 do not name their filter, so its place among them is needed."""
     metric, _, filter_name = figure.partition(",")
-    likelihoods = has_likelihoods(file.first())
+    likelihoods = _has_likelihoods(file.first())
     note = _note_text if not likelihoods else _note_choice if metric == "acc" else _note_likelihoods
     is_plain = metric not in LIKELIHOOD_FIGURES
     samples, asked = [], {}
@@ -176,7 +179,7 @@ def _note_question(sample: Sample, row: Any) -> int | None:
 
 
 def _note_text(sample: Sample, row: Any) -> None:
-    response, answer = first_of(row.resps), first_of(row.filtered_resps)
+    response, answer = _first_of(row.resps), _first_of(row.filtered_resps)
     if isinstance(response, str):
         note_response(sample, response, answer=answer)
 
@@ -204,7 +207,7 @@ def chance_in(file: RowFile) -> float | None:
     """What guessing scores on the first questions: among their choices, or among the answers in their key."""
     shape: Any = msgspec.defstruct("Key", [("target", Any, None), ("filtered_resps", Any, None)])
     rows = (row for _, row, _ in file.rows(shape))
-    if not has_likelihoods(file.first()):
+    if not _has_likelihoods(file.first()):
         return chance_of_answers(str(row.target) for row in islice(rows, _ROWS_FOR_THE_KEY))
     choices = [len(row.filtered_resps or ()) for row in islice(rows, _ROWS_FOR_CHOICES)]
     return fmean(1 / count for count in choices) if min(choices, default=0) > 1 else None
@@ -221,3 +224,70 @@ def _numbered(samples: list[Sample]) -> list[Sample]:
     for sample in once:
         sample.task = duplicates.distinct(str(sample.task))
     return once
+
+
+def text_of(task: str, metric: str, row: Fields) -> SampleText:
+    document, requests = mapping_at(row, "doc"), _requests_in(row)
+    question = _question(document, requests)
+    fields = {"task": task, **document}
+    target = _text(row.get("target"))
+    if not _has_likelihoods(row):
+        response, answer = _first_of(row.get("resps")), _first_of(row.get("filtered_resps"))
+        return SampleText(
+            question=question, expected=target, response=_text(response), answer=_text(answer), fields=fields
+        )
+    likelihoods = [_likelihood(response) for response in row.get("filtered_resps") or ()]
+    choices = _choices(requests)
+    if len(choices) < 2 or len(choices) != len(likelihoods):
+        response = ", ".join(f"log-likelihood {value:.3f}" for value in likelihoods)
+        return SampleText(question=question, expected=target, response=response, fields=fields)
+    if metric == "acc_norm":
+        likelihoods = [value / max(len(choice), 1) for value, choice in zip(likelihoods, choices, strict=True)]
+    ranked = sorted(zip(likelihoods, choices, strict=True), key=lambda pair: -pair[0])
+    unit = "log-likelihood per character" if metric == "acc_norm" else "log-likelihood"
+    return SampleText(
+        question=_with_options(question, choices, document.get("choices")),
+        expected=choices[int(target)] if target and target in map(str, range(len(choices))) else target,
+        response="\n".join(f"{choice} ({unit} {value:.3f})" for value, choice in ranked),
+        answer=ranked[0][1],
+        fields=fields,
+    )
+
+
+def _text(value: object) -> str | None:
+    return None if value in (None, []) else str(value)
+
+
+def _question(document: Fields, requests: list[list[Any]]) -> str | None:
+    for name in _QUESTION_FIELDS:
+        if isinstance(document.get(name), str):
+            return str(document[name])
+    if not requests:
+        return None
+    prompt = str(_first_of(requests[0][0]))
+    # For a chat server, the prompt is its messages as JSON.
+    with suppress(ValueError, LookupError, TypeError):
+        prompt = str(json.loads(prompt)[-1]["content"])
+    return prompt if len(prompt) <= _END_OF_PROMPT else f"...{prompt[-_END_OF_PROMPT:]}"
+
+
+def _choices(requests: list[list[Any]]) -> list[str]:
+    """The continuations or, where they are all the same as in Winogrande, the last line of each context."""
+    continuations = [str(request[-1]).strip() for request in requests]
+    if len(set(continuations)) > 1:
+        return continuations
+    return [str(request[0]).rpartition("\n")[2] for request in requests]
+
+
+def _with_options(question: str | None, choices: list[str], options: object) -> str | None:
+    """In MMLU the model chooses a letter, which means nothing without its option."""
+    if not isinstance(options, list) or len(options) != len(choices) or max(map(len, choices)) > 3:
+        return question
+    return "\n".join([question or "", *(f"{letter}. {text}" for letter, text in zip(choices, options, strict=True))])
+
+
+def _likelihood(response: Any) -> float:
+    try:
+        return float(_first_of(response))
+    except (TypeError, ValueError):
+        return float("nan")

@@ -9,7 +9,14 @@ from nelcraft.model.fields import Fields, field_at, mapping_at
 from nelcraft.model.problems import RunProblem
 from nelcraft.model.run import Advice, Run
 from nelcraft.model.sample import Sample
-from nelcraft.readers.figures import agree, chosen_figure, metric_named, scale_of, weighted_score
+from nelcraft.readers.figures import (
+    agree,
+    chosen_figure,
+    metric_named,
+    scale_of,
+    stated_count,
+    weighted_score,
+)
 from nelcraft.readers.jsonl import RowFile
 from nelcraft.readers.lm_eval.files import Evaluation
 from nelcraft.readers.lm_eval.rows import (
@@ -17,9 +24,9 @@ from nelcraft.readers.lm_eval.rows import (
     filters_in,
     metrics_in,
     read_samples,
+    text_of,
 )
 from nelcraft.readers.lm_eval.settings import entries_of, entry_of, with_settings
-from nelcraft.readers.lm_eval.texts import text_of
 from nelcraft.runner.lm_eval.figures import ACCURACIES, LIKELIHOOD_FIGURES, NotAMean
 
 _ADVICE = Advice(
@@ -107,7 +114,7 @@ class TaskReader:
         metric = figure.partition(",")[0]
         figures = {name: value for name, value in evaluation.figures(self.task).items() if value is not None}
         value = figures.get(figure)
-        size, whole = (_count(results.sizes.get(self.task, {}).get(name)) for name in ("effective", "original"))
+        size, whole = (stated_count(results.sizes.get(self.task, {}).get(name)) for name in ("effective", "original"))
         higher = mapping_at(results.higher_is_better, self.task).get(metric)
         if higher is None:
             higher = entry_of(self.config, "metric_list", "metric", metric).get("higher_is_better")
@@ -137,7 +144,7 @@ class TaskReader:
             stated=evaluation.stated(self.task, figure, size),
             figures={name: other for name, other in figures.items() if name != figure},
             responses=evaluation.responses(self.task, figure),
-            token_limit=_count(field_at(self.config, "generation_kwargs.max_gen_toks")),
+            token_limit=stated_count(field_at(self.config, "generation_kwargs.max_gen_toks")),
             fingerprint=f"{results.date} {value}" if results.date else None,
             problems=[RunProblem("not-a-number", not_a_number, str(evaluation.path))] * is_nan,
             advice=_ADVICE if results.results else _WITHOUT_RESULTS,
@@ -199,7 +206,7 @@ class TaskReader:
     def _planned(self, summary: Run, samples: list[Sample]) -> int | None:
         if not self.evaluation.results.results:
             return None
-        size = _count(self.evaluation.results.sizes.get(self.task, {}).get("effective")) or 0
+        size = stated_count(self.evaluation.results.sizes.get(self.task, {}).get("effective")) or 0
         # A figure may cover only some of the documents. Rows that reproduce it are all that there were.
         is_whole = summary.stated and agree(weighted_score(samples), summary.stated.value)
         if is_whole and self.rows and len(samples) < size <= self._documents_in(self.rows):
@@ -209,7 +216,7 @@ class TaskReader:
 
     @staticmethod
     def _documents_in(rows: RowFile) -> int:
-        return len({row.get("doc_id") for _, row, _ in rows.rows(dict[str, Any])})
+        return len({row.get("doc_id") for _, row, _ in rows.rows(Fields)})
 
 
 def _stated_scale(metric: str, value: float | None, lower_is_better: bool) -> tuple[int, int] | None:
@@ -218,7 +225,3 @@ def _stated_scale(metric: str, value: float | None, lower_is_better: bool) -> tu
     if value is None or 0 <= value <= 1:
         return (0, 1)
     return (0, 100) if 1 < value <= 100 and not lower_is_better else None
-
-
-def _count(value: object) -> int | None:
-    return int(value) if isinstance(value, int | float) and value >= 1 else None

@@ -5,7 +5,6 @@ from dataclasses import replace
 from functools import partial
 from itertools import chain, islice
 from pathlib import Path
-from typing import Any
 
 import msgspec
 
@@ -26,8 +25,15 @@ from nelcraft.model.settings import TOKEN_LIMITS, recorded
 from nelcraft.readers import ReadOptions
 from nelcraft.readers.figures import metric_named, scale_of
 from nelcraft.readers.jsonl import RowFile, decode, first_bytes
-from nelcraft.readers.table.cells import as_score
-from nelcraft.readers.table.columns import SETTINGS, Columns, choose_columns, flattened, how_to_name, needed_columns
+from nelcraft.readers.table.columns import (
+    SETTINGS,
+    ColumnRoles,
+    as_score,
+    choose_columns,
+    flattened,
+    how_to_name,
+    needed_columns,
+)
 from nelcraft.readers.table.rows import Table
 
 FORMAT = "a table with a row for each question (JSONL or CSV, with --key and --metric)"
@@ -104,16 +110,16 @@ def _blocks(file: RowFile, options: ReadOptions) -> Iterator[Block]:
 def _json_blocks(file: RowFile) -> Iterator[Block]:
     # A row that failed may have other fields than the rest.
     kinds = {tuple(row): text for _, row, text in file.rows(dict[str, msgspec.Raw])}
-    first = (row for _, row, _ in islice(file.rows(dict[str, Any]), ROWS_IN_A_BLOCK))
-    others = (decode(text, dict[str, Any]) for text in kinds.values())
+    first = (row for _, row, _ in islice(file.rows(Fields), ROWS_IN_A_BLOCK))
+    others = (decode(text, Fields) for text in kinds.values())
     names = dict.fromkeys(name for row in chain(first, others) for name in flattened(row))
-    rows = ((line, flattened(row)) for line, row, _ in file.rows(dict[str, Any]))
+    rows = ((line, flattened(row)) for line, row, _ in file.rows(Fields))
     while some := list(islice(rows, ROWS_IN_A_BLOCK)):
         yield Block([line for line, _ in some], {name: [row.get(name) for _, row in some] for name in names})
 
 
 def _texts(
-    file: RowFile, options: ReadOptions, columns: Columns, samples: Sequence[Sample]
+    file: RowFile, options: ReadOptions, columns: ColumnRoles, samples: Sequence[Sample]
 ) -> Iterator[tuple[Sample, SampleText]]:
     def text_of(row: Fields) -> SampleText:
         cells = (row.get(columns.others.get(role, "")) for role in _TEXTS)

@@ -1,10 +1,14 @@
-"""Finding out which column of a table holds what."""
+"""Which column of a table holds what, and what its cells mean, whether a program or a spreadsheet wrote them."""
 
+import ast
 import re
+import unicodedata
 from collections.abc import Collection, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
+from typing import cast
 
 from nelcraft.base.errors import NelcraftError
 from nelcraft.base.spreadsheet import Column, field_name
@@ -12,7 +16,8 @@ from nelcraft.base.wording import excerpt, some_of
 from nelcraft.model.fields import Fields, leaves
 from nelcraft.model.settings import TOKEN_LIMITS, Kind
 from nelcraft.readers import ReadOptions
-from nelcraft.readers.identity import CATEGORIES, names_a_passage
+from nelcraft.readers.content import CATEGORIES, names_a_passage
+from nelcraft.readers.figures import as_number
 
 QUESTIONS = ("question", "problem", "prompt", "input", "query")
 KEYS = ("item_id", "question_id", "task_id", "sample_id", "problem_id", "example_id", "doc_id", "id", *QUESTIONS)
@@ -36,19 +41,8 @@ _ROLES = {
 # Questions with the same words are different ones if they differ in these.
 _PARTS_OF_QUESTION = (
     *QUESTIONS,
-    *(
-        "text",
-        "sentence",
-        "instruction",
-        "choices",
-        "options",
-        "a",
-        "b",
-        "choice_a",
-        "choice_b",
-        "option_a",
-        "option_b",
-    ),
+    *("text", "sentence", "instruction"),
+    *("choices", "options", "a", "b", "choice_a", "choice_b", "option_a", "option_b"),
     *("image", "image_id", "image_path", "image_url", "audio", "audio_path", "video", "file", "file_name", "path"),
 )
 # These columns are settings if they have one value throughout.
@@ -62,9 +56,20 @@ SETTINGS: dict[str, Kind] = {
 _NESTS = re.compile(r"^(?:doc|item|meta|metadata|sample)_")
 _field_name = lru_cache(maxsize=1024)(field_name)
 
+_WORDS = {
+    **dict.fromkeys(("true", "t", "yes", "y", "correct", "right", "pass", "passed", "wahr", "vrai", "verdadero"), 1.0),
+    **dict.fromkeys(("false", "f", "no", "n", "incorrect", "wrong", "fail", "failed", "falsch", "faux", "falso"), 0.0),
+}
+_BLANK = ("", "-", "nan", "na", "n/a", "none", "null", "#n/a")
+# In 1,234 the comma could also separate thousands.
+_DECIMAL_COMMA = re.compile(r"[-+]?(?:0,\d+|\d+,(?!\d{3}$)\d+)(?:e[-+]?\d+)?")
+_WHOLE_NUMBER = re.compile(r"(\0-?\d+)[.,]00?(?=\0)")
+_ZERO_DECIMALS = re.compile(r"[.,]00?(?:\0|$)")
+_COUNT = re.compile(r"\d{1,12}|\d{1,3}(?:[,. ']\d{3}){1,3}")
+
 
 @dataclass(frozen=True)
-class Columns:
+class ColumnRoles:
     keys: tuple[str, ...]
     score: str
     # The other columns that could be the score.
@@ -91,7 +96,7 @@ def needed_columns(options: ReadOptions) -> list[Column]:
     return [*keys, field_name(options.metric) if options.metric else SCORES]
 
 
-def choose_columns(path: Path, names: Collection[str], options: ReadOptions) -> Columns:
+def choose_columns(path: Path, names: Collection[str], options: ReadOptions) -> ColumnRoles:
     keys = _wanted_keys(options) or _present(KEYS, names)[:1]
     scores = _present(SCORES, names)
     score = field_name(options.metric) if options.metric else next(iter(scores), None)
@@ -107,7 +112,7 @@ def choose_columns(path: Path, names: Collection[str], options: ReadOptions) -> 
     passage = next((name for name in names if names_a_passage(own_names[name])), None)
     categories = tuple(name for name in names if own_names[name] in CATEGORIES)
     other_scores = tuple(name for name in scores if name != score)
-    return Columns(tuple(keys), score, other_scores, others, asked, passage, categories)
+    return ColumnRoles(tuple(keys), score, other_scores, others, asked, passage, categories)
 
 
 def how_to_name(options: ReadOptions) -> str:
@@ -124,3 +129,56 @@ def _present(usual: Sequence[str], names: Collection[str]) -> list[str]:
 
 def _listed(names: Collection[str]) -> str:
     return f"its columns are {some_of(names, 20, 40)}"
+
+
+def as_score(cell: object) -> float | None:
+    """None for an empty cell. Raises ValueError for one that is no score."""
+    if isinstance(cell, list) and len(cell) == 1:
+        cell = cell[0]
+    if cell is None or isinstance(cell, int | float):
+        return as_number(cell)
+    text = str(cell).strip().lstrip("'").lower().replace("\u2212", "-")
+    if text in _BLANK:
+        return None
+    if text in _WORDS:
+        return _WORDS[text]
+    number = text.removesuffix("%").strip()
+    value = float(number.replace(",", ".") if _DECIMAL_COMMA.fullmatch(number) else number)
+    return as_number(value / 100 if text.endswith("%") else value)
+
+
+def says_nan(text: str) -> bool:
+    return text.lower().lstrip("+-") in ("nan", "inf", "infinity")
+
+
+def as_texts(cells: Sequence[object]) -> list[str]:
+    """The same for 7, 7.0 and " 7 ", so that a JSON file pairs with a spreadsheet.
+
+    The cells are cleaned as one text, which is many times faster than one by one.
+    """
+    if set(map(type, cells)) != {str}:
+        cells = ["" if cell is None else str(cell) for cell in cells]
+    texts = cast(Sequence[str], cells)
+    bare = "".join(texts)
+    joined = "\0".join([text.replace("\0", " ") for text in texts] if "\0" in bare else texts)
+    clean = unicodedata.normalize("NFC", joined)
+    if "  " in bare or not bare.isprintable():
+        clean = " ".join(clean.split())
+    if " " in clean:
+        clean = clean.replace(" \0", "\0").replace("\0 ", "\0").strip(" ")
+    if _ZERO_DECIMALS.search(clean):
+        clean = _WHOLE_NUMBER.sub(r"\1", f"\0{clean}\0")[1:-1]
+    return list(texts) if clean == joined and "\0" not in bare else clean.split("\0")
+
+
+def count_choices(cell: object) -> int:
+    """In a list, in a list that was saved as text, or in a text with `|` between them."""
+    if isinstance(cell, str) and cell.startswith("["):
+        with suppress(ValueError, SyntaxError, RecursionError):
+            cell = ast.literal_eval(cell)
+    return len(cell) if isinstance(cell, list) else str(cell).count("|") + 1
+
+
+def as_count(text: str) -> int | None:
+    """A count is whole, so 1,200 and 1.200 are both 1200."""
+    return int(re.sub(r"\D", "", text)) if _COUNT.fullmatch(text) else None

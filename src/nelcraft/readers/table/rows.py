@@ -1,8 +1,10 @@
 """A table's rows as samples. A table may have a million, so they are read a block at a time and kept as columns."""
 
+import re
 from collections import defaultdict
+from collections.abc import Callable, Sequence
 from functools import partial
-from itertools import compress
+from itertools import compress, repeat
 from pathlib import Path
 from statistics import fmean
 from typing import Any
@@ -15,11 +17,11 @@ from nelcraft.base.wording import excerpt, some_of
 from nelcraft.model.columns import FLAGS, Samples, as_column, hashed
 from nelcraft.model.problems import RunProblem, warning
 from nelcraft.model.sample import LARGEST_SCORE, Categories, Sample
+from nelcraft.readers.content import is_empty, is_no_answer, is_passage
 from nelcraft.readers.figures import chance_of_answers
+from nelcraft.readers.loops import is_loop
 from nelcraft.readers.nested_errors import short_cause
-from nelcraft.readers.table.cells import as_score, as_texts, count_choices, says_nan
-from nelcraft.readers.table.columns import SETTINGS, Columns
-from nelcraft.readers.table.measures import each_value, endings, questions, responses, text_hashes
+from nelcraft.readers.table.columns import SETTINGS, ColumnRoles, as_count, as_score, as_texts, count_choices, says_nan
 from nelcraft.stats.arrays import Array, combined, numbered, places_within
 
 _TOTALS = ("total", "totals", "grand total", "sum", "mean", "average", "overall")
@@ -30,11 +32,22 @@ _MOST_TOTALS = 3
 _MOST_CHOICES = 26
 _DEFAULTS = Sample(0)
 
+_CUT_OFF = ("length", "max_tokens", "max_output_tokens")
+# How tables word a request that failed. Any other error may be that of code that the model wrote.
+_FAILED = re.compile(
+    r"^(?:true|error)$|error code|\b(?:http|status)\W*[45]\d\d|^[45]\d\d\b|time[d ]*out|connect|rate.?limit"
+    r"|overload|unavailable|server.?error|api.?(?:status.?)?error|bad.?request"
+    r"|context.?length|content.?filter|refus|abort",
+    re.IGNORECASE,
+)
+# A log-likelihood with fewer characters was rounded, so two models may well share it.
+_PRECISE = 7
+
 
 class Table:
     """Rows with the same key are repeats of one task."""
 
-    def __init__(self, path: Path, columns: Columns, *, is_likelihood: bool) -> None:
+    def __init__(self, path: Path, columns: ColumnRoles, *, is_likelihood: bool) -> None:
         self.path, self.columns, self.is_likelihood = path, columns, is_likelihood
         # Of every cell, so that any column tells two runs apart. A sum, so that the order of rows does not matter.
         self.checksum = 0
@@ -63,23 +76,23 @@ class Table:
         parts = [texts[name] for name in self.columns.keys]
         keys = parts[0] if len(parts) == 1 else list(map(" / ".join, zip(*parts, strict=True)))
         self._keys.append("".join(keys))
-        hashes = {name: text_hashes(cells) for name, cells in texts.items()}
+        hashes = {name: _text_hashes(cells) for name, cells in texts.items()}
         found = {
             "at": np.array(block.lines, np.int32),
-            "task": text_hashes(keys),
+            "task": _text_hashes(keys),
             "key_length": np.array(list(map(len, keys)), np.int32),
         }
         found |= self._scores(block, texts[self.columns.score])
         roles = {role: texts[name] for role, name in self.columns.others.items()}
         if self.is_likelihood:
             roles["likelihood"] = texts[self.columns.score]
-        found |= questions(self.columns, texts, hashes) | endings(roles, self._kept)
-        found |= responses(block.cells.get(self.columns.others.get("response", ""), ()), roles, found.get("cut_off"))
+        found |= _questions(self.columns, texts, hashes) | _endings(roles, self._kept)
+        found |= _responses(block.cells.get(self.columns.others.get("response", ""), ()), roles, found.get("cut_off"))
         if "benchmark" in roles:
-            found["benchmark"] = each_value(roles["benchmark"], self._kept, np.int64)
+            found["benchmark"] = _each_value(roles["benchmark"], self._kept, np.int64)
         if self.columns.categories:
             kinds = list(zip(*(texts[name] for name in self.columns.categories), strict=True))
-            found["categories"] = each_value(kinds, self._kept_categories, np.int64)
+            found["categories"] = _each_value(kinds, self._kept_categories, np.int64)
         self._note_choices(block, roles)
         for name, column in found.items():
             kind, data = self._growing.setdefault(name, (np.float16 if name in FLAGS else column.dtype, bytearray()))
@@ -88,7 +101,7 @@ class Table:
             self.values[name] |= dict.fromkeys(texts[name])
         hashes[self.columns.score] = found["score"].view(np.int64)
         # Each row's cells are summed first, so that neither the order of columns nor an empty one matters.
-        rows = sum((combined(column, text_hashes([name])) * (column != 0) for name, column in hashes.items()), 0)
+        rows = sum((combined(column, _text_hashes([name])) * (column != 0) for name, column in hashes.items()), 0)
         self.checksum = (self.checksum + int(combined(np.asarray(rows), found["task"]).sum())) % 2**64
 
     def _is_question(self, block: Block, texts: dict[str, list[str]], place: int) -> bool:
@@ -132,7 +145,7 @@ class Table:
             scores[np.abs(scores) >= LARGEST_SCORE] = np.nan
         except (ValueError, TypeError, OverflowError):
             is_text = set(map(type, cells)) == {str}
-            scores = each_value(cells, score) if is_text else np.array(list(map(score, cells)), float)
+            scores = _each_value(cells, score) if is_text else np.array(list(map(score, cells)), float)
         cause = np.zeros(len(scores), np.int64)
         for place in np.flatnonzero(np.isnan(scores)).tolist():
             cause[place] = self._kept(f"its `{name}` is {'NaN or infinite' if says_nan(texts[place]) else 'empty'}")
@@ -223,3 +236,68 @@ class Table:
 def _compact(column: Array) -> Array:
     """A column with one value throughout takes no memory."""
     return np.broadcast_to(column[:1].copy(), len(column)) if (column == column[0]).all() else column
+
+
+def _text_hashes(texts: Sequence[str]) -> Array:
+    """As `hashed` gives them, but with 0 for an empty cell."""
+    return np.fromiter(map(hash, texts), np.int64, len(texts))
+
+
+def _each_value(cells: Sequence[Any], meaning: Callable[[Any], object], kind: type = float) -> Array:
+    """Most columns have few distinct values."""
+    known = {cell: meaning(cell) for cell in set(cells)}
+    return np.array(list(map(known.__getitem__, cells)), kind)
+
+
+def _questions(columns: ColumnRoles, texts: dict[str, list[str]], hashes: dict[str, Array]) -> dict[str, Array]:
+    """What a block of rows says of its questions, as columns named after a Sample's fields."""
+    others, passage = columns.others, columns.passage
+    # Ids may be positions, so the question is compared as well.
+    found = {"prompt_hash": hashes[others["prompt"]]} if "prompt" in others else {}
+    if columns.asked:
+        found["question_hash"] = combined(*(hashes[name] for name in columns.asked))
+        if "expected" in others:
+            found["expected"] = hashes[others["expected"]]
+    if "question" in others:
+        parts = (texts[name] for name in (others["question"], passage) if name)
+        found["prompt_length"] = np.array([list(map(len, part)) for part in parts], np.float32).sum(0)
+    if passage:
+        found["passage_hash"] = hashes[passage] * _each_value(texts[passage], partial(is_passage, passage), bool)
+    return found
+
+
+def _endings(roles: dict[str, list[str]], kept: Callable[[str], int]) -> dict[str, Array]:
+    """How each request ended. `kept` remembers an error's text, and gives its hash."""
+    found = {"output_tokens": _each_value(roles["tokens"], as_count)} if "tokens" in roles else {}
+    if "ending" in roles:
+        found["cut_off"] = _each_value(roles["ending"], lambda text: text.lower() in _CUT_OFF if text else None)
+    elif "truncated" in roles:
+        found["cut_off"] = _each_value(roles["truncated"], lambda text: text.lower() in ("true", "yes", "1"))
+    elif "tokens" in roles and "limit" in roles:
+        found["cut_off"] = found["output_tokens"] >= _each_value(roles["limit"], as_count)
+    for role in roles.keys() & {"ending", "error"}:
+        failed = _each_value(roles[role], lambda text: kept(text) if _FAILED.search(text) else 0, np.int64)
+        found["noted_error"] = np.where(failed, failed, found.get("noted_error", 0))
+    return found
+
+
+def _responses(cells: Sequence[object], roles: dict[str, list[str]], cut_off: Array | None) -> dict[str, Array]:
+    """`cells` are the responses as they were saved, since the texts in `roles` have lost their line breaks."""
+    found: dict[str, Array] = {}
+    if likelihoods := roles.get("likelihood"):
+        is_precise = np.array(list(map(len, likelihoods))) >= _PRECISE
+        found["likelihood_hash"] = _text_hashes(likelihoods) * is_precise
+        found["not_a_number"] = np.array([text.lower() == "nan" for text in likelihoods])
+    if "answer" in roles:
+        found["answer_hash"] = hashed(roles["answer"])
+        found["not_extracted"] = _each_value(roles["answer"], is_no_answer)
+    if "response" in roles:
+        replies = ["" if cell is None else str(cell) for cell in cells]
+        ended = [None if each != each else bool(each) for each in (() if cut_off is None else cut_off.tolist())]
+        found["empty"] = np.array(list(map(is_empty, replies)))
+        found["loop"] = np.array(list(map(is_loop, replies, ended or repeat(None))))
+        found["response_length"] = np.array(list(map(len, replies)), np.float32)
+        found["response_hash"] = _text_hashes(roles["response"])
+        if "answer" in roles:
+            found["not_extracted"] *= ~found["empty"]
+    return found

@@ -8,10 +8,8 @@ from typing import Any
 from nelcraft.catalog.benchmarks import BENCHMARKS, Benchmark
 from nelcraft.model.fields import field_at, mapping_at
 from nelcraft.model.run import Stated
-from nelcraft.readers.figures import error_across_runs
+from nelcraft.readers.figures import error_across_runs, stated_count, stated_number
 
-# No score or count is larger, and the statistics would overflow.
-_LARGEST = 1e15
 _NOT_A_RESULT = re.compile(r"^num_|_statistics_|stderr|^(avg_tokens|gen_seconds|no_answer)$")
 
 
@@ -36,17 +34,8 @@ def figures_in(results: object) -> list[Figure]:
         for group, of_group in mapping_at(results, section).items()
         for metric, of_metric in mapping_at(of_group, "metrics").items()
         for score, entry in mapping_at(of_metric, "scores").items()
-        if (value := number(field_at(entry, "value"))) is not None
+        if (value := stated_number(field_at(entry, "value"))) is not None
     ]
-
-
-def number(value: Any) -> float | None:
-    return float(value) if type(value) in (int, float) and abs(value) < _LARGEST else None
-
-
-def count(value: Any) -> int | None:
-    found = number(value)
-    return int(found) if found and found >= 1 else None
 
 
 def headline_of(benchmark: Benchmark, figures: Sequence[Figure]) -> Stated | None:
@@ -72,10 +61,11 @@ def stated_by(figure: Figure, figures: Sequence[Figure], repeats: int | None = N
     beside = {
         other.score: other.value for other in figures if (other.group, other.metric) == (figure.group, figure.metric)
     }
-    tasks = count(in_group.get("num_entries") or in_group.get("num_problems")) or count(figure.stats.get("count"))
-    error = number(figure.stats.get("stderr")) or beside.get(f"{figure.score}_stderr")
+    entries = in_group.get("num_entries") or in_group.get("num_problems")
+    tasks = stated_count(entries) or stated_count(figure.stats.get("count"))
+    error = stated_number(figure.stats.get("stderr")) or beside.get(f"{figure.score}_stderr")
     if not error and (share := beside.get(f"{figure.score}_statistics_std_err_across_runs")):
-        error = error_across_runs(share, tasks, count(in_group.get("num_subtasks")))
+        error = error_across_runs(share, tasks, stated_count(in_group.get("num_subtasks")))
     return Stated(figure.value, error, tasks, repeats)
 
 

@@ -1,17 +1,24 @@
-"""A job's logs as events, with those of its latest attempt set apart."""
+"""A job's logs as events, with those of its latest attempt set apart. signatures.toml says what each line means."""
 
 import re
+import tomllib
 from collections import deque
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from enum import Enum, auto
 from pathlib import Path
-from typing import get_args
+from typing import Literal, get_args
+
+import msgspec
 
 from nelcraft.base.documents import Problem
 from nelcraft.base.errors import NelcraftError
-from nelcraft.readers.launcher.jobs import JobFolder
-from nelcraft.readers.launcher.signatures import SIGNATURES
-from nelcraft.readers.launcher.signatures.kinds import EXCEPTION, LoggedFault, LogSource, Mark, Signature
+from nelcraft.model.fields import Fields
+from nelcraft.readers.job_folder import JobFolder
+from nelcraft.readers.nested_errors import KEY_REFUSED
+
+# Who wrote a line. "gym" is any other server of Gym's, and "worker" a Ray worker, which also prints transcripts.
+LogSource = Literal["client", "gym", "judge", "policy", "worker", "slurm", "model", "export"]
 
 _PANEL_EDGE = "│".encode()
 # Most of a log is transcript, and only these few lines of it are worth decoding.
@@ -23,9 +30,77 @@ _COLOUR = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
 _BAR = re.compile(r"[\w ]+: +(?:\d+%\|[^|]*\| \d+/\d+|\d+it) \[[^\]]*\] *")
 _QUOTATION = re.compile(rb"\[I [^\]]*\] (?:Running command|User-invoked config): ")
 _COMMAND_ENDED = b"] Output reading completed."
-_OWN_EXCEPTION = re.compile(rf"(?!ray\.exceptions\.RayTaskError){EXCEPTION}")
 _PREFIX = re.compile(r"\((?P<name>[\w.:-]+)(?P<process> pid=[^)]*)?\) ")
+
+
+class Weight(Enum):
+    LASTING = auto()  # an error even when every row is scored
+    FATAL = auto()  # an error at once, unless the run ends whole
+    CAUSE = auto()  # an error once rows are lost or the job fails; until then, Gym may recover
+    CRASH = auto()  # explains a failed job
+    SYMPTOM = auto()  # explains lost rows or a failed job when nothing above does
+    NOTICE = auto()  # a warning
+
+
+class Mark(Enum):
+    """A line that is no fault: it says how far the job has come."""
+
+    COLLECTING = auto()
+    SERVER_START = auto()
+    ENDPOINT_AWAITED = auto()
+    STILL_WAITING = auto()
+    SANDBOX = auto()
+    REASONED = auto()
+    TOOL_CALLED = auto()
+    JUDGE_ONLY = auto()
+    JUDGE_RETRY = auto()
+    RAY_TRACEBACK = auto()
+    RESUMED = auto()
+    NOTHING_TO_RUN = auto()
+    GYM_FINISHED = auto()
+    EVALUATOR_FAILED = auto()
+    CUT_OFF = auto()
+    CANCELLED = auto()
+    INTERRUPTED = auto()
+    STEP_STOPPED = auto()
+    STEP_FAILED = auto()
+    NOT_AN_ATTEMPT = auto()
+    EXPORTED = auto()
+
+
+@dataclass(frozen=True)
+class LoggedFault:
+    code: str
+    weight: Weight
+    message: str
+
+
+@dataclass(frozen=True, eq=False)
+class Signature:
+    sources: tuple[LogSource, ...]
+    pattern: re.Pattern[str]
+    meaning: Mark | LoggedFault
+
+
+def _pattern(written: str) -> str:
+    return re.sub(r"<<(\w+)>>", lambda part: _pattern(_PARTS[part[1]]), written.replace("\n", ""))
+
+
+def _signature(entry: Fields) -> Signature:
+    sources = msgspec.convert(entry["sources"], tuple[LogSource, ...])
+    meaning = (
+        Mark[entry["mark"].upper()]
+        if "mark" in entry
+        else LoggedFault(entry["code"], Weight[entry["weight"].upper()], entry["message"])
+    )
+    return Signature(sources, re.compile(_pattern(entry["pattern"])), meaning)
+
+
+_TABLE = tomllib.loads(Path(__file__).with_name("signatures.toml").read_text(encoding="utf-8"))
+_PARTS: dict[str, str] = _TABLE["parts"] | {"key_refused": KEY_REFUSED}
+SIGNATURES = tuple(map(_signature, _TABLE["signatures"]))
 _SIGNATURES_OF = {source: [one for one in SIGNATURES if source in one.sources] for source in get_args(LogSource)}
+_OWN_EXCEPTION = re.compile(_pattern(r"(?!ray\.exceptions\.RayTaskError)<<exception>>"))
 # What comes after these is the noise of a shutdown, or the whole log once more.
 _LAST_OF_A_LOG = (Mark.STEP_STOPPED, Mark.EVALUATOR_FAILED)
 
@@ -74,7 +149,7 @@ class Logs:
 def read_logs(job: JobFolder, attempt: str | None = None) -> Logs:
     """`attempt` is the id of the latest attempt where Slurm has said it. Otherwise the logs' names do."""
     folder = job.root / "logs"
-    slurm = {name: read_events(path, "slurm") for name, path in _by_attempt(folder, "slurm").items()}
+    slurm = {name: _read_events(path, "slurm") for name, path in _by_attempt(folder, "slurm").items()}
     clients = _by_attempt(folder, "client")
     successors = {name for name, events in slurm.items() if any(e.meaning is Mark.NOT_AN_ATTEMPT for e in events)}
     attempts = sorted({*clients, *slurm, *filter(None, [attempt])} - successors, key=_in_order)
@@ -84,21 +159,21 @@ def read_logs(job: JobFolder, attempt: str | None = None) -> Logs:
     models = sorted(
         path for path in folder.glob("*server-*.log") if latest in path.stem.split("server-")[-1].split("-")[-2:]
     )
-    client_events = [event for path in client for event in read_events(path, "client")]
-    earlier = [event for name, path in clients.items() if name != latest for event in read_events(path, "client")]
+    client_events = [event for path in client for event in _read_events(path, "client")]
+    earlier = [event for name, path in clients.items() if name != latest for event in _read_events(path, "client")]
 
     # Gym's servers append to their logs, so until a resumed Gym is at work they hold only the past.
     gym_is_back = len(attempts) < 2 or any(event.meaning is Mark.COLLECTING for event in client_events)
     servers = sorted(path for logs in ("", "*/") for path in job.artifacts.glob(f"{logs}nemo_gym_logs/*.log"))
     events = []
     for path in servers:
-        found = read_events(path, _source_of(path.stem), server=path.stem)
+        found = _read_events(path, _source_of(path.stem), server=path.stem)
         starts = [index for index, event in enumerate(found) if event.meaning is Mark.SERVER_START]
         boundary = max(starts, default=0) if gym_is_back else len(found)
         earlier += found[:boundary]
         events += found[boundary:]
     events += client_events + slurm.get(latest or "", [])
-    events += [event for path in models for event in read_events(path, "model")]
+    events += [event for path in models for event in _read_events(path, "model")]
 
     export_log = next(reversed(_by_attempt(folder, "export").values()), None)
     batch = [folder / f"slurm-{latest}.log"] if latest in slurm else []
@@ -109,7 +184,7 @@ def read_logs(job: JobFolder, attempt: str | None = None) -> Logs:
         events=events,
         earlier_events=earlier,
         export_log=export_log,
-        export_events=read_events(export_log, "export") if export_log else [],
+        export_events=_read_events(export_log, "export") if export_log else [],
     )
 
 
@@ -129,7 +204,7 @@ def _source_of(server: str) -> LogSource:
     return "judge" if "judge" in server else "policy" if "policy" in server else "gym"
 
 
-def read_events(path: Path, source: LogSource, server: str | None = None) -> list[Event]:
+def _read_events(path: Path, source: LogSource, server: str | None = None) -> list[Event]:
     events: list[Event] = []
     # A task that fails in a worker is announced with Ray's traceback, whose last line has the cause.
     announced: dict[str | None, str] = {}

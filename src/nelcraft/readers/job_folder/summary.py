@@ -12,10 +12,10 @@ from nelcraft.model.manifest import MANIFEST
 from nelcraft.model.problems import Doubt, RunProblem, warning
 from nelcraft.model.run import Advice, Metric, Responses, Run, Stated
 from nelcraft.model.settings import recorded
-from nelcraft.readers.figures import chosen_figure, metric_named
+from nelcraft.readers.figures import chosen_figure, metric_named, stated_count
+from nelcraft.readers.job_folder import JobFolder
+from nelcraft.readers.job_folder.figures import choices, headline_of, stated_by
 from nelcraft.readers.jsonl import read_json
-from nelcraft.readers.launcher.figures import choices, count, headline_of, stated_by
-from nelcraft.readers.launcher.jobs import JobFolder
 
 # The evaluator leaves one of these when it is stopped, and removes them when it starts again.
 _UNFINISHED = (".nemo_evaluator_interrupted", ".nemo_evaluator_server_error")
@@ -74,7 +74,7 @@ def summary_run(job: JobFolder, wanted: str | None) -> Run:
 
 
 def with_summary(run: Run, job: JobFolder) -> Run:
-    """For a run that a harness read from the job's files. Only the suite's jobs have one known headline."""
+    """For a run that a reader made from the job's files. Only the suite's jobs have one known headline."""
     if job.benchmark is None:
         return _with_counts_and_limit(run, job)
     summary = summary_run(job, None)
@@ -106,7 +106,7 @@ def _with_counts_and_limit(run: Run, job: JobFolder) -> Run:
     if run.harness != "gym" or (job.artifacts / MANIFEST).is_file():
         return run
     # The limit does not reach Gym unless the config passes it on.
-    tasks = count(job.param("limit_samples"))
+    tasks = stated_count(job.param("limit_samples"))
     limit = _limit(job) if tasks and run.tasks_left_out is None and 0 < len(run.tasks) <= tasks else None
     return replace(run, responses=_read_counts(job.artifacts)[0], limit=run.limit or limit)
 
@@ -123,7 +123,7 @@ def _headline(job: JobFolder, wanted: str | None) -> tuple[Metric | None, Stated
         other = wanted and headline_of(msgspec.structs.replace(known, metric=wanted), job.figures)
         if stated := other or headline_of(known, job.figures):
             tasks = stated.tasks or (None if _limit(job) else known.questions)
-            repeats = stated.repeats or count(job.param(f"extra.{known.repeats_key}"))
+            repeats = stated.repeats or stated_count(job.param(f"extra.{known.repeats_key}"))
             metric = metric_named(wanted, known.scale) if wanted and other else Metric(known.metric, known.scale)
             stated = replace(stated, tasks=tasks, repeats=repeats, path=job.results)
             return replace(metric, chance=_chance(job, metric)), stated, ()

@@ -1,4 +1,7 @@
-"""Naming a task by its content, so that two runs pair whatever order their data was in, and sorting it by kind."""
+"""What a sample keeps in place of its text: ids and hashes of the content, its categories, and how the response went.
+
+A task is named by its content, so that two runs pair whatever order their data was in.
+"""
 
 import functools
 import hashlib
@@ -8,6 +11,8 @@ from collections.abc import Mapping, Sequence
 
 from nelcraft.base.wording import excerpt
 from nelcraft.model.sample import Categories, Sample
+from nelcraft.readers.loops import has_loop
+from nelcraft.runner.lm_eval.figures import NO_ANSWER
 
 _PASSAGES = ("passage", "context", "paragraph", "article", "document", "story", "premise", "support", "flores_passage")
 _PASSAGE_FIELDS = frozenset((*_PASSAGES, *(f"{name}_{end}" for name in _PASSAGES for end in ("id", "text"))))
@@ -103,3 +108,32 @@ def name_tasks(samples: Sequence[Sample]) -> None:
         if sample.label not in tasks:
             tasks[sample.label] = duplicates.distinct(str(sample.task)), _content_hash(sample.task)
         sample.task, sample.question_hash = tasks[sample.label]
+
+
+def note_response(sample: Sample, response: str, *earlier: str, answer: object = None) -> None:
+    """`earlier` is the reasoning and the messages before the final response. Set `sample.cut_off` first."""
+    sample.empty, sample.response_length = is_empty(response), len(response)
+    sample.loop = has_loop((*earlier, response), sample.cut_off)
+    sample.response_hash = text_hash(response)
+    if answer is not None:
+        note_answer(sample, str(answer))
+
+
+def note_answer(sample: Sample, answer: str) -> None:
+    """`answer` is what the harness extracted, which is empty if it found nothing."""
+    sample.answer_hash, sample.not_extracted = text_hash(answer), is_no_answer(answer) and not sample.empty
+
+
+def is_empty(response: str) -> bool:
+    """Reasoning is no answer, whether or not it ended."""
+    visible = response.rpartition("</think>")[2].partition("<think>")[0]
+    return not visible or visible.isspace()
+
+
+def is_no_answer(answer: str) -> bool:
+    return answer.strip() in NO_ANSWER
+
+
+def with_reasoning(response: str, reasoning: str) -> str:
+    """A response as the report shows it."""
+    return f"<think>{reasoning}</think>\n{response}" if reasoning else response

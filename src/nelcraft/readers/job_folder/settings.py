@@ -17,8 +17,9 @@ from nelcraft.model.manifest import MANIFEST
 from nelcraft.model.problems import UNKNOWN, Doubt
 from nelcraft.model.run import Run
 from nelcraft.model.settings import UNSET, Kind, Setting, Settings, recorded
-from nelcraft.readers.identity import content_id
-from nelcraft.readers.launcher.jobs import JobFolder
+from nelcraft.readers.content import content_id
+from nelcraft.readers.job_folder import JobFolder
+from nelcraft.runner.job import EXACT_ANSWER
 
 # Everything else is compared. These change how fast a job runs, where it reads and writes, or how many samples it
 # takes, which the statistics allow for.
@@ -64,7 +65,7 @@ _JUDGE_MODEL = re.compile(
     r"""(?:\bJUDGE_\w*MODEL\w*|judge_model\.[\w.]*openai_model)=(?:lit:)?["']?(?!host:)([\w./:@-]+)"""
 )
 _GYM_PIN = re.compile(r"\bnemo[-_]gym==(\d[\w.]*)")
-_OUR_AGENT, _GRADER = "exact_answer", "resources_servers/exact_answer/grading.py"
+_GRADER = "resources_servers/exact_answer/grading.py"
 _NONE = Setting("sampling", UNSET)
 _OVERRIDE = re.compile(r"""\+\+([\w.-]+)=("[^"\n]*"|'[^'\n]*'|[^\s"']+)""")
 _FILLED_IN_LATER = re.compile(r"\{\{|\{%|\$")
@@ -90,7 +91,7 @@ def with_job_settings(run: Run, job: JobFolder) -> Run:
     checkpoint = served_model(deployment)
     names = [model, checkpoint, *map(deployment.get, ("served_model_name", "checkpoint_path"))]
     records = _of_evaluator(evaluator, job, names) | _of_launcher(evaluator, launcher, deployment, names)
-    if (run.agent or "").startswith(_OUR_AGENT) and (grader := _grader_version(launcher)):
+    if (run.agent or "").startswith(EXACT_ANSWER) and (grader := _grader_version(launcher)):
         records["grader"] = recorded({"the version of nelcraft's grader": grader}, "version")
     temperature, limit = job.param("temperature"), job.param("max_new_tokens")
     version = next((each.value for each in records.get("Gym version", {}).values()), None)

@@ -1,4 +1,7 @@
-"""The launcher's folders: a job, an invocation of several jobs, and an output folder of invocations."""
+"""The folder that the launcher and the evaluator write around any harness, and finding the jobs of an invocation.
+
+The other modules of this package read the folder's configs, summaries and logs.
+"""
 
 import functools
 import re
@@ -13,7 +16,7 @@ from nelcraft.base.wording import excerpt, some_of
 from nelcraft.catalog.benchmarks import Benchmark, benchmark_of
 from nelcraft.model.fields import field_at
 from nelcraft.model.manifest import JOB_LOCK
-from nelcraft.readers.launcher.figures import Figure, benchmark_among, figures_in
+from nelcraft.readers.job_folder.figures import Figure, benchmark_among, figures_in
 
 _JOB_FOLDER = re.compile(r"(.+)\.(\d{1,4})")
 _INVOCATION_FOLDER = re.compile(r"\d{8}_\d{6}-([0-9a-f]{16})")

@@ -9,8 +9,8 @@ from pathlib import Path
 from nelcraft.base.documents import Problem
 from nelcraft.base.redaction import LABELLED_KEY, SECRET_SHAPE, is_secret_name, keys_in
 from nelcraft.base.wording import some_of
-from nelcraft.readers.launcher.jobs import JobFolder
-from nelcraft.readers.launcher.logs import is_transcript, numbered_lines
+from nelcraft.readers.job_folder import JobFolder
+from nelcraft.readers.job_folder.logs import is_transcript, numbered_lines
 
 # What the launcher's exporters always leave out.
 NEVER_UPLOADED = (

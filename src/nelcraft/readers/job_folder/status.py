@@ -6,9 +6,8 @@ from typing import Literal
 
 from nelcraft.model.manifest import EXIT_STATUS
 from nelcraft.model.run import Run
-from nelcraft.readers.launcher.jobs import JobFolder
-from nelcraft.readers.launcher.logs import Event, Logs
-from nelcraft.readers.launcher.signatures.kinds import LoggedFault, Mark, Weight
+from nelcraft.readers.job_folder import JobFolder
+from nelcraft.readers.job_folder.logs import Event, LoggedFault, Logs, Mark, Weight
 
 # "unknown": nothing says that the job has ended, and nobody could be asked whether it runs.
 State = Literal["pending", "running", "resuming", "finished", "failed", "cancelled", "unknown"]

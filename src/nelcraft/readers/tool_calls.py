@@ -8,6 +8,8 @@ from typing import Any
 
 import msgspec
 
+from nelcraft.readers.jsonl import UNDECODABLE
+
 # What chat templates put around a call. It stays in the message when the server cannot parse the call.
 _CALL_MARKUP = re.compile(
     r"<tool_call>|<TOOLCALL>|\[TOOL_CALLS\]|<\|python_tag\|>|<function=|<\|tool_call(?:s_section)?_begin\|>"
@@ -15,13 +17,12 @@ _CALL_MARKUP = re.compile(
 )
 _ANNOTATIONS = {"description", "title", "default", "examples", "$schema"}
 _SCALARS = {"string": str, "integer": int, "number": float, "boolean": bool}
-_UNREADABLE = (ValueError, msgspec.DecodeError, RecursionError)
 
 
 def _parsed(text: str | bytes) -> object:
     try:
         return msgspec.json.decode(text)
-    except _UNREADABLE:
+    except UNDECODABLE:
         return None
 
 
@@ -62,7 +63,7 @@ class _Tool:
         if isinstance(arguments, str):
             try:
                 return self._decode_plainly(arguments) is not None
-            except _UNREADABLE:
+            except UNDECODABLE:
                 # Servers write a call without arguments as an empty string.
                 arguments = _parsed(arguments or "{}")
         return isinstance(arguments, dict) and (not self._schema or self._validator is None or self._fits(arguments))

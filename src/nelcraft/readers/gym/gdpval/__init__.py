@@ -1,1 +1,0 @@
-"""What only GDPVal has: its judges, their votes and its deliverables."""
