@@ -145,6 +145,14 @@ def test_nemo_evaluators_errors_and_lost_shards_are_no_wrong_answers(tmp_path):
     assert only_run(nemo_evaluator(tmp_path / "shard", GOOD, size=200)).counts.missing == 36
 
 
+@pytest.mark.parametrize(("reason", "is_loop"), [("length", True), ("stop", False)])
+def test_nemo_evaluators_finish_reason_tells_whether_a_short_repetition_is_a_loop(tmp_path, reason, is_loop):
+    place = {"problem_idx": 0, "repeat": 0}
+    write_lines(tmp_path / "results.jsonl", [place | {"reward": 0.0, "prompt": "Sing", "model_response": "la " * 8}])
+    write_lines(tmp_path / "trajectories.jsonl", [place | {"model": {"finish_reason": reason}}])
+    assert only_run(tmp_path).samples[0].loop is is_loop
+
+
 def test_a_summary_alone_shows_its_errors_and_counts_no_repeat_as_a_task(tmp_path):
     folder = evalscope(tmp_path / "bf16", GOOD, lost=(0, 1), repeats=2)
     shutil.rmtree(folder / "20260301_101500/reviews")

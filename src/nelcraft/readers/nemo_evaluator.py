@@ -18,7 +18,7 @@ from nelcraft.model.settings import Kind, recorded
 from nelcraft.readers import ReadOptions
 from nelcraft.readers.content import content_id, name_tasks, note_response
 from nelcraft.readers.figures import as_number, scale_of
-from nelcraft.readers.jsonl import RowFile, first_bytes, read_json, read_rows
+from nelcraft.readers.jsonl import RowFile, fields_in, first_bytes, read_rows
 
 FORMAT = "nemo-evaluator 0.3 (results.jsonl)"
 
@@ -33,6 +33,8 @@ _ADVICE = Advice(
     get_samples="keep results.jsonl beside it",
     get_plan="keep its eval-*.json beside it",
 )
+# A response's tokens, and whether it was cut off.
+_Ending = tuple[int | None, bool | None]
 
 
 class _Row(msgspec.Struct):
@@ -69,12 +71,9 @@ def read(path: Path, options: ReadOptions) -> Iterator[Run]:
     if not rows.path.is_file():
         yield run if run.stated else replace(run, unfinished="nemo-evaluator is still running, or was killed")
         return
-    latest = {(row.problem_idx, row.repeat): _sample(row, number) for number, row, _ in rows.rows(_Row)}
-    if is_in_place and (folder / _STEPS).is_file():
-        for _, step, _ in read_rows(folder / _STEPS, _Step):
-            if step.model and (sample := latest.get((step.problem_idx, step.repeat))):
-                sample.output_tokens = field_at(step.model, "tokens.completion")
-                sample.cut_off = reason == "length" if (reason := step.model.get("finish_reason")) else None
+    steps = read_rows(folder / _STEPS, _Step) if is_in_place and (folder / _STEPS).is_file() else ()
+    endings = {(step.problem_idx, step.repeat): _ending(step.model) for _, step, _ in steps if step.model}
+    latest = {(row.problem_idx, row.repeat): _sample(row, number, endings) for number, row, _ in rows.rows(_Row)}
     samples = [latest[place] for place in sorted(latest)]
     name_tasks(samples)
     yield replace(
@@ -106,7 +105,7 @@ def _summary_in(folder: Path) -> Path | None:
 
 
 def _summary(path: Path | None, rows: Path) -> Run:
-    summary = read_json(path, dict[str, Any]) if path else {}
+    summary = fields_in(path)
     config, benchmark = mapping_at(summary, "config"), mapping_at(summary, "benchmark")
     scores = mapping_at(benchmark, "scores")
     value = as_number(field_at(scores.get("pass@1") or scores.get(MEAN_REWARD), "value"))
@@ -141,10 +140,16 @@ def _summary(path: Path | None, rows: Path) -> Run:
     )
 
 
-def _sample(row: _Row, number: int) -> Sample:
+def _ending(model: Fields) -> _Ending:
+    reason = model.get("finish_reason")
+    return field_at(model, "tokens.completion"), reason == "length" if reason else None
+
+
+def _sample(row: _Row, number: int, endings: dict[tuple[int, int], _Ending]) -> Sample:
     reward, details = as_number(row.reward), row.scoring_details or {}
     sample = Sample(content_id(row.prompt, row.expected_answer), row.repeat, label=row.problem_idx, at=number)
     sample.prompt_length = len(str(row.prompt or ""))
+    sample.output_tokens, sample.cut_off = endings.get((row.problem_idx, row.repeat), (None, None))
     category = details.get("error_category")
     error = str(details.get("error") or category or "it has no reward")
     # A "graceful" error is one that the model may have caused, as when an agent runs out of turns.
