@@ -16,6 +16,7 @@ import pytest
 from nelcraft import api
 from nelcraft.base.errors import ExitCode
 from nelcraft.base.locations import PACKAGE, SCHEMAS
+from nelcraft.readers.job_folder.logs import SIGNATURES, LoggedFault
 from tests.support.command import REPOSITORY, nelcraft_json
 from tests.support.pages import CODE, PAGES, blocks, by_name, first_column, snippets
 
@@ -33,7 +34,8 @@ THEIR_FIGURES = re.compile(r"inst_level_strict_acc|(prompt|instruction)_(loose|s
 @functools.cache
 def strings_in_the_source():
     trees = (ast.parse(path.read_text()) for path in PACKAGE.rglob("*.py"))
-    return {node.value for tree in trees for node in ast.walk(tree) if isinstance(node, ast.Constant)}
+    logged = {each.meaning.code for each in SIGNATURES if isinstance(each.meaning, LoggedFault)}
+    return logged | {node.value for tree in trees for node in ast.walk(tree) if isinstance(node, ast.Constant)}
 
 
 def key_paths(schema, definitions, path=""):
