@@ -16,7 +16,7 @@ from nelcraft.readers.figures import chosen_figure, metric_named
 from nelcraft.readers.gym.accounting import with_rollouts
 from nelcraft.readers.gym.facts import is_figure, look_again
 from nelcraft.readers.gym.files import RunFiles, files_of, has_rows, is_gyms, sole_stem, stem_of
-from nelcraft.readers.gym.gdpval import ELO, OLD_JOB_RECORD, WIN_RATE, cautions, mode_of, rating_metric
+from nelcraft.readers.gym.gdpval import ELO, OLD_JOB_RECORD, WIN_RATE, distortions, mode_of, rating_metric
 from nelcraft.readers.gym.manifest import is_rehearsal, read_manifest, with_manifest
 from nelcraft.readers.gym.rollouts import is_mean_reward
 from nelcraft.readers.gym.summaries import Summary, is_gyms_results, read_summaries, stated_in, summary_metric
@@ -93,7 +93,7 @@ def _read_run(files: RunFiles, manifest: Manifest, planned: PlannedBenchmark, op
         run = replace(_with_mode_and_limit(run, manifest, planned), read_texts=partial(read_texts, files, options))
         run = replace(run, metric=_metric(run, planned, headline, _chance(known, first), options.metric))
         run = _as_lm_eval_scores(run, planned, scoring, headline, first) if scoring else run
-        run = replace(run, problems=[*run.problems, *cautions(run, files, planned)])
+        run = replace(run, problems=[*run.problems, *distortions(run, files, planned)])
         if options.pairing:
             run = look_again(run, files, options)
     summaries, unreadable = read_summaries(files, run.agent)

@@ -254,7 +254,7 @@ def _list_at(fields: object, name: str) -> list[object]:
     return value if isinstance(value, list) else []
 
 
-def cautions(run: Run, files: RunFiles, planned: PlannedBenchmark) -> Iterator[RunProblem]:
+def distortions(run: Run, files: RunFiles, planned: PlannedBenchmark) -> Iterator[RunProblem]:
     if run.mode == "reward":
         return
     if planned.own_tasks and not run.rehearsal:
