@@ -12,12 +12,18 @@ import numpy as np
 from nelcraft.base.errors import NelcraftError
 from nelcraft.base.wording import counted, excerpt, some_of
 from nelcraft.model.columns import NO_TASKS, RUN, Samples, Tasks, hashed, some_of_many
-from nelcraft.model.identity import BY_CONTENT, ID_FIELDS, INPUTS, PLANNED_INPUTS, POSITION, WHOLE_PLAN_ROW, TaskFacts
 from nelcraft.model.run import Run
-from nelcraft.model.sample import SampleText
+from nelcraft.model.sample import (
+    BY_CONTENT,
+    ID_FIELDS,
+    INPUTS,
+    PLANNED_INPUTS,
+    POSITION,
+    WHOLE_PLAN_ROW,
+    SampleText,
+    TaskFacts,
+)
 from nelcraft.readers.figures import chosen_figure
-from nelcraft.model.run import Run
-from nelcraft.model.sample import BY_CONTENT, ID_FIELDS, INPUTS, POSITION, WHOLE_PLAN_ROW, SampleText, TaskFacts
 from nelcraft.stats.arrays import Array, combined, numbered
 from nelcraft.stats.rewards import Weighting
 

@@ -43,7 +43,7 @@ def as_text(report: "CheckReport") -> str:
 
 
 def _how_to_ask_slurm(folder: str) -> str:
-    from nelcraft.readers.launcher.jobs import job_around
+    from nelcraft.readers.job_folder import job_around
 
     if run := job_around(Path(folder)).invocation_id:
         return f"To ask Slurm, run `nelcraft check {run}` where you launched it."

@@ -21,8 +21,6 @@ from nelcraft.analysis.provenance import (
 from nelcraft.analysis.score.soundness import shows_reasoning
 from nelcraft.base.wording import counted, excerpt, some_of
 from nelcraft.model.columns import RUN, Tasks
-from nelcraft.model.identity import INPUTS, PLANNED_INPUTS
-from nelcraft.model.columns import Tasks
 from nelcraft.model.margin import ELO_PER_POINT
 from nelcraft.model.problems import UNKNOWN, Doubt, RunProblem
 from nelcraft.model.run import Run

@@ -10,8 +10,8 @@ from nelcraft.analysis.matching import Pairs
 from nelcraft.analysis.score.estimates import estimate, votes_of
 from nelcraft.analysis.score.scored import Scored
 from nelcraft.model.columns import Tasks
-from nelcraft.model.identity import TaskFacts
 from nelcraft.model.run import MEAN_REWARD, Metric, Run
+from nelcraft.model.sample import TaskFacts
 from nelcraft.stats.difference import Difference, compare_rewards, compare_summaries, noise_share, paired_difference
 from nelcraft.stats.elo import compare_ratings, lead_at
 from nelcraft.stats.estimate import Estimate

@@ -22,10 +22,9 @@ from nelcraft.base.redaction import redact
 from nelcraft.base.wording import counted, some_of
 from nelcraft.model.run import Run
 from nelcraft.model.sample import Sample
-from nelcraft.readers.launcher.logs import Event, numbered_lines
-from nelcraft.readers.launcher.signatures.kinds import LoggedFault, Mark, Weight
-from nelcraft.readers.launcher.status import ENDED, seconds_of_silence
-from nelcraft.readers.launcher.summary import COUNTS
+from nelcraft.readers.job_folder.logs import Event, LoggedFault, Mark, Weight, numbered_lines
+from nelcraft.readers.job_folder.status import ENDED, seconds_of_silence
+from nelcraft.readers.job_folder.summary import COUNTS
 from nelcraft.readers.nested_errors import hides_cause
 
 # Longer than Gym lets a task take.

@@ -13,13 +13,8 @@ from nelcraft.base.wording import counted, excerpt, some_of
 from nelcraft.model.problems import RunProblem
 from nelcraft.model.run import Run
 from nelcraft.model.sample import Sample
-from nelcraft.readers.launcher.jobs import JobFolder
-from nelcraft.readers.launcher.logs import Event, Logs, last_lines
-from nelcraft.readers.launcher.signatures import SIGNATURES
-from nelcraft.readers.launcher.signatures.kinds import LoggedFault, Mark, Weight
-from nelcraft.readers.launcher.status import ExecutionStatus
 from nelcraft.readers.job_folder import JobFolder
-from nelcraft.readers.job_folder.logs import SIGNATURES, Event, LoggedFault, Logs, Weight, last_lines
+from nelcraft.readers.job_folder.logs import SIGNATURES, Event, LoggedFault, Logs, Mark, Weight, last_lines
 from nelcraft.readers.job_folder.status import ExecutionStatus
 from nelcraft.readers.nested_errors import hides_cause, innermost_cause
 

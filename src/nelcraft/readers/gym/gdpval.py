@@ -9,8 +9,7 @@ import msgspec
 
 from nelcraft.base.errors import NelcraftError
 from nelcraft.base.wording import counted, some_of
-from nelcraft.catalog.benchmarks import GDPVAL
-from nelcraft.catalog.gdpval import BASELINE_ID
+from nelcraft.catalog.benchmarks import BASELINE_ID, GDPVAL
 from nelcraft.model.fields import field_at
 from nelcraft.model.manifest import Manifest, PlannedBenchmark, SecondModel
 from nelcraft.model.problems import UNKNOWN, Doubt, RunProblem, warning
