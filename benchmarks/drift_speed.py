@@ -20,7 +20,7 @@ from nelcraft.base.progress import silent
 from nelcraft.drift.exact import exact_program
 from nelcraft.drift.measure import DEFAULT_POSITIONS
 from nelcraft.drift.scores import PASSAGE_TOKENS, SCORED_TOKENS
-from nelcraft.machine.isolation import without_network
+from nelcraft.machine.processes import without_network
 from nelcraft.serving.model import Model
 
 MOST_COST = 1.5

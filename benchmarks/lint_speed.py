@@ -9,7 +9,7 @@ import time
 from pathlib import Path
 
 from nelcraft.machine.environments import launcher_environment
-from nelcraft.machine.isolation import QUIET_ENVIRONMENT, without_network
+from nelcraft.machine.processes import QUIET_ENVIRONMENT, without_network
 
 ROUNDS = 5
 LEAST_SPEEDUP = 6

@@ -21,7 +21,7 @@ from typing import NamedTuple
 
 from nelcraft.base import pins
 from nelcraft.machine.environments import python_environment
-from nelcraft.machine.isolation import QUIET_ENVIRONMENT, without_network
+from nelcraft.machine.processes import QUIET_ENVIRONMENT, without_network
 from nelcraft.machine.toolchain import job_python
 
 NELCRAFT = Path(sys.executable).with_name("nelcraft")

@@ -70,13 +70,14 @@ def write_index():
 
 
 def main():
-    from nelcraft.machine import isolation, toolchain
+    from nelcraft.machine import toolchain
+    from nelcraft.machine.processes import without_network
 
     gym = toolchain.gym()
     with tempfile.TemporaryDirectory() as scratch:
         variables = dict.fromkeys(("JOB_CACHE", "GYM_ENV"), scratch)
         variables |= {"PYTHONPATH": str(REPOSITORY / "src"), "PATH": os.defpath}
-        command = [*isolation.without_network(), gym / "bin" / "python", Path(__file__).resolve(), "in-gym"]
+        command = [*without_network(), gym / "bin" / "python", Path(__file__).resolve(), "in-gym"]
         subprocess.run(command, cwd=scratch, env=variables, check=True)
 
 

@@ -9,11 +9,11 @@ from nelcraft.checkpoints.export_diff import DiffResult, diff
 from nelcraft.drift.measure import DriftResult, drift
 from nelcraft.launcher.check import check
 from nelcraft.launcher.launch import LaunchReport, launch
+from nelcraft.launcher.launched import local_copy
 from nelcraft.launcher.lint.findings import LintReport
 from nelcraft.launcher.lint.linter import lint
-from nelcraft.launcher.preflight.engine import PreflightReport, preflight
+from nelcraft.launcher.preflight.run import PreflightReport, preflight
 from nelcraft.launcher.rehearsal.run import RehearsalReport, rehearse
-from nelcraft.launcher.remote import local_copy
 from nelcraft.launcher.stop import StopResult, stop
 from nelcraft.launcher.upload import UploadReport, upload
 from nelcraft.launcher.writing.drafts import NewReport

@@ -29,7 +29,7 @@ print(json.dumps([
     for chain in chains(sys.argv[1])
 ]))
 """
-PRINT_COPY = "import sys; from nelcraft.launcher.remote import local_copy; print(local_copy(sys.argv[1]))"
+PRINT_COPY = "import sys; from nelcraft.launcher.launched import local_copy; print(local_copy(sys.argv[1]))"
 TASKS = ("finishes", "fails", "resumes", "waits_to_resume", "untouched", "deleted")
 
 

@@ -9,7 +9,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from nelcraft.launcher.rehearsal.gdpval.tasks import TASKS, work_text
+from nelcraft.launcher.rehearsal.gdpval_script import TASKS, work_text
 from tests.support.cluster import wait_until
 from tests.support.cluster_site import JUDGES, LEVEL, gdpval_site
 from tests.support.pages import readme_options

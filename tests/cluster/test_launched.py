@@ -7,8 +7,7 @@ import sys
 import pytest
 
 from nelcraft.base.errors import NelcraftError
-from nelcraft.launcher.launched import jobs_by_id
-from nelcraft.launcher.remote import local_copy
+from nelcraft.launcher.launched import jobs_by_id, local_copy
 from nelcraft.launcher.slurm import chains
 from nelcraft.launcher.ssh import Login
 from tests.support.command import nelcraft
@@ -86,9 +85,11 @@ def test_a_run_of_the_local_executor_is_read_in_place_and_has_no_chain(tmp_path)
     assert "is not a Slurm run" in nelcraft("stop", "10ca1").stderr
 
 
-def test_a_local_path_costs_no_imports():
+def test_a_local_path_costs_no_heavy_imports():
     code = (
-        "import sys; from nelcraft.launcher.remote import local_copy; local_copy('.');"
-        "print(*(name for name in sys.modules if name.startswith(('nelcraft.launcher.', 'filelock'))))"
+        "import sys; from nelcraft.launcher.launched import local_copy; local_copy('.');"
+        "watched = ('nelcraft.launcher.', 'nelcraft.config', 'filelock');"
+        "print(*(name for name in sys.modules if name.startswith(watched)))"
     )
-    assert subprocess.check_output([sys.executable, "-c", code], text=True).split() == ["nelcraft.launcher.remote"]
+    imported = subprocess.check_output([sys.executable, "-c", code], text=True).split()
+    assert sorted(imported) == ["nelcraft.launcher.launched", "nelcraft.launcher.ssh"]

@@ -13,7 +13,7 @@ from collections import Counter
 import pytest
 from uv import find_uv_bin
 
-from nelcraft.launcher.rehearsal import packages
+from nelcraft.launcher.rehearsal.stage import job_cache, offline_variables
 from nelcraft.machine import toolchain
 from tests.support import quiz_models
 from tests.support.cluster import wait_until
@@ -47,9 +47,9 @@ def write_site(cluster):
         "job.sqsh",
         *visible(python.parents[1]),
         *("--ro-bind", find_uv_bin(), "/tools/uv", "--ro-bind", data, "/data"),
-        *with_variables(variables | packages.offline_variables()),
+        *with_variables(variables | offline_variables()),
     )
-    cache = packages.job_cache(PACKAGES, python)
+    cache = job_cache(PACKAGES, python)
     site = {
         "cluster": {"hostname": "login", "account": "research", "partition": "batch"},
         "paths": {"output": str(cluster.root / "runs"), "cache": str(cache)},

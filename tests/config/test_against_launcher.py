@@ -17,7 +17,7 @@ from nelcraft.config.yaml_file import load_yaml
 from nelcraft.launcher.lint.linter import lint
 from nelcraft.launcher.lint.schema import launcher_schema, violations
 from nelcraft.machine.environments import launcher_environment
-from nelcraft.machine.isolation import QUIET_ENVIRONMENT, without_network
+from nelcraft.machine.processes import QUIET_ENVIRONMENT, without_network
 from tools.generate_launcher_tasks import table
 
 HOST = {"USER": "ada", "TEAM": "evals"}

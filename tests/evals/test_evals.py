@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-from nelcraft.machine.isolation import without_network
+from nelcraft.machine.processes import without_network
 from tests.evals.checks import CHECKS, Trial, gives_an_elo
 from tests.evals.scenes import REAL_SCENE, SCENES
 from tests.evals.trials import EVALS, failed_assertions, prepare

@@ -12,7 +12,7 @@ from pathlib import Path
 from nelcraft import api
 from nelcraft.base.locations import SKILL
 from nelcraft.machine.environments import launcher_environment
-from nelcraft.machine.isolation import without_network
+from nelcraft.machine.processes import without_network
 from tests.evals.checks import CHECKS, INSTALLED_SKILL, Trial
 from tests.evals.scenes import SCENES
 from tests.support import scripted_models

@@ -9,8 +9,8 @@ from nelcraft.base.errors import NelcraftError
 from nelcraft.base.progress import Notice
 from nelcraft.catalog.engines import ENGINES
 from nelcraft.cli.progress_display import progress_display
-from nelcraft.machine import cpu_kernels, toolchain
-from nelcraft.machine.cpu_kernels import PROGRAMS, with_native_kernels
+from nelcraft.machine import toolchain
+from nelcraft.machine.toolchain import LLAMA_CPP_PROGRAMS, with_native_kernels
 from nelcraft.serving.local_server import program_folder
 
 LIBRARY = "lib/libggml-cpu.so.0"
@@ -46,16 +46,16 @@ def machine(tmp_path, monkeypatch):
     machine = Machine(tmp_path)
     for name in ("bin", "lib"):
         (machine.generic / name).mkdir(parents=True)
-    for name in PROGRAMS:
+    for name in LLAMA_CPP_PROGRAMS:
         (machine.generic / "bin" / name).write_text(PROGRAM)
         (machine.generic / "bin" / name).chmod(0o755)
     for name in (LIBRARY, "lib/libllama.so.0"):
         (machine.generic / name).write_text("generic")
     monkeypatch.setenv("NELCRAFT_CACHE", str(tmp_path / "shared cache"))
     monkeypatch.setenv("CXX", sys.executable)
-    monkeypatch.setattr(cpu_kernels, "_CPU_INFO", machine.cpu_info)
-    monkeypatch.setattr(cpu_kernels, "_compile", machine.compile)
-    monkeypatch.setattr(cpu_kernels, "_failures", {})
+    monkeypatch.setattr(toolchain, "_CPU_INFO", machine.cpu_info)
+    monkeypatch.setattr(toolchain, "_compile_kernels", machine.compile)
+    monkeypatch.setattr(toolchain, "_failures", {})
     return machine
 
 
@@ -89,7 +89,7 @@ def test_a_failed_build_is_tried_once_for_each_command(machine, fault):
     assert (machine.builds, fault in notice) == (1, True)
 
     machine.fault = None
-    cpu_kernels._failures.clear()
+    toolchain._failures.clear()
     assert machine.kernels() == "avx2"
 
 

@@ -84,8 +84,9 @@ def test_no_part_of_a_key_is_printed_or_stored(tmp_path):
     result = nelcraft("launch", "--dry-run", new(tmp_path, *SERVED))
     assert result.exit_code == 0
     assert "HF_TOKEN (set), JUDGE_API_KEY (set), TAVILY_API_KEY (NOT SET)" in result.stdout
-    warning, step = result.stdout.splitlines()[-2:]
-    assert warning == "warning: this is not ready to launch until you add TAVILY_API_KEY to .env"
+    heading, *_, step = result.stdout.splitlines()
+    assert heading == "dry run passed; nothing was submitted, and a real launch also needs TAVILY_API_KEY in .env"
+    assert "warning" not in result.stdout
     assert re.fullmatch(r"next: nelcraft rehearse (\S+), then nelcraft launch \1 --canary --wait", step)
     assert len(result.stdout.splitlines()) < 15
     stored = [file for file in tmp_path.rglob("*") if file.is_file() and file.name != ".env"]

@@ -13,15 +13,15 @@ from nelcraft.base.locks import locked
 from nelcraft.base.progress import Count, silent
 from nelcraft.cli.progress_display import progress_display
 from nelcraft.launcher import local_folder
-from nelcraft.launcher.here import LocalJob
-from nelcraft.launcher.local_job import JobProgress, with_host_paths
-from nelcraft.machine.container import Mount
+from nelcraft.launcher.here import LocalJob, run_id, with_host_paths
+from nelcraft.launcher.local_job import JobProgress
+from nelcraft.machine.container import BindMount
 from nelcraft.model.manifest import MANIFEST
 from nelcraft.serving.local_server import on_this_machine, reserved_port
 from tests.support.command import nelcraft
 from tests.support.configs import edit
 
-MOUNTS = [Mount(Path("/my models/it's"), "/checkpoint"), Mount(Path("/scratch/cache"), "/cache")]
+MOUNTS = [BindMount(Path("/my models/it's"), "/checkpoint"), BindMount(Path("/scratch/cache"), "/cache")]
 
 
 @pytest.mark.parametrize(
@@ -116,7 +116,7 @@ def test_a_job_is_found_again_until_a_setting_its_tasks_or_its_weights_change(tm
         lambda: os.utime(weights, (1, 1)),
     ]
     for change in changes:
-        folder = local_folder.new_job_folder(tmp_path / "runs", local_folder.run_id(job().config), "nemo_gym")
+        folder = local_folder.new_job_folder(tmp_path / "runs", run_id(job().config), "nemo_gym")
         config.write_text(config.read_text() + "# only a comment\n")
         assert job().folder() == folder
         change()

@@ -7,7 +7,7 @@ import stat
 
 import pytest
 
-from nelcraft.launcher import mirror as mirroring
+from nelcraft.launcher import launched
 from nelcraft.launcher.ssh import Login
 from tests.support.harness_runs import only_run, tau2_dialogue, write_json, write_tau2
 
@@ -24,7 +24,7 @@ def job(tmp_path, monkeypatch):
     (tmp_path / "ssh").write_text(SSH)
     (tmp_path / "ssh").chmod(0o755)
     monkeypatch.setenv("PATH", f"{tmp_path}:{os.environ['PATH']}")
-    monkeypatch.setattr(mirroring, "cache_dir", lambda: tmp_path / "cache")
+    monkeypatch.setattr(launched, "cache_dir", lambda: tmp_path / "cache")
     folder = tmp_path / "the cluster" / "tau2_bench_telecom.0"
     (folder / "artifacts").mkdir(parents=True)
     write_dialogues(folder, [SAID])
@@ -40,7 +40,7 @@ def write_dialogues(job, said):
 
 
 def copy_of(job, notes=None):
-    return mirroring.mirror(Login("me", "login"), job, ([] if notes is None else notes).append) / "artifacts"
+    return launched.mirror(Login("me", "login"), job, ([] if notes is None else notes).append) / "artifacts"
 
 
 def test_tau2s_dialogues_arrive_without_their_keys(job):

@@ -9,8 +9,7 @@ import time
 
 import pytest
 
-from nelcraft.machine.isolation import without_network
-from nelcraft.machine.processes import Command, started
+from nelcraft.machine.processes import Command, started, without_network
 from tests.support.loopback import OWN_SESSION
 
 # A daemon, as Ray starts them: in a session of its own, with its parent gone. It holds a lock for as long as it lives.

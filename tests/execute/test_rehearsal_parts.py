@@ -5,8 +5,8 @@ import sys
 
 import pytest
 
-from nelcraft.launcher.rehearsal.gdpval.tasks import marks
-from nelcraft.launcher.rehearsal.key_search import MadeUpKeys
+from nelcraft.launcher.rehearsal.gdpval_script import marks
+from nelcraft.launcher.rehearsal.stage import MadeUpKeys
 from tests.support.command import nelcraft
 from tests.support.configs import SERVED, new
 

@@ -3,7 +3,7 @@ import json
 import pytest
 
 from nelcraft.base.errors import NelcraftError
-from nelcraft.launcher.task_file import read_task_file
+from nelcraft.launcher.gdpval_tasks import read_task_file
 
 TASK = {"task_id": "a", "prompt": "Write a memo.", "rubric_pretty": "It is a memo."}
 

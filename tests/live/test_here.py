@@ -9,8 +9,9 @@ from pathlib import Path
 
 import pytest
 
-from nelcraft.launcher.rehearsal import packages
-from nelcraft.launcher.rehearsal.gdpval import tasks
+from nelcraft.launcher.rehearsal.gdpval_script import TASKS, write_data_set, write_deliverables
+from nelcraft.launcher.rehearsal.gdpval_stage import small_sandbox_image
+from nelcraft.launcher.rehearsal.stage import job_cache, offline_variables
 from nelcraft.machine import toolchain
 from nelcraft.machine.environments import launcher_environment
 from tests.support.command import PROGRAM, nelcraft_json
@@ -29,14 +30,12 @@ def config(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     references = {}
     for index in range(5):
-        tasks.write_deliverables(tmp_path / f"reference{index}", 0.4 + 0.1 * index)
+        write_deliverables(tmp_path / f"reference{index}", 0.4 + 0.1 * index)
         references[f"r{index}"] = {"deliverables": f"reference{index}", "elo": 800 + 100 * index, "source": "made up"}
     (tmp_path / "references.yaml").write_text(json.dumps({"references": references}))
-    tasks.write_data_set(tmp_path / "data", str(tmp_path / "data"))
+    write_data_set(tmp_path / "data", str(tmp_path / "data"))
     (tmp_path / "sandbox").mkdir()
-    (tmp_path / "sandbox/gdpval-0.7.0.sif").write_bytes(
-        packages.small_sandbox_image(toolchain.apptainer()).read_bytes()
-    )
+    (tmp_path / "sandbox/gdpval-0.7.0.sif").write_bytes(small_sandbox_image(toolchain.apptainer()).read_bytes())
     site = {"judge": {"url": f"{SERVER}/judge/v1", "models": ["a", "b", "c"]}, "web_search": False}
     (tmp_path / "site.yaml").write_text(json.dumps(site | {"paths": {"sandbox": str(tmp_path / "sandbox")}}))
     options = [
@@ -48,7 +47,7 @@ def config(tmp_path, monkeypatch):
         "--references=references.yaml",
     ]
     wanted = resolved(new(tmp_path, *options, site="site.yaml"))["gdpval"]["packages"]
-    cache = packages.job_cache(wanted, toolchain.job_python())
+    cache = job_cache(wanted, toolchain.job_python())
     launcher_environment()
     path = new(tmp_path, *options, f"--set=paths.cache={cache}", "--force", site="site.yaml")
     # With only eight tasks, the first stage must be cut for the last one to have anything left to generate.
@@ -62,7 +61,7 @@ def test_a_multistage_run_interrupted_in_its_last_stage_resumes_without_generati
     launch = [PROGRAM, "launch", config, "--here", "--tasks", "data/tasks.jsonl", "--format", "json"]
     interrupt_at = PROBES + VOTES * (FIRST_STAGE_TASKS + 3)
     driver = [sys.executable, Path(__file__).with_name("interrupt_and_resume.py"), log, interrupt_at, *launch]
-    environment = os.environ | packages.offline_variables() | {"HF_HUB_OFFLINE": "1", "APPTAINER_UNSQUASH": "1"}
+    environment = os.environ | offline_variables() | {"HF_HUB_OFFLINE": "1", "APPTAINER_UNSQUASH": "1"}
     environment |= {"SCRIPTED_JUDGE_KEY": KEYS["JUDGE_API_KEY"], "SCRIPTED_POLICY_KEY": KEYS["POLICY_API_KEY"]}
     done = subprocess.run(
         observed_on_loopback("connections.json", *server, "--level=0.6", f"--log={log}", "--", *driver),
@@ -80,7 +79,7 @@ def test_a_multistage_run_interrupted_in_its_last_stage_resumes_without_generati
     finished = set(re.findall(r"task_(\w+)", (tmp_path / "finished-before").read_text()))
     generated_after = {request["task"] for request in after if request["role"] == "policy"} - {None}
     assert len(finished) > FIRST_STAGE_TASKS
-    assert generated_after == {task.id for task in tasks.TASKS} - finished
+    assert generated_after == {task.id for task in TASKS} - finished
 
     [job] = (tmp_path / "runs").glob("*/nemo_gym.0")
     assert json.loads(done.stdout)["run"] == str(job)

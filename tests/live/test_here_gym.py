@@ -13,9 +13,9 @@ from pathlib import Path
 import pytest
 
 from nelcraft.base.progress import silent
+from nelcraft.config.variables import submit_environment
 from nelcraft.launcher import local_folder
 from nelcraft.launcher.here import LocalJob, run_here
-from nelcraft.machine.variables import submit_environment
 from tests.support.checkpoints import write_weights
 from tests.support.command import PROGRAM, nelcraft, nelcraft_json
 from tests.support.loopback import observed_on_loopback

@@ -3,7 +3,7 @@ import os
 import pytest
 import yaml
 
-from nelcraft.launcher.preflight.engine import preflight
+from nelcraft.launcher.preflight.run import preflight
 from tests.support.command import nelcraft
 from tests.support.endpoints import serving
 

@@ -8,9 +8,9 @@ import yaml
 from nelcraft.config.launcher import load_config
 from nelcraft.launcher.lint.gym import gym_run
 from nelcraft.launcher.lint.gym_keys import DEFAULT_MODELS, PROXY, RESOURCES
-from nelcraft.launcher.preflight import judges
-from nelcraft.launcher.preflight.engine import preflight
-from nelcraft.launcher.preflight.probe import Setting
+from nelcraft.launcher.preflight.gdpval import MEMBER_FIELDS, PROXY_FIELDS, plan_judges
+from nelcraft.launcher.preflight.probe import ConfigOnHost
+from nelcraft.launcher.preflight.run import preflight
 from nelcraft.report.encoding import as_json
 from tests.support.endpoints import TOOL_CALL, chat, serving
 from tests.support.pinned import gym_source
@@ -35,13 +35,11 @@ def test_each_judge_gets_one_request_with_gyms_fields(desk):
 def test_the_fields_are_those_of_the_pinned_gym():
     config = yaml.safe_load((gym_source() / "benchmarks" / "gdpval" / "config.yaml").read_text())
     panel = config["gdpval_resources_server"]["resources_servers"]["gdpval"]["judge_panel"]
-    assert {
-        member["model_server"]["name"]: member["create_params_overrides"] for member in panel
-    } == judges.MEMBER_FIELDS
+    assert {member["model_server"]["name"]: member["create_params_overrides"] for member in panel} == MEMBER_FIELDS
     for server, model in DEFAULT_MODELS.items():
         proxy = config[server]["responses_api_models"]["openai_model"]
         assert proxy["openai_model"].endswith(f",{model}}}")
-        assert proxy.get("extra_body") == judges.PROXY_FIELDS.get(server)
+        assert proxy.get("extra_body") == PROXY_FIELDS.get(server)
 
 
 def test_a_single_judge_is_asked_as_the_config_overrides_it(desk):
@@ -115,7 +113,7 @@ def test_a_judge_without_its_key_is_not_called(desk):
 
 def test_a_judge_without_an_address_is_left_out_of_the_plan(desk):
     config = load_config(desk.new().edit("JUDGE_BASE_URL: ", "OTHER_URL: ").config)
-    planned = judges.plan_judges(Setting({}, True, None, 1, config), gym_run(config.jobs[0]))
+    planned = plan_judges(ConfigOnHost({}, True, None, 1, config), gym_run(config.jobs[0]))
     assert [(probe.status, "Gym's default host" in probe.message) for probe in planned] == [("skipped", True)] * 3
 
 

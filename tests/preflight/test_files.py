@@ -6,7 +6,7 @@ import runpy
 import pytest
 import yaml
 
-from nelcraft.launcher.preflight.references import BOOKKEEPING
+from nelcraft.launcher.preflight.gdpval import BOOKKEEPING
 from tests.support.pinned import gym_source
 
 

@@ -6,8 +6,8 @@ import json
 import pytest
 
 from nelcraft.base.errors import NelcraftError
-from nelcraft.launcher.preflight.engine import preflight
-from nelcraft.launcher.preflight.judges import WORD
+from nelcraft.launcher.preflight.gdpval import WORD
+from nelcraft.launcher.preflight.run import preflight
 from tests.support.checkpoints import folder, gguf
 from tests.support.command import nelcraft
 from tests.support.configs import SITE

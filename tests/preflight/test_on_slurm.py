@@ -5,9 +5,9 @@ import shutil
 import pytest
 import yaml
 
-from nelcraft.launcher.preflight.engine import preflight
 from nelcraft.launcher.preflight.paths import _SCRIPT
-from nelcraft.launcher.rehearsal.packages import small_sandbox_image
+from nelcraft.launcher.preflight.run import preflight
+from nelcraft.launcher.rehearsal.gdpval_stage import small_sandbox_image
 from nelcraft.machine import toolchain
 from nelcraft.machine.environments import launcher_environment
 from tests.support.checkpoints import folder, gguf

@@ -7,7 +7,7 @@ import pytest
 
 from nelcraft.base.errors import NelcraftError
 from nelcraft.base.locations import SCHEMAS
-from nelcraft.machine.variables import submit_environment
+from nelcraft.config.variables import submit_environment
 from tests.support.command import nelcraft, nelcraft_json
 
 TASK = {"name": "mmlu", "env_vars": {"KEY": "host:JUDGE_API_KEY", "PLAIN": "lit:a", "LATER": "runtime:LATER"}}

@@ -6,7 +6,7 @@ import warnings
 import pytest
 
 from nelcraft.base.errors import NelcraftWarning
-from nelcraft.machine.variables import submit_environment
+from nelcraft.config.variables import submit_environment
 from tests.support.command import nelcraft
 from tests.support.released import RELEASED
 

@@ -14,7 +14,7 @@ from nelcraft.catalog.engines import ENGINES, NAMES_FOLDER, Engine, engine_of, s
 from nelcraft.catalog.families import FAMILIES
 from nelcraft.config.inputs import Inputs
 from nelcraft.machine import toolchain
-from nelcraft.machine.container import Mount
+from nelcraft.machine.container import BindMount
 from nelcraft.serving.local_server import on_this_machine
 from nelcraft.serving.model import Model, complete
 from tests.support.checkpoints import gguf
@@ -125,7 +125,9 @@ def test_a_job_on_this_machine_takes_paths_with_spaces(tmp_path, monkeypatch):
     (folder / "tasks.csv").write_text("question,answer\nOne and one?,2\n")
     status, report = nelcraft_json("new", "gym", "--tasks", "tasks.csv", "--checkpoint", file.name, "--here")
     assert (status, report["findings"]) == (0, [])
-    command = on_this_machine(resolved(folder / "gym.yaml")["deployment"]["command"], [Mount(folder, "/checkpoint")])
+    command = on_this_machine(
+        resolved(folder / "gym.yaml")["deployment"]["command"], [BindMount(folder, "/checkpoint")]
+    )
     assert shlex.split(command)[1:5] == ["--model", str(file), "--alias", "small-model-1"]
 
 

@@ -5,7 +5,7 @@ import pytest
 
 from nelcraft.base.locations import SKILL
 from nelcraft.launcher.writing import drafts, template
-from nelcraft.places import local_runner, this_machine
+from nelcraft.places import this_machine
 from nelcraft.runner import endpoint
 from nelcraft.study import entries
 from tests.support import scripted_models
@@ -50,8 +50,7 @@ def cluster(monkeypatch, unlinted):
 def models(monkeypatch, unlinted):
     """Endpoints for a study on this machine, which waits only a moment before it tries again."""
     monkeypatch.setattr(endpoint, "_FIRST_PAUSE_SECONDS", 0.001)
-    for module in (local_runner, this_machine):
-        monkeypatch.setattr(module, "_TICK_SECONDS", 0.01)
+    monkeypatch.setattr(this_machine, "_TICK_SECONDS", 0.01)
     with scripted_models.serving() as server:
         yield server
 

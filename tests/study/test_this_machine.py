@@ -12,6 +12,7 @@ from pathlib import Path
 import pytest
 
 from nelcraft.api import check_study, compare_study, launch_study
+from nelcraft.places import this_machine
 from tests.support import checkpoints
 from tests.support.command import PROGRAM, nelcraft
 from tests.support.local_studies import BAD, BASE, GOOD, codes, done, edit, launched, new, served, study
@@ -118,6 +119,14 @@ def test_drift_loads_a_model_itself_only_if_its_job_is_over(vllm):
     served(GOOD, BAD, stop_early=False, drift=True)
     assert starts(vllm()) == [BASE, GOOD, BASE, GOOD, BAD]
     assert [each.drift.size for each in compare_study("study.yaml").candidates] == ["small", "broken"]
+
+
+def test_gpu_hours_are_counted_only_on_a_machine_that_has_a_gpu(vllm, monkeypatch):
+    monkeypatch.setattr(this_machine, "_GPU_DEVICES", [Path("gpu")])
+    write_questions(Path("quiz.csv"), 20)
+    assert served(GOOD).cost.spent.gpu_hours == 0
+    Path("gpu").touch()
+    assert check_study("study.yaml").cost.spent.gpu_hours > 0
 
 
 def test_each_server_has_a_key_of_its_own_that_is_in_no_argument_or_file(vllm):

@@ -13,7 +13,7 @@ import yaml
 from nelcraft.base import pins
 from nelcraft.config.launcher import load_config
 from nelcraft.machine.environments import python_environment
-from nelcraft.machine.isolation import QUIET_ENVIRONMENT
+from nelcraft.machine.processes import QUIET_ENVIRONMENT
 from tests.support.command import REPOSITORY, nelcraft, nelcraft_json
 from tests.support.configs import SITE
 from tests.support.gym_runs import codes, read_lines, write_lines

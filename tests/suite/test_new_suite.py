@@ -9,7 +9,7 @@ import pytest
 from nelcraft.catalog.benchmarks import BENCHMARKS, SETS
 from nelcraft.launcher.lint.linter import lint
 from nelcraft.machine.environments import launcher_environment
-from nelcraft.machine.isolation import QUIET_ENVIRONMENT, without_network
+from nelcraft.machine.processes import QUIET_ENVIRONMENT, without_network
 from tests.support.command import nelcraft_json
 from tests.support.configs import ENDPOINT, SERVED, checkpoint, resolved
 from tests.support.suite_configs import new_suite, try_suite

@@ -12,7 +12,7 @@ from pathlib import Path
 
 from nelcraft.base.locations import cache_dir
 from nelcraft.machine.environments import launcher_environment
-from nelcraft.machine.isolation import QUIET_ENVIRONMENT
+from nelcraft.machine.processes import QUIET_ENVIRONMENT
 from tests.support.command import PROGRAM
 from tests.support.loopback import OWN_SESSION
 

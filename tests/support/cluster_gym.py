@@ -8,7 +8,7 @@ from uv import find_uv_bin
 
 from nelcraft.base import pins
 from nelcraft.base.locations import PACKAGE, SKILL
-from nelcraft.launcher.rehearsal import packages
+from nelcraft.launcher.rehearsal.stage import job_cache, offline_variables
 from nelcraft.machine import toolchain
 from nelcraft.machine.environments import run_installer
 from tests.support.checkpoints import write_weights
@@ -31,7 +31,7 @@ class GymSite:
         for folder in (self.runs, self.controls):
             folder.mkdir()
         python = toolchain.job_python()
-        self.cache = cache = packages.job_cache(PACKAGES, python)
+        self.cache = cache = job_cache(PACKAGES, python)
         _place_aime(cache / f"gym-{pins.GYM}-data")
         vllm = cluster.program("vllm", f'exec {python} {FILES / "adding_model.py"} "$@"')
         server = cluster.image(
@@ -46,9 +46,7 @@ class GymSite:
             "job.sqsh",
             *visible(python.parents[1]),
             *("--ro-bind", find_uv_bin(), "/tools/uv"),
-            *with_variables(
-                {"PATH": f"{python.parent}:/tools:/usr/bin", "HF_HUB_OFFLINE": 1} | packages.offline_variables()
-            ),
+            *with_variables({"PATH": f"{python.parent}:/tools:/usr/bin", "HF_HUB_OFFLINE": 1} | offline_variables()),
         )
         profile = {
             "cluster": {"hostname": "login", "account": "research", "partition": "batch", "gpus_per_node": 2},

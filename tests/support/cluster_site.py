@@ -11,9 +11,9 @@ import yaml
 from uv import find_uv_bin
 
 from nelcraft.base.locations import PACKAGE, SKILL
-from nelcraft.launcher.rehearsal import packages
-from nelcraft.launcher.rehearsal.gdpval import tasks
-from nelcraft.launcher.rehearsal.key_search import MadeUpKeys
+from nelcraft.launcher.rehearsal.gdpval_script import write_data_set
+from nelcraft.launcher.rehearsal.gdpval_stage import scripted_environment, small_sandbox_image
+from nelcraft.launcher.rehearsal.stage import MadeUpKeys, job_cache, offline_variables
 from nelcraft.machine import toolchain
 from nelcraft.machine.environments import python_environment
 from tests.support.checkpoints import write_weights
@@ -70,7 +70,7 @@ class Site:
 def gdpval_site(cluster):
     site = Site(cluster)
     python = toolchain.job_python()
-    scripted = packages.scripted_environment(python)
+    scripted = scripted_environment(python)
     models = [scripted / "bin" / "python", FILES / "models.py"]
     variables = {"CONTROLS": str(site.controls), "LEVEL": str(LEVEL), "PYTHONPATH": str(PACKAGE.parent)}
 
@@ -108,10 +108,10 @@ def _write_config(site, images, python):
         folder.mkdir()
     (checkpoint / "config.json").write_text(json.dumps({"model_type": "qwen3", "max_position_embeddings": 262144}))
     write_weights(checkpoint / "model.safetensors", "no weights")
-    shutil.copy(packages.small_sandbox_image(toolchain.apptainer()), sandbox / NAME)
+    shutil.copy(small_sandbox_image(toolchain.apptainer()), sandbox / NAME)
     # For preflight's look at the sandbox image.
     cluster.program("apptainer", f'PATH={toolchain.apptainer().parent}:$PATH exec apptainer "$@"')
-    cache = packages.job_cache(yaml.safe_load(TEMPLATE)["gdpval"]["packages"], python)
+    cache = job_cache(yaml.safe_load(TEMPLATE)["gdpval"]["packages"], python)
     profile = {
         "cluster": {"hostname": "login", "account": "research", "partition": "batch", "cpu_partition": "cpu"},
         "paths": {"output": str(site.runs), "cache": str(cache), "sandbox": str(sandbox)},
@@ -129,7 +129,7 @@ def _job_image(cluster, python):
     """It has the tools that the job would fetch from conda-forge, and the made-up tasks in place of the Hub's."""
     apptainer = toolchain.apptainer()
     data = cluster.root / "data"
-    tasks.write_data_set(data, "/data")
+    write_data_set(data, "/data")
     # Without this file Ray asks cloud metadata addresses where it runs.
     (data / "ray.yaml").write_text("min_workers: 0\n")
     variables = {
@@ -144,7 +144,7 @@ def _job_image(cluster, python):
         *visible(python.parents[1], apptainer.parents[1], "/var/cache", "/var/lib"),
         *("--ro-bind", find_uv_bin(), "/tools/uv", "--ro-bind", data, "/data"),
         *("--ro-bind", data / "ray.yaml", "/root/ray_bootstrap_config.yaml"),
-        *with_variables(variables | packages.offline_variables()),
+        *with_variables(variables | offline_variables()),
     )
 
 

@@ -3,7 +3,7 @@
 import sys
 from pathlib import Path
 
-from nelcraft.machine.isolation import without_network
+from nelcraft.machine.processes import without_network
 
 # A signal to a process group crosses PID namespaces, so without a session of its own `kill 0` would reach pytest.
 # Ctrl-C then misses the command, which instead ends with its parent.

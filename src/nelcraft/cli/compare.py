@@ -11,7 +11,7 @@ from nelcraft.analysis.compare.results import REASONS, CompareResult
 from nelcraft.base.errors import ExitCode, NelcraftError
 from nelcraft.cli.output import finish, format_option, note
 from nelcraft.cli.score import VERDICT_STATUS, metric_option
-from nelcraft.launcher.remote import local_copy
+from nelcraft.launcher.launched import local_copy
 from nelcraft.model.margin import Margin
 from nelcraft.report.comparison.files import write_reports
 from nelcraft.report.comparison.terminal import as_text

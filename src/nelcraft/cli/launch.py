@@ -7,8 +7,7 @@ import click
 from nelcraft.base.errors import ExitCode
 from nelcraft.cli.output import finish, format_option, note, parse_repeats
 from nelcraft.cli.progress_display import progress_display
-from nelcraft.launcher.canary import DEFAULT_TASKS
-from nelcraft.launcher.launch import LaunchReport, launch
+from nelcraft.launcher.launch import DEFAULT_TASKS, LaunchReport, launch
 from nelcraft.report.launch import launch_as_text
 from nelcraft.study import is_study
 

@@ -4,7 +4,7 @@ import click
 
 from nelcraft.base.errors import ExitCode
 from nelcraft.cli.output import finish, format_option, note
-from nelcraft.launcher.preflight.engine import DEFAULT_TIMEOUT, PreflightReport, preflight
+from nelcraft.launcher.preflight.run import DEFAULT_TIMEOUT, PreflightReport, preflight
 from nelcraft.report.launch import preflight_as_text
 from nelcraft.study import is_study
 

@@ -7,8 +7,8 @@ import click
 from nelcraft.base.errors import ExitCode
 from nelcraft.cli.output import finish, format_option
 from nelcraft.cli.progress_display import progress_display
-from nelcraft.launcher.rehearsal.gdpval.tasks import HIGHEST_LEVEL, LOWEST_LEVEL
 from nelcraft.launcher.rehearsal.run import DEFAULT_LEVEL, RehearsalReport, rehearse
+from nelcraft.launcher.rehearsal.stage import HIGHEST_LEVEL, LOWEST_LEVEL
 from nelcraft.report.launch import rehearsal_as_text
 from nelcraft.study import is_study
 

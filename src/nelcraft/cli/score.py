@@ -7,7 +7,7 @@ import click
 from nelcraft.analysis.score.score import ScoreResult, score
 from nelcraft.base.errors import ExitCode
 from nelcraft.cli.output import finish, format_option, note
-from nelcraft.launcher.remote import local_copy
+from nelcraft.launcher.launched import local_copy
 from nelcraft.model.problems import has_error
 from nelcraft.report.score import as_text
 from nelcraft.stats.verdict import Verdict

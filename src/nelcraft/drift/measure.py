@@ -12,12 +12,12 @@ from nelcraft.base.errors import NelcraftError
 from nelcraft.base.files import read_text
 from nelcraft.base.progress import Progress, silent
 from nelcraft.base.redaction import redact
+from nelcraft.config.variables import submit_environment
 from nelcraft.drift import scores
 from nelcraft.drift.divergence import divergence, noise_floor, perplexity
 from nelcraft.drift.exact import exact_program, score_exactly
 from nelcraft.drift.on_server import reached, score_alone, score_like, source_of
 from nelcraft.drift.scores import LEAST_PASSAGES, SCORED_TOKENS, NotANumber, TextScores
-from nelcraft.machine.variables import submit_environment
 from nelcraft.model.drift import CandidateDrift, Divergence, Size
 from nelcraft.runner.routes import Route
 from nelcraft.serving.model import Model, parse_model

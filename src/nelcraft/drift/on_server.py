@@ -22,6 +22,7 @@ from nelcraft.catalog.engines import Engine
 from nelcraft.checkpoints.model_files import ModelSource, source_here
 from nelcraft.config.inputs import Inputs
 from nelcraft.config.site import Site
+from nelcraft.config.variables import is_sendable
 from nelcraft.drift.divergence import require_same_tokens
 from nelcraft.drift.scores import (
     LEAST_PASSAGES,
@@ -33,7 +34,6 @@ from nelcraft.drift.scores import (
     TextScores,
     token_digest,
 )
-from nelcraft.launcher.preflight.variables import is_sendable
 from nelcraft.runner.attempts import end_of_error
 from nelcraft.runner.client import NoResponse, exchange, finished, new_session
 from nelcraft.runner.job import Json

@@ -10,11 +10,11 @@ from nelcraft.analysis.health.examine import CheckReport, absent, examine, jobs_
 from nelcraft.base.documents import Problem
 from nelcraft.base.errors import NelcraftError
 from nelcraft.base.progress import Progress, silent
+from nelcraft.config.variables import submit_environment
+from nelcraft.launcher.launched import local_copy
 from nelcraft.launcher.local_folder import is_finished, is_running, ran_here
-from nelcraft.launcher.remote import local_copy
 from nelcraft.launcher.slurm import RESUMED_AFTER, Chain, chains
 from nelcraft.launcher.ssh import Unreachable
-from nelcraft.machine.variables import submit_environment
 from nelcraft.model.manifest import EXIT_STATUS
 from nelcraft.readers.job_folder.status import ExecutionStatus, State
 

@@ -1,9 +1,10 @@
-"""From a config to a run: lint, preflight, then the launcher or this machine."""
+"""From a config to a run or a canary: lint, preflight, then the launcher or this machine."""
 
+import json
 from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 from typing import Literal
 
 from nelcraft.analysis.health.examine import CheckReport
@@ -12,17 +13,19 @@ from nelcraft.base.errors import NelcraftError
 from nelcraft.base.progress import Progress, silent
 from nelcraft.base.redaction import redact, without_secret_variables
 from nelcraft.catalog.engines import engine_of, served_model
-from nelcraft.config.launcher import LauncherConfig, load_config
+from nelcraft.config.launcher import JobConfig, LauncherConfig, load_config
+from nelcraft.config.variables import host_variables, listed_variables, submit_environment, which_are_set
 from nelcraft.launcher import nel
-from nelcraft.launcher.canary import canary_overrides
 from nelcraft.launcher.check import check, follow
 from nelcraft.launcher.here import LocalJob, run_here
 from nelcraft.launcher.lint.findings import Finding
+from nelcraft.launcher.lint.gym import gym_run
 from nelcraft.launcher.lint.linter import lint
-from nelcraft.launcher.preflight.engine import PreflightReport, preflight
+from nelcraft.launcher.preflight.run import PreflightReport, preflight
 from nelcraft.launcher.upload import copy_job_files, login_of
-from nelcraft.machine.variables import host_variables, listed_variables, submit_environment, which_are_set
 from nelcraft.serving.local_server import ServerFailure
+
+DEFAULT_TASKS = 2
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -167,3 +170,40 @@ def _summary(config: LauncherConfig, environment: Mapping[str, str], canary: int
     summary["export"] = ", ".join(exports) if exports and not canary and not here else "none"
     summary["variables"] = listed_variables(which_are_set(config, environment)) or "none"
     return {topic: redact(text) for topic, text in summary.items()}
+
+
+def canary_overrides(config: LauncherConfig, count: int) -> list[str]:
+    """The launcher's overrides for a few tasks of each benchmark, and no export.
+
+    Every invocation gets a new job folder, so nothing can resume from a canary.
+    """
+    if count < 1:
+        raise NelcraftError("--canary takes a number of tasks, 1 or more")
+    for job in config.jobs:
+        _require_contained(job)
+    overrides = [
+        f"++evaluation.tasks.{index}.nemo_evaluator_config.config.params.limit_samples={count}"
+        for index in range(len(config.jobs))
+    ]
+    return overrides + ["~execution.auto_export"] * config.root.get("execution", "auto_export").present
+
+
+def _require_contained(job: JobConfig) -> None:
+    run = gym_run(job)
+    if run is None:
+        return
+    if "params.limit_samples" not in json.dumps(job.params.get("extra").plain()):
+        raise NelcraftError(
+            f"the command of {job.name} does not hand limit_samples to Gym, so a canary would run every task; add "
+            "{% if config.params.limit_samples is not none %}++limit={{config.params.limit_samples}}{% endif %}"
+        )
+    if run.value("multistage.enabled") and "gdpval" not in job.params.get("extra").entries:
+        raise NelcraftError(
+            f"{job.name} runs in stages, which Gym's `limit` does not bound; lower each stage's num_tasks in a copy, "
+            "or make the config with `nelcraft new gdpval --references`"
+        )
+    for _, what, path in run.outputs:
+        if not PurePosixPath(path.value).is_relative_to("/results"):
+            raise NelcraftError(
+                f"a later run would resume from what a canary leaves in {path.value}; move {what} under /results"
+            )

@@ -1,16 +1,13 @@
-"""The folder of a job on this machine: finding it again from the config, and telling whether the job is running."""
+"""The folder of a job on this machine, which tells whether the job is running or finished, and can stop it."""
 
 import fcntl
-import hashlib
-import json
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import datetime
 from pathlib import Path
 
 from nelcraft.base.errors import NelcraftError
-from nelcraft.config.launcher import LauncherConfig
 from nelcraft.model.manifest import JOB_LOCK
 
 _STOP_REQUEST = ".stop"
@@ -20,16 +17,6 @@ _SECONDS_TO_END = 6
 
 class AlreadyRunning(NelcraftError):
     """Another command is running the same job."""
-
-
-def run_id(config: LauncherConfig, gdpval_tasks: Sequence[object] = ()) -> str:
-    """Changes with anything that would change the job's rows: a setting, a task file or the model's files."""
-    parts = [config.root.plain(), list(gdpval_tasks), *_task_files(config), *_model_files(config)]
-    return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()[:16]
-
-
-def output_dir(config: LauncherConfig) -> Path:
-    return Path(str(config.root.get("execution", "output_dir").text)).absolute()
 
 
 def new_job_folder(parent: Path, run: str, job_name: str) -> Path:
@@ -93,22 +80,3 @@ def request_stop(folder: Path) -> None:
 
 def stop_requested(folder: Path) -> bool:
     return (folder / _STOP_REQUEST).exists()
-
-
-def _task_files(config: LauncherConfig) -> Iterator[str]:
-    names = [entry.get("tasks_file").text for entry in config.root.get("gym", "benchmarks").items]
-    folders = [mount.host for mount in config.jobs[0].mounts if mount.container == "/tasks"]
-    for path in (Path(folder, name) for folder in folders for name in names if name):
-        if path.is_file():
-            with path.open("rb") as file:
-                yield hashlib.file_digest(file, "sha256").hexdigest()
-
-
-def _model_files(config: LauncherConfig) -> Iterator[tuple[str, int, int]]:
-    """Weights are too large to hash at each launch, so their sizes and times stand for them."""
-    deployment = config.root.get("deployment")
-    if folder := deployment.get("checkpoint_path").plain():
-        name = deployment.get("model_file").plain()
-        for path in [Path(folder, name)] if name else sorted(Path(folder).glob("*")):
-            if path.is_file():
-                yield path.name, path.stat().st_size, path.stat().st_mtime_ns

@@ -1,71 +1,96 @@
-"""One attempt at a config's job on this machine, in a container or directly."""
+"""One attempt at any job on this machine: its environment, its logs, its progress and how it ended."""
 
 import os
 import subprocess
-from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
-from pathlib import Path, PurePosixPath
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Literal
 
 from uv import find_uv_bin
 
 from nelcraft.base.errors import NelcraftError
 from nelcraft.base.progress import Count, Progress
 from nelcraft.config.launcher import RESULTS_DIR
-from nelcraft.launcher.nel import JobDescription
-from nelcraft.machine.container import Mount
-from nelcraft.machine.isolation import RAY_ON_LOOPBACK, make_quiet_home
-from nelcraft.machine.processes import Command, started
+from nelcraft.launcher.local_folder import stop_requested
+from nelcraft.machine.container import BindMount
+from nelcraft.machine.processes import RAY_ON_LOOPBACK, Command, make_quiet_home, started
 from nelcraft.model.manifest import EXIT_STATUS
 from nelcraft.readers.gym.manifest import read_manifest
+from nelcraft.serving import local_server
 
-TASKS_VARIABLE = "GDPVAL_TASKS_FILE"
-# Without a container, the launcher's command finds the artifacts through this link in its working folder.
-RESULTS_LINK = "results"
 _TICK_SECONDS = 0.25
 _CHUNK_BYTES = 1 << 20
 
-
-def configured_mounts(job: JobDescription) -> list[Mount]:
-    mounts = []
-    for source, setting in (job.config["execution"].get("mounts", {}).get("evaluation") or {}).items():
-        target, _, flags = setting.partition(":")
-        mounts.append(Mount(Path(source).absolute(), target, writable="ro" not in flags.split("+")))
-    return mounts
-
-
-def results_mount(folder: Path) -> Mount:
-    return Mount(folder / "artifacts", RESULTS_DIR, writable=True)
+# Called a few times a second with the job's folder, from the server's start to the job's end. True stops the job.
+Watch = Callable[[Path], bool | None]
+# Called before the job gets its server. The second argument raises when the job should not go on.
+OnLoaded = Callable[[local_server.RunningServer, Callable[[], None]], None]
+# How this machine reaches package indexes and endpoints; a cluster's image would hold the same.
+_INHERITED_PREFIXES = ("UV_", "SSL_CERT_", "REQUESTS_CA_", "HF_HUB_", "HF_ENDPOINT", "APPTAINER_")
+_INHERITED_SUFFIX = "_proxy"
+_FAILED, _STOPPED = 1, 143
 
 
-def variable_values(variables: Mapping[str, str], from_host: Callable[[str], str]) -> dict[str, str]:
-    values = {}
-    for name, setting in variables.items():
-        prefix, _, value = setting.partition(":")
-        values[name] = value if prefix == "lit" else from_host(value)
-    return values
+class _Stop(Exception):
+    """The job is to be stopped before its end."""
 
 
-def with_host_paths(values: Mapping[str, str], mounts: Sequence[Mount]) -> dict[str, str]:
-    """Without a container nothing is mounted, so a variable that names a path in a mount gets the path on the host."""
+class Attempt:
+    """`locks` are file descriptors that the job's processes hold until the last of them has ended."""
 
-    def on_host(value: str) -> str:
-        for mount in sorted(mounts, key=lambda mount: len(mount.target), reverse=True):
-            if PurePosixPath(value).is_relative_to(mount.target):
-                return str(mount.source / PurePosixPath(value).relative_to(mount.target))
-        return value
+    def __init__(self, folder: Path, watch: Watch, locks: Sequence[int] = ()) -> None:
+        self.folder, self.locks, self._watch = folder, locks, watch
+        self.server: local_server.RunningServer | None = None
+        # An attempt whose server never started has no log of the job.
+        numbers = [log.stem.partition("-")[2] for log in (folder / "logs").glob("*-*.log")]
+        self._number = max((int(number) for number in numbers if number.isdecimal()), default=0) + 1
 
-    return {name: on_host(value) for name, value in values.items()}
+    def log(self, program: Literal["server", "client"]) -> Path:
+        return self.folder / "logs" / f"{program}-{self._number}.log"
+
+    def look(self) -> None:
+        """Raises when the job should not go on."""
+        if self.server:
+            self.server.require_alive()
+        if stop_requested(self.folder) or self._watch(self.folder):
+            raise _Stop
+
+    def run(self, command: Command, progress: Progress) -> int:
+        """The exit status of the job's command."""
+        counter, shown = JobProgress(self.folder / "artifacts"), None
+        with started(command, self.log("client"), status_file=self.folder / EXIT_STATUS, locks=self.locks) as process:
+            while True:
+                if (message := counter.message()) != shown:
+                    progress(shown := message)
+                if process.returncode is not None:
+                    return process.returncode
+                self.look()
+                with suppress(subprocess.TimeoutExpired):
+                    process.wait(_TICK_SECONDS)
 
 
-def without_container(
-    job: JobDescription, folder: Path, scratch: Path, python: Path, variables: Mapping[str, str]
-) -> Command:
-    """The job as an ordinary process with a home folder of its own. Describe it with `results=RESULTS_LINK`."""
-    (scratch / RESULTS_LINK).symlink_to(folder / "artifacts")
-    # A file, because the command holds the whole config twice and could exceed the limit for one argument.
-    (scratch / "job.sh").write_text(job.command + "\n", encoding="utf-8")
-    own = with_host_paths(variables, [*configured_mounts(job), results_mount(folder)])
-    return Command(["bash", "job.sh"], private_environment(scratch, python) | own, scratch)
+@contextmanager
+def attempting(folder: Path, watch: Watch, lock: int, *, resumable: bool) -> Iterator[Attempt]:
+    """An early end is recorded, so that `check` can tell a stopped job from a failed or a running one."""
+    status = folder / EXIT_STATUS
+    status.unlink(missing_ok=True)
+    try:
+        yield Attempt(folder, watch, [lock])
+    except local_server.ServerFailure:
+        status.write_text(f"{_FAILED}\n")
+        raise
+    except BaseException as reason:
+        if not status.exists():
+            status.write_text(f"{_STOPPED}\n")
+        if isinstance(reason, KeyboardInterrupt) and resumable:
+            reason.add_note(f"stopped; the same command resumes {folder}")
+        if not isinstance(reason, _Stop):
+            raise
+
+
+def results_mount(folder: Path) -> BindMount:
+    return BindMount(folder / "artifacts", RESULTS_DIR, writable=True)
 
 
 def private_environment(scratch: Path, python: Path) -> dict[str, str]:
@@ -78,35 +103,6 @@ def private_environment(scratch: Path, python: Path) -> dict[str, str]:
         "LANG": "C.UTF-8",
         **RAY_ON_LOOPBACK,
     }
-
-
-def next_attempt(folder: Path) -> int:
-    """The number in the names of an attempt's logs. One whose server never started has no log of the job."""
-    numbers = [log.stem.partition("-")[2] for log in (folder / "logs").glob("*-*.log")]
-    return max((int(number) for number in numbers if number.isdecimal()), default=0) + 1
-
-
-def run_job(
-    folder: Path,
-    command: Command,
-    progress: Progress,
-    watch: Callable[[], object] = lambda: None,
-    *,
-    attempt: int = 1,
-    locks: Sequence[int] = (),
-) -> int:
-    """Run one attempt and return its exit status. `watch` is called a few times a second, and raises to stop it."""
-    counter, shown = JobProgress(folder / "artifacts"), None
-    log = folder / "logs" / f"client-{attempt}.log"
-    with started(command, log, status_file=folder / EXIT_STATUS, locks=locks) as process:
-        while True:
-            if (message := counter.message()) != shown:
-                progress(shown := message)
-            if process.returncode is not None:
-                return process.returncode
-            watch()
-            with suppress(subprocess.TimeoutExpired):
-                process.wait(_TICK_SECONDS)
 
 
 class JobProgress:
@@ -156,3 +152,14 @@ class JobProgress:
             return 0
         self._counted[path] = (status.st_ino, offset, lines)
         return lines
+
+
+def inherited_variables(environment: Mapping[str, str]) -> dict[str, str]:
+    inherited = {
+        name: value
+        for name, value in environment.items()
+        if name.startswith(_INHERITED_PREFIXES) or name.lower().endswith(_INHERITED_SUFFIX)
+    }
+    # A proxy cannot reach the servers on this machine.
+    direct = [inherited.get("no_proxy") or inherited.get("NO_PROXY"), local_server.HOST, "localhost"]
+    return inherited | dict.fromkeys(("no_proxy", "NO_PROXY"), ",".join(filter(None, direct)))

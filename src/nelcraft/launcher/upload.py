@@ -9,8 +9,8 @@ from nelcraft.base.files import write_atomically
 from nelcraft.base.progress import Progress, silent
 from nelcraft.config.gym_section import BOARD_DIR, REPLIES_DIR, TASKS_DIR, GymSection, gym_section
 from nelcraft.config.launcher import LauncherConfig, load_config
+from nelcraft.config.variables import submit_environment
 from nelcraft.launcher.ssh import Login, last_words, rsync, run_script
-from nelcraft.machine.variables import submit_environment
 from nelcraft.runner.bundle import runner_bundle
 from nelcraft.tasks.lm_eval import write_missing_files
 
@@ -30,10 +30,17 @@ def upload(config: str | Path, *, env_file: str | Path | None = None, progress: 
 
 
 def login_of(config: LauncherConfig) -> Login | None:
-    execution = config.root.get("execution")
-    if execution.get("type").value != "slurm":
-        return None
-    return Login(str(execution.get("username").plain() or ""), str(execution.get("hostname").plain() or ""))
+    """None if the config's jobs run on this machine."""
+    return slurm_login(config) if config.root.get("execution", "type").value == "slurm" else None
+
+
+def slurm_login(config: LauncherConfig) -> Login:
+    return Login(*(str(config.root.get("execution", key).plain() or "") for key in ("username", "hostname")))
+
+
+def mounted_at(config: LauncherConfig, target: str) -> str:
+    """The folder that the config's jobs see at `target`. Empty if there is none."""
+    return next((mount.host for job in config.jobs for mount in job.mounts if mount.container == target), "")
 
 
 def local_files(path: Path, section: GymSection, progress: Progress = silent) -> list[Path]:
@@ -51,12 +58,14 @@ def local_files(path: Path, section: GymSection, progress: Progress = silent) ->
 
 def copy_job_files(path: Path, config: LauncherConfig, login: Login | None, progress: Progress) -> UploadReport:
     """Also makes the folders of a study's job, since the launcher mounts only folders that exist."""
-    section = gym_section(config)
-    mounts = {mount.container: mount.host for job in config.jobs for mount in job.mounts}
-    if not (section and section.runner and TASKS_DIR in mounts):
+    section, target = gym_section(config), mounted_at(config, TASKS_DIR)
+    if not (section and section.runner and target):
         return UploadReport(config=str(path))
-    files, target = local_files(path, section, progress), mounts[TASKS_DIR]
-    done = run_script(login, 'mkdir -p -- "$@"', target, *filter(None, map(mounts.get, (REPLIES_DIR, BOARD_DIR))))
+    files, others = (
+        local_files(path, section, progress),
+        (mounted_at(config, each) for each in (REPLIES_DIR, BOARD_DIR)),
+    )
+    done = run_script(login, 'mkdir -p -- "$@"', target, *filter(None, others))
     if login is None:
         for file in (file for file in files if file.parent.resolve() != Path(target).resolve()):
             write_atomically(Path(target, file.name), file.read_bytes())

@@ -10,8 +10,7 @@ from pathlib import Path
 from uv import find_uv_bin
 
 from nelcraft.base.errors import NelcraftError
-from nelcraft.machine.isolation import RAY_ON_LOOPBACK, make_quiet_home
-from nelcraft.machine.processes import Command, require_linux
+from nelcraft.machine.processes import RAY_ON_LOOPBACK, Command, make_quiet_home, require_linux
 
 _SYSTEM_FOLDERS = ("/usr", "/bin", "/sbin", "/lib", "/lib64", "/etc", "/opt", "/sys", "/var/cache", "/var/lib")
 _UV = "/tools/uv"
@@ -26,7 +25,7 @@ _DEBIAN_PACKAGES = {"bwrap": "bubblewrap", "libreoffice": OFFICE_PACKAGES, "java
 
 
 @dataclass(frozen=True)
-class Mount:
+class BindMount:
     source: Path
     target: str
     writable: bool = False
@@ -53,7 +52,7 @@ def require_system_programs(*, office: bool = True) -> None:
 def in_container(
     command: Sequence[str],
     scratch: Path,
-    mounts: Sequence[Mount],
+    mounts: Sequence[BindMount],
     programs: Sequence[Path],
     variables: Mapping[str, str],
     *,
@@ -71,8 +70,8 @@ def in_container(
         arguments += ["--ro-bind-try", resolver, resolver, "--dev-bind-try", "/dev/fuse", "/dev/fuse"]
     else:
         arguments.append("--unshare-net")
-    installations = [Mount(program.parents[1], str(program.parents[1])) for program in programs]
-    for mount in [*_private_files(scratch), Mount(Path(find_uv_bin()), _UV), *installations, *mounts]:
+    installations = [BindMount(program.parents[1], str(program.parents[1])) for program in programs]
+    for mount in [*_private_files(scratch), BindMount(Path(find_uv_bin()), _UV), *installations, *mounts]:
         arguments += ["--bind" if mount.writable else "--ro-bind", str(mount.source), mount.target]
     path = os.pathsep.join([*(str(program.parent) for program in programs), *_SYSTEM_PATH])
     # Variables go through the environment: as bubblewrap's arguments they would show in `ps`.
@@ -90,14 +89,14 @@ def _bubblewrap() -> list[str]:
     return ["setpriv", "--pdeathsig", "KILL", *private_proc, bwrap, "--bind", "/proc", "/.proc"]
 
 
-def _private_files(scratch: Path) -> list[Mount]:
+def _private_files(scratch: Path) -> list[BindMount]:
     make_quiet_home(scratch / "home")
     (scratch / "tmp").mkdir(exist_ok=True)
     (scratch / "passwd").write_text(f"root:x:0:0::/root:/bin/bash\njob:x:{_USER_ID}:{_USER_ID}::{_HOME}:/bin/bash\n")
     (scratch / "group").write_text(f"root:x:0:\njob:x:{_USER_ID}:\n")
     return [
-        Mount(scratch / "home", _HOME, writable=True),
-        Mount(scratch / "tmp", "/tmp", writable=True),
-        Mount(scratch / "passwd", "/etc/passwd"),
-        Mount(scratch / "group", "/etc/group"),
+        BindMount(scratch / "home", _HOME, writable=True),
+        BindMount(scratch / "tmp", "/tmp", writable=True),
+        BindMount(scratch / "passwd", "/etc/passwd"),
+        BindMount(scratch / "group", "/etc/group"),
     ]

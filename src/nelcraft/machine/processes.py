@@ -1,6 +1,8 @@
-"""Starting a long-running program so that it, and all that it starts, ends when nelcraft does."""
+"""Starting programs so that they end when nelcraft does, and contact no host that the user did not name."""
 
+import functools
 import json
+import shutil
 import subprocess
 import sys
 from collections.abc import Iterator, Mapping, Sequence
@@ -13,6 +15,18 @@ from nelcraft.base.errors import NelcraftError
 _SUPERVISOR = Path(__file__).with_name("supervisor_script.py")
 
 Process = subprocess.Popen[bytes]
+
+# Turns off the telemetry that the launcher, Gym, Ray and model servers send by default.
+QUIET_ENVIRONMENT = {
+    "NEMO_EVALUATOR_TELEMETRY_LEVEL": "0",
+    "RAY_USAGE_STATS_ENABLED": "0",
+    "HF_HUB_DISABLE_TELEMETRY": "1",
+    "VLLM_NO_USAGE_STATS": "1",
+    "DO_NOT_TRACK": "1",
+}
+RAY_ON_LOOPBACK = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
+
+_UNSHARE = ("unshare", "--map-root-user", "--net", "--pid", "--fork", "--kill-child")
 
 
 @dataclass(frozen=True)
@@ -58,3 +72,17 @@ def started(
         yield supervisor
     finally:
         supervisor.communicate()
+
+
+@functools.cache
+def without_network() -> tuple[str, ...]:
+    """A command prefix that cuts a program off from every network; empty where the system has no such means."""
+    works = shutil.which("unshare") and subprocess.run([*_UNSHARE, "true"], capture_output=True).returncode == 0
+    return _UNSHARE if works else ()
+
+
+def make_quiet_home(folder: Path) -> Path:
+    """A home folder for a job. Without this file in it, Ray probes cloud metadata addresses even with telemetry off."""
+    folder.mkdir(exist_ok=True)
+    (folder / "ray_bootstrap_config.yaml").write_text("min_workers: 0\n")
+    return folder

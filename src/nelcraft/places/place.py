@@ -14,7 +14,7 @@ from nelcraft.base.errors import NelcraftError
 from nelcraft.config.launcher import LauncherConfig
 from nelcraft.launcher import local_folder
 from nelcraft.launcher.check import check
-from nelcraft.launcher.here import OnLoaded
+from nelcraft.launcher.local_job import OnLoaded
 from nelcraft.model.run import Run
 from nelcraft.places.prices import Tariff
 from nelcraft.readers import ReadOptions
@@ -170,6 +170,8 @@ class Ledger(Protocol):
 class Place(Protocol):
     # Its jobs go on after `launch` has ended. They then have a canary of their own before the full run.
     is_remote: bool
+    # Without any, a model's server runs on processors.
+    has_gpus: bool
     # How many jobs run at once. None for any number.
     slots: int | None
 

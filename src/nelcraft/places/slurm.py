@@ -16,12 +16,12 @@ from nelcraft.catalog.engines import served_model
 from nelcraft.config.gym_section import BOARD_DIR, REPLIES_DIR, gym_section
 from nelcraft.config.launcher import LauncherConfig, load_config
 from nelcraft.launcher import nel, resubmit
-from nelcraft.launcher.canary import canary_overrides
-from nelcraft.launcher.remote import local_copy
+from nelcraft.launcher.launch import canary_overrides
+from nelcraft.launcher.launched import local_copy
 from nelcraft.launcher.slurm import chains, seconds_in
 from nelcraft.launcher.ssh import Login, Unreachable, last_words, rsync, run_script
 from nelcraft.launcher.stop import stop
-from nelcraft.launcher.upload import copy_job_files, local_files
+from nelcraft.launcher.upload import copy_job_files, local_files, mounted_at, slurm_login
 from nelcraft.places.place import JobRecord, JobState, Ledger, Reading, Stage, StudyJob, Submission, gpus_in, state_in
 from nelcraft.runner.attempts import STORES
 from nelcraft.runner.meter import CREDIT, read_usage
@@ -54,6 +54,7 @@ def recover(entry: JobRecord) -> None:
 
 class Slurm:
     is_remote = True
+    has_gpus = True
     slots: int | None = None
 
     def __init__(self, ledger: Ledger, environment: Callable[[], Mapping[str, str]], progress: Progress) -> None:
@@ -93,11 +94,11 @@ class Slurm:
 
     def start(self, job: StudyJob, stage: Stage, canary_tasks: int) -> None:
         entry, config = self._ledger.entry(job), self._config(job)
-        login, folder = _login(config), str(config.root.get("execution", "output_dir").plain())
+        login, folder = slurm_login(config), str(config.root.get("execution", "output_dir").plain())
         overrides = canary_overrides(config, canary_tasks) if stage == "canary" else []
         overrides += [f"++execution.{key}='{value}'" for key, value in self._hold_to_allowance(job, config).items()]
         copy_job_files(job.file, config, login, self._progress)
-        if board := _mounted(config, BOARD_DIR):
+        if board := mounted_at(config, BOARD_DIR):
             # These scores are of other settings or weights.
             run_script(login, 'rm -f -- "$1"', f"{board}/{job.name}.json")
         earlier = resubmit.job_folders(login, folder)
@@ -120,14 +121,14 @@ class Slurm:
         config = self._config(job)
         if job.job and any(each.references for each in job.job.benchmarks):
             # The baseline may have more references by now.
-            copy_job_files(job.file, config, _login(config), self._progress)
+            copy_job_files(job.file, config, slurm_login(config), self._progress)
         times = self._hold_to_allowance(job, config)
         resubmit.resume(run, config, self._environment(), finished_too=state.finished, times=times)
         self._progress(f"{job.name}: resumed {run}")
 
     def _hold_to_allowance(self, job: StudyJob, config: LauncherConfig) -> dict[str, str]:
         """The runner keeps to the money, and Slurm to the time. Returns the keys of `execution` that do the latter."""
-        allowance, folder = self._ledger.entry(job).allowance, _mounted(config, REPLIES_DIR)
+        allowance, folder = self._ledger.entry(job).allowance, mounted_at(config, REPLIES_DIR)
         credit = allowance and allowance.credit
         if credit and not (folder and _counts_tokens(job.file, config)):
             raise NelcraftError(
@@ -135,7 +136,7 @@ class Slurm:
                 "delete it, and the study writes it again"
             )
         if folder:
-            done = run_script(_login(config), _POST, folder, CREDIT, msgspec.json.encode(credit).decode())
+            done = run_script(slurm_login(config), _POST, folder, CREDIT, msgspec.json.encode(credit).decode())
             if done.returncode:
                 raise NelcraftError(f"could not write {folder}/{CREDIT}: {last_words(done.stderr)}")
         return _times_within(allowance.seconds, config) if allowance and allowance.seconds else {}
@@ -147,9 +148,9 @@ class Slurm:
         if not (new := {name: text for name, text in files.items() if self._posted.get(name) != text}):
             return
         # A config that an earlier release wrote has no such folder.
-        if config := next((each for each in self._readable_configs(jobs) if _mounted(each, BOARD_DIR)), None):
+        if config := next((each for each in self._readable_configs(jobs) if mounted_at(each, BOARD_DIR)), None):
             words = (word for name, text in new.items() for word in (name, text.decode()))
-            if (done := run_script(_login(config), _POST, _mounted(config, BOARD_DIR), *words)).returncode:
+            if (done := run_script(slurm_login(config), _POST, mounted_at(config, BOARD_DIR), *words)).returncode:
                 self._progress(f"warning: the jobs cannot stop by themselves: {last_words(done.stderr)}")
         self._posted = files
 
@@ -201,7 +202,7 @@ class Slurm:
         return gpus_in(self._config(job))
 
     def add_replies(self, job: StudyJob, folder: Path) -> None:
-        login, target = _login(config := self._config(job)), _mounted(config, REPLIES_DIR)
+        login, target = slurm_login(config := self._config(job)), mounted_at(config, REPLIES_DIR)
         files = [str(folder / name) for name in STORES if (folder / name).is_file()]
         run_script(login, 'mkdir -p -- "$1"', target)
         if (done := rsync(target, "--ignore-existing", "--copy-links", "--", *files, f"{login}:./")).returncode:
@@ -210,7 +211,7 @@ class Slurm:
     def list_weights(self, job: StudyJob) -> str:
         config = self._config(job)
         path = served_model(config.root.get("deployment").plain() or {}) or ""
-        return run_script(_login(config), _LIST_WEIGHTS, path).stdout if path.startswith("/") else ""
+        return run_script(slurm_login(config), _LIST_WEIGHTS, path).stdout if path.startswith("/") else ""
 
     def wait(self) -> None:
         time.sleep(self._pause)
@@ -218,14 +219,6 @@ class Slurm:
 
     def _config(self, job: StudyJob) -> LauncherConfig:
         return load_config(job.file, self._environment())
-
-
-def _login(config: LauncherConfig) -> Login:
-    return Login(*(str(config.root.get("execution", key).plain()) for key in ("username", "hostname")))
-
-
-def _mounted(config: LauncherConfig, target: str) -> str:
-    return next((mount.host for job in config.jobs for mount in job.mounts if mount.container == target), "")
 
 
 def _counts_tokens(path: Path, config: LauncherConfig) -> bool:

@@ -1,9 +1,11 @@
 """This machine. Each job runs in a thread of `launch`, and ends with it."""
 
+import shlex
+import tempfile
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from threading import Event
@@ -13,22 +15,47 @@ import msgspec
 from nelcraft.base.documents import Problem
 from nelcraft.base.errors import NelcraftError
 from nelcraft.base.files import write_atomically
-from nelcraft.base.progress import Count, Notice, Progress
+from nelcraft.base.progress import Count, Notice, Progress, silent
 from nelcraft.base.redaction import redact
+from nelcraft.catalog.engines import ENGINES
+from nelcraft.config.gym_section import TASKS_FOLDER
 from nelcraft.config.launcher import load_config
-from nelcraft.launcher import local_folder
-from nelcraft.launcher.here import LocalJob, OnLoaded, run_here
-from nelcraft.places.local_runner import RunnerFolders, grade_stored_replies, run_job_here
+from nelcraft.launcher import local_folder, local_job
+from nelcraft.launcher.here import LocalJob, run_here
+from nelcraft.launcher.local_job import OnLoaded, Watch
+from nelcraft.machine import toolchain
+from nelcraft.machine.processes import QUIET_ENVIRONMENT, Command
+from nelcraft.model.manifest import EXIT_STATUS
 from nelcraft.places.place import JobRecord, JobState, Ledger, Reading, Stage, StudyJob, gpus_in, runs_in, state_in
 from nelcraft.readers import ReadOptions
 from nelcraft.runner.attempts import STORES
+from nelcraft.runner.bundle import runner_bundle
+from nelcraft.runner.job import LM_EVAL, Job
 from nelcraft.runner.meter import CREDIT, read_usage
+from nelcraft.runner.run import KEY_VARIABLES, Workplace, run_job
 from nelcraft.runner.speed import Timing
 from nelcraft.runner.status import read_status, write_task_limit
+from nelcraft.serving import local_server
 
+# NVIDIA's and AMD's.
+_GPU_DEVICES = Path("/dev/nvidiactl"), Path("/dev/kfd")
 _TICK_SECONDS = 0.1
 # Reading the rows of a launcher's job may take this share of one processor.
 _SHORTEST_PAUSE_SECONDS, _READING_SHARE = 0.5, 0.05
+
+
+@dataclass(frozen=True)
+class RunnerFolders:
+    # With artifacts/ and logs/, like a launcher's.
+    job: Path
+    replies: Path
+    tasks: Path
+    # For Gym's data and the environments of its servers.
+    cache: Path
+
+    @classmethod
+    def in_study(cls, study: Path, name: str, cache: Path = Path()) -> "RunnerFolders":
+        return cls(study / "runs" / name / "job", study / "runs" / name / "replies", study / TASKS_FOLDER, cache)
 
 
 @dataclass
@@ -59,6 +86,7 @@ class ThisMachine:
     ) -> None:
         self._ledger, self._environment, self._progress, self._cache = ledger, environment, progress, cache
         self.slots: int | None = slots
+        self.has_gpus = any(device.exists() for device in _GPU_DEVICES)
         self._times_endpoints = times_endpoints
         self._pool = ThreadPoolExecutor(slots)
         self._workers: dict[StudyJob, _Worker] = {}
@@ -78,7 +106,7 @@ class ThisMachine:
 
     def prepare(self, job: StudyJob) -> None:
         entry, folders = self._ledger.entry(job), self._folders(job)
-        if job.job and not self.observe(job).folder and grade_stored_replies(job.job, folders):
+        if job.job and not self.observe(job).folder and _grade_stored_replies(job.job, folders):
             entry.run = self._relative(folders.job)
 
     def run_of(self, job: StudyJob, stage: Stage = "run") -> str | None:
@@ -144,7 +172,7 @@ class ThisMachine:
             timing: Timing = None if not is_timed else "alone" if self.slots == 1 else "shared"
             worker = _Worker(folders.job)
             worker.ended = self._pool.submit(
-                run_job_here, job.job, folders, environment, keys, progress, worker.watch, on_loaded, timing
+                _run_job_here, job.job, folders, environment, keys, progress, worker.watch, on_loaded, timing
             )
         else:
             earlier = Path(run) if run and Path(run).is_dir() else None
@@ -202,3 +230,114 @@ class ThisMachine:
     def _relative(self, folder: Path) -> str:
         base = self._ledger.folder
         return str(folder.relative_to(base) if folder.is_relative_to(base) else folder)
+
+
+def _grade_stored_replies(job: Job, folders: RunnerFolders) -> bool:
+    """Write the job's rows without a model, if it has stored replies and needs no Gym to grade them."""
+    if any(benchmark.needs_gym for benchmark in job.benchmarks) or not folders.replies.is_dir():
+        return False
+    with local_folder.occupied(local_folder.laid_out(folders.job)):
+        status = run_job(job, _workplace(folders, None, {}, silent))
+        (folders.job / EXIT_STATUS).unlink(missing_ok=True)
+        if status.finished:
+            (folders.job / EXIT_STATUS).write_text("0\n")
+    return True
+
+
+def _run_job_here(
+    job: Job,
+    folders: RunnerFolders,
+    environment: Mapping[str, str],
+    keys: Mapping[str, str | None],
+    progress: Progress,
+    watch: Watch,
+    on_loaded: OnLoaded,
+    timing: Timing,
+) -> None:
+    """Run a job of the runner, with its model server. Only a Gym benchmark needs another Python.
+
+    `keys` are by role. Raises ServerFailure and AlreadyRunning; any other failure is in the job's status.
+    """
+    folder, url = folders.job, job.model.source or ""
+    gym = toolchain.gym(progress) if any(benchmark.needs_gym for benchmark in job.benchmarks) else None
+    lm_eval = toolchain.lm_eval(progress) if any(each.server == LM_EVAL for each in job.benchmarks) else ""
+    with ExitStack() as stack:
+        lock = stack.enter_context(local_folder.occupied(local_folder.laid_out(folder)))
+        attempt = stack.enter_context(local_job.attempting(folder, watch, lock, resumable=False))
+        if job.server:
+            engine, log = ENGINES[job.server.engine or ""], attempt.log("server")
+            arguments, name = shlex.split(job.server.flags or ""), job.model.name or ""
+            serving = local_server.serving_model(
+                engine,
+                url,
+                log,
+                arguments,
+                environment,
+                progress,
+                name=name,
+                gpus=job.gpus,
+                watch=attempt.look,
+                locks=[lock],
+            )
+            attempt.server = server = stack.enter_context(serving)
+            on_loaded(server, attempt.look)
+            url, keys = f"{server.url}/v1/chat/completions", {**keys, "policy": server.key}
+        if gym:
+            scratch = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="nelcraft-")))
+            command = _in_gym(job, url, folders, gym, scratch, environment, keys, lm_eval)
+            attempt.run(replace(command, environment={**command.environment, "JOB_TIMING": timing or ""}), progress)
+            return
+        output = stack.enter_context(attempt.log("client").open("w", buffering=1))
+        place = _workplace(folders, url, keys, lambda line: print(redact(line), file=output))
+        status = run_job(job, replace(place, watch=attempt.look, timing=timing))
+        attempt.look()
+        (folder / EXIT_STATUS).write_text(f"{int(not status.finished)}\n")
+
+
+def _workplace(folders: RunnerFolders, url: str | None, keys: Mapping[str, str | None], log: Progress) -> Workplace:
+    artifacts, replies, tasks = folders.job / "artifacts", folders.replies, folders.tasks
+    return Workplace(
+        artifacts=artifacts,
+        replies=replies,
+        tasks=tasks,
+        url=url,
+        keys=keys,
+        log=log,
+        tick_seconds=_TICK_SECONDS,
+        lm_eval=toolchain.lm_eval,
+    )
+
+
+def _in_gym(
+    job: Job,
+    url: str,
+    folders: RunnerFolders,
+    gym: Path,
+    scratch: Path,
+    environment: Mapping[str, str],
+    keys: Mapping[str, str | None],
+    lm_eval: Path | str,
+) -> Command:
+    (scratch / "runner.zip").write_bytes(runner_bundle()[1])
+    (scratch / "job.json").write_bytes(msgspec.json.encode(job))
+    folders.cache.mkdir(parents=True, exist_ok=True)
+    given = {KEY_VARIABLES[role]: key for role, key in keys.items()} | {"HF_TOKEN": environment.get("HF_TOKEN")}
+    paths = {
+        "PYTHONPATH": scratch / "runner.zip",
+        "GYM_ENV": gym,
+        "JOB_RESULTS": folders.job / "artifacts",
+        "JOB_REPLIES": folders.replies,
+        "JOB_TASKS": folders.tasks,
+        "JOB_LM_EVAL": lm_eval,
+        "JOB_CACHE": folders.cache,
+        "HF_HOME": folders.cache / "huggingface",
+        "UV_CACHE_DIR": folders.cache / "uv",
+    }
+    variables = {
+        **local_job.private_environment(scratch, gym / "bin" / "python"),
+        **QUIET_ENVIRONMENT,
+        **local_job.inherited_variables(environment),
+        **{name: value for name, value in given.items() if value},
+        **{name: str(path) for name, path in paths.items()},
+    }
+    return Command([str(gym / "bin" / "python"), "-m", "nelcraft.runner", "job.json", url], variables, scratch)

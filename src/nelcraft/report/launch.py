@@ -13,7 +13,7 @@ from nelcraft.report.lint import finding_as_text
 # Each command imports only its own code.
 if TYPE_CHECKING:
     from nelcraft.launcher.launch import LaunchReport
-    from nelcraft.launcher.preflight.engine import PreflightReport
+    from nelcraft.launcher.preflight.run import PreflightReport
     from nelcraft.launcher.rehearsal.run import RehearsalReport
     from nelcraft.launcher.stop import StopResult
     from nelcraft.launcher.writing.drafts import NewReport
@@ -82,7 +82,7 @@ def launch_as_text(report: "LaunchReport") -> str:
         return "\n".join([*lines, f"stopped at {report.step}; {started}"])
     lines.append(_heading(report))
     lines += [f"  {topic + ':':<12}{text}" for topic, text in report.summary.items()]
-    lines += missing_variables_warning(report.missing_variables)
+    lines += missing_variables_warning(report.missing_variables) if report.run else []
     lines += map(health_as_text, report.health)
     if report.passed or not report.health:
         lines.append(f"next: {_next(report)}")
@@ -90,12 +90,13 @@ def launch_as_text(report: "LaunchReport") -> str:
 
 
 def missing_variables_warning(names: Sequence[str]) -> list[str]:
-    return [f"warning: this is not ready to launch until you add {', '.join(names)} to .env"] if names else []
+    return [f"warning: a real launch also needs {', '.join(names)} in .env"] if names else []
 
 
 def _heading(report: "LaunchReport") -> str:
     if report.run is None:
-        return "dry run passed; nothing was submitted"
+        needs = ", ".join(report.missing_variables)
+        return "dry run passed; nothing was submitted" + f", and a real launch also needs {needs} in .env" * bool(needs)
     return f"{'canary' if report.canary else 'run'} {report.run} {'ended' if report.health else 'submitted'}"
 
 

@@ -7,7 +7,7 @@ from textwrap import indent
 
 from nelcraft.analysis.compare.results import CompareResult
 from nelcraft.base.wording import counted, duration, some_of
-from nelcraft.machine.variables import listed_variables
+from nelcraft.config.variables import listed_variables
 from nelcraft.model.problems import has_error
 from nelcraft.report import launch
 from nelcraft.report.comparison import terminal

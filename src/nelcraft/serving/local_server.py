@@ -24,9 +24,8 @@ from nelcraft.catalog.engines import ENGINES, Engine, engine_of
 from nelcraft.checkpoints.model_files import parse_source
 from nelcraft.config.spelling import did_you_mean
 from nelcraft.machine import toolchain
-from nelcraft.machine.container import Mount
-from nelcraft.machine.isolation import QUIET_ENVIRONMENT
-from nelcraft.machine.processes import Command, Process, require_linux, started
+from nelcraft.machine.container import BindMount
+from nelcraft.machine.processes import QUIET_ENVIRONMENT, Command, Process, require_linux, started
 from nelcraft.runner.client import NoResponse, send
 from nelcraft.runner.job import digest
 
@@ -136,7 +135,7 @@ def _listed_flags(command: str, variables: frozenset[tuple[str, str]], _version:
         return frozenset(_FLAG.findall(output.read().decode(errors="replace").replace("_", "-")))
 
 
-def on_this_machine(command: str, mounts: Sequence[Mount]) -> str:
+def on_this_machine(command: str, mounts: Sequence[BindMount]) -> str:
     """A `deployment.command` with the host's paths for the container's, and listening on loopback only."""
     sources = {mount.target: shlex.quote(str(mount.source)) for mount in mounts}
     if sources:

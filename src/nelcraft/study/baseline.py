@@ -12,7 +12,7 @@ import msgspec
 from nelcraft.base.errors import NelcraftError
 from nelcraft.base.progress import Progress
 from nelcraft.base.wording import counted, excerpt, some_of
-from nelcraft.launcher.remote import local_copy
+from nelcraft.launcher.launched import local_copy
 from nelcraft.model.manifest import Manifest, PlannedBenchmark
 from nelcraft.model.run import Run
 from nelcraft.model.settings import has_same_effect

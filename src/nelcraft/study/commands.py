@@ -14,9 +14,9 @@ from nelcraft.analysis.compare.results import CompareResult, Reason
 from nelcraft.analysis.provenance import settings_to_publish
 from nelcraft.base.errors import NelcraftError
 from nelcraft.base.progress import Progress, silent
+from nelcraft.config.variables import submit_environment
 from nelcraft.launcher.local_folder import is_running
 from nelcraft.launcher.stop import StopResult, stop
-from nelcraft.machine.variables import submit_environment
 from nelcraft.places.slurm import recover
 from nelcraft.study.controller import Controller, Outdated
 from nelcraft.study.drift import with_drift

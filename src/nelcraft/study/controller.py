@@ -12,7 +12,7 @@ from nelcraft.base.documents import Problem
 from nelcraft.base.errors import NelcraftError
 from nelcraft.base.progress import Progress
 from nelcraft.base.redaction import redact
-from nelcraft.launcher.canary import DEFAULT_TASKS
+from nelcraft.launcher.launch import DEFAULT_TASKS
 from nelcraft.launcher.ssh import Unreachable
 from nelcraft.model.run import Run
 from nelcraft.model.sample import TOO_LONG

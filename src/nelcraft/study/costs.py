@@ -1,7 +1,6 @@
 """A study's cost in hours, tokens and money: so far, the likely total, and the most."""
 
 import math
-import os
 from dataclasses import dataclass
 
 from nelcraft.places.place import StudyJob
@@ -11,9 +10,6 @@ from nelcraft.runner.meter import Tokens, total
 from nelcraft.study.accounts import Accounts
 from nelcraft.study.plan import likely_share
 from nelcraft.study.work import Work, is_under_load, work_of
-
-# NVIDIA's and AMD's. Without one, a server on this machine runs on its processors.
-_GPU_DEVICES = "/dev/nvidiactl", "/dev/kfd"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -113,7 +109,7 @@ def _cost(accounts: Accounts, work: dict[StudyJob, Work], share: float) -> Cost:
     tokens = total(*(account.usage.tokens for account in record.accounts.values()), *more.values())
     gpu_seconds = sum(account.gpu_seconds for account in record.accounts.values())
     money = accounts.money_spent + math.fsum(tariffs[job].cost(prices, seconds[job], more[job]) for job in work)
-    has_gpus = accounts.standing.place.is_remote or GPU_HOUR in prices or any(map(os.path.exists, _GPU_DEVICES))
+    has_gpus = accounts.standing.place.has_gpus or GPU_HOUR in prices
     return Cost(
         hours=(record.seconds + _on_the_clock(accounts, seconds)) / 3600,
         gpu_hours=has_gpus * (gpu_seconds + sum(seconds[job] * tariffs[job].gpus for job in work)) / 3600,

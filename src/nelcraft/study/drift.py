@@ -14,7 +14,7 @@ from nelcraft.drift.exact import exact_program
 from nelcraft.drift.measure import ScoringTask, candidate_drift, read_words
 from nelcraft.drift.on_server import connect
 from nelcraft.drift.scores import NotANumber, TextScores
-from nelcraft.launcher.here import OnLoaded
+from nelcraft.launcher.local_job import OnLoaded
 from nelcraft.model.drift import CandidateDrift
 from nelcraft.model.problems import warning
 from nelcraft.places.place import StudyJob

@@ -12,7 +12,7 @@ from nelcraft.config.gym_section import parse_section
 from nelcraft.config.yaml_file import load_yaml
 from nelcraft.model.fields import Fields, field_at
 from nelcraft.model.manifest import MANIFEST, Manifest, PlannedBenchmark
-from nelcraft.places.local_runner import RunnerFolders
+from nelcraft.places.this_machine import RunnerFolders
 from nelcraft.readers.gym.manifest import read_manifest
 from nelcraft.readers.gym.responses import RowResponse, transcript_of
 from nelcraft.readers.jsonl import read_rows

@@ -18,9 +18,9 @@ from nelcraft.catalog import lm_eval
 from nelcraft.catalog.benchmarks import DEFAULT_SET, SETS, Benchmark
 from nelcraft.config.inputs import Inputs
 from nelcraft.config.site import DEFAULT_PROFILE
+from nelcraft.config.variables import submit_environment
 from nelcraft.launcher.writing.drafts import NewReport
 from nelcraft.launcher.writing.suite import SuiteChoice, fitting, listed_names, members_of
-from nelcraft.machine.variables import submit_environment
 from nelcraft.model.problems import RunProblem
 from nelcraft.places.prices import Budget, Tariff, require_countable
 from nelcraft.serving.model import Model, relative_path_notes

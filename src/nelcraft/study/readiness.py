@@ -10,11 +10,10 @@ from nelcraft.base.errors import NelcraftError
 from nelcraft.base.progress import Progress
 from nelcraft.checkpoints.export_check import Served, check_export
 from nelcraft.config.launcher import load_config
+from nelcraft.config.variables import submit_environment, which_are_set, with_local_key
 from nelcraft.launcher.lint.linter import lint
-from nelcraft.launcher.preflight.engine import DEFAULT_TIMEOUT, PreflightReport, preflight
 from nelcraft.launcher.preflight.probe import Host
-from nelcraft.launcher.preflight.runner_job import needed_variables, preflight_job
-from nelcraft.machine.variables import submit_environment, which_are_set, with_local_key
+from nelcraft.launcher.preflight.run import DEFAULT_TIMEOUT, PreflightReport, needed_variables, preflight, preflight_job
 from nelcraft.model.problems import RunProblem
 from nelcraft.places.place import StudyJob
 from nelcraft.study.drafts import model_of

@@ -7,11 +7,11 @@ from pathlib import Path
 from nelcraft.base.documents import Document
 from nelcraft.base.progress import Progress
 from nelcraft.catalog.benchmarks import GDPVAL
+from nelcraft.config.variables import listed_variables, submit_environment
 from nelcraft.launcher.launch import LaunchReport, launch
-from nelcraft.launcher.preflight.engine import PreflightReport
+from nelcraft.launcher.preflight.run import PreflightReport
 from nelcraft.launcher.rehearsal.run import RehearsalReport, rehearse
 from nelcraft.launcher.writing.drafts import write_drafts
-from nelcraft.machine.variables import listed_variables, submit_environment
 from nelcraft.model.problems import RunProblem, has_error
 from nelcraft.places.place import StudyJob
 from nelcraft.study.drafts import config_path, draft_jobs

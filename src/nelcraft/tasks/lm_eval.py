@@ -23,8 +23,8 @@ from nelcraft.catalog.benchmarks import CATALOG, gym_index, on_gym
 from nelcraft.catalog.lm_eval import PREFIX, TASKS, Recipe, folders_by_name
 from nelcraft.config.inputs import Inputs
 from nelcraft.config.spelling import did_you_mean
+from nelcraft.config.variables import submit_environment
 from nelcraft.machine import toolchain
-from nelcraft.machine.variables import submit_environment
 from nelcraft.runner.job import LM_EVAL, Benchmark, digest
 from nelcraft.runner.lm_eval.figures import Header, read_header
 from nelcraft.runner.lm_eval.process import LmEvalError, LmEvalProcess

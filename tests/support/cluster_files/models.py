@@ -12,7 +12,7 @@ import time
 from http import HTTPStatus
 from pathlib import Path
 
-from nelcraft.launcher.rehearsal.gdpval.script import ScriptedWork, task_in
+from nelcraft.launcher.rehearsal.gdpval_script import ScriptedWork, task_in
 from nelcraft.launcher.rehearsal.scripted_server import Handler, ScriptedServer
 
 CONTROLS = Path(os.environ["CONTROLS"])

@@ -1,4 +1,4 @@
-"""A request to an endpoint: the reasons for not sending one, and sending it within a time limit."""
+"""A request to an endpoint: the reasons for not sending one, sending it, and what a model's reply must hold."""
 
 import json
 from collections.abc import Callable
@@ -9,8 +9,9 @@ from nelcraft.base.errors import NelcraftError
 from nelcraft.base.redaction import redact
 from nelcraft.base.wording import excerpt
 from nelcraft.config.launcher import JobConfig
-from nelcraft.launcher.preflight.probe import Probe, Setting, Subject
-from nelcraft.launcher.preflight.variables import is_sendable
+from nelcraft.config.variables import is_sendable
+from nelcraft.launcher.preflight.probe import ConfigOnHost, Probe, Subject
+from nelcraft.model.fields import field_at
 from nelcraft.runner import client
 from nelcraft.runner.endpoint import complaint
 
@@ -22,6 +23,8 @@ _REMEDIES = {
     429: "wait, or raise the rate limit or the quota",
     432: "raise the plan's limit",
 }
+
+Reply = dict[str, Any]
 
 
 class StatusError(NelcraftError):
@@ -121,6 +124,71 @@ class JsonCall(Call):
         return [self.subject.passed(self.assess(post(self.request, timeout)))]
 
 
-def key_of(setting: Setting, job: JobConfig, variable: str) -> str | None:
+def key_of(host: ConfigOnHost, job: JobConfig, variable: str) -> str | None:
     """None if the endpoint gets no key, and empty if it needs one that is not set on this machine."""
-    return (setting.variable(job, variable) or "") if variable else None
+    return (host.variable(job, variable) or "") if variable else None
+
+
+def first_choice(reply: Reply) -> Reply:
+    choices = reply.get("choices")
+    if not (isinstance(choices, list) and choices and isinstance(choices[0], dict)):
+        raise NelcraftError("the reply has no `choices`; name an endpoint that speaks OpenAI's API")
+    return choices[0]
+
+
+def text_of(reply: Reply) -> str:
+    return str(field_at(first_choice(reply), "message.content") or "")
+
+
+def answers(reply: Reply) -> str:
+    choice = first_choice(reply)
+    is_whole = choice.get("finish_reason") == "stop" and not field_at(choice, "message.tool_calls")
+    if is_whole and not text_of(reply) and _reasoning(choice):
+        raise NelcraftError(
+            "the whole reply was returned as reasoning, so every answer would be empty. If this model does not "
+            "reason, restart its server without the reasoning parser"
+        )
+    return "answers"
+
+
+def answers_with_text(reply: Reply) -> str:
+    if not text_of(reply):
+        raise NelcraftError("the reply has no text, so Gym could not read a verdict; choose another model")
+    return "answers a request with Gym's fields"
+
+
+def calls_a_tool(reply: Reply) -> str:
+    _refuse(_tool_faults(first_choice(reply)))
+    return "calls a tool"
+
+
+def reasons_and_calls_a_tool(reply: Reply) -> str:
+    choice = first_choice(reply)
+    fault = (
+        "shows no reasoning, although the request turns thinking on; check the switch in params_to_add and the "
+        "server's reasoning parser, or use `new --reasoning-parser none` for a model that does not reason"
+    )
+    _refuse([fault] * (not _reasoning(choice)) + _tool_faults(choice))
+    return "reasons and calls a tool"
+
+
+def _reasoning(choice: Reply) -> str:
+    thought, closed, _ = str(field_at(choice, "message.content") or "").partition("</think>")
+    tagged = thought.replace("<think>", "") if closed else ""
+    return str(field_at(choice, "message.reasoning_content") or field_at(choice, "message.reasoning") or tagged).strip()
+
+
+def _tool_faults(choice: Reply) -> list[str]:
+    if choice.get("finish_reason") == "length":
+        return ["ran out of tokens before it called the tool; check the chat template, and try again"]
+    if not field_at(choice, "message.tool_calls"):
+        return [
+            "calls no tool; give the server this model's tool-call parser (for vLLM, --enable-auto-tool-choice and "
+            "--tool-call-parser) and a chat template that lists the tools"
+        ]
+    return []
+
+
+def _refuse(faults: list[str]) -> None:
+    if faults:
+        raise NelcraftError("the reply " + ". It also ".join(faults))

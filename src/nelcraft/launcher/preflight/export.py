@@ -13,7 +13,7 @@ from nelcraft.checkpoints.export_check import Served, check_export
 from nelcraft.checkpoints.file_differences import FILES, OTHER_FILES, OTHER_POSITIONS
 from nelcraft.checkpoints.model_files import INDEX, QUANTIZATION_FILES, ModelSource, gguf_parts, parse_source
 from nelcraft.config.launcher import LauncherConfig, load_config
-from nelcraft.launcher.preflight.probe import Host, Probe, Setting, Step, Subject
+from nelcraft.launcher.preflight.probe import ConfigOnHost, Host, Probe, Step, Subject
 from nelcraft.launcher.ssh import run_script
 
 # The metadata at the start of a GGUF file, like the largest tokenizer, fits in this.
@@ -42,16 +42,14 @@ def find_baseline(config: Path) -> Path | None:
     return twin if twin.is_file() else None
 
 
-def plan_export(setting: Setting, baseline: str | Path | None, allow: Collection[str]) -> list[Probe | Step]:
+def plan_export(host: ConfigOnHost, baseline: str | Path | None, allow: Collection[str]) -> list[Probe | Step]:
     """`baseline` is a config, or a model as `new` takes one."""
-    model = _served_by(setting.config)
+    model = _served_by(host.config)
     if baseline is None:
-        return probe_export(model, None, None, setting, allow)
+        return probe_export(model, None, None, host, allow)
     is_config = str(baseline).endswith((".yaml", ".yml"))
-    before = (
-        _served_by(load_config(Path(baseline), setting.environment)) if is_config else Served(parse_source(baseline))
-    )
-    return probe_export(model, before, str(baseline), setting, allow)
+    before = _served_by(load_config(Path(baseline), host.environment)) if is_config else Served(parse_source(baseline))
+    return probe_export(model, before, str(baseline), host, allow)
 
 
 def probe_export(

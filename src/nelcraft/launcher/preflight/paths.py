@@ -8,7 +8,7 @@ from nelcraft.base.errors import NelcraftError
 from nelcraft.catalog.engines import served_model
 from nelcraft.config.gym_section import BOARD_DIR, REPLIES_DIR, TASKS_DIR, GymSection
 from nelcraft.config.launcher import JobConfig, Server
-from nelcraft.launcher.preflight.probe import Host, Probe, Setting, Step, Subject, host_path
+from nelcraft.launcher.preflight.probe import ConfigOnHost, Host, Probe, Step, Subject, host_path
 from nelcraft.launcher.ssh import last_words, run_script
 
 _MADE_BY_LAUNCH = (TASKS_DIR, REPLIES_DIR, BOARD_DIR)
@@ -146,11 +146,11 @@ class Need:
     test: Test
 
 
-def plan_paths(setting: Setting, files: Iterable[Need]) -> list[Probe | Step]:
-    output = str(setting.config.root.get("execution", "output_dir").text)
-    needs = [*_mounts(setting), *files, Need(Subject("output", output), "creatable")]
+def plan_paths(host: ConfigOnHost, files: Iterable[Need]) -> list[Probe | Step]:
+    output = str(host.config.root.get("execution", "output_dir").text)
+    needs = [*_mounts(host), *files, Need(Subject("output", output), "creatable")]
     settled: list[Probe | Step] = []
-    for image in _images(setting):
+    for image in _images(host):
         if image.startswith(("/", ".")) or image.endswith(".sqsh"):
             needs.append(Need(Subject("image", image), "image"))
         else:
@@ -160,49 +160,49 @@ def plan_paths(setting: Setting, files: Iterable[Need]) -> list[Probe | Step]:
         path = need.subject.target
         # The launcher looks for a relative mount source where ssh starts, as the probe does.
         is_source = need.subject.name in ("mount", "checkpoint") and not path.startswith("~")
-        if path.startswith("/") or (path and (is_source or setting.login is None)):
+        if path.startswith("/") or (path and (is_source or host.login is None)):
             testable.append(need)
         else:
             settled.append(need.subject.failed("is not an absolute path; write it out from /, without ~"))
-    return [Step([need.subject for need in testable], lambda: probe_paths(testable, setting)), *settled]
+    return [Step([need.subject for need in testable], lambda: probe_paths(testable, host)), *settled]
 
 
-def _mounts(setting: Setting) -> list[Need]:
+def _mounts(host: ConfigOnHost) -> list[Need]:
     needs = []
-    parts: list[Server | JobConfig] = [*setting.config.servers, *setting.config.jobs]
+    parts: list[Server | JobConfig] = [*host.config.servers, *host.config.jobs]
     for part in parts:
         for mount in part.mounts:
             if mount.container == "/checkpoint" and mount.host == part.node.get("checkpoint_path").text:
-                needs.append(_checkpoint(part, setting))
-            elif mount.container in _MADE_BY_LAUNCH and setting.config.root.get("gym", "runner").present:
+                needs.append(_checkpoint(part, host))
+            elif mount.container in _MADE_BY_LAUNCH and host.config.root.get("gym", "runner").present:
                 needs.append(Need(Subject("mount", mount.host), "creatable"))
             elif "cache" in mount.container and not mount.read_only:
-                needs.append(Need(Subject("mount", mount.host), "creatable" if setting.here else "writable"))
+                needs.append(Need(Subject("mount", mount.host), "creatable" if host.here else "writable"))
             else:
                 needs.append(Need(Subject("mount", mount.host), "readable"))
     return needs
 
 
-def _checkpoint(server: Server | JobConfig, setting: Setting) -> Need:
+def _checkpoint(server: Server | JobConfig, host: ConfigOnHost) -> Need:
     path = str(served_model(server.node.plain() | {"hf_model_handle": None}))
     # Nothing is mounted on this machine, so links that leave the folder still work.
     if server.node.get("model_file").text:
-        return Need(Subject("checkpoint", path), "local_gguf" if setting.here else "gguf")
-    return Need(Subject("checkpoint", path), "local_checkpoint" if setting.here else "checkpoint")
+        return Need(Subject("checkpoint", path), "local_gguf" if host.here else "gguf")
+    return Need(Subject("checkpoint", path), "local_checkpoint" if host.here else "checkpoint")
 
 
-def _images(setting: Setting) -> list[str]:
-    if setting.here:
+def _images(host: ConfigOnHost) -> list[str]:
+    if host.here:
         return []
-    config = setting.config
+    config = host.config
     nodes = [server.node.get("image") for server in config.servers] + [t.node.get("container") for t in config.jobs]
     nodes.append(config.root.get("execution", "auto_export", "export_image"))
     return list(dict.fromkeys(str(node.text) for node in nodes if node.text))
 
 
-def probe_paths(needs: list[Need], setting: Host) -> list[Probe]:
+def probe_paths(needs: list[Need], host: Host) -> list[Probe]:
     arguments = [word for need in needs for word in (need.test, need.subject.target)]
-    done = run_script(setting.login, _SCRIPT, *arguments, timeout=setting.timeout)
+    done = run_script(host.login, _SCRIPT, *arguments, timeout=host.timeout)
     faults = done.stdout.split("\n")[:-1]
     if len(faults) != len(needs):
         raise NelcraftError(f"the check could not run: {last_words(done.stderr)}")

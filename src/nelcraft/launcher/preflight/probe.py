@@ -1,12 +1,19 @@
-"""One probe's result, and what every probe is given."""
+"""One probe's result, and the host that every probe is given, with its variables."""
 
-from collections.abc import Callable, Mapping
+import os
+import re
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import PurePosixPath
 from typing import Literal
 
+from nelcraft.base.redaction import is_secret_name
 from nelcraft.config.launcher import JobConfig, LauncherConfig, Server
+from nelcraft.config.variables import is_sendable
 from nelcraft.launcher.ssh import Login
+
+# The launcher writes each value between double quotes in a file that bash reads, and escapes nothing.
+_CORRUPTED = re.compile(r'[$"\\`]')
 
 
 @dataclass(frozen=True)
@@ -59,7 +66,7 @@ class Host:
 
 
 @dataclass(frozen=True)
-class Setting(Host):
+class ConfigOnHost(Host):
     config: LauncherConfig
 
     def variable(self, owner: JobConfig | Server, name: str) -> str | None:
@@ -76,3 +83,27 @@ def host_path(job: JobConfig, path: str) -> str | None:
     holders = [mount for mount in job.mounts if inside.is_relative_to(mount.container)]
     mount = max(holders, key=lambda mount: len(mount.container), default=None)
     return str(PurePosixPath(mount.host, inside.relative_to(mount.container))) if mount else None
+
+
+def probe_variables(names: Iterable[str], host: Host) -> list[Probe]:
+    """Whether the variables that a job takes from the submitting shell will reach it intact."""
+    probes = []
+    for name in names:
+        subject = Subject("variable", name)
+        fault = _variable_fault(name, host)
+        probes.append(subject.failed(fault) if fault else subject.passed("set"))
+    return probes
+
+
+def _variable_fault(name: str, host: Host) -> str | None:
+    value = host.environment.get(name)
+    if value is None:
+        return "is not set; put it in .env, or export it"
+    if not value.strip():
+        shadows = " (the shell's value goes before that of .env, so unset it there)" if name in os.environ else ""
+        return f"is empty; give it a value{shadows}"
+    if not host.here and _CORRUPTED.search(value):
+        return 'holds one of $ " \\ `, which the launcher corrupts; use a value without them'
+    if is_secret_name(name) and not is_sendable(value.replace(", ", ",")):
+        return "holds a space, a line break, quotes or a character outside ASCII; paste the key again"
+    return None

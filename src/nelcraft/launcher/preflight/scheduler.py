@@ -4,7 +4,7 @@ import re
 from functools import partial
 from typing import Any
 
-from nelcraft.launcher.preflight.probe import Probe, Setting, Step, Subject
+from nelcraft.launcher.preflight.probe import ConfigOnHost, Probe, Step, Subject
 from nelcraft.launcher.ssh import last_words, run_script
 
 _SCRIPT = """
@@ -25,14 +25,12 @@ _REMEDIES = {
 }
 
 
-def plan_scheduler(setting: Setting) -> list[Probe | Step]:
-    root = setting.config.root
+def plan_scheduler(host: ConfigOnHost) -> list[Probe | Step]:
+    root = host.config.root
     execution = root.get("execution").plain()
-    if setting.login is None:
+    if host.login is None:
         return [Subject("slurm", "job").skipped("the job runs on this machine")]
-    nodes = [
-        server.node.get("num_nodes").value or 1 for server in setting.config.servers if server.name != "deployment"
-    ]
+    nodes = [server.node.get("num_nodes").value or 1 for server in host.config.servers if server.name != "deployment"]
     requests = {"job": _job_request(execution, sum(count for count in nodes if isinstance(count, int)))}
     if root.get("execution", "auto_export", "destinations").items or root.get("execution", "auto_export").items:
         partition = execution.get("cpu_partition") or execution.get("partition")
@@ -40,7 +38,7 @@ def plan_scheduler(setting: Setting) -> list[Probe | Step]:
     steps: list[Probe | Step] = []
     for name, request in requests.items():
         subject = Subject("slurm", name)
-        steps.append(Step([subject], partial(_probe, subject, _options(request), setting)))
+        steps.append(Step([subject], partial(_probe, subject, _options(request), host)))
     return steps
 
 
@@ -67,8 +65,8 @@ def _options(request: dict[str, Any]) -> list[str]:
     return [f"--{name}" if value is True else f"--{name}={value}" for name, value in given.items()]
 
 
-def _probe(subject: Subject, options: list[str], setting: Setting) -> list[Probe]:
-    done = run_script(setting.login, _SCRIPT, *options, timeout=setting.timeout)
+def _probe(subject: Subject, options: list[str], host: ConfigOnHost) -> list[Probe]:
+    done = run_script(host.login, _SCRIPT, *options, timeout=host.timeout)
     shown = ("--account=", "--partition=", "--time=", "--nodes=", "--gres=", "--gpus-per-node=")
     asked = " ".join(option for option in options if option.startswith(shown))
     if done.returncode == 0:

@@ -17,18 +17,26 @@ from nelcraft.base.progress import Progress, silent
 from nelcraft.base.redaction import is_secret_name, without_secret_variables
 from nelcraft.config.gym_section import gym_section
 from nelcraft.config.launcher import RESULTS_DIR, LauncherConfig, load_config
+from nelcraft.config.variables import submit_environment
 from nelcraft.launcher import local_folder, local_job, nel
-from nelcraft.launcher.rehearsal import packages
-from nelcraft.launcher.rehearsal.gdpval import stage as gdpval_stage
-from nelcraft.launcher.rehearsal.gdpval.tasks import HIGHEST_LEVEL, LOWEST_LEVEL
-from nelcraft.launcher.rehearsal.gym import stage as gym_stage
-from nelcraft.launcher.rehearsal.key_search import MadeUpKeys
-from nelcraft.launcher.rehearsal.stage import DATA, POLICY_URL, PORT, REQUESTS_LOG, JobPins, Stage, Venue
+from nelcraft.launcher.rehearsal import gdpval_stage, gym_stage
+from nelcraft.launcher.rehearsal.stage import (
+    DATA,
+    HIGHEST_LEVEL,
+    LOWEST_LEVEL,
+    POLICY_URL,
+    PORT,
+    REQUESTS_LOG,
+    JobPins,
+    MadeUpKeys,
+    Rehearsal,
+    StandIns,
+    job_cache,
+    offline_variables,
+)
 from nelcraft.machine import toolchain
-from nelcraft.machine.container import Mount, in_container, require_system_programs
-from nelcraft.machine.isolation import QUIET_ENVIRONMENT
-from nelcraft.machine.processes import Command
-from nelcraft.machine.variables import submit_environment
+from nelcraft.machine.container import BindMount, in_container, require_system_programs
+from nelcraft.machine.processes import QUIET_ENVIRONMENT, Command
 from nelcraft.model.run import Run
 from nelcraft.readers.search import read_runs
 
@@ -71,13 +79,13 @@ def rehearse(
     job = nel.describe_job(Path(config), overrides, _host_environment(loaded, keys), progress)
     job_pins = JobPins.of(str(job.config[kind]["packages"]), loaded.jobs[0].pre_cmd)
     python = toolchain.job_python(progress, job_pins.python)
-    cache = packages.job_cache(job_pins.packages, python, progress)
+    cache = job_cache(job_pins.packages, python, progress)
     folder = local_folder.new_job_folder(Path(output_dir), secrets.token_hex(8), job.task)
-    set_stage, review = _KINDS[kind]
+    stage, review = _KINDS[kind]
     with tempfile.TemporaryDirectory(prefix="nelcraft-rehearsal-") as temporary:
-        scratch, variables = Path(temporary).resolve(), local_job.variable_values(job.variables, keys.value)
+        scratch, variables = Path(temporary).resolve(), nel.variable_values(job.variables, keys.value)
         (scratch / "data").mkdir()
-        venue = Venue(
+        rehearsal = Rehearsal(
             config=Path(config),
             job=job,
             pins=job_pins,
@@ -87,10 +95,11 @@ def rehearse(
             variables=variables,
             level=level,
         )
-        stage = set_stage(venue, progress)
+        stand_ins = stage(rehearsal, progress)
         marker = {"format": 1, "level": level, "note": "Scripted policy and judge: this is no model's score."}
         (folder / "artifacts" / "rehearsal.json").write_text(json.dumps(marker) + "\n")
-        status = local_job.run_job(folder, _command(venue, stage, folder), progress, keys.look_at_processes)
+        attempt = local_job.Attempt(folder, lambda _: keys.look_at_processes())
+        status = attempt.run(_command(rehearsal, stand_ins, folder), progress)
     runs, problems = _outcome(folder, status)
     problems += review(folder, job, runs, level) if runs else []
     problems += keys.problems(folder)
@@ -102,7 +111,7 @@ def rehearse(
         seconds=round(time.monotonic() - begun, 1),
         problems=tuple(problems),
         scores=scores,
-        skipped=dict(stage.skipped),
+        skipped=dict(stand_ins.skipped),
     )
 
 
@@ -133,28 +142,35 @@ def _host_environment(config: LauncherConfig, keys: MadeUpKeys) -> dict[str, str
     return environment | {name: keys.value(name) for name in names if is_secret_name(name)}
 
 
-def _command(venue: Venue, stage: Stage, folder: Path) -> Command:
+def _command(rehearsal: Rehearsal, stand_ins: StandIns, folder: Path) -> Command:
     """The scripted server, which starts the job, in a container with no network."""
     mounts = [
-        *stage.mounts,
+        *stand_ins.mounts,
         local_job.results_mount(folder),
-        Mount(venue.scratch / "data", DATA),
-        Mount(PACKAGE, f"{_LIBRARY}/nelcraft"),
+        BindMount(rehearsal.scratch / "data", DATA),
+        BindMount(PACKAGE, f"{_LIBRARY}/nelcraft"),
     ]
     variables = {
-        **venue.variables,
+        **rehearsal.variables,
         **QUIET_ENVIRONMENT,
-        **packages.offline_variables(),
-        **stage.variables,
+        **offline_variables(),
+        **stand_ins.variables,
         "HF_HUB_OFFLINE": "1",
         "PYTHONPATH": _LIBRARY,
-        "SCRIPTED_JUDGE_KEY": venue.variables.get("JUDGE_API_KEY", "a key that the config does not pass"),
-        "SCRIPTED_POLICY_KEY": venue.variables.get("POLICY_API_KEY", ""),
+        "SCRIPTED_JUDGE_KEY": rehearsal.variables.get("JUDGE_API_KEY", "a key that the config does not pass"),
+        "SCRIPTED_POLICY_KEY": rehearsal.variables.get("POLICY_API_KEY", ""),
     }
-    server = [str(stage.server_python), "-m", "nelcraft.launcher.rehearsal.scripted_server", *stage.server_options]
-    server += [f"--port={PORT}", f"--model={venue.job.model}", f"--level={venue.level}"]
-    command = [*server, f"--log={RESULTS_DIR}/{REQUESTS_LOG}", "--", "bash", "-c", venue.job.command]
-    return in_container(command, venue.scratch, mounts, [venue.python, *stage.programs], variables, network=False)
+    server = [
+        str(stand_ins.server_python),
+        "-m",
+        "nelcraft.launcher.rehearsal.scripted_server",
+        *stand_ins.server_options,
+    ]
+    server += [f"--port={PORT}", f"--model={rehearsal.job.model}", f"--level={rehearsal.level}"]
+    command = [*server, f"--log={RESULTS_DIR}/{REQUESTS_LOG}", "--", "bash", "-c", rehearsal.job.command]
+    return in_container(
+        command, rehearsal.scratch, mounts, [rehearsal.python, *stand_ins.programs], variables, network=False
+    )
 
 
 def _outcome(folder: Path, status: int) -> tuple[Sequence[Run], list[Problem]]:

@@ -20,6 +20,9 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 from typing import Any, Protocol
 
+from nelcraft.launcher.rehearsal.gdpval_script import ScriptedWork
+from nelcraft.launcher.rehearsal.gym_script import ScriptedAnswers
+
 
 class Script(Protocol):
     """Gives the reply to a request, and what the log should say about it."""
@@ -83,13 +86,8 @@ class Handler(BaseHTTPRequestHandler):
 
 
 def _script(options: argparse.Namespace) -> Script:
-    """Imported late, since only GDPVal's needs the libraries for Office files."""
     if options.verdicts:
-        from nelcraft.launcher.rehearsal.gym.script import ScriptedAnswers
-
         return ScriptedAnswers(options.log.parent, options.level, json.loads(options.verdicts.read_text()))
-    from nelcraft.launcher.rehearsal.gdpval.script import ScriptedWork
-
     return ScriptedWork(options.level)
 
 

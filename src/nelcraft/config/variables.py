@@ -15,6 +15,7 @@ from nelcraft.base.redaction import DEFAULT_ENV_FILE, MIN_SECRET_LENGTH, remembe
 from nelcraft.config.launcher import LauncherConfig
 
 _LOOPBACK_URL = re.compile(r"https?://(?:localhost|127(?:\.\d+){3}|\[::1\])(?::\d+)?/", re.IGNORECASE)
+_NOT_IN_A_KEY = re.compile(r"[^!-~]|^'.*'$")
 
 
 def submit_environment(env_file: str | Path | None = None) -> dict[str, str]:
@@ -66,3 +67,8 @@ def which_are_set(config: LauncherConfig, environment: Mapping[str, str]) -> dic
 
 def listed_variables(variables: Mapping[str, bool]) -> str:
     return ", ".join(f"{name} ({'set' if is_set else 'NOT SET'})" for name, is_set in variables.items())
+
+
+def is_sendable(key: str) -> bool:
+    """Whether it can be a key in an HTTP header."""
+    return bool(key) and not _NOT_IN_A_KEY.search(key)

@@ -9,22 +9,24 @@ from typing import Any
 from nelcraft.base.documents import Problem
 from nelcraft.base.progress import Progress
 from nelcraft.config.gym_section import TASKS_DIR, BenchmarkEntry, GymSection, parse_section
-from nelcraft.launcher import local_job
 from nelcraft.launcher.nel import JobDescription
-from nelcraft.launcher.rehearsal.gym import tasks
-from nelcraft.launcher.rehearsal.gym.script import answers_right
-from nelcraft.launcher.rehearsal.stage import DATA, JUDGE_URL, Stage, Venue, empty_stand_in
+from nelcraft.launcher.rehearsal.gym_script import CUE, REPLY, answers_right
+from nelcraft.launcher.rehearsal.stage import DATA, JUDGE_URL, Rehearsal, StandIns, empty_stand_in
 from nelcraft.launcher.upload import local_files
-from nelcraft.machine.container import Mount
+from nelcraft.machine.container import BindMount
 from nelcraft.machine.environments import python_environment, run_installer
 from nelcraft.model.run import Run
 from nelcraft.runner.grading import REGEX
 from nelcraft.runner.job import EXACT_ANSWER, LM_EVAL
 
+_TASKS = 10
+# Writes SciCode's test_data.h5, with the one target that every made-up step has.
+_SCICODE_TARGETS = "import h5py, sys; h5py.File(sys.argv[1], 'w').create_group('1.1/test1')['var1'] = 1"
+
 
 def overrides(section: GymSection) -> list[str]:
     """For the launcher. A judge that the config lacks stays missing, so that the rehearsal fails as the run would."""
-    limit = f"++evaluation.tasks.0.nemo_evaluator_config.config.params.limit_samples={tasks.TASKS}"
+    limit = f"++evaluation.tasks.0.nemo_evaluator_config.config.params.limit_samples={_TASKS}"
     urls = {"judge": section.judge_url, "user": section.user_url}
     return [limit, *(f"++gym.{role}_url={JUDGE_URL}" for role, url in urls.items() if url)]
 
@@ -40,29 +42,29 @@ def offline_obstacles(section: GymSection) -> dict[str, str]:
     return scored | {name: gym.needs_network for name, gym in on_gym.items() if gym and gym.needs_network}
 
 
-def stage(venue: Venue, progress: Progress) -> Stage:
-    section, data = parse_section(venue.job.config["gym"]), venue.scratch / "data"
+def stage(rehearsal: Rehearsal, progress: Progress) -> StandIns:
+    section, data = parse_section(rehearsal.job.config["gym"]), rehearsal.scratch / "data"
     verdicts: dict[str, tuple[str, str]] = {}
     for entry in section.benchmarks:
         _write_made_up_tasks(entry, data / f"{entry.name}.jsonl")
         if gym := entry.known.gym if entry.known else None:
             verdicts |= {entry.name: gym.verdicts} if gym.verdicts else {}
             if gym.manual_file:
-                _write_targets(venue.cache / section.data_folder / gym.manual_file, venue.python, progress)
+                _write_targets(rehearsal.cache / section.data_folder / gym.manual_file, rehearsal.python, progress)
     (data / "verdicts.json").write_text(json.dumps(verdicts))
     # The user's own tasks are used if they are on this machine.
-    files = local_files(venue.config, section)
+    files = local_files(rehearsal.config, section)
     mounts = [
-        Mount(folder, mount.target)
+        BindMount(folder, mount.target)
         if mount.target == TASKS_DIR and (folder := files[0].parent if files else mount.source).is_dir()
-        else empty_stand_in(mount, venue)
-        for mount in local_job.configured_mounts(venue.job)
+        else empty_stand_in(mount, rehearsal)
+        for mount in rehearsal.job.mounts
     ]
     skipped = offline_obstacles(section)
-    return Stage(
+    return StandIns(
         mounts=mounts,
         variables={"JOB_EXAMPLES": DATA, "JOB_SKIP": " ".join(skipped)},
-        server_python=venue.python,
+        server_python=rehearsal.python,
         server_options=[f"--verdicts={DATA}/verdicts.json"],
         skipped=skipped,
     )
@@ -72,9 +74,9 @@ def _write_made_up_tasks(entry: BenchmarkEntry, path: Path) -> None:
     """Without this file, the job takes the examples that come with Gym."""
     make: Callable[[int], dict[str, Any]]
     if entry.server == EXACT_ANSWER:
-        make, count = tasks.question, tasks.TASKS
-    elif entry.known and entry.known.name in tasks.MADE_UP:
-        make, count = tasks.MADE_UP[entry.known.name]
+        make, count = _question, _TASKS
+    elif entry.known and entry.known.name in _MADE_UP:
+        make, count = _MADE_UP[entry.known.name]
     else:
         return
     path.write_text("".join(json.dumps(make(number)) + "\n" for number in range(count)))
@@ -84,7 +86,7 @@ def _write_targets(path: Path, python: Path, progress: Progress) -> None:
     if not path.exists():
         path.parent.mkdir(parents=True, exist_ok=True)
         h5py = python_environment("h5py", str(python), ["h5py"], progress)
-        run_installer(h5py / "bin" / "python", "-c", tasks.SCICODE_TARGETS, path)
+        run_installer(h5py / "bin" / "python", "-c", _SCICODE_TARGETS, path)
 
 
 def review(folder: Path, job: JobDescription, runs: Sequence[Run], level: float) -> list[Problem]:
@@ -105,3 +107,64 @@ def review(folder: Path, job: JobDescription, runs: Sequence[Run], level: float)
                 )
                 problems.append(Problem("wrong-score", message, str(path), rows.index(wrong[0]) + 1))
     return problems
+
+
+def _question(number: int) -> dict[str, Any]:
+    request = {"input": [{"role": "user", "content": f"What is {number} plus {number}?"}]}
+    return {"responses_create_params": request, "expected_answer": str(2 * number)}
+
+
+def _long_document(number: int) -> dict[str, Any]:
+    return {
+        "responses_create_params": _question(number)["responses_create_params"],
+        "question_id": number,
+        "question": f"What is {number} plus {number}?",
+        "answer": str(2 * number),
+        **dict.fromkeys(("document_category", "document_set_id", "data_source_filenames", "data_source_urls"), "none"),
+        "input_tokens": 10,
+        "input_tokens_band": "<80k",
+        # The server refuses rows of any other revision.
+        "aa_lcr_version": "1.1",
+        "aa_lcr_dataset_revision": "9a77ef56b717057ade24ceab4d273712a0b4f19e",
+        "aa_lcr_judge_protocol": "official_v1_1",
+    }
+
+
+def _program(number: int) -> dict[str, Any]:
+    return {
+        "question_content": f"Read a number and print it plus {number}.",
+        "starter_code": "",
+        "formatting_message": "",
+        "verifier_metadata": {"unit_tests": {"inputs": ["1\n"], "outputs": [f"{1 + number}\n"]}},
+        REPLY: f"```python\nprint(int(input()) + {number})\n```",
+    }
+
+
+def _scientific_program(number: int) -> dict[str, Any]:
+    """The tasks differ in their number of steps, so that the headline is not the mean reward."""
+    cue = f"Return one, for task {number}."
+    step = {
+        "step_number": "1.1",
+        "step_description_prompt": cue,
+        "step_background": "",
+        "function_header": "def one():",
+        "return_line": "return result",
+        "test_cases": ["assert one() == target"],
+    }
+    return {
+        "responses_create_params": {"input": []},
+        "problem_id": f"made-up-{number}",
+        "required_dependencies": "",
+        "sub_steps": [step] * (1 + number % 2),
+        CUE: cue,
+        REPLY: "```python\ndef one():\n    return 1\n```",
+    }
+
+
+# For the benchmarks whose examples in Gym's wheel are missing, out of date, or too hard to script.
+# By the catalog's name: how to make a task, and how many. Programs take a second each to test.
+_MADE_UP: dict[str, tuple[Callable[[int], dict[str, Any]], int]] = {
+    "aa-lcr": (_long_document, _TASKS),
+    "livecodebench": (_program, 4),
+    "scicode": (_scientific_program, 4),
+}

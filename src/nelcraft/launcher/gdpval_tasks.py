@@ -8,6 +8,8 @@ from typing import Any
 from nelcraft.base.errors import NelcraftError
 from nelcraft.tasks.records import read_records
 
+TASKS_VARIABLE = "GDPVAL_TASKS_FILE"
+
 _ID = re.compile(r"[A-Za-z0-9][\w.-]*")
 
 

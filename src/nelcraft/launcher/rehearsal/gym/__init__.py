@@ -1,1 +1,0 @@
-"""Rehearsing the benchmarks of the Gym template."""
