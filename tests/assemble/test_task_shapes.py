@@ -9,7 +9,7 @@ import pytest
 
 from nelcraft.base.errors import NelcraftError
 from nelcraft.runner.grading import names_all_of
-from nelcraft.runner.source import _as_chat
+from nelcraft.runner.own_questions import _as_chat
 from nelcraft.tasks.own_tasks import OwnTasks, as_example, gym_rows, independent_tasks
 
 WOODS = ["oak", "ash", "elm"]

@@ -8,7 +8,7 @@ import pytest
 from nelcraft.base.errors import NelcraftError
 from nelcraft.base.progress import Notice
 from nelcraft.catalog.engines import ENGINES
-from nelcraft.cli.progress_display import progress_display
+from nelcraft.cli.output import progress_display
 from nelcraft.machine import toolchain
 from nelcraft.machine.toolchain import LLAMA_CPP_PROGRAMS, with_native_kernels
 from nelcraft.serving.local_server import program_folder

@@ -11,7 +11,7 @@ import pytest
 
 from nelcraft.base.locks import locked
 from nelcraft.base.progress import Count, silent
-from nelcraft.cli.progress_display import progress_display
+from nelcraft.cli.output import progress_display
 from nelcraft.launcher import local_folder
 from nelcraft.launcher.here import LocalJob, run_id, with_host_paths
 from nelcraft.launcher.local_job import JobProgress

@@ -1,6 +1,8 @@
 """The runner's store, its reading of errors and of Gym's rows, and the requests that it makes of rows."""
 
+import asyncio
 import time
+from contextlib import closing
 from email.utils import formatdate
 
 import pytest
@@ -9,11 +11,13 @@ from hypothesis import strategies as st
 
 from nelcraft.base.errors import NelcraftError
 from nelcraft.model.manifest import ServedModel, Server
-from nelcraft.runner import endpoint, source
-from nelcraft.runner.attempts import Attempt, End, end_of_error, replies_in
+from nelcraft.runner import endpoint, own_questions, referees
+from nelcraft.runner.attempts import Attempt, End, end_of_error, grades_in, replies_in
 from nelcraft.runner.client import Response
+from nelcraft.runner.grading import MATH, Referral
 from nelcraft.runner.gym import roles
 from nelcraft.runner.job import Job
+from nelcraft.runner.lm_eval.process import LmEvalProcess
 
 
 @given(st.lists(st.text(max_size=20), min_size=1, max_size=4), st.floats(0, 1))
@@ -22,13 +26,13 @@ def test_a_store_that_is_cut_anywhere_keeps_its_whole_lines_and_goes_on(tmp_path
     attempts = [Attempt(f"k{number}", End.ANSWERED, text=text) for number, text in enumerate(texts)]
     with replies_in(folder) as store:
         for attempt in attempts:
-            store.add(attempt.key, attempt)
+            store.add(attempt)
     whole = (folder / "replies.jsonl").read_bytes()
     (folder / "replies.jsonl").write_bytes(left := whole[: round(len(whole) * share)])
     with replies_in(folder) as store:
         lacking = [attempt for attempt in attempts if store.get(attempt.key) != attempt]
         for attempt in lacking:
-            store.add(attempt.key, attempt)
+            store.add(attempt)
     assert len(lacking) <= len(texts) - max(left.count(b"\n") - 1, 0)
     with replies_in(folder) as store:
         assert [store.get(attempt.key) for attempt in attempts] == attempts
@@ -101,7 +105,7 @@ def test_a_row_with_images_and_tools_becomes_a_chat_request():
         {"type": "function_call", "call_id": "1", "name": "look", "arguments": "{}"},
         {"type": "function_call_output", "call_id": "1", "output": "a cat"},
     ]
-    body = source._as_chat(
+    body = own_questions._as_chat(
         {"instructions": "Be brief.", "input": items, "tools": [{"type": "function", "name": "look"}]}
     )
     system, user, call, result = body["messages"]
@@ -117,3 +121,24 @@ def test_a_model_stays_the_same_on_another_port_but_not_with_another_flag():
 
     assert identity("serve --port 8000 --max-num-seqs 4") == identity("serve --port 41233 --max-num-seqs=64")
     assert identity("serve --port 8000") != identity("serve --port 8000 --kv-cache-dtype fp8")
+
+
+async def all_at_once(calls):
+    return await asyncio.gather(*calls)
+
+
+def test_lm_eval_grades_in_the_order_of_asking(tmp_path):
+    counter = tmp_path / "python"
+    counter.write_text("""#!/bin/sh\nwhile read -r _; do echo "{\\"result\\": $((n += 1))}"; done\n""")
+    counter.chmod(0o755)
+    with LmEvalProcess(lambda: counter, {}, run_model_code=False) as process:
+        places = asyncio.run(all_at_once(process.ask_in_turn("grade", 60) for _ in range(300)))
+    assert places == list(range(1, 301))
+
+
+def test_mathematics_is_checked_in_the_order_of_asking(tmp_path, monkeypatch):
+    every_other = "import sys\nprint(1, flush=True)\nfor n, _ in enumerate(sys.stdin): print(n % 2, flush=True)"
+    monkeypatch.setattr(referees, "_MATH_PROGRAM", every_other)
+    with grades_in(tmp_path) as verdicts, closing(referees.Referees(verdicts, None, on_agreement=False)) as panel:
+        cases = [Referral(MATH, "", ("1",), str(number)) for number in range(300)]
+        assert asyncio.run(all_at_once(panel.decide(case, {}) for case in cases)) == [False, True] * 150

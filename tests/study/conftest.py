@@ -7,7 +7,7 @@ from nelcraft.base.locations import SKILL
 from nelcraft.launcher.writing import drafts, template
 from nelcraft.places import this_machine
 from nelcraft.runner import endpoint
-from nelcraft.study import entries
+from nelcraft.study import new
 from tests.support import scripted_models
 from tests.support.command import REPOSITORY
 from tests.support.gym_runs import read_lines
@@ -19,7 +19,7 @@ from tests.support.quiz_models import write_questions
 def folder(tmp_path, monkeypatch):
     """A working folder with a site profile and 320 questions. No endpoint is asked for its model's name."""
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(entries, "_only_model_at", lambda url: None)
+    monkeypatch.setattr(new, "_only_model_at", lambda url: None)
     site = {
         "cluster": {"hostname": "login", "account": "research", "partition": "batch", "gpus_per_node": 4},
         "paths": {"output": str(tmp_path / "runs"), "cache": "/cache", "sandbox": "/sandbox"},

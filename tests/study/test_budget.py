@@ -16,9 +16,9 @@ from nelcraft.launcher.slurm import seconds_in
 from nelcraft.places.prices import Budget
 from nelcraft.runner import meter
 from nelcraft.runner.attempts import Attempt, End
-from nelcraft.runner.meter import Credit, Meter, OutOfCredit, Timed, Timing, Tokens, Usage, read_usage
-from nelcraft.study import accounts
-from nelcraft.study.work import seconds_for_a_sample
+from nelcraft.runner.meter import BenchmarkTiming, Credit, Meter, OutOfCredit, Timed, Tokens, Usage, read_usage
+from nelcraft.study import costs
+from nelcraft.study.costs import seconds_for_a_sample
 from tests.support import checkpoints
 from tests.support.command import nelcraft, nelcraft_json
 from tests.support.local_studies import BAD, BASE, GOOD, codes, edit, launched, new
@@ -118,11 +118,11 @@ def test_a_budget_in_money_holds_over_launches_and_changes_no_verdict(models):
 
 def test_models_that_take_turns_share_a_budget_in_hours(models, monkeypatch):
     # Each answer takes a minute of this clock.
-    for module in (accounts, meter):
+    for module in (costs, meter):
         monkeypatch.setattr(module, "time", SimpleNamespace(monotonic=lambda: 60.0 * len(models.asked)))
-    monkeypatch.setattr(accounts, "_MOST_STOPPING_SECONDS", 900)
-    monkeypatch.setattr(accounts, "_STOPPING_SHARE", 0.5)
-    monkeypatch.setattr(accounts, "_LEAST_SECONDS_HERE", 1800)
+    monkeypatch.setattr(costs, "_MOST_STOPPING_SECONDS", 900)
+    monkeypatch.setattr(costs, "_STOPPING_SHARE", 0.5)
+    monkeypatch.setattr(costs, "_LEAST_SECONDS_HERE", 1800)
     models.step_in = lambda asked: models.closing.wait(0.02) or None
     new(models, GOOD, concurrency=1, parallel=1, budget="2h", stop_early=False)
     report = launch_study("study.yaml")
@@ -198,7 +198,7 @@ def test_on_a_cluster_the_canary_gives_the_cost_and_slurm_keeps_to_the_hours(clu
     cluster.run()
     for each in cluster.canaries():
         pace = Timed(10, 600)
-        timing = Timing(320, 1, {"policy": Tokens(100, 50)}, busy=pace, full=pace, shared=pace)
+        timing = BenchmarkTiming(320, 1, {"policy": Tokens(100, 50)}, busy=pace, full=pace, shared=pace)
         usage = Usage(tokens=timing.tokens, starts=1, working_seconds=600, timings={"quiz": timing})
         (each.folder / "artifacts/.usage.json").write_bytes(msgspec.json.encode(usage))
         each.seconds = 1800

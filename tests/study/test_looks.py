@@ -13,7 +13,7 @@ from nelcraft.api import compare_study
 from nelcraft.base.progress import silent
 from nelcraft.runner.run import Workplace, run_job
 from nelcraft.study import pacing
-from nelcraft.study.standing import Standing
+from nelcraft.study.tracker import StudyTracker
 from nelcraft.study.workspace import open_study
 from tests.support.command import nelcraft
 from tests.support.local_studies import BAD, BASE, GOOD, codes, edit, launched, new, study
@@ -60,10 +60,10 @@ def test_a_benchmark_that_fails_holds_up_no_other(models, three_benchmarks):
 
 def posted_jobs(path="study.yaml"):
     workspace = open_study(path, silent)
-    standing = Standing(workspace, workspace.place(dict, silent), silent)
-    standing.refresh()
+    tracker = StudyTracker(workspace, workspace.place(dict, silent), silent)
+    tracker.refresh()
     Path("board").mkdir(exist_ok=True)
-    for name, text in pacing.board_files(standing).items():
+    for name, text in pacing.board_files(tracker).items():
         Path("board", name).write_bytes(text)
     return {job.name: job.job for job in workspace.jobs}
 

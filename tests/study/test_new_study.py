@@ -9,7 +9,7 @@ import pytest
 
 from nelcraft.base.locations import SCHEMAS
 from nelcraft.config.yaml_file import load_yaml
-from nelcraft.study import trials
+from nelcraft.study import readiness
 from nelcraft.study.file import Study, read_study, study_schema
 from nelcraft.study.workspace import open_study
 from tests.support import checkpoints
@@ -104,7 +104,7 @@ def test_only_a_candidate_is_quantized_by_flags(unlinted):
 def test_another_chat_template_is_a_warning_before_the_launch(unlinted, monkeypatch):
     Path("fp8/chat_template.jinja").write_text(checkpoints.PLAIN)
     monkeypatch.setattr(
-        trials, "launch", lambda *_, **__: SimpleNamespace(passed=True, summary={}, missing_variables=())
+        readiness, "launch", lambda *_, **__: SimpleNamespace(passed=True, summary={}, missing_variables=())
     )
     for command in (("new", "study", "gpqa", *PAIR, "--margin", 0.05), ("launch", "--dry-run", "study.yaml")):
         *_, warning, step = nelcraft(*command).stdout.splitlines()

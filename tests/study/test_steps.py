@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from nelcraft.places import slurm
-from nelcraft.runner.status import Status, write_status
+from nelcraft.runner.job import Status, write_status
 from nelcraft.study.commands import launch_study, stop_study
 from tests.support.command import nelcraft, nelcraft_json
 from tests.support.local_studies import BAD, BASE, GOOD, edit

@@ -2,68 +2,51 @@
 
 import gc
 import importlib
-import os
 import signal
 import sys
 import traceback
 import warnings
-from collections.abc import Iterator
-from contextlib import contextmanager
 from itertools import pairwise
 
 import click
 
 from nelcraft.base.errors import ExitCode, NelcraftError, NelcraftWarning
 from nelcraft.base.redaction import redact
+from nelcraft.cli import without_numpys_threads
 from nelcraft.cli.output import note
 from nelcraft.report.encoding import error_as_json, printable
 
-# In the order of the workflow. Each is a module here, with a `command` and the `DOCUMENTS` that it prints.
-COMMANDS = (
-    "diff",
-    "new",
-    "lint",
-    "rehearse",
-    "sif-script",
-    "preflight",
-    "launch",
-    "upload",
-    "check",
-    "stop",
-    "score",
-    "compare",
-    "drift",
-    "install",
-    "cache",
-)
-_BLAS_THREADS = "OPENBLAS_NUM_THREADS"
+# In the order of the workflow, each with the module here that has its `NAME_command`.
+_COMMANDS = {
+    "diff": "models",
+    "new": "new",
+    "lint": "configs",
+    "rehearse": "configs",
+    "sif-script": "installation",
+    "preflight": "configs",
+    "launch": "runs",
+    "upload": "runs",
+    "check": "runs",
+    "stop": "runs",
+    "score": "results",
+    "compare": "results",
+    "drift": "models",
+    "install": "installation",
+    "cache": "installation",
+}
 _WANTS_JSON = "nelcraft.wants_json"
-
-
-@contextmanager
-def _without_numpys_threads() -> Iterator[None]:
-    """On import, numpy starts a thread for each core. nelcraft needs none, and a login node may forbid so many.
-
-    The variable is taken back, since the servers that nelcraft starts do need them.
-    """
-    is_ours = _BLAS_THREADS not in os.environ
-    os.environ.setdefault(_BLAS_THREADS, "1")
-    try:
-        yield
-    finally:
-        if is_ours:
-            del os.environ[_BLAS_THREADS]
 
 
 class LazyCommands(click.Group):
     def list_commands(self, ctx: click.Context) -> list[str]:
-        return list(COMMANDS)
+        return list(_COMMANDS)
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
-        if cmd_name not in COMMANDS:
+        if cmd_name not in _COMMANDS:
             return None
-        with _without_numpys_threads():
-            command: click.Command = importlib.import_module(f"nelcraft.cli.{cmd_name.replace('-', '_')}").command
+        with without_numpys_threads():
+            module = importlib.import_module(f"nelcraft.cli.{_COMMANDS[cmd_name]}")
+            command: click.Command = getattr(module, f"{cmd_name.replace('-', '_')}_command")()
         return command
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:

@@ -9,14 +9,13 @@ from click.core import ParameterSource
 
 from nelcraft.analysis.compare.results import CompareResult
 from nelcraft.base.errors import ExitCode
-from nelcraft.cli.output import finish, note
-from nelcraft.cli.progress_display import progress_display
+from nelcraft.cli.output import finish, note, progress_display
 from nelcraft.report.comparison.files import write_reports
-from nelcraft.report.study import outcome_as_text, status_as_text, trials_as_text
+from nelcraft.report.study import outcome_as_text, readiness_as_text, status_as_text
 from nelcraft.study import is_study
 from nelcraft.study.commands import check_study, compare_study, launch_study
+from nelcraft.study.readiness import StudyReadiness, dry_run_study, preflight_study, rehearse_study
 from nelcraft.study.record import folder_of
-from nelcraft.study.trials import StudyTrials, dry_run_study, preflight_study, rehearse_study
 from nelcraft.study.workspace import open_study
 
 
@@ -32,18 +31,18 @@ def with_configs(paths: Sequence[str]) -> tuple[str, ...]:
 def rehearse(study: Path, output_format: str, output_dir: str, level: float) -> NoReturn:
     with progress_display() as progress:
         report = rehearse_study(study, output_dir=output_dir, level=level, progress=progress)
-    _finish_trials(report, output_format)
+    _finish_readiness(report, output_format)
 
 
 def preflight(study: str, output_format: str, env_file: str | None, timeout: float) -> NoReturn:
     _refuse_options_but("env_file", "timeout", "here")
-    _finish_trials(preflight_study(study, env_file=env_file, timeout=timeout, progress=note), output_format)
+    _finish_readiness(preflight_study(study, env_file=env_file, timeout=timeout, progress=note), output_format)
 
 
 def launch(study: str, output_format: str, options: Mapping[str, Any]) -> NoReturn:
     if options["dry_run"]:
         _refuse_options_but("dry_run", "env_file", "here")
-        _finish_trials(dry_run_study(study, env_file=options["env_file"], progress=note), output_format)
+        _finish_readiness(dry_run_study(study, env_file=options["env_file"], progress=note), output_format)
     names = ("wait", "here", "canary", "repeats", "finish", "env_file", "skip_preflight")
     _refuse_options_but(*names)
     try:
@@ -84,5 +83,5 @@ def _refuse_options_but(*allowed: str) -> None:
             raise click.UsageError(f"{option.opts[-1]} does not go with a study, whose settings are in its file")
 
 
-def _finish_trials(report: StudyTrials, output_format: str) -> NoReturn:
-    finish(report, output_format, trials_as_text, ExitCode.FINE if report.passed else ExitCode.PROBLEM)
+def _finish_readiness(report: StudyReadiness, output_format: str) -> NoReturn:
+    finish(report, output_format, readiness_as_text, ExitCode.FINE if report.passed else ExitCode.PROBLEM)

@@ -8,8 +8,8 @@ from typing import Annotated, Literal
 import msgspec
 
 from nelcraft.base import pins
+from nelcraft.base.documents import require_known
 from nelcraft.base.errors import NelcraftError
-from nelcraft.base.formats import require_known
 from nelcraft.catalog.benchmarks import CATALOG, ROLES, Benchmark, GymConfig, SecondModel, gym_index, on_gym
 from nelcraft.catalog.lm_eval import folders_by_name
 from nelcraft.config.inputs import CHAT_ROUTE

@@ -6,8 +6,8 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from nelcraft.base.documents import UnknownFormatError, require_known
 from nelcraft.base.files import read_text
-from nelcraft.base.formats import UnknownFormatError, require_known
 from nelcraft.config.compose import Composition, Reader, compose
 from nelcraft.config.resolve import Resolution, resolve
 from nelcraft.config.text import UNKNOWN, Fault, Position, Source, Text

@@ -6,8 +6,8 @@ from typing import Any
 
 from jsonschema import Draft202012Validator, ValidationError
 
+from nelcraft.base.documents import require_known
 from nelcraft.base.errors import NelcraftError
-from nelcraft.base.formats import require_known
 from nelcraft.base.locations import SCHEMAS
 from nelcraft.catalog.engines import ENGINES
 from nelcraft.config.spelling import did_you_mean

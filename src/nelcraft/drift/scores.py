@@ -7,9 +7,9 @@ from typing import Annotated, Literal
 
 import msgspec
 
+from nelcraft.base.documents import require_known
 from nelcraft.base.errors import NelcraftError
 from nelcraft.base.files import read_bytes, write_atomically
-from nelcraft.base.formats import require_known
 from nelcraft.base.wording import excerpt
 from nelcraft.runner.routes import are_log_probabilities
 

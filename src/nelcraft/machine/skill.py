@@ -8,10 +8,9 @@ import re
 from dataclasses import dataclass
 from pathlib import Path
 
-from nelcraft.base.documents import Document
+from nelcraft.base.documents import Document, require_known
 from nelcraft.base.errors import NelcraftError
 from nelcraft.base.files import read_text, write_atomically
-from nelcraft.base.formats import require_known
 from nelcraft.base.locations import SKILL
 
 RECORD = ".nelcraft-install.json"

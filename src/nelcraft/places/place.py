@@ -20,9 +20,8 @@ from nelcraft.places.prices import Tariff
 from nelcraft.readers import ReadOptions
 from nelcraft.readers.job_folder import jobs_in
 from nelcraft.readers.search import read_runs
-from nelcraft.runner.job import Job
+from nelcraft.runner.job import Job, Tally
 from nelcraft.runner.meter import Credit, Usage
-from nelcraft.runner.status import Tally
 
 Stage = Literal["canary", "run"]
 

@@ -24,8 +24,8 @@ from nelcraft.launcher.stop import stop
 from nelcraft.launcher.upload import copy_job_files, local_files, mounted_at, slurm_login
 from nelcraft.places.place import JobRecord, JobState, Ledger, Reading, Stage, StudyJob, Submission, gpus_in, state_in
 from nelcraft.runner.attempts import STORES
+from nelcraft.runner.job import read_status
 from nelcraft.runner.meter import CREDIT, read_usage
-from nelcraft.runner.status import read_status
 
 _FIRST_PAUSE_SECONDS, _LONGEST_PAUSE_SECONDS = 3.0, 60.0
 # Hashing the weights would tie up a login node, so their sizes and times stand for them.

@@ -30,11 +30,10 @@ from nelcraft.places.place import JobRecord, JobState, Ledger, Reading, Stage, S
 from nelcraft.readers import ReadOptions
 from nelcraft.runner.attempts import STORES
 from nelcraft.runner.bundle import runner_bundle
-from nelcraft.runner.job import LM_EVAL, Job
+from nelcraft.runner.job import LM_EVAL, Job, read_status, write_task_limit
 from nelcraft.runner.meter import CREDIT, read_usage
 from nelcraft.runner.run import KEY_VARIABLES, Workplace, run_job
 from nelcraft.runner.speed import Timing
-from nelcraft.runner.status import read_status, write_task_limit
 from nelcraft.serving import local_server
 
 # NVIDIA's and AMD's.

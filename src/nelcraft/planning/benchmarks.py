@@ -18,9 +18,9 @@ from nelcraft.config.gym_section import BenchmarkEntry
 from nelcraft.config.inputs import Inputs
 from nelcraft.config.site import Site
 from nelcraft.config.spelling import did_you_mean
+from nelcraft.runner.answers import as_json, as_number
 from nelcraft.runner.grading import CONTAINS, JSON, MATH, NUMBER, REGEX, TOOL_CALLS, Grader, has_key, keys_of
 from nelcraft.runner.job import AUTO, EXACT, EXACT_ANSWER, JUDGE, LM_EVAL, Json
-from nelcraft.runner.reading import as_json, as_number
 from nelcraft.tasks.lm_eval import (
     LmEvalBenchmark,
     LmEvalOptions,

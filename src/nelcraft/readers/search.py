@@ -6,8 +6,8 @@ from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from pathlib import Path
 
+from nelcraft.base.documents import UnknownFormatError
 from nelcraft.base.errors import NelcraftError
-from nelcraft.base.formats import UnknownFormatError
 from nelcraft.base.wording import counted, excerpt, some_of
 from nelcraft.model.problems import warning
 from nelcraft.model.run import Run

@@ -18,9 +18,9 @@ from nelcraft.stats.power import WANTED_CHANCE
 from nelcraft.study.costs import Cost, Costs
 from nelcraft.study.new import NewStudyReport
 from nelcraft.study.plan import Plan, Remedy
-from nelcraft.study.standing import SHORT_BASELINE
+from nelcraft.study.readiness import JobReadiness, StudyReadiness
 from nelcraft.study.status import BUDGET_SPENT, ModelStatus, StudyReport
-from nelcraft.study.trials import ConfigTrial, StudyTrials
+from nelcraft.study.tracker import SHORT_BASELINE
 
 _MOST_NOTES = 12
 # Below this, a good model is more likely to miss a PASS than to get one.
@@ -231,7 +231,7 @@ def _next(report: StudyReport) -> str:
     return f"nelcraft launch {study}" + " --wait" * (not report.here)
 
 
-def trials_as_text(report: StudyTrials) -> str:
+def readiness_as_text(report: StudyReadiness) -> str:
     lines = [f"{'passed' if each.passed else 'FAILED'}  {each.config}" for each in report.configs]
     # The configs are alike, so they mostly fail alike.
     details = dict.fromkeys(_details(each) for each in report.configs if not each.passed)
@@ -246,9 +246,9 @@ def trials_as_text(report: StudyTrials) -> str:
     return "\n".join([*lines, *[step] * report.passed])
 
 
-def _details(trial: ConfigTrial) -> str:
-    if trial.preflight:
-        return launch.preflight_as_text(trial.preflight)
-    if trial.rehearsal:
-        return launch.rehearsal_as_text(trial.rehearsal)
-    return launch.launch_as_text(trial.dry_run) if trial.dry_run else ""
+def _details(job: JobReadiness) -> str:
+    if job.preflight:
+        return launch.preflight_as_text(job.preflight)
+    if job.rehearsal:
+        return launch.rehearsal_as_text(job.rehearsal)
+    return launch.launch_as_text(job.dry_run) if job.dry_run else ""

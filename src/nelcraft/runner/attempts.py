@@ -11,10 +11,10 @@ from typing import Any, Generic, TypeVar
 
 import msgspec
 
-from nelcraft.base.formats import require_known
+from nelcraft.base.documents import require_known
 from nelcraft.runner.job import Json
 
-Stored = TypeVar("Stored", bound=msgspec.Struct)
+Stored = TypeVar("Stored", bound="Attempt | Graded")
 _STORE_FORMAT = 1
 _REPLIES, _GRADES = STORES = "replies.jsonl", "grades.jsonl"
 _LINE = re.compile(rb'\{"key":"(\w+)"')
@@ -65,7 +65,7 @@ class Graded(msgspec.Struct, gc=False):
 
     key: str
     end: End
-    row: msgspec.Raw
+    row: Json
 
 
 class Store(Generic[Stored]):
@@ -100,10 +100,10 @@ class Store(Generic[Stored]):
         except (msgspec.DecodeError, UnicodeDecodeError):
             return None
 
-    def add(self, key: str, item: Stored) -> None:
+    def add(self, item: Stored) -> None:
         line = msgspec.json.encode(item) + b"\n"
         self._write(line)
-        self._places[key] = self._file.tell() - len(line), len(line)
+        self._places[item.key] = self._file.tell() - len(line), len(line)
 
     def _write(self, line: bytes) -> None:
         self._file.write(line)

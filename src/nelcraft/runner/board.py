@@ -14,9 +14,8 @@ import numpy as np
 from nelcraft.base.errors import NelcraftError
 from nelcraft.base.files import write_atomically
 from nelcraft.model.fields import field_at
-from nelcraft.runner.plan import Plan, PlannedSample
-from nelcraft.runner.source import Outcome
-from nelcraft.runner.status import Tally
+from nelcraft.runner.job import Tally
+from nelcraft.runner.source import Outcome, PlannedSample, SamplePlan
 from nelcraft.stats.arrays import Array
 from nelcraft.stats.difference import Difference, compare_rewards
 from nelcraft.stats.looks import JointLook, Schedule, reached, tasks_at_looks, verdicts
@@ -27,7 +26,7 @@ from nelcraft.stats.verdict import Evidence, Rule
 ORDERS, GIVEN_BASELINE = "ORDERS.json", "BASELINE"
 
 
-class Scoring(msgspec.Struct, frozen=True, omit_defaults=True):
+class RowScoring(msgspec.Struct, frozen=True, omit_defaults=True):
     """How a row gives its score, as in the catalog's Headline, and the shares of a wrong answer and of guessing."""
 
     field: str = "reward"
@@ -46,12 +45,12 @@ class Orders(msgspec.Struct, frozen=True, kw_only=True):
     baseline: str
     # Those that have no verdict yet.
     candidates: dict[str, Schedule]
-    scoring: dict[str, Scoring]
+    scoring: dict[str, RowScoring]
     # By job: the last look at which it stopped itself in vain.
     overruled: dict[str, int] = {}
 
 
-class Scores(msgspec.Struct):
+class PostedScores(msgspec.Struct):
     """The first tasks of one benchmark. Each list has a row for each task, and a column for each repeat."""
 
     tasks: int
@@ -66,20 +65,20 @@ class Scores(msgspec.Struct):
 class Board:
     """One job's part. `file` is its own, in the shared folder."""
 
-    def __init__(self, file: Path, plans: Sequence[Plan]) -> None:
+    def __init__(self, file: Path, plans: Sequence[SamplePlan]) -> None:
         self._file, self._folder = file, file.parent
         self._looks = tasks_at_looks({plan.benchmark.name: plan.tasks for plan in plans})
         orders = self._read(ORDERS, Orders)
-        self._scoring: dict[str, Scoring] = orders.scoring if orders else {}
+        self._scoring: dict[str, RowScoring] = orders.scoring if orders else {}
         # Only the job has read lm-eval's description of a task.
         for plan in (plan for plan in plans if plan.benchmark.verifier.get("higher_is_better") is False):
-            self._scoring[plan.benchmark.name] = Scoring(higher_is_better=False)
+            self._scoring[plan.benchmark.name] = RowScoring(higher_is_better=False)
         self._own = {plan.benchmark.name: _blank(plan.tasks, plan.repeats) for plan in plans}
         self._posted: object = None
         self._judged: object = None
 
     def note(self, name: str, sample: PlannedSample, outcome: Outcome) -> None:
-        own, scoring, row = self._own[name], self._scoring.get(name, Scoring()), outcome.row
+        own, scoring, row = self._own[name], self._scoring.get(name, RowScoring()), outcome.row
         found = field_at(row, scoring.field)
         value = scoring.values.get(str(found)) if scoring.values else found
         total = field_at(row, scoring.total) if scoring.total else 1
@@ -124,14 +123,16 @@ class Board:
         return look if orders.candidates and is_over and look > orders.overruled.get(own, -1) else None
 
     def _deciding_looks(self, orders: Orders, candidate: str) -> Iterator[int]:
-        before, after = (self._read(f"{name}.json", dict[str, Scores]) or {} for name in (orders.baseline, candidate))
+        before, after = (
+            self._read(f"{name}.json", dict[str, PostedScores]) or {} for name in (orders.baseline, candidate)
+        )
         sizes = {name: own.tasks for name, own in self._own.items()}
         if any({name: each.tasks for name, each in side.items()} != sizes for side in (before, after)):
             return
 
         def evidence_at(look: JointLook) -> dict[str, Evidence]:
             return {
-                name: _evidence(before[name], after[name], own.tasks, self._scoring.get(name, Scoring()))
+                name: _evidence(before[name], after[name], own.tasks, self._scoring.get(name, RowScoring()))
                 for name, own in look.each.items()
             }
 
@@ -142,21 +143,21 @@ class Board:
                 yield look.number
 
 
-def _blank(tasks: int, repeats: int) -> Scores:
+def _blank(tasks: int, repeats: int) -> PostedScores:
     def table(value: Any) -> list[list[Any]]:
         return [[value] * repeats for _ in range(tasks)]
 
-    return Scores(tasks, table(None), table(False), [1] * tasks, [""] * tasks)
+    return PostedScores(tasks, table(None), table(False), [1] * tasks, [""] * tasks)
 
 
-def _first(all_of: Scores, tasks: int | None) -> Scores:
+def _first(all_of: PostedScores, tasks: int | None) -> PostedScores:
     first = slice(tasks)
-    return Scores(
+    return PostedScores(
         all_of.tasks, all_of.scores[first], all_of.cut_off[first], all_of.weights[first], all_of.strata[first]
     )
 
 
-def _evidence(baseline: Scores, candidate: Scores, tasks: int | None, scoring: Scoring) -> Evidence:
+def _evidence(baseline: PostedScores, candidate: PostedScores, tasks: int | None, scoring: RowScoring) -> Evidence:
     """As in `compare`, a sample without a grade counts against either verdict, and a cut-off baseline against PASS."""
     baseline, candidate = _first(baseline, tasks), _first(candidate, tasks)
     before, after = (np.array(side.scores, float) for side in (baseline, candidate))

@@ -6,10 +6,19 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-from nelcraft.runner import reading
-from nelcraft.runner.job import AUTO, EXACT, JUDGE, Json
-from nelcraft.runner.plan import REQUEST
-from nelcraft.runner.reading import as_json, as_number, marked, normal, visible, words
+from nelcraft.runner.answers import (
+    MARK,
+    as_json,
+    as_number,
+    final_number,
+    json_in,
+    marked,
+    normal,
+    unwrapped,
+    visible,
+    words,
+)
+from nelcraft.runner.job import AUTO, EXACT, JUDGE, REQUEST, Json
 
 NUMBER, MATH, CONTAINS, REGEX, JSON, TOOL_CALLS = "number", "math", "contains", "regex", "json", "tool-calls"
 _KEY_FIELDS = ("expected_answer", "expected_tool_calls", "all_of")
@@ -105,7 +114,7 @@ class Grader:
             return Grade(False, text or None)
         if text == reference or self.name == EXACT:
             return Grade(self._normal(text) == self._normal(reference), text)
-        if found := [part for _, part in reading.json_in(reference) if len(part) > len(reference) / 2]:
+        if found := [part for _, part in json_in(reference) if len(part) > len(reference) / 2]:
             return self._json(text, {"expected_answer": found[0]})
         ours, theirs = (_as_letter(_gist(each), _choices(row)) for each in (text, reference))
         is_same = self._normal(ours).split() == self._normal(theirs).split() or _is_one_number(ours, theirs)
@@ -118,7 +127,7 @@ class Grader:
         return normal(text, self._case_sensitive)
 
     def _number(self, text: str, row: Json) -> Grade:
-        if (value := reading.final_number(text, _question(row))) is None:
+        if (value := final_number(text, _question(row))) is None:
             return Grade(False, _final(text))
         shown = f"{value.numerator / value.denominator:.15g}" if abs(value) < 10**15 else _final(text)
         return Grade(value in map(as_number, keys_of(row)), shown)
@@ -153,8 +162,8 @@ class Grader:
         return Grade(is_key and not _is_an_alternative(matches[-1]), answer)
 
     def _json(self, text: str, row: Json) -> Grade:
-        marks = [] if as_json(text) is not None else list(reading.MARK.finditer(text))
-        found = list(reading.json_in(text[marks[-1].end() :] if marks else text)) or list(reading.json_in(text))
+        marks = [] if as_json(text) is not None else list(MARK.finditer(text))
+        found = list(json_in(text[marks[-1].end() :] if marks else text)) or list(json_in(text))
         if not found or any(value != found[0][0] for value, _ in found):
             return Grade(False, _final(text))
         return Grade(found[0][0] in map(as_json, keys_of(row)), _tidy(found[0][1]))
@@ -165,7 +174,7 @@ class Grader:
     def _is_a_list_of_the_choices(self, text: str, row: Json) -> bool:
         """Whether, from its first mark on, it names each choice equally often and says nothing else."""
         choices = _choices(row)
-        first = reading.MARK.search(text)
+        first = MARK.search(text)
         said = normal(text[first.start() :] if first else text)
         for names in (list(map(normal, choices)), list(map(normal, choices.values())), self._labels):
             counts = Counter(_phrase(*names).findall(said)) if len(names) > 1 else Counter()
@@ -250,7 +259,7 @@ def _as_letter(answer: str, choices: dict[str, str]) -> str:
 
 
 def _plain(text: str) -> str:
-    return reading.unwrapped(text)[-1].rstrip("!")
+    return unwrapped(text)[-1].rstrip("!")
 
 
 def _is_one_number(one: str, other: str) -> bool:

@@ -1,18 +1,28 @@
-"""A job as plain data: one model, how it is served, the benchmarks and the sampling. It does not say where it runs."""
+"""A job as plain data, and the two small files through which it and its study follow each other.
+
+A job has one model, how it is served, the benchmarks and the sampling. It does not say where it runs.
+"""
 
 import hashlib
 import re
-from typing import Annotated, Any
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Annotated, Any, TypeVar
 
 import msgspec
 
+from nelcraft.base.documents import Problem
 from nelcraft.base.errors import NelcraftError
+from nelcraft.base.files import write_atomically
 from nelcraft.model.manifest import SecondModel, ServedModel, Server
 
 Json = dict[str, Any]
+Shape = TypeVar("Shape")
 Count = Annotated[int, msgspec.Meta(ge=1)]
 
 FORMAT = 1
+# In a task's row: what the model is asked.
+REQUEST = "responses_create_params"
 # 2 sends seeds and every sampling setting, and orders the tasks by their content. Stored studies go on with 1.
 REQUEST_FORMAT = 2
 # The name of nelcraft's own grader, which needs no Gym. Raise its version when it grades any reply differently.
@@ -34,6 +44,7 @@ REMOTE_CODE_FLAG = re.compile(r"--trust.remote.code")
 _FLAGS_THAT_CHANGE_NO_REPLY = re.compile(
     rf"--(?:max-num-seqs|max-running-requests|max_batch_size|port)[ =]\S+|{REMOTE_CODE_FLAG.pattern}"
 )
+_STATUS, _TASK_LIMIT = ".status.json", ".task_limit"
 
 
 class JobError(NelcraftError):
@@ -155,3 +166,54 @@ class Job(msgspec.Struct, frozen=True, kw_only=True):
         """The sampling settings of each request, without its seed."""
         added = {name: value for name, value in self.optional_fields.items() if name != "seed"}
         return self.sampling | added | (benchmark.sampling if benchmark else {})
+
+
+class Tally(msgspec.Struct):
+    """One benchmark. A sample has arrived once it has a grade, or has failed for good."""
+
+    tasks: int
+    planned: int
+    scored: int = 0
+    failed: int = 0
+    # How many tasks, from the first on, have all arrived.
+    prefix: int = 0
+    # It has failed, and the job goes on without it.
+    is_given_up: bool = False
+
+
+class Status(msgspec.Struct):
+    # Of the job that wrote the rows beside it.
+    fingerprint: str
+    benchmarks: dict[str, Tally] = {}
+    # The name in the model's replies.
+    answered_by: str | None = None
+    slow: str | None = None
+    finished: bool = False
+    failure: Problem | None = None
+    # The look, by its place in SHARES, at which the job took its verdict to be known and stopped itself.
+    stopped_at: int | None = None
+
+
+def read_if_whole(path: Path, shape: type[Shape]) -> Shape | None:
+    """None for a file that is missing or damaged."""
+    try:
+        return msgspec.json.decode(path.read_bytes(), type=shape)
+    except (FileNotFoundError, msgspec.DecodeError):
+        return None
+
+
+def read_status(artifacts: Path) -> Status | None:
+    return read_if_whole(artifacts / _STATUS, Status)
+
+
+def write_status(artifacts: Path, status: Status) -> None:
+    write_atomically(artifacts / _STATUS, msgspec.json.encode(status))
+
+
+def read_task_limit(artifacts: Path) -> dict[str, int]:
+    return read_if_whole(artifacts / _TASK_LIMIT, dict[str, int]) or {}
+
+
+def write_task_limit(artifacts: Path, tasks: Mapping[str, int] | None) -> None:
+    """The job starts only the first tasks of these benchmarks, and then waits for a higher limit."""
+    write_atomically(artifacts / _TASK_LIMIT, msgspec.json.encode(tasks or {}))

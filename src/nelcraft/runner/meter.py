@@ -11,13 +11,12 @@ from typing import Any
 
 import msgspec
 
+from nelcraft.base.documents import require_known
 from nelcraft.base.files import write_atomically
-from nelcraft.base.formats import require_known
 from nelcraft.runner.attempts import Attempt, End
 from nelcraft.runner.endpoint import Endpoint
-from nelcraft.runner.job import Job, JobError, digest
-from nelcraft.runner.plan import Plan, PlannedSample
-from nelcraft.runner.source import Outcome, Solve
+from nelcraft.runner.job import Job, JobError, digest, read_if_whole
+from nelcraft.runner.source import Outcome, PlannedSample, SamplePlan, Solve
 
 # In a job's artifacts, and beside its stored replies.
 _USAGE, CREDIT = ".usage.json", "credit.json"
@@ -30,8 +29,8 @@ _BYTES_A_TOKEN = 3
 _FULL_LOAD = 0.9
 _SECONDS_BETWEEN_TRIES = 0.02
 
-Record = Callable[[Attempt], None]
-Send = Callable[[Record], Awaitable[Attempt]]
+OnAttempt = Callable[[Attempt], None]
+Send = Callable[[OnAttempt], Awaitable[Attempt]]
 
 
 class OutOfCredit(JobError):
@@ -81,7 +80,7 @@ class Timed(msgspec.Struct):
         return self.seconds / self.samples
 
 
-class Timing(msgspec.Struct):
+class BenchmarkTiming(msgspec.Struct):
     """One benchmark's samples so far. Time in which several benchmarks run is divided among them."""
 
     # In the whole data set, also in a canary.
@@ -107,15 +106,12 @@ class Usage(msgspec.Struct):
     # What the request could have cost that the last start had no credit for.
     refused: float = 0
     settings: str = ""
-    timings: dict[str, Timing] = {}
+    timings: dict[str, BenchmarkTiming] = {}
 
 
 def read_usage(artifacts: Path) -> Usage | None:
-    try:
-        usage = msgspec.json.decode((artifacts / _USAGE).read_bytes(), type=Usage)
-    except (FileNotFoundError, msgspec.DecodeError):
-        return None
-    require_known(usage.format, _FORMAT, artifacts / _USAGE)
+    if usage := read_if_whole(artifacts / _USAGE, Usage):
+        require_known(usage.format, _FORMAT, artifacts / _USAGE)
     return usage
 
 
@@ -143,9 +139,9 @@ class Meter:
             write_atomically(self._file, now)
             self._saved = now
 
-    def timed(self, plan: Plan, solve: Solve) -> Solve:
+    def timed(self, plan: SamplePlan, solve: Solve) -> Solve:
         name = plan.benchmark.name
-        timing = self._usage.timings.setdefault(name, Timing(len(plan.order), plan.repeats))
+        timing = self._usage.timings.setdefault(name, BenchmarkTiming(len(plan.order), plan.repeats))
         places = self._places[name] = plan.benchmark.concurrency or self._job.concurrency
 
         async def timed_solve(sample: PlannedSample) -> Outcome:
@@ -246,8 +242,8 @@ class MeteredEndpoint(Endpoint):
         super().__init__(*arguments)
         self._paid = partial(meter.paid, benchmark, role)
 
-    async def ask(self, key: str, body: Any, record: Record = lambda _: None) -> Attempt:
-        def send(count: Record) -> Awaitable[Attempt]:
+    async def ask(self, key: str, body: Any, record: OnAttempt = lambda _: None) -> Attempt:
+        def send(count: OnAttempt) -> Awaitable[Attempt]:
             def both(attempt: Attempt) -> None:
                 count(attempt)
                 record(attempt)

@@ -8,14 +8,12 @@ import subprocess
 import sys
 import threading
 
-import msgspec
-
 from nelcraft.base.wording import excerpt
+from nelcraft.runner.answers import visible
 from nelcraft.runner.attempts import End, Graded, Store
 from nelcraft.runner.endpoint import Endpoint
 from nelcraft.runner.grading import MATH, Referral
 from nelcraft.runner.job import JobError, Json, digest
-from nelcraft.runner.reading import visible
 
 _SECONDS_TO_START, _SECONDS_FOR_MATH = 300, 10
 # It runs as a process of its own: math-verify's time limits work only in a main thread, and count as a wrong answer.
@@ -65,7 +63,8 @@ class Referees:
         self._verdicts, self._judge, self._on_agreement = verdicts, judge, on_agreement
         self._asked: dict[str, asyncio.Task[bool]] = {}
         self._math: subprocess.Popen[bytes] | None = None
-        self._math_lock = threading.Lock()
+        # Only the first is fair. The second outlasts a caller that is cancelled.
+        self._math_turn, self._math_lock = asyncio.Lock(), threading.Lock()
 
     def close(self) -> None:
         if process := self._math:
@@ -83,7 +82,8 @@ class Referees:
         if (known := self._stored(key := self._key(case))) is not None:
             return known
         if case.to == MATH:
-            return self._store(key, await asyncio.to_thread(self._calculate, case))
+            async with self._math_turn:
+                return self._store(key, await asyncio.to_thread(self._calculate, case))
         if key not in self._asked:
             self._asked[key] = asyncio.create_task(self._ask_judge(key, self._request(case), endpoints["judge"]))
         return await self._asked[key]
@@ -93,10 +93,10 @@ class Referees:
 
     def _stored(self, key: str) -> bool | None:
         found = self._verdicts.get(key)
-        return bool(msgspec.json.decode(found.row)["is_right"]) if found else None
+        return bool(found.row["is_right"]) if found else None
 
     def _store(self, key: str, is_right: bool) -> bool:
-        self._verdicts.add(key, Graded(key, End.ANSWERED, msgspec.Raw(msgspec.json.encode({"is_right": is_right}))))
+        self._verdicts.add(Graded(key, End.ANSWERED, {"is_right": is_right}))
         return is_right
 
     def _request(self, case: Referral) -> Json:

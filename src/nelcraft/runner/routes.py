@@ -15,7 +15,7 @@ from nelcraft.base.wording import excerpt, some_of
 from nelcraft.runner.attempts import End
 from nelcraft.runner.job import Json
 
-Reply = TypeVar("Reply")
+Shape = TypeVar("Shape")
 # The tokens of a context, and of the text that follows it.
 Pair = tuple[list[int], list[int]]
 # The most that vLLM lists, unless it was started with --max-logprobs.
@@ -35,7 +35,7 @@ class Refused(NelcraftError):
         self.end = end
 
 
-class Server(Protocol):
+class Fetcher(Protocol):
     @property
     def url(self) -> str:
         """Without /v1."""
@@ -128,7 +128,7 @@ def are_log_probabilities(highest: Sequence[float]) -> bool:
     return listed - _ROUNDING <= 1 <= listed + math.exp(min(highest)) * _LARGEST_VOCABULARY + _ROUNDING
 
 
-async def _ask(server: Server, route: str, body: Json | None, reply: type[Reply]) -> Reply:
+async def _ask(server: Fetcher, route: str, body: Json | None, reply: type[Shape]) -> Shape:
     try:
         return msgspec.json.decode(await server.fetch(route, body), type=reply)
     except msgspec.DecodeError as error:
@@ -139,7 +139,7 @@ async def _ask(server: Server, route: str, body: Json | None, reply: type[Reply]
 class Route:
     """vLLM's. It is also tried for a server that does not say what it is."""
 
-    server: Server
+    server: Fetcher
     model: str
     # How many of the most likely tokens a prediction lists.
     top: int
@@ -177,14 +177,14 @@ class Route:
 
     async def continuations(self, pairs: Sequence[Pair]) -> list[list[Prediction]]:
         """For the tokens of each text after its context. One request has all the texts that are a single token."""
-        singles = [text[0] for context, text in pairs if len(text) == 1 and context == pairs[0][0]]
-        listed = await self._next_tokens(pairs[0][0], singles) if len(singles) > 1 else {}
+        singles = {at: text[0] for at, (context, text) in enumerate(pairs) if len(text) == 1 and context == pairs[0][0]}
+        listed = await self._next_tokens(pairs[0][0], list(singles.values())) if len(singles) > 1 else {}
         found = []
-        for context, text in pairs:
-            if not text or (len(text) == 1 and context == pairs[0][0] and text[0] in listed):
-                found.append([Prediction(listed, listed[token]) for token in text])
+        for at, (context, text) in enumerate(pairs):
+            if at in singles and singles[at] in listed:
+                found.append([Prediction(listed, listed[singles[at]])])
             else:
-                found.append(await self.predictions([*context, *text], len(context)))
+                found.append(await self.predictions([*context, *text], len(context)) if text else [])
         return found
 
     async def _next_tokens(self, tokens: Sequence[int], wanted: Sequence[int]) -> Mapping[int, float | None]:
@@ -302,7 +302,7 @@ class LlamaRoute(Route):
 _ROUTES: dict[str | None, type[Route]] = {"sglang": SglangRoute, "llamacpp": LlamaRoute}
 
 
-async def route_to(server: Server, name: str | None, top: int) -> Route:
+async def route_to(server: Fetcher, name: str | None, top: int) -> Route:
     """`name` chooses among the models of a server that has several."""
     models = (await _ask(server, "/v1/models", None, _Models)).data
     chosen = [model for model in models if model.id == name] or models

@@ -21,15 +21,24 @@ from nelcraft.runner.attempts import Attempt, End, Store, grades_in, replies_in
 from nelcraft.runner.board import Board
 from nelcraft.runner.client import new_session
 from nelcraft.runner.endpoint import Endpoint, Pace, Request, server_version
-from nelcraft.runner.job import GRADER_VERSION, LM_EVAL, Job, JobError
+from nelcraft.runner.job import (
+    GRADER_VERSION,
+    LM_EVAL,
+    Job,
+    JobError,
+    Status,
+    Tally,
+    read_status,
+    read_task_limit,
+    write_status,
+)
 from nelcraft.runner.lm_eval.process import LmEvalProcess, python_in_job
 from nelcraft.runner.lm_eval.source import LmEvalSource
 from nelcraft.runner.meter import Meter, MeteredEndpoint, OutOfCredit
-from nelcraft.runner.plan import PlannedSample
+from nelcraft.runner.own_questions import OwnQuestions
 from nelcraft.runner.referees import Referees
-from nelcraft.runner.source import Outcome, OwnQuestions, Solve, Source
+from nelcraft.runner.source import Outcome, PlannedSample, Solve, Source
 from nelcraft.runner.speed import Timing, speed_of
-from nelcraft.runner.status import Status, Tally, read_status, read_task_limit, write_status
 from nelcraft.stats.looks import tasks_at_looks
 
 # So many samples that start after the last success and all fail show that the setup is at fault.
@@ -266,7 +275,7 @@ class _BenchmarkRun:
         first = self.status.answered_by = self.status.answered_by or attempt.model
         if attempt.model and attempt.model != first:
             raise JobError(changed_model(first, attempt.model), MODEL_CHANGED)
-        self.replies.add(attempt.key, attempt)
+        self.replies.add(attempt)
 
     async def ask_for(self, sample: PlannedSample) -> None:
         with self._failing_alone():

@@ -1,27 +1,107 @@
-"""Where a benchmark's tasks and grades come from, and the source for the user's own questions."""
+"""What every source of tasks and grades has: its samples with their order, seeds and keys, and the form of its rows."""
 
-import asyncio
-from collections import defaultdict
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
-from contextlib import AbstractAsyncContextManager, AbstractContextManager, asynccontextmanager, nullcontext
+import hashlib
+import random
+from collections import Counter
+from collections.abc import Awaitable, Callable, Iterable, Iterator
+from contextlib import AbstractAsyncContextManager, AbstractContextManager
 from pathlib import Path
 from typing import NamedTuple, Protocol
 
 import msgspec
 
-from nelcraft.runner.attempts import Attempt, End, Store
-from nelcraft.runner.endpoint import Endpoint, Request, chat_fields
-from nelcraft.runner.grading import Grade, Grader, Referral
-from nelcraft.runner.job import JUDGE, Benchmark, Job, JobError, Json
-from nelcraft.runner.plan import REQUEST, Plan, PlannedSample
-from nelcraft.runner.referees import NoVerdict, Referees
-from nelcraft.runner.references import HandedReferences, as_key, reply_of
+from nelcraft.runner.attempts import Attempt, End
+from nelcraft.runner.endpoint import Endpoint, Request
+from nelcraft.runner.job import REQUEST, Benchmark, Job, JobError, Json, digest
 
+# The sampling settings that a row has a place for.
+_IN_ROWS = ("temperature", "top_p", "max_output_tokens")
+# Every engine takes a seed of this size.
+_SEEDS = 2**31 - 1
 # In a row: how its sample ended, and how long the model took.
 ENDED, SECONDS = "_ng_ended", "_ng_seconds"
 _CUT_OFF = ("length", "repetition")
 # Gives the stored reply for a key, or else sends this body to the model.
 Ask = Callable[[str, Request], Awaitable[Attempt]]
+
+
+class PlannedSample(NamedTuple):
+    # Of its task in the shuffled order.
+    position: int
+    repeat: int
+    seed: int
+    key: str
+
+
+class SamplePlan:
+    """`tasks` are Gym rows in the order of their data set. `second_models` has the judge and the user, by role."""
+
+    def __init__(
+        self, job: Job, benchmark: Benchmark, tasks: Iterable[Json], agent: str, repeats: int, second_models: Json
+    ) -> None:
+        self.second_models = second_models
+        self.benchmark, self.repeats, self.sampling = benchmark, repeats, job.sent(benchmark)
+        self._seed, self._setup = job.seed, digest(job.identity, self.sampling, job.sends_seeds and job.seed)
+        self._sends_seeds, self._grader = job.sends_seeds, digest(benchmark.settings, second_models)
+        in_rows = {name: self.sampling[name] for name in _IN_ROWS if name in self.sampling}
+        self._rows: list[bytes] = []
+        self._questions: list[str] = []
+        copies: Counter[str] = Counter()
+        content = hashlib.sha256()
+        for task in tasks:
+            row = {name: value for name, value in task.items() if not name.startswith("_ng_")}
+            row |= {"task_source": agent, "agent_ref": {"name": agent}}
+            request = {name: value for name, value in row.get(REQUEST, {}).items() if name not in in_rows}
+            # Without a prompt, the agent makes one from the rest of the row.
+            question = digest(request) if request.get("input") else digest(row | {REQUEST: request})
+            copies[question] += 1
+            self._questions.append(f"{question}-{copies[question]}")
+            self._rows.append(msgspec.json.encode(row | {REQUEST: request | in_rows}))
+            content.update(self._rows[-1])
+        if not self._rows:
+            raise JobError(f"{benchmark.name} has no tasks")
+        self.digest, self.order = content.hexdigest()[:16], list(range(len(self._rows)))
+        if job.request_format > 1:
+            # Tasks that are added later then leave the others in their order.
+            self.order.sort(key=lambda task: digest(job.seed, self._questions[task]))
+        else:
+            random.Random(job.seed).shuffle(self.order)
+        self.tasks = len(self.order[: job.limit])
+
+    def __iter__(self) -> Iterator[PlannedSample]:
+        taken: set[int] = set()
+        for position, task in enumerate(self.order[: self.tasks]):
+            for repeat in range(self.repeats):
+                seed = int(digest("seed", self._seed, self._questions[task], repeat), 16) % _SEEDS
+                while seed in taken:
+                    seed = (seed + 1) % _SEEDS
+                taken.add(seed)
+                yield PlannedSample(position, repeat, seed, digest(self._setup, self._questions[task], repeat))
+
+    def line(self, sample: PlannedSample) -> bytes:
+        """The sample as a line of Gym's plan."""
+        place = b',"_ng_task_index":%d,"_ng_rollout_index":%d}\n' % sample[:2]
+        return self._rows[self.order[sample.position]][:-1] + place
+
+    def row(self, sample: PlannedSample) -> Json:
+        row: Json = msgspec.json.decode(self.line(sample))
+        return row
+
+    def question(self, sample: PlannedSample) -> str:
+        """Equal for the same task in any job."""
+        return self._questions[self.order[sample.position]]
+
+    def reference(self, sample: PlannedSample) -> PlannedSample:
+        """One more attempt at the sample's task, with a seed of its own, which its repeats share."""
+        seed = int(digest("reference", self._seed, self.question(sample)), 16) % _SEEDS
+        return PlannedSample(sample.position, -1, seed, digest(self._setup, self.question(sample), "reference"))
+
+    def grade_key(self, sample: PlannedSample) -> str:
+        task = msgspec.json.decode(self._rows[self.order[sample.position]])
+        return digest(sample.key, task, self._grader)
+
+    def seed_field(self, sample: PlannedSample) -> Json:
+        return {"seed": sample.seed} if self._sends_seeds else {}
 
 
 class Outcome(NamedTuple):
@@ -33,7 +113,7 @@ Solve = Callable[[PlannedSample], Awaitable[Outcome]]
 
 
 class Source(Protocol):
-    plan: Plan
+    plan: SamplePlan
     # By package, for the manifest.
     versions: dict[str, str]
 
@@ -61,98 +141,6 @@ def read_tasks(path: Path) -> Iterator[Json]:
         yield from (msgspec.json.decode(line) for line in lines if line.strip())
 
 
-class OwnQuestions:
-    """One request for each sample, graded here. A task without an answer takes a reply of the baseline as its key."""
-
-    def __init__(
-        self, job: Job, benchmark: Benchmark, tasks: Path, replies: Store[Attempt], referees: Referees
-    ) -> None:
-        rows = list(read_tasks(tasks))
-        second_models = {"judge": job.judge} if benchmark.grader == JUDGE else {}
-        if second_models and not job.judge:
-            raise JobError(f"{benchmark.name} needs a judge; set gym.judge_url and gym.judge_model")
-        self.plan = Plan(job, benchmark, rows, "exact_answer_agent", benchmark.repeats or 1, second_models)
-        self.versions: dict[str, str] = {}
-        self._replies, self._fields = replies, chat_fields(self.plan.sampling)
-        self._grader, self._referees = Grader(benchmark.verifier, rows), referees
-        self._handed = HandedReferences(tasks.with_name(benchmark.references)) if benchmark.references else None
-
-    def stored(self, sample: PlannedSample) -> Outcome | None:
-        if (attempt := self._replies.get(sample.key)) is None:
-            return None
-        row = self.plan.row(sample)
-        if not attempt.end.is_the_models:
-            return failure(row, attempt.end, attempt.cause)
-        if (key := self._stored_reference(sample) if self.plan.benchmark.is_agreement else {}) is None:
-            return None
-        case, answer = self._grade(attempt, row | key)
-        try:
-            is_right = self._referees.without_a_request(case) if isinstance(case, Referral) else case
-        except NoVerdict as error:
-            return failure(row, End.GRADER_FAILED, str(error))
-        return None if is_right is None else _scored(row | key, attempt, is_right, answer)
-
-    def started(self, folder: Path) -> AbstractContextManager[Callable[[], None]]:
-        return nullcontext(lambda: None)
-
-    @asynccontextmanager
-    async def solver(self, ask: Ask, endpoints: dict[str, Endpoint]) -> AsyncIterator[Solve]:
-        # A task's repeats share one reference, so they ask for it in turn.
-        turns = defaultdict[int, asyncio.Lock](asyncio.Lock)
-
-        def reply_to(sample: PlannedSample, row: Json) -> Awaitable[Attempt]:
-            return ask(sample.key, _as_chat(row[REQUEST]) | self._fields | self.plan.seed_field(sample))
-
-        async def solve(sample: PlannedSample) -> Outcome:
-            row = self.plan.row(sample)
-            if not (attempt := await reply_to(sample, row)).end.is_the_models:
-                return failure(row, attempt.end, attempt.cause)
-            if self._handed:
-                if (key := await self._handed.wait_for(self.plan.question(sample), sample.position)) is None:
-                    return failure(row, End.GRADER_FAILED, "the baseline gave no reference for this task")
-                row |= key
-            elif self.plan.benchmark.is_agreement:
-                async with turns[sample.position]:
-                    reference = await reply_to(self.plan.reference(sample), row)
-                if not reference.end.is_the_models:
-                    return failure(row, reference.end, reference.cause)
-                row |= as_key(self.plan.question(sample), reference)
-            case, answer = self._grade(attempt, row)
-            try:
-                is_right = await self._referees.decide(case, endpoints) if isinstance(case, Referral) else case
-            except NoVerdict as error:
-                return failure(row, End.GRADER_FAILED, str(error))
-            return _scored(row, attempt, is_right, answer)
-
-        yield solve
-
-    def figures(self, rollouts: Path) -> Json:
-        decode = msgspec.json.Decoder(_Rewarded).decode
-        with rollouts.open("rb") as lines:
-            rewards = [decode(line).reward for line in lines]
-        mean = {"mean/reward": sum(rewards) / len(rewards)}
-        return {"agent_ref": {"name": "exact_answer_agent"}, "agent_metrics": mean, "key_metrics": mean}
-
-    def _stored_reference(self, sample: PlannedSample) -> Json | None:
-        if self._handed:
-            return self._handed.get(self.plan.question(sample))
-        attempt = self._replies.get(self.plan.reference(sample).key)
-        return as_key(self.plan.question(sample), attempt) if attempt and attempt.end.is_the_models else None
-
-    def _grade(self, attempt: Attempt, row: Json) -> Grade:
-        rule = self._grader.agreement if self.plan.benchmark.is_agreement else self._grader.grade
-        return rule(reply_of(attempt), row)
-
-
-def _scored(row: Json, attempt: Attempt, is_right: bool, answer: str | None) -> Outcome:
-    graded = {"response": as_response(attempt), "reward": float(is_right), "extracted_answer": answer}
-    return Outcome(attempt.end, row | graded | {ENDED: attempt.end, SECONDS: attempt.seconds})
-
-
-class _Rewarded(msgspec.Struct, gc=False):
-    reward: float
-
-
 def is_cut_off(attempt: Attempt) -> bool:
     return attempt.finish_reason in _CUT_OFF
 
@@ -172,43 +160,3 @@ def as_response(attempt: Attempt) -> Json:
         "output": output,
         "usage": {"input_tokens": attempt.input_tokens, "output_tokens": attempt.output_tokens},
     }
-
-
-def _as_chat(request: Json) -> Json:
-    """A row's request is in the form of the Responses API, and servers take that of chat completions."""
-    items = [{"role": "user", "content": request["input"]}] if isinstance(request["input"], str) else request["input"]
-    messages = [{"role": "system", "content": request["instructions"]}] if request.get("instructions") else []
-    body: Json = {"messages": messages}
-    for message in map(_as_message, items):
-        # The calls of one turn are one message, which their results must follow.
-        if "tool_calls" in message and messages and messages[-1]["role"] == "assistant":
-            messages[-1].setdefault("tool_calls", []).extend(message["tool_calls"])
-        else:
-            messages.append(message)
-    if shape := dict((request.get("text") or {}).get("format") or {}):
-        kind = shape.pop("type")
-        body["response_format"] = {"type": kind} | ({kind: shape} if shape else {})
-    if tools := request.get("tools"):
-        functions = ({name: value for name, value in tool.items() if name not in ("type", "strict")} for tool in tools)
-        body["tools"] = [{"type": "function", "function": function} for function in functions]
-        if choice := request.get("tool_choice"):
-            is_named = isinstance(choice, dict)
-            body["tool_choice"] = {"type": "function", "function": {"name": choice["name"]}} if is_named else choice
-    return body | ({"max_tokens": request["max_output_tokens"]} if request.get("max_output_tokens") else {})
-
-
-def _as_message(item: Json) -> Json:
-    if item.get("type") == "function_call":
-        function = {"name": item["name"], "arguments": item["arguments"]}
-        return {"role": "assistant", "tool_calls": [{"id": item["call_id"], "type": "function", "function": function}]}
-    if item.get("type") == "function_call_output":
-        return {"role": "tool", "tool_call_id": item["call_id"], "content": item["output"]}
-    content = item["content"]
-    if isinstance(content, list):
-        content = [
-            {"type": "image_url", "image_url": {"url": part["image_url"]}}
-            if part.get("type") == "input_image"
-            else {"type": "text", "text": part["text"]}
-            for part in content
-        ]
-    return {"role": item["role"], "content": content}

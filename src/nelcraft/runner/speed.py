@@ -16,7 +16,7 @@ import msgspec
 from nelcraft.base.files import write_atomically
 from nelcraft.model.manifest import Speed
 from nelcraft.runner.client import NoResponse, exchange, new_session
-from nelcraft.runner.job import Job, Json
+from nelcraft.runner.job import Job, Json, read_if_whole
 
 # Whether the model has the machine to itself. None where nobody has asked for its speed.
 Timing = Literal["alone", "shared"] | None
@@ -39,9 +39,8 @@ def speed_of(
     job: Job, folder: Path, url: str | None, key: str | None, timing: Timing, watch: Callable[[], object]
 ) -> Speed | None:
     """It is kept with the replies, and measured again only if it was not fair or the hardware has changed."""
-    file, speed = folder / f"speed-{job.identity}.json", None
-    with suppress(OSError, msgspec.DecodeError):
-        speed = msgspec.json.decode(file.read_bytes(), type=Speed)
+    file = folder / f"speed-{job.identity}.json"
+    speed = read_if_whole(file, Speed)
     if not (url and timing) or job.limit:
         return speed
     hardware = _hardware(job)

@@ -19,8 +19,7 @@ from nelcraft.model.settings import has_same_effect
 from nelcraft.readers.gym.manifest import read_manifest
 from nelcraft.readers.search import read_runs
 from nelcraft.runner.attempts import STORES
-from nelcraft.runner.job import EXACT, LM_EVAL, Benchmark, Job, Json
-from nelcraft.runner.plan import REQUEST
+from nelcraft.runner.job import EXACT, LM_EVAL, REQUEST, Benchmark, Job, Json
 from nelcraft.runner.source import read_tasks
 from nelcraft.stats.looks import tasks_at_looks
 from nelcraft.study import is_study
@@ -33,7 +32,7 @@ _SETTING_NAMES = {"max_output_tokens": "limit on output tokens"}
 
 
 @dataclass(frozen=True)
-class Origin:
+class ReusedBaseline:
     runs: list[Run]
     # The study that it is the baseline of, as that was last launched, and where its file is or would be.
     study: Study | None = None
@@ -44,11 +43,13 @@ def is_study_folder(given: str) -> bool:
     return Path(given, RECORD).is_file()
 
 
-def read_baseline(given: str, progress: Progress, seen: tuple[Path, ...] = ()) -> Origin:
+def read_baseline(given: str, progress: Progress, seen: tuple[Path, ...] = ()) -> ReusedBaseline:
     if not (is_study(given) or is_study_folder(given)):
         runs = read_runs(local_copy(given, progress))
         # A job's folder on a cluster also holds its canary.
-        return Origin([run for run in runs if not run.limit or (recipe_of(run) and not run.tasks_left_out)] or runs)
+        return ReusedBaseline(
+            [run for run in runs if not run.limit or (recipe_of(run) and not run.tasks_left_out)] or runs
+        )
     folder = folder_of(Path(given)) if is_study(given) else Path(given).resolve()
     if folder in seen:
         raise NelcraftError(f"the study {given} takes its baseline from itself; give the baseline's model")
@@ -60,7 +61,7 @@ def read_baseline(given: str, progress: Progress, seen: tuple[Path, ...] = ()) -
     entries = [each for files in configs for each in record.started(files.name) if each.run and not each.retired]
     if not entries and study.baseline.run:
         earlier = read_baseline(beside(file, study.baseline.run), progress, (*seen, folder))
-        return Origin(earlier.runs, study, file)
+        return ReusedBaseline(earlier.runs, study, file)
     runs = []
     for entry in entries:
         run = entry.copy if entry.copy and Path(entry.copy).exists() else entry.run or ""
@@ -71,7 +72,7 @@ def read_baseline(given: str, progress: Progress, seen: tuple[Path, ...] = ()) -
             raise NelcraftError(f"cannot read the baseline of {given}: {error}{advice}") from None
     if not (runs := [run for run in runs if run.has_samples or not run.unfinished]):
         raise NelcraftError(f"the baseline of {given} has no samples yet; launch that study first")
-    return Origin(runs, study, file)
+    return ReusedBaseline(runs, study, file)
 
 
 def given_baseline(
@@ -103,8 +104,7 @@ def given_baseline(
 
 
 def is_whole(run: Run, study: Study) -> bool:
-    is_allowed = {"incomplete-run", "unequal-coverage"} & set(study.allow)
-    return bool(is_allowed) or not (run.unfinished or run.counts.missing)
+    return study.allows_gaps or not (run.unfinished or run.counts.missing)
 
 
 def looks_reached(runs: Sequence[Run]) -> int:

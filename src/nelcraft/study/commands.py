@@ -24,8 +24,8 @@ from nelcraft.study.extensions import set_repeats
 from nelcraft.study.file import portable_text
 from nelcraft.study.readiness import LaunchOptions
 from nelcraft.study.record import folder_of, locked, read_record, request_stop, write_record
-from nelcraft.study.standing import Standing
 from nelcraft.study.status import StudyReport, study_report
+from nelcraft.study.tracker import StudyTracker
 from nelcraft.study.workspace import Workspace, open_study
 
 
@@ -52,31 +52,31 @@ def launch_study(
     options = LaunchOptions(env_file=env_file, skip_preflight=skip_preflight, canary=canary)
     if repeats is not None:
         # Looking at the samples so far also makes the study remember them as a try.
-        set_repeats(_standing(open_study(study, progress), progress).workspace, repeats)
+        set_repeats(_refreshed(open_study(study, progress), progress).workspace, repeats)
     while True:
         workspace = open_study(study, progress, to_launch=True)
         if here and not workspace.study.here:
             raise NelcraftError(f"{study} is set up for a cluster; to run it on this machine, add `here: true` to it")
         workspace.fetch_tasks(progress, env_file)
-        standing = Standing(workspace, workspace.place(lambda: options.environment, progress), progress)
+        tracker = StudyTracker(workspace, workspace.place(lambda: options.environment, progress), progress)
         with suppress(Outdated):
-            Controller(standing, options, progress).launch(wait=wait or finish)
-            standing.refresh()
-            report = study_report(standing)
-            if not (finish and report.finished and _choose_to_finish(standing, progress)):
+            Controller(tracker, options, progress).launch(wait=wait or finish)
+            tracker.refresh()
+            report = study_report(tracker)
+            if not (finish and report.finished and _choose_to_finish(tracker, progress)):
                 return report
 
 
-def _choose_to_finish(standing: Standing, progress: Progress) -> bool:
+def _choose_to_finish(tracker: StudyTracker, progress: Progress) -> bool:
     """Returns whether that leaves anything to do."""
-    workspace, result = standing.workspace, _compared(standing)
+    workspace, result = tracker.workspace, _compared(tracker)
     chosen = next((each for each in result.candidates if each.candidate.name == result.recommended), None)
     if not (result.recommended and chosen):
         progress("no candidate is recommended, so none is finished; `stop_early: false` in the study finishes all")
         return False
-    if not chosen.stopped_early or standing.is_to_finish(result.recommended):
+    if not chosen.stopped_early or tracker.is_to_finish(result.recommended):
         return False
-    if not (workspace.study.baseline.model or standing.baseline.finished):
+    if not (workspace.study.baseline.model or tracker.baseline.finished):
         raise NelcraftError("the reused baseline stopped early; to finish it, add its `model` to the study")
     progress(f"finishing {result.recommended} and {result.baseline.name}")
     with workspace.locked(progress):
@@ -87,13 +87,13 @@ def _choose_to_finish(standing: Standing, progress: Progress) -> bool:
 
 def check_study(study: str | Path, *, progress: Progress = silent) -> StudyReport:
     """The progress and the health of every job. Nothing is started or stopped."""
-    return study_report(_standing(open_study(study, progress), progress), with_health=True)
+    return study_report(_refreshed(open_study(study, progress), progress), with_health=True)
 
 
-def _standing(workspace: Workspace, progress: Progress, by: Sequence[str] = ()) -> Standing:
-    standing = Standing(workspace, workspace.place(submit_environment, progress), progress, by)
-    standing.refresh()
-    return standing
+def _refreshed(workspace: Workspace, progress: Progress, by: Sequence[str] = ()) -> StudyTracker:
+    tracker = StudyTracker(workspace, workspace.place(submit_environment, progress), progress, by)
+    tracker.refresh()
+    return tracker
 
 
 def stop_study(study: str | Path, *, progress: Progress = silent) -> StopResult:
@@ -127,20 +127,20 @@ def compare_study(
     """Each candidate against the baseline, by the rule in the study file. No report is written."""
     workspace = open_study(study, progress)
     workspace.study = msgspec.structs.replace(workspace.study, allow=(*workspace.study.allow, *allow))
-    standing = _standing(workspace, progress, by)
-    if not standing.baseline.runs and not standing.voided:
+    tracker = _refreshed(workspace, progress, by)
+    if not tracker.baseline.runs and not tracker.voided:
         raise NelcraftError(f"the baseline has no samples yet with the present settings; run `nelcraft launch {study}`")
     options = [*(f"--allow={each}" for each in allow), *(f"--by={each}" for each in by)]
-    return _compared(standing, options)
+    return _compared(tracker, options)
 
 
-def _compared(standing: Standing, options: Sequence[str] = ()) -> CompareResult:
-    workspace, runs = standing.workspace, standing.baseline.runs
+def _compared(tracker: StudyTracker, options: Sequence[str] = ()) -> CompareResult:
+    workspace, runs = tracker.workspace, tracker.baseline.runs
     study, comparisons = workspace.study, []
     for entry in study.candidates:
-        comparison = with_drift(standing.comparison(entry.name), workspace, entry)
+        comparison = with_drift(tracker.comparison(entry.name), workspace, entry)
         comparisons.append(replace(comparison, size_bytes=workspace.size_of(entry)))
-    baseline, served = describe(runs) if runs else standing.without_runs(study.baseline.name), footprint(runs)
+    baseline, served = describe(runs) if runs else tracker.without_runs(study.baseline.name), footprint(runs)
     if study.baseline.model:
         served = replace(served, size_bytes=workspace.size_of(study.baseline))
     result = CompareResult(

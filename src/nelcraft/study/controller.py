@@ -3,7 +3,6 @@
 import math
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import replace
 
 import msgspec
 
@@ -20,15 +19,14 @@ from nelcraft.places.place import JobState, Stage, StudyJob, health_problem
 from nelcraft.runner.job import Job
 from nelcraft.stats.estimate import Estimate
 from nelcraft.study import endpoints, pacing
-from nelcraft.study.accounts import Accounts
 from nelcraft.study.baseline import stored_replies
-from nelcraft.study.costs import seconds_left
+from nelcraft.study.costs import Accounts, seconds_left
 from nelcraft.study.drift import StudyDrift
+from nelcraft.study.pacing import ReferenceRelay
 from nelcraft.study.readiness import LaunchOptions, obstacle
 from nelcraft.study.record import last_stop
-from nelcraft.study.references import References
-from nelcraft.study.standing import Standing
 from nelcraft.study.status import progress_line
+from nelcraft.study.tracker import StudyTracker
 
 _MOST_FAILURES_IN_A_ROW = 10
 # By one command. A job that keeps ending needs a person.
@@ -50,12 +48,12 @@ class Outdated(Exception):
 
 
 class Controller:
-    def __init__(self, standing: Standing, options: LaunchOptions, progress: Progress) -> None:
-        self.standing, self.workspace, self.place = standing, standing.workspace, standing.place
+    def __init__(self, tracker: StudyTracker, options: LaunchOptions, progress: Progress) -> None:
+        self.tracker, self.workspace, self.place = tracker, tracker.workspace, tracker.place
         self.options, self.progress = options, progress
-        self._drift = StudyDrift(standing, options, progress)
-        self._references = References(standing)
-        self._accounts = Accounts(standing)
+        self._drift = StudyDrift(tracker, options, progress)
+        self._references = ReferenceRelay(tracker)
+        self._accounts = Accounts(tracker)
         self._stop = last_stop(self.workspace.folder)
         self._is_first_step = self._needs_drift = True
         # With one slot, each model first runs only part of the way, since the rest may not be needed.
@@ -94,7 +92,7 @@ class Controller:
 
     def _step(self) -> bool:
         """Returns whether there is a job to wait for."""
-        workspace, standing = self.workspace, self.standing
+        workspace, tracker = self.workspace, self.tracker
         with workspace.locked(self.progress):
             if self._is_stopped():
                 return False
@@ -107,7 +105,7 @@ class Controller:
                 if not job.is_baseline:
                     self._references.hand_on()
                 self.place.prepare(job)
-            standing.refresh(for_looks=not self._is_first_step)
+            tracker.refresh(for_looks=not self._is_first_step)
             if self._is_first_step:
                 self._begin()
             self._keep_to_budget()
@@ -115,14 +113,14 @@ class Controller:
             self._references.hand_on()
             # Candidates are probed first: if none can run, the baseline is not needed.
             for job in reversed(workspace.jobs):
-                if not workspace.entry(job).canary and standing.is_needed(job):
+                if not workspace.entry(job).canary and tracker.is_needed(job):
                     self._is_ready(job)
             if self._ready and self._needs_drift:
                 self._needs_drift = False
                 self._drift.begin()
             self._drift.record_results()
-            if self.place.is_remote and any(map(standing.is_needed, workspace.jobs)):
-                self.place.post(workspace.jobs, pacing.board_files(standing))
+            if self.place.is_remote and any(map(tracker.is_needed, workspace.jobs)):
+                self.place.post(workspace.jobs, pacing.board_files(tracker))
             is_busy = any([self._advance(job) for job in workspace.jobs if not self._is_stopped()])  # noqa: C419
             workspace.save()
         self._is_first_step = False
@@ -136,19 +134,19 @@ class Controller:
     def _take_over_replies(self) -> None:
         """A baseline that has both a run and a model goes on from that run."""
         for job in (job for job in self.workspace.jobs if job.is_baseline and not self.workspace.entry(job).run):
-            if job.job and (folder := stored_replies(self.standing.given, job.job)):
+            if job.job and (folder := stored_replies(self.tracker.given, job.job)):
                 self.place.add_replies(job, folder)
 
     def _begin(self) -> None:
-        workspace, standing, environment = self.workspace, self.standing, self.options.environment
+        workspace, tracker, environment = self.workspace, self.tracker, self.options.environment
         endpoints.note_what_they_serve(workspace, environment)
-        standing.refresh(for_looks=True)
+        tracker.refresh(for_looks=True)
         is_outdated = workspace.note_stamps(self.place.list_weights)
         needed = [
-            job for job in workspace.jobs if not standing.states[job].finished and job.model not in standing.settled
+            job for job in workspace.jobs if not tracker.states[job].finished and job.model not in tracker.settled
         ]
-        if len(standing.settled) < len(workspace.study.candidates):
-            is_outdated |= endpoints.agree_on_requests(workspace, needed, standing.given, environment, self.progress)
+        if len(tracker.settled) < len(workspace.study.candidates):
+            is_outdated |= endpoints.agree_on_requests(workspace, needed, tracker.given, environment, self.progress)
         if is_outdated:
             raise Outdated
         workspace.record.launched = msgspec.json.decode(msgspec.json.encode(workspace.study))
@@ -158,28 +156,28 @@ class Controller:
                 self.place.retire(entry)
             entry.retired = key not in current
         for job in workspace.jobs:
-            if workspace.entry(job).failure or standing.has_gaps(job):
+            if workspace.entry(job).failure or tracker.has_gaps(job):
                 self._to_retry.add(job)
         for job in self._to_retry:
             workspace.entry(job).failure = None
 
     def _overrule_needless_stops(self) -> None:
         """A job that has stopped itself although it is still needed goes on, and passes that look by."""
-        standing = self.standing
+        tracker = self.tracker
         known: dict[StudyJob, int] = {}
 
         def stopped_in_vain() -> dict[StudyJob, int]:
-            looks = {job: state.stopped_at for job, state in standing.states.items() if state.stopped_at is not None}
+            looks = {job: state.stopped_at for job, state in tracker.states.items() if state.stopped_at is not None}
             return {
                 job: at
                 for job, at in looks.items()
-                if at > self.workspace.entry(job).overruled and standing.is_needed(job)
+                if at > self.workspace.entry(job).overruled and tracker.is_needed(job)
             }
 
         # It may have seen samples of another job that came after that job was observed.
         while (found := stopped_in_vain()) and found != known:
             known = found
-            standing.refresh(for_looks=True)
+            tracker.refresh(for_looks=True)
         for job, look in found.items():
             self.workspace.entry(job).overruled = look
             self._resumes[job] = 0
@@ -189,10 +187,10 @@ class Controller:
         self._accounts.refresh(at_once=self._is_first_step)
         for job in self.workspace.jobs:
             allowance = self.workspace.entry(job).allowance
-            if (allowance or self.standing.states[job].active) and self._accounts.must_stop(job):
+            if (allowance or self.tracker.states[job].active) and self._accounts.must_stop(job):
                 self.place.stop(job, allowance.stage if allowance else "run")
                 if self.place.is_remote:
-                    self.standing.refresh(for_looks=True)
+                    self.tracker.refresh(for_looks=True)
                     self._accounts.refresh()
 
     def _is_ready(self, job: StudyJob) -> bool:
@@ -213,10 +211,10 @@ class Controller:
             return self._halt(job)
 
     def _next_step(self, job: StudyJob) -> bool:
-        entry, state = self.workspace.entry(job), self.standing.states[job]
+        entry, state = self.workspace.entry(job), self.tracker.states[job]
         if self._references.hold_back(job, is_retry=job in self._to_retry):
             return self._halt(job)
-        if state.finished and job in self._to_retry and self.standing.has_gaps(job):
+        if state.finished and job in self._to_retry and self.tracker.has_gaps(job):
             return self._keep_running(job, "run", state)
         if not self._should_run(job):
             return self._halt(job)
@@ -236,19 +234,19 @@ class Controller:
         return self._keep_running(job, "run", state)
 
     def _should_run(self, job: StudyJob) -> bool:
-        entry, standing = self.workspace.entry(job), self.standing
-        if entry.failure or not standing.is_needed(job) or (self.options.canary and entry.canary_passed):
+        entry, tracker = self.workspace.entry(job), self.tracker
+        if entry.failure or not tracker.is_needed(job) or (self.options.canary and entry.canary_passed):
             return False
-        if standing.must_wait(job) and not self.options.canary:
+        if tracker.must_wait(job) and not self.options.canary:
             return False
         # If the baseline cannot run at all, the fix may change every job.
         baselines = (self.workspace.entry(other) for other in self.workspace.jobs if other.is_baseline)
         if not self.place.is_remote and any(each.failure and not each.canary_passed for each in baselines):
             return False
-        return bool(standing.finishing) or not (self._is_first_turn and pacing.has_had_its_first_turn(standing, job))
+        return bool(tracker.finishing) or not (self._is_first_turn and pacing.has_had_its_first_turn(tracker, job))
 
     def _has_work(self, job: StudyJob) -> bool:
-        return self.standing.is_needed(job) and not self.workspace.entry(job).failure
+        return self.tracker.is_needed(job) and not self.workspace.entry(job).failure
 
     def _baselines_canary_has_passed(self, job: StudyJob) -> bool:
         baselines = (other for other in self.workspace.jobs if other.is_baseline and other.benchmarks == job.benchmarks)
@@ -257,17 +255,17 @@ class Controller:
     def _task_limit(self, job: StudyJob) -> dict[str, int] | None:
         if self.options.canary:
             return dict.fromkeys(job.benchmarks, self._canary_tasks(job.job)) if job.job else None
-        return None if self.standing.finishing else pacing.task_limit(self.standing, job)
+        return None if self.tracker.finishing else pacing.task_limit(self.tracker, job)
 
     def _halt(self, job: StudyJob) -> bool:
         """A job that has all its samples is left to write its results. So is a canary, which is small."""
-        state = self.standing.states[job]
+        state = self.tracker.states[job]
         if not state.active or not 0 < state.planned == state.scored:
             self.place.stop(job)
         return state.active
 
     def _keep_running(self, job: StudyJob, stage: Stage, state: JobState) -> bool:
-        entry, run, states = self.workspace.entry(job), self.place.run_of(job, stage), self.standing.states
+        entry, run, states = self.workspace.entry(job), self.place.run_of(job, stage), self.tracker.states
         if state.active:
             return True
         is_paused = self._accounts.has_run_out(job) and not state.error
@@ -293,7 +291,7 @@ class Controller:
         else:
             self.place.start(job, stage, self.options.canary or DEFAULT_TASKS)
         if stage == "run":
-            states[job] = replace(state, active=True, queued=self.place.is_remote, finished=False)
+            self.tracker.note_started(job)
         return True
 
     def _may_resume(self, job: StudyJob, stage: Stage, state: JobState) -> bool:
@@ -346,19 +344,19 @@ class Controller:
         problem = health_problem(self.place.run_of(job, stage) or "", what_happened, ignored, has_ended=is_apart)
         if problem and problem.code == BROKEN and not is_apart and not job.job and state.arrived < _MOST_CANARY_SAMPLES:
             return
-        entry.failure = problem or self.standing.setup_problem(job, state)
+        entry.failure = problem or self.tracker.setup_problem(job, state)
         entry.canary_passed = entry.failure is None
         if is_apart:
             self.place.stop(job, stage)
             entry.canary = entry.canary if entry.canary_passed else None
 
     def _show_progress(self) -> None:
-        states = self.standing.states
+        states = self.tracker.states
         lines: dict[StudyJob | None, str] = {
             job: f"{job.name}: {each.slow}" for job, each in states.items() if each.slow
         }
         if self.place.is_remote or any(state.arrived for state in states.values()):
-            lines[None] = progress_line(self.standing, None if self.options.canary else seconds_left(self._accounts))
+            lines[None] = progress_line(self.tracker, None if self.options.canary else seconds_left(self._accounts))
         for about, line in lines.items():
             # A slow request is named once, and again only after it has ended.
             if line != self._shown.get(about) and (about is None or about not in self._shown):

@@ -22,7 +22,7 @@ from nelcraft.serving.model import KnownModel, Model, choose_engine, complete, p
 from nelcraft.serving.pairing import align, as_baseline
 from nelcraft.serving.server_args import Arguments
 from nelcraft.study.file import SETTINGS, ModelEntry, Study, beside, task_files
-from nelcraft.study.record import Record, folder_of
+from nelcraft.study.record import StudyRecord, folder_of
 from nelcraft.tasks.lm_eval import LmEvalOptions, check_options
 from nelcraft.tasks.own_tasks import given_tasks
 
@@ -97,7 +97,7 @@ def site_of(study: Study, path: Path) -> Site:
 def draft_jobs(
     study: Study,
     path: Path,
-    record: Record,
+    record: StudyRecord,
     entries: Sequence[ModelEntry],
     progress: Progress,
     *,
@@ -263,7 +263,7 @@ def _pinned(model: KnownModel, weights: str) -> KnownModel:
 def _jobs(
     study: Study,
     path: Path,
-    record: Record,
+    record: StudyRecord,
     entry: ModelEntry,
     model: KnownModel,
     recipes: Recipes,

@@ -25,7 +25,7 @@ from nelcraft.study.file import ModelEntry, Study
 from nelcraft.study.identity import digest
 from nelcraft.study.readiness import LaunchOptions
 from nelcraft.study.record import DriftRecord
-from nelcraft.study.standing import Standing
+from nelcraft.study.tracker import StudyTracker
 from nelcraft.study.workspace import Workspace
 
 
@@ -54,14 +54,14 @@ def with_drift(comparison: Comparison, workspace: Workspace, entry: ModelEntry) 
 class StudyDrift:
     """Measures each pair of models once. The caller of `begin` and `record_results` holds the study's lock."""
 
-    def __init__(self, standing: Standing, options: LaunchOptions, progress: Progress) -> None:
-        self._standing, self._workspace, self._options, self._progress = standing, standing.workspace, options, progress
+    def __init__(self, tracker: StudyTracker, options: LaunchOptions, progress: Progress) -> None:
+        self._tracker, self._workspace, self._options, self._progress = tracker, tracker.workspace, options, progress
         self._baseline = self._workspace.study.baseline
         # The candidates that have no result yet, and the models that will be scored on their job's server.
         self._pending: list[ModelEntry] = []
         self._awaited: dict[str, ModelEntry] = {}
         # By model, in whatever order their servers are loaded. The jobs' threads add to it.
-        self._outcomes: dict[str, TextScores | NelcraftError] = {}
+        self._scored: dict[str, TextScores | NelcraftError] = {}
 
     def begin(self) -> None:
         """Score what needs no server of a job: endpoints, GGUF files, and models whose jobs are over."""
@@ -79,7 +79,7 @@ class StudyDrift:
     def on_loaded(self, job: StudyJob) -> OnLoaded:
         def score(server: RunningServer, look: Callable[[], None]) -> None:
             entry = self._awaited.get(job.model)
-            if entry and entry.name not in self._outcomes and not self._baseline_has_failed():
+            if entry and entry.name not in self._scored and not self._baseline_has_failed():
                 with self._noting_failure(entry):
                     route = connect(server.url, server.key, self._model(entry).name)
                     self._keep(entry, self._scoring(entry).on_server(route, lambda _: look()))
@@ -87,21 +87,21 @@ class StudyDrift:
         return score
 
     def record_results(self) -> None:
-        baseline = self._outcomes.get(self._baseline.name)
+        baseline = self._scored.get(self._baseline.name)
         for entry in list(self._pending):
-            outcome = self._outcomes.get(entry.name)
+            own = self._scored.get(entry.name)
             result: CandidateDrift | NelcraftError
-            if isinstance(outcome, NotANumber):
+            if isinstance(own, NotANumber):
                 result = CandidateDrift(name=entry.name, size="broken", alarm=True)
-            elif isinstance(outcome, NelcraftError):
-                result = outcome
+            elif isinstance(own, NelcraftError):
+                result = own
             elif isinstance(baseline, NelcraftError):
                 result = baseline
-            elif not (baseline and outcome):
+            elif not (baseline and own):
                 continue
             else:
                 try:
-                    result = candidate_drift(baseline, outcome)
+                    result = candidate_drift(baseline, own)
                 except NelcraftError as error:
                     result = error
             self._record(entry, result)
@@ -113,8 +113,8 @@ class StudyDrift:
         is_baseline, jobs = entry == self._baseline, self._workspace.jobs_of(entry.name)
         is_exact = scoring.may_be_exact and exact_program(model, self._progress) is not None
         if is_baseline and self._saved.exists() and ((earlier := scores.load(self._saved)).logits or not is_exact):
-            self._outcomes[entry.name] = earlier
-        elif is_exact or entry.is_endpoint or not any(map(self._standing.is_needed, jobs)):
+            self._scored[entry.name] = earlier
+        elif is_exact or entry.is_endpoint or not any(map(self._tracker.is_needed, jobs)):
             with scoring.of_model(model, self._options.environment, self._progress) as scored:
                 self._keep(entry, scored)
                 # Before its file of whole distributions is deleted.
@@ -123,7 +123,7 @@ class StudyDrift:
             self._awaited[entry.name] = entry
 
     def _scoring(self, entry: ModelEntry) -> ScoringTask:
-        baseline = self._outcomes.get(self._baseline.name)
+        baseline = self._scored.get(self._baseline.name)
         if isinstance(baseline, TextScores):
             return ScoringTask.like(baseline, entry.name)
         return ScoringTask(entry.name, read_words(), may_be_exact=entry == self._baseline)
@@ -135,7 +135,7 @@ class StudyDrift:
                 file.unlink()
             scores.save(scored, self._saved)
             scored = scores.load(self._saved)
-        self._outcomes[entry.name] = scored
+        self._scored[entry.name] = scored
 
     def _record(self, entry: ModelEntry, result: CandidateDrift | NelcraftError) -> None:
         pair = _pair(self._workspace, entry)
@@ -153,10 +153,10 @@ class StudyDrift:
         try:
             yield
         except NelcraftError as error:
-            self._outcomes[entry.name] = error
+            self._scored[entry.name] = error
 
     def _baseline_has_failed(self) -> bool:
-        return isinstance(self._outcomes.get(self._baseline.name), NelcraftError)
+        return isinstance(self._scored.get(self._baseline.name), NelcraftError)
 
     def _model(self, entry: ModelEntry) -> Model:
         return model_of(self._workspace.study, self._workspace.path, entry)

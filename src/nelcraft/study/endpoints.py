@@ -21,7 +21,7 @@ from nelcraft.runner.client import NoResponse, send
 from nelcraft.runner.endpoint import refused_fields
 from nelcraft.runner.run import KEY_VARIABLES, MODEL_CHANGED, changed_model
 from nelcraft.study.file import ModelEntry, Study
-from nelcraft.study.record import EndpointRecord, Record
+from nelcraft.study.record import EndpointRecord, StudyRecord
 from nelcraft.study.workspace import Workspace
 
 SAME_SERVER = "same-checkpoint"
@@ -57,7 +57,7 @@ def note_what_they_serve(workspace: Workspace, environment: Mapping[str, str]) -
 
 
 def endpoint_problems(
-    study: Study, record: Record, candidate: ModelEntry, answered_by: Mapping[str, str | None]
+    study: Study, record: StudyRecord, candidate: ModelEntry, answered_by: Mapping[str, str | None]
 ) -> Iterator[Problem]:
     """Why no comparison with the baseline would mean anything. `answered_by` is by the models' names in the study."""
     pair = [entry for entry in (study.baseline, candidate) if entry.is_endpoint]

@@ -13,9 +13,9 @@ import msgspec
 from nelcraft.analysis.compare.judging import Judged
 from nelcraft.analysis.compare.measurement import Measurement
 from nelcraft.analysis.compare.results import Extension
+from nelcraft.base.documents import require_known
 from nelcraft.base.errors import NelcraftError
 from nelcraft.base.files import read_text, write_atomically
-from nelcraft.base.formats import require_known
 from nelcraft.base.wording import excerpt
 from nelcraft.config.spelling import did_you_mean
 from nelcraft.config.yaml_file import compose_yaml, dump_yaml, load_yaml

@@ -198,6 +198,11 @@ class Study(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
         """Those that the study runs, the baseline first."""
         return tuple(entry for entry in (self.baseline, *self.candidates) if entry.model)
 
+    @property
+    def allows_gaps(self) -> bool:
+        """Whether a run may lack some of its samples."""
+        return not {"incomplete-run", "unequal-coverage"}.isdisjoint(self.allow)
+
 
 def _about(shape: type) -> dict[str, About]:
     return {name: hint.__metadata__[0] for name, hint in get_type_hints(shape, include_extras=True).items()}

@@ -15,7 +15,7 @@ from nelcraft.config.yaml_file import compose_yaml, load_yaml
 from nelcraft.runner.job import REMOTE_CODE_FLAG
 from nelcraft.study.drafts import can_be_pinned, site_of
 from nelcraft.study.file import SETTINGS, ModelEntry, Study, beside, task_files
-from nelcraft.study.record import ModelRecord, Record, folder_of
+from nelcraft.study.record import ModelRecord, StudyRecord, folder_of
 
 # Sections of a config that say where and how long it runs. They do not change its samples.
 _NOT_IN_SAMPLES = ("execution", "export")
@@ -26,7 +26,7 @@ def digest(value: object) -> str:
     return hashlib.sha256(data).hexdigest()[:16]
 
 
-def contents_of(study: Study, path: Path, record: Record, progress: Progress) -> dict[str, str]:
+def contents_of(study: Study, path: Path, record: StudyRecord, progress: Progress) -> dict[str, str]:
     """By model: a hash of its files, or `ID@REVISION`. Empty for an endpoint, and for files that are out of reach."""
 
     def content(entry: ModelEntry) -> str:
@@ -40,7 +40,7 @@ def contents_of(study: Study, path: Path, record: Record, progress: Progress) ->
     return {entry.name: content(entry) for entry in study.models}
 
 
-def note_contents(study: Study, record: Record, contents: Mapping[str, str]) -> bool:
+def note_contents(study: Study, record: StudyRecord, contents: Mapping[str, str]) -> bool:
     """Returns whether the record has changed. Files that were deleted, or were never in reach, change nothing."""
     before = msgspec.json.encode(record.models)
     for entry in study.models:
@@ -64,7 +64,7 @@ def settings_of(study: Study, path: Path, entry: ModelEntry) -> list[object]:
     return [settings, own, list(map(_content, files)), site_of(study, path).data]
 
 
-def inputs_of(study: Study, path: Path, entry: ModelEntry, record: Record) -> str:
+def inputs_of(study: Study, path: Path, entry: ModelEntry, record: StudyRecord) -> str:
     has_gdpval = any(GDPVAL in SETS.get(name, [name.lower()]) for name in study.benchmarks)
     # Only a config for this machine names the study's own folder.
     folder = str(folder_of(path)) if study.here and has_gdpval else None

@@ -9,9 +9,9 @@ from typing import Any
 
 import msgspec
 
+from nelcraft.base.documents import require_known
 from nelcraft.base.errors import NelcraftError
 from nelcraft.base.files import read_bytes, write_atomically
-from nelcraft.base.formats import require_known
 from nelcraft.base.progress import Progress
 from nelcraft.catalog.engines import ENGINES
 from nelcraft.model.drift import CandidateDrift
@@ -84,7 +84,7 @@ class Account(msgspec.Struct, kw_only=True):
     usage: Usage = msgspec.field(default_factory=Usage)
 
 
-class Record(msgspec.Struct, kw_only=True):
+class StudyRecord(msgspec.Struct, kw_only=True):
     format: int = FORMAT
     # Tells this study's folder on the cluster from those of others.
     id: str = msgspec.field(default_factory=lambda: secrets.token_hex(4))
@@ -124,21 +124,21 @@ def folder_of(study_file: Path) -> Path:
     return study_file.parent.resolve() / study_file.stem
 
 
-def read_record(folder: Path) -> Record:
+def read_record(folder: Path) -> StudyRecord:
     path = folder / RECORD
     if not path.exists():
-        return Record()
+        return StudyRecord()
     try:
         data = msgspec.json.decode(read_bytes(path, _MOST_BYTES), type=dict)
         require_known(data.get("format"), FORMAT, path)
-        return msgspec.convert({"format": 1, "images": _FIRST_IMAGES, "grades_as_text": True} | data, Record)
+        return msgspec.convert({"format": 1, "images": _FIRST_IMAGES, "grades_as_text": True} | data, StudyRecord)
     except msgspec.DecodeError as error:
         raise NelcraftError(
             f"{path} is damaged ({error}). Restore it from a backup; if you delete it, the study starts again"
         ) from None
 
 
-def write_record(folder: Path, record: Record) -> None:
+def write_record(folder: Path, record: StudyRecord) -> None:
     write_atomically(folder / RECORD, msgspec.json.format(msgspec.json.encode(record)).decode() + "\n")
 
 

@@ -43,7 +43,7 @@ class Side:
         return self.finished or all(name in self.over for name in benchmarks)
 
 
-class Outcome(NamedTuple):
+class DecidingLook(NamedTuple):
     """The look that settles a candidate, with its verdict on the score."""
 
     look: JointLook
@@ -52,7 +52,7 @@ class Outcome(NamedTuple):
 
 
 @dataclass
-class Referee:
+class SequentialTest:
     """Judges one candidate. It remembers each look, since a prefix changes only when a failed sample is made good."""
 
     study: Study
@@ -66,7 +66,7 @@ class Referee:
     def __post_init__(self) -> None:
         self.benchmarks = list(dict.fromkeys(name for group in self.groups for name in group))
 
-    def outcome(self, baseline: Side, candidate: Side) -> Outcome | None:
+    def deciding_look(self, baseline: Side, candidate: Side) -> DecidingLook | None:
         """None while more samples are needed."""
         *early, last = self._looks(baseline, candidate)
         rule = rule_of(self.study, len(self.benchmarks))
@@ -75,7 +75,7 @@ class Referee:
         ):
             is_last = last is not None and (look.number, look.rates) == (last.number, last.rates)
             if verdict in ("PASS", "FAIL") or is_last:
-                return Outcome(look, verdict, not is_last)
+                return DecidingLook(look, verdict, not is_last)
         return None
 
     def _looks(self, baseline: Side, candidate: Side) -> Iterator[JointLook | None]:
@@ -119,8 +119,8 @@ class Referee:
 
         `no_runs` stands for the candidate if there are none.
         """
-        outcome = self.outcome(baseline, candidate)
-        look = outcome.look if outcome else self._so_far(baseline, candidate)
+        deciding = self.deciding_look(baseline, candidate)
+        look = deciding.look if deciding else self._so_far(baseline, candidate)
         before, after = baseline.of(*look.each), candidate.of(*look.each)
         options = replace(self._options(look), pending=pending)
         return compare_runs(before, after, options) if before and after else compare_runs((), (), options, no_runs)

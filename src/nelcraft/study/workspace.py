@@ -8,9 +8,9 @@ from pathlib import Path
 
 import msgspec
 
+from nelcraft.base.documents import require_known
 from nelcraft.base.errors import NelcraftError
 from nelcraft.base.files import read_bytes, write_atomically
-from nelcraft.base.formats import require_known
 from nelcraft.base.locations import cache_dir
 from nelcraft.base.progress import Notice, Progress
 from nelcraft.checkpoints.model_files import total_bytes, weight_bytes
@@ -21,10 +21,10 @@ from nelcraft.places.slurm import Slurm
 from nelcraft.places.this_machine import ThisMachine
 from nelcraft.runner.job import FORMAT as JOB_FORMAT
 from nelcraft.runner.job import JUDGE, Benchmark, Job
-from nelcraft.study import earlier, identity
+from nelcraft.study import identity, migration
 from nelcraft.study.drafts import Drafts, JobDraft, config_path, draft_jobs, job_path, job_text, key_variables, site_of
 from nelcraft.study.file import ModelEntry, Study, read_study
-from nelcraft.study.record import FORMAT, JobFiles, Record, folder_of, locked, read_record, write_record
+from nelcraft.study.record import FORMAT, JobFiles, StudyRecord, folder_of, locked, read_record, write_record
 from nelcraft.tasks.lm_eval import write_missing_files
 
 # A job with a Gym benchmark has a Gym of its own.
@@ -36,7 +36,7 @@ class Workspace:
     path: Path
     study: Study
     jobs: tuple[StudyJob, ...]
-    record: Record
+    record: StudyRecord
     lock_descriptor: int = -1
 
     def __post_init__(self) -> None:
@@ -141,16 +141,16 @@ def open_study(given: str | Path, progress: Progress, *, to_launch: bool = False
     return Workspace(path, study, tuple(jobs), record)
 
 
-def brought_up_to_date(study: Study, path: Path, contents: Mapping[str, str], progress: Progress) -> Record:
+def brought_up_to_date(study: Study, path: Path, contents: Mapping[str, str], progress: Progress) -> StudyRecord:
     """The study's record in today's format, with its models' present weights. The caller holds the lock."""
     record = read_record(folder_of(path))
     if record.format < FORMAT:
-        earlier.migrate(study, path, record, contents, progress)
+        migration.migrate(study, path, record, contents, progress)
     identity.note_contents(study, record, contents)
     return record
 
 
-def write_jobs(study: Study, path: Path, record: Record, drafts: Drafts, progress: Progress) -> NewReport:
+def write_jobs(study: Study, path: Path, record: StudyRecord, drafts: Drafts, progress: Progress) -> NewReport:
     """Also notes them in `record`. A config that someone has edited is kept under another name."""
     folder = path.with_suffix("")
     every = [job for jobs in drafts.jobs.values() for job in jobs]
@@ -198,7 +198,7 @@ def _benchmarks_in(jobs: Sequence[JobDraft]) -> list[Benchmark]:
     return [benchmark for each in jobs if each.job for benchmark in each.job.benchmarks]
 
 
-def _regrading(draft: JobDraft, folder: Path, record: Record) -> Iterator[str]:
+def _regrading(draft: JobDraft, folder: Path, record: StudyRecord) -> Iterator[str]:
     """Says so if a job that has run gets another grader."""
     if not (draft.job and record.started(draft.name)):
         return
@@ -214,7 +214,7 @@ def _regrading(draft: JobDraft, folder: Path, record: Record) -> Iterator[str]:
                 )
 
 
-def _outdated(study: Study, path: Path, record: Record) -> list[ModelEntry]:
+def _outdated(study: Study, path: Path, record: StudyRecord) -> list[ModelEntry]:
     folder = folder_of(path)
 
     def is_current(entry: ModelEntry) -> bool:
@@ -226,7 +226,7 @@ def _outdated(study: Study, path: Path, record: Record) -> list[ModelEntry]:
     return [entry for entry in study.models if not is_current(entry)]
 
 
-def _job(study: Study, path: Path, entry: ModelEntry, files: JobFiles, record: Record) -> StudyJob:
+def _job(study: Study, path: Path, entry: ModelEntry, files: JobFiles, record: StudyRecord) -> StudyJob:
     folder = folder_of(path)
     job = _read_job(job_path(folder, files.name)) if files.has_job else None
     if job and job.server and study.here:

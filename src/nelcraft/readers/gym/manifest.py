@@ -6,7 +6,7 @@ from typing import Any
 
 import msgspec
 
-from nelcraft.base.formats import require_known
+from nelcraft.base.documents import require_known
 from nelcraft.model.manifest import MANIFEST, MANIFEST_FORMAT, Manifest, PlannedBenchmark
 from nelcraft.model.run import Run
 from nelcraft.model.settings import Setting, recorded

@@ -10,8 +10,8 @@ from typing import Any
 
 import msgspec
 
+from nelcraft.base.documents import require_known
 from nelcraft.base.errors import NelcraftError
-from nelcraft.base.formats import require_known
 from nelcraft.base.wording import excerpt
 from nelcraft.model.fields import Fields, field_at, mapping_at
 from nelcraft.model.sample import Sample, SampleText

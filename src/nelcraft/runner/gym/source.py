@@ -27,9 +27,19 @@ from nelcraft.runner.client import NoResponse, exchange, new_session, send
 from nelcraft.runner.endpoint import Endpoint, backoff, chat_fields
 from nelcraft.runner.gym import roles, servers
 from nelcraft.runner.gym.wiring import DATA, GATEWAY_KEY, Wiring, find, wire
-from nelcraft.runner.job import Benchmark, Job, JobError, Json, digest
-from nelcraft.runner.plan import REQUEST, Plan, PlannedSample
-from nelcraft.runner.source import ENDED, SECONDS, Ask, Outcome, Solve, failure, is_cut_off, read_tasks
+from nelcraft.runner.job import REQUEST, Benchmark, Job, JobError, Json, digest
+from nelcraft.runner.source import (
+    ENDED,
+    SECONDS,
+    Ask,
+    Outcome,
+    PlannedSample,
+    SamplePlan,
+    Solve,
+    failure,
+    is_cut_off,
+    read_tasks,
+)
 
 _GRADING_ATTEMPTS = 3
 # For an agent's tools or a grader, between two requests to the model.
@@ -60,7 +70,7 @@ class GymSource:
         self._wiring = wiring = wire(job, benchmark, "http://{}:{}".format(*self._gateway.getsockname()))
         tasks = _with_prompts(wiring, _tasks_file(wiring, own_tasks, example))
         repeats = benchmark.repeats or (wiring.data_set or {}).get("num_repeats") or 1
-        self.plan = Plan(job, benchmark, tasks, wiring.agent, repeats, wiring.second_models)
+        self.plan = SamplePlan(job, benchmark, tasks, wiring.agent, repeats, wiring.second_models)
         _point_at_prepared_files(wiring)
         self.versions = {"nemo-gym": version("nemo-gym")}
         self._grades, self._rollouts = grades, dict[str, _Rollout]()
@@ -70,7 +80,7 @@ class GymSource:
 
     def stored(self, sample: PlannedSample) -> Outcome | None:
         graded = self._grades.get(self.plan.grade_key(sample))
-        return Outcome(graded.end, msgspec.json.decode(graded.row)) if graded else None
+        return Outcome(graded.end, graded.row) if graded else None
 
     @contextmanager
     def started(self, folder: Path) -> Iterator[Callable[[], None]]:
@@ -124,8 +134,7 @@ class GymSource:
             if outcome.end is not End.GRADER_FAILED or count == _GRADING_ATTEMPTS:
                 break
             await asyncio.sleep(backoff(count))
-        key = self.plan.grade_key(sample)
-        self._grades.add(key, Graded(key, outcome.end, msgspec.Raw(msgspec.json.encode(outcome.row))))
+        self._grades.add(Graded(self.plan.grade_key(sample), outcome.end, outcome.row))
         return outcome
 
     async def _run_agent(self, session: aiohttp.ClientSession, sample: PlannedSample) -> Outcome:

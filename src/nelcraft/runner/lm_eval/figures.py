@@ -6,7 +6,7 @@ from typing import Any, Literal
 
 import msgspec
 
-from nelcraft.base.formats import require_known
+from nelcraft.base.documents import require_known
 from nelcraft.runner.job import Json
 
 _FORMAT = 1

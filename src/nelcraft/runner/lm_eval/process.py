@@ -1,5 +1,6 @@
 """The process in which lm-eval runs. It has an environment of its own, and the runner talks to it over a pipe."""
 
+import asyncio
 import fcntl
 import os
 import platform
@@ -31,7 +32,9 @@ class LmEvalProcess:
     """It starts when it is first needed, and again after it has ended. `python` installs its environment."""
 
     def __init__(self, python: Callable[[], Path], environment: Mapping[str, str], *, run_model_code: bool) -> None:
-        self._python, self._lock = python, threading.Lock()
+        self._python, self._turn = python, asyncio.Lock()
+        # A caller that is cancelled gives up its turn while its thread still uses the pipe.
+        self._pipe_lock = threading.Lock()
         self._environment = {**environment, **_QUIET, "HF_ALLOW_CODE_EVAL": str(int(run_model_code))}
         self._running: tuple[subprocess.Popen[bytes], tempfile.TemporaryDirectory[str]] | None = None
 
@@ -62,9 +65,14 @@ class LmEvalProcess:
             self._running = process, scratch
         return self._running[0], Path(self._running[1].name, "log")
 
+    async def ask_in_turn(self, action: str, seconds: float | None, **arguments: object) -> Any:
+        """First come, first served. Among threads an early task could starve, and so hold back a look."""
+        async with self._turn:
+            return await asyncio.to_thread(self.ask, action, seconds, **arguments)
+
     def ask(self, action: str, seconds: float | None, **arguments: object) -> Any:
         """Calls the function of that name in program.py."""
-        with self._lock:
+        with self._pipe_lock:
             process, log = self.start()
             assert process.stdin
             assert process.stdout

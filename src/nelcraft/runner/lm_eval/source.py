@@ -1,6 +1,5 @@
 """A benchmark whose prompts lm-eval has written, and whose replies it grades."""
 
-import asyncio
 import functools
 from collections import defaultdict
 from collections.abc import AsyncIterator, Callable
@@ -13,12 +12,22 @@ import msgspec
 from nelcraft.base import pins
 from nelcraft.runner.attempts import Attempt, End, Graded, Store
 from nelcraft.runner.endpoint import Endpoint, Request, chat_fields
-from nelcraft.runner.job import LM_EVAL, Benchmark, Job, JobError, Json, digest
+from nelcraft.runner.job import LM_EVAL, REQUEST, Benchmark, Job, JobError, Json, digest
 from nelcraft.runner.lm_eval.figures import LIKELIHOOD_FIGURES, NO_ANSWER, metric_of, read_header, score_of
 from nelcraft.runner.lm_eval.likelihoods import Scorer, as_chat
 from nelcraft.runner.lm_eval.process import LmEvalError, LmEvalProcess
-from nelcraft.runner.plan import REQUEST, Plan, PlannedSample
-from nelcraft.runner.source import ENDED, SECONDS, Ask, Outcome, Solve, as_response, failure, read_tasks
+from nelcraft.runner.source import (
+    ENDED,
+    SECONDS,
+    Ask,
+    Outcome,
+    PlannedSample,
+    SamplePlan,
+    Solve,
+    as_response,
+    failure,
+    read_tasks,
+)
 
 _SECONDS_TO_GRADE = 300
 _VALUES = "_ng_values"
@@ -42,7 +51,7 @@ class LmEvalSource:
         own = msgspec.structs.replace(benchmark, verifier=described, temperature=header.temperature, top_p=header.top_p)
         if header.about.subjects:
             rows = (row | {"subject": row["lm_eval_task"]} for row in rows)
-        self.plan = Plan(job, own, rows, f"{LM_EVAL}_agent", benchmark.repeats or 1, {})
+        self.plan = SamplePlan(job, own, rows, f"{LM_EVAL}_agent", benchmark.repeats or 1, {})
         self.versions = {"lm-eval": pins.LM_EVAL}
         self._file, self._replies, self._grades, self._lm_eval = str(tasks.absolute()), replies, grades, lm_eval
         self._grader, self._fields = digest(header.grader, pins.LM_EVAL), chat_fields(self.plan.sampling)
@@ -58,7 +67,7 @@ class LmEvalSource:
                 return failure(row, attempt.end, attempt.cause)
             attempts.append(attempt)
         graded = self._grades.get(digest(self._grader, _to_grade(row, attempts)))
-        return self._outcome(row, attempts, msgspec.json.decode(graded.row)) if graded else None
+        return self._outcome(row, attempts, graded.row) if graded else None
 
     def started(self, folder: Path) -> AbstractContextManager[Callable[[], None]]:
         self._lm_eval.start()
@@ -74,13 +83,10 @@ class LmEvalSource:
                     return failure(row, attempts[-1].end, attempts[-1].cause)
             asked = _to_grade(row, attempts)
             try:
-                graded = await asyncio.to_thread(
-                    self._lm_eval.ask, "grade", _SECONDS_TO_GRADE, file=self._file, **asked
-                )
+                graded = await self._lm_eval.ask_in_turn("grade", _SECONDS_TO_GRADE, file=self._file, **asked)
             except LmEvalError as error:
                 return failure(row, End.GRADER_FAILED, f"lm-eval's grader failed: {error}")
-            key = digest(self._grader, asked)
-            self._grades.add(key, Graded(key, End.ANSWERED, msgspec.Raw(msgspec.json.encode(graded))))
+            self._grades.add(Graded(digest(self._grader, asked), End.ANSWERED, graded))
             return self._outcome(row, attempts, graded)
 
         yield solve

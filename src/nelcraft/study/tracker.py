@@ -15,11 +15,12 @@ from nelcraft.model.problems import RunProblem, warning
 from nelcraft.model.run import Run
 from nelcraft.model.sample import TOO_LONG
 from nelcraft.places.place import JobState, Place, StudyJob
+from nelcraft.runner.job import Tally
 from nelcraft.stats.looks import Schedule, pass_rate, reached
 from nelcraft.study.baseline import given_baseline, how_to_go_on, is_whole, looks_reached
 from nelcraft.study.endpoints import endpoint_problems
 from nelcraft.study.extensions import Tries, cheapest_extension
-from nelcraft.study.verdicts import Outcome, Referee, Side
+from nelcraft.study.verdicts import DecidingLook, SequentialTest, Side
 from nelcraft.study.workspace import Workspace
 
 SHORT_BASELINE = "short-baseline"
@@ -27,7 +28,7 @@ SHORT_BASELINE = "short-baseline"
 _SHARE_OF_A_TRY, _FEWEST_TASKS_OF_A_TRY = 1 / 4, 50
 
 
-class Standing:
+class StudyTracker:
     """Call `refresh` first, and again to see what has happened since."""
 
     def __init__(self, workspace: Workspace, place: Place, progress: Progress, by: Sequence[str] = ()) -> None:
@@ -46,42 +47,51 @@ class Standing:
         self._partial = [run for run in self.given if not (study.baseline.model or is_whole(run, study))]
         self._tries = Tries(workspace)
         groups = list(dict.fromkeys(job.benchmarks for job in workspace.jobs))
-        self._referees = {
-            entry.name: Referee(study, groups, self._tries.schedule(entry), by) for entry in study.candidates
+        self._tests = {
+            entry.name: SequentialTest(study, groups, self._tries.schedule(entry), by) for entry in study.candidates
         }
         # Each job's samples, and how far it had come when they were read.
         self._runs: dict[StudyJob, tuple[object, Sequence[Run]]] = {}
-        self._outcomes: dict[str, Outcome] = {}
-        # Kept apart from `states`, which the controller updates when it resumes a job.
-        self._finished: set[StudyJob] | None = None
+        self._deciding: dict[str, DecidingLook] = {}
 
     def refresh(self, *, for_looks: bool = False) -> None:
         """With `for_looks`, a running job's samples are read again only once it has reached another look."""
-        study, has_changed = self.workspace.study, False
+        has_changed = False
         for job in self.workspace.jobs:
+            had_finished = job in self.states and self.states[job].finished
             state = self.states[job] = self.place.observe(job)
-            has_changed |= self._read(job, state, for_looks)
-        finished = {job for job, state in self.states.items() if state.finished}
-        if has_changed or finished != self._finished:
-            self._finished = finished
+            has_changed |= self._read(job, state, for_looks) or self.states[job].finished != had_finished
+        if has_changed:
             self._take_looks()
+        self._settle()
+
+    def note_started(self, job: StudyJob) -> None:
+        """A job that had finished takes back the verdicts that rested on its end."""
+        before = self.states[job]
+        self.states[job] = replace(before, active=True, queued=self.place.is_remote, finished=False)
+        if before.finished:
+            self._take_looks()
+            self._settle()
+
+    def _settle(self) -> None:
+        study = self.workspace.study
         answered_by = {job.model: state.answered_by for job, state in self.states.items() if state.answered_by}
         self.voided = {
             entry.name: problems
             for entry in study.candidates
             if (problems := list(endpoint_problems(study, self.workspace.record, entry, answered_by)))
         }
-        self.settled = self._outcomes.keys() - self.voided.keys()
+        self.settled = self._deciding.keys() - self.voided.keys()
 
     def _take_looks(self) -> None:
-        baseline, self._outcomes = self.baseline, {}
+        baseline, self._deciding = self.baseline, {}
         for entry in self.workspace.study.candidates:
             side = self.side(entry.name)
-            if outcome := self._referees[entry.name].outcome(baseline, side):
-                self._outcomes[entry.name] = outcome
-            is_a_try = outcome.verdict != "INVALID" if outcome else _far_into(baseline) & _far_into(side)
+            if deciding := self._tests[entry.name].deciding_look(baseline, side):
+                self._deciding[entry.name] = deciding
+            is_a_try = deciding.verdict != "INVALID" if deciding else _far_into(baseline) & _far_into(side)
             if is_a_try:
-                self._tries.note(entry, passed=bool(outcome and outcome.verdict == "PASS"))
+                self._tries.note(entry, passed=bool(deciding and deciding.verdict == "PASS"))
 
     def _read(self, job: StudyJob, state: JobState, for_looks: bool) -> bool:
         known, runs = self._runs.get(job, (None, ()))
@@ -98,7 +108,7 @@ class Standing:
 
     def _looks_reached(self, state: JobState) -> list[int]:
         """The number of benchmarks in each look that a job's own samples allow."""
-        tallies = {name: each for name, each in state.tallies.items() if each.tasks and not each.is_given_up}
+        tallies = live_tallies(state)
         if not (tallies and self.workspace.study.stop_early):
             return []
         *early, _ = Schedule(len(tallies)).looks({name: each.tasks for name, each in tallies.items()})
@@ -130,8 +140,8 @@ class Standing:
     def open_schedules(self) -> dict[str, Schedule]:
         """The looks of each candidate that may yet get a verdict."""
         return {
-            name: referee.schedule
-            for name, referee in self._referees.items()
+            name: test.schedule
+            for name, test in self._tests.items()
             if name not in (*self.settled, *self.voided)
             and not all(self.workspace.entry(job).failure for job in self.workspace.jobs_of(name))
         }
@@ -160,7 +170,7 @@ class Standing:
 
     def is_needed(self, job: StudyJob) -> bool:
         """Whether more samples of it could still matter. The baseline is needed as long as a candidate needs it."""
-        waiting = self._referees.keys() - self.done - self.voided.keys()
+        waiting = self._tests.keys() - self.done - self.voided.keys()
         if self.states[job].finished or not job.is_baseline:
             return not self.states[job].finished and job.model in waiting and not self.short_baseline(job.model)
         return any(
@@ -175,10 +185,10 @@ class Standing:
             hopeless = int(run.columns.have("ended", TOO_LONG).sum()) if job.job and job.job.server else 0
             return bool(run.counts.missing or run.counts.failed > hopeless)
 
-        is_allowed = {"unequal-coverage", "incomplete-run"} & set(self.workspace.study.allow)
-        if is_allowed or not self.states[job].finished or not any(map(lacks_some, self._runs[job][1])):
+        may_count = self.states[job].finished and not self.workspace.study.allows_gaps
+        if not (may_count and any(map(lacks_some, self._runs[job][1]))):
             return False
-        candidates = {*(self._referees if job.is_baseline else [job.model])} - self.voided.keys()
+        candidates = {*(self._tests if job.is_baseline else [job.model])} - self.voided.keys()
         return any(self.comparison(name).verdict not in ("PASS", "FAIL") for name in candidates)
 
     def setup_problem(self, job: StudyJob, canary: JobState) -> Problem | None:
@@ -195,16 +205,16 @@ class Standing:
     def comparison(self, candidate: str) -> Comparison:
         """A candidate that is not settled is INCONCLUSIVE, or INVALID if one of its jobs or the baseline's failed."""
         pending = [] if candidate in self.settled else list(self._unsettled(candidate))
-        referee, side = self._referees[candidate], self.side(candidate)
-        outcome = None if pending else self._outcomes[candidate]
+        test, side = self._tests[candidate], self.side(candidate)
+        deciding = None if pending else self._deciding[candidate]
         if candidate in self.done and self.is_to_finish(candidate):
             # A published verdict must fit the published scores. This one can only take an early PASS back.
-            referee = replace(referee, study=msgspec.structs.replace(referee.study, stop_early=False))
-            outcome = referee.outcome(self.baseline, side)
-        result = referee.compare(self.baseline, side, pending, self.without_runs(candidate))
-        if outcome and outcome.verdict == result.verdict == "INCONCLUSIVE" and not result.no_pass_because:
-            judged = referee.judged(self.baseline, side, outcome.look)
-            found = cheapest_extension(self.workspace, judged, referee.schedule)
+            test = replace(test, study=msgspec.structs.replace(test.study, stop_early=False))
+            deciding = test.deciding_look(self.baseline, side)
+        result = test.compare(self.baseline, side, pending, self.without_runs(candidate))
+        if deciding and deciding.verdict == result.verdict == "INCONCLUSIVE" and not result.no_pass_because:
+            judged = test.judged(self.baseline, side, deciding.look)
+            found = cheapest_extension(self.workspace, judged, test.schedule)
             repeats = RepeatsNeeded(max(found.repeats.values(), default=None), found.best_case) if found else None
             result = replace(
                 result,
@@ -214,8 +224,8 @@ class Standing:
         return replace(
             result,
             candidate=replace(result.candidate, name=candidate, in_study=True),
-            stopped_early=bool(outcome and outcome.is_early),
-            problems=(*result.problems, *self._odd_limits(), *_on_extensions(referee.schedule.extensions, result)),
+            stopped_early=bool(deciding and deciding.is_early),
+            problems=(*result.problems, *self._odd_limits(), *_on_extensions(test.schedule.extensions, result)),
         )
 
     def without_runs(self, model: str) -> SideSummary:
@@ -247,6 +257,11 @@ class Standing:
             f"the study is not finished, so any figures are on the tasks so far. "
             f"{'Raise its `budget` and run' if is_spent else 'Run'} `nelcraft launch {self.workspace.path}`",
         )
+
+
+def live_tallies(state: JobState) -> dict[str, Tally]:
+    """Of the benchmarks that are planned, and that the job has not given up."""
+    return {name: each for name, each in state.tallies.items() if each.tasks and not each.is_given_up}
 
 
 def _far_into(side: Side) -> set[str]:

@@ -19,17 +19,17 @@ from nelcraft.readers.jsonl import read_rows
 from nelcraft.runner.attempts import Attempt, End, Graded, grades_in, replies_in
 from nelcraft.runner.gym.roles import grading_fault
 from nelcraft.runner.job import Benchmark, Job
-from nelcraft.runner.plan import Plan
+from nelcraft.runner.source import SamplePlan
 from nelcraft.study import identity
 from nelcraft.study.drafts import config_path, job_path, job_text
 from nelcraft.study.file import ModelEntry, Study
-from nelcraft.study.record import FORMAT, JobFiles, Record, folder_of
+from nelcraft.study.record import FORMAT, JobFiles, StudyRecord, folder_of
 
 _SETTINGS = ("config.", "generation_config.", "tokenizer", "chat_template", "hf_quant")
 _SAMPLED_BLOCKS, _BLOCK_BYTES = 8, 16_384
 
 
-def migrate(study: Study, path: Path, record: Record, contents: Mapping[str, str], progress: Progress) -> None:
+def migrate(study: Study, path: Path, record: StudyRecord, contents: Mapping[str, str], progress: Progress) -> None:
     """A cluster's jobs keep their configs. On this machine, the rows become stored replies, and stay as they are."""
     folder, record.format = folder_of(path), FORMAT
     entries = [entry for entry in study.models if entry.name in record.models]
@@ -73,7 +73,7 @@ def _folders_named_in(config: Path) -> Iterator[Path]:
     yield from (Path(source).parent for source in field_at(execution, "mounts.evaluation") or ())
 
 
-def _has_the_same_weights(entry: ModelEntry, path: Path, record: Record) -> bool:
+def _has_the_same_weights(entry: ModelEntry, path: Path, record: StudyRecord) -> bool:
     """Format 1 hashed only parts of each file, so a file that was written after its model's last job is another."""
     place, folder = Path(entry.source(path).location), folder_of(path)
     files = model_files(place) if place.is_dir() else [place]
@@ -98,7 +98,9 @@ def _sampled(file: Path) -> tuple[int, str]:
     return size, identity.digest(b"".join(blocks))
 
 
-def _adopt_gym_jobs(folder: Path, record: Record, files: JobFiles, key: str, weights: str, progress: Progress) -> bool:
+def _adopt_gym_jobs(
+    folder: Path, record: StudyRecord, files: JobFiles, key: str, weights: str, progress: Progress
+) -> bool:
     """Returns whether the config's own job has started, and so could become a job for the runner."""
     config, present = config_path(folder, files.name), record.jobs.get(key)
     if identity.digest(config.read_bytes()) != files.digest:
@@ -154,7 +156,7 @@ def _store_rows(job: Job, benchmark: Benchmark, planned: PlannedBenchmark, artif
     tasks = {planned.order[row["_ng_task_index"]]: row for _, row, _ in listed}
     second = {role: model for role, model in (("judge", planned.judge), ("user", planned.user)) if model}
     agent = next(iter(tasks.values()))["agent_ref"]["name"]
-    plan = Plan(job, benchmark, (tasks[place] for place in sorted(tasks)), agent, planned.repeats or 1, second)
+    plan = SamplePlan(job, benchmark, (tasks[place] for place in sorted(tasks)), agent, planned.repeats or 1, second)
     samples = {sample[:2]: sample for sample in plan}
     with replies_in(replies) as attempts, grades_in(replies) as grades:
         for _, row, _ in read_rows(rollouts, Fields):
@@ -164,9 +166,9 @@ def _store_rows(job: Job, benchmark: Benchmark, planned: PlannedBenchmark, artif
             if benchmark.needs_gym:
                 # Gym wrote the name that was asked for, which need not be the one that the server answers with.
                 key, row = plan.grade_key(sample), row | {"response": (row.get("response") or {}) | {"model": None}}
-                grades.add(key, Graded(key, End.ANSWERED, msgspec.Raw(msgspec.json.encode(row))))
+                grades.add(Graded(key, End.ANSWERED, row))
             else:
-                attempts.add(sample.key, _as_attempt(sample.key, row["response"]))
+                attempts.add(_as_attempt(sample.key, row["response"]))
 
 
 def _as_attempt(key: str, response: Fields) -> Attempt:

@@ -1,0 +1,26 @@
+"""What a command loads before it does its work."""
+
+import subprocess
+import sys
+
+import pytest
+
+_REPORT = """
+import contextlib, os, sys
+from nelcraft.cli.main import cli
+with contextlib.suppress(SystemExit):
+    cli()
+print("numpy" in sys.modules, len(os.listdir("/proc/self/task")))
+"""
+
+
+@pytest.mark.parametrize(
+    ("words", "numpy_and_threads"),
+    [("lint --help", "False 1"), ("stop --help", "False 1"), ("stop study.yaml", "True 1")],
+)
+def test_numpy_is_loaded_only_where_it_is_needed_and_starts_no_thread(tmp_path, monkeypatch, words, numpy_and_threads):
+    for name in ("OPENBLAS_NUM_THREADS", "OMP_NUM_THREADS"):
+        monkeypatch.delenv(name, raising=False)
+    (tmp_path / "study.yaml").write_text("baseline: a.gguf\n")
+    ran = subprocess.run([sys.executable, "-c", _REPORT, *words.split()], cwd=tmp_path, capture_output=True, text=True)
+    assert ran.stdout.splitlines()[-1] == numpy_and_threads
