@@ -1,5 +1,6 @@
 """Each fault of a Gym run is named once, with its line."""
 
+import gzip
 import json
 
 import pytest
@@ -174,10 +175,14 @@ def test_a_lost_input_file_spoils_the_run_across_a_resume(running, words):
     assert codes(running.check().problems) == ["input-file-lost"]
 
 
-def test_no_libreoffice_is_an_error_once_there_are_office_files(running):
+def test_no_libreoffice_is_an_error_once_there_are_office_files(running, tmp_path):
     running.server(RESOURCES, "apt-get install libreoffice failed (rc=100): offline").score([0])
     assert codes(running.check().warnings) == ["libreoffice-missing"]
     assert codes(running.score([1], reference_files=["ledger.xlsx"]).check().problems) == ["libreoffice-missing"]
+    for file in list(tmp_path.rglob("evaluator_rollouts.jsonl")):
+        file.with_suffix(".jsonl.gz").write_bytes(gzip.compress(file.read_bytes()))
+        file.unlink()
+    assert "libreoffice-missing" in codes(running.check().problems)
 
 
 def test_a_refused_search_is_a_warning(running):

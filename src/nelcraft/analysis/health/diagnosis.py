@@ -22,9 +22,10 @@ from nelcraft.base.redaction import redact
 from nelcraft.base.wording import counted, some_of
 from nelcraft.model.run import Run
 from nelcraft.model.sample import Sample
-from nelcraft.readers.job_folder.logs import Event, LoggedFault, Mark, Weight, numbered_lines
+from nelcraft.readers.job_folder.logs import Event, LoggedFault, Mark, Weight
 from nelcraft.readers.job_folder.status import ENDED, seconds_of_silence
 from nelcraft.readers.job_folder.summary import COUNTS
+from nelcraft.readers.jsonl import lines_of
 from nelcraft.readers.nested_errors import hides_cause
 
 # Longer than Gym lets a task take.
@@ -339,7 +340,7 @@ def _mostly_refused(observed: Observation) -> Iterator[Problem]:
 
 
 def _has_office_files(observed: Observation) -> bool:
-    return any(_OFFICE_FILE.search(line) for path in observed.run.task_files for _, line in numbered_lines(path))
+    return any(_OFFICE_FILE.search(line) for path in observed.run.task_files for line in lines_of(path))
 
 
 def _no_tool_calls(observed: Observation) -> Iterator[Problem]:
