@@ -66,6 +66,12 @@ def test_wrong_answers_are_no_fail_when_the_baseline_is_hardly_better(tmp_path, 
     assert verdict(write_run(tmp_path / "a", [1] + [0] * 119), write_run(tmp_path / "b", [row] * 120)) == expected
 
 
+@pytest.mark.parametrize(("empty", "expected"), [(90, ("INVALID", {"broken-run"})), (20, ("FAIL", set()))])
+def test_missing_answers_are_no_fail_when_the_baseline_lacks_nearly_as_many(tmp_path, empty, expected):
+    baseline = write_run(tmp_path / "a", [1] * 80 + [0] * (120 - empty) + [EMPTY] * empty)
+    assert verdict(baseline, write_run(tmp_path / "b", [1] * 80 + [0] * 10 + [EMPTY] * 110)) == expected
+
+
 def test_a_rewarded_sample_counts_as_answered(tmp_path):
     job = write_run(tmp_path, [CUT_OFF | {"reward": 1}] * 15 + [EMPTY] * 5)
     assert codes(nelcraft_json("score", job)[1], "error") == set()

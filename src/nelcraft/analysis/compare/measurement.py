@@ -11,7 +11,7 @@ from nelcraft.analysis.compare.unanswered import UNANSWERED, Answered, only_answ
 from nelcraft.analysis.compare.weak_baseline import DAMAGED, damage_doubts, repaired_gain
 from nelcraft.analysis.matching import NO_PAIRS, Pairs, choose_key, join
 from nelcraft.analysis.score.scored import Scored, score_benchmark
-from nelcraft.analysis.score.soundness import BROKEN, OR_ACCEPT, PARTIAL, is_all_zeros
+from nelcraft.analysis.score.soundness import BROKEN, MOSTLY, OR_ACCEPT, PARTIAL, is_all_zeros, share_unanswered
 from nelcraft.model.margin import Margin
 from nelcraft.model.problems import Doubt, RunProblem, labelled, plain, warning
 from nelcraft.model.run import Metric, Run
@@ -24,6 +24,7 @@ DEFAULT_TAIL = 20
 # A benchmark without a headline gets no verdict, which is not the fault of its run.
 _NO_OBSTACLE = ("unknown-task", "no-headline")
 # Any other error of a side means that it is incomplete.
+_NEARLY_AS_MANY = 2 / 3
 _OWN_REASONS = (BROKEN, "mixed-runs", "off-scale")
 _NO_ESTIMATE = Estimate()
 _NO_DIFFERENCE = Difference()
@@ -166,10 +167,18 @@ def _broken(result: Measurement, options: Options, is_alone: bool) -> tuple[list
     if are_zeros and not any(is_broken):
         message = "every sample of both runs scored 0, which cannot reveal a loss; use more tasks"
         return [RunProblem(BROKEN, message)], (False, False)
-    if is_as_low:
+    if is_as_low or (is_broken == [False, True] and not result.shows_a_loss and _answer_as_seldom(before, after)):
         message = "the baseline scores hardly better than the broken candidate, so these runs cannot reveal a loss"
         return [RunProblem(BROKEN, message)], (False, False)
     return [], (False, is_broken == [False, True] and can_fail)
+
+
+def _answer_as_seldom(baseline: Scored, candidate: Scored) -> bool:
+    """Whether the baseline, too, is near the line at which a run counts as broken for its missing answers."""
+    before, after = (
+        max((share_unanswered(run, side.estimate)[0] for run in side.runs), default=0) for side in (baseline, candidate)
+    )
+    return after > MOSTLY and before > after * _NEARLY_AS_MANY
 
 
 def _cover_the_same_part(result: Measurement) -> bool:

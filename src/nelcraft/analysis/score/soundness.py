@@ -22,7 +22,7 @@ OR_ACCEPT = ", or accept it as it is with --min-coverage 0"
 BROKEN = "broken-run"
 # With fewer samples, a score of 0 can be bad luck.
 _ENOUGH_FOR_ZEROS = 10
-_MOSTLY = 0.5
+MOSTLY = 0.5
 # A weak model often fails to mark its answer, so this share has to be higher.
 _ALMOST_ALL = 0.8
 _NOTABLE_SHARE = 0.02
@@ -236,8 +236,18 @@ def unanswered(run: Run, score: Estimate) -> str | None:
     samples, total = run.scored, len(run.scored) or 1
     is_lost = samples.column("score") <= 0
     is_loss = bool(run.metric and run.metric.lower_is_better)
-    if (share := int((samples.have("not_a_number") & (is_lost | is_loss)).sum()) / total) > _MOSTLY / 2:
+    if (share := int((samples.have("not_a_number") & (is_lost | is_loss)).sum()) / total) > MOSTLY / 2:
         return f"{share:.0%} of the tasks got NaN as a log-likelihood; check the export's scales and the data type"
+    share, is_cut_off = share_unanswered(run, score)
+    if share > MOSTLY and is_cut_off:
+        return f"{share:.0%} of the responses were cut off before an answer; raise the token limit or the context"
+    return f"{share:.0%} of the responses contain no answer; {_CHECK_PARSER}" if share > MOSTLY else None
+
+
+def share_unanswered(run: Run, score: Estimate) -> tuple[float, bool]:
+    """The share of the responses that scored 0 and are empty or cut off, and whether most of those are cut off."""
+    samples, total = run.scored, len(run.scored) or 1
+    is_lost = samples.column("score") <= 0
     cut_off = int((samples.have("cut_off") & is_lost).sum())
     lost = int(((samples.have("cut_off") | samples.have("empty")) & is_lost).sum())
     share, is_cut_off = lost / total, cut_off > lost / 2
@@ -245,9 +255,7 @@ def unanswered(run: Run, score: Estimate) -> str | None:
         cut_off, responses = cut_off_counts(run)
         if (counted_share := min(cut_off / (responses or 1), share_wrong(run, score))) > share:
             share, is_cut_off = counted_share, True
-    if share > _MOSTLY and is_cut_off:
-        return f"{share:.0%} of the responses were cut off before an answer; raise the token limit or the context"
-    return f"{share:.0%} of the responses contain no answer; {_CHECK_PARSER}" if share > _MOSTLY else None
+    return share, is_cut_off
 
 
 def share_wrong(run: Run, score: Estimate) -> float:
