@@ -98,9 +98,12 @@ def test_the_copied_runner_needs_nothing_else_of_nelcraft(tmp_path):
     (tmp_path / name).write_bytes(content)
     paths = os.pathsep.join([str(tmp_path / name), sysconfig.get_path("purelib")])
     script = "import nelcraft.runner.__main__ as m, nelcraft.runner.attempts as a; print(m.__file__, a._wordings())"
+    # A job may start in a folder that has keys, which its messages must not show.
+    (tmp_path / ".env").write_text("JUDGE_API_KEY=k3y-of-the-judge-0042\n")
+    script += "; from nelcraft.base.redaction import redact; assert '0042' not in redact('k3y-of-the-judge-0042')"
     # -S leaves out the link to this checkout.
     done = subprocess.run(
-        [sys.executable, "-S", "-c", script], env={"PYTHONPATH": paths}, capture_output=True, text=True
+        [sys.executable, "-S", "-c", script], env={"PYTHONPATH": paths}, cwd=tmp_path, capture_output=True, text=True
     )
     assert (done.stderr, name in done.stdout) == ("", True)
 

@@ -7,10 +7,10 @@ import zipfile
 
 from nelcraft.base.locations import PACKAGE
 
-# The rest of nelcraft that the runner imports. These need only the standard library, msgspec and numpy.
+# The rest of nelcraft that the runner imports. These need only the standard library and what Gym's environment has.
 _SHARED = {
     ".": ("__init__",),
-    "base": ("__init__", "documents", "errors", "files", "key_forms", "pins", "redaction", "wording"),
+    "base": ("__init__", "documents", "env_file", "errors", "files", "key_forms", "pins", "redaction", "wording"),
     "model": ("__init__", "fields", "manifest"),
 }
 
