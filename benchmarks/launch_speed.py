@@ -11,7 +11,6 @@ import re
 import ssl
 import subprocess
 import sys
-import tempfile
 import time
 from pathlib import Path
 from typing import NamedTuple
@@ -121,25 +120,11 @@ def of_launch(rollouts):
 
 
 def of_lm_eval(count):
-    import yaml
-
+    from benchmarks.shared import write_questions
     from tests.support.harness_programs import lm_eval_command
 
-    rows = (json.dumps({"question": question(number), "answer": str(number + 7)}) for number in range(count))
-    Path("boxes.jsonl").write_text("\n".join(rows))
-    task = {
-        "task": "boxes",
-        "dataset_path": "json",
-        "dataset_kwargs": {"data_files": {"test": str(Path("boxes.jsonl").absolute())}, "cache_dir": "data"},
-        "test_split": "test",
-        "output_type": "generate_until",
-        "doc_to_text": "{{question}}",
-        "doc_to_target": "{{answer}}",
-        "generation_kwargs": {"until": [], "temperature": 0},
-        "metric_list": [{"metric": "exact_match", "aggregation": "mean", "higher_is_better": True}],
-    }
-    Path("tasks").mkdir()
-    Path("tasks/boxes.yaml").write_text(yaml.safe_dump(task))
+    documents = ({"question": question(number), "answer": str(number + 7)} for number in range(count))
+    write_questions("boxes", documents, generation_kwargs={"until": [], "temperature": 0})
     return measured(
         f"lm-evaluation-harness, {count:,} requests",
         *(*lm_eval_command(), "--model", "local-chat-completions", "--include_path", "tasks", "--tasks", "boxes"),
@@ -148,7 +133,11 @@ def of_lm_eval(count):
     )
 
 
-def measure(rollouts):
+def measure(given=ROLLOUTS):
+    rollouts = int(given)
+    # The PID namespace ends the server.
+    server = ["prlimit", "--data=1000000000", sys.executable, Path(__file__).resolve(), "--server"]
+    subprocess.Popen(server, stdout=subprocess.PIPE).stdout.readline()
     print(f"{'':<44}{'CPU s':>8}{'wall s':>8}{'MB':>8}{'start s':>8}")
     for library in ("httpx", "aiohttp"):
         of_bare_client(library, rollouts // 4, MANY_IN_FLIGHT)
@@ -166,26 +155,22 @@ def measure(rollouts):
     return all(targets.values())
 
 
-def main(mode=str(ROLLOUTS), *words):
+def install():
+    from tests.support.harness_programs import OFFLINE, lm_eval_command
+
+    lm_eval_command()
+    return OFFLINE
+
+
+def main(mode=None, *words):
     if mode == "--server":
         return asyncio.run(serve())
     if mode == "--client":
         return asyncio.run(bare_client(words[0], *map(int, words[1:])))
-    from tests.support.harness_programs import OFFLINE, lm_eval_command
-    from tests.support.loopback import on_loopback
+    # Imported late, so that the bare client's time and memory are its own.
+    from benchmarks.shared import measure_on_loopback
 
-    if mode != "--inside":
-        # The measurement has no network, and should not time an installation.
-        lm_eval_command()
-        inside = on_loopback(sys.executable, "-m", __spec__.name, "--inside", mode)
-        return subprocess.run(inside, env=os.environ | OFFLINE).returncode
-    script = Path(__file__).resolve()
-    with tempfile.TemporaryDirectory() as folder:
-        os.chdir(folder)
-        # The PID namespace ends the server.
-        server = ["prlimit", "--data=1000000000", sys.executable, script, "--server"]
-        subprocess.Popen(server, stdout=subprocess.PIPE).stdout.readline()
-        return int(not measure(int(words[0])))
+    return measure_on_loopback(measure, install)
 
 
 if __name__ == "__main__":

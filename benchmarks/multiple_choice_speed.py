@@ -7,11 +7,10 @@ as ARC-Easy has in MosaicML's form. It exits with 1 if nelcraft takes longer, or
 import json
 import os
 import subprocess
-import sys
-import tempfile
 import time
 from pathlib import Path
 
+from benchmarks.shared import measure_on_loopback, write_task
 from nelcraft.catalog.engines import ENGINES
 from nelcraft.machine import toolchain
 from nelcraft.serving.local_server import serving_model
@@ -20,19 +19,14 @@ from tests.support.command import PROGRAM
 from tests.support.harness_programs import OFFLINE
 from tests.support.lm_eval_tasks import Writer
 from tests.support.logprob_servers import serving
-from tests.support.loopback import on_loopback
 from tests.support.real_exports import original
 
-INSIDE, AT_ONCE = "--inside", 64
+AT_ONCE = 64
 TASK = {
-    "task": "choices",
-    "dataset_path": "json",
-    "test_split": "test",
     "output_type": "multiple_choice",
     "doc_to_text": "{{query}}\nAnswer:",
     "doc_to_choice": "choices",
     "doc_to_target": "gold",
-    "metric_list": [{"metric": "acc", "aggregation": "mean", "higher_is_better": True}],
 }
 
 
@@ -63,9 +57,8 @@ def run_lm_eval(url: str, key: str, limit: list[str]) -> tuple[float, float]:
     return seconds, results["choices"]["acc,none"]
 
 
-def measure(data: str, *questions: str) -> bool:
-    Path("tasks").mkdir()
-    Path("tasks/choices.yaml").write_text(json.dumps(TASK | {"dataset_kwargs": {"data_files": {"test": data}}}))
+def measure(data: Path, *questions: str) -> bool:
+    write_task("choices", data, "acc", **TASK)
     limit, flags = [f"--limit={count}" for count in questions], [*real_vllm.FLAGS.split(), "--max-model-len=2048"]
     with serving_model(ENGINES["vllm"], str(original()), Path("server.log").absolute(), flags) as server:
         # nelcraft goes first, so it also pays for the server's warm-up.
@@ -78,13 +71,12 @@ def measure(data: str, *questions: str) -> bool:
     return ours <= theirs and abs(score - their_score) <= 0.01
 
 
-if __name__ == "__main__":
-    if sys.argv[1:2] == [INSIDE]:
-        with tempfile.TemporaryDirectory() as folder:
-            os.chdir(folder)
-            sys.exit(0 if measure(*sys.argv[2:]) else 1)
-    # The measurement has no network, and should not time an installation.
+def install() -> dict[str, str]:
     original()
     toolchain.lm_eval()
-    inside = on_loopback(sys.executable, "-m", __spec__.name, INSIDE, Path(sys.argv[1]).resolve(), *sys.argv[2:])
-    sys.exit(subprocess.run(inside, env=real_vllm.environment() | OFFLINE).returncode)
+    return real_vllm.environment() | OFFLINE
+
+
+if __name__ == "__main__":
+    started_in = Path.cwd()
+    measure_on_loopback(lambda data, *questions: measure(started_in / data, *questions), install)

@@ -6,20 +6,18 @@ The endpoints' canary takes 128 tasks, so give more than that.
 
 import json
 import subprocess
-import sys
 import tempfile
 import time
 from contextlib import ExitStack, chdir
 from pathlib import Path
 
+from benchmarks.shared import measure_on_loopback
 from examples.demo.downloads import fetch_all
 from examples.demo.tasks import MAX_OUTPUT_TOKENS, WORDS, write_tasks
 from tests.support.command import PROGRAM
-from tests.support.loopback import on_loopback
 from tests.support.real_models import HEAVY, LIGHT, ONE_THREAD, ORIGINAL, gguf_file, llama_server
 
 MOST_ERROR = 0.3
-INSIDE = "--inside"
 # "served": the study loads the models, one after the other. "endpoints": they run at once, and share the processors.
 CASES = "served", "endpoints"
 
@@ -53,11 +51,15 @@ def ratio(case: str, tasks: int) -> float:
     return predicted / taken
 
 
-if __name__ == "__main__":
-    if sys.argv[1:2] == [INSIDE]:
-        ratios = [ratio(case, int(sys.argv[2])) for case in sys.argv[3:] or CASES]
-        sys.exit(0 if all(abs(each - 1) <= MOST_ERROR for each in ratios) else 1)
-    # The measurement has no network, and should not time an installation.
+def measure(tasks: str = str(len(WORDS)), *cases: str) -> bool:
+    ratios = [ratio(case, int(tasks)) for case in cases or CASES]
+    return all(abs(each - 1) <= MOST_ERROR for each in ratios)
+
+
+def install() -> dict[str, str]:
     fetch_all(print)
-    inside = on_loopback(sys.executable, "-m", __spec__.name, INSIDE, *(sys.argv[1:] or [len(WORDS)]))
-    sys.exit(subprocess.run(inside).returncode)
+    return {}
+
+
+if __name__ == "__main__":
+    measure_on_loopback(measure, install)

@@ -4,32 +4,27 @@ Usage: python -m benchmarks.verdict_cost [TASKS]. It exits with 1 on a missed ta
 """
 
 import json
-import os
 import re
 import subprocess
-import sys
-import tempfile
 import time
 from contextlib import ExitStack
 from itertools import islice
 from pathlib import Path
 
-import yaml
 from gguf import GGUFReader
 
+from benchmarks.shared import measure_on_loopback, write_questions
 from examples.demo.downloads import fetch_all
 from examples.demo.models import HEAVY, LIGHT, ORIGINAL, gguf_file
 from examples.demo.tasks import MAX_OUTPUT_TOKENS, gym_row, messages
 from tests.support.command import PROGRAM
 from tests.support.harness_programs import OFFLINE, lm_eval_command
-from tests.support.loopback import on_loopback
 from tests.support.real_models import llama_server
 
 # As many as ARC-Easy has.
 TASKS, MARGIN = 2376, 0.05
 MODELS = ORIGINAL, LIGHT, HEAVY
 MOST_SHARE_OF_ROLLOUTS = 0.2
-INSIDE = "--inside"
 # How the vocabulary writes the space before a word.
 SPACE = "\u0120"
 
@@ -62,24 +57,16 @@ def run_study(urls: dict[str, str], tasks: list[str]) -> float:
 def run_lm_eval(urls: dict[str, str], tasks: list[str]) -> float:
     """All models at once, as the study runs them."""
     system, *examples, _ = (message["content"] for message in messages(""))
-    shots = [{"word": word, "answer": word.upper()} for word in examples[::2]]
-    documents = ({"word": word, "answer": word.upper()} for word in tasks)
-    Path("words.jsonl").write_text("".join(json.dumps(document) + "\n" for document in documents))
-    task = {
-        "task": "capitals",
-        "dataset_path": "json",
-        "dataset_kwargs": {"data_files": {"test": str(Path("words.jsonl").absolute())}, "cache_dir": "data"},
-        "test_split": "test",
-        "output_type": "generate_until",
-        "doc_to_text": "{{word}}",
-        "doc_to_target": "{{answer}}",
-        "num_fewshot": len(shots),
-        "fewshot_config": {"sampler": "first_n", "samples": shots},
-        "generation_kwargs": {"until": [], "max_gen_toks": MAX_OUTPUT_TOKENS, "temperature": 0},
-        "metric_list": [{"metric": "exact_match", "aggregation": "mean", "higher_is_better": True}],
-    }
-    Path("tasks").mkdir()
-    Path("tasks/capitals.yaml").write_text(yaml.safe_dump(task))
+    shots, documents = (
+        [{"question": word, "answer": word.upper()} for word in each] for each in (examples[::2], tasks)
+    )
+    write_questions(
+        "capitals",
+        documents,
+        num_fewshot=len(shots),
+        fewshot_config={"sampler": "first_n", "samples": shots},
+        generation_kwargs={"until": [], "max_gen_toks": MAX_OUTPUT_TOKENS, "temperature": 0},
+    )
     shared = [
         *(*lm_eval_command(), "--model", "local-chat-completions", "--include_path", "tasks", "--tasks", "capitals"),
         *("--apply_chat_template", "--system_instruction", system, "--log_samples", "--output_path", "lm-eval"),
@@ -97,7 +84,8 @@ def result_of(*command: object) -> dict:
     return json.loads(subprocess.run([PROGRAM, *map(str, command), "--format=json"], stdout=subprocess.PIPE).stdout)
 
 
-def measure(count: int) -> bool:
+def measure(given: str = str(TASKS)) -> bool:
+    count = int(given)
     tasks = words(count)
     with ExitStack() as servers:
         urls = {name: servers.enter_context(llama_server(name)) for name in MODELS}
@@ -117,13 +105,11 @@ def measure(count: int) -> bool:
     return is_cheap and ours < theirs
 
 
-if __name__ == "__main__":
-    if sys.argv[1:2] == [INSIDE]:
-        with tempfile.TemporaryDirectory() as folder:
-            os.chdir(folder)
-            sys.exit(0 if measure(int(sys.argv[2])) else 1)
-    # The measurement has no network, and should not time an installation.
+def install() -> dict[str, str]:
     fetch_all(print)
     lm_eval_command()
-    inside = on_loopback(sys.executable, "-m", __spec__.name, INSIDE, *(sys.argv[1:] or [TASKS]))
-    sys.exit(subprocess.run(inside, env=os.environ | OFFLINE).returncode)
+    return OFFLINE
+
+
+if __name__ == "__main__":
+    measure_on_loopback(measure, install)
