@@ -78,11 +78,11 @@ def launch(name):
 
 
 def outcome(cluster, name):
+    """A PASS waits for both benchmarks. A FAIL may leave out one that lags, so its rows depend on timing."""
     status, result = cluster.nelcraft_json("compare", f"{name}.yaml")
-    return status, [
-        (each["verdict"], each["stopped_early"], [row for row in map(figures, each["benchmarks"]) if row])
-        for each in result["candidates"]
-    ]
+    good, bad = result["candidates"]
+    rows = [row for row in map(figures, good["benchmarks"]) if row]
+    return status, [(good["verdict"], good["stopped_early"], rows), (bad["verdict"], bad["stopped_early"])]
 
 
 def figures(row):
@@ -150,7 +150,7 @@ def test_a_study_survives_two_kills_and_a_cancelled_job(cluster):
     log = (root / "troubled.log").read_text()
     assert status_of("troubled") == "0", log
     status, (good, bad) = calm
-    assert (status, good[0], bad[:2]) == (1, "PASS", ("FAIL", True))
+    assert (status, good[0], bad) == (1, "PASS", ("FAIL", True))
     assert outcome(cluster, "troubled") == outcome(cluster, "local") == calm
     for rows in (f"{benchmark}/rollouts.jsonl" for benchmark in ("mmlu-pro", "quiz")):
         there = max(map(samples, root.glob(f"runs/*/troubled-loses-1/*/*/artifacts/{rows}")), key=len)

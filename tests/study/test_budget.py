@@ -4,6 +4,7 @@ import asyncio
 import heapq
 import json
 import random
+import threading
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -117,13 +118,22 @@ def test_a_budget_in_money_holds_over_launches_and_changes_no_verdict(models):
 
 
 def test_models_that_take_turns_share_a_budget_in_hours(models, monkeypatch):
-    # Each answer takes a minute of this clock.
-    for module in (costs, meter):
-        monkeypatch.setattr(module, "time", SimpleNamespace(monotonic=lambda: 60.0 * len(models.asked)))
+    has_looked = threading.Event()
+
+    def clock():
+        """Each answer takes a minute."""
+        return 60.0 * len(models.asked)
+
+    def wait_for_the_controller(_asked):
+        has_looked.clear()
+        has_looked.wait(1)
+
+    monkeypatch.setattr(meter, "time", SimpleNamespace(monotonic=clock))
+    monkeypatch.setattr(costs, "time", SimpleNamespace(monotonic=lambda: has_looked.set() or clock()))
     monkeypatch.setattr(costs, "_MOST_STOPPING_SECONDS", 900)
     monkeypatch.setattr(costs, "_STOPPING_SHARE", 0.5)
     monkeypatch.setattr(costs, "_LEAST_SECONDS_HERE", 1800)
-    models.step_in = lambda asked: models.closing.wait(0.02) or None
+    models.step_in = wait_for_the_controller
     new(models, GOOD, concurrency=1, parallel=1, budget="2h", stop_early=False)
     report = launch_study("study.yaml")
     assert [problem.code for problem in report.problems] == ["budget-spent"]

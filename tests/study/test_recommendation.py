@@ -36,7 +36,8 @@ def test_launch_ends_with_rows_that_add_up_and_finish_makes_the_card(models, fol
     stopped = done(check_study("study.yaml"))[BAD]
     assert nelcraft("launch", "study.yaml", "--finish").exit_code == 0
     assert done(check_study("study.yaml")) == {BASE: (None, 320), GOOD: ("PASS", 320), BAD: stopped}
-    assert (len(models.questions(GOOD)), models.streamed) == (320, [])
+    # A request that was in flight at the verdict is made again.
+    assert (len(set(models.questions(GOOD))), models.streamed) == (320, [])
     good = compare_study("study.yaml").candidates[0]
     assert (good.stopped_early, good.tasks.paired) == (False, 320)
     assert f"| {GOOD} | PASS | {100 * good.candidate_score.value:.1f}" in card()
