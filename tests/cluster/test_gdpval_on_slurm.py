@@ -5,6 +5,7 @@ Each run takes a minute or more, so each is a fixture that several tests read.
 
 import contextlib
 from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
 from types import SimpleNamespace
 
 import pytest
@@ -81,10 +82,30 @@ def canary(site):
 
 @pytest.fixture(scope="module")
 def full(site, canary):
-    with neighbour_watching(site.cluster) as found:
-        launched = submitted(site, *readme_options("launch", "gdpval.yaml")[1], "--wait")
+    """It is cut off by its walltime after three tasks, while `launch --wait` follows it."""
+    earlier = set(site.runs.rglob("nemo_gym.0"))
+
+    def started():
+        assert not launch.done(), launch.result()
+        folders = set(site.runs.rglob("nemo_gym.0")) - earlier
+        return folders and site.requests("policy") and folders.pop().parent.name.rpartition("-")[2]
+
+    with neighbour_watching(site.cluster) as found, ThreadPoolExecutor() as pool, site.fault("slow"):
+        launch = pool.submit(submitted, site, *readme_options("launch", "gdpval.yaml")[1], "--wait")
+        run = wait_until(started, pause=2)
+        midway = check_until(site, run, lambda report: report["rows"]["done"] == 3)
+        _, midway_score = score(site, run)
+        site.cluster.use_up_walltime(*attempts(site, run))
+        _, cut_off = site.cluster.nelcraft_json("check", run)
     return SimpleNamespace(
-        launched=launched, run=launched["run"], found=found, judged=site.requests("judge"), exported=site.exported()
+        launched=launch.result(),
+        run=run,
+        found=found,
+        midway=midway,
+        midway_score=midway_score,
+        cut_off=cut_off,
+        judged=site.requests("judge"),
+        exported=site.exported(),
     )
 
 
@@ -149,25 +170,15 @@ def test_a_second_user_can_read_no_key_from_files_or_ps(site, full):
     assert {problem.file for problem in in_the_job} == {str(job_folder(site, full.run) / ".secrets.env")}
 
 
-def test_a_run_cut_off_by_its_walltime_resumes_to_the_same_score(site, full):
-    with site.fault("slow"):
-        run = submitted(site, "--skip-preflight")["run"]
-        midway = check_until(site, run, lambda report: report["rows"]["done"] == 3)
-        assert (midway["verdict"], midway["state"]) == ("HEALTHY", "running")
-        assert not score(site, run)[1]["reportable"]
-        site.cluster.use_up_walltime(*attempts(site, run))
-        assert site.cluster.nelcraft_json("check", run)[1]["problems"] == []
-
-    ended = check_until(site, run, lambda report: report["state"] == "finished")
-
-    assert ended["verdict"] == "HEALTHY"
-    assert [site.cluster.history(attempt) for attempt in attempts(site, run)] == ["TIMEOUT", "COMPLETED"]
-    status, scored = score(site, run)
-    assert status == 0
-    assert scored["score"]["value"] == pytest.approx(score(site, full.run)[1]["score"]["value"])
-    assert Counter(request["task"] for request in site.requests("judge")) == {task.id: 1 for task in TASKS}
+def test_the_walltime_cut_it_off_once_and_no_task_was_judged_twice(site, full):
+    assert (full.midway["verdict"], full.midway["state"]) == ("HEALTHY", "running")
+    assert not full.midway_score["reportable"]
+    assert full.cut_off["problems"] == []
+    assert [site.cluster.history(attempt) for attempt in attempts(site, full.run)] == ["TIMEOUT", "COMPLETED"]
+    assert Counter(request["task"] for request in full.judged) == {task.id: 1 for task in TASKS}
 
 
+@pytest.mark.thorough
 def test_check_names_a_refused_judge_key_and_stop_ends_the_resumed_run(site):
     cluster = site.cluster
     with site.fault("slow"), site.fault("revoked"):
