@@ -34,15 +34,15 @@ rehearse: $(DEMO)/gdpval.yaml
 	$(BIN)/nelcraft rehearse $< --output-dir $(DEMO)/rehearsals
 
 test: .venv/.dev
-	$(BIN)/pytest -n auto
+	$(BIN)/pytest -n auto --dist worksteal
 
-# These start Gym, Slurm and a browser; .ci/install-system-packages installs what they need.
+# These start Gym, lm-eval, Slurm and a browser; .ci/install-system-packages installs what they need.
 test-live: .venv/.dev
-	$(BIN)/pytest -m 'live and not thorough' -n 2 --dist loadgroup --durations=15
+	$(BIN)/pytest -m 'live and not thorough' -n 2 --dist loadgroup --no-loadscope-reorder --durations=15
 
-# Damage to every tensor of the real exports, and more ways to quantize. Too slow for every CI run.
+# Damage to every tensor of the real exports, more ways to quantize, and more real jobs. Too slow for every CI run.
 test-thorough: .venv/.dev
-	$(BIN)/pytest -m thorough -n 2
+	$(BIN)/pytest -m thorough -n 2 --dist loadgroup
 
 # What a user who installs today gets: no lock, and no environment from an earlier run.
 test-newest: export UV_EXCLUDE_NEWER = false

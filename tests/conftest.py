@@ -10,6 +10,24 @@ pytest_plugins = ["tests.support.limits"]
 
 # What the tests install on first use is no newer than the lock.
 os.environ.setdefault("UV_EXCLUDE_NEWER", LOCKED_AT)
+# As the command does, which comes too late here. Idle threads of numpy's spin, and slow the other worker.
+os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+
+# The live tests that take minutes start first, so that neither worker ends with one while the other is idle.
+LONGEST_FIRST = [
+    "test_gdpval_on_slurm",
+    "test_vllm",
+    "test_comparison",
+    "test_study_on_slurm",
+    "test_gym_on_slurm",
+    "test_here",
+    "test_rehearsal",
+    "test_lm_eval_catalog",
+    "test_diff",
+    "test_drift",
+    "test_here_gym",
+    "test_gym_benchmarks",
+]
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
 settings.load_profile("seeded")
@@ -30,3 +48,9 @@ def pytest_collection_modifyitems(config, items):
             item.add_marker(pytest.mark.xdist_group("baseline"))
         elif item.path.parent.name != "live":
             item.add_marker(pytest.mark.xdist_group(item.path.stem))
+    items.sort(key=_place_in_the_queue)
+
+
+def _place_in_the_queue(item):
+    is_long = item.get_closest_marker("live") and item.path.stem in LONGEST_FIRST
+    return LONGEST_FIRST.index(item.path.stem) if is_long else len(LONGEST_FIRST)

@@ -12,6 +12,9 @@ from nelcraft.readers.search import read_runs
 from tests.support.tables import write_table
 
 TRIALS = int(os.environ.get("TRIALS", 250))
+# The figures need every setting and trial. Without TRIALS, a share that is far from its limit gets fewer.
+FOR_FIGURES = "TRIALS" in os.environ
+FEW_TRIALS = TRIALS if FOR_FIGURES else 60
 # With few trials, the limit widens to three standard errors of the simulation itself.
 MOST_FALSE_PASSES = max(0.035, 0.025 + 3 * (0.025 * 0.975 / TRIALS) ** 0.5)
 ROWS, SCORE, MARGIN = 600, 0.8, 0.05
@@ -57,30 +60,31 @@ def few_cut_offs(rng, loss, share):
     return [cut(side, long | (rng.random(ROWS) < 0.005)) for side in answers(rng, ROWS, loss)]
 
 
-def share_of_passes(folder, simulate, setting, loss, *, hidden=(), allow=()):
+def share_of_passes(folder, simulate, setting, loss, trials, hidden=()):
     """The columns in `hidden` are left out, which shows what they are needed for."""
-    rng, options, passes = np.random.default_rng(1), Options(margin=Margin(100 * MARGIN), allow=allow), 0
-    for _ in range(TRIALS):
+    rng, options, passes = np.random.default_rng(1), Options(margin=Margin(100 * MARGIN)), 0
+    for _ in range(trials):
         sides = ({name: side[name] for name in side if name not in hidden} for side in simulate(rng, loss, setting))
         runs = [read_runs(write_table(folder / f"{name}.csv", **side)) for name, side in zip("ab", sides, strict=True)]
         passes += judge(*runs, options).decision.overall.verdict == "PASS"
-    return passes / TRIALS
+    return passes / trials
 
 
 @pytest.mark.parametrize(
     ("simulate", "setting"),
-    [(copies, 2), (copies, 10), (passages, 5), (passages, 20), (damaged_baseline, 0.02), (damaged_baseline, 0.2)],
+    [(copies, 10), (passages, 20), (damaged_baseline, 0.02), (damaged_baseline, 0.2)]
+    + [(copies, 2), (passages, 5)] * FOR_FIGURES,
 )
 def test_a_loss_at_the_margin_seldom_passes(tmp_path, simulate, setting):
-    passed = share_of_passes(tmp_path, simulate, setting, MARGIN)
-    naive = share_of_passes(tmp_path, simulate, setting, MARGIN, hidden=("question", "passage", "finish_reason"))
+    passed = share_of_passes(tmp_path, simulate, setting, MARGIN, TRIALS)
+    naive = share_of_passes(tmp_path, simulate, setting, MARGIN, FEW_TRIALS, ("question", "passage", "finish_reason"))
     print(f"\n{simulate.__name__} {setting}: false PASS {passed:.1%}, with the columns left out {naive:.1%}", end="")
     assert passed <= MOST_FALSE_PASSES
-    assert naive > max(passed, 0.04)
+    assert naive > MOST_FALSE_PASSES
 
 
 @pytest.mark.parametrize(("simulate", "setting"), [(few_cut_offs, 0.03), (copies, 2), (passages, 5)])
 def test_a_model_that_lost_nothing_usually_passes(tmp_path, simulate, setting):
-    passed = share_of_passes(tmp_path, simulate, setting, 0)
+    passed = share_of_passes(tmp_path, simulate, setting, 0, FEW_TRIALS)
     print(f"\n{simulate.__name__} {setting}: a lossless model passes {passed:.1%}", end="")
     assert passed > 0.9

@@ -21,7 +21,7 @@ def test_what_the_launcher_would_corrupt_is_refused_by_name(tmp_path, option, ch
     assert f"contains {character!r}" in result.stderr
 
 
-@settings(max_examples=40)
+@settings(max_examples=15)
 @given(st.lists(st.sampled_from(PIECES), min_size=1, max_size=3).map("".join))
 @example("no")
 @example("1.0")

@@ -6,6 +6,7 @@ import pytest
 
 from nelcraft.base.locations import SKILL, cache_dir
 from nelcraft.catalog.engines import ENGINES
+from nelcraft.launcher.lint.engine import lint
 from tests.support.command import REPOSITORY, nelcraft, nelcraft_json
 from tests.support.configs import CONFIG_JSON, ENDPOINT, SERVED, edit, manifest, new
 
@@ -25,6 +26,8 @@ GRADINGS = {
     "two stages": lambda folder: ("--references", manifest(folder, 6)),
     "head to head": lambda folder: ("--against", RECORDED),
 }
+# The launcher takes seconds to start, so it sees each model and each grading once.
+DRY_RUNS = dict(zip(MODELS, [*GRADINGS, "one pass"], strict=True))
 KEYS = {name: f"{name}-value-Zq9X" for name in ("HF_TOKEN", "JUDGE_API_KEY", "TAVILY_API_KEY")}
 
 
@@ -37,12 +40,19 @@ def scratch_home(tmp_path, monkeypatch):
         monkeypatch.delenv(name, raising=False)
 
 
-@pytest.mark.parametrize("grading", GRADINGS)
-@pytest.mark.parametrize("model", MODELS)
-def test_every_combination_is_clean_and_passes(tmp_path, model, grading):
-    config = new(tmp_path, *MODELS[model], *GRADINGS[grading](tmp_path))
+def assert_passes(config):
     status, report = nelcraft_json("launch", "--dry-run", config)
     assert (status, report["step"], report["findings"], report["problems"]) == (0, "dry-run", [], [])
+
+
+@pytest.mark.parametrize("grading", GRADINGS)
+@pytest.mark.parametrize("model", MODELS)
+def test_every_combination_is_clean_and_each_part_passes(tmp_path, model, grading):
+    config = new(tmp_path, *MODELS[model], *GRADINGS[grading](tmp_path))
+    if DRY_RUNS[model] == grading:
+        assert_passes(config)
+    else:
+        assert lint(config).findings == ()
 
 
 ENGINE_CHOICES = [
@@ -57,8 +67,7 @@ ENGINE_CHOICES = [
 @pytest.mark.parametrize("choice", ENGINE_CHOICES, ids=lambda choice: f"{choice[0]} {choice[2]}")
 def test_each_engine_is_clean_and_passes(tmp_path, choice):
     assert {choice[0] for choice in ENGINE_CHOICES} == set(ENGINES)
-    status, report = nelcraft_json("launch", "--dry-run", new(tmp_path, "--engine", *choice))
-    assert (status, report["step"], report["findings"], report["problems"]) == (0, "dry-run", [], [])
+    assert_passes(new(tmp_path, "--engine", *choice))
 
 
 def test_the_template_filled_by_hand_passes(tmp_path):
@@ -75,8 +84,7 @@ def test_the_template_filled_by_hand_passes(tmp_path):
     text = re.sub(r"(\w+): \?\?\?", lambda hole: f"{hole[1]}: {values.get(hole[1], 'filled')}", text)
     text = text.replace("--tool-call-parser ???", "--tool-call-parser hermes")
     (tmp_path / "by-hand.yaml").write_text(text.replace("???/", "/shared/").replace("???", "qwen3"))
-    status, report = nelcraft_json("launch", "--dry-run", "by-hand.yaml")
-    assert (status, report["findings"]) == (0, [])
+    assert_passes("by-hand.yaml")
 
 
 def test_no_part_of_a_key_is_printed_or_stored(tmp_path):

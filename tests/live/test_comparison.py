@@ -27,6 +27,7 @@ def test_a_multistage_elo_equals_gyms_own(tmp_path):
     assert "gdpval_stirrup_agent/comparison/normalized_elo" in (artifacts / "results.yml").read_text()
 
 
+@pytest.mark.thorough
 def test_a_multistage_canary_is_bounded_by_its_stages(tmp_path):
     config = new(tmp_path, *SERVED, "--references", manifest(tmp_path, 5))
     status, _, artifacts = rehearse(edit(config, "limit_samples: null", "limit_samples: 2"))
@@ -59,6 +60,7 @@ def test_judging_again_calls_no_policy_and_leaves_the_run_alone(tmp_path, baseli
     assert contents(baseline[2]) == before
 
 
+@pytest.mark.thorough
 def test_a_rubric_runs_deliverables_can_be_judged_against_references(tmp_path, baseline):
     before = contents(baseline[2])
     status, _, artifacts = rehearse(

@@ -41,7 +41,7 @@ def as_the_user(home, *command):
     return subprocess.run(command, cwd=home, env=environment, capture_output=True, text=True, **user)
 
 
-@pytest.mark.parametrize("source", ["wheel", "git"])
+@pytest.mark.parametrize("source", ["wheel", pytest.param("git", marks=pytest.mark.thorough)])
 def test_an_installed_nelcraft_runs_a_study(home, tmp_path, source):
     requirement = build_wheel(tmp_path) if source == "wheel" else f"nelcraft @ git+{REPOSITORY.as_uri()}"
     program = install_into(home / f"venv-{source}", requirement, "/usr/bin/python3", "--link-mode=copy")

@@ -15,6 +15,7 @@ pytestmark = pytest.mark.live
 NOBODY = 65534
 
 
+@pytest.mark.thorough
 def test_a_first_rehearsal_sets_up_all_that_it_needs():
     # pytest's own folders, and perhaps its Python, are closed to other users.
     with tempfile.TemporaryDirectory() as name:

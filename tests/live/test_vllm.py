@@ -61,6 +61,7 @@ def test_a_study_passes_the_sound_export_and_fails_the_degraded_one(run, candida
     assert [each["server_versions"][0].partition("+")[0] for each in manifests] == [real_vllm.VERSION] * 3
 
 
+@pytest.mark.thorough
 def test_drift_alarms_for_the_degraded_export_only(run, candidates):
     options = [f"--engine-args={real_vllm.FLAGS}", "--positions", 256, "--alarm-above", 0.15, "--format", "json"]
     result = json.loads(run(PROGRAM, "drift", original(), *candidates, *options, status=1).stdout)

@@ -40,6 +40,7 @@ def test_the_wheel_ships_the_skill_and_no_ignored_file(tmp_path, repository):
     assert [name for name in names if name.endswith("/.env")] == []
 
 
+@pytest.mark.live
 @pytest.mark.parametrize("origin", ["wheel", "git"])
 def test_the_commands_and_the_skill_work_without_a_checkout(tmp_path, repository, origin):
     requirement = build_wheel(tmp_path, repository) if origin == "wheel" else f"git+file://{repository}"
@@ -48,6 +49,9 @@ def test_the_commands_and_the_skill_work_without_a_checkout(tmp_path, repository
     project = tmp_path / "project"
     project.mkdir()
     environment = os.environ | OFFLINE | {"HOME": str(tmp_path), "NELCRAFT_CACHE": str(cache_dir())}
+    # The first would run the checkout after all, and with the second each command compiles everything again.
+    for name in ("PYTHONPATH", "PYTHONDONTWRITEBYTECODE"):
+        environment.pop(name, None)
 
     def run(*words):
         done = subprocess.run([program, *words], cwd=project, env=environment, capture_output=True, text=True)

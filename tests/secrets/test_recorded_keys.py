@@ -259,8 +259,15 @@ def simple_evals(folder, name, settings, text, scores):
     return runs.write_simple_evals(folder, [(f"{at} {text}", text, score, 5) for at, score in enumerate(scores)])
 
 
-@pytest.mark.parametrize("write", [lm_eval, lm_eval_as_typed, inspect, tau2, gym, table, nemo_skills, simple_evals])
-@pytest.mark.parametrize("name", [URLS[0], f"https://KEY@{HOST}", f"https://acme-inference-gateway-user:KEY@{HOST}"])
+MODEL_NAMES = [URLS[0], f"https://KEY@{HOST}", f"https://acme-inference-gateway-user:KEY@{HOST}"]
+
+
+@pytest.mark.parametrize(
+    ("write", "name"),
+    [(write, name) for write in (lm_eval, lm_eval_as_typed, inspect, tau2, gym, table) for name in MODEL_NAMES]
+    # These two record no model.
+    + [(nemo_skills, ""), (simple_evals, "")],
+)
 def test_no_command_shows_a_recorded_key(tmp_path, write, name):
     settings = {f"s{at}_{key}": value for at, each in enumerate(SETTINGS + NESTED) for key, value in each.items()}
     settings = {key: value for key, value in settings.items() if "header" not in key} | {

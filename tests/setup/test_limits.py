@@ -34,7 +34,7 @@ def test_a_timer_runs_in_every_test_and_longer_in_a_live_one(request, is_live):
 
 def test_a_test_that_waits_for_its_server_after_the_limit_is_freed(tmp_path):
     code = """
-        @pytest.mark.timeout(10)
+        @pytest.mark.timeout(6)
         def test_stuck():
             with subprocess.Popen(["sleep", "600"], start_new_session=True):
                 time.sleep(600)

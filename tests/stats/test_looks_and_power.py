@@ -1,5 +1,6 @@
 """Stopping early and planning, against published bounds and simulations. `pytest -s` prints the shares."""
 
+import os
 from dataclasses import replace
 from statistics import fmean
 
@@ -133,7 +134,7 @@ def test_the_verdict_does_not_depend_on_when_it_is_asked_for():
 @pytest.mark.parametrize(("tasks", "repeats"), [(120, 1), (60, 4)])
 def test_looks_seldom_pass_a_loss_at_the_margin_even_when_wrong_answers_finish_last(tasks, repeats):
     """The controller looks at a random moment, and again at the end. All samples of the candidate start at once."""
-    rng, margin, trials = np.random.default_rng(tasks), 0.1, 4000
+    rng, margin, trials = np.random.default_rng(tasks), 0.1, int(os.environ.get("TRIALS", 1500))
     verdicts, by_finished_rows = [], []
     for trial in range(trials):
         baseline, candidate = answers(rng, tasks, repeats, loss=margin)

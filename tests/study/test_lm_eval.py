@@ -1,4 +1,7 @@
-"""The real lm-eval as a source of a study's tasks. The models are scripted."""
+"""The real lm-eval as a source of a study's tasks. The models are scripted.
+
+The tests that need its environment are `live`.
+"""
 
 import asyncio
 import json
@@ -67,6 +70,7 @@ def figures(benchmark, model="model0"):
     return json.loads(file.read_text())[0]["agent_metrics"]
 
 
+@pytest.mark.live
 def test_prompts_and_scores_are_those_of_lm_eval_itself(serve):
     ours, theirs = Writer(), Writer()
     older = Writer(lists_only_likeliest=True)
@@ -98,6 +102,7 @@ def test_prompts_and_scores_are_those_of_lm_eval_itself(serve):
     assert (recorded["version"], recorded["examples"], recorded.get("apply_chat_template")) == ("7", 2, None)
 
 
+@pytest.mark.live
 def test_a_bad_model_fails_early_and_no_reply_is_paid_for_twice(serve, folder):
     write_tasks(folder / "mine", 300)
     baseline, bad = Writer(), Writer(loses=80)
@@ -122,6 +127,7 @@ def test_a_bad_model_fails_early_and_no_reply_is_paid_for_twice(serve, folder):
     assert set(good.written) <= set(baseline.written)
 
 
+@pytest.mark.live
 def test_nan_is_no_guess_and_no_low_perplexity(serve):
     (Path("mine") / "both.yaml").write_text("{group: both, task: [trees, prose]}")
     # One request at a time keeps both benchmarks level. Either could end the study alone if the other lagged.
@@ -134,6 +140,7 @@ def test_nan_is_no_guess_and_no_low_perplexity(serve):
     assert swapped.candidates[0].verdict == "INVALID"
 
 
+@pytest.mark.live
 def test_a_group_with_a_figure_is_one_benchmark_and_the_server_writes_the_chats(serve):
     mean = {"metric": "acc", "aggregation": "mean", "weight_by_size": False}
     group = {"group": "both", "task": ["trees", {"task": "letters", "gen_prefix": "It is"}]}
@@ -164,6 +171,7 @@ def test_a_server_without_log_probabilities_ends_the_job_with_the_cause(model, s
         asyncio.run(attempt(url))
 
 
+@pytest.mark.live
 @pytest.mark.parametrize(
     ("change", "said"),
     [
@@ -181,6 +189,7 @@ def test_a_task_that_cannot_run_is_refused_before_anything_is_written(lm_eval, f
         lm_eval.ask("export", None, recipe={"task": "sums"}, include=str(file.parent), **options)
 
 
+@pytest.mark.live
 def test_a_task_file_carries_the_users_functions_and_nothing_else_of_their_folder(lm_eval, folder):
     mine = write_tasks(folder / "mine")
     (mine / "helpers.py").write_text(
@@ -198,6 +207,7 @@ def test_a_task_file_carries_the_users_functions_and_nothing_else_of_their_folde
     assert graded["values"] == {"long,number": 1, "long,whole": 1}
 
 
+@pytest.mark.live
 def test_two_model_files_and_a_margin_are_a_study(folder, monkeypatch, vllm):
     Path("site.yaml").unlink()
     monkeypatch.setenv("NELCRAFT_CACHE", str(CACHE))

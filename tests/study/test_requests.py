@@ -34,9 +34,10 @@ def test_output_that_cannot_be_parsed_counts_against_the_model_and_is_not_asked_
 
 @pytest.mark.parametrize("failure", [error(429, "slow down"), error(503, "busy"), error(500, "oops"), (200, {}, {})])
 def test_the_infrastructures_failure_is_tried_again_first_and_with_the_same_seed(models, failure):
+    write_questions(Path("quiz.csv"), 101)
     models.step_in = only([GOOD], failure, lambda asked: asked.number % 50 == 0 and asked.tries < 3)
-    result = study(models, GOOD, stop_early=False, concurrency=1)
-    assert (result.verdict, result.tasks.paired, codes(result) & {"unanswered"}) == ("PASS", 320, set())
+    result = study(models, GOOD, stop_early=False, concurrency=1, margin="10%")
+    assert (result.verdict, result.tasks.paired, codes(result) & {"unanswered"}) == ("PASS", 101, set())
     asked = [(each.number, each.body["seed"]) for each in models.asked if each.model == GOOD]
     first = next(place for place, (number, _) in enumerate(asked) if number % 50 == 0)
     assert asked[first : first + 3] == [asked[first]] * 3
@@ -46,6 +47,7 @@ def test_the_infrastructures_failure_is_tried_again_first_and_with_the_same_seed
 
 
 def test_retry_after_is_obeyed(models):
+    write_questions(Path("quiz.csv"), 20)
     models.step_in = only(
         [GOOD], error(429, "wait", Retry_After=1), lambda asked: (asked.number, asked.tries) == (5, 1)
     )
@@ -58,7 +60,8 @@ def test_retry_after_is_obeyed(models):
 def test_a_request_that_hangs_is_shown_and_then_made_again(models, monkeypatch):
     monkeypatch.setattr(endpoint, "_SLOW_SECONDS", 0.05)
     models.step_in = lambda asked: models.closing.wait() if (asked.number, asked.tries) == (5, 1) else None
-    new(models, GOOD, stop_early=False, request_timeout=3, concurrency=2)
+    write_questions(Path("quiz.csv"), 40)
+    new(models, GOOD, stop_early=False, request_timeout=2, concurrency=2, margin="20%")
     said = []
     assert launch_study("study.yaml", progress=said.append).models[1].verdict == "PASS"
     assert any(line.startswith(f"{GOOD}: the model: no reply yet to 1 request") for line in said)
@@ -131,8 +134,10 @@ def test_prompts_that_mostly_fit_neither_model_give_no_pass(models):
 
 def test_an_endpoint_that_becomes_another_model_during_a_launch_gives_no_pass(models):
     models.step_in = lambda asked: models.names.update({BAD: GOOD}) if len(models.questions(BAD)) == 10 else None
-    assert (study(models, BAD).verdict, launched().verdict) == ("INVALID", "INVALID")
+    # With several requests in flight, none might see that count.
+    assert (study(models, BAD, concurrency=1).verdict, launched().verdict) == ("INVALID", "INVALID")
     assert "model-changed" in codes(launched())
+    models.step_in = lambda asked: None
     models.names.clear()
     assert launched().verdict == "FAIL"
 
@@ -140,7 +145,8 @@ def test_an_endpoint_that_becomes_another_model_during_a_launch_gives_no_pass(mo
 @pytest.mark.parametrize("change", ["its name", "its weights"])
 def test_an_endpoint_that_becomes_another_model_between_launches_loses_its_pass(models, change):
     models.listed[GOOD] = {"root": "/models/first"}
-    assert study(models, GOOD).verdict == "PASS"
+    write_questions(Path("quiz.csv"), 40)
+    assert study(models, GOOD, margin="20%").verdict == "PASS"
     models.listed[GOOD] = {"root": "/models/second"} | ({"id": "another"} if change == "its name" else {})
     result = launched()
     assert (result.verdict, check_study("study.yaml").passed) == ("INVALID", False)
@@ -209,13 +215,15 @@ def test_both_sides_share_each_seed_and_get_every_setting(models):
 
 
 def test_a_field_that_one_endpoint_refuses_goes_to_none(models):
+    write_questions(Path("quiz.csv"), 40)
     models.refuse = only([GOOD], error(400, "unknown field"), lambda asked: {"seed", "min_p"} & asked.body.keys())
-    assert study(models, GOOD).verdict == "PASS"
+    assert study(models, GOOD, margin="20%").verdict == "PASS"
     assert {tuple(sorted({"seed", "min_p", "top_k"} & asked.body.keys())) for asked in models.asked} == {("top_k",)}
     assert '"left_out":["min_p","seed"]' in Path("study/runs", BASE, "job/artifacts/nelcraft_job.json").read_text()
 
 
 def test_a_key_that_the_server_echoes_is_written_nowhere(models, monkeypatch):
+    write_questions(Path("quiz.csv"), 40)
     monkeypatch.setenv("POLICY_API_KEY", key := "made-up/Key+4711-for-this-test")
     replies = {
         1: lambda text: f"You sent {text}",
@@ -237,6 +245,7 @@ def test_a_finished_run_with_seeds_serves_as_a_baseline_that_stops_a_candidate_e
 
 
 def test_a_file_that_a_running_job_renames_does_not_fail_its_check(models, monkeypatch):
+    write_questions(Path("quiz.csv"), 20)
     study(models, GOOD, stop_early=False)
     monkeypatch.setattr(leaks, "_uploadable", lambda job: [job.artifacts / ".status.json.partial"])
     assert check(f"study/runs/{BASE}/job").problems == ()

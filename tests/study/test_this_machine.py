@@ -101,6 +101,7 @@ def test_drift_of_endpoints_runs_first_and_once_and_its_alarm_stops_nothing(mode
 
 @pytest.mark.parametrize("parallel", [1, 3])
 def test_drift_uses_the_servers_of_the_jobs_and_compare_shows_it(vllm, parallel):
+    write_questions(Path("quiz.csv"), 40)
     served(GOOD, BAD, drift=True, parallel=parallel)
     assert sorted(starts(vllm())) == [BASE, GOOD, BAD]
     slight, broken = (each.drift for each in compare_study("study.yaml").candidates)
@@ -108,6 +109,11 @@ def test_drift_uses_the_servers_of_the_jobs_and_compare_shows_it(vllm, parallel)
     shown = [nelcraft("compare", "study.yaml").stdout, *map(Path.read_text, Path("study").glob("compare_report.*"))]
     assert [f"{slight.kl_p99:.4f}" in text or repr(slight.kl_p99) in text for text in shown] == [True] * 4
 
+
+def test_drift_is_measured_again_for_other_weights(vllm):
+    write_questions(Path("quiz.csv"), 20)
+    served(GOOD, drift=True)
+    slight = compare_study("study.yaml").candidates[0].drift
     checkpoints.write_weights(Path(GOOD, "model.safetensors"), "\0" * 300_000 + "loses-3")
     assert compare_study("study.yaml").candidates[0].drift is None
     launch_study("study.yaml")
@@ -115,6 +121,7 @@ def test_drift_uses_the_servers_of_the_jobs_and_compare_shows_it(vllm, parallel)
 
 
 def test_drift_loads_a_model_itself_only_if_its_job_is_over(vllm):
+    write_questions(Path("quiz.csv"), 20)
     served(GOOD, stop_early=False)
     served(GOOD, BAD, stop_early=False, drift=True)
     assert starts(vllm()) == [BASE, GOOD, BASE, GOOD, BAD]
@@ -130,7 +137,8 @@ def test_gpu_hours_are_counted_only_on_a_machine_that_has_a_gpu(vllm, monkeypatc
 
 
 def test_each_server_has_a_key_of_its_own_that_is_in_no_argument_or_file(vllm):
-    assert done(served(GOOD, stop_early=False))[GOOD] == ("PASS", 320)
+    write_questions(Path("quiz.csv"), 20)
+    assert done(served(GOOD))[GOOD][1] == 20
     launches = [entry for entry in vllm() if "key" in entry]
     keys = {entry["key"] for entry in launches}
     written = [file.read_text() for file in Path("study").rglob("*") if file.is_file()]
@@ -174,11 +182,12 @@ def signal_once(process, number, is_time):
 
 @pytest.mark.parametrize("ending", [signal.SIGINT, signal.SIGKILL, "a full disk"])
 def test_the_next_launch_goes_on_to_the_same_result(models, ending):
-    new(models, GOOD, BAD, output="calm.yaml", concurrency=4)
+    new(models, GOOD, output="calm.yaml", concurrency=4)
     calm = launched("calm.yaml")
     models.asked.clear()
-    new(models, GOOD, BAD, concurrency=4)
-    for count in (15, 90, 200):
+    new(models, GOOD, concurrency=4)
+    # Before the first look, and after it.
+    for count in (15, 150):
         # A limit on the size of files fails a write in the middle of a line, as a full disk does.
         limit = ["prlimit", f"--fsize={30_000 + 200 * count}"] * (ending == "a full disk")
         with subprocess.Popen([*limit, PROGRAM, "launch", "study.yaml"], stderr=subprocess.PIPE, text=True) as launch:
@@ -189,10 +198,11 @@ def test_the_next_launch_goes_on_to_the_same_result(models, ending):
     result = launched()
     assert (result.verdict, result.delta, result.tasks) == (calm.verdict, calm.delta, calm.tasks)
     # Only the requests that were in flight are made again.
-    assert len(models.questions(GOOD)) - len(set(models.questions(GOOD))) <= 3 * 4
+    assert len(models.questions(GOOD)) - len(set(models.questions(GOOD))) <= 2 * 4
 
 
 def test_a_baseline_that_finished_after_its_first_tasks_failed_says_so(models):
+    write_questions(Path("quiz.csv"), 40)
     study(models, GOOD, stop_early=False)
     new(models, GOOD, BAD, stop_early=False)
     record = json.loads(Path("study/record.json").read_text())

@@ -14,9 +14,10 @@ from tests.support.command import nelcraft_json
 from tests.support.configs import ENDPOINT, SERVED, checkpoint, resolved
 from tests.support.suite_configs import new_suite, try_suite
 
-# The launcher parses its task table again for each task, which takes seconds; here it does so once.
+# The launcher parses its task table again for each task, which takes seconds; here it does so once, in C.
 WATCHED_LAUNCHER = """
-import functools, sys
+import functools, sys, yaml
+yaml.safe_load = functools.partial(yaml.load, Loader=yaml.CSafeLoader)
 from nemo_evaluator_launcher.common import mapping
 mapping.load_tasks_from_tasks_file = functools.cache(mapping.load_tasks_from_tasks_file)
 from nemo_evaluator_launcher.cli.main import main
@@ -43,12 +44,20 @@ def differences(ours, theirs, path=""):
     return {found for key in ours | theirs for found in differences(ours.get(key), theirs.get(key), f"{path}.{key}")}
 
 
+def with_a_baseline(folder, name):
+    return new_suite(folder, name, "--checkpoint", checkpoint(folder, vision_config={}), "--baseline", "/models/old")
+
+
 @pytest.mark.parametrize("name", SETS)
-def test_every_set_lints_clean_and_passes_the_real_dry_run_offline(tmp_path, name):
-    model = checkpoint(tmp_path, vision_config={})
-    config = new_suite(tmp_path, name, "--checkpoint", model, "--baseline", "/models/original")
+def test_every_set_lints_clean_and_is_a_part_of_all(tmp_path, name):
+    config = with_a_baseline(tmp_path, name)
     assert lint(sorted(tmp_path.glob("*.yaml")), strict=True).findings == ()
     assert set(names_of(config)) == {BENCHMARKS[member].task for member in SETS[name] if member != "gdpval"}
+    assert set(SETS[name]) <= set(SETS["all"])
+
+
+def test_all_passes_the_real_dry_run_offline(tmp_path):
+    config = with_a_baseline(tmp_path, "all")
     python = launcher_environment() / "bin" / "python"
     keys = dict.fromkeys(("HF_TOKEN", "JUDGE_API_KEY", "USER"), "made-up")
     done = subprocess.run(

@@ -54,6 +54,8 @@ class Models(ThreadingHTTPServer):
 
 class _Handler(BaseHTTPRequestHandler):
     protocol_version, disable_nagle_algorithm = "HTTP/1.1", True
+    # A reply's head and body leave together, so that the client wakes once.
+    wbufsize = -1
 
     def do_GET(self):
         model = self.path.split("/")[1]
@@ -100,6 +102,7 @@ class _Handler(BaseHTTPRequestHandler):
         self.end_headers()
         for event in [{"choices": [{"text": "1"}]}] * tokens + [{"usage": {"completion_tokens": tokens}}]:
             self.wfile.write(f"data: {json.dumps(event)}\n\n".encode())
+            self.wfile.flush()
             self.server.closing.wait(0.002)
 
     def send(self, status, content, headers=()):
