@@ -4,6 +4,7 @@ import signal
 import pytest
 from hypothesis import settings
 
+from nelcraft.base import redaction
 from tests.support.lock import LOCKED_AT
 
 pytest_plugins = ["tests.support.limits"]
@@ -34,6 +35,12 @@ settings.load_profile("seeded")
 
 # Started in a shell's background, pytest and its children would ignore the Ctrl-C that some tests send.
 signal.signal(signal.SIGINT, signal.default_int_handler)
+
+
+@pytest.fixture(autouse=True)
+def _no_keys_of_earlier_tests():
+    """A process masks every key that it has met, which would slow later tests and could hide their leaks."""
+    redaction._remembered.clear()
 
 
 @pytest.hookimpl(tryfirst=True)
