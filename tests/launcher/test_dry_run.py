@@ -4,9 +4,9 @@ import re
 
 import pytest
 
+from nelcraft.api import lint
 from nelcraft.base.locations import SKILL, cache_dir
 from nelcraft.catalog.engines import ENGINES
-from nelcraft.launcher.lint.engine import lint
 from tests.support.command import REPOSITORY, nelcraft, nelcraft_json
 from tests.support.configs import CONFIG_JSON, ENDPOINT, SERVED, edit, manifest, new
 
