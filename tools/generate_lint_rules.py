@@ -3,7 +3,7 @@
 import textwrap
 from pathlib import Path
 
-from nelcraft.launcher.lint.rule import Rule
+from nelcraft.launcher.lint.rule import LintRule
 from nelcraft.launcher.lint.rules import FAMILIES
 
 PAGE = Path(__file__).resolve().parents[1] / "docs" / "lint-rules.md"
@@ -16,7 +16,7 @@ INTRODUCTION = """\
 Each example is a change to [this config](../tests/lint/example_base.yaml), and a test runs all of them."""
 
 
-def entry(rule: Rule) -> str:
+def entry(rule: LintRule) -> str:
     reason, before, after = rule.explanation
     under = f" Under `{rule.example_under}`:" if rule.example_under else ""
     change = "\n".join(textwrap.indent(text, sign, lambda _: True) for sign, text in (("- ", before), ("+ ", after)))

@@ -17,12 +17,12 @@ INDEX = REPOSITORY / "src" / "nelcraft" / "catalog" / "gym_index.toml"
 def facts(entry):
     from nelcraft.model.manifest import SecondModel, ServedModel
     from nelcraft.runner.gym import roles, wiring
-    from nelcraft.runner.job import Benchmark, Job
+    from nelcraft.runner.job import Job, JobBenchmark
 
     second = SecondModel(url="unused", models=("second",))
     job = Job(model=ServedModel(name="policy"), benchmarks=(), seed=0, judge=second, user=second, run_model_code=True)
     try:
-        benchmark = wiring.wire(job, Benchmark(name="any", **entry), "http://127.0.0.1:9")
+        benchmark = wiring.wire(job, JobBenchmark(name="any", **entry), "http://127.0.0.1:9")
     except Exception as error:
         print(entry, type(error).__name__, " ".join(str(error).split())[:150], file=sys.stderr)
         return {"needs_overrides": True}

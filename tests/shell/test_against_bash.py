@@ -4,7 +4,7 @@ import random
 import re
 import subprocess
 
-from nelcraft.config.text import Scalar, Source, Text
+from nelcraft.config.text import Scalar, SourceFile, Text
 from nelcraft.launcher.lint.repairs import edited, pause_tracing
 from nelcraft.launcher.lint.shell.interpreter import Interpreter
 from nelcraft.launcher.lint.shell.state import ShellState, secret_mark
@@ -55,7 +55,7 @@ def generated(rng, depth=0):
 
 
 def followed(script):
-    text = Text.written(Scalar(Source("script", script), 0, len(script), value=script))
+    text = Text.written(Scalar(SourceFile("script", script), 0, len(script), value=script))
     shell = Interpreter(ShellState.of({"K": text.stand_in(secret_mark("K"))}))
     shell.run_to_exit(text)
     return shell.effects

@@ -5,7 +5,7 @@ import random
 
 from nelcraft.model.manifest import ServedModel
 from nelcraft.runner.grading import Grader, Reply
-from nelcraft.runner.job import Benchmark, Job
+from nelcraft.runner.job import Job, JobBenchmark
 from nelcraft.runner.source import SamplePlan
 from nelcraft.stats.looks import Schedule, verdicts
 from nelcraft.stats.verdict import Evidence, Rule
@@ -29,7 +29,7 @@ def label(seed):
 
 def passes(seed, rng):
     """For a candidate that shares the baseline's noise, and whose agreement is lower by exactly the margin."""
-    benchmark, rows = Benchmark(name="log"), ({"responses_create_params": {"input": f"{n}?"}} for n in range(TASKS))
+    benchmark, rows = JobBenchmark(name="log"), ({"responses_create_params": {"input": f"{n}?"}} for n in range(TASKS))
     plan = SamplePlan(Job(model=ServedModel(), benchmarks=(), seed=seed), benchmark, rows, "agent", 1, {})
     baseline, candidate = [], []
     for sample in plan:

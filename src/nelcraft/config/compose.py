@@ -9,7 +9,7 @@ from pathlib import Path
 from nelcraft.base.files import read_text
 from nelcraft.config.pinned_launcher import GROUPS
 from nelcraft.config.spelling import did_you_mean
-from nelcraft.config.text import Fault, LimitError, Source, Text
+from nelcraft.config.text import Fault, LimitError, SourceFile, Text
 from nelcraft.config.tree import MISSING, KeyPath, Node
 from nelcraft.config.yaml_file import YamlError, YamlFile, parse_yaml
 
@@ -127,7 +127,7 @@ class _Composer:
     def _include_file(self, path: Path, group: str, package: KeyPath, *, may_move: bool) -> None:
         if len(self.result.files) > MAX_INCLUDES:
             raise LimitError(f"{path}: more than {MAX_INCLUDES} includes; look for files that include each other")
-        source = Source(str(path), self._read(path))
+        source = SourceFile(str(path), self._read(path))
         try:
             file = parse_yaml(source)
         except YamlError as error:

@@ -37,7 +37,7 @@ class GymSectionError(NelcraftError):
         self.key = (*re.findall(r"\w+", path), *re.findall(r"unknown field `(.*)`", problem))
 
 
-class BenchmarkEntry(job.Benchmark, frozen=True, kw_only=True, forbid_unknown_fields=True):
+class BenchmarkEntry(job.JobBenchmark, frozen=True, kw_only=True, forbid_unknown_fields=True):
     @property
     def known(self) -> Benchmark | None:
         return on_gym(self.config) if self.config else None

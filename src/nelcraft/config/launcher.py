@@ -10,7 +10,7 @@ from nelcraft.base.documents import UnknownFormatError, require_known
 from nelcraft.base.files import read_text
 from nelcraft.config.compose import Composition, Reader, compose
 from nelcraft.config.resolve import Resolution, resolve
-from nelcraft.config.text import UNKNOWN, Fault, Position, Source, Text
+from nelcraft.config.text import UNKNOWN, Fault, Position, SourceFile, Text
 from nelcraft.config.tree import Node
 from nelcraft.config.yaml_file import YamlError, YamlFile, parse_yaml
 
@@ -63,7 +63,7 @@ class Mount:
 
 
 @dataclass(frozen=True)
-class Server:
+class Deployment:
     """The deployment (named `deployment`), or an auxiliary one."""
 
     name: str
@@ -177,13 +177,13 @@ class LauncherConfig:
         return next((kind for kind in ("gdpval", "gym") if self.root.get(kind, "packages").present), None)
 
     @cached_property
-    def servers(self) -> list[Server]:
+    def servers(self) -> list[Deployment]:
         mounts = self.root.get("execution", "mounts")
         found = [("deployment", self.root.get("deployment"), mounts.get("deployment"))]
         for name, node in self.root.get("auxiliary_deployments").entries.items():
             found.append((name, node, mounts.get("auxiliary", name)))
         return [
-            Server(name, node, self.env_vars(node), _mounts(extra) + _model_mounts(node))
+            Deployment(name, node, self.env_vars(node), _mounts(extra) + _model_mounts(node))
             for name, node, extra in found
             if node.entries and node.get("type").value != "none"
         ]
@@ -193,7 +193,7 @@ class LauncherConfig:
         return [self._job(node) for node in self.root.get("evaluation", "tasks").items if node.entries]
 
     @property
-    def jobs_and_servers(self) -> list[JobConfig | Server]:
+    def jobs_and_servers(self) -> list[JobConfig | Deployment]:
         return [*self.jobs, *self.servers]
 
     def env_vars(self, *sections: Node) -> dict[str, EnvVar]:
@@ -240,7 +240,7 @@ def load_config(path: Path, environment: Mapping[str, str] | None = None) -> Lau
 
     `${oc.env:...}` reads `environment`; with None it gives its default, or UNKNOWN.
     """
-    config = LauncherConfig.of(parse_yaml(Source(str(path), read_text(path))), environment)
+    config = LauncherConfig.of(parse_yaml(SourceFile(str(path), read_text(path))), environment)
     for fault in config.faults:
         if fault.kind != "unchecked":
             raise YamlError(fault)

@@ -46,7 +46,7 @@ class Fault(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class Source:
+class SourceFile:
     file: str
     text: str
 
@@ -78,7 +78,7 @@ class Source:
 class Scalar:
     """A YAML scalar: `source.text[start:end]` is its written form, and `style` one of `| > ' "` or empty."""
 
-    source: Source
+    source: SourceFile
     start: int
     end: int
     style: str = ""

@@ -9,7 +9,7 @@ import yaml
 
 from nelcraft.base.errors import NelcraftError
 from nelcraft.base.files import read_text
-from nelcraft.config.text import Fault, LimitError, Position, Scalar, Source, Text
+from nelcraft.config.text import Fault, LimitError, Position, Scalar, SourceFile, Text
 from nelcraft.config.tree import Node
 
 MAX_DEPTH = 100
@@ -41,7 +41,7 @@ class YamlError(NelcraftError):
 
 @dataclass
 class YamlFile:
-    source: Source
+    source: SourceFile
     root: Node
     duplicates: list[Fault] = field(default_factory=list)
     scalars: list[Scalar] = field(default_factory=list)
@@ -49,7 +49,7 @@ class YamlFile:
     aliased: set[Position] = field(default_factory=set)
 
     @classmethod
-    def empty(cls, source: Source) -> "YamlFile":
+    def empty(cls, source: SourceFile) -> "YamlFile":
         return cls(source, Node(None, Text.written(Scalar(source, 0, 0))))
 
 
@@ -60,7 +60,7 @@ def load_yaml(path: Path) -> Any:
 
 def compose_yaml(text: str, file: str) -> Node:
     """The tree with positions. Bad syntax and duplicate keys raise a NelcraftError that names the line."""
-    parsed = parse_yaml(Source(file, text))
+    parsed = parse_yaml(SourceFile(file, text))
     if parsed.duplicates:
         raise YamlError(parsed.duplicates[0])
     return parsed.root
@@ -76,7 +76,7 @@ def dumped_size(data: object, *, exact: bool) -> int:
     return len(yaml.dump(data, Dumper=yaml.SafeDumper if exact else yaml.CSafeDumper, allow_unicode=True).encode())
 
 
-def parse_yaml(source: Source) -> YamlFile:
+def parse_yaml(source: SourceFile) -> YamlFile:
     """Like `compose_yaml`, but duplicate keys are listed, and the last one wins."""
     try:
         _refuse_deep_nesting(source)
@@ -95,7 +95,7 @@ def parse_yaml(source: Source) -> YamlFile:
         raise YamlError(Fault("yaml-syntax", at, f"this is not valid YAML: {problem}")) from None
 
 
-def _refuse_deep_nesting(source: Source) -> None:
+def _refuse_deep_nesting(source: SourceFile) -> None:
     # libyaml composes by recursion, so a deep file would crash the process.
     depth = 0
     for event in yaml.parse(source.text, _Loader):
@@ -104,12 +104,12 @@ def _refuse_deep_nesting(source: Source) -> None:
             raise _too_deep(source)
 
 
-def _too_deep(source: Source) -> LimitError:
+def _too_deep(source: SourceFile) -> LimitError:
     return LimitError(f"{source.file} nests more than {MAX_DEPTH} levels deep; flatten it")
 
 
 class _Builder:
-    def __init__(self, source: Source) -> None:
+    def __init__(self, source: SourceFile) -> None:
         self.file = YamlFile.empty(source)
         self._texts: dict[yaml.Node, Text] = {}
         self._constructor = yaml.constructor.SafeConstructor()

@@ -36,7 +36,7 @@ class _Stop(Exception):
     """The job is to be stopped before its end."""
 
 
-class Attempt:
+class JobAttempt:
     """`locks` are file descriptors that the job's processes hold until the last of them has ended."""
 
     def __init__(self, folder: Path, watch: Watch, locks: Sequence[int] = ()) -> None:
@@ -71,12 +71,12 @@ class Attempt:
 
 
 @contextmanager
-def attempting(folder: Path, watch: Watch, lock: int, *, resumable: bool) -> Iterator[Attempt]:
+def attempting(folder: Path, watch: Watch, lock: int, *, resumable: bool) -> Iterator[JobAttempt]:
     """An early end is recorded, so that `check` can tell a stopped job from a failed or a running one."""
     status = folder / EXIT_STATUS
     status.unlink(missing_ok=True)
     try:
-        yield Attempt(folder, watch, [lock])
+        yield JobAttempt(folder, watch, [lock])
     except local_server.ServerFailure:
         status.write_text(f"{_FAILED}\n")
         raise

@@ -14,7 +14,7 @@ from nelcraft.config.inputs import Inputs
 from nelcraft.config.site import Site, second_model
 from nelcraft.model import manifest
 from nelcraft.planning.benchmarks import BenchmarkPlan, ChosenBenchmark
-from nelcraft.runner.job import Benchmark, Job
+from nelcraft.runner.job import Job, JobBenchmark
 from nelcraft.serving.model import KnownModel
 from nelcraft.serving.sizing import ServerPlan, plan_server, usual_concurrency
 
@@ -84,11 +84,11 @@ def key_variable(role: SecondModel, site: Site) -> str:
     return KEY_VARIABLES[role if site.get("user_simulator.url") else "judge"]
 
 
-def _benchmark(entry: ChosenBenchmark, concurrency: int, model: KnownModel) -> Benchmark:
+def _benchmark(entry: ChosenBenchmark, concurrency: int, model: KnownModel) -> JobBenchmark:
     most = entry.known and entry.known.most_parallel and entry.known.most_parallel * model.given.instances
-    fields = {name: getattr(entry, name) for name in Benchmark.__struct_fields__}
+    fields = {name: getattr(entry, name) for name in JobBenchmark.__struct_fields__}
     fields["concurrency"] = most if most and most < concurrency else None
-    return Benchmark(**fields)
+    return JobBenchmark(**fields)
 
 
 def second_models(job: Job) -> dict[SecondModel, manifest.SecondModel]:

@@ -11,7 +11,7 @@ from nelcraft.base.wording import counted
 from nelcraft.launcher.lint.findings import Finding, LintReport, Severity
 
 if TYPE_CHECKING:
-    from nelcraft.launcher.lint.rule import Rule
+    from nelcraft.launcher.lint.rule import LintRule
 
 _GITHUB_LEVELS: dict[Severity, str] = {"error": "error", "warning": "warning", "note": "notice"}
 
@@ -43,7 +43,7 @@ def as_github(report: LintReport) -> str:
     return "\n".join(map(_annotation, report.findings))
 
 
-def explanation_as_text(rule: "Rule") -> str:
+def explanation_as_text(rule: "LintRule") -> str:
     reason, before, after = rule.explanation
     under = f", under {rule.example_under}" if rule.example_under else ""
     examples = (f"Before{under}:\n{textwrap.indent(before, '    ')}", f"After:\n{textwrap.indent(after, '    ')}")
@@ -87,7 +87,7 @@ def as_sarif(report: LintReport) -> str:
     return json.dumps({"version": "2.1.0", "runs": [run]}, indent=2)
 
 
-def _rule(rule: "Rule") -> dict[str, Any]:
+def _rule(rule: "LintRule") -> dict[str, Any]:
     return {
         "id": rule.id,
         "shortDescription": {"text": rule.id.replace("-", " ").capitalize()},

@@ -59,7 +59,7 @@ def digest(*parts: object) -> str:
     return hashlib.blake2b(msgspec.json.encode(parts, order="sorted"), digest_size=12).hexdigest()
 
 
-class Benchmark(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True, omit_defaults=True):
+class JobBenchmark(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True, omit_defaults=True):
     """Either Gym's `config`, or a `tasks_file` and the `server` that grades it."""
 
     # Also the name of its folder among the job's artifacts.
@@ -120,7 +120,7 @@ class Job(msgspec.Struct, frozen=True, kw_only=True):
     server_setup: str = ""
     context_tokens: int | None = None
 
-    benchmarks: tuple[Benchmark, ...]
+    benchmarks: tuple[JobBenchmark, ...]
     judge: SecondModel | None = None
     user: SecondModel | None = None
     run_model_code: bool = False
@@ -162,7 +162,7 @@ class Job(msgspec.Struct, frozen=True, kw_only=True):
     def sends_seeds(self) -> bool:
         return "seed" in self.optional_fields
 
-    def sent(self, benchmark: Benchmark | None = None) -> Json:
+    def sent(self, benchmark: JobBenchmark | None = None) -> Json:
         """The sampling settings of each request, without its seed."""
         added = {name: value for name, value in self.optional_fields.items() if name != "seed"}
         return self.sampling | added | (benchmark.sampling if benchmark else {})

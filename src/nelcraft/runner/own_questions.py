@@ -13,7 +13,7 @@ from nelcraft.runner.answers import visible
 from nelcraft.runner.attempts import Attempt, End, Store
 from nelcraft.runner.endpoint import Endpoint, chat_fields
 from nelcraft.runner.grading import Grade, Grader, Referral, Reply, calls_as_text
-from nelcraft.runner.job import JUDGE, REQUEST, Benchmark, Job, JobError, Json
+from nelcraft.runner.job import JUDGE, REQUEST, Job, JobBenchmark, JobError, Json
 from nelcraft.runner.referees import NoVerdict, Referees
 from nelcraft.runner.source import (
     ENDED,
@@ -97,7 +97,7 @@ class OwnQuestions:
     """One request for each sample, graded here. A task without an answer takes a reply of the baseline as its key."""
 
     def __init__(
-        self, job: Job, benchmark: Benchmark, tasks: Path, replies: Store[Attempt], referees: Referees
+        self, job: Job, benchmark: JobBenchmark, tasks: Path, replies: Store[Attempt], referees: Referees
     ) -> None:
         rows = list(read_tasks(tasks))
         second_models = {"judge": job.judge} if benchmark.grader == JUDGE else {}

@@ -12,7 +12,7 @@ import msgspec
 
 from nelcraft.runner.attempts import Attempt, End
 from nelcraft.runner.endpoint import Endpoint, Request
-from nelcraft.runner.job import REQUEST, Benchmark, Job, JobError, Json, digest
+from nelcraft.runner.job import REQUEST, Job, JobBenchmark, JobError, Json, digest
 
 # The sampling settings that a row has a place for.
 _IN_ROWS = ("temperature", "top_p", "max_output_tokens")
@@ -37,7 +37,7 @@ class SamplePlan:
     """`tasks` are Gym rows in the order of their data set. `second_models` has the judge and the user, by role."""
 
     def __init__(
-        self, job: Job, benchmark: Benchmark, tasks: Iterable[Json], agent: str, repeats: int, second_models: Json
+        self, job: Job, benchmark: JobBenchmark, tasks: Iterable[Json], agent: str, repeats: int, second_models: Json
     ) -> None:
         self.second_models = second_models
         self.benchmark, self.repeats, self.sampling = benchmark, repeats, job.sent(benchmark)

@@ -19,7 +19,7 @@ from nelcraft.model.settings import has_same_effect
 from nelcraft.readers.gym.manifest import read_manifest
 from nelcraft.readers.search import read_runs
 from nelcraft.runner.attempts import STORES
-from nelcraft.runner.job import EXACT, LM_EVAL, REQUEST, Benchmark, Job, Json
+from nelcraft.runner.job import EXACT, LM_EVAL, REQUEST, Job, JobBenchmark, Json
 from nelcraft.runner.source import read_tasks
 from nelcraft.stats.looks import tasks_at_looks
 from nelcraft.study import is_study
@@ -171,7 +171,7 @@ def _differences(run: Run, study: Study, job: Job | None, tasks: Mapping[str, st
         yield from _other_tasks(run, ours, tasks[ours.tasks_file])
 
 
-def _other_tasks(run: Run, benchmark: Benchmark, text: str) -> Iterator[str]:
+def _other_tasks(run: Run, benchmark: JobBenchmark, text: str) -> Iterator[str]:
     def asked(rows: Sequence[Json]) -> dict[bytes, Json]:
         return {msgspec.json.encode([row[REQUEST].get("input"), row.get("expected_answer")]): row for row in rows}
 

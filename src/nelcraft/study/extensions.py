@@ -21,7 +21,7 @@ from nelcraft.config.spelling import did_you_mean
 from nelcraft.config.yaml_file import compose_yaml, dump_yaml, load_yaml
 from nelcraft.model.fields import field_at, mapping_at
 from nelcraft.places.place import StudyJob
-from nelcraft.runner.job import LM_EVAL, Benchmark
+from nelcraft.runner.job import LM_EVAL, JobBenchmark
 from nelcraft.stats.looks import Schedule
 from nelcraft.stats.power import (
     WANTED_CHANCES,
@@ -177,11 +177,11 @@ def cheapest_extension(workspace: Workspace, judged: Judged, schedule: Schedule)
     return None
 
 
-def _benchmarks_of_the_runner(workspace: Workspace) -> dict[str, Benchmark]:
+def _benchmarks_of_the_runner(workspace: Workspace) -> dict[str, JobBenchmark]:
     return {each.name: each for job in workspace.jobs if job.job for each in job.job.benchmarks}
 
 
-def _sizes(way: _Way, measured: Measurement, tasks: int, setting: Benchmark | None) -> dict[int, Size]:
+def _sizes(way: _Way, measured: Measurement, tasks: int, setting: JobBenchmark | None) -> dict[int, Size]:
     repeats = (setting and setting.repeats) or 1
     if way is _Way.TASKS:
         is_own = setting and setting.tasks_file and setting.server != LM_EVAL

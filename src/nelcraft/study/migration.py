@@ -18,7 +18,7 @@ from nelcraft.readers.gym.responses import RowResponse, transcript_of
 from nelcraft.readers.jsonl import read_rows
 from nelcraft.runner.attempts import Attempt, End, Graded, grades_in, replies_in
 from nelcraft.runner.gym.roles import grading_fault
-from nelcraft.runner.job import Benchmark, Job
+from nelcraft.runner.job import Job, JobBenchmark
 from nelcraft.runner.source import SamplePlan
 from nelcraft.study import identity
 from nelcraft.study.drafts import config_path, job_path, job_text
@@ -122,7 +122,7 @@ def _adopt_gym_jobs(
     section, gpus = parse_section(field_at(settings, "gym")), field_at(settings, "deployment.tensor_parallel_size")
     job = msgspec.structs.replace(
         job,
-        benchmarks=tuple(Benchmark(**msgspec.structs.asdict(each)) for each in section.benchmarks),
+        benchmarks=tuple(JobBenchmark(**msgspec.structs.asdict(each)) for each in section.benchmarks),
         run_model_code=section.run_model_code,
         concurrency=section.concurrency,
         gpus=gpus if isinstance(gpus, int) else 1,
@@ -139,7 +139,7 @@ def _job_of(manifest: Manifest, weights: str) -> Job:
         weights=weights,
         server=msgspec.structs.replace(manifest.server, image=None) if manifest.server else None,
         context_tokens=manifest.context_tokens,
-        benchmarks=tuple(Benchmark(name=each.name, repeats=each.repeats, **each.settings) for each in planned),
+        benchmarks=tuple(JobBenchmark(name=each.name, repeats=each.repeats, **each.settings) for each in planned),
         judge=next((each.judge for each in planned if each.judge), None),
         user=next((each.user for each in planned if each.user), None),
         sampling=manifest.sampling,
@@ -148,7 +148,7 @@ def _job_of(manifest: Manifest, weights: str) -> Job:
     )
 
 
-def _store_rows(job: Job, benchmark: Benchmark, planned: PlannedBenchmark, artifacts: Path, replies: Path) -> None:
+def _store_rows(job: Job, benchmark: JobBenchmark, planned: PlannedBenchmark, artifacts: Path, replies: Path) -> None:
     rollouts = artifacts / planned.rollouts
     if not rollouts.exists():
         return

@@ -13,7 +13,7 @@ from nelcraft.config.gym_section import TASKS_FOLDER
 from nelcraft.model.run import Run
 from nelcraft.places.place import JobState, StudyJob
 from nelcraft.runner.board import GIVEN_BASELINE, ORDERS, Orders, PostedScores, RowScoring
-from nelcraft.runner.job import Benchmark, Tally
+from nelcraft.runner.job import JobBenchmark, Tally
 from nelcraft.runner.own_questions import hand_on
 from nelcraft.stats.looks import SHARES, tasks_at_looks
 from nelcraft.study.tracker import StudyTracker, live_tallies
@@ -101,7 +101,7 @@ def board_files(tracker: StudyTracker) -> dict[str, bytes]:
     return {name: msgspec.json.encode(content) for name, content in files.items()}
 
 
-def _scoring(benchmark: Benchmark) -> RowScoring:
+def _scoring(benchmark: JobBenchmark) -> RowScoring:
     known = on_gym(benchmark.config) if benchmark.config else None
     line = known.gym.headline if known and known.gym else Headline()
     lowest, chance = line.scale[0] / line.scale[1], (known and known.chance) or 0

@@ -20,7 +20,7 @@ from nelcraft.places.place import JobRecord, Place, StudyJob
 from nelcraft.places.slurm import Slurm
 from nelcraft.places.this_machine import ThisMachine
 from nelcraft.runner.job import FORMAT as JOB_FORMAT
-from nelcraft.runner.job import JUDGE, Benchmark, Job
+from nelcraft.runner.job import JUDGE, Job, JobBenchmark
 from nelcraft.study import identity, migration
 from nelcraft.study.drafts import Drafts, JobDraft, config_path, draft_jobs, job_path, job_text, key_variables, site_of
 from nelcraft.study.file import ModelEntry, Study, read_study
@@ -194,7 +194,7 @@ def write_jobs(study: Study, path: Path, record: StudyRecord, drafts: Drafts, pr
     return written
 
 
-def _benchmarks_in(jobs: Sequence[JobDraft]) -> list[Benchmark]:
+def _benchmarks_in(jobs: Sequence[JobDraft]) -> list[JobBenchmark]:
     return [benchmark for each in jobs if each.job for benchmark in each.job.benchmarks]
 
 

@@ -25,7 +25,7 @@ from nelcraft.config.inputs import Inputs
 from nelcraft.config.spelling import did_you_mean
 from nelcraft.config.variables import submit_environment
 from nelcraft.machine import toolchain
-from nelcraft.runner.job import LM_EVAL, Benchmark, digest
+from nelcraft.runner.job import LM_EVAL, JobBenchmark, digest
 from nelcraft.runner.lm_eval.figures import Header, read_header
 from nelcraft.runner.lm_eval.process import LmEvalError, LmEvalProcess
 
@@ -130,7 +130,7 @@ def folder_name(text: str) -> str:
 
 
 def write_missing_files(
-    benchmarks: Iterable[Benchmark], folder: Path, progress: Progress, env_file: str | Path | None = None
+    benchmarks: Iterable[JobBenchmark], folder: Path, progress: Progress, env_file: str | Path | None = None
 ) -> None:
     """Those of the catalog's tasks, which are written only when a job needs them."""
     python = partial(toolchain.lm_eval, progress)

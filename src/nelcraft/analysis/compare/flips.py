@@ -9,7 +9,7 @@ import numpy as np
 
 from nelcraft.analysis.behaviour import FAULTS, Cause
 from nelcraft.analysis.compare.measurement import Measurement
-from nelcraft.analysis.compare.results import MOST_LISTED, Attempt, Example, Flip, TaskCounts
+from nelcraft.analysis.compare.results import MOST_LISTED, Example, Flip, ShownReply, TaskCounts
 from nelcraft.analysis.matching import Pairs, texts_of
 from nelcraft.base.redaction import redact
 from nelcraft.base.wording import shortened
@@ -185,8 +185,8 @@ def _faults_of(sample: Sample) -> tuple[Cause, ...]:
     return tuple(fault for fault in FAULTS if getattr(sample, fault))
 
 
-def _attempt(sample: Sample, text: SampleText) -> Attempt:
-    return Attempt(
+def _attempt(sample: Sample, text: SampleText) -> ShownReply:
+    return ShownReply(
         score=sample.score,
         response=_shortened(text.response, _LONG_TEXT),
         answer=_shortened(text.answer, _SHORT_TEXT),

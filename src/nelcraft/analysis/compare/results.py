@@ -155,7 +155,7 @@ class GrowthCheck:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Attempt:
+class ShownReply:
     """One side's response to a task. Long text is shortened in the middle."""
 
     score: float
@@ -172,8 +172,8 @@ class Example:
 
     question: str | None
     expected: str | None
-    baseline: Attempt
-    candidate: Attempt
+    baseline: ShownReply
+    candidate: ShownReply
 
 
 @dataclass(frozen=True, kw_only=True)

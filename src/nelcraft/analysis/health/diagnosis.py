@@ -22,7 +22,7 @@ from nelcraft.base.redaction import redact
 from nelcraft.base.wording import counted, some_of
 from nelcraft.model.run import Run
 from nelcraft.model.sample import Sample
-from nelcraft.readers.job_folder.logs import Event, LoggedFault, Mark, Weight
+from nelcraft.readers.job_folder.logs import Event, Impact, LoggedFault, Mark
 from nelcraft.readers.job_folder.status import ENDED, seconds_of_silence
 from nelcraft.readers.job_folder.summary import COUNTS
 from nelcraft.readers.jsonl import lines_of
@@ -64,9 +64,9 @@ def root_causes(observed: Observation) -> list[Problem]:
     state = observed.status.state
     if is_whole(observed) and state not in ("failed", "cancelled"):
         # Another member may have judged in the place of one that is shut out.
-        return observed.logged(Weight.FATAL, unanswered_calls(observed.run, observed.logs)) + _hung(observed)
+        return observed.logged(Impact.FATAL, unanswered_calls(observed.run, observed.logs)) + _hung(observed)
     harmed = state == "failed" or _is_harmed(observed)
-    causes = observed.logged(Weight.FATAL) + (observed.logged(Weight.CAUSE) if harmed else []) + _server_exit(observed)
+    causes = observed.logged(Impact.FATAL) + (observed.logged(Impact.CAUSE) if harmed else []) + _server_exit(observed)
     causes += _endpoint_down(observed)
     causes = _with_the_servers_own_words(observed, once_each(causes))
     if state == "cancelled":
@@ -84,9 +84,9 @@ def early_signs(observed: Observation) -> list[Problem]:
     """What may yet recover, in a job at work that has no root cause."""
     if observed.status.state not in ("running", "unknown") or is_whole(observed):
         return []
-    signs = observed.logged(Weight.CAUSE, _current_waits(observed))
+    signs = observed.logged(Impact.CAUSE, _current_waits(observed))
     if _lost_rollouts(observed):
-        signs = observed.logged(Weight.CAUSE) or _why_rows_are_lost(observed)
+        signs = observed.logged(Impact.CAUSE) or _why_rows_are_lost(observed)
     return signs + _silent_for(observed, _QUIET_SECONDS)
 
 
@@ -105,7 +105,7 @@ def sign_of_life(observed: Observation) -> list[HealthSign]:
 
 
 def _why_rows_are_lost(observed: Observation) -> list[Problem]:
-    symptoms = observed.logged(Weight.SYMPTOM)
+    symptoms = observed.logged(Impact.SYMPTOM)
     of_rows = [symptom for symptom in symptoms if symptom.code in _OF_ONE_ROW]
     return telling_first([*of_rows, *_losses_in_rows(observed), *symptoms])[:1]
 
@@ -121,7 +121,7 @@ def _why_it_failed(observed: Observation) -> list[Problem]:
     bars = observed.logs.marked(Mark.COLLECTING)
     events = [event for event in events if not bars or event.path != bars[0].path or event.line > bars[0].line]
     how = f" ({detail})" if detail else ""
-    found = observed.logged(Weight.CRASH, events) or observed.logged(Weight.SYMPTOM, events)
+    found = observed.logged(Impact.CRASH, events) or observed.logged(Impact.SYMPTOM, events)
     ending = found[:1] or [observed.at_end_of_log("job-failed", f"the job failed{how}; its log ends with: {{ending}}")]
     if not _unrecovered_failures(observed.run):
         return ending
@@ -161,7 +161,7 @@ def _with_the_servers_own_words(observed: Observation, causes: list[Problem]) ->
         return causes
     own = [event for event in observed.logs.events if event.source == "model"]
     reasons = [
-        problem for weight in (Weight.CAUSE, Weight.CRASH, Weight.FATAL) for problem in observed.logged(weight, own)
+        problem for weight in (Impact.CAUSE, Impact.CRASH, Impact.FATAL) for problem in observed.logged(weight, own)
     ]
     others = [cause for cause in causes if cause is not death and not cause.code.startswith("policy-")]
     return [replace(reasons[0], code=_SERVER_DIED) if reasons else death, *others]
@@ -315,8 +315,8 @@ def silent_faults(observed: Observation) -> tuple[list[Problem], list[Problem]]:
     """Errors and warnings. An earlier attempt counts here, since its rows stay."""
     events = observed.logs.earlier_events + observed.logs.events
     errors: list[Problem] = []
-    warnings = observed.logged(Weight.NOTICE, events)
-    for problem in observed.logged(Weight.LASTING, events):
+    warnings = observed.logged(Impact.NOTICE, events)
+    for problem in observed.logged(Impact.LASTING, events):
         is_harmless = problem.code == "libreoffice-missing" and not _has_office_files(observed)
         (warnings if is_harmless else errors).append(problem)
     for found in observed.findings:
@@ -369,7 +369,7 @@ def lost_export(observed: Observation) -> list[Problem]:
     logs, end = observed.logs, observed.status.export_end
     unsubmitted = [e for e in logs.events if isinstance(e.meaning, LoggedFault) and e.meaning.code == "export-lost"]
     # A later export, started by hand, makes up for one that could not be submitted.
-    found = observed.logged(Weight.CRASH, logs.export_events if logs.export_log else unsubmitted)
+    found = observed.logged(Impact.CRASH, logs.export_events if logs.export_log else unsubmitted)
     has_failed = any(problem.code == "export-lost" for problem in found)
     has_completed = any(event.meaning is Mark.EXPORTED for event in logs.export_events)
     if not has_failed and (has_completed or end is None):

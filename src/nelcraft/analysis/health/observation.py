@@ -14,7 +14,7 @@ from nelcraft.model.problems import RunProblem
 from nelcraft.model.run import Run
 from nelcraft.model.sample import Sample
 from nelcraft.readers.job_folder import JobFolder
-from nelcraft.readers.job_folder.logs import SIGNATURES, Event, LoggedFault, Logs, Mark, Weight, last_lines
+from nelcraft.readers.job_folder.logs import SIGNATURES, Event, Impact, LoggedFault, Logs, Mark, last_lines
 from nelcraft.readers.job_folder.status import ExecutionStatus
 from nelcraft.readers.nested_errors import hides_cause, innermost_cause
 
@@ -42,11 +42,11 @@ class Observation:
         is_empty = self.run.unfinished and not self.run.has_samples
         return [] if is_empty else score_benchmark([replace(self.run, unfinished=None)]).problems
 
-    def logged(self, weight: Weight, events: Iterable[Event] | None = None) -> list[Problem]:
+    def logged(self, weight: Impact, events: Iterable[Event] | None = None) -> list[Problem]:
         """One problem for each fault of that weight, by default in the latest attempt."""
         events = list(self.logs.events if events is None else events)
         # A server that only passes an error on may log it before the one that knows why.
-        ranked = sorted(events, key=self._hides_cause) if weight is Weight.SYMPTOM else events
+        ranked = sorted(events, key=self._hides_cause) if weight is Impact.SYMPTOM else events
         first = {event.signature: event for event in reversed(ranked)}
         problems = [
             self._problem(first[signature], signature.meaning, events)

@@ -9,14 +9,14 @@ from nelcraft.base.errors import NelcraftError
 from nelcraft.base.redaction import redact
 from nelcraft.config.compose import Reader
 from nelcraft.config.launcher import LauncherConfig
-from nelcraft.config.text import Source
+from nelcraft.config.text import SourceFile
 from nelcraft.config.tree import Node
 from nelcraft.config.yaml_file import YamlError, YamlFile, parse_yaml
 from nelcraft.launcher.lint.findings import Finding
 from nelcraft.launcher.lint.linted_config import LintedConfig
 from nelcraft.launcher.lint.literal_secrets import literal_secrets
 from nelcraft.launcher.lint.repairs import Repair
-from nelcraft.launcher.lint.rule import Hit, Rule, suppressions
+from nelcraft.launcher.lint.rule import Hit, LintRule, suppressions
 from nelcraft.launcher.lint.rules import RULES
 from nelcraft.launcher.lint.shell.state import without_marks
 
@@ -50,7 +50,7 @@ def check_file(file: Path, read: Reader, *, template: bool, is_named: bool) -> F
     """A file that the user named is checked even when it does not look like a launcher config."""
     result = FileResult()
     try:
-        whole = Source(str(file), read(file))
+        whole = SourceFile(str(file), read(file))
     except NelcraftError as error:
         if is_named or _starts_like_a_config(file):
             _refuse(result, file, error)
@@ -74,7 +74,7 @@ def _refuse(result: FileResult, file: Path, error: NelcraftError) -> None:
     result.refusals.append(error)
 
 
-def _linted_config(source: Source, read: Reader, template: bool, *, is_block: bool) -> LintedConfig:
+def _linted_config(source: SourceFile, read: Reader, template: bool, *, is_block: bool) -> LintedConfig:
     fault = None
     try:
         file = parse_yaml(source)
@@ -95,7 +95,7 @@ def _check(result: FileResult, linted: LintedConfig) -> None:
     result.checked_configs += 1
 
 
-def _hits(linted: LintedConfig) -> Iterator[tuple[Rule, Hit]]:
+def _hits(linted: LintedConfig) -> Iterator[tuple[LintRule, Hit]]:
     ignored = [each for file in linted.config.composition.files for each in suppressions(file)]
     seen = set()
     # The rules do not know what a later format means.
@@ -109,7 +109,7 @@ def _hits(linted: LintedConfig) -> Iterator[tuple[Rule, Hit]]:
                 yield rule, hit
 
 
-def _finding(rule: Rule, hit: Hit, secrets: set[str]) -> Finding:
+def _finding(rule: LintRule, hit: Hit, secrets: set[str]) -> Finding:
     texts = (hit.message, hit.related, hit.fix)
     message, related, fix = (text and redact(without_marks(text), secrets) for text in texts)
     return Finding(
@@ -128,7 +128,7 @@ def _is_for_the_launcher(text: str) -> bool:
     return bool(has_tasks or _LAUNCHER_GROUP.search(text) or _LAUNCHER_WORD.search(text))
 
 
-def _yaml_blocks(page: Source) -> Iterator[Source]:
+def _yaml_blocks(page: SourceFile) -> Iterator[SourceFile]:
     """Each block, after as many empty lines as come before it, so that its positions are the page's."""
     lines = page.text.split("\n")
     opening, start = None, 0
@@ -138,7 +138,7 @@ def _yaml_blocks(page: Source) -> Iterator[Source]:
             opening, start = fence, number + 1
         elif fence and opening and fence[1].startswith(opening[1]) and not fence[2]:
             if opening[2] in ("yaml", "yml"):
-                yield Source(page.file, "\n" * start + "\n".join([*lines[start:number], ""]))
+                yield SourceFile(page.file, "\n" * start + "\n".join([*lines[start:number], ""]))
             opening = None
 
 

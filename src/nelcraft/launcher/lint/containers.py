@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from pathlib import PurePosixPath
 
 from nelcraft.base.redaction import is_secret_name
-from nelcraft.config.launcher import EnvVar, JobConfig, LauncherConfig, Mount, Server
+from nelcraft.config.launcher import Deployment, EnvVar, JobConfig, LauncherConfig, Mount
 from nelcraft.config.render import Rendering
 from nelcraft.config.text import UNKNOWN, LimitError, Text
 from nelcraft.config.tree import KeyPath, Node
@@ -32,7 +32,7 @@ IMAGE_FOLDERS = re.compile(r"/(?:bin|dev|etc|lib\w*|opt|proc|root|run|sbin|srv|s
 class Container:
     """The scripts of one container."""
 
-    owner: JobConfig | Server | None
+    owner: JobConfig | Deployment | None
     env_vars: dict[str, EnvVar]
     effects: Effects
     # Of the task command: the config's own, or one assumed for the blocks of arguments that the image's command pastes.
@@ -57,7 +57,7 @@ def containers_of(config: LauncherConfig) -> list[Container]:
     return containers
 
 
-def job_container(job: JobConfig, host: Mapping[str, str], servers: list[Server]) -> Container:
+def job_container(job: JobConfig, host: Mapping[str, str], servers: list[Deployment]) -> Container:
     """`host` gives the values of `host:` variables that are no secrets."""
     shell = _shell(job.env_vars, host, job.endpoint.get("api_key_name").text)
     shell.effects.handled.update(name for server in servers for name in _addresses(server))
@@ -90,7 +90,7 @@ def _assumed_command(job: JobConfig) -> Rendering | None:
     return job.render(joined([joined(line, place) for line in lines], place, "\n"))
 
 
-def _server_container(server: Server) -> Container:
+def _server_container(server: Deployment) -> Container:
     shell = _shell(server.env_vars, {})
     pre_cmd, command = server.node.get("pre_cmd").text, server.node.get("command").text
     _follow(shell, pre_cmd)
@@ -103,7 +103,7 @@ def _server_container(server: Server) -> Container:
     return Container(server, server.env_vars, shell.effects)
 
 
-def _addresses(server: Server) -> list[str]:
+def _addresses(server: Deployment) -> list[str]:
     """The variables in which the launcher tells a task of an auxiliary deployment."""
     prefix = server.node.get("env_prefix").text or server.name.upper()
     return [f"{prefix}_MODEL_ID", *(f"{prefix}_{name.upper()}_URL" for name in server.node.get("endpoints").entries)]

@@ -7,7 +7,7 @@ from pathlib import PurePosixPath
 
 from nelcraft.catalog.benchmarks import Benchmark, benchmark_of, on_gym
 from nelcraft.config.launcher import RESULTS_DIR, EnvVar, JobConfig, LauncherConfig, Mount
-from nelcraft.config.text import Fault, Source, Text, is_known
+from nelcraft.config.text import Fault, SourceFile, Text, is_known
 from nelcraft.config.tree import KeyPath, Node
 from nelcraft.launcher.lint.containers import Container, containers_of, is_under
 from nelcraft.launcher.lint.footnotes import ModelUnderTest, model_under_test
@@ -38,7 +38,7 @@ class LintedConfig:
         return self.config.composition.root
 
     @property
-    def sources(self) -> list[Source]:
+    def sources(self) -> list[SourceFile]:
         return [file.source for file in self.config.composition.files]
 
     @property

@@ -9,7 +9,7 @@ from itertools import pairwise
 from typing import NamedTuple
 
 from nelcraft.config.resolve import SHELL_FORM
-from nelcraft.config.text import Origin, Position, Scalar, Source, Text
+from nelcraft.config.text import Origin, Position, Scalar, SourceFile, Text
 from nelcraft.config.tree import Node
 from nelcraft.launcher.lint.containers import ALWAYS_SET, Container
 from nelcraft.launcher.lint.shell.state import Leak
@@ -39,11 +39,11 @@ class Edit(NamedTuple):
 Repair = tuple[Edit, ...]
 
 
-def edit(source: Source, start: int, end: int, text: str = "") -> Edit:
+def edit(source: SourceFile, start: int, end: int, text: str = "") -> Edit:
     return Edit(source.at(start), source.at(end), text)
 
 
-def insertion(source: Source, offset: int, text: str) -> Edit:
+def insertion(source: SourceFile, offset: int, text: str) -> Edit:
     return edit(source, offset, offset, text)
 
 

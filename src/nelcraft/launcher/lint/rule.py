@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from nelcraft.config.text import Position, Source
+from nelcraft.config.text import Position, SourceFile
 from nelcraft.config.yaml_file import YamlFile, parse_yaml
 from nelcraft.launcher.lint.findings import Finding, Severity
 from nelcraft.launcher.lint.linted_config import LintedConfig
@@ -50,7 +50,7 @@ Check = Callable[[LintedConfig], Iterator[Hit]]
 
 
 @dataclass(frozen=True)
-class Rule:
+class LintRule:
     id: str
     severity: Severity
     check: Check
@@ -63,9 +63,9 @@ class Rule:
         return Explanation(" ".join(reason.split()), textwrap.dedent(before), textwrap.dedent(after))
 
 
-def rule(id: str, severity: Severity, example_under: str = "") -> Callable[[Check], Rule]:
+def rule(id: str, severity: Severity, example_under: str = "") -> Callable[[Check], LintRule]:
     RULE_IDS.add(id)
-    return lambda check: Rule(id, severity, check, example_under)
+    return lambda check: LintRule(id, severity, check, example_under)
 
 
 def faults_of_kind(linted: LintedConfig, kind: str, fix: str | None = None) -> Iterator[Hit]:
@@ -100,7 +100,7 @@ def suppressions(file: YamlFile) -> Iterator[Suppression]:
         yield from (Suppression(name.strip(), at, lines) for name in match[2].split(","))
 
 
-def with_accepted(source: Source, findings: Iterable[Finding]) -> str:
+def with_accepted(source: SourceFile, findings: Iterable[Finding]) -> str:
     """The text with an `ignore` comment above each finding, or above the block that holds it."""
     spans = [(source.at(it.start).line, source.at(max(it.end - 1, 0)).line) for it in parse_yaml(source).scalars]
     rules: dict[int, set[str]] = {}

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from nelcraft.catalog.engines import DP_ATTENTION, Engine, engine_of, flag_number
-from nelcraft.config.launcher import Server
+from nelcraft.config.launcher import Deployment
 from nelcraft.config.text import Position, Text, is_known
 from nelcraft.launcher.lint.containers import Container
 from nelcraft.launcher.lint.shell.state import MAYBE
@@ -32,7 +32,7 @@ class Flag(NamedTuple):
 
 @dataclass(frozen=True)
 class ServerCommand:
-    server: Server
+    server: Deployment
     engine: Engine
     # In the order given.
     given: list[Flag]
@@ -81,7 +81,7 @@ class ServerCommand:
 
 
 def server_commands(container: Container) -> Iterator[ServerCommand]:
-    if not isinstance(container.owner, Server):
+    if not isinstance(container.owner, Deployment):
         return
     extra_args = container.owner.node.get("extra_args")
     for call in container.effects.calls:
@@ -101,7 +101,7 @@ def server_commands(container: Container) -> Iterator[ServerCommand]:
         yield ServerCommand(container.owner, engine, given, flags, at, sees_all)
 
 
-def is_default(server: Server, word: Text) -> bool:
+def is_default(server: Deployment, word: Text) -> bool:
     """Whether the word is from the launcher's command or from `base_command`, to which `extra_args` adds."""
     base = server.node.get("base_command")
     return not word.origin().verbatim or (base.present and word.origin().scalar is base.written.origin().scalar)

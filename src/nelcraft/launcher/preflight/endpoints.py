@@ -10,7 +10,7 @@ from nelcraft.base.errors import NelcraftError
 from nelcraft.catalog.benchmarks import KEY_VARIABLES, ROLES, Benchmark, benchmark_of
 from nelcraft.config.gym_section import BenchmarkEntry, GymSection
 from nelcraft.config.inputs import CHAT_ROUTE
-from nelcraft.config.launcher import JobConfig, Server
+from nelcraft.config.launcher import Deployment, JobConfig
 from nelcraft.config.tree import Node
 from nelcraft.launcher.preflight.calls import (
     Call,
@@ -173,7 +173,7 @@ def plan_hub_models(host: ConfigOnHost) -> Iterator[Probe | Call]:
             yield _access(host, server, Subject("model", handle.partition(":")[0]), "models")
 
 
-def _access(host: ConfigOnHost, owner: JobConfig | Server, subject: Subject, kind: str) -> Probe | Call:
+def _access(host: ConfigOnHost, owner: JobConfig | Deployment, subject: Subject, kind: str) -> Probe | Call:
     own = {name: value for name in owner.env_vars if (value := host.variable(owner, name))}
     token = own.get(_TOKEN) or (host.environment.get(_TOKEN, "") if host.here else "")
     return plan_access(subject, kind, {**host.environment, **own, _TOKEN: token})

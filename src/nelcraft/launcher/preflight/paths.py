@@ -7,7 +7,7 @@ from typing import Literal
 from nelcraft.base.errors import NelcraftError
 from nelcraft.catalog.engines import served_model
 from nelcraft.config.gym_section import BOARD_DIR, REPLIES_DIR, TASKS_DIR, GymSection
-from nelcraft.config.launcher import JobConfig, Server
+from nelcraft.config.launcher import Deployment, JobConfig
 from nelcraft.launcher.preflight.probe import ConfigOnHost, Host, Probe, Step, Subject, host_path
 from nelcraft.launcher.ssh import last_words, run_script
 
@@ -169,7 +169,7 @@ def plan_paths(host: ConfigOnHost, files: Iterable[Need]) -> list[Probe | Step]:
 
 def _mounts(host: ConfigOnHost) -> list[Need]:
     needs = []
-    parts: list[Server | JobConfig] = [*host.config.servers, *host.config.jobs]
+    parts: list[Deployment | JobConfig] = [*host.config.servers, *host.config.jobs]
     for part in parts:
         for mount in part.mounts:
             if mount.container == "/checkpoint" and mount.host == part.node.get("checkpoint_path").text:
@@ -183,7 +183,7 @@ def _mounts(host: ConfigOnHost) -> list[Need]:
     return needs
 
 
-def _checkpoint(server: Server | JobConfig, host: ConfigOnHost) -> Need:
+def _checkpoint(server: Deployment | JobConfig, host: ConfigOnHost) -> Need:
     path = str(served_model(server.node.plain() | {"hf_model_handle": None}))
     # Nothing is mounted on this machine, so links that leave the folder still work.
     if server.node.get("model_file").text:

@@ -8,7 +8,7 @@ from pathlib import PurePosixPath
 from typing import Literal
 
 from nelcraft.base.redaction import is_secret_name
-from nelcraft.config.launcher import JobConfig, LauncherConfig, Server
+from nelcraft.config.launcher import Deployment, JobConfig, LauncherConfig
 from nelcraft.config.variables import is_sendable
 from nelcraft.launcher.ssh import Login
 
@@ -69,7 +69,7 @@ class Host:
 class ConfigOnHost(Host):
     config: LauncherConfig
 
-    def variable(self, owner: JobConfig | Server, name: str) -> str | None:
+    def variable(self, owner: JobConfig | Deployment, name: str) -> str | None:
         """Its value in the owner's container. None if it has none, or only the running job knows it."""
         declared = owner.env_vars.get(name)
         if declared is None or declared.prefix not in ("host", "lit"):

@@ -98,7 +98,7 @@ def rehearse(
         stand_ins = stage(rehearsal, progress)
         marker = {"format": 1, "level": level, "note": "Scripted policy and judge: this is no model's score."}
         (folder / "artifacts" / "rehearsal.json").write_text(json.dumps(marker) + "\n")
-        attempt = local_job.Attempt(folder, lambda _: keys.look_at_processes())
+        attempt = local_job.JobAttempt(folder, lambda _: keys.look_at_processes())
         status = attempt.run(_command(rehearsal, stand_ins, folder), progress)
     runs, problems = _outcome(folder, status)
     problems += review(folder, job, runs, level) if runs else []

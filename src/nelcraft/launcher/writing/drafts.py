@@ -7,7 +7,7 @@ from pathlib import Path
 from nelcraft.base.documents import Document
 from nelcraft.base.errors import NelcraftError
 from nelcraft.base.files import write_atomically
-from nelcraft.config.text import Source
+from nelcraft.config.text import SourceFile
 from nelcraft.launcher.lint.findings import Finding
 from nelcraft.launcher.lint.linter import lint_text
 from nelcraft.launcher.lint.rule import with_accepted
@@ -85,7 +85,7 @@ def linted(path: Path, draft: Draft) -> Draft:
     chosen = [finding for finding in findings if finding.rule in _USERS_CHOICES and finding.severity == "warning"]
     if not chosen:
         return replace(draft, findings=findings)
-    text = with_accepted(Source(str(path), draft.text), chosen)
+    text = with_accepted(SourceFile(str(path), draft.text), chosen)
     notes = [it.message for it in chosen if not any(it.message in note for note in draft.notes)]
     return replace(draft, text=text, notes=[*draft.notes, *notes], findings=lint_text(path, text))
 

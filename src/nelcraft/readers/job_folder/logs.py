@@ -33,7 +33,7 @@ _COMMAND_ENDED = b"] Output reading completed."
 _PREFIX = re.compile(r"\((?P<name>[\w.:-]+)(?P<process> pid=[^)]*)?\) ")
 
 
-class Weight(Enum):
+class Impact(Enum):
     LASTING = auto()  # an error even when every row is scored
     FATAL = auto()  # an error at once, unless the run ends whole
     CAUSE = auto()  # an error once rows are lost or the job fails; until then, Gym may recover
@@ -71,7 +71,7 @@ class Mark(Enum):
 @dataclass(frozen=True)
 class LoggedFault:
     code: str
-    weight: Weight
+    weight: Impact
     message: str
 
 
@@ -91,7 +91,7 @@ def _signature(entry: Fields) -> Signature:
     meaning = (
         Mark[entry["mark"].upper()]
         if "mark" in entry
-        else LoggedFault(entry["code"], Weight[entry["weight"].upper()], entry["message"])
+        else LoggedFault(entry["code"], Impact[entry["weight"].upper()], entry["message"])
     )
     return Signature(sources, re.compile(_pattern(entry["pattern"])), meaning)
 

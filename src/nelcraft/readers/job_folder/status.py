@@ -7,7 +7,7 @@ from typing import Literal
 from nelcraft.model.manifest import EXIT_STATUS
 from nelcraft.model.run import Run
 from nelcraft.readers.job_folder import JobFolder
-from nelcraft.readers.job_folder.logs import Event, LoggedFault, Logs, Mark, Weight
+from nelcraft.readers.job_folder.logs import Event, Impact, LoggedFault, Logs, Mark
 
 # "unknown": nothing says that the job has ended, and nobody could be asked whether it runs.
 State = Literal["pending", "running", "resuming", "finished", "failed", "cancelled", "unknown"]
@@ -67,7 +67,7 @@ def _ends_in_a_crash(logs: Logs) -> bool:
     for event in logs.events:
         if not isinstance(fault := event.meaning, LoggedFault):
             continue
-        is_crash = fault.weight is Weight.CRASH or fault.code in ("setup-failed", "job-crashed")
+        is_crash = fault.weight is Impact.CRASH or fault.code in ("setup-failed", "job-crashed")
         if event.source == "slurm" or (event.source == "client" and is_crash and _came_last([event], logs)):
             return True
     return False

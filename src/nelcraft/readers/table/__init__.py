@@ -27,7 +27,7 @@ from nelcraft.readers.figures import metric_named, scale_of
 from nelcraft.readers.jsonl import RowFile, decode, first_bytes
 from nelcraft.readers.table.columns import (
     SETTINGS,
-    ColumnRoles,
+    ResultColumns,
     as_score,
     choose_columns,
     flattened,
@@ -119,7 +119,7 @@ def _json_blocks(file: RowFile) -> Iterator[Block]:
 
 
 def _texts(
-    file: RowFile, options: ReadOptions, columns: ColumnRoles, samples: Sequence[Sample]
+    file: RowFile, options: ReadOptions, columns: ResultColumns, samples: Sequence[Sample]
 ) -> Iterator[tuple[Sample, SampleText]]:
     def text_of(row: Fields) -> SampleText:
         cells = (row.get(columns.others.get(role, "")) for role in _TEXTS)

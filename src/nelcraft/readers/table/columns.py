@@ -69,7 +69,7 @@ _COUNT = re.compile(r"\d{1,12}|\d{1,3}(?:[,. ']\d{3}){1,3}")
 
 
 @dataclass(frozen=True)
-class ColumnRoles:
+class ResultColumns:
     keys: tuple[str, ...]
     score: str
     # The other columns that could be the score.
@@ -96,7 +96,7 @@ def needed_columns(options: ReadOptions) -> list[Column]:
     return [*keys, field_name(options.metric) if options.metric else SCORES]
 
 
-def choose_columns(path: Path, names: Collection[str], options: ReadOptions) -> ColumnRoles:
+def choose_columns(path: Path, names: Collection[str], options: ReadOptions) -> ResultColumns:
     keys = _wanted_keys(options) or _present(KEYS, names)[:1]
     scores = _present(SCORES, names)
     score = field_name(options.metric) if options.metric else next(iter(scores), None)
@@ -112,7 +112,7 @@ def choose_columns(path: Path, names: Collection[str], options: ReadOptions) -> 
     passage = next((name for name in names if names_a_passage(own_names[name])), None)
     categories = tuple(name for name in names if own_names[name] in CATEGORIES)
     other_scores = tuple(name for name in scores if name != score)
-    return ColumnRoles(tuple(keys), score, other_scores, others, asked, passage, categories)
+    return ResultColumns(tuple(keys), score, other_scores, others, asked, passage, categories)
 
 
 def how_to_name(options: ReadOptions) -> str:

@@ -21,7 +21,15 @@ from nelcraft.readers.content import is_empty, is_no_answer, is_passage
 from nelcraft.readers.figures import chance_of_answers
 from nelcraft.readers.loops import is_loop
 from nelcraft.readers.nested_errors import short_cause
-from nelcraft.readers.table.columns import SETTINGS, ColumnRoles, as_count, as_score, as_texts, count_choices, says_nan
+from nelcraft.readers.table.columns import (
+    SETTINGS,
+    ResultColumns,
+    as_count,
+    as_score,
+    as_texts,
+    count_choices,
+    says_nan,
+)
 from nelcraft.stats.arrays import Array, combined, numbered, places_within
 
 _TOTALS = ("total", "totals", "grand total", "sum", "mean", "average", "overall")
@@ -47,7 +55,7 @@ _PRECISE = 7
 class Table:
     """Rows with the same key are repeats of one task."""
 
-    def __init__(self, path: Path, columns: ColumnRoles, *, is_likelihood: bool) -> None:
+    def __init__(self, path: Path, columns: ResultColumns, *, is_likelihood: bool) -> None:
         self.path, self.columns, self.is_likelihood = path, columns, is_likelihood
         # Of every cell, so that any column tells two runs apart. A sum, so that the order of rows does not matter.
         self.checksum = 0
@@ -249,7 +257,7 @@ def _each_value(cells: Sequence[Any], meaning: Callable[[Any], object], kind: ty
     return np.array(list(map(known.__getitem__, cells)), kind)
 
 
-def _questions(columns: ColumnRoles, texts: dict[str, list[str]], hashes: dict[str, Array]) -> dict[str, Array]:
+def _questions(columns: ResultColumns, texts: dict[str, list[str]], hashes: dict[str, Array]) -> dict[str, Array]:
     """What a block of rows says of its questions, as columns named after a Sample's fields."""
     others, passage = columns.others, columns.passage
     # Ids may be positions, so the question is compared as well.

@@ -4,7 +4,7 @@ import textwrap
 from collections.abc import Iterator
 from dataclasses import replace
 
-from nelcraft.analysis.compare.results import Attempt, CompareResult, Comparison, Flip
+from nelcraft.analysis.compare.results import CompareResult, Comparison, Flip, ShownReply
 from nelcraft.base.wording import one_line
 from nelcraft.model.problems import RunProblem
 from nelcraft.report import behaviour
@@ -148,7 +148,7 @@ def _from_first_difference(*replies: str | None) -> list[str]:
     return [one_line("..." * bool(start) + line[start:], 100) or "gave nothing" for line in lines]
 
 
-def _answer(attempt: Attempt) -> str | None:
+def _answer(attempt: ShownReply) -> str | None:
     """The extracted answer, or else the end of the response, where the answer usually is. None if neither was read."""
     is_extracted = not {"not_extracted", "empty"} & set(attempt.faults)
     if not (line := " ".join(((is_extracted and attempt.answer) or attempt.response or "").split())):

@@ -5,11 +5,11 @@ import shlex
 from nelcraft.analysis.compare.results import (
     MOST_LISTED,
     REASONS,
-    Attempt,
     Choice,
     CompareResult,
     Comparison,
     Flip,
+    ShownReply,
     SideSummary,
     WeakSpot,
 )
@@ -256,7 +256,7 @@ def title_of(flip: Flip) -> str:
     return f"{flip.benchmark} {task}" if flip.benchmark else task
 
 
-def remarks(attempt: Attempt) -> list[str]:
+def remarks(attempt: ShownReply) -> list[str]:
     tokens = [] if attempt.output_tokens is None else [counted(attempt.output_tokens, "token")]
     return [*tokens, *(behaviour.NAMES[fault] for fault in attempt.faults)]
 

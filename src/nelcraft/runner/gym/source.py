@@ -27,7 +27,7 @@ from nelcraft.runner.client import NoResponse, exchange, new_session, send
 from nelcraft.runner.endpoint import Endpoint, backoff, chat_fields
 from nelcraft.runner.gym import roles, servers
 from nelcraft.runner.gym.wiring import DATA, GATEWAY_KEY, Wiring, find, wire
-from nelcraft.runner.job import REQUEST, Benchmark, Job, JobError, Json, digest
+from nelcraft.runner.job import REQUEST, Job, JobBenchmark, JobError, Json, digest
 from nelcraft.runner.source import (
     ENDED,
     SECONDS,
@@ -63,7 +63,7 @@ class _Rollout:
 
 class GymSource:
     def __init__(
-        self, job: Job, benchmark: Benchmark, own_tasks: Path | None, example: Path | None, grades: Store[Graded]
+        self, job: Job, benchmark: JobBenchmark, own_tasks: Path | None, example: Path | None, grades: Store[Graded]
     ) -> None:
         # Bound now, since Gym's config needs its address.
         self._gateway = socket.create_server(("127.0.0.1", 0), backlog=4096)

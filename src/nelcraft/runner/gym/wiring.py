@@ -12,7 +12,7 @@ from omegaconf import DictConfig, OmegaConf
 
 from nelcraft.model.manifest import SecondModel
 from nelcraft.runner.gym import roles
-from nelcraft.runner.job import Benchmark, Job, JobError, Json
+from nelcraft.runner.job import Job, JobBenchmark, JobError, Json
 
 CACHE = Path(os.environ["JOB_CACHE"])
 # A copy of Gym's benchmarks/, in which its scripts prepare the data.
@@ -55,7 +55,7 @@ def _plain(config: DictConfig) -> Any:
     return OmegaConf.to_container(config)
 
 
-def wire(job: Job, benchmark: Benchmark, gateway: str) -> Wiring:
+def wire(job: Job, benchmark: JobBenchmark, gateway: str) -> Wiring:
     name, server = benchmark.name, benchmark.server
     if server:
         folder, _, variant = server.partition("/")

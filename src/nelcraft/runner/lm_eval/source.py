@@ -12,7 +12,7 @@ import msgspec
 from nelcraft.base import pins
 from nelcraft.runner.attempts import Attempt, End, Graded, Store
 from nelcraft.runner.endpoint import Endpoint, Request, chat_fields
-from nelcraft.runner.job import LM_EVAL, REQUEST, Benchmark, Job, JobError, Json, digest
+from nelcraft.runner.job import LM_EVAL, REQUEST, Job, JobBenchmark, JobError, Json, digest
 from nelcraft.runner.lm_eval.figures import LIKELIHOOD_FIGURES, NO_ANSWER, metric_of, read_header, score_of
 from nelcraft.runner.lm_eval.likelihoods import Scorer, as_chat
 from nelcraft.runner.lm_eval.process import LmEvalError, LmEvalProcess
@@ -37,7 +37,7 @@ class LmEvalSource:
     def __init__(
         self,
         job: Job,
-        benchmark: Benchmark,
+        benchmark: JobBenchmark,
         tasks: Path,
         replies: Store[Attempt],
         grades: Store[Graded],

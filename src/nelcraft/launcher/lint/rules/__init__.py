@@ -4,7 +4,7 @@ from importlib import import_module
 
 from nelcraft.base.errors import NelcraftError
 from nelcraft.config.spelling import did_you_mean
-from nelcraft.launcher.lint.rule import Rule
+from nelcraft.launcher.lint.rule import LintRule
 
 _MODULES = {
     "Files": "files",
@@ -27,13 +27,13 @@ _MODULES = {
     "Export": "export",
 }
 FAMILIES = {
-    title: [member for member in vars(import_module(f"{__name__}.{name}")).values() if isinstance(member, Rule)]
+    title: [member for member in vars(import_module(f"{__name__}.{name}")).values() if isinstance(member, LintRule)]
     for title, name in _MODULES.items()
 }
 RULES = {rule.id: rule for family in FAMILIES.values() for rule in family}
 
 
-def find_rule(id: str) -> Rule:
+def find_rule(id: str) -> LintRule:
     if id not in RULES:
         raise NelcraftError(
             f"there is no rule `{id}`{did_you_mean(id, RULES) or '; the rules are ' + ', '.join(RULES)}"
