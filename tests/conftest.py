@@ -1,3 +1,4 @@
+import gc
 import os
 import signal
 
@@ -56,6 +57,12 @@ def pytest_collection_modifyitems(config, items):
         elif item.path.parent.name != "live":
             item.add_marker(pytest.mark.xdist_group(item.path.stem))
     items.sort(key=_place_in_the_queue)
+
+
+def pytest_collection_finish():
+    """As the command does. The collector would otherwise walk all the collected tests again and again."""
+    gc.freeze()
+    gc.set_threshold(100_000)
 
 
 def _place_in_the_queue(item):
