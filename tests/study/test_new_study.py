@@ -70,6 +70,7 @@ def test_the_plan_says_which_keys_are_missing(unlinted, monkeypatch):
     printed = nelcraft("new", "study", "hle", *PAIR, "--margin", 0.05).stdout
     assert "keys:   HF_TOKEN (set), JUDGE_API_KEY (NOT SET)" in printed
     assert "also needs JUDGE_API_KEY in .env\nnext: deal with the warnings" in printed
+    assert printed.endswith("nelcraft launch study.yaml --canary --wait\n")
 
 
 def test_a_set_leaves_out_what_cannot_run_but_a_named_benchmark_is_refused(unlinted):

@@ -67,9 +67,10 @@ def _after_plan(report: NewStudyReport) -> str:
             "change the plan before you launch, because even a lossless model is unlikely to pass. "
             "Run this command again with --force and a change from the warning above"
         )
-    wait = "" if report.configs[0].here else " --wait"
+    # GPUs and a judge are paid for, and only a canary can say how much.
+    canary = "" if report.configs[0].here else " --canary --wait"
     has_warnings = bool(report.problems or report.plan.remedy) or not all(report.variables.values())
-    return _launch_step(report.study, has_warnings=has_warnings) + wait
+    return _launch_step(report.study, has_warnings=has_warnings) + canary
 
 
 def _launch_step(study: str, *, has_warnings: bool) -> str:
@@ -128,7 +129,7 @@ def _changes(remedy: Remedy) -> Iterator[str]:
 
 def _hints(plan: Plan, remedy: Remedy, chance: float) -> Iterator[str]:
     if not remedy.repeats:
-        yield "More repeats alone would not be enough."
+        yield "More repeats alone would not be enough, but benchmarks with more tasks could keep your margin."
     for name, floor in remedy.too_few_tasks.items():
         yield f"{name} has too few tasks to rule out rare failures, which could cost up to {_points(floor, 1)}."
     if remedy.suggested_cap and remedy.chance_with_cap and remedy.chance_with_cap > chance + 0.1:
