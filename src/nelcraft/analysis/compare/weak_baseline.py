@@ -85,9 +85,12 @@ def damage_doubts(before: Scored, after: Scored, paired: Pairs) -> Iterator[Doub
             np.minimum(*(side.means(_lost_to_damage(side.samples, before.metric)) for side in paired.sides)).mean()
         )
     if on_both > TOO_MANY:
+        remedy = (
+            "raise the token limit" if before.cut_off()[1] or after.cut_off()[1] else "read a few to find the cause"
+        )
         message = (
             f"{on_both:.0%} of the replies were {_KINDS} on both sides, so the benchmark tests little; "
-            "run both again with a higher token limit"
+            f"{remedy}, and run both again"
         )
         yield Doubt("mostly-damaged", message, may_raise=UNKNOWN)
 
