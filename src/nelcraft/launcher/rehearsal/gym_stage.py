@@ -114,6 +114,13 @@ def _question(number: int) -> dict[str, Any]:
     return {"responses_create_params": request, "expected_answer": str(2 * number)}
 
 
+def _product(number: int) -> dict[str, Any]:
+    """One of Gym's own examples takes seconds to grade, and on a busy machine its right answer times out as wrong."""
+    question = f"What is {number} times 3?"
+    request = {"input": [{"role": "user", "content": question}]}
+    return {"responses_create_params": request, "question": question, "expected_answer": str(3 * number)}
+
+
 def _long_document(number: int) -> dict[str, Any]:
     return {
         "responses_create_params": _question(number)["responses_create_params"],
@@ -165,6 +172,7 @@ def _scientific_program(number: int) -> dict[str, Any]:
 # By the catalog's name: how to make a task, and how many. Programs take a second each to test.
 _MADE_UP: dict[str, tuple[Callable[[int], dict[str, Any]], int]] = {
     "aa-lcr": (_long_document, _TASKS),
+    "aime": (_product, 5),
     "livecodebench": (_program, 4),
     "scicode": (_scientific_program, 4),
 }
