@@ -32,6 +32,10 @@ class SecondModel(msgspec.Struct, frozen=True, kw_only=True):
     models: tuple[str, ...] = ()
 
 
+# The size of each request with which a speed is measured.
+PROMPT_WORDS, OUTPUT_TOKENS = 100, 32
+
+
 class Speed(msgspec.Struct, frozen=True, kw_only=True):
     """Under the runner's fixed load. It has either its figures, or the reason why they would not be fair."""
 

@@ -14,14 +14,13 @@ from typing import Literal, NamedTuple
 import msgspec
 
 from nelcraft.base.files import write_atomically
-from nelcraft.model.manifest import Speed
+from nelcraft.model.manifest import OUTPUT_TOKENS, PROMPT_WORDS, Speed
 from nelcraft.runner.client import NoResponse, exchange, new_session
 from nelcraft.runner.job import Job, Json, read_if_whole
 
 # Whether the model has the machine to itself. None where nobody has asked for its speed.
 Timing = Literal["alone", "shared"] | None
 
-PROMPT_WORDS, OUTPUT_TOKENS = 100, 32
 _PROMPT = "The river runs past the old mill and the farm. " * (PROMPT_WORDS // 10) + "Count to 500: 1, 2, 3,"
 _MOST_ROUNDS, _SECONDS_FOR_ROUNDS, _SECONDS_FOR_A_REQUEST = 4, 60, 120
 # A round is disturbed if work had to wait for a processor for this share of it. Two rounds must agree as closely.

@@ -6,9 +6,9 @@ from collections.abc import Iterator, Mapping
 
 from nelcraft.analysis.compare.results import CompareResult
 from nelcraft.base.wording import counted, some_of
+from nelcraft.model.manifest import OUTPUT_TOKENS, PROMPT_WORDS
 from nelcraft.report.comparison.table import Overview
 from nelcraft.report.figures import without_places
-from nelcraft.runner.speed import OUTPUT_TOKENS, PROMPT_WORDS
 
 
 def method(overview: Overview) -> Iterator[str]:

@@ -6,7 +6,7 @@ defaults:
 
 gym:
   format: 2
-  runner: runner-7bb997dfe19e.zip  # `nelcraft upload` copies it, and any task files, from gym-tasks/ to /tasks
+  runner: runner-a8fb4146084d.zip  # `nelcraft upload` copies it, and any task files, from gym-tasks/ to /tasks
   # Each has a `name` and either Gym's `config`, or a `tasks_file` in /tasks and a resources `server`.
   # Optional: repeats, max_output_tokens, concurrency, verifier (its settings), overrides (of Gym's config).
   benchmarks:
