@@ -110,7 +110,7 @@ class FileComparison:
         step = f"Give it the baseline's {'setting' if difference.part == 'config.json' else difference.part}"
         if difference.is_only_saved_differently and candidate.kind == "folder" and self.tokenizer_files:
             command = _copy_command(self.tokenizer_files, baseline, candidate)
-            step = f"The export only saved it differently. To repair it, run: {shlex.join(command)}"
+            step = f"The export changed it while saving it. To repair it, run: {shlex.join(command)}"
         return warning(OTHER_FILES, f"{difference.message}. {step}")
 
 

@@ -108,7 +108,7 @@ def _chance(plan: Plan) -> Iterator[str]:
         yield "chance: unknown, because the size of a benchmark outside nelcraft's catalog is not known"
         return
     yield f"chance: a lossless model passes {_percent(plan.pass_chance)} of the time"
-    yield f"        assuming that {'; '.join(plan.assumptions)}"
+    yield f"        assuming that {', and that '.join(plan.assumptions)}"
     if plan.remedy:
         changes = list(_changes(plan.remedy))
         choice = "any one of these changes" if len(changes) > 1 else "this change"
