@@ -87,6 +87,7 @@ def test_of_eight_candidates_at_the_margin_one_is_seldom_recommended():
         verdicts = [judge(compare_rewards(sides[0], after), 0.05) for after in sides[1:]]
         some_pass += "PASS" in verdicts
         recommended += last_to_pass(verdicts) is not None
+    print(f"\nsome candidate passes {some_pass / trials:.1%}, and one is recommended {recommended / trials:.1%}")
     assert some_pass / trials > 0.12
     assert recommended / trials <= 0.05
 

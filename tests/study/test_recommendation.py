@@ -74,3 +74,9 @@ def test_served_models_have_a_size_and_if_they_ran_alone_a_speed(vllm, parallel,
     [found] = compare_study("study.yaml").candidates
     assert (found.size_bytes, found.no_speed_because, found.tokens_per_second is None) == (size, reason, bool(reason))
     assert ("tokens/s" in nelcraft("compare", "study.yaml").stdout) == (reason is None)
+
+
+@pytest.mark.parametrize(("candidate", "lines"), [(GOOD, [f"Recommended: {GOOD}."]), (BAD, [])])
+def test_a_single_candidate_is_recommended_if_it_passes(models, candidate, lines):
+    new(models, candidate, margin=8)
+    assert re.findall("Recommended.*", nelcraft("launch", "study.yaml").stdout) == lines

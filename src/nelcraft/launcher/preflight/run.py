@@ -103,7 +103,7 @@ def _run_probes(
     hosts = [f"{host.login} (ssh)"] if host.login else []
     hosts += dict.fromkeys(call.request.host or "" for call in calls if isinstance(call, Call))
     hosts += [name for step in on_host if isinstance(step, Step) for name in step.hosts]
-    progress(f"preflight will contact: {', '.join(hosts) or 'no host'}")
+    progress(f"preflight will contact: {', '.join(hosts)}" if hosts else "preflight checks only this machine")
 
     steps = [Step([c.subject], partial(c.probe, timeout)) if isinstance(c, Call) else c for c in calls]
     probes = probe_variables(variables, host)

@@ -269,12 +269,12 @@ def versions(result: CompareResult) -> str:
 
 
 def recommendation(overview: Overview) -> str:
-    """Empty without a margin. The verdict on a single candidate says it all. A command starts a new line."""
+    """Empty without a margin. Outside a study, a single verdict says it all. A command starts a new line."""
     result, choice = overview.result, overview.result.choice
     named = {each.comparison.candidate.name: each for each in overview.candidates}
     chosen = named[result.recommended] if result.recommended else None
     sentences = []
-    if choice and len(overview.candidates) > 1:
+    if choice and (len(overview.candidates) > 1 or (chosen and result.study)):
         sentences.append(_why(chosen, choice, overview) if chosen else "Recommended: none.")
         if choice.undecided:
             behind = some_of(named[name].name for name in choice.passed_over)
@@ -296,11 +296,11 @@ def _why(chosen: Candidate, choice: Choice, overview: Overview) -> str:
         ratios.append(f"{own.size_bytes / base.size_bytes:.0%} of the size")
     if own.tokens_per_second and base.tokens_per_second:
         ratios.append(f"{own.tokens_per_second / base.tokens_per_second:.1f} times the speed")
-    best = _RANKS[choice.by][0]
-    text = f"Recommended: {chosen.name}, the {best} candidate that passes after a correction for trying {count}."
+    among = f", the {_RANKS[choice.by][0]} candidate that passes after a correction for trying {count}"
+    text = f"Recommended: {chosen.name}{among if count > 1 else ''}."
     if ratios:
         text += f" It has {' and '.join(ratios)} of {overview.names[0]}."
-    if choice.by != choice.preferred:
+    if count > 1 and choice.by != choice.preferred:
         text += f" Not every {choice.preferred} is known, so {choice.by or 'your order'} decides."
     return text
 
