@@ -93,7 +93,9 @@ def _count_tasks(data_set: Path | None) -> int | None:
 
 def _planned(path: Path, broken: list[BrokenLine], options: ReadOptions) -> list[Rollout]:
     faults: list[BrokenLine] = []
-    plan, faults = options.remembered(path, lambda: (read_plan(path, faults), faults), "rollouts")
+    plan, faults = options.remembered(
+        path, lambda: (read_plan(path, faults, pairing=options.pairing), faults), "rollouts"
+    )
     broken += faults
     return plan if options.memo is None else list(map(copy, plan))
 

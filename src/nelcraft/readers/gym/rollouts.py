@@ -88,7 +88,7 @@ def is_mean_reward(headline: Headline) -> bool:
     return headline.field == "reward" and not (headline.total or headline.stratum)
 
 
-def read_plan(path: Path, broken: list[BrokenLine]) -> list[Rollout]:
+def read_plan(path: Path, broken: list[BrokenLine], *, pairing: bool) -> list[Rollout]:
     """The rollouts of a single-pass run, all still missing."""
     planned = []
     contents: dict[Task, tuple[int | None, int | None, int | None, Categories | None]] = {}
@@ -98,7 +98,8 @@ def read_plan(path: Path, broken: list[BrokenLine]) -> list[Rollout]:
         rollout.plan_line = number
         if rollout.task not in contents:
             fields = decode(line, Fields)
-            contents[rollout.task] = question_of(fields), passage_of(fields), *kind_of(fields)
+            length, categories = kind_of(fields) if pairing else (None, None)
+            contents[rollout.task] = question_of(fields), passage_of(fields), length, categories
         rollout.question_hash, rollout.passage_hash, rollout.prompt_length, rollout.categories = contents[rollout.task]
         if row.occupation:
             rollout.fields = {"occupation": str(row.occupation)}
