@@ -32,3 +32,8 @@ def test_comparing_two_files_loads_no_http_client(tmp_path):
     command = [sys.executable, "-X", "importtime", "-m", "nelcraft", "compare", "a.csv", "b.csv"]
     ran = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
     assert (ran.returncode, "jinja2" in ran.stderr, "aiohttp" in ran.stderr) == (0, True, False)
+
+
+def test_a_study_loads_the_types_of_tensors_only_when_it_reads_some():
+    script = "import sys, nelcraft.cli.study, nelcraft.study.commands; sys.exit('ml_dtypes' in sys.modules)"
+    assert subprocess.run([sys.executable, "-c", script]).returncode == 0

@@ -7,7 +7,6 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any
 
-import ml_dtypes
 import msgspec
 import numpy as np
 from numpy.typing import NDArray
@@ -20,14 +19,12 @@ Floats = NDArray[np.float32]
 # The format's own limit.
 _LARGEST_HEADER = 100_000_000
 _AGAIN = "copy, download or export it again"
-_TYPES: dict[str, Any] = {
+_ML_TYPES = {"BF16": "bfloat16", "F8_E4M3": "float8_e4m3fn", "F8_E5M2": "float8_e5m2", "F8_E8M0": "float8_e8m0fnu"}
+_TYPES = {
     **{f"{kind}{bits}": f"<{kind.lower()}{bits // 8}" for kind in "IU" for bits in (8, 16, 32, 64)},
     **{f"F{bits}": f"<f{bits // 8}" for bits in (16, 32, 64)},
     "BOOL": "u1",
-    "BF16": ml_dtypes.bfloat16,
-    "F8_E4M3": ml_dtypes.float8_e4m3fn,
-    "F8_E5M2": ml_dtypes.float8_e5m2,
-    "F8_E8M0": ml_dtypes.float8_e8m0fnu,
+    **_ML_TYPES,
 }
 _Size = Annotated[int, msgspec.Meta(ge=0, lt=2**60)]
 
@@ -68,13 +65,24 @@ class Tensor:
         return data
 
     def values(self, first: int = 0, last: int | None = None) -> NDArray[Any]:
-        values: NDArray[Any] = self.bytes(first, last).view(_TYPES[self.type])
+        values: NDArray[Any] = self.bytes(first, last).view(_dtype(self.type))
         return values
 
     def floats(self, first: int = 0, last: int | None = None) -> Floats:
         if self.type.startswith("F8"):
             return as_floats(self.bytes(first, last), self.type)
         return self.values(first, last).astype(np.float32, copy=False)
+
+
+@functools.cache
+def _dtype(kind: str) -> np.dtype[Any]:
+    if kind not in _ML_TYPES:
+        return np.dtype(_TYPES[kind])
+    # It can take a second to load, which a study of endpoints or GGUF files need not pay.
+    import ml_dtypes
+
+    found: np.dtype[Any] = np.dtype(getattr(ml_dtypes, _ML_TYPES[kind]))
+    return found
 
 
 def as_floats(data: NDArray[np.uint8], kind: str) -> Floats:
@@ -84,7 +92,7 @@ def as_floats(data: NDArray[np.uint8], kind: str) -> Floats:
 
 @functools.cache
 def _table(kind: str) -> Floats:
-    return np.frombuffer(bytes(range(256)), _TYPES[kind]).astype(np.float32)
+    return np.frombuffer(bytes(range(256)), _dtype(kind)).astype(np.float32)
 
 
 def read_tensors(place: Path) -> dict[str, Tensor]:
@@ -114,7 +122,7 @@ def _of_safetensors(file: Path) -> Iterator[Tensor]:
     position = 0
     for name, entry in sorted(entries.items(), key=lambda item: item[1].data_offsets):
         start, end = entry.data_offsets
-        size = math.prod(entry.shape) * np.dtype(_TYPES[entry.dtype]).itemsize if entry.dtype in _TYPES else end - start
+        size = math.prod(entry.shape) * _dtype(entry.dtype).itemsize if entry.dtype in _TYPES else end - start
         if start != position or end - start != size or size < 0:
             raise DamagedFileError(f"the header of {file} gives {excerpt(name)} a wrong size or place; {_AGAIN}")
         yield Tensor(name, entry.dtype, entry.shape, file, 8 + length + start, size)

@@ -7,7 +7,6 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
-import ml_dtypes
 import numpy as np
 from numpy.typing import NDArray
 
@@ -24,7 +23,8 @@ _PART = re.compile(r"weight_\w+|\w+_(scale|zero_point)|scales?|qzeros|g_idx|SCB"
 _PLAIN_TYPES = ("F64", "F32", "F16", "BF16")
 # AWQ packs the even columns of each eight first.
 _AWQ_ORDER = [0, 4, 1, 5, 2, 6, 3, 7]
-_FP4 = np.arange(16, dtype=np.uint8).view(ml_dtypes.float4_e2m1fn).astype(np.float32)
+# E2M1: the highest of its four bits is the sign.
+_FP4 = np.outer([1.0, -1.0], [0, 0.5, 1, 1.5, 2, 3, 4, 6]).ravel().astype(np.float32)
 # The two numbers in each byte, the lower half first.
 _FP4_PAIRS, _NIBBLE_PAIRS = (
     np.stack([np.tile(values, 16), np.repeat(values, 16)], 1).view(np.uint64).ravel()
