@@ -10,7 +10,6 @@ from types import SimpleNamespace
 
 import pytest
 
-from nelcraft.machine import toolchain
 from nelcraft.machine.environments import launcher_environment
 from tests.support.cluster import wait_until
 from tests.support.cluster_gym import AIME_TASKS, GymSite
@@ -102,7 +101,6 @@ def test_after_upload_a_config_runs_with_plain_nel_run(job):
 def test_a_study_of_lm_eval_tasks_needs_neither_their_data_nor_their_folder_on_the_cluster(job):
     site, cluster = job.site, job.site.cluster
     site.fetch_lm_eval()
-    toolchain.lm_eval()
     write_tasks(cluster.root / "mine")
     models = ("--baseline", site.checkpoint("base-1"), "--candidate", site.checkpoint("bad-6"), "--gpus", 1)
     options = ("--include-path", "mine", "--margin", 5, "--context", 200, "--full", "--no-drift")

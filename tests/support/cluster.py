@@ -11,6 +11,7 @@ import time
 from pathlib import Path
 
 from nelcraft.base.locations import cache_dir
+from nelcraft.machine import toolchain
 from nelcraft.machine.environments import launcher_environment
 from nelcraft.machine.processes import QUIET_ENVIRONMENT
 from tests.support.command import PROGRAM
@@ -118,7 +119,10 @@ def wait_until(condition, seconds=600, pause=0.5):
 @contextlib.contextmanager
 def running_cluster():
     """Needs root. The host's /etc, users and services are left alone, and no process outlives the block."""
-    launcher_environment()  # nothing can be installed from inside
+    # Nothing can be installed from inside, and its cache links only to what is installed by now.
+    launcher_environment()
+    toolchain.gym()
+    toolchain.lm_eval()
     # Not pytest's temporary folder: that is closed to other users, which would hide any leak.
     root = Path(tempfile.mkdtemp(prefix="nelcraft-cluster-", dir="/tmp"))
     root.chmod(0o755)
