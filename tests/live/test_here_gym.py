@@ -12,6 +12,7 @@ from pathlib import Path
 
 import pytest
 
+from nelcraft.base.locations import cache_dir
 from nelcraft.base.progress import silent
 from nelcraft.config.variables import submit_environment
 from nelcraft.launcher import local_folder
@@ -55,7 +56,7 @@ def test_a_real_job_survives_ctrl_c_and_a_kill_leaves_nothing_behind_and_contact
     run_here(LocalJob.of(Path("gym.yaml"), submit_environment()), silent, overrides=ONLY_INSTALL)
     shutil.rmtree("runs")
     driver = [sys.executable, Path(__file__).with_name("kill_and_resume.py"), PROGRAM, "gym.yaml"]
-    environment = {name: value for name, value in os.environ.items() if name in ("PATH", "HOME", "NELCRAFT_CACHE")}
+    environment = {name: os.environ[name] for name in ("PATH", "HOME")} | {"NELCRAFT_CACHE": str(cache_dir())}
     done = subprocess.run(
         observed_on_loopback("connections.json", *driver),
         env=environment | {"TMPDIR": str(tmp_path / "tmp")},
