@@ -23,7 +23,8 @@ from tests.support.loopback import observed_on_loopback
 from tests.support.real_models import LIGHT, ONE_THREAD, gguf_file, write_tasks
 
 pytestmark = pytest.mark.live
-TASKS = 20
+# Rows are saved once a second, and the model does about ten in that time. Two interruptions must leave some.
+TASKS = 120
 ONLY_INSTALL = ["++evaluation.tasks.0.pre_cmd='${evaluation.pre_cmd}\nexit 0'"]
 
 # It answers every GET with the name of its model, and exits when the file `crash` appears there.
