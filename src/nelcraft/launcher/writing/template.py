@@ -1,5 +1,7 @@
 """Editing one of the skill's templates while keeping its comments, order and block scalars."""
 
+import copy
+import functools
 import io
 import re
 from collections.abc import Mapping
@@ -21,12 +23,8 @@ class Template:
     def __init__(self, name: str) -> None:
         # Comment lines for the end of the file.
         self.footnotes: list[str] = []
-        self._yaml = YAML()
-        self._yaml.preserve_quotes = True
-        self._yaml.width = 2**30
-        self._yaml.indent(mapping=2, sequence=4, offset=2)
-        self._yaml.representer.add_representer(type(None), _null)
-        self._root = self._yaml.load((SKILL / "recipes" / "examples" / f"{name}.yaml").read_text(encoding="utf-8"))
+        text = (SKILL / "recipes" / "examples" / f"{name}.yaml").read_text(encoding="utf-8")
+        self._root = copy.deepcopy(_parsed(text))
 
     def get(self, key: str) -> Any:
         parent, name = self._place(key)
@@ -67,7 +65,7 @@ class Template:
     def text(self, heading: str) -> str:
         """The file, with `heading` as its first comment in place of the template's."""
         stream = io.StringIO()
-        self._yaml.dump(self._root, stream)
+        _yaml().dump(self._root, stream)
         body = stream.getvalue().partition("\n")[2]
         # Blank lines go missing with the keys that they followed.
         body = re.sub(r"\n+(?=[a-z_]+:)", "\n\n", body).rstrip("\n")
@@ -79,6 +77,21 @@ class Template:
         for section in sections:
             parent = parent[section]
         return parent, name
+
+
+def _yaml() -> YAML:
+    yaml = YAML()
+    yaml.preserve_quotes = True
+    yaml.width = 2**30
+    yaml.indent(mapping=2, sequence=4, offset=2)
+    yaml.representer.add_representer(type(None), _null)
+    return yaml
+
+
+@functools.cache
+def _parsed(text: str) -> Any:
+    """A study writes a config for each model, and copying a template is several times quicker than parsing it."""
+    return _yaml().load(text)
 
 
 def _node(value: Any) -> Any:
