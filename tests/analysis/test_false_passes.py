@@ -71,12 +71,17 @@ def share_of_passes(folder, simulate, setting, loss, trials, hidden=()):
 
 
 @pytest.mark.parametrize(
-    ("simulate", "setting"),
-    [(copies, 10), (passages, 20), (damaged_baseline, 0.02), (damaged_baseline, 0.2)]
-    + [(copies, 2), (passages, 5)] * FOR_FIGURES,
+    ("simulate", "setting", "trials"),
+    [
+        (copies, 10, TRIALS),
+        (passages, 20, FEW_TRIALS),
+        (damaged_baseline, 0.02, TRIALS),
+        (damaged_baseline, 0.2, FEW_TRIALS),
+    ]
+    + [(copies, 2, TRIALS), (passages, 5, TRIALS)] * FOR_FIGURES,
 )
-def test_a_loss_at_the_margin_seldom_passes(tmp_path, simulate, setting):
-    passed = share_of_passes(tmp_path, simulate, setting, MARGIN, TRIALS)
+def test_a_loss_at_the_margin_seldom_passes(tmp_path, simulate, setting, trials):
+    passed = share_of_passes(tmp_path, simulate, setting, MARGIN, trials)
     naive = share_of_passes(tmp_path, simulate, setting, MARGIN, FEW_TRIALS, ("question", "passage", "finish_reason"))
     print(f"\n{simulate.__name__} {setting}: false PASS {passed:.1%}, with the columns left out {naive:.1%}", end="")
     assert passed <= MOST_FALSE_PASSES

@@ -47,12 +47,14 @@ def assert_passes(config):
 
 @pytest.mark.parametrize("grading", GRADINGS)
 @pytest.mark.parametrize("model", MODELS)
-def test_every_combination_is_clean_and_each_part_passes(tmp_path, model, grading):
-    config = new(tmp_path, *MODELS[model], *GRADINGS[grading](tmp_path))
-    if DRY_RUNS[model] == grading:
-        assert_passes(config)
-    else:
-        assert lint(config).findings == ()
+def test_every_combination_is_clean(tmp_path, model, grading):
+    assert lint(new(tmp_path, *MODELS[model], *GRADINGS[grading](tmp_path))).findings == ()
+
+
+@pytest.mark.live
+@pytest.mark.parametrize(("model", "grading"), DRY_RUNS.items())
+def test_each_model_and_each_grading_passes(tmp_path, model, grading):
+    assert_passes(new(tmp_path, *MODELS[model], *GRADINGS[grading](tmp_path)))
 
 
 ENGINE_CHOICES = [
@@ -64,6 +66,7 @@ ENGINE_CHOICES = [
 ]
 
 
+@pytest.mark.live
 @pytest.mark.parametrize("choice", ENGINE_CHOICES, ids=lambda choice: f"{choice[0]} {choice[2]}")
 def test_each_engine_is_clean_and_passes(tmp_path, choice):
     assert {choice[0] for choice in ENGINE_CHOICES} == set(ENGINES)

@@ -25,6 +25,7 @@ def test_the_mean_is_that_of_each_aggregate(examples):
     assert {path: nelcraft_json("score", path)[1]["score"]["value"] for path in stated} == pytest.approx(stated)
 
 
+@pytest.mark.live
 def test_each_is_scored_and_equals_itself(examples, tmp_path):
     assert len(examples) > 190
     for path in examples:

@@ -125,7 +125,8 @@ def test_another_kind_of_file_is_refused(tmp_path, content, cause):
     assert (result.exit_code, cause in result.stderr) == (2, True)
 
 
-def test_a_line_over_the_limit_is_refused(tmp_path):
+def test_a_line_over_the_limit_is_refused(tmp_path, monkeypatch):
+    monkeypatch.setattr(jsonl, "MAX_LINE_BYTES", 2_000_000)
     with (tmp_path / "rows.jsonl").open("wb") as file:
         file.truncate(jsonl.MAX_LINE_BYTES + 1)
     result = nelcraft("score", tmp_path / "rows.jsonl")

@@ -32,6 +32,7 @@ def test_a_timer_runs_in_every_test_and_longer_in_a_live_one(request, is_live):
     assert left > float(request.config.getini("timeout")) * is_live
 
 
+@pytest.mark.live
 def test_a_test_that_waits_for_its_server_after_the_limit_is_freed(tmp_path):
     code = """
         @pytest.mark.timeout(6)
@@ -45,6 +46,7 @@ def test_a_test_that_waits_for_its_server_after_the_limit_is_freed(tmp_path):
     assert "1 failed, 1 passed" in said
 
 
+@pytest.mark.live
 def test_a_loop_that_ignores_signals_ends_the_run_with_its_stack(tmp_path):
     code = """
         @pytest.mark.timeout(2)

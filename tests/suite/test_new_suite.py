@@ -72,6 +72,7 @@ def test_all_passes_the_real_dry_run_offline(tmp_path):
     assert "CONTACTED" not in done.stdout
 
 
+@pytest.mark.live
 @pytest.mark.parametrize(
     "model",
     [ENDPOINT, (*SERVED, "--gpus", 8, "--instances", 2, "--set=mlflow=", "--set=images.nemo_skills=/i/ns.sqsh")],

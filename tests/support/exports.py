@@ -1,5 +1,6 @@
 """A made-up Llama of two blocks, and its export in each format. tests/live/test_diff.py has the real exporters."""
 
+import functools
 import json
 
 import gguf
@@ -16,6 +17,11 @@ CONFIG = {"model_type": "llama", "hidden_size": WIDTH, "num_hidden_layers": 2, "
 
 
 def original(seed=0):
+    return {name: values.copy() for name, values in _drawn(seed).items()}
+
+
+@functools.cache
+def _drawn(seed):
     random = np.random.default_rng(seed)
     shapes = {f"self_attn.{part}_proj": (WIDTH, WIDTH) for part in "qkvo"}
     shapes |= {"mlp.up_proj": (INNER, WIDTH), "mlp.down_proj": (WIDTH, INNER)}

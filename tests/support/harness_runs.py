@@ -1,5 +1,6 @@
 """Small result files in the formats of lm-eval, Inspect, nemo-skills, tau2 and simple-evals."""
 
+import functools
 import hashlib
 import html
 import json
@@ -45,6 +46,11 @@ def write_json(path, value):
     return path
 
 
+@functools.cache
+def _document_hash(question):
+    return hashlib.sha256(json.dumps({"question": question, "answer": "4"}, indent=2).encode()).hexdigest()
+
+
 def lm_eval_row(position, question, response="It is 4", filter_name="none", **figures):
     document = {"question": question, "answer": "4"}
     return {
@@ -56,7 +62,7 @@ def lm_eval_row(position, question, response="It is 4", filter_name="none", **fi
         "filtered_resps": [response[-1:]],
         "filter": filter_name,
         "metrics": list(figures),
-        "doc_hash": hashlib.sha256(json.dumps(document, indent=2).encode()).hexdigest(),
+        "doc_hash": _document_hash(question),
         "prompt_hash": hashlib.sha256(question.encode()).hexdigest(),
         **figures,
     }
