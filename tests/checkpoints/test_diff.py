@@ -290,8 +290,10 @@ def test_the_command_repairs_a_tokenizer_that_was_only_saved_differently(baselin
     (candidate / "tokenizer.json").symlink_to(tmp_path / "blob")
     [problem] = found(baseline, candidate).problems
     assert (problem.severity, "adds the step Digits" in problem.message) == ("warning", True)
+    assert "nelcraft new study" not in nelcraft("diff", baseline, candidate).stdout
     subprocess.run(shlex.split(problem.message.partition("run: ")[2]), check=True)
     assert (found(baseline, candidate).problems, (tmp_path / "blob").read_text()) == ((), text)
+    assert "nelcraft new study" in nelcraft("diff", baseline, candidate).stdout
 
 
 def test_the_baselines_files_are_read_once_for_all_candidates(baseline, tmp_path, monkeypatch):

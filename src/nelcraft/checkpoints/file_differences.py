@@ -104,10 +104,13 @@ class FileComparison:
 
     def problem(self, difference: FileDifference, baseline: ModelSource, candidate: ModelSource) -> RunProblem:
         """The difference, with what to do about it."""
+        step = f"Give it the baseline's {difference.part}"
+        if difference.part == "config.json" and candidate.kind == "gguf":
+            step = "Convert it again from a folder whose config.json has the baseline's value"
+        elif difference.part == "config.json":
+            step = f"Put the baseline's value into {candidate.location}/config.json"
         if difference.is_position:
-            step = "Short prompts would not show it; give it the baseline's setting"
-            return RunProblem(OTHER_POSITIONS, f"{difference.message}. {step}")
-        step = f"Give it the baseline's {'setting' if difference.part == 'config.json' else difference.part}"
+            return RunProblem(OTHER_POSITIONS, f"{difference.message}, which short prompts would not show. {step}")
         if difference.is_only_saved_differently and candidate.kind == "folder" and self.tokenizer_files:
             command = _copy_command(self.tokenizer_files, baseline, candidate)
             step = f"The export changed it while saving it. To repair it, run: {shlex.join(command)}"

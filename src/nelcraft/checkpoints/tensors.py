@@ -19,13 +19,14 @@ Floats = NDArray[np.float32]
 # The format's own limit.
 _LARGEST_HEADER = 100_000_000
 _AGAIN = "copy, download or export it again"
+# Those that numpy lacks, as ml-dtypes names them.
 _ML_TYPES = {"BF16": "bfloat16", "F8_E4M3": "float8_e4m3fn", "F8_E5M2": "float8_e5m2", "F8_E8M0": "float8_e8m0fnu"}
-_TYPES = {
+_NUMPY_TYPES = {
     **{f"{kind}{bits}": f"<{kind.lower()}{bits // 8}" for kind in "IU" for bits in (8, 16, 32, 64)},
     **{f"F{bits}": f"<f{bits // 8}" for bits in (16, 32, 64)},
     "BOOL": "u1",
-    **_ML_TYPES,
 }
+_TYPES = {*_NUMPY_TYPES, *_ML_TYPES}
 _Size = Annotated[int, msgspec.Meta(ge=0, lt=2**60)]
 
 
@@ -76,8 +77,8 @@ class Tensor:
 
 @functools.cache
 def _dtype(kind: str) -> np.dtype[Any]:
-    if kind not in _ML_TYPES:
-        return np.dtype(_TYPES[kind])
+    if kind in _NUMPY_TYPES:
+        return np.dtype(_NUMPY_TYPES[kind])
     # It can take a second to load, which a study of endpoints or GGUF files need not pay.
     import ml_dtypes
 

@@ -2,6 +2,7 @@
 
 from nelcraft.base.wording import byte_size, counted, excerpt, one_line, some_of
 from nelcraft.checkpoints.export_diff import CheckpointSize, DiffResult, ExportDiff, StoredLayers
+from nelcraft.checkpoints.file_differences import OTHER_FILES
 from nelcraft.report.figures import problem_lines
 
 _MOST_FORMATS, _MOST_KINDS = 8, 8
@@ -9,7 +10,12 @@ _MOST_FORMATS, _MOST_KINDS = 8, 8
 
 def as_text(result: DiffResult) -> str:
     blocks = ["\n".join(_export(each, result.baseline)) for each in result.candidates]
-    if any(each.sound for each in result.candidates):
+    sound = [each for each in result.candidates if each.sound]
+    if any(problem.code == OTHER_FILES for each in sound for problem in each.problems):
+        blocks.append(
+            "next: mend the files that the warnings name, which can change scores even when the weights are sound"
+        )
+    elif sound:
         blocks.append("next: a sound export can still be a worse model; `nelcraft new study` measures that")
     return "\n\n".join(blocks)
 

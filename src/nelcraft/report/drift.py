@@ -19,7 +19,7 @@ _MEANINGS: dict[Size, str] = {
     "large": "usual at 2 to 3 bits, or for a small model at 4; scores often drop",
     "broken": "more than a working quantization usually shows; check the export and the server's flags",
 }
-HEADINGS = ("perplexity", "ratio (95% interval)", "mean KL (95% interval)", "median", "p99", "same top", "seen", "")
+HEADINGS = ("perplexity", "ratio (95% interval)", "mean KL (95% interval)", "median", "p99", "same top", "seen", "size")
 
 
 def as_text(result: "DriftResult") -> str:
