@@ -1,5 +1,6 @@
 """A study's sizes, speeds and recommendation, and finishing it for a model card."""
 
+import json
 import re
 from pathlib import Path
 
@@ -10,6 +11,7 @@ from nelcraft.runner import speed
 from nelcraft.study.file import read_study
 from tests.support.command import nelcraft
 from tests.support.local_studies import BAD, BASE, GOOD, done, new, served
+from tests.support.logprob_servers import StandIn
 from tests.support.quiz_models import write_questions
 
 
@@ -46,6 +48,21 @@ def test_launch_ends_with_rows_that_add_up_and_finish_makes_the_card(models, fol
     assert not any(text in card() for text in (str(folder), "127.0.0.1", "What follows"))
     Path("again.yaml").write_text(re.search("```yaml\n(.*?)```", card(), re.DOTALL)[1])
     assert read_study(Path("again.yaml")).tasks == "quiz.csv"
+
+
+def test_launch_writes_the_report_that_compare_writes(models):
+    models.scorers = {name: StandIn(models=(name,), noise=0.1 * (name != BASE)) for name in (BASE, GOOD, BAD)}
+    new(models, GOOD, BAD, margin=8, drift=True)
+    reports = []
+    for command in ("launch", "compare"):
+        nelcraft(command, "study.yaml")
+        reports.append(json.loads((report := Path("study/compare_report.json")).read_text()))
+        report.unlink()
+    assert reports[0] == reports[1]
+    assert [(each["verdict"], bool(each["drift"])) for each in reports[0]["candidates"]] == [
+        ("PASS", True),
+        ("FAIL", True),
+    ]
 
 
 def test_finishing_takes_back_a_pass_that_all_the_tasks_do_not_bear_out(models):

@@ -13,8 +13,8 @@ from nelcraft.cli.output import finish, note, progress_display
 from nelcraft.report.comparison.files import write_reports
 from nelcraft.report.study import outcome_as_text, readiness_as_text, status_as_text
 from nelcraft.study import is_study
-from nelcraft.study.commands import check_study, compare_study, launch_study
-from nelcraft.study.readiness import StudyReadiness, dry_run_study, preflight_study, rehearse_study
+from nelcraft.study.commands import check_study, compare_study, launch_and_compare
+from nelcraft.study.readiness import LaunchOptions, StudyReadiness, dry_run_study, preflight_study, rehearse_study
 from nelcraft.study.record import folder_of
 from nelcraft.study.workspace import open_study
 
@@ -47,15 +47,17 @@ def launch(study: str, output_format: str, options: Mapping[str, Any]) -> NoRetu
     _refuse_options_but(*names)
     try:
         with progress_display() as progress:
-            report = launch_study(study, progress=progress, **{name: options[name] for name in names})
+            report, compared = launch_and_compare(
+                study, LaunchOptions(**{name: options[name] for name in names}), progress
+            )
     except KeyboardInterrupt as interrupt:
         interrupt.add_note("the same command continues the study; jobs on a cluster go on until `nelcraft stop`")
         raise
     was_stopped = not (report.finished or report.active or options["canary"])
     status = ExitCode.PROBLEM if not report.passed else ExitCode.UNDECIDED if was_stopped else ExitCode.FINE
-    if not report.finished:
+    if compared is None:
         finish(report, output_format, status_as_text, status)
-    result = write_reports(compare_study(study, progress=note), output_dir=folder_of(Path(study)), progress=note)
+    result = write_reports(compared, output_dir=folder_of(Path(study)), progress=note)
     finish(report, output_format, lambda report: outcome_as_text(report, result), status)
 
 

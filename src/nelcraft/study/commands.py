@@ -47,24 +47,44 @@ def launch_study(
     With `canary`, a number of tasks, no full run is started. `repeats` is first written into the study's file.
     `finish` waits, and then runs the recommended candidate and the baseline on all tasks, for scores to publish.
     """
-    if finish and canary:
+    options = LaunchOptions(
+        wait=wait,
+        here=here,
+        canary=canary,
+        repeats=repeats,
+        finish=finish,
+        env_file=env_file,
+        skip_preflight=skip_preflight,
+    )
+    return _launch(study, options, progress)[0]
+
+
+def launch_and_compare(
+    study: str | Path, options: LaunchOptions, progress: Progress
+) -> tuple[StudyReport, CompareResult | None]:
+    """With the comparison if the study has finished, from the samples that the launch has read already."""
+    report, tracker = _launch(study, options, progress)
+    return report, _compared(tracker) if report.finished else None
+
+
+def _launch(study: str | Path, options: LaunchOptions, progress: Progress) -> tuple[StudyReport, StudyTracker]:
+    if options.finish and options.canary:
         raise NelcraftError("--finish runs every task and --canary only a few; give one of them")
-    options = LaunchOptions(env_file=env_file, skip_preflight=skip_preflight, canary=canary)
-    if repeats is not None:
+    if options.repeats is not None:
         # Looking at the samples so far also makes the study remember them as a try.
-        set_repeats(_refreshed(open_study(study, progress), progress).workspace, repeats)
+        set_repeats(_refreshed(open_study(study, progress), progress).workspace, options.repeats)
     while True:
         workspace = open_study(study, progress, to_launch=True)
-        if here and not workspace.study.here:
+        if options.here and not workspace.study.here:
             raise NelcraftError(f"{study} is set up for a cluster; to run it on this machine, add `here: true` to it")
-        workspace.fetch_tasks(progress, env_file)
+        workspace.fetch_tasks(progress, options.env_file)
         tracker = StudyTracker(workspace, workspace.place(lambda: options.environment, progress), progress)
         with suppress(Outdated):
-            Controller(tracker, options, progress).launch(wait=wait or finish)
+            Controller(tracker, options, progress).launch()
             tracker.refresh()
             report = study_report(tracker)
-            if not (finish and report.finished and _choose_to_finish(tracker, progress)):
-                return report
+            if not (options.finish and report.finished and _choose_to_finish(tracker, progress)):
+                return report, tracker
 
 
 def _choose_to_finish(tracker: StudyTracker, progress: Progress) -> bool:

@@ -64,11 +64,11 @@ class Controller:
         self._resumes: Counter[StudyJob] = Counter()
         self._shown: dict[StudyJob | None, str] = {}
 
-    def launch(self, *, wait: bool) -> None:
-        """Take every step that is possible now and, with `wait`, go on to the end. Raises Outdated."""
+    def launch(self) -> None:
+        """Take every step that is possible now and, if it is to wait, go on to the end. Raises Outdated."""
         self._accounts.require_countable()
         if self.place.is_remote:
-            self._follow() if wait else self._step()
+            self._follow() if self.options.wait or self.options.finish else self._step()
             return
         with self.workspace.locked(self.progress), self._accounts.timing(), self.place.running(self._drift.on_loaded):
             self._follow()

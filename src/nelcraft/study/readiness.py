@@ -27,6 +27,10 @@ from nelcraft.study.workspace import Workspace, open_study
 
 @dataclass(frozen=True, kw_only=True)
 class LaunchOptions:
+    wait: bool = False
+    here: bool = False
+    repeats: int | Mapping[str, int] | None = None
+    finish: bool = False
     env_file: str | Path | None = None
     skip_preflight: bool = False
     # A number of tasks. The launch then ends with the canaries.
