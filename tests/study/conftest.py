@@ -20,6 +20,7 @@ def folder(tmp_path, monkeypatch):
     """A working folder with a site profile and 320 questions. No endpoint is asked for its model's name."""
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(new, "_only_model_at", lambda url: None)
+    monkeypatch.setattr(this_machine, "_TICK_SECONDS", 0.01)
     site = {
         "cluster": {"hostname": "login", "account": "research", "partition": "batch", "gpus_per_node": 4},
         "paths": {"output": str(tmp_path / "runs"), "cache": "/cache", "sandbox": "/sandbox"},
@@ -50,7 +51,6 @@ def cluster(monkeypatch, unlinted):
 def models(monkeypatch, unlinted):
     """Endpoints for a study on this machine, which waits only a moment before it tries again."""
     monkeypatch.setattr(endpoint, "_FIRST_PAUSE_SECONDS", 0.001)
-    monkeypatch.setattr(this_machine, "_TICK_SECONDS", 0.01)
     with scripted_models.serving() as server:
         yield server
 
