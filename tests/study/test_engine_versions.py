@@ -9,6 +9,8 @@ from nelcraft.api import drift, launch_study, new_study
 from nelcraft.base.errors import NelcraftError
 from nelcraft.base.progress import silent
 from nelcraft.config.yaml_file import load_yaml
+from nelcraft.launcher.lint.linter import lint_text
+from nelcraft.launcher.writing import drafts
 from nelcraft.study import identity
 from nelcraft.study.workspace import open_study
 from tests.support import checkpoints
@@ -38,6 +40,15 @@ def test_a_flag_is_checked_against_the_installed_version_and_not_the_pinned_one(
     Path("bin/vllm").touch()
     [problem, *_] = launch_study("study.yaml").problems
     assert (problem.code, "has no flag `--brand-new`" in problem.message, vllm()) == ("preflight-failed", True, [])
+
+
+def test_a_server_on_this_machine_may_be_given_a_file_beside_the_checkpoint(vllm, monkeypatch):
+    monkeypatch.setenv("VLLM_FLAGS", "--chat-template")
+    template = Path(GOOD, "plain.jinja").absolute()
+    monkeypatch.setattr(drafts, "lint_text", lint_text)
+    new(engine_args=f"--chat-template {template}")
+    launched()
+    assert [str(template) in arguments for arguments in starts(vllm())] == [True, True]
 
 
 def test_each_version_that_answered_is_recorded_and_compared(vllm, monkeypatch):

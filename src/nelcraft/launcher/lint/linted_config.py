@@ -6,6 +6,7 @@ from functools import cached_property
 from pathlib import PurePosixPath
 
 from nelcraft.catalog.benchmarks import Benchmark, benchmark_of, on_gym
+from nelcraft.config.inputs import NO_CLUSTER
 from nelcraft.config.launcher import RESULTS_DIR, EnvVar, JobConfig, LauncherConfig, Mount
 from nelcraft.config.text import Fault, SourceFile, Text, is_known
 from nelcraft.config.tree import KeyPath, Node
@@ -49,6 +50,10 @@ class LintedConfig:
     @property
     def executor(self) -> str:
         return self.root.get("execution", "type").text
+
+    @property
+    def is_for_this_machine(self) -> bool:
+        return bool(self.root.get("execution", "account").value == NO_CLUSTER)
 
     @cached_property
     def faults(self) -> list[Fault]:

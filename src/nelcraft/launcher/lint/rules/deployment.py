@@ -190,7 +190,8 @@ def host_path(linted: LintedConfig) -> Iterator[Hit]:
             if variable.prefix == "lit" and is_the_hosts and path.at() not in checked_for_gdpval:
                 message = f"{name} is a path on the host, which does not exist in the container"
                 yield Hit(path.at(), message, mount_advice(path, mounts), severity="warning")
-    for command in linted.server_commands if linted.executor == "slurm" else ():
+    # On this machine, a server runs without a container.
+    for command in linted.server_commands if linted.executor == "slurm" and not linted.is_for_this_machine else ():
         mounts = command.server.mounts
         for flag, path in ((flag, words[0]) for flag, words in command.flags.items() if words):
             is_surely_outside = inside_name(path, mounts) or (

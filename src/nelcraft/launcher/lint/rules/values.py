@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable, Iterator
 
 from nelcraft.checkpoints import limits
-from nelcraft.config.inputs import CHAT_ROUTE, NO_CLUSTER, PlainKind, unfit_characters, url_problem
+from nelcraft.config.inputs import CHAT_ROUTE, PlainKind, unfit_characters, url_problem
 from nelcraft.config.resolve import holes
 from nelcraft.config.text import UNKNOWN_PART, Text
 from nelcraft.config.tree import Node
@@ -28,9 +28,8 @@ def unsafe_character(linted: LintedConfig) -> Iterator[Hit]:
     After:
         output_dir: /shared/my-runs
     """
-    is_here = linted.root.get("execution", "account").value == NO_CLUSTER
     for text, pasted_as in _pasted_values(linted) if linted.executor == "slurm" else ():
-        kind = "local path" if is_here and pasted_as == "path" else pasted_as
+        kind = "local path" if linted.is_for_this_machine and pasted_as == "path" else pasted_as
         unfit = unfit_characters(UNKNOWN_PART.sub("x", _SHELL_VARIABLE.sub("x", text)), kind)
         if unfit and "${" not in _SHELL_VARIABLE.sub("", text) and "???" not in text:
             message = (
