@@ -49,6 +49,12 @@ def served(job, checkpoint, name="acme", flags="--max-model-len 8192", **launche
     return write_json(job, "config.yml", {"deployment": deployment} | launcher)
 
 
+def test_a_run_of_zeros_shows_its_first_response_and_answer(tmp_path):
+    wrong = {"reward": 0, "expected_answer": "ACORN", "response": {"output": [said("The word\nis DOG.")]}}
+    [problem] = nelcraft_json("check", write_run(tmp_path, [wrong] * 20))[1]["problems"]
+    assert ("The word is DOG." in problem["message"], "ACORN" in problem["message"]) == (True, True)
+
+
 @pytest.mark.parametrize("tasks", [[0] * 200, [EMPTY] * 190 + [1] * 10, [CUT_OFF] * 120 + [1] * 80])
 def test_a_broken_run_is_said_to_be_so_and_fails_only_as_the_candidate(tmp_path, runs, tasks):
     broken, also_broken = write_run(tmp_path / "c", tasks), write_run(tmp_path / "d", tasks)

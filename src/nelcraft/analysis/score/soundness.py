@@ -304,9 +304,16 @@ def _all_zeros(run: Run, score: Estimate) -> str | None:
     if not run.has_samples and metric.scale and metric.scale[0] < 0:
         return None
     return (
-        "every sample scored 0, which a working model and grader rarely give; read a few responses in the run's "
-        "results file, and check that they give the answer in the form that the grader expects"
+        "every sample scored 0, which a working model and grader rarely give; check that the responses give the answer "
+        f"in the form that the grader expects{_first_response(run)}"
     )
+
+
+def _first_response(run: Run) -> str:
+    for _, text in run.read_texts(run.scored[:1]) if run.has_samples else ():
+        if text.response and text.expected:
+            return f'. The first was "{excerpt(text.response, 80)}", where "{excerpt(text.expected, 40)}" was expected'
+    return ""
 
 
 def _doubts(run: Run, score: Estimate) -> Iterator[RunProblem]:
