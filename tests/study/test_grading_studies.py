@@ -60,6 +60,14 @@ def test_stored_replies_are_graded_again_for_both_sides_when_the_grader_changes(
     assert sum("graded again" in line for line in said) == 1
 
 
+@pytest.mark.parametrize(
+    ("key", "case_sensitive", "is_said"), [("ACORN", False, True), ("ACORN", True, False), ("7", False, False)]
+)
+def test_the_plan_says_where_letter_case_is_ignored(models, key, case_sensitive, is_said):
+    notes = new(models, GOOD, case_sensitive=case_sensitive, **prompts(30, lambda number: key)).notes
+    assert any("--case-sensitive" in note for note in notes) == is_said
+
+
 def test_a_reused_baseline_and_plain_compare_insist_on_one_grader(models):
     options = prompts(30, lambda number: str(number + 1)) | {"stop_early": False}
     study(models, GOOD, grader="contains", **options)

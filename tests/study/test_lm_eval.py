@@ -234,6 +234,7 @@ def test_two_model_files_and_a_margin_are_a_study(folder, monkeypatch, vllm):
         ("lm-eval:arc_eazy", {}, "did you mean `arc_easy`"),
         ("hellaswagg", {}, "did you mean `hellaswag`"),
         ("gpqa", {"num_fewshot": 5}, "--num-fewshot: applies only to lm-eval's tasks"),
+        ("gpqa", {"apply_chat_template": False}, "--no-apply-chat-template: applies only to lm-eval's tasks"),
     ],
 )
 def test_a_mistake_in_a_name_or_an_option_needs_no_lm_eval(monkeypatch, benchmarks, options, said):

@@ -19,6 +19,7 @@ CHAT_ROUTE = "/chat/completions"
 PlainKind = Literal["word", "name", "path", "local path", "url"]
 # The account and the partition of a config for this machine. `launch --here` quotes paths, so it allows more in them.
 NO_CLUSTER = "unused"
+_SITE_NAME = re.compile(r"\w\.\w")
 
 _PUNCTUATION: dict[PlainKind, str] = {
     "word": "._@+-",
@@ -67,7 +68,8 @@ class Inputs:
         parts = ["\n  ".join([f"{title}:", *dict.fromkeys(lines)]) for title, lines in sections if lines]
         if parts:
             advice = "next: run again with these corrected"
-            advice += ". A name with a dot goes in site.yaml, or in --set NAME=VALUE" * has_site
+            if has_site and any(_SITE_NAME.search(line) for line in (*self._missing, *self._refused)):
+                advice += ". A name with a dot goes in site.yaml, or in --set NAME=VALUE"
             raise NelcraftError("\n".join([outcome, *parts, advice]))
 
     def word(self, label: str, value: object) -> str:

@@ -314,6 +314,9 @@ def _on_keys(entry: ChosenBenchmark, grader: Grader, rows: Sequence[Json], asks_
         f"{_HOW[kind]} (`{kind}`{f', {size:,} of the tasks' * (len(kinds) > 1)})" for kind, size in kinds.most_common()
     )
     yield f"{entry.name} is graded {', and '.join(ways)}; --grader chooses another way"
+    has_free_text = any("choices" not in row and grader.kind_of(row) in (EXACT, CONTAINS, REGEX) for row in rows)
+    if has_free_text and not entry.verifier.get("case_sensitive"):
+        yield "letter case is ignored, unless you add --case-sensitive"
     as_text = [row for row in rows if grader.kind_of(row) == EXACT and not {"also_accepted", "all_of"} & row.keys()]
     if as_text and _has_long_keys(rows):
         yield f"its answers are too long to be repeated word for word, so it needs a judge: {_SET_A_JUDGE}"

@@ -101,7 +101,9 @@ def benchmarks_of(task: str, options: LmEvalOptions, *, run_model_code: bool) ->
 def check_options(options: LmEvalOptions, benchmarks: Sequence[LmEvalBenchmark], inputs: Inputs) -> None:
     """An option that would have no effect is refused."""
     for name in () if benchmarks else [*options.given, *["include_path"] * bool(options.include_path)]:
-        inputs.refuse(f"--{name.replace('_', '-')}", "applies only to lm-eval's tasks, such as lm-eval:arc_easy")
+        option = f"--{'no-' * (getattr(options, name) is False)}{name.replace('_', '-')}"
+        own = ". Questions from --tasks are always sent as chat messages" * (name == "apply_chat_template")
+        inputs.refuse(option, f"applies only to lm-eval's tasks, such as lm-eval:arc_easy{own}")
     scorings = [each.file.header.about for each in benchmarks if each.file]
     parts = set((options.metric or "").split(","))
     if options.metric and scorings and not any(parts <= set(each.figure.split(",")) for each in scorings):
