@@ -111,7 +111,7 @@ def test_a_run_that_stopped_early_is_marked_in_every_form(models, tmp_path):
         *((tmp_path / name).read_text() for name in ("compare_details.md", "compare_report.html")),
     ):
         assert re.findall(r"(\d+\.\d)\\?\*", text) == ["60.0"]
-        assert "Stopped early" in text
+        assert "Decided early" in text
     assert "60.0" not in (tmp_path / "compare_report.md").read_text()
     assert scores_on_card(tmp_path)[1][1:] == [with_wilson(160), with_wilson(160), "-"]
 

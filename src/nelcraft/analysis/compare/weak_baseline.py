@@ -89,8 +89,8 @@ def damage_doubts(before: Scored, after: Scored, paired: Pairs) -> Iterator[Doub
             "raise the token limit" if before.cut_off()[1] or after.cut_off()[1] else "read a few to find the cause"
         )
         message = (
-            f"{on_both:.0%} of the replies were {_KINDS} on both sides, so the benchmark tests little; "
-            f"{remedy}, and run both again"
+            f"on both sides, {on_both:.0%} of the replies lost points and were {_KINDS}, so the benchmark tests "
+            f"little; {remedy}, and run both again"
         )
         yield Doubt("mostly-damaged", message, may_raise=UNKNOWN)
 

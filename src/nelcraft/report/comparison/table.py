@@ -26,7 +26,7 @@ from nelcraft.stats.estimate import Estimate
 POINTS, ELO_POINTS = "points", "Elo points"
 STOPPED, UNPAIRED, LEFT_OUT = "*", "~", "!"
 _FOOTNOTES = {
-    STOPPED: "Stopped early: the verdict holds, but do not publish a score from part of the tasks.",
+    STOPPED: "Decided early, on part of the tasks: the verdict holds, but do not publish this score.",
     UNPAIRED: "Compared from summaries, not task by task.",
     LEFT_OUT: "The baseline scores too low for a loss to show, so this counts only if it fails.",
 }
