@@ -39,10 +39,10 @@ def words(count: int) -> list[str]:
 
 def run_study(urls: dict[str, str], tasks: list[str]) -> float:
     baseline, *candidates = (f"{name}={url}" for name, url in urls.items())
-    Path("capitals.jsonl").write_text("".join(json.dumps(gym_row(word)) + "\n" for word in tasks))
+    Path("words.jsonl").write_text("".join(json.dumps(gym_row(word)) + "\n" for word in tasks))
     new = [
         *("new", "study", "--here", "--baseline", baseline, *(f"--candidate={each}" for each in candidates)),
-        *("--tasks", "capitals.jsonl", "--resources-server", "exact_answer"),
+        *("--tasks", "words.jsonl", "--resources-server", "exact_answer"),
         *("--case-sensitive", "--temperature", 0, "--max-output-tokens", MAX_OUTPUT_TOKENS, "--margin", MARGIN),
         *("--reasoning-parser", "none", "--concurrency", 2, "--no-drift"),
     ]
